@@ -1,0 +1,3 @@
+from bisect_repro.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The only importers of frameworks. Each adapter turns its framework into neutral events."""

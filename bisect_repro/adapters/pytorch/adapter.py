@@ -1,0 +1,91 @@
+"""Attaches the PyTorch hooks to a recording, and takes them off again."""
+
+import os
+from typing import Any
+
+import torch
+
+from bisect_repro.adapters.pytorch import advice, private, settings
+from bisect_repro.adapters.pytorch.backward import Backward
+from bisect_repro.adapters.pytorch.compiled import CompiledCalls, Hooks
+from bisect_repro.adapters.pytorch.dispatch import RecordingMode
+from bisect_repro.adapters.pytorch.generators import Generators
+from bisect_repro.adapters.pytorch.layers import Layers
+from bisect_repro.adapters.pytorch.links import ForwardLinks
+from bisect_repro.adapters.pytorch.loaders import Loaders
+from bisect_repro.adapters.pytorch.models import Models
+from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
+from bisect_repro.adapters.pytorch.ops import OpRecorder
+from bisect_repro.adapters.pytorch.optimizers import Optimizers
+from bisect_repro.adapters.pytorch.state import StateLooks
+from bisect_repro.recording.context import Context
+from bisect_repro.recording.recorder import Reading
+
+
+class FrameworkAdapter:
+    def __init__(self, context: Context) -> None:
+        observer = self._observer = Observer(context)
+        self._models = Models()
+        self._links = ForwardLinks(self._models.scope_of_parameter)
+        self._state = StateLooks(observer, self._models)
+        self._generators = Generators(observer)
+        self._ops = OpRecorder(observer, self._generators, self._links)
+        self._mode = RecordingMode(observer, self._ops) if observer.tracks_ops else None
+        self._layers = Layers(observer, self._models, self._state, self._generators)
+        self._optimizers = Optimizers(observer, self._models, self._state)
+        self._was_active = context.recorder.active
+
+    def attach(self) -> None:
+        observer, recorder = self._observer, self._observer.recorder
+        observer.stacks.library_folders.append(os.path.dirname(torch.__file__) + os.sep)
+        recorder.writer.note("environment", settings.describe_build())
+        recorder.writer.note("advice", advice.ADVICE)
+        backward = Backward(observer, self._mode, self._links, self._state)
+        self._ops.on_new_op.append(backward.note_op)
+        self._layers.before_model_call.append(self._optimizers.recover)
+        recorder.on_step.append(self._step_began)
+        for hooks in (self._generators, self._layers, self._optimizers, backward, Loaders(observer, self._generators)):
+            hooks.install()
+        hooks = Hooks(self._layers, self._optimizers, backward, self._generators)
+        compiled = CompiledCalls(observer, self._models, self._state, self._links, hooks)
+        observer.context.imports.when_imported(private.DYNAMO_MODULE, compiled.install)
+        if self._mode:
+            self._mode.install()
+
+    def _step_began(self) -> None:
+        memory, active = self._observer.memory, self._observer.recorder.active
+        memory.epoch += 1
+        if active != self._was_active:
+            self._was_active = active
+            memory.forget()  # ops that are not recorded would leave it stale
+        if self._mode:
+            self._mode.follow_window()
+
+    def owns(self, value: Any) -> bool:
+        return is_tensor(value)
+
+    def reading(self, name: str, tensor: Any) -> Reading:
+        with private.no_torch_function(), private.no_dispatch():
+            reading = self._observer.look(name, tensor)
+            array = reading.array() if reading.array else None
+        return reading._replace(array=lambda: array)
+
+    def name_model(self, model: Any) -> bool:
+        if isinstance(model, torch.nn.Module):
+            self._models.register(model)
+        return isinstance(model, torch.nn.Module)
+
+    def finish(self) -> None:
+        if self._observer.recorder.active and not self._observer.paused:
+            with self._observer.guard():
+                self._state.final()
+
+    def detach(self) -> None:
+        observer = self._observer
+        observer.paused = True
+        if self._mode:
+            self._mode.remove()
+        self._optimizers.remove_hooks()
+        for patches in (self._layers.patch, observer.patches, observer.lasting_patches):
+            patches.remove()
+        observer.memory.forget()

@@ -1,0 +1,93 @@
+"""What the capture tells a reader about PyTorch: which facts can change which ops, and the lines that fix a cause."""
+
+from bisect_repro.trace.events import Tag
+
+_CPU_LIBRARIES = [Tag.ONEDNN, Tag.MATMUL]
+
+
+def _influence(fact: str, cause: str, fix: str, tags: list[Tag] | None = None, device: str = "") -> dict[str, object]:
+    return {"fact": fact, "cause": cause, "tags": tags, "device": device, "fix": fix}
+
+
+_SAME_MACHINE = "Run both on the same hardware and versions, or compare with --tolerant."
+_ONE_ATTENTION = "with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH): ..."
+
+# In a fix, {} stands for the first run's value. With no tags, a fact can change any op that rounds.
+INFLUENCES = [
+    _influence("threads", "threads", "torch.set_num_threads({})", device="cpu"),
+    _influence("flush denormals", "precision", "torch.set_flush_denormal({})", device="cpu"),
+    _influence("autocast", "precision", "Use the same torch.autocast setting in both runs."),
+    _influence("CPU matmul precision", "precision", "torch.backends.mkldnn.matmul.fp32_precision = {!r}", [Tag.MATMUL]),
+    _influence(
+        "CPU convolution precision", "precision", "torch.backends.mkldnn.conv.fp32_precision = {!r}", [Tag.CONVOLUTION]
+    ),
+    _influence("CPU RNN precision", "precision", "torch.backends.mkldnn.rnn.fp32_precision = {!r}", [Tag.RNN]),
+    _influence("CUDA matmul precision", "precision", "torch.backends.cuda.matmul.fp32_precision = {!r}", [Tag.MATMUL]),
+    _influence(
+        "cuDNN convolution precision", "precision", "torch.backends.cudnn.conv.fp32_precision = {!r}", [Tag.CUDNN]
+    ),
+    _influence("cuDNN RNN precision", "precision", "torch.backends.cudnn.rnn.fp32_precision = {!r}", [Tag.CUDNN]),
+    _influence(
+        "float16 reduction",
+        "precision",
+        "torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = {}",
+        [Tag.MATMUL],
+    ),
+    _influence(
+        "bfloat16 reduction",
+        "precision",
+        "torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = {}",
+        [Tag.MATMUL],
+    ),
+    _influence("NVIDIA_TF32_OVERRIDE", "precision", "", [Tag.MATMUL, Tag.CUDNN], "cuda"),
+    _influence("ONEDNN_DEFAULT_FPMATH_MODE", "precision", "", [Tag.ONEDNN], "cpu"),
+    _influence("DNNL_DEFAULT_FPMATH_MODE", "precision", "", [Tag.ONEDNN], "cpu"),
+    _influence("mkldnn.enabled", "kernel-choice", "torch.backends.mkldnn.enabled = {}", [Tag.ONEDNN, Tag.RNN], "cpu"),
+    _influence("cudnn.enabled", "kernel-choice", "torch.backends.cudnn.enabled = {}", [Tag.CUDNN, Tag.RNN], "cuda"),
+    _influence("cudnn.benchmark", "cudnn-algorithm", "torch.backends.cudnn.benchmark = False", [Tag.CUDNN]),
+    _influence("cudnn.deterministic", "cudnn-algorithm", "torch.backends.cudnn.deterministic = True", [Tag.CUDNN]),
+    *(
+        _influence(f"{name} attention", "kernel-choice", _ONE_ATTENTION, [Tag.ATTENTION])
+        for name in ("flash", "efficient", "cuDNN", "math")
+    ),
+    _influence("ONEDNN_MAX_CPU_ISA", "platform", "", [Tag.ONEDNN], "cpu"),
+    _influence("DNNL_MAX_CPU_ISA", "platform", "", [Tag.ONEDNN], "cpu"),
+    _influence("MKL_CBWR", "platform", "", None, "cpu"),
+    _influence("MKL_ENABLE_INSTRUCTIONS", "platform", "", None, "cpu"),
+    _influence("CPU capability", "platform", "Set ATEN_CPU_CAPABILITY to the same value in both runs.", None, "cpu"),
+    _influence("cpu", "platform", _SAME_MACHINE, None, "cpu"),
+    _influence("torch", "platform", _SAME_MACHINE),
+    _influence("CUDA", "platform", _SAME_MACHINE, None, "cuda"),
+    _influence("GPU", "platform", _SAME_MACHINE, None, "cuda"),
+    _influence("cuDNN", "platform", _SAME_MACHINE, [Tag.CUDNN]),
+]
+
+# Optimizer options that choose how an update is computed, not what it is.
+IMPLEMENTATION_OPTIONS = ["foreach", "fused", "capturable", "differentiable"]
+
+CPU_GENERATOR = "PyTorch's CPU generator"
+DEVICE_GENERATOR = "PyTorch's CUDA generator"
+EXPLICIT_GENERATOR = "an explicit torch.Generator"
+
+FIXES = {
+    f"seed {CPU_GENERATOR}": ["torch.manual_seed(0)"],
+    f"seed {DEVICE_GENERATOR}": ["torch.manual_seed(0)"],
+    f"seed {EXPLICIT_GENERATOR}": ["torch.Generator().manual_seed(0)"],
+    f"isolate {CPU_GENERATOR}": ["with torch.random.fork_rng(): ..."],
+    f"isolate {DEVICE_GENERATOR}": ["with torch.random.fork_rng(): ..."],
+    f"restore {CPU_GENERATOR}": ["Save torch.get_rng_state() in the checkpoint and pass it to torch.set_rng_state()."],
+    f"restore {DEVICE_GENERATOR}": [
+        "Save torch.cuda.get_rng_state() in the checkpoint and pass it to torch.cuda.set_rng_state()."
+    ],
+    "restore optimizer": ["Save optimizer.state_dict() in the checkpoint and pass it to optimizer.load_state_dict()."],
+    "restore schedule": ["Save the optimizer's and the scheduler's state_dict() in the checkpoint and load both."],
+    "restore scaler": ["Save scaler.state_dict() in the checkpoint and pass it to scaler.load_state_dict()."],
+    "atomic-reduction": ["torch.use_deterministic_algorithms(True)"],
+    "cudnn-algorithm": ["torch.backends.cudnn.benchmark = False", "torch.backends.cudnn.deterministic = True"],
+    "uninitialized": ["Fill the tensor before it is read: use torch.zeros, or a function from torch.nn.init."],
+    "stale gradients": ["Call optimizer.zero_grad() before each backward pass, and after any extra one."],
+    "running statistics": ["Call model.eval() before the extra forward pass, and model.train() after it."],
+    "layout": ["Give the tensor the same layout in both runs, for example with .contiguous()."],
+}
+
+ADVICE = {"influences": INFLUENCES, "fixes": FIXES, "implementation options": IMPLEMENTATION_OPTIONS}

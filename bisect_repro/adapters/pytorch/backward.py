@@ -1,0 +1,118 @@
+"""The backward pass: the loss it starts from, and the autograd nodes that must run out of the mode's sight."""
+
+import functools
+import sys
+from collections.abc import Iterator, Sequence
+from types import FrameType
+from typing import Any
+
+from bisect_repro.adapters.pytorch import private, settings
+from bisect_repro.adapters.pytorch.catalog import OpInfo
+from bisect_repro.adapters.pytorch.dispatch import RecordingMode
+from bisect_repro.adapters.pytorch.links import ForwardLinks
+from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
+from bisect_repro.adapters.pytorch.state import StateLooks
+from bisect_repro.recording.recorder import Scope
+from bisect_repro.recording.values import Keep
+from bisect_repro.trace.events import NO_EVENT, Kind, Phase, Role
+from bisect_repro.trace.layout import Clock
+
+# Under any dispatch mode, the backward formulas of these ops take a path that rounds differently.
+_MODE_SHY_OPS = frozenset({"prod", "cumprod", "cumprod_"})
+_OPAQUE_NODES = ("ProdBackward", "CumprodBackward", "CompiledFunctionBackward")
+
+
+class Backward:
+    def __init__(self, observer: Observer, mode: RecordingMode | None, links: ForwardLinks, state: StateLooks) -> None:
+        self.graph_may_have_opaque_nodes = False
+        self._observer = observer
+        self._recorder = observer.recorder
+        self._mode = mode
+        self._links = links
+        self._state = state
+
+    def note_op(self, info: OpInfo) -> None:
+        self.graph_may_have_opaque_nodes |= info.base in _MODE_SHY_OPS
+
+    def install(self) -> None:
+        original = getattr(*private.RUN_BACKWARD)
+        observer, recorder, links = self._observer, self._recorder, self._links
+
+        @functools.wraps(original)
+        def run_backward(outputs: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
+            if observer.paused or not recorder.active or not observer.listening():
+                return original(outputs, *args, **kwargs)
+            outer = recorder.scope, observer.stacks.anchor, links.backward_call
+            fills_gradients = kwargs.get("accumulate_grad", True) and recorder.scope.phase is not Phase.BACKWARD
+            handles: list[Any] = []
+            with observer.guard():
+                handles = self._enter(outputs, fills_gradients, sys._getframe())
+            try:
+                result = original(outputs, *args, **kwargs)
+                if fills_gradients and recorder.active and recorder.clock is Clock.MODEL_CALLS:
+                    with observer.guard():
+                        self._state.gradients(observer.stacks.at(sys._getframe()).frames)
+            finally:
+                recorder.scope, observer.stacks.anchor, links.backward_call = outer
+                for handle in handles:
+                    handle.remove()
+            observer.after_backward = fills_gradients
+            return result
+
+        private.hide_from_dynamo(run_backward.__code__)
+        observer.patches.replace(*private.RUN_BACKWARD, run_backward)
+
+    def _enter(self, outputs: Sequence[Any], fills_gradients: bool, frame: FrameType) -> list[Any]:
+        observer, recorder = self._observer, self._recorder
+        recorder.training_began()
+        node = observer.stacks.at(frame)
+        losses = [output for output in outputs if is_tensor(output)]
+        if fills_gradients and losses:
+            readings = observer.look_inside([("loss", losses[0] if len(losses) == 1 else losses)])
+            site = observer.site(Kind.LOSS, "loss", node.frames)._replace(phase=Phase.FORWARD, derived=True)
+            in_force = settings.common_settings(settings.common_state())
+            recorder.emit(site._replace(settings=in_force), readings, keep=Keep.VALUES)
+        recorder.scope, observer.stacks.anchor, self._links.backward_call = Scope(Phase.BACKWARD), (frame, node), node
+        if self._mode is None or not self.graph_may_have_opaque_nodes:
+            return []
+        opaque = [node for node in _nodes(losses) if node.name().startswith(_OPAQUE_NODES)]
+        return [handle for node in opaque for handle in self._shield(node, self._mode)]
+
+    def _shield(self, node: Any, mode: RecordingMode) -> list[Any]:
+        """Run one node with the mode off, and record it as a single call."""
+        name = node.name()
+        popped = False
+
+        def before(_: Any) -> None:
+            nonlocal popped
+            popped = private.pop_mode(mode)
+
+        def after(results: Any, given: Any) -> None:
+            if popped:
+                private.push_mode(mode)
+                with self._observer.guard():
+                    self._record_call(name, given, results)
+
+        return [node.register_prehook(before), node.register_hook(after)]
+
+    def _record_call(self, name: str, given: Any, results: Any) -> None:
+        observer = self._observer
+        site = observer.site(Kind.CALL, name, None)
+        link = NO_EVENT
+        if forward := self._links.forward_of_running_node():
+            link, scope, node = forward
+            site = site._replace(stack=node.frames, module=scope.module, model=scope.model)
+        outputs = [(f"result.{position}", result) for position, result in enumerate(results) if result is not None]
+        observer.record_call(site, observer.look_inside([("gradient", given)], Role.INPUT), outputs, link)
+
+
+def _nodes(outputs: Sequence[Any]) -> Iterator[Any]:
+    waiting = [output.grad_fn for output in outputs if output.grad_fn is not None]
+    seen = set(waiting)
+    while waiting:
+        node = waiting.pop()
+        yield node
+        for following, _ in node.next_functions:
+            if following is not None and following not in seen:
+                seen.add(following)
+                waiting.append(following)

@@ -1,0 +1,159 @@
+"""Calls made through `torch.compile`. Watching inside would change what is compiled, so each is one event."""
+
+import sys
+from collections.abc import Callable, Iterator
+from types import FrameType, ModuleType
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from bisect_repro.adapters.pytorch import private
+from bisect_repro.adapters.pytorch.backward import Backward
+from bisect_repro.adapters.pytorch.generators import Generators, default_generators, state_of
+from bisect_repro.adapters.pytorch.layers import Layers
+from bisect_repro.adapters.pytorch.links import ForwardLinks
+from bisect_repro.adapters.pytorch.models import Models, state_tensors
+from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
+from bisect_repro.adapters.pytorch.optimizers import Optimizers
+from bisect_repro.adapters.pytorch.state import StateLooks
+from bisect_repro.recording.named import leaves
+from bisect_repro.recording.recorder import Reading
+from bisect_repro.recording.values import Keep
+from bisect_repro.trace.events import NO_EVENT, Holds, Kind, Phase, Role
+
+
+class Hooks(NamedTuple):
+    layers: Layers
+    optimizers: Optimizers
+    backward: Backward
+    generators: Generators
+
+
+class Running(NamedTuple):
+    frame: FrameType
+    inputs: list[Reading]
+    state: list[tuple[str, torch.Tensor, Holds, int]]
+    generator_states: list[tuple[torch.Generator, int]]
+
+
+class CompiledCalls:
+    def __init__(
+        self, observer: Observer, models: Models, state: StateLooks, links: ForwardLinks, hooks: Hooks
+    ) -> None:
+        self._observer = observer
+        self._recorder = observer.recorder
+        self._models = models
+        self._state = state
+        self._links = links
+        self._hooks = hooks
+        self._running: Running | None = None
+
+    def install(self, dynamo: ModuleType) -> None:
+        """Every compiled function switches Dynamo on and off through one name, also those compiled before the capture."""
+        original = getattr(dynamo, private.DYNAMO_SWITCH)
+
+        def switch(callback: Any) -> Any:
+            frame = sys._getframe(1)
+            if self._running is not None:
+                if self._running.frame is frame:
+                    self._leave(self._running)
+            elif private.is_compiled_call(frame) and self._observer.listening():
+                self._enter(frame)
+            return original(callback)
+
+        for code in (switch.__code__, *self._observer.context.generators.wrapper_code):
+            private.hide_from_dynamo(code)
+        self._observer.lasting_patches.replace(dynamo, private.DYNAMO_SWITCH, switch)
+
+    def _enter(self, frame: FrameType) -> None:
+        observer = self._observer
+        running = Running(frame, [], [], [])
+        with observer.guard():
+            running = self._look_before(frame)
+        self._running = running
+        self._set_paused(True)
+
+    def _set_paused(self, paused: bool) -> None:
+        observer, watch = self._observer, self._observer.context.generators
+        observer.paused = watch.paused = paused
+        for patches in (self._hooks.layers.patch, observer.patches, watch.functions):
+            (patches.lift if paused else patches.reapply)()
+        (self._hooks.optimizers.remove_hooks if paused else self._hooks.optimizers.add_hooks)()
+
+    def _look_before(self, frame: FrameType) -> Running:
+        observer, recorder = self._observer, self._recorder
+        function, args, kwargs, _ = private.compiled_call_parts(frame)
+        recorder.blind_spot("Inside torch.compile only each call's inputs and outputs were observed.")
+        self._hooks.backward.graph_may_have_opaque_nodes = True
+        stack, state = observer.stacks.at(frame).frames, []
+        for module in _modules_used(function, (*args, *kwargs.values())):
+            place = self._models.place_of(module) or self._models.adopt(module)
+            if place is None:
+                continue
+            recorder.training_began()
+            state += [(*entry, private.version(entry[1])) for entry in state_tensors(module, place.path)]
+            if recorder.active and recorder.scope.model is None:
+                self._state.before_call(module, place, stack)
+        if not recorder.active:
+            return Running(frame, [], state, [])
+        self._hooks.generators.poll(stack)
+        named = [("input", args), *sorted(kwargs.items())]
+        if state and recorder.scope.model is None and (given := observer.look_inside(named)):
+            recorder.emit(observer.site(Kind.INPUT, "model input", stack), given, keep=Keep.BATCH)
+        inputs = observer.look_inside([*named, *((name, tensor) for name, tensor, _, _ in state)], Role.INPUT)
+        return Running(frame, inputs, state, [(generator, state_of(generator)) for generator in default_generators()])
+
+    def _leave(self, running: Running) -> None:
+        observer, recorder = self._observer, self._recorder
+        self._running = None
+        self._set_paused(False)
+        changed = []
+        with observer.guard():
+            changed = [entry for entry in running.state if private.version(entry[1]) != entry[3]]
+            if recorder.active:
+                self._record(running, changed)
+        if recorder.scope.phase is None and running.state:
+            updated = any(holds is Holds.PARAMETER for _, _, holds, _ in changed)
+            observer.advance(recorder.update_finished if updated else recorder.model_call_finished)
+
+    def _record(self, running: Running, changed: list[tuple[str, torch.Tensor, Holds, int]]) -> None:
+        observer, generators = self._observer, self._hooks.generators
+        result = private.compiled_call_parts(running.frame)[3]
+        inputs, draws = list(running.inputs), []
+        for generator, before in running.generator_states:
+            after = state_of(generator)
+            if after != before:
+                stream = generators.stream_of(generator)
+                inputs.append(observer.context.generator_events.state_reading(stream, before))
+                draws.append((generator, stream, after))
+        # Fused kernels update buffers without counting a new version.
+        written = {name: tensor for name, tensor, holds, _ in running.state if holds is Holds.BUFFER}
+        written |= {name: tensor for name, tensor, _, _ in changed}
+        site = observer.site(Kind.CALL, "torch.compile", running.frame)
+        site = site._replace(phase=self._recorder.scope.phase or Phase.FORWARD)
+        outputs = [*leaves(result, "result", is_tensor), *written.items()]
+        index = observer.record_call(site, inputs, outputs, NO_EVENT, from_model=bool(running.state))
+        for generator, stream, after in draws:
+            generators.drew(generator, stream, index, after)
+            stream.polled_state = None if observer.tracks_ops else after
+        self._links.note(index, self._recorder.scope, observer.stacks.at(running.frame), owns_gap=True)
+
+
+def _modules_used(function: Callable[..., Any], arguments: tuple[Any, ...]) -> list[nn.Module]:
+    found = {id(value): value for value in (*arguments, *_names_of(function)) if isinstance(value, nn.Module)}
+    return list(found.values())
+
+
+def _names_of(function: Any) -> Iterator[Any]:
+    """What a function can reach directly: its instance, its closure and the globals that it names."""
+    yield function
+    yield getattr(function, "__self__", None)
+    if isinstance(function, nn.Module) or not hasattr(function, "__code__"):
+        return
+    for cell in function.__closure__ or ():
+        try:
+            yield cell.cell_contents
+        except ValueError:
+            continue
+    yield from (function.__globals__.get(name) for name in function.__code__.co_names)

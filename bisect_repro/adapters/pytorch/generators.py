@@ -1,0 +1,131 @@
+"""PyTorch's generators: the default one of each device, and explicit ones."""
+
+import sys
+import weakref
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import torch
+from xxhash import xxh3_64_intdigest
+
+from bisect_repro.adapters.pytorch import private
+from bisect_repro.adapters.pytorch.advice import CPU_GENERATOR, DEVICE_GENERATOR, EXPLICIT_GENERATOR
+from bisect_repro.adapters.pytorch.observer import Observer
+from bisect_repro.adapters.pytorch.tensors import ADDRESS_SPACE
+from bisect_repro.recording.generators import Draw, Stream
+from bisect_repro.recording.stacks import Owner
+from bisect_repro.trace.events import Seeding, Stack
+
+_MAX_UNSEEDED = 1024
+
+
+def state_of(generator: torch.Generator) -> int:
+    if generator.device.type == "cuda":
+        if torch.cuda.is_current_stream_capturing():
+            return 0  # the offset cannot be read while a graph is captured
+        return xxh3_64_intdigest(f"{generator.initial_seed()} {generator.get_offset()}".encode())
+    with private.no_torch_function(), private.no_dispatch():
+        state = generator.get_state()
+        return xxh3_64_intdigest(ADDRESS_SPACE[state.data_ptr() : state.data_ptr() + state.numel()])
+
+
+def default_generators() -> list[torch.Generator]:
+    return [torch.default_generator, *(torch.cuda.default_generators if torch.cuda.is_initialized() else ())]
+
+
+def default_generator(device: torch.device) -> torch.Generator | None:
+    if device.type == "cpu":
+        return torch.default_generator
+    if device.type == "cuda" and torch.cuda.is_initialized():
+        return torch.cuda.default_generators[torch.cuda.current_device() if device.index is None else device.index]
+    return None
+
+
+class Generators:
+    def __init__(self, observer: Observer) -> None:
+        self.in_worker = False
+        self._observer = observer
+        self._watch = observer.context.generators
+        self._streams: dict[int, Stream] = {}
+        self._unseeded: dict[int, tuple[Stream, int]] = {}
+
+    def install(self) -> None:
+        watch, kind = self._watch, torch.Generator
+        watch.methods.replace(kind, "manual_seed", self._wrap(kind.manual_seed, Seeding.SEEDED))
+        watch.methods.replace(kind, "seed", self._wrap(kind.seed, Seeding.ENTROPY))
+        watch.methods.replace(kind, "set_state", self._wrap(kind.set_state, Seeding.RESTORED))
+        self.poll(())
+
+    def stream_of(self, generator: torch.Generator, state: int | None = None) -> Stream:
+        identity = private.generator_identity(generator)
+        stream = self._streams.get(identity)
+        if stream is not None:
+            return stream
+        if any(identity == private.generator_identity(default) for default in default_generators()):
+            seed = self._watch.unseeded
+            if seed.how is Seeding.UNKNOWN:
+                seed = seed._replace(value=generator.initial_seed())
+            name = CPU_GENERATOR if generator.device.type == "cpu" else DEVICE_GENERATOR
+            return self._streams.setdefault(identity, Stream(name, seed, shared=True))
+        # We hold no object to watch for its death, and addresses are reused. An unbroken state shows it is the same.
+        stream, last_state = self._unseeded.get(identity, (None, None))
+        return stream if stream and last_state == state else Stream(EXPLICIT_GENERATOR, self._watch.unseeded)
+
+    def drew(self, generator: torch.Generator, stream: Stream, event: int, state_after: int) -> None:
+        stream.last_event = event
+        identity = private.generator_identity(generator)
+        if identity not in self._streams:
+            if len(self._unseeded) > _MAX_UNSEEDED:
+                self._unseeded.clear()
+            self._unseeded[identity] = stream, state_after
+
+    def poll(self, stack: Stack) -> None:
+        """Without ops to watch, draws show only as a state that has moved since the last look."""
+        if not self._observer.tracks_ops:
+            for generator in default_generators():
+                self._watch.poll_one(self.stream_of(generator), state_of(generator), stack)
+
+    def _wrap(self, original: Callable[..., Any], how: Seeding) -> Callable[..., Any]:
+        watch = self._watch
+
+        def seed(generator: torch.Generator, /, *args: Any, **kwargs: Any) -> Any:
+            if watch.paused:
+                return original(generator, *args, **kwargs)
+            before = None
+            with self._observer.guard():
+                before = state_of(generator)
+            result = original(generator, *args, **kwargs)
+            with self._observer.guard():
+                self._seeded(generator, how, before, sys._getframe().f_back)
+            return result
+
+        watch.wrapper_code.add(seed.__code__)
+        return seed
+
+    def _seeded(self, generator: torch.Generator, how: Seeding, before: int | None, caller: FrameType | None) -> None:
+        watch, identity = self._watch, private.generator_identity(generator)
+        stream = self.stream_of(generator, before)
+        if identity not in self._streams:
+            self._streams[identity] = stream
+            weakref.finalize(generator, self._streams.pop, identity, None).atexit = False
+        value = generator.initial_seed() if how is Seeding.SEEDED else None
+        seed = watch.seed_here(how, value, caller, before if how is Seeding.RESTORED else None)
+        polled = stream.shared and not self._observer.tracks_ops and not self.in_worker
+        if polled and before is not None:
+            watch.poll_one(stream, before, seed.stack)
+        watch.note_seed(stream, seed)
+        if polled:
+            stream.polled_state = state_of(generator)
+        if self.in_worker and _called_by_user(self._observer, caller):
+            # A worker's ops are not recorded, so its own seeding stands in for the draws that follow.
+            watch.sink.drew(stream, Draw("draws", state_of(generator), seed.stack))
+
+
+def _called_by_user(observer: Observer, frame: FrameType | None) -> bool:
+    """Whether the user's code runs between this frame and the worker's loop."""
+    while frame and (owner := observer.stacks.owner(frame.f_code.co_filename)) is not Owner.OURS:
+        if owner is Owner.USER:
+            return True
+        frame = frame.f_back
+    return False

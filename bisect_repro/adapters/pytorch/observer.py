@@ -1,0 +1,135 @@
+"""What the adapter's hooks share: the recorder, the memory map, and a safe way to look at tensors."""
+
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from functools import partial
+from types import FrameType, TracebackType
+from typing import Any
+
+import torch
+
+from bisect_repro.adapters.pytorch import private, settings
+from bisect_repro.adapters.pytorch.memory import Memory
+from bisect_repro.adapters.pytorch.tensors import Spec, logical_digest, slot_of, spec_of, to_array
+from bisect_repro.recording.context import Context
+from bisect_repro.recording.named import leaves
+from bisect_repro.recording.patches import Patches
+from bisect_repro.recording.recorder import Reading, Recorder
+from bisect_repro.recording.values import Keep
+from bisect_repro.trace.events import NO_EVENT, Entry, Holds, Kind, Note, Role, Site, Stack
+
+
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, torch.Tensor)
+
+
+class Guard:
+    """Hides our own tensor work from the user's modes and subclasses, and our own errors from their training."""
+
+    __slots__ = ("_dispatch", "_function", "_recorder")
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+
+    def __enter__(self) -> None:
+        self._function, self._dispatch = private.no_torch_function(), private.no_dispatch()
+        self._function.__enter__()
+        self._dispatch.__enter__()
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> bool:
+        self._dispatch.__exit__(None, None, None)
+        self._function.__exit__(None, None, None)
+        if isinstance(error, Exception):
+            self._recorder.fail(error)
+        return isinstance(error, Exception)
+
+
+class Observer:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.recorder = context.recorder
+        self.stacks = context.recorder.stacks
+        self.patches = Patches()  # lifted during compiled calls
+        self.lasting_patches = Patches()
+        self.memory = Memory(self._enter)
+        self.tracks_ops = context.recorder.options.level == "ops"
+        self.paused = False  # inside a compiled call, or detached
+        self.after_backward = False
+        self._thread = threading.get_ident()
+        self._devices = {"cpu"}
+
+    def guard(self) -> Guard:
+        return Guard(self.recorder)
+
+    def listening(self) -> bool:
+        """Whether a hook should act. Autograd's device threads count as the recorded thread."""
+        if self.paused or not self.recorder.alive or private.is_jit_tracing():
+            return False
+        if threading.get_ident() == self._thread or (
+            self.recorder.scope.phase == "backward" and private.running_node()
+        ):
+            return True
+        self.recorder.blind_spot("Work in threads other than the one that began the recording was not observed.")
+        return False
+
+    def site(self, kind: Kind, op: str, frame: FrameType | Stack | None) -> Site:
+        scope = self.recorder.scope
+        stack = frame if isinstance(frame, tuple) else self.stacks.at(frame).frames
+        return Site(kind, op, self.recorder.phase, (), stack, scope.module, scope.model, settings=scope.settings)
+
+    def look(self, name: str, tensor: torch.Tensor, role: Role = Role.OUTPUT, holds: Holds = Holds.NOTHING) -> Reading:
+        """Digest a tensor in row-major order, so that a look compares across layouts and levels."""
+        view = self.memory.read(tensor) if self.tracks_ops else None
+        if view is not None and view.spec[4] is not Note.TRANSPOSED and not (tensor.is_conj() or tensor.is_neg()):
+            digest, spec = view.digest, view.spec
+        else:
+            found = logical_digest(tensor)
+            digest, spec = found or 0, spec_of(tensor, Note.UNSEEN if found is None else Note.NONE)
+        self.note_device(spec[3])
+        slot = slot_of(role, name, spec)
+        source = view.source if view else NO_EVENT
+        return Reading(slot._replace(holds=holds) if holds else slot, digest, source, partial(to_array, tensor))
+
+    def look_inside(self, named: Iterable[tuple[str, Any]], role: Role = Role.OUTPUT) -> list[Reading]:
+        return [self.look(*leaf, role) for name, value in named for leaf in leaves(value, name, is_tensor)]
+
+    def record_call(
+        self,
+        site: Site,
+        inputs: list[Reading],
+        outputs: list[tuple[str, torch.Tensor]],
+        link: int,
+        *,
+        from_model: bool = True,
+    ) -> int:
+        """Record work whose inside was not seen, as the writer of its outputs."""
+        touched = (
+            [self.memory.wrote(tensor, from_model or tensor.requires_grad) for _, tensor in outputs]
+            if self.tracks_ops
+            else []
+        )
+        readings = [self.look(name, tensor)._replace(source=NO_EVENT) for name, tensor in outputs]
+        device = readings[0].slot.device if readings else "cpu"
+        in_force = settings.common_settings(settings.common_state()) + settings.kernel_settings(None, device)
+        site = site._replace(settings=site.settings + in_force, derived=from_model)
+        index = self.recorder.emit(site, [*inputs, *readings], link)
+        self.memory.written_by(index, touched)
+        return index
+
+    def advance(self, count_step: Callable[[], None]) -> None:
+        """Count a step outside any guard: the step's callbacks may change the dispatcher's state, or end the run."""
+        try:
+            count_step()
+        except Exception as error:
+            self.recorder.fail(error)
+
+    def note_device(self, device: str) -> None:
+        if device not in self._devices:
+            self._devices.add(device)
+            self.recorder.writer.note("environment", settings.describe_device(device))
+
+    def _enter(self, tensor: torch.Tensor, how: Entry, digest: int, spec: Spec, last_touched: int) -> int:
+        site = self.site(Kind.ENTRY, how, sys._getframe())
+        reading = Reading(slot_of(Role.OUTPUT, "values", spec), digest, array=partial(to_array, tensor))
+        return self.recorder.emit(site._replace(settings=()), [reading], last_touched, Keep.ENTRY)

@@ -1,0 +1,78 @@
+"""Describes an op the first time that it is seen in a given place and shape."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from bisect_repro.adapters.pytorch import settings
+from bisect_repro.adapters.pytorch.catalog import OpInfo
+from bisect_repro.adapters.pytorch.races import may_race
+from bisect_repro.adapters.pytorch.tensors import slot_of
+from bisect_repro.recording.recorder import Scope
+from bisect_repro.recording.stacks import Node
+from bisect_repro.trace.events import Kind, Phase, Role, Settings, Site, Slot, Tag
+
+OUTPUTS = object()  # in an op's key, separates what it was given from what it made
+
+
+class SiteParts(NamedTuple):
+    info: OpInfo
+    node: Node
+    scope: Scope
+    phase: Phase
+    caller: str | None
+    state: tuple[int, bool, bool, bool]
+    kernel: Settings
+    derived: bool
+    partial: bool
+
+
+def build_site(parts: SiteParts, key: Sequence[Any], arguments: Mapping[str, Any], via: str) -> Site:
+    info, scope = parts.info, parts.scope
+    slots, texts = _slots_and_texts(key)
+    device = next((slot.device for slot in slots if slot.device not in ("", "cpu")), "cpu")
+    in_force = dict(settings.common_settings(parts.state) + parts.kernel + scope.settings)
+    tags = set(info.tags)
+    if backend := settings.backend_of(info.base, arguments) if info.heavy else None:
+        in_force["backend"] = backend
+        tags |= {tag for tag, mark in ((Tag.CUDNN, "Cudnn"), (Tag.ONEDNN, "Mkldnn")) if backend.startswith(mark)}
+    elif Tag.MATMUL in tags and device == "cpu" and any(slot.dtype in ("bfloat16", "float16") for slot in slots):
+        tags.add(Tag.ONEDNN)
+    if device != "cpu":
+        tags.discard(Tag.ONEDNN)
+    flags = {
+        Tag.RANDOM: any(slot.role is Role.GENERATOR for slot in slots),
+        Tag.PARTIAL: parts.partial,
+        Tag.RACING: may_race(info.base, arguments, device, in_force),
+    }
+    return Site(
+        Kind.OP,
+        info.name,
+        parts.phase,
+        slots,
+        parts.node.frames,
+        scope.module,
+        scope.model,
+        via if parts.phase is not Phase.BACKWARD else "",
+        texts,
+        tuple(in_force.items()),
+        frozenset(tags | {tag for tag, holds in flags.items() if holds}),
+        parts.derived,
+    )
+
+
+def _slots_and_texts(key: Sequence[Any]) -> tuple[tuple[Slot, ...], Settings]:
+    slots, texts, role = [], [], Role.INPUT
+    for name, piece in zip(key[::2], key[1::2], strict=True):
+        if name is OUTPUTS:
+            role = Role.OUTPUT
+        elif isinstance(piece, str):
+            texts.append((name, piece))
+        elif isinstance(piece, tuple):
+            slots.append(slot_of(role, name, piece))
+        elif piece is torch.Generator:
+            slots.append(Slot(Role.GENERATOR, name))
+        else:
+            slots.append(Slot(Role.SCALAR if role is Role.INPUT else role, name, piece.__name__))
+    return tuple(slots), tuple(texts)

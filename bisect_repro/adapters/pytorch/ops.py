@@ -1,0 +1,276 @@
+"""Records each op that passes through PyTorch's dispatcher. This is the hot path."""
+
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import torch
+
+from bisect_repro.adapters.pytorch import private, settings
+from bisect_repro.adapters.pytorch.catalog import SCATTERS, OpInfo, Use
+from bisect_repro.adapters.pytorch.generators import Generators, default_generator, state_of
+from bisect_repro.adapters.pytorch.links import ForwardLinks
+from bisect_repro.adapters.pytorch.memory import Block, View
+from bisect_repro.adapters.pytorch.observer import Observer
+from bisect_repro.adapters.pytorch.op_sites import OUTPUTS, SiteParts, build_site
+from bisect_repro.adapters.pytorch.tensors import locate, spec_of
+from bisect_repro.recording.recorder import MAX_PENDING_EVENTS
+from bisect_repro.trace.events import NO_EVENT, Note, Phase, scalar_digest
+from bisect_repro.trace.writer import SiteHandle
+
+_MAX_SITES = 50_000
+_Tensor = torch.Tensor
+_READ, _GLANCE, _SHAPE, _UPDATE, _OVERWRITE = Use
+
+
+class Call:
+    """One op between its start and its end. `key` alternates names with specs, scalar types or argument text."""
+
+    __slots__ = ("derived", "digests", "draw", "garbage", "info", "key", "sources", "targets", "tracked")
+
+    def __init__(self, info: OpInfo) -> None:
+        self.info = info
+        self.key: list[Any] = []
+        self.digests: list[int] = []
+        self.sources: list[int] = []
+        self.targets: list[tuple[str, torch.Tensor]] = []
+        self.derived = self.tracked = self.garbage = False
+        self.draw: tuple[torch.Generator, int] | None = None
+
+
+class OpRecorder:
+    def __init__(self, observer: Observer, generators: Generators, links: ForwardLinks) -> None:
+        self._observer = observer
+        self._recorder = observer.recorder
+        self._memory = observer.memory
+        self._generators = generators
+        self._links = links
+        self._infos: dict[Any, OpInfo | None] = {}
+        self._sites: dict[Any, tuple[SiteHandle, int]] = {}
+        self.on_new_op: list[Callable[[OpInfo], None]] = []
+
+    def begin(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
+        """Read the inputs before the op can change them."""
+        try:
+            info = self._infos[op]
+        except KeyError:
+            info = self._learn(op)
+        if info is None:
+            return None
+        call, uses = Call(info), info.uses
+        if info.base == "lift_fresh":  # marks values from Python or NumPy, which the entry event already says
+            self._memory.read(args[0], True)
+            return None
+        if info.has_beta and kwargs.get("beta") == 0:
+            uses = uses | {"self": _OVERWRITE if uses["self"] is _UPDATE else _SHAPE}
+        for name, value in zip(info.argument_names, args):  # noqa: B905
+            self._argument(call, name, value, uses[name])
+        for name, value in kwargs.items():
+            self._argument(call, name, value, uses[name])
+        if info.random:
+            self._before_draw(call, args, kwargs)
+        return call
+
+    def _learn(self, op: Any) -> OpInfo | None:
+        info = OpInfo(op) if isinstance(op, private.OpOverload) else None
+        if info is None:
+            self._recorder.blind_spot(f"Ops inside {op} were not observed.")
+        else:
+            for callback in self.on_new_op:
+                callback(info)
+        self._infos[op] = info if info and info.recorded else None
+        return self._infos[op]
+
+    def _argument(self, call: Call, name: str, value: Any, use: Use) -> None:
+        kind = type(value)
+        if kind is float or kind is int:
+            call.key += name, kind
+            call.digests.append(scalar_digest(value))
+            call.sources.append(NO_EVENT)
+        elif isinstance(value, _Tensor):
+            self._tensor(call, name, value, use)
+        elif kind is list and not all(type(item) is int for item in value):
+            for position, item in enumerate(value):
+                self._argument(call, f"{name}.{position}", item, use)
+        elif value is not None and name != "generator":
+            call.key += name, str(value) if kind in _PRINTABLE else kind.__name__
+
+    def _tensor(self, call: Call, name: str, tensor: torch.Tensor, use: Use) -> None:
+        if use is _SHAPE or use is _OVERWRITE or (use is _UPDATE and self._is_destination(call, tensor)):
+            digest, spec = 0, spec_of(tensor, Note.IGNORED)
+            source = NO_EVENT if use is _SHAPE else self._memory.source_of(tensor)
+        else:
+            view = self._memory.read(tensor, use is _GLANCE)
+            digest, spec, source = view.digest, view.spec, view.source
+            if view.derived:
+                call.derived = True
+            if tensor.requires_grad and not call.info.aliasing:
+                call.tracked = True
+            if call.info.copies and spec[4] is Note.UNWRITTEN:
+                unwritten = self._memory.unwritten(tensor)
+                call.garbage = unwritten is not None and unwritten.untouched
+        if use is _UPDATE or use is _OVERWRITE:
+            call.targets.append((name, tensor))
+        call.key += name, spec
+        call.digests.append(digest)
+        call.sources.append(source)
+
+    def _is_destination(self, call: Call, tensor: torch.Tensor) -> bool:
+        """Custom ops and collectives do not say whether they read a target. Fresh memory can only be meant for writing."""
+        return "." in call.info.base and self._memory.unwritten(tensor) is not None
+
+    def _before_draw(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        generator = next((value for value in (*args, *kwargs.values()) if isinstance(value, torch.Generator)), None)
+        if generator is None:
+            device = kwargs.get("device") or next((value.device for value in args if isinstance(value, _Tensor)), "cpu")
+            generator = default_generator(torch.device(device))
+        if generator is not None:
+            call.draw = generator, state_of(generator)
+
+    def end(
+        self, call: Call, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any, frame: FrameType | None
+    ) -> int:
+        info, recorder, observer = call.info, self._recorder, self._observer
+        drawn = self._after_draw(call) if call.draw else None
+        state = settings.common_state()
+        scope, phase, link = recorder.scope, recorder.scope.phase, NO_EVENT
+        tracked = call.tracked and state[2]
+        derived = call.derived or tracked or phase is Phase.BACKWARD
+        if phase is Phase.BACKWARD and scope.module is None and (forward := self._links.forward_of_running_node()):
+            link, scope, node = forward
+        else:
+            node = observer.stacks.at(frame)
+        if phase is None:
+            if tracked:
+                observer.after_backward = False
+            phase = (
+                recorder.idle_phase if not derived else Phase.OPTIMIZER if observer.after_backward else Phase.FORWARD
+            )
+        call.key += OUTPUTS, None
+        touched = self._outputs(call, op, args, kwargs, result, derived)
+        kernel = settings.kernel_settings(info.tags, _device_of(args)) if info.heavy else ()
+        partial = any(map(_is_part, call.targets)) if call.targets else False
+        parts = (
+            info,
+            node,
+            scope,
+            phase,
+            frame and frame.f_code.co_qualname,
+            state,
+            kernel,
+            derived,
+            partial,
+            *call.key,
+        )
+        known = self._sites.get(parts)
+        if known is None:
+            known = self._define(parts, dict(zip(info.argument_names, args)) | kwargs, frame)  # noqa: B905
+        writer = recorder.writer
+        index = writer.add(known[0], call.digests, call.sources, link)
+        recorder.unseen_tensors += known[1]
+        self._memory.written_by(index, touched)
+        if drawn:
+            self._generators.drew(drawn[0], drawn[1], index, drawn[2])
+        if phase is not Phase.BACKWARD:
+            self._links.note(index, scope, node)
+        if len(writer.pending) > MAX_PENDING_EVENTS:
+            recorder.commit()
+        return index
+
+    def _after_draw(self, call: Call) -> tuple[torch.Generator, Any, int] | None:
+        """Attention without dropout is tagged as random but draws nothing, so its generator is no input."""
+        generator, before = call.draw  # type: ignore[misc]
+        after = state_of(generator)
+        if after == before:
+            return None
+        stream = self._generators.stream_of(generator, before)
+        reading = self._observer.context.generator_events.state_reading(stream, before)
+        call.key += stream.name, torch.Generator
+        call.digests.append(reading.digest)
+        call.sources.append(reading.source)
+        return generator, stream, after
+
+    def _outputs(
+        self, call: Call, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any, derived: bool
+    ) -> list[tuple[View, Block | None]]:
+        info, memory = call.info, self._memory
+        touched = []
+        for name, target in call.targets:
+            filled = not call.garbage and (info.base not in SCATTERS or self._scatter_flags(op, info, args, kwargs))
+            touched.append(memory.wrote(target, derived, filled=filled, readable=not info.collective))
+            _add_output(call, name, touched[-1][0])
+        results = _flatten(result) if isinstance(result, tuple | list) else ((0, result),)
+        for position, value in results:
+            if not isinstance(value, _Tensor):
+                if type(value) in (float, int, bool):
+                    call.key += "result", float if type(value) is float else int
+                    call.digests.append(scalar_digest(value))
+                    call.sources.append(NO_EVENT)
+                continue
+            if info.base == "set_" or (call.targets and any(value is target for _, target in call.targets)):
+                continue  # `set_` adopts a storage that may be filled later, so it is looked at when first read
+            if info.allocates or (call.garbage and not info.aliasing) or self._grew(call, value):
+                touched.append(memory.allocated(value))
+            elif position in info.scratch_outputs:
+                touched.append(memory.scratch(value))
+            elif info.collective:
+                touched.append(memory.wrote(value, derived, readable=False))
+            else:
+                touched.append(memory.produced(value, derived, info.aliasing))
+            _add_output(call, "result" if value is result else f"result.{position}", touched[-1][0])
+        return touched
+
+    def _grew(self, call: Call, tensor: torch.Tensor) -> bool:
+        return call.info.base in ("resize_", "resize_as_") and tensor.numel() > torch.Size(call.key[1][1]).numel()
+
+    def _scatter_flags(self, op: Any, info: OpInfo, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        """Repeat a scatter into fresh memory on its written flags. Returns True if the whole target counts as written."""
+        unwritten, located = self._memory.unwritten(args[0]), locate(args[0])
+        arguments = dict(zip(info.argument_names, args)) | kwargs  # noqa: B905
+        if unwritten is None or located is None or arguments.get("accumulate") or arguments.get("reduce"):
+            return True
+        mask = unwritten.mask(located[1])
+        if mask is None:
+            return True
+        supplier = SCATTERS[info.base] if SCATTERS[info.base] in arguments else "value"
+        given = arguments[supplier]
+        flags = arguments["self"] = torch.from_numpy(mask.copy()).to(args[0].device)
+        arguments[supplier] = torch.ones_like(given, dtype=torch.bool) if isinstance(given, _Tensor) else True
+        op(*(arguments.pop(name) for name in info.argument_names[: len(args)]), **arguments)
+        mask[...] = flags.cpu().numpy()
+        return False
+
+    def _define(
+        self, parts: tuple[Any, ...], arguments: dict[str, Any], frame: FrameType | None
+    ) -> tuple[SiteHandle, int]:
+        if len(self._sites) >= _MAX_SITES:
+            self._sites.clear()
+        site = build_site(SiteParts(*parts[:9]), parts[9:], arguments, self._observer.stacks.via(frame))
+        for slot in site.slots:
+            self._observer.note_device(slot.device or "cpu")
+        unseen = sum(slot.note is Note.UNSEEN for slot in site.slots)
+        known = self._sites[parts] = self._recorder.writer.define(site), unseen
+        return known
+
+
+_PRINTABLE = frozenset({bool, str, list, complex, torch.dtype, torch.layout, torch.memory_format})
+
+
+def _add_output(call: Call, name: str, view: View) -> None:
+    call.key += name, view.spec
+    call.digests.append(view.digest)
+    call.sources.append(NO_EVENT)
+
+
+def _flatten(results: Any) -> list[tuple[int, Any]]:
+    flat = [item for result in results for item in (result if isinstance(result, list | tuple) else (result,))]
+    return list(enumerate(flat))
+
+
+def _is_part(target: tuple[str, torch.Tensor]) -> bool:
+    located = locate(target[1])
+    return located is not None and target[1].nbytes < located[0].nbytes()
+
+
+def _device_of(args: tuple[Any, ...]) -> str:
+    return args[0].device.type if args and isinstance(args[0], _Tensor) else "cpu"

@@ -1,0 +1,189 @@
+"""Optimizer updates, which mark the steps, with the gradients, state and hyperparameters that go into each."""
+
+import functools
+import gc
+import sys
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any, NamedTuple
+
+import torch
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from bisect_repro.adapters.pytorch import private, settings
+from bisect_repro.adapters.pytorch.models import Models
+from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
+from bisect_repro.adapters.pytorch.state import StateLooks
+from bisect_repro.recording.named import leaves
+from bisect_repro.recording.recorder import Scope, scalar_reading
+from bisect_repro.recording.stacks import Node
+from bisect_repro.trace.events import Holds, Kind, Look, Phase
+
+
+class Update(NamedTuple):
+    frame: FrameType
+    node: Node
+    outer_scope: Scope
+    outer_anchor: tuple[FrameType | None, Node]
+
+
+class Optimizers:
+    def __init__(self, observer: Observer, models: Models, state: StateLooks) -> None:
+        self._observer = observer
+        self._recorder = observer.recorder
+        self._models = models
+        self._state = state
+        self._update: Update | None = None
+        self._handles: list[Any] = []
+        self._searched = False
+
+    def install(self) -> None:
+        self._watch(Optimizer, "__init__", lambda _: self._observer.advance(self._recorder.optimizer_found))
+        self._watch(torch.amp.GradScaler, "scale", self._look_at_scaler)
+        self.add_hooks()
+        # A window of steps needs the right clock from the start, and the optimizer may be older than the capture.
+        older = self._recorder.options.steps and not self._observer.context.from_start
+        if older and any(issubclass(type(thing), Optimizer) for thing in gc.get_objects()):
+            self._recorder.optimizer_found()
+
+    def add_hooks(self) -> None:
+        self._handles = [register_optimizer_step_pre_hook(self._before), register_optimizer_step_post_hook(self._after)]
+
+    def remove_hooks(self) -> None:
+        for handle in self._handles:
+            handle.remove()
+
+    def _watch(self, kind: type, name: str, after: Callable[[Any], None]) -> None:
+        original, observer = getattr(kind, name), self._observer
+
+        @functools.wraps(original)
+        def method(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+            result = original(instance, *args, **kwargs)
+            if not observer.paused and observer.listening():
+                after(instance)
+            return result
+
+        private.hide_from_dynamo(method.__code__)
+        observer.patches.replace(kind, name, method)
+
+    def _look_at_scaler(self, scaler: Any) -> None:
+        with self._observer.guard():
+            scale = private.loss_scale(scaler) if scaler.is_enabled() else None
+            if scale is not None and self._recorder.active:
+                stack = self._observer.stacks.at(sys._getframe()).frames
+                self._state.emit(Look.SCALER, [("scale", scale, Holds.SCALER)], stack, None)
+
+    def recover(self, frame: FrameType | None) -> None:
+        """An update that raised never reaches its closing hook."""
+        update = self._update
+        while update and frame and frame is not update.frame:
+            frame = frame.f_back
+        if update and frame is None:
+            self._restore(update)
+
+    def _restore(self, update: Update) -> None:
+        self._recorder.scope, self._observer.stacks.anchor, self._update = update.outer_scope, update.outer_anchor, None
+
+    def _before(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        observer, recorder, frame = self._observer, self._recorder, sys._getframe(1)
+        if not observer.listening():
+            return None
+        self.recover(frame)
+        if self._update:
+            return None  # a wrapper's update calls the inner optimizer's
+        observer.advance(recorder.optimizer_found)
+        closure = kwargs.get("closure") or (args[1] if len(args) > 1 else None)
+        with observer.guard():
+            recorder.training_began()
+            update = self._update = Update(frame, observer.stacks.at(frame), recorder.scope, observer.stacks.anchor)
+            recorder.scope, observer.stacks.anchor = Scope(Phase.OPTIMIZER), (frame, update.node)
+            if not callable(closure):
+                self._look_before(optimizer, update)
+                return None
+            wrapped = self._around(closure, optimizer, update)
+            if "closure" in kwargs:
+                return args, kwargs | {"closure": wrapped}
+            return (args[0], wrapped, *args[2:]), kwargs
+        return None
+
+    def _around(self, closure: Callable[[], Any], optimizer: Optimizer, update: Update) -> Callable[[], Any]:
+        """With a closure, as in Lightning or L-BFGS, the forward and backward passes run inside the update."""
+
+        def run_closure() -> Any:
+            inner, self._recorder.scope = self._recorder.scope, update.outer_scope
+            try:
+                result = closure()
+            finally:
+                self._recorder.scope = inner
+            with self._observer.guard():
+                self._look_before(optimizer, update)
+            return result
+
+        return run_closure
+
+    def _look_before(self, optimizer: Optimizer, update: Update) -> None:
+        if not self._recorder.active:
+            return
+        self._observer.memory.epoch += 1
+        model, parameters = self._named_parameters(optimizer)
+        self._state.gradients_of(parameters, update.node.frames, model)
+        moments = [
+            (path, tensor, Holds.OPTIMIZER)
+            for name, parameter in parameters
+            for path, tensor in leaves(optimizer.state.get(parameter), name, is_tensor)
+        ]
+        readings, texts = self._state.read(moments), [("optimizer", type(optimizer).__name__)]
+        for name, value in _hyperparameters(optimizer):
+            if is_tensor(value):
+                readings.append(self._observer.look(name, value, holds=Holds.HYPERPARAMETER))
+            elif isinstance(value, int | float) and not isinstance(value, bool):
+                readings.append(scalar_reading(name, float(value), Holds.HYPERPARAMETER))
+            else:
+                texts.append((name, str(value)))
+        site = self._observer.site(Kind.STATE, Look.OPTIMIZER, update.node.frames)
+        in_force = settings.common_settings(settings.common_state())
+        self._recorder.emit(site._replace(model=model, arguments=tuple(texts), settings=in_force), readings)
+
+    def _after(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+        update = self._update
+        if update is None or update.frame is not sys._getframe(1):
+            return
+        if self._recorder.active:
+            with self._observer.guard():
+                model, parameters = self._named_parameters(optimizer)
+                tensors = [(name, parameter, Holds.PARAMETER) for name, parameter in parameters]
+                self._state.emit(Look.UPDATE, tensors, update.node.frames, model)
+        self._restore(update)
+        self._observer.after_backward = False
+        self._observer.advance(self._recorder.update_finished)
+
+    def _named_parameters(self, optimizer: Optimizer) -> tuple[str | None, list[tuple[str, torch.Tensor]]]:
+        """The model that an optimizer trains, if it is one model, and a name for each parameter."""
+        parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        places = [self._models.place_of_parameter(parameter) for parameter in parameters]
+        if None in places and not self._searched:
+            self._searched = True
+            for _, root in self._models.roots():
+                self._models.register(root)
+            self._models.adopt_owner_of(parameters[places.index(None)])
+            return self._named_parameters(optimizer)
+        labels = {place.model.label for place in places if place}
+        names = [
+            f"parameter {position}"
+            if not place
+            else place.path
+            if len(labels) == 1
+            else f"{place.model.label}.{place.path}"
+            for position, place in enumerate(places)
+        ]
+        return labels.pop() if len(labels) == 1 else None, list(zip(names, parameters, strict=True))
+
+
+def _hyperparameters(optimizer: Optimizer) -> Iterator[tuple[str, Any]]:
+    def is_leaf(value: Any) -> bool:
+        return value is None or isinstance(value, torch.Tensor | int | float | str)
+
+    for number, group in enumerate(optimizer.param_groups):
+        values = {key: value for key, value in group.items() if key not in ("params", "param_names")}
+        yield from leaves(values, f"group {number}" if number else "", is_leaf)

@@ -1,0 +1,134 @@
+"""Every private PyTorch name that the adapter uses. tests/test_pytorch_private.py checks each one."""
+
+from collections.abc import Callable
+from types import CodeType, FrameType
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
+from torch.utils.data import dataloader
+from torch.utils.data._utils import worker
+
+OpOverload = torch._ops.OpOverload
+no_torch_function = torch._C.DisableTorchFunction
+no_dispatch = torch._C._DisableTorchDispatch
+running_node: Callable[[], Any] = torch._C._current_autograd_node  # type: ignore[attr-defined]
+next_sequence_number: Callable[[], int] = torch._C._autograd._get_sequence_nr  # type: ignore[attr-defined]
+is_jit_tracing = torch._C._is_tracing
+
+# (owner, attribute) of each function that the adapter wraps.
+MODULE_CALL = torch.nn.Module, "_call_impl"
+RUN_BACKWARD = torch.autograd, "_engine_run_backward"
+NEXT_BATCH = dataloader._BaseDataLoaderIter, "__next__"
+WORKER_LOOP = worker, "_worker_loop"
+DYNAMO_MODULE = "torch._dynamo.eval_frame"
+DYNAMO_SWITCH = "_maybe_set_eval_frame"
+
+
+def push_mode(mode: TorchDispatchMode) -> None:
+    """Unlike `with mode`, this sets none of the flags by which other code detects a mode and changes course."""
+    torch._C._push_on_torch_dispatch_stack(mode)
+
+
+def pop_mode(mode: TorchDispatchMode) -> bool:
+    """Take the mode off this thread's stack, unless it is not there or the user's own mode is above it."""
+    depth = torch._C._len_torch_dispatch_stack()
+    if not depth or torch._C._get_dispatch_stack_at(depth - 1) is not mode:
+        return False
+    torch._C._pop_torch_dispatch_stack(None)
+    return True
+
+
+def schema(op: Any) -> Any:
+    return op._schema
+
+
+def call_composite(op: Any, *args: Any, **kwargs: Any) -> Any:
+    return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+
+
+def remove_library(library: torch.library.Library) -> None:
+    library._destroy()
+
+
+def sequence_number(node: Any) -> int:
+    return int(node._sequence_nr())
+
+
+def version(tensor: torch.Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def generator_identity(generator: torch.Generator) -> int:
+    """Ops receive a fresh Python object for the user's generator."""
+    return int(generator._cdata)  # type: ignore[attr-defined]
+
+
+def own_tensors(module: torch.nn.Module) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Parameters and buffers, read without calling methods that a subclass may have overridden."""
+    return vars(module).get("_parameters", {}), vars(module).get("_buffers", {})
+
+
+def children(module: torch.nn.Module) -> dict[str, Any]:
+    return vars(module).get("_modules", {})  # type: ignore[no-any-return]
+
+
+def is_bookkeeping(attribute: str) -> bool:
+    """Whether a module attribute is PyTorch's own, and no state of the model."""
+    return attribute in _BOOKKEEPING
+
+
+_BOOKKEEPING = frozenset({*vars(torch.nn.Module()), "_flat_weights", "_flat_weight_refs", "_all_weights"})
+
+
+def loss_scale(scaler: Any) -> torch.Tensor | None:
+    return scaler._scale  # type: ignore[no-any-return]
+
+
+def inner_tensors(tensor: torch.Tensor) -> list[torch.Tensor] | None:
+    """The dense tensors that hold a sparse tensor or a wrapper subclass, or None if it has none."""
+    if hasattr(tensor, "__tensor_flatten__"):
+        parts = [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
+        return [part for part in parts if isinstance(part, torch.Tensor)]
+    if tensor.layout is torch.sparse_coo:
+        return [tensor._indices(), tensor._values()]
+    return None
+
+
+def has_own_dispatch(kind: type) -> bool:
+    return kind.__torch_dispatch__ is not torch._C._disabled_torch_dispatch_impl  # type: ignore[attr-defined]
+
+
+def convolution_backend(arguments: dict[str, Any]) -> str:
+    names = ("stride", "padding", "dilation", "transposed", "output_padding", "groups")
+    choice = torch._C._select_conv_backend(
+        arguments["input"],
+        arguments["weight"],
+        arguments.get("bias"),
+        *(arguments[name] for name in names),
+        arguments.get("bias_sizes"),
+    )
+    return str(choice.name)
+
+
+def hide_from_dynamo(code: CodeType) -> None:
+    """Dynamo must not compile our wrapper as though it were the user's function, nor skip what the wrapper calls."""
+    frames = torch._C._dynamo.eval_frame
+    frames.set_code_exec_strategy(
+        code, frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
+    )
+
+
+def is_compiled_call(frame: FrameType) -> bool:
+    """Whether a frame that switches Dynamo on or off belongs to a function made by `torch.compile`."""
+    return frame.f_code.co_name == "compile_wrapper"
+
+
+def compiled_call_parts(frame: FrameType) -> tuple[Any, Any, Any, Any]:
+    """The function, arguments, keyword arguments and, once it has returned, result of a compiled call."""
+    names = frame.f_locals
+    return names.get("fn"), names.get("args", ()), names.get("kwargs", {}), names.get("result")
+
+
+def profiler_running() -> bool:
+    return bool(torch.autograd.profiler._is_profiler_enabled)

@@ -1,0 +1,116 @@
+"""The settings that change PyTorch's numbers, and the facts about the build and the devices."""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import torch
+from torch import backends
+
+from bisect_repro.adapters.pytorch import private
+from bisect_repro.trace.events import Setting, Settings, Tag
+
+_MODES = ("off", "warn only", "on")
+_SMALLEST_DOUBLE = 5e-324
+
+
+def _precision(value: str) -> str:
+    return "ieee" if value == "none" else value
+
+
+_ONEDNN = {"mkldnn.enabled": lambda: backends.mkldnn.enabled}
+_CUDNN = {
+    "cudnn.enabled": lambda: backends.cudnn.enabled,
+    "cudnn.benchmark": lambda: backends.cudnn.benchmark,
+    "cudnn.deterministic": lambda: backends.cudnn.deterministic,
+}
+_ATTENTION = {
+    "flash attention": backends.cuda.flash_sdp_enabled,
+    "efficient attention": backends.cuda.mem_efficient_sdp_enabled,
+    "cuDNN attention": backends.cuda.cudnn_sdp_enabled,
+    "math attention": backends.cuda.math_sdp_enabled,
+}
+_mkldnn: Any = backends.mkldnn
+_cudnn: Any = backends.cudnn
+# The older `allow_tf32` getters raise after ordinary use of the newer setters; these never do.
+_READERS: dict[tuple[str, str], Mapping[str, Callable[[], Any]]] = {
+    ("cpu", Tag.MATMUL): _ONEDNN | {"CPU matmul precision": lambda: _precision(_mkldnn.matmul.fp32_precision)},
+    ("cpu", Tag.CONVOLUTION): _ONEDNN | {"CPU convolution precision": lambda: _precision(_mkldnn.conv.fp32_precision)},
+    ("cpu", Tag.RNN): _ONEDNN | {"CPU RNN precision": lambda: _precision(_mkldnn.rnn.fp32_precision)},
+    ("cpu", Tag.ONEDNN): _ONEDNN,
+    ("cpu", Tag.ATTENTION): _ATTENTION,
+    ("cuda", Tag.MATMUL): {
+        "CUDA matmul precision": lambda: _precision(backends.cuda.matmul.fp32_precision),
+        "float16 reduction": lambda: backends.cuda.matmul.allow_fp16_reduced_precision_reduction,
+        "bfloat16 reduction": lambda: backends.cuda.matmul.allow_bf16_reduced_precision_reduction,
+    },
+    ("cuda", Tag.CONVOLUTION): _CUDNN | {"cuDNN convolution precision": lambda: _precision(_cudnn.conv.fp32_precision)},
+    ("cuda", Tag.RNN): _CUDNN | {"cuDNN RNN precision": lambda: _precision(_cudnn.rnn.fp32_precision)},
+    ("cuda", Tag.CUDNN): _CUDNN,
+    ("cuda", Tag.ATTENTION): _ATTENTION,
+}
+
+
+def common_state() -> tuple[int, bool, bool, bool]:
+    """What every op depends on, in a form that is quick to read."""
+    return (
+        torch.get_num_threads(),
+        torch.are_deterministic_algorithms_enabled() and torch.get_deterministic_debug_mode(),  # type: ignore[return-value]
+        torch.is_grad_enabled(),
+        _SMALLEST_DOUBLE * 1.0 == 0.0,  # `set_flush_denormal` has no getter, but it acts on Python's floats too
+    )
+
+
+def common_settings(state: tuple[int, bool, bool, bool]) -> Settings:
+    threads, deterministic, gradients, flushing = state
+    return (
+        ("threads", threads),
+        ("deterministic algorithms", _MODES[deterministic]),
+        ("grad mode", gradients),
+        ("flush denormals", flushing),
+    )
+
+
+def kernel_settings(tags: Collection[str] | None, device: str) -> Settings:
+    """The settings for ops with these tags on this device, or for all its ops if `tags` is None."""
+    kind = device.partition(":")[0]
+    found: dict[str, Setting] = {}
+    for (its_kind, tag), readers in _READERS.items():
+        if its_kind == kind and (tags is None or tag in tags):
+            found |= {name: read() for name, read in readers.items()}
+    return tuple(found.items())
+
+
+def autocast_setting() -> Settings:
+    """Read at layer boundaries, since autocast has already been applied, and switched off, when an op arrives."""
+    kinds = [kind for kind in ("cpu", "cuda") if torch.is_autocast_enabled(kind)]
+    dtypes = [str(torch.get_autocast_dtype(kind)).removeprefix("torch.") for kind in kinds]
+    return (("autocast", ", ".join(dtypes) or "off"),)
+
+
+def backend_of(name: str, arguments: Mapping[str, Any]) -> str | None:
+    """The back end that runs a convolution, RNN or attention op."""
+    if name in ("convolution", "_convolution", "convolution_backward"):
+        try:
+            return private.convolution_backend(dict(arguments))
+        except (RuntimeError, TypeError):
+            return None
+    match = re.search(r"cudnn|miopen|mkldnn|flash|efficient", name)
+    return match[0].capitalize() if match else None
+
+
+def describe_build() -> dict[str, Setting]:
+    return {
+        "torch": str(torch.__version__),
+        "CPU capability": backends.cpu.get_cpu_capability(),
+        "threads at start": torch.get_num_threads(),
+        "CUDA": torch.version.cuda or torch.version.hip,
+    }
+
+
+def describe_device(device: str) -> dict[str, Setting]:
+    """Call only for a device that the run has used, so that recording never initialises CUDA."""
+    if not device.startswith("cuda"):
+        return {}
+    properties = torch.cuda.get_device_properties(device)
+    return {"GPU": f"{properties.name} (sm_{properties.major}{properties.minor})", "cuDNN": backends.cudnn.version()}

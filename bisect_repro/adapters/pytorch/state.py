@@ -1,0 +1,64 @@
+"""Looks at a model's parameters, buffers and the tensors it keeps in plain attributes."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import nn
+
+from bisect_repro.adapters.pytorch.models import Models, Place, state_tensors
+from bisect_repro.adapters.pytorch.observer import Observer
+from bisect_repro.recording.recorder import Reading
+from bisect_repro.recording.values import Keep
+from bisect_repro.trace.events import Holds, Kind, Look, Stack
+
+
+class StateLooks:
+    def __init__(self, observer: Observer, models: Models) -> None:
+        self._observer = observer
+        self._models = models
+        self._sketched: set[tuple[str, str]] = set()
+
+    def before_call(self, module: nn.Module, place: Place, stack: Stack) -> None:
+        tensors = list(state_tensors(module, place.path))
+        root = place.model.root()
+        if place.path and root is not None:
+            tensors += state_tensors(root, "", deep=False)
+        first = (place.model.label, place.path) not in self._sketched
+        self._sketched.add((place.model.label, place.path))
+        self.emit(Look.MODEL, tensors, stack, place.model.label, Keep.SKETCH if first else Keep.NOTHING)
+
+    def gradients(self, stack: Stack) -> None:
+        for model, root in self._models.roots():
+            parameters = [(name, tensor) for name, tensor, holds in state_tensors(root, "") if holds is Holds.PARAMETER]
+            self.gradients_of(parameters, stack, model.label)
+
+    def gradients_of(self, parameters: Iterable[tuple[str, torch.Tensor]], stack: Stack, model: str | None) -> None:
+        leaves = [(name, parameter.grad) for name, parameter in parameters if parameter.is_leaf]
+        gradients = [(name, gradient, Holds.GRADIENT) for name, gradient in leaves if gradient is not None]
+        self.emit(Look.GRADIENTS, gradients, stack, model, Keep.VALUES)
+
+    def final(self) -> None:
+        self._observer.memory.epoch += 1
+        for model, root in self._models.roots():
+            self.emit(Look.FINAL, state_tensors(root, ""), (), model.label, Keep.SKETCH)
+
+    def emit(
+        self,
+        look: Look,
+        tensors: Iterable[tuple[str, torch.Tensor, Holds]],
+        stack: Stack,
+        model: str | None,
+        keep: Keep = Keep.NOTHING,
+    ) -> None:
+        readings = self.read(tensors)
+        if readings:
+            site = self._observer.site(Kind.STATE, look, stack)._replace(module=None, model=model)
+            self._observer.recorder.emit(site, readings, keep=keep)
+
+    def read(self, tensors: Iterable[tuple[str, torch.Tensor, Holds]]) -> list[Reading]:
+        observer, readings = self._observer, []
+        for name, tensor, holds in tensors:
+            readings.append(observer.look(name, tensor, holds=holds))
+            if holds is Holds.PARAMETER and observer.tracks_ops:
+                observer.memory.mark_derived(tensor)
+        return readings

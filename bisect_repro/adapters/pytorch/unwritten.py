@@ -1,0 +1,55 @@
+"""Which elements of freshly allocated memory have been written. The rest holds garbage that must not be digested."""
+
+import numpy as np
+import torch
+
+from bisect_repro.adapters.pytorch.tensors import ADDRESS_SPACE, Geometry, extent
+from bisect_repro.trace.arrays import Array
+from bisect_repro.trace.events import Note
+
+_PROBE_BYTES = 64
+
+
+class Unwritten:
+    __slots__ = ("_itemsize", "_mask", "_probe", "_size", "note")
+
+    def __init__(self, storage: torch.UntypedStorage, dtype: torch.dtype, note: Note = Note.UNWRITTEN) -> None:
+        self.note = note
+        self._size = storage.nbytes()
+        self._itemsize = dtype.itemsize
+        self._mask: Array | None = None
+        self._probe = _probe(storage)
+
+    @property
+    def untouched(self) -> bool:
+        return self._mask is None
+
+    def filled_from_outside(self, storage: torch.UntypedStorage) -> bool:
+        """NumPy, a file read or a custom kernel can fill memory with no op that we see."""
+        return not storage.resizable() or (self._mask is None and _probe(storage) != self._probe)
+
+    def mask(self, geometry: Geometry) -> Array | None:
+        """The flags of a view's elements, or None if the view does not line up with the allocation."""
+        offset, shape, strides, dtype = geometry
+        if dtype.itemsize != self._itemsize or 0 in shape or extent(geometry) > self._size:
+            return None
+        if self._mask is None:
+            self._mask = np.zeros(self._size // self._itemsize, np.bool_)
+        return np.ndarray(shape, np.bool_, self._mask, offset, strides)
+
+    def covers(self, geometry: Geometry) -> bool:
+        """Whether every element of a view has been written."""
+        if self._mask is None:
+            return 0 in geometry[1]
+        mask = self.mask(geometry)
+        return mask is None or bool(mask.all())
+
+
+def _probe(storage: torch.UntypedStorage) -> bytes:
+    if storage.device.type != "cpu":
+        return b""
+    start, size = storage.data_ptr(), storage.nbytes()
+    if not start:
+        return b""
+    span = min(size, _PROBE_BYTES)
+    return bytes(ADDRESS_SPACE[start : start + span]) + bytes(ADDRESS_SPACE[start + size - span : start + size])

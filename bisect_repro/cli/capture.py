@@ -1,0 +1,58 @@
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bisect_repro.cli.streams import note
+from bisect_repro.errors import RunError
+from bisect_repro.launch.command import resolve
+from bisect_repro.launch.foreground import exit_like, run_in_foreground
+from bisect_repro.options import Options, parse_size, parse_steps
+from bisect_repro.outputs import check_output
+from bisect_repro.plan import Plan
+
+
+def capture(
+    output: Annotated[Path, typer.Option("--output", "-o", help="The HDF5 file to write.")],
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="-- COMMAND...", help="A command, or a .py file.")
+    ] = None,
+    level: Annotated[
+        str, typer.Option(metavar="ops|layers|steps", help="Every op, module boundaries, or one look at each step.")
+    ] = "ops",
+    steps: Annotated[
+        str | None, typer.Option(metavar="RANGES", help="Record only these steps, such as 0,100:110.")
+    ] = None,
+    layers: Annotated[
+        list[str] | None, typer.Option(metavar="GLOB", help="Keep activations only for these layers. Can be repeated.")
+    ] = None,
+    budget: Annotated[
+        str, typer.Option(metavar="SIZE", help="Space for tensor values. Beyond it they get sketches.")
+    ] = "128MB",
+    kernels: Annotated[
+        bool, typer.Option("--kernels", help="Record kernel names too, through the profiler. Slow.")
+    ] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace an existing output.")] = False,
+) -> None:
+    """Run a training command, unchanged, and record it."""
+    from bisect_repro.experiments.capture import capture_command
+
+    options = Options(
+        level=level, steps=parse_steps(steps), layers=tuple(layers or ()), budget=parse_size(budget), kernels=kernels
+    )
+    words = resolve(command or [])
+    check_output(output, force, "add --force")
+    captured = capture_command(Plan(output=str(output.absolute()), options=options), partial(run_in_foreground, words))
+    if captured.files:
+        others = (
+            f", and other processes to {', '.join(file.name for file in captured.files[1:])}"
+            if captured.files[1:]
+            else ""
+        )
+        note(f"recorded {captured.events:,} events in {captured.steps:,} steps to {output}{others}")
+    elif captured.status:
+        note("nothing was recorded before the command failed.")
+    else:
+        raise RunError(f"nothing was recorded. {captured.problem}")
+    raise typer.Exit(exit_like(captured.status))

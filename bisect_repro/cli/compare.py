@@ -1,0 +1,40 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bisect_repro.cli.streams import deliver
+
+
+def compare(
+    a: Annotated[Path, typer.Argument(metavar="A.h5", help="The first capture.")],
+    b: Annotated[Path, typer.Argument(metavar="B.h5", help="The second capture.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+    tolerant: Annotated[
+        bool, typer.Option("--tolerant", help="Accept rounding, with limits suited to each dtype.")
+    ] = False,
+    rtol: Annotated[
+        float | None, typer.Option(help="Relative limit on a tensor's RMS error. Implies --tolerant.")
+    ] = None,
+    atol: Annotated[
+        float | None, typer.Option(help="Absolute limit on a tensor's RMS error. Implies --tolerant.")
+    ] = None,
+    step_offset: Annotated[
+        int | None, typer.Option(help="The step of A at which B starts. Found by itself for a resumed run.")
+    ] = None,
+    report: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Also write the report to a file. Can be repeated.")
+    ] = None,
+) -> None:
+    """Find the first difference between two captures, and its cause.
+
+    Exits 0 if the runs agree, 1 if they diverge, and 2 on any trouble.
+    """
+    from bisect_repro import api
+    from bisect_repro.reports.report import check_report_path
+
+    for file in report or ():
+        check_report_path(file)
+    result = api.compare(a, b, tolerant=tolerant, rtol=rtol, atol=atol, step_offset=step_offset, progress=True)
+    deliver(result, as_json, report or ())
+    raise typer.Exit(result.exit_code)

@@ -1,0 +1,64 @@
+"""The `bisect-repro` program, and the one place where errors become exit codes."""
+
+import contextlib
+import os
+import sys
+import traceback
+from typing import Annotated
+
+import typer
+
+from bisect_repro.cli.capture import capture
+from bisect_repro.cli.compare import compare
+from bisect_repro.cli.streams import note
+from bisect_repro.errors import BisectReproError
+from bisect_repro.version import VERSION
+
+TROUBLE = 2
+# Everything from the user's command onwards is theirs, flags included.
+_RUNS_A_COMMAND = {"allow_interspersed_args": False}
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command(context_settings=_RUNS_A_COMMAND)(capture)
+app.command()(compare)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"bisect-repro {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", is_eager=True, callback=_show_version)
+    ] = False,
+) -> None:
+    """Find where two training runs first differ, why, and what to change."""
+
+
+def main() -> None:
+    with contextlib.suppress(AttributeError):
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="bisect-repro")
+    except (BisectReproError, OSError) as error:
+        note(str(error))
+        sys.exit(TROUBLE)
+    except Exception as error:
+        if os.environ.get("BISECT_REPRO_DEBUG"):
+            traceback.print_exc()
+        note(f"internal error: {error!r}. Please report it; BISECT_REPRO_DEBUG=1 shows where it happened.")
+        sys.exit(TROUBLE)
+    except SystemExit as exit:
+        # Ctrl-C must not read as a verdict, and 1 means that the runs diverge.
+        sys.exit(
+            TROUBLE if isinstance(exit.__context__, KeyboardInterrupt | BrokenPipeError | typer.Abort) else exit.code
+        )

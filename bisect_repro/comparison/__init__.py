@@ -1,0 +1,1 @@
+"""Where: align two traces, find the first difference, and measure it."""

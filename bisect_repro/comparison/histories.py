@@ -1,0 +1,70 @@
+"""Where the histories of one generator part in two runs."""
+
+from dataclasses import dataclass
+
+from bisect_repro.comparison.pairs import Operands, Pair
+from bisect_repro.comparison.runs import Runs
+from bisect_repro.trace.events import NO_EVENT, Event, Kind, Role
+from bisect_repro.trace.reader import Reader
+
+_MAX_HISTORY = 20_000
+
+
+@dataclass(frozen=True)
+class History:
+    """One run's use of a generator before a draw, earliest first."""
+
+    draws: list[Event]
+    seed: Event | None  # None if the history was followed back only to a state that both runs had
+
+
+@dataclass(frozen=True)
+class Parting:
+    generator: str
+    a: History
+    b: History
+
+    def sides(self) -> list[tuple[str, History]]:
+        return [("A", self.a), ("B", self.b)]
+
+
+def find_parting(runs: Runs, draw: Pair, states: Operands) -> Parting:
+    chain_a, chain_b = _chain(runs.a, draw.a), _chain(runs.b, draw.b)
+    depth_in_b = {_state(event): depth for depth, event in reversed(list(enumerate(chain_b)))}
+    for depth, event in enumerate(chain_a):
+        if event.site.kind is not Kind.SEED and _state(event) in depth_in_b:
+            since_a, since_b = chain_a[1 : depth + 1], chain_b[1 : depth_in_b[_state(event)] + 1]
+            return Parting(states.name, History(since_a[::-1], None), History(since_b[::-1], None))
+    return Parting(states.name, _since_seed(chain_a), _since_seed(chain_b))
+
+
+def _chain(run: Reader, draw: Event) -> list[Event]:
+    """The draw and the generator's events before it, latest first, back to its last seeding."""
+    chain = [draw]
+    while len(chain) < _MAX_HISTORY and chain[-1].site.kind is not Kind.SEED:
+        source = chain[-1].of_role(Role.GENERATOR)[0].source
+        if source == NO_EVENT:
+            break
+        event = run.event(source)
+        if event.site.kind is not Kind.SEED and not event.of_role(Role.GENERATOR):
+            break
+        chain.append(event)
+    return chain
+
+
+def _state(event: Event) -> int | None:
+    return None if event.site.kind is Kind.SEED else event.of_role(Role.GENERATOR)[0].digest
+
+
+def _since_seed(chain: list[Event]) -> History:
+    seed = chain[-1] if chain[-1].site.kind is Kind.SEED else None
+    return History(chain[1 : -1 if seed else None][::-1], seed)
+
+
+def later_seed(run: Reader, generator: str, after: Event) -> Event | None:
+    """The next seeding of a generator, if it comes in the same step."""
+    seeds = (event for event in run.events(after.step, Kind.SEED) if event.index > after.index)
+    return next(
+        (seed for seed in seeds if seed.site.arguments == (("generator", generator),) and seed.site.op == "seeded"),
+        None,
+    )

@@ -1,0 +1,65 @@
+"""Notices that one run starts from weights that the other reached by training."""
+
+from typing import NamedTuple
+
+from bisect_repro.trace.events import Event, Holds, Kind, Look, Role
+from bisect_repro.trace.reader import Reader
+
+
+class Inheritance(NamedTuple):
+    heir: str  # "A" or "B"
+    updates: int  # how many updates the other run had made
+    update: Event  # the last of them
+    resumed: bool  # the heir goes on from there, as opposed to training all over again
+
+    @property
+    def offset(self) -> int:
+        return 0 if not self.resumed else self.updates if self.heir == "B" else -self.updates
+
+
+def find_inheritance(a: Reader, b: Reader) -> Inheritance | None:
+    if 0 not in a.steps or 0 not in b.steps:
+        return None
+    start_a, start_b = _starting_digests(a), _starting_digests(b)
+    for name, heir, other, own, theirs in (("B", b, a, start_b, start_a), ("A", a, b, start_a, start_b)):
+        first = _update(heir, 0)
+        own -= _parameters(first) if first else set()
+        update = _last_update_within(
+            other, own, theirs - (_parameters(found) if (found := _update(other, 0)) else set())
+        )
+        if update:
+            updates = update.step + 1
+            repeats = heir.last_step == other.last_step and heir.finished and other.finished
+            return Inheritance(name, updates, update, updates < other.last_step and not repeats)
+    return None
+
+
+def _starting_digests(run: Reader) -> set[int]:
+    span = run.steps[0]
+    return set(run.rows(span.start, span.stop).digests.tolist())
+
+
+def _last_update_within(run: Reader, heir_start: set[int], own_start: set[int]) -> Event | None:
+    """With several optimizers taking turns, each one's latest update matches, and the last of those is the place."""
+    looks = [event for event in run.events(0, Kind.STATE) if event.site.op == Look.MODEL]
+    if looks and all(_parameters(look) <= heir_start for look in looks):
+        return None  # both start from the same weights
+    found = None
+    for step in run.steps:
+        update = _update(run, step)
+        digests = _parameters(update) if update else set()
+        if digests and digests <= heir_start and not digests <= own_start:
+            found = update
+        elif found:
+            break
+    return found
+
+
+def _update(run: Reader, step: int) -> Event | None:
+    span = run.steps[step]
+    last = run.event(span.stop - 1)
+    return last if last.site.kind is Kind.STATE and last.site.op == Look.UPDATE else None
+
+
+def _parameters(look: Event) -> set[int]:
+    return {operand.digest for operand in look.of_role(Role.OUTPUT) if operand.slot.holds is Holds.PARAMETER}

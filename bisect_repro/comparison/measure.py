@@ -1,0 +1,92 @@
+"""How far apart two tensors are: exactly where values were kept, and estimated where only sketches were."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from bisect_repro.comparison.pairs import Operands
+from bisect_repro.comparison.runs import Runs
+from bisect_repro.trace.arrays import Array, as_real, is_inexact
+
+
+@dataclass(frozen=True)
+class Gap:
+    size: int
+    distance: float  # the L2 norm of the difference, over the values that are finite in both runs
+    norm: float  # the larger of the two L2 norms
+    estimated: bool
+    not_finite: str = ""  # "A" or "B" if that run has a NaN or infinity where the other has not
+    differing: int | None = None
+    max_abs: float | None = None
+    max_ulp: int | None = None
+    gated: bool = False  # nearly all of the distance is in a few values that are zero in just one run
+
+    @property
+    def relative(self) -> float:
+        return self.distance / self.norm if self.norm else 0.0
+
+
+def measure(runs: Runs, operands: Operands) -> Gap | None:
+    if operands.a.slot.shape != operands.b.slot.shape:
+        return None
+    a, b = runs.a.value(operands.a), runs.b.value(operands.b)
+    if a is not None and b is not None:
+        return gap_between(a, b)
+    a, b = runs.a.sketch(operands.a), runs.b.sketch(operands.b)
+    return None if a is None or b is None else gap_between_sketches(a, b, math.prod(operands.a.slot.shape))
+
+
+def gap_between(a: Array, b: Array) -> Gap:
+    with np.errstate(all="ignore"):
+        if a.dtype.kind != b.dtype.kind and "c" in (a.dtype.kind, b.dtype.kind):
+            a, b = a.astype(np.complex128), b.astype(np.complex128)
+        x, y = as_real(a).astype(np.float64), as_real(b).astype(np.float64)
+        finite = np.isfinite(x) & np.isfinite(y)
+        unequal = ~((x == y) & (np.signbit(x) == np.signbit(y))) & ~(np.isnan(x) & np.isnan(y))
+        if a.dtype == b.dtype and a.dtype.kind in "iu":
+            unequal = (a != b).reshape(-1)  # float64 cannot tell large integers apart
+        odd = unequal & ~finite
+        change = np.abs(x[finite] - y[finite])
+        distance = _norm(change)
+        gates = ((x == 0) != (y == 0))[finite]
+        return Gap(
+            size=len(x),
+            distance=distance,
+            norm=max(_norm(x[finite]), _norm(y[finite])),
+            estimated=False,
+            not_finite="" if not odd.any() else "B" if np.isfinite(x[odd]).any() else "A",
+            differing=int(unequal.sum()),
+            max_abs=min(float(change.max(initial=0)), np.finfo(np.float64).max),
+            max_ulp=_max_ulp(a, b, finite),
+            gated=bool(0 < gates.sum() <= max(1, len(x) // 1000) and _norm(change[~gates]) < distance / 10),
+        )
+
+
+def gap_between_sketches(a: Array, b: Array, size: int) -> Gap:
+    finite_a, finite_b = np.isfinite(a), np.isfinite(b)
+    finite = finite_a & finite_b
+    not_finite = "" if (finite_a == finite_b).all() else "B" if (finite_a & ~finite_b).any() else "A"
+    with np.errstate(all="ignore"):
+        return Gap(size, _norm(a[finite] - b[finite]), max(_norm(a[finite]), _norm(b[finite])), True, not_finite)
+
+
+def _norm(values: Array) -> float:
+    """Scaled first, since the squares of large values overflow."""
+    largest = float(np.abs(values).max(initial=0))
+    if not 0 < largest < math.inf:
+        return min(largest, float(np.finfo(np.float64).max))
+    return min(largest * math.sqrt(float(np.square(values / largest).sum())), float(np.finfo(np.float64).max))
+
+
+def _max_ulp(a: Array, b: Array, finite: Array) -> int | None:
+    if a.dtype != b.dtype or not is_inexact(a.dtype.name) or a.dtype.kind == "c":
+        return None
+    sign = np.uint64(1 << (8 * a.dtype.itemsize - 1))
+
+    def ordered(values: Array) -> Array:
+        bits = np.ascontiguousarray(values).reshape(-1).view(f"u{a.dtype.itemsize}")[finite].astype(np.uint64)
+        return np.where(bits & sign, sign - (bits ^ sign), sign + bits)
+
+    x, y = ordered(a), ordered(b)
+    return int((np.maximum(x, y) - np.minimum(x, y)).max(initial=0))

@@ -1,0 +1,79 @@
+"""One event of each run, and the ways in which they differ."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from bisect_repro.trace.events import Event, Kind, Note, Operand, Role, Setting, bare_path
+
+_READABLE = (Note.NONE, Note.TRANSPOSED)
+
+
+class Operands(NamedTuple):
+    a: Operand
+    b: Operand
+
+    @property
+    def comparable(self) -> bool:
+        return self.a.slot.note is self.b.slot.note and self.a.slot.note in _READABLE
+
+    @property
+    def differ(self) -> bool:
+        """True only where the captures show it. Unread memory differs from nothing."""
+        if (self.a.slot.shape, self.a.slot.dtype) != (self.b.slot.shape, self.b.slot.dtype):
+            return self.a.slot.role is not Role.SCALAR or self.a.number != self.b.number
+        return self.comparable and self.a.digest != self.b.digest
+
+    @property
+    def name(self) -> str:
+        return self.a.slot.name
+
+
+@dataclass(frozen=True)
+class Pair:
+    a: Event
+    b: Event
+
+    @property
+    def kind(self) -> Kind:
+        return self.a.site.kind
+
+    @cached_property
+    def operands(self) -> list[Operands]:
+        others = {_key(operand): operand for operand in self.b.operands}
+        return [Operands(own, others[_key(own)]) for own in self.a.operands if _key(own) in others]
+
+    def of_role(self, role: Role) -> list[Operands]:
+        return [operands for operands in self.operands if operands.a.slot.role is role]
+
+    def differing(self, role: Role) -> list[Operands]:
+        return [operands for operands in self.of_role(role) if operands.differ]
+
+    def unmatched(self, role: Role) -> list[tuple[str, Operand]]:
+        """The operands that only one run has, each with that run's letter."""
+        shared = {_key(operands.a) for operands in self.operands}
+        sides = (("A", self.a), ("B", self.b))
+        return [
+            (side, operand) for side, event in sides for operand in event.of_role(role) if _key(operand) not in shared
+        ]
+
+    def differing_arguments(self) -> list[tuple[str, Setting, Setting]]:
+        """Arguments other than tensors, as name and both values. An argument that was left out reads None."""
+        a, b = _arguments(self.a), _arguments(self.b)
+        return [(name, a.get(name), b.get(name)) for name in a | b if not _same(a.get(name), b.get(name))]
+
+    def differing_setting(self, name: str) -> tuple[Setting, Setting] | None:
+        values = self.a.setting(name), self.b.setting(name)
+        return values if values[0] != values[1] and None not in values else None
+
+
+def _key(operand: Operand) -> tuple[Role, str | None]:
+    return operand.slot.role, "" if operand.slot.role is Role.GENERATOR else bare_path(operand.slot.name)
+
+
+def _arguments(event: Event) -> dict[str, Setting]:
+    return dict(event.site.arguments) | {operand.slot.name: operand.number for operand in event.of_role(Role.SCALAR)}
+
+
+def _same(a: Setting, b: Setting) -> bool:
+    return a == b or (a != a and b != b)

@@ -1,0 +1,149 @@
+"""Follows a difference back through the data to the events where it begins."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from bisect_repro.comparison.pairs import Operands, Pair
+from bisect_repro.comparison.runs import Runs
+from bisect_repro.trace.events import NO_EVENT, Event, Kind, Note, Role, Tag
+
+_MAX_VISITS = 200_000
+_MAX_REGION = 2_000
+
+
+@dataclass(frozen=True)
+class Fork:
+    """An operand that each run got from a different writer."""
+
+    operands: Operands
+    writers: dict[str, Event]
+    unpaired: dict[str, list[Event]]  # the work behind each writer that the other run did not do, latest first
+
+    def events(self) -> Iterator[tuple[str, Event]]:
+        return ((side, event) for side, events in self.unpaired.items() for event in events)
+
+
+@dataclass(frozen=True)
+class Root:
+    """A pair of events whose difference no earlier recorded difference flows into."""
+
+    pair: Pair
+    fork: Fork | None = None
+    untraced: Operands | None = None  # an operand that differs though its recorded history does not
+    leads_to: tuple[Pair, ...] = field(default=(), compare=False)  # the way from here to where it was noticed
+
+    @property
+    def order(self) -> tuple[int, bool]:
+        return self.pair.a.index, self.fork is None
+
+
+class Tracer:
+    def __init__(self, runs: Runs, since: int = 0) -> None:
+        self._runs = runs
+        self._since = since
+        self._visited: dict[tuple[int, int], Pair | None] = {}  # each pair, with the one it was reached from
+
+    def roots(self, start: Pair, operands: list[Operands] | None = None) -> list[Root]:
+        """The roots not yet found by this tracer. `operands` narrows a look to those of its tensors that count."""
+        if not self._runs.traced:
+            return [Root(start, untraced=next(iter(start.differing(Role.INPUT)), None))]
+        roots: list[Root] = []
+        waiting: list[tuple[Pair, Pair | None]] = [(start, None)]
+        while waiting and len(self._visited) < _MAX_VISITS:
+            pair, consumer = waiting.pop()
+            key = pair.a.index, pair.b.index
+            if key in self._visited or pair.a.step < self._since:
+                continue
+            self._visited[key] = consumer
+            parents, found = self._examine(pair, operands if pair is start else None)
+            waiting += [(parent, pair) for parent in parents]
+            roots += [Root(root.pair, root.fork, root.untraced, self._way_from(pair)) for root in found]
+        return roots
+
+    def _way_from(self, pair: Pair) -> tuple[Pair, ...]:
+        way: list[Pair] = []
+        while len(way) < 64 and (consumer := self._visited[pair.a.index, pair.b.index]):
+            way.append(pair := consumer)
+        return tuple(way)
+
+    def _examine(self, pair: Pair, chosen: list[Operands] | None) -> tuple[list[Pair], list[Root]]:
+        if pair.kind in (Kind.OP, Kind.CALL, Kind.ENTRY):
+            reads = pair.of_role(Role.INPUT)
+        else:
+            reads = chosen or pair.differing(Role.OUTPUT) or pair.differing(Role.INPUT)
+        parents: list[Pair] = []
+        roots: list[Root] = []
+        for operands in reads:
+            if operands.differ or not operands.comparable:
+                more_parents, more_roots = self._follow(pair, operands)
+                parents += more_parents
+                roots += more_roots
+                if operands.differ and not (more_parents or more_roots) and not _shape_only(operands):
+                    roots.append(Root(pair, untraced=operands))
+        own_reason = pair.differing(Role.GENERATOR) or (pair.kind is Kind.OP and pair.differing(Role.SCALAR))
+        if own_reason or not (parents or roots):
+            roots.append(Root(pair))
+        return parents, roots
+
+    def _follow(self, consumer: Pair, first: Operands) -> tuple[list[Pair], list[Root]]:
+        """Walk back through writers whose own outputs show nothing: partial writes and memory that was not read."""
+        parents: list[Pair] = []
+        roots: list[Root] = []
+        waiting, seen = [(consumer, first)], set()
+        while waiting and len(seen) < _MAX_VISITS:
+            reader, operands = waiting.pop()
+            sources = operands.a.source, operands.b.source
+            if NO_EVENT in sources or sources in seen:
+                continue
+            seen.add(sources)
+            if self._runs.partner("A", sources[0]) != sources[1]:
+                fork, feeders = self._fork(operands)
+                parents += feeders
+                if not feeders and (operands.differ or (first.differ and operands.a.slot.note is Note.IGNORED)):
+                    roots.append(Root(reader, fork))
+                continue
+            writer = self._runs.pair(*sources)
+            if writer.differing(Role.OUTPUT):
+                parents.append(writer)
+            elif (
+                Tag.PARTIAL in writer.a.site.tags
+                or not all(out.comparable for out in writer.of_role(Role.OUTPUT))
+                or (writer is not reader
+                and not operands.comparable)
+            ):
+                waiting += [
+                    (writer, read)
+                    for read in writer.of_role(Role.INPUT)
+                    if read.differ or not read.comparable or Tag.PARTIAL in writer.a.site.tags
+                ]
+        return parents, roots
+
+    def _fork(self, operands: Operands) -> tuple[Fork, list[Pair]]:
+        """Also returns the paired events that feed the unpaired work and already differ."""
+        writers = {"A": self._runs.a.event(operands.a.source), "B": self._runs.b.event(operands.b.source)}
+        unpaired, feeders = {}, []
+        for side, writer in writers.items():
+            unpaired[side], paired = self._unpaired_work(side, writer)
+            feeders += [pair for pair in paired if pair.differing(Role.OUTPUT)]
+        return Fork(operands, writers, unpaired), feeders
+
+    def _unpaired_work(self, side: str, writer: Event) -> tuple[list[Event], list[Pair]]:
+        run, events, paired = self._runs.side(side), [], []
+        waiting, seen = [writer.index], {writer.index}
+        while waiting and len(events) < _MAX_REGION:
+            index = waiting.pop(0)
+            partner = self._runs.partner(side, index)
+            if partner is not None:
+                paired.append(self._runs.pair(*((index, partner) if side == "A" else (partner, index))))
+                continue
+            event = run.event(index)
+            events.append(event)
+            if event.step >= writer.step:
+                sources = {operand.source for operand in event.of_role(Role.INPUT)} - seen - {NO_EVENT}
+                seen |= sources
+                waiting += sorted(sources)
+        return sorted(events, key=lambda event: -event.index), paired
+
+
+def _shape_only(operands: Operands) -> bool:
+    return operands.a.slot.note is Note.IGNORED and operands.a.source == NO_EVENT

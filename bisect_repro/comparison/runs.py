@@ -1,0 +1,142 @@
+"""Two captures side by side: which steps they share, and which event of one is which event of the other."""
+
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bisect_repro.comparison import keys
+from bisect_repro.comparison.alignment import Tier, Trust, align
+from bisect_repro.comparison.pairs import Pair
+from bisect_repro.options import LEVELS
+from bisect_repro.trace.events import Kind
+from bisect_repro.trace.reader import Reader
+
+Indices = NDArray[np.int64]
+
+_ONLY_AT_OPS_LEVEL = (Kind.OP, Kind.ENTRY)
+
+
+class Side(NamedTuple):
+    """The events of one run in one step that take part in the comparison."""
+
+    indices: Indices
+    sites: NDArray[np.intp]
+    contents: NDArray[np.uint64]
+
+
+class AlignedStep(NamedTuple):
+    a: Indices  # a[i] is paired with b[i]
+    b: Indices
+    sites: NDArray[np.intp]  # of the paired events, in run A
+    differing: NDArray[np.bool_]
+    only_a: Indices
+    only_b: Indices
+
+
+_NOTHING = Side(np.zeros(0, np.int64), np.zeros(0, np.intp), np.zeros(0, np.uint64))
+
+
+class Runs:
+    """Steps go by run A's numbers: its step `n` is run B's step `n - offset`."""
+
+    def __init__(self, a: Reader, b: Reader, offset: int = 0, *, layers_only: bool = False) -> None:
+        self.a, self.b, self.offset = a, b, offset
+        self.level = min(a.level, b.level, "layers" if layers_only else "ops", key=LEVELS.index)
+        self.traced = self.level == "ops"  # inputs lead back to their writers
+        self.steps = [step for step in a.steps if step - offset in b.steps]
+        self.aligned = lru_cache(maxsize=64)(self._align)
+
+    def side(self, name: str) -> Reader:
+        return self.a if name == "A" else self.b
+
+    @cached_property
+    def same_length(self) -> bool:
+        return self.a.last_step == self.b.last_step + self.offset
+
+    def agree_at(self, step: int) -> bool:
+        return self.a.steps[step].digest == self.b.steps[step - self.offset].digest
+
+    def pair(self, index_a: int, index_b: int) -> Pair:
+        return Pair(self.a.event(index_a), self.b.event(index_b))
+
+    def pairs(self, step: int, *kinds: Kind, differing: bool = False) -> Iterator[Pair]:
+        aligned = self.aligned(step)
+        wanted = self.a.sites_of(*kinds)[aligned.sites] if kinds else np.ones(len(aligned.a), np.bool_)
+        if differing:
+            wanted = wanted & aligned.differing
+        for index_a, index_b in zip(aligned.a[wanted].tolist(), aligned.b[wanted].tolist(), strict=True):
+            yield self.pair(index_a, index_b)
+
+    def partner(self, side: str, index: int) -> int | None:
+        """The event of the other run that is paired with this one."""
+        aligned = self.aligned(self.a.step_of(index) if side == "A" else self.b.step_of(index) + self.offset)
+        own, other = (aligned.a, aligned.b) if side == "A" else (aligned.b, aligned.a)
+        position = int(np.searchsorted(own, index))
+        return int(other[position]) if position < len(own) and own[position] == index else None
+
+    @cached_property
+    def _fingerprints(self) -> dict[Reader, NDArray[np.uint64]]:
+        return {run: keys.fingerprints(run) for run in (self.a, self.b)}
+
+    @cached_property
+    def _keys(self) -> list[keys.SiteKeys]:
+        functions = (keys.manner_key, keys.place_key, keys.work_key, keys.op_key, keys.line_key)
+        return [keys.SiteKeys(self.a, self.b, function) for function in functions]
+
+    @cached_property
+    def _shared_lines(self) -> set[int]:
+        lines = self._keys[-1]
+        return set(lines.a.tolist()) & set(lines.b.tolist())
+
+    def _events(self, run: Reader, step: int) -> Side:
+        span = run.steps.get(step)
+        if span is None:
+            return _NOTHING
+        rows = run.rows(span.start, span.stop)
+        side = Side(np.arange(span.start, span.stop), rows.sites, keys.contents(rows, self._fingerprints[run]))
+        if self.traced:
+            return side
+        kept = ~run.sites_of(*_ONLY_AT_OPS_LEVEL)[rows.sites]
+        return Side(side.indices[kept], side.sites[kept], side.contents[kept])
+
+    def _align(self, step: int) -> AlignedStep:
+        a, b = self._events(self.a, step), self._events(self.b, step - self.offset)
+        places = self._keys[1]
+        if np.array_equal(places.a[a.sites], places.b[b.sites]):
+            in_a = in_b = np.arange(len(a.sites))
+        else:
+            # Where one run ends and the other goes on, a final evaluation must not pass for a training step.
+            ends_early = not self.same_length and step == min(self.a.last_step, self.b.last_step + self.offset)
+            in_a, in_b = np.array(align(self._tiers(a, b, ends_early)), np.intp).reshape(-1, 2).T
+        return AlignedStep(
+            a.indices[in_a],
+            b.indices[in_b],
+            a.sites[in_a],
+            a.contents[in_a] != b.contents[in_b],
+            np.delete(a.indices, in_a),
+            np.delete(b.indices, in_b),
+        )
+
+    def _tiers(self, a: Side, b: Side, strict: bool) -> list[Tier]:
+        manner, place, work, op, line = ((key.a[a.sites].tolist(), key.b[b.sites].tolist()) for key in self._keys)
+        equal = a.contents.tolist(), b.contents.tolist()
+        equal_here = [list(map(hash, zip(*columns, strict=True))) for columns in zip(manner, equal, strict=True)]
+
+        def could_be_same_line(i: int, j: int) -> bool:
+            """Two different lines that both runs reach are two different parts of one program."""
+            return line[0][i] == line[1][j] or not {line[0][i], line[1][j]} <= self._shared_lines
+
+        tiers = [Tier(*manner, Trust.BALANCED), Tier(*equal_here, Trust.UNIQUE), Tier(*manner, Trust.ANY)]
+        if strict:
+            return tiers
+        return [
+            *tiers,
+            Tier(*place, Trust.ANY),
+            Tier(*work, Trust.BALANCED, could_be_same_line),
+            Tier(*equal, Trust.UNIQUE, could_be_same_line),
+            Tier(*work, Trust.ANY, could_be_same_line),
+            Tier(*op, Trust.BALANCED, lambda i, j: line[0][i] == line[1][j]),
+        ]

@@ -1,0 +1,174 @@
+"""Compares layers by size of error, for runs whose bits cannot agree."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from bisect_repro.comparison.measure import Gap, measure
+from bisect_repro.comparison.pairs import Operands, Pair
+from bisect_repro.comparison.runs import Runs
+from bisect_repro.comparison.scan import LOOKS
+from bisect_repro.trace.arrays import is_inexact
+from bisect_repro.trace.events import Holds, Kind, Role, Site, bare_path
+
+# Relative L2 error that rounding can reach over a deep model: a few hundred units in the last place, fewer for short types.
+LIMITS = {"float64": 1e-10, "complex128": 1e-10, "float32": 1e-4, "complex64": 1e-4, "tf32": 1e-2, "float16": 1e-2}
+LIMITS |= {"bfloat16": 5e-2}
+_FLOAT8_LIMIT = 0.25
+_JUMP_FACTOR = 30
+_NOISE_FLOOR = 0.05  # of the largest gradient in the step
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """A tensor passes if the RMS of its error is at most `atol + rtol * RMS of its values`."""
+
+    rtol: float | None = None
+    atol: float | None = None
+
+
+@dataclass(frozen=True)
+class Measurement:
+    pair: Pair
+    operands: Operands
+    gap: Gap | None  # None if the shapes differ or the values are whole numbers, for which no tolerance applies
+    error: float  # the rtol at which it would pass
+    limit: float
+
+    @property
+    def too_large(self) -> bool:
+        return self.error > self.limit or bool(self.gap and self.gap.not_finite)
+
+
+@dataclass
+class Drift:
+    first_difference: Measurement | None = None
+    first_too_large: Measurement | None = None
+    first_not_finite: Measurement | None = None
+    worst: Measurement | None = None
+    error_before: float = 0.0  # the largest error before the first that is too large
+    amplifier: str = ""  # a known way in which rounding alone makes that error
+    by_step: dict[int, float] = field(default_factory=dict)
+    measured: int = 0
+    estimated: int = 0
+    unmeasured: int = 0
+    paired: int = 0
+
+    @property
+    def is_jump(self) -> bool:
+        first = self.first_too_large
+        if first is None or self.amplifier:
+            return False
+        return first.gap is None or bool(first.gap.not_finite) or first.error > _JUMP_FACTOR * self.error_before
+
+    @property
+    def growth_per_step(self) -> float | None:
+        """The geometric mean over the steps before the error saturates."""
+        growing = [(step, error) for step, error in self.by_step.items() if 0 < error < 0.5]
+        if len(growing) < 2:
+            return None
+        (first_step, first), (last_step, last) = growing[0], growing[-1]
+        return float((last / first) ** (1 / (last_step - first_step)))
+
+
+class DriftMeter:
+    def __init__(self, runs: Runs, tolerance: Tolerance) -> None:
+        self._runs = runs
+        self._tolerance = tolerance
+        self._coarsest = 0.0  # a float32 tensor computed from bfloat16 ones has their error
+        self._noisy_layers: set[str] = set()
+        self._drift = Drift()
+
+    def run(self, advance: Callable[[int], object] | None = None) -> Drift:
+        for step in self._runs.steps:
+            self._drift.by_step[step] = 0.0
+            for measurement in self.measurements(step):
+                self._note(step, measurement)
+            if advance:
+                advance(1)
+        return self._drift
+
+    def measurements(self, step: int) -> Iterator[Measurement]:
+        for pair in self._runs.pairs(step, *LOOKS, Kind.STATE):
+            self._drift.paired += 1
+            self._coarsest = max(self._coarsest, _limit_of(pair.a.site), _limit_of(pair.b.site))
+            outputs = [
+                o for o in pair.of_role(Role.OUTPUT) if pair.kind is not Kind.STATE or o.a.slot.holds in _MEASURED
+            ]
+            gradients = bool(outputs) and outputs[0].a.slot.holds is Holds.GRADIENT
+            gaps = [(o, measure(self._runs, o)) for o in outputs if o.differ or (gradients and o.comparable)]
+            # A gradient that is zero in exact arithmetic is pure rounding, and must not be judged by its own size.
+            floor = _NOISE_FLOOR * max((_rms(gap.norm, gap) for _, gap in gaps if gap), default=0) if gradients else 0
+            for operands, gap in gaps:
+                if operands.differ and (measurement := self._judge(pair, operands, gap, floor)):
+                    yield measurement
+
+    def _judge(self, pair: Pair, operands: Operands, gap: Gap | None, floor: float) -> Measurement | None:
+        slot, other, rtol = operands.a.slot, operands.b.slot, self._tolerance.rtol
+        if slot.shape != other.shape or (not is_inexact(slot.dtype) and slot.dtype == other.dtype):
+            return Measurement(pair, operands, None, math.inf, rtol or 0.0)
+        if gap is None:
+            self._drift.unmeasured += pair.kind is not Kind.STATE or slot.holds is Holds.GRADIENT
+            return None
+        scale = _rms(gap.norm, gap)
+        if scale < floor and gap.relative > 0.1:
+            self._noisy_layers.add((bare_path(slot.name) or "").rpartition(".")[0])
+        excess = max(_rms(gap.distance, gap) - (self._tolerance.atol or 0.0), 0.0)
+        error = excess / max(scale, floor) if excess else 0.0
+        return Measurement(pair, operands, gap, error, self._coarsest if rtol is None else rtol)
+
+    def _note(self, step: int, measurement: Measurement) -> None:
+        drift, gap = self._drift, measurement.gap
+        drift.measured += 1
+        drift.estimated += bool(gap and gap.estimated)
+        drift.by_step[step] = max(drift.by_step[step], measurement.error)
+        drift.first_difference = drift.first_difference or measurement
+        if gap and gap.not_finite and drift.first_not_finite is None:
+            drift.first_not_finite = measurement
+        if measurement.too_large and drift.first_too_large is None:
+            drift.first_too_large = measurement
+            drift.error_before = drift.worst.error if drift.worst else 0.0
+            drift.amplifier = self._amplifier(measurement) if drift.worst else ""
+        if drift.worst is None or measurement.error > drift.worst.error:
+            drift.worst = measurement
+
+    def _amplifier(self, measurement: Measurement) -> str:
+        pair, gap = measurement.pair, measurement.gap
+        if gap is None or gap.not_finite:
+            return ""
+        if pair.kind is Kind.GRADIENT and gap.gated:
+            return "a few values fell on different sides of a ReLU or a maximum"
+        layer = (
+            bare_path(pair.a.site.module)
+            if pair.kind is Kind.LAYER
+            else (bare_path(measurement.operands.name) or "").rpartition(".")[0]
+        )
+        if (
+            layer in self._noisy_layers
+            and pair.kind in (Kind.LAYER, Kind.STATE)
+            and measurement.operands.a.slot.holds is not Holds.GRADIENT
+        ):
+            return "one of this layer's gradients is pure rounding noise, which an adaptive optimizer scales up"
+        return ""
+
+
+_MEASURED = (Holds.PARAMETER, Holds.BUFFER, Holds.GRADIENT)
+
+
+def _rms(norm: float, gap: Gap) -> float:
+    return norm / math.sqrt(gap.size or 1)
+
+
+def _limit_of(site: Site) -> float:
+    types = [slot.dtype for slot in site.slots if slot.role is not Role.SCALAR and is_inexact(slot.dtype)]
+    on_gpu = any(slot.device.startswith("cuda") for slot in site.slots)
+    for name, value in site.settings:
+        if (
+            name.endswith("precision")
+            and value in ("tf32", "bf16")
+            and (on_gpu or name.startswith("CPU"))
+            and "float32" in types
+            and site.tags
+        ):
+            types.append("tf32" if value == "tf32" else "bfloat16")
+    return max((LIMITS.get(dtype, _FLOAT8_LIMIT) for dtype in types), default=0.0)

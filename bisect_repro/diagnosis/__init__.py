@@ -1,0 +1,1 @@
+"""Why: small rules from evidence to cause."""

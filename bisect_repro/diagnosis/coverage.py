@@ -1,0 +1,130 @@
+"""What was compared, what was set aside as harmless, and what could not be seen."""
+
+from typing import Any
+
+from bisect_repro.comparison.pairs import Pair
+from bisect_repro.comparison.runs import Runs
+from bisect_repro.comparison.scan import Scan
+from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.findings import Finding, frames_to_json
+from bisect_repro.trace.events import Event, Kind, Role, Tag
+from bisect_repro.trace.reader import Reader
+
+_MAX_LISTED = 20
+
+
+def describe_run(run: Reader) -> dict[str, Any]:
+    command = run.run.get("command")
+    return {
+        "path": str(run.path),
+        "command": list(map(str, command)) if isinstance(command, list) else [],
+        "from_start": bool(run.run.get("from start")),
+        "level": run.level,
+        "steps": run.last_step,
+        "events": run.count,
+        "status": str(run.ending["status"]),
+    }
+
+
+def amount_compared(runs: Runs, steps: list[int]) -> dict[str, Any]:
+    ops = layers = 0
+    for step in steps:
+        span = runs.a.steps[step]
+        sites = runs.a.rows(span.start, span.stop).sites if runs.agree_at(step) else runs.aligned(step).sites
+        ops += int(runs.a.sites_of(Kind.OP, Kind.CALL)[sites].sum())
+        layers += int(runs.a.sites_of(Kind.LAYER, Kind.RECORD)[sites].sum())
+    # What follows the last update is no step of its own.
+    tail = bool(steps) and steps[-1] > 0 and steps[-1] == min(runs.a.last_step, runs.b.last_step + runs.offset)
+    return {"level": runs.level, "steps": len(steps) - tail, "ops": ops, "layers": layers, "step_offset": runs.offset}
+
+
+def harmless(runs: Runs, scan: Scan, findings: list[Finding]) -> list[dict[str, Any]]:
+    """Once the runs diverge, only what came before the cause and is not part of it is known to be harmless."""
+    blamed = {frame[:2] for finding in findings for frame in (*finding.stack[:1], *finding.origin)}
+    limit = findings[0].step if findings else None
+    entries = [
+        _entry(recurring.first.a, _what_differs(recurring.first))
+        for recurring in scan.aside.values()
+        if _begins_here(recurring.first)
+    ]
+    same_scope = all(runs.a.run.get(name) == runs.b.run.get(name) for name in ("level", "layers"))
+    for extra in scan.extra.values() if same_scope else ():
+        if runs.same_length or extra.first.step < min(runs.a.last_step, runs.b.last_step):
+            text = f"Only run {extra.side} does this work ({wording.count(extra.events, 'event')}), and it changes nothing."
+            entries.append(_entry(extra.first, text) | {"stack": frames_to_json(extra.first.site.stack[-1:])})
+    kept: dict[object, dict[str, Any]] = {}
+    for entry in entries:
+        place = tuple((frame["file"], frame["line"]) for frame in entry["stack"][:1])
+        if limit is None or (entry["step"] < limit and blamed.isdisjoint(place)):
+            kept.setdefault(place, entry)
+    return list(kept.values())[:_MAX_LISTED]
+
+
+def _begins_here(pair: Pair) -> bool:
+    return not pair.differing(Role.INPUT) and Tag.VIEW not in pair.a.site.tags
+
+
+def _what_differs(pair: Pair) -> str:
+    if states := pair.differing(Role.GENERATOR):
+        return f"A draw from {states[0].name} differs, and its result never reaches the model."
+    if pair.kind is Kind.SEED:
+        return "A generator is seeded differently, and no draw from it reaches the model."
+    if outputs := pair.differing(Role.OUTPUT):
+        return wording.sentence(f"{wording.tensor(pair, outputs[0])} differs, and never reaches the model")
+    return f"An argument of {pair.a.site.op} differs, and the result does not."
+
+
+def _entry(event: Event, text: str) -> dict[str, Any]:
+    return {"step": event.step, "op": str(event.site.op), "stack": frames_to_json(event.site.stack), "text": text}
+
+
+def context(runs: Runs, findings: list[Finding]) -> list[dict[str, Any]]:
+    """Facts that differ between the runs, those that a finding rests on first."""
+    a, b = (run.environment | _first_settings(run) for run in (runs.a, runs.b))
+    evidence = " ".join(line for finding in findings for line in finding.evidence)
+    subjects = {finding.subject for finding in findings} | {
+        "string hash" for finding in findings if finding.cause == "hash-order"
+    }
+    differing = [name for name in a | b if a.get(name) != b.get(name) and ((name in a and name in b) or name.isupper())]
+    entries = [
+        {"name": name, "a": a.get(name), "b": b.get(name), "relevant": name in subjects or f"{name} is " in evidence}
+        for name in differing
+    ]
+    return sorted(entries, key=lambda entry: not entry["relevant"])
+
+
+def _first_settings(run: Reader) -> dict[str, Any]:
+    in_model = [site for site in reversed(run.sites) if site.model is not None and site.kind in (Kind.OP, Kind.LAYER)]
+    return {
+        name: value
+        for site in in_model
+        for name, value in site.settings
+        if name not in ("mode", "grad mode", "backend")
+    }
+
+
+def unobserved(runs: Runs) -> list[str]:
+    sides = ("A", runs.a), ("B", runs.b)
+    notes = [str(note) for _, run in sides for note in run.notes("blind spot")]
+    for side, run in sides:
+        if unseen := run.merged("unseen").get("tensors"):
+            notes.append(f"In run {side}, tensors could not be read {wording.count(int(unseen), 'time')}.")
+        if not run.finished:
+            notes.append(f"Run {side} was cut short in step {run.last_step}: {run.ending['reason']}.")
+        if others := run.merged("end").get("other processes"):
+            notes.append(
+                f"Run {side} has captures of other training processes, not compared here: {wording.listing(map(str, others))}."
+            )
+    if not runs.same_length:
+        lengths = runs.a.last_step, runs.b.last_step + runs.offset
+        notes.append(f"The runs end at different steps: {wording.both(*lengths)}.")
+    if runs.offset:
+        side = "B" if runs.offset > 0 else "A"
+        notes.append(
+            f"Run {side} starts from the other's step {abs(runs.offset)}, so the steps before that were not compared."
+        )
+    if runs.a.run.get("steps") or runs.b.run.get("steps"):
+        notes.append("Only the chosen steps were recorded.")
+    if runs.level != "ops":
+        notes.append("Single ops were not compared." if runs.level == "layers" else "Only whole steps were compared.")
+    return list(dict.fromkeys(notes))

@@ -1,0 +1,61 @@
+"""The table of rules. The first whose evidence is present explains a root."""
+
+from collections.abc import Callable, Collection
+
+from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.case import Case
+from bisect_repro.diagnosis.findings import Cause, Explanation
+from bisect_repro.diagnosis.rules import config, data, kernels, memory, paths, precision, rng, state
+from bisect_repro.trace.events import Kind, Note
+
+RULES: tuple[Callable[[Case], Explanation | None], ...] = (
+    memory.corruption,
+    state.inherited,
+    config.hyperparameters,
+    state.not_restored,
+    config.mode,
+    rng.differing_state,
+    precision.other_dtype,
+    memory.uninitialized,
+    paths.compiled_against_eager,
+    state.stale_gradients,
+    state.left_by_other_work,
+    state.seen_between_looks,
+    rng.draw_inside_layer,
+    state.differed_at_start,
+    data.from_outside,
+    config.arguments,
+    paths.other_backend,
+    paths.control_flow,
+    kernels.same_inputs,
+)
+
+
+def explain(case: Case, ruled_out: Collection[Cause] = ()) -> Explanation:
+    explanations = (rule(case) for rule in RULES)
+    return next((found for found in explanations if found and found.cause not in ruled_out), None) or _unexplained(case)
+
+
+def _unexplained(case: Case) -> Explanation:
+    pair = case.pair
+    if case.same_inputs:
+        evidence = [
+            wording.sentence(f"{wording.work(pair.a)} had identical inputs in both runs and gave different outputs"),
+            "No recorded setting that can affect it differs"
+            + (", and it is not known to race." if pair.kind is Kind.OP else "."),
+            *kernels.cudnn_not_involved(case),
+        ]
+    else:
+        what = wording.tensor(pair, case.operands) if case.operands else wording.work(pair.a)
+        evidence = [wording.sentence(f"{what} differs, and nothing recorded before it does")]
+    if any(operand.slot.note is Note.UNSEEN for operand in pair.a.operands):
+        evidence.append("One of its tensors could not be read.")
+    if pair.kind is Kind.CALL:
+        fix = ["The difference arises inside compiled code. Capture both runs uncompiled to see its ops."]
+    elif not case.runs.traced and pair.kind is not Kind.RECORD:
+        fix = [
+            f"Capture both runs with --level ops --steps {max(pair.a.step - 1, 0)}:{pair.a.step + 1} to see the ops."
+        ]
+    else:
+        fix = []
+    return Explanation(Cause.UNEXPLAINED, "no known cause fits the evidence", evidence, fix)

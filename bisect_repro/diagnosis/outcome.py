@@ -1,0 +1,136 @@
+"""From two open captures to a verdict."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from bisect_repro.comparison.inheritance import find_inheritance
+from bisect_repro.comparison.runs import Runs
+from bisect_repro.comparison.scan import LOOKS, Scanner, has_model
+from bisect_repro.comparison.tolerance import DriftMeter, Tolerance
+from bisect_repro.diagnosis import coverage
+from bisect_repro.diagnosis.case import Case
+from bisect_repro.diagnosis.describe import findings_of
+from bisect_repro.diagnosis.drift import finding_beyond_tolerance, tolerance_to_json
+from bisect_repro.diagnosis.findings import Finding, Verdict
+from bisect_repro.errors import NotComparableError
+from bisect_repro.trace.events import Kind, Look, Role, bare_path
+from bisect_repro.trace.reader import Reader
+
+Progress = Callable[[str, int], Callable[[int], object] | None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    verdict: Verdict
+    findings: list[Finding]
+    runs: list[dict[str, Any]]
+    compared: dict[str, Any]
+    harmless: list[dict[str, Any]] = field(default_factory=list)
+    context: list[dict[str, Any]] = field(default_factory=list)
+    unobserved: list[str] = field(default_factory=list)
+    tolerance: dict[str, Any] | None = None
+
+
+def diagnose(
+    a: Reader,
+    b: Reader,
+    *,
+    offset: int | None = None,
+    tolerance: Tolerance | None = None,
+    progress: Progress = lambda *_: None,
+) -> Outcome:
+    inheritance = find_inheritance(a, b)
+    runs = Runs(a, b, offset if offset is not None else inheritance.offset if inheritance else 0)
+    _check_comparable(runs)
+    scan = Scanner(runs).run(progress("Comparing", len(runs.steps)))
+    case = Case(runs, scan.roots[0], scan, inheritance) if scan.roots else None
+    findings = findings_of(case) if case else []
+    if not findings:
+        _check_something_was_paired(runs)
+    outcome = Outcome(
+        verdict=_verdict(runs, findings, exact=all(map(runs.agree_at, runs.steps)) or not (scan.aside or scan.extra)),
+        findings=findings,
+        runs=[coverage.describe_run(a), coverage.describe_run(b)],
+        compared=coverage.amount_compared(runs, scan.steps_compared),
+        harmless=coverage.harmless(runs, scan, findings),
+        context=coverage.context(runs, findings),
+        unobserved=coverage.unobserved(runs),
+    )
+    return _within(tolerance, outcome, runs, case, progress) if tolerance else outcome
+
+
+def _within(tolerance: Tolerance, outcome: Outcome, runs: Runs, case: Case | None, progress: Progress) -> Outcome:
+    layers = Runs(runs.a, runs.b, runs.offset, layers_only=True)
+    drift = DriftMeter(layers, tolerance).run(progress("Measuring", len(layers.steps)))
+    first_bit = outcome.findings[0] if outcome.findings else None
+    outcome = replace(outcome, tolerance=tolerance_to_json(tolerance, drift, first_bit))
+    if case is None or first_bit is None:
+        return outcome
+    if not drift.paired:
+        raise NotComparableError(
+            "A tolerant comparison needs layers or recorded tensors, and these captures share none."
+        )
+    findings = [finding_beyond_tolerance(case, layers, drift, first_bit)] if drift.first_too_large else []
+    notes = ["Tolerances apply to layers, gradients and recorded tensors; other ops were not measured."]
+    if drift.unmeasured:
+        notes.append(
+            f"{drift.unmeasured:,} tensors differ and have neither values nor a sketch, so they were not measured."
+        )
+    return replace(
+        outcome,
+        verdict=_verdict(runs, findings, exact=False),
+        findings=findings,
+        compared=coverage.amount_compared(layers, layers.steps),
+        unobserved=outcome.unobserved + notes,
+    )
+
+
+def _verdict(runs: Runs, findings: list[Finding], exact: bool) -> Verdict:
+    if findings:
+        return Verdict.DIVERGED
+    windowed = runs.a.run.get("steps") or runs.b.run.get("steps")
+    if not (runs.a.finished and runs.b.finished and (runs.same_length or _window_ends_early(runs, windowed))):
+        return Verdict.INCOMPLETE
+    same_scope = runs.a.level == runs.b.level and list(runs.a.steps) == list(runs.b.steps)
+    return Verdict.IDENTICAL if exact and same_scope and not runs.offset else Verdict.EQUIVALENT
+
+
+def _window_ends_early(runs: Runs, windowed: object) -> bool:
+    """Lengths do not matter if both runs went past the last step that was asked for."""
+    return bool(windowed) and runs.steps[-1] < min(runs.a.last_step, runs.b.last_step + runs.offset)
+
+
+def _check_comparable(runs: Runs) -> None:
+    for run in (runs.a, runs.b):
+        if not run.count:
+            raise NotComparableError(f"{run.path} holds no events, so there is nothing to compare.")
+    if not runs.steps:
+        spans = [f"{run.path} has steps {min(run.steps)} to {max(run.steps)}" for run in (runs.a, runs.b)]
+        raise NotComparableError(
+            f"The captures share no step: {spans[0]}, and {spans[1]}. Use --step-offset to line them up."
+        )
+    names = [_named_tensors(run) for run in (runs.a, runs.b)]
+    lines = [{frame.source for site in run.sites for frame in site.stack} for run in (runs.a, runs.b)]
+    if all(names) and names[0].isdisjoint(names[1]) and len(lines[0] & lines[1]) < min(map(len, lines)) / 2:
+        raise _unrelated(runs)
+
+
+def _named_tensors(run: Reader) -> set[object]:
+    looks = [site for site in run.sites if site.kind is Kind.RECORD or site.op in (Look.MODEL, Look.UPDATE)]
+    return {(bare_path(slot.name), slot.shape) for site in looks for slot in site.slots if slot.role is Role.OUTPUT}
+
+
+def _check_something_was_paired(runs: Runs) -> None:
+    """Agreement must rest on something that both runs did."""
+    if not (runs.a.finished and runs.b.finished):
+        return
+    kinds = (*LOOKS, Kind.STATE) if has_model(runs) else (Kind.OP, Kind.CALL, Kind.ENTRY, Kind.RECORD)
+    if not any(any(runs.pairs(step, *kinds)) for step in runs.steps) and not all(map(runs.agree_at, runs.steps)):
+        raise _unrelated(runs)
+
+
+def _unrelated(runs: Runs) -> NotComparableError:
+    return NotComparableError(
+        f"{runs.a.path} and {runs.b.path} share no layer, weight or recorded tensor. They seem to come from unrelated programs."
+    )

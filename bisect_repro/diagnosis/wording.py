@@ -1,0 +1,94 @@
+"""Phrases that the rules share."""
+
+from collections.abc import Iterable
+
+from bisect_repro.comparison.measure import Gap
+from bisect_repro.comparison.pairs import Operands, Pair
+from bisect_repro.trace.events import Event, Holds, Kind, Setting, Slot, Stack
+
+OTHER = {"A": "B", "B": "A"}
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listing(items: Iterable[str], most: int = 4) -> str:
+    unique = list(dict.fromkeys(items))
+    if len(unique) > most:
+        return f"{', '.join(unique[:most])} and {len(unique) - most:,} more"
+    return " and ".join(filter(None, [", ".join(unique[:-1]), *unique[-1:]]))
+
+
+def sentence(text: str) -> str:
+    """Start with a capital, unless the first word is a name from the code."""
+    first = text.partition(" ")[0]
+    return (text[0].upper() + text[1:] if first.isalpha() and first.islower() else text) + "."
+
+
+def line(stack: Stack) -> str:
+    return f"{stack[0].file}:{stack[0].line}" if stack else "a line outside your code"
+
+
+def lines(stack: Stack) -> str:
+    """The innermost line, and the outermost if that is another."""
+    return line(stack) if len(stack) < 2 else f"{line(stack)} (called from {line(stack[-1:])})"
+
+
+def both(a: Setting, b: Setting) -> str:
+    return f"{_value(a)} in run A and {_value(b)} in run B"
+
+
+def _value(value: Setting) -> str:
+    return "unset" if value is None else f"{value:.12g}" if isinstance(value, float) else str(value)
+
+
+def tensor_type(slot: Slot) -> str:
+    return f"{slot.dtype}[{', '.join(map(str, slot.shape))}]"
+
+
+def layer(path: str | None) -> str:
+    return f"layer {path}" if path else "the model"
+
+
+def work(event: Event) -> str:
+    """What an event is, as the subject of a sentence."""
+    site = event.site
+    if site.kind is Kind.LAYER:
+        return f"{layer(site.module)} ({site.op})"
+    if site.kind is Kind.GRADIENT:
+        return f"the backward pass into {layer(site.module)}"
+    return f"{site.op} in {site.via}" if site.via and site.kind is Kind.OP and site.via[0].isupper() else site.op
+
+
+def tensor(pair: Pair, operands: Operands) -> str:
+    site, slot = pair.a.site, operands.a.slot
+    if slot.holds is Holds.GRADIENT:
+        return f"the gradient of {slot.name}"
+    if slot.holds:
+        return f"the {slot.holds} {slot.name}"
+    if site.kind is Kind.LAYER:
+        return f"the {'input' if slot.role == 'in' else 'output'} of {layer(site.module)}"
+    phrases = {
+        Kind.GRADIENT: f"the gradient of the output of {layer(site.module)}",
+        Kind.INPUT: "the model's input"
+        if slot.name == "input.0"
+        else f"the model's input {slot.name.removeprefix('input.')}",
+        Kind.LOSS: "the loss",
+        Kind.RECORD: f"the recorded {slot.name}",
+        Kind.BATCH: f"the loader's {slot.name}",
+        Kind.ENTRY: f"the {tensor_type(slot)} tensor",
+    }
+    return phrases.get(site.kind, f"the {'input ' + slot.name if slot.role == 'in' else 'output'} of {site.op}")
+
+
+def size(gap: Gap) -> str:
+    if gap.not_finite:
+        return f"run {gap.not_finite} has NaN or infinity where run {OTHER[gap.not_finite]} does not"
+    if gap.estimated:
+        return f"the relative error is about {gap.relative:.1e} (estimated from sketches)"
+    most = f"{gap.max_ulp:,} ULP" if gap.max_ulp is not None and gap.max_ulp < 1000 else f"{gap.max_abs:.3g}"
+    verb = "differs" if gap.differing == 1 else "differ"
+    return (
+        f"{gap.differing:,} of {count(gap.size, 'value')} {verb}, by at most {most} (relative error {gap.relative:.1e})"
+    )

@@ -1,0 +1,21 @@
+"""Errors whose message is written for the user."""
+
+
+class BisectReproError(Exception):
+    """Base of every error that bisect-repro raises on purpose."""
+
+
+class UsageError(BisectReproError, ValueError):
+    """An option or argument cannot be used as given."""
+
+
+class CaptureFileError(BisectReproError):
+    """A file cannot be read as a capture."""
+
+
+class NotComparableError(BisectReproError):
+    """Two captures hold nothing that can be compared."""
+
+
+class RunError(BisectReproError):
+    """The user's command did not start, failed, or left no recording."""

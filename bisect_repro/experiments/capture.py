@@ -1,0 +1,58 @@
+"""One recorded run of a command."""
+
+import os
+import signal
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from bisect_repro.errors import CaptureFileError
+from bisect_repro.launch.spool import Spool
+from bisect_repro.plan import Plan
+from bisect_repro.trace.events import Kind
+from bisect_repro.trace.journal import append_note
+from bisect_repro.trace.reader import Reader
+
+
+@dataclass(frozen=True)
+class Captured:
+    status: int  # the exit status, or minus the signal
+    files: list[Path]  # one for each process that trained, the main one first
+    problem: str  # why there is none
+    steps: int = 0
+    events: int = 0
+
+
+def capture_command(plan: Plan, run: Callable[[Mapping[str, str]], int]) -> Captured:
+    """`run` starts the command with the given environment, waits, and returns its status."""
+    output = Path(plan.output)
+    with Spool(plan) as spool:
+        status = run(spool.environment())
+        files = spool.claimed()
+        if not files and (part := next(filter(_size, spool.unclaimed()), None)):
+            os.replace(part, output)
+            files = [output]
+        size = _size(files[0]) if files else None
+        if size is None:
+            return Captured(status, [], spool.why_nothing_was_recorded())
+    if len(files) > 1:
+        append_note(files[0], "end", {"other processes": [file.name for file in files[1:]]})
+    for file in files if status else ():
+        append_note(file, "exit", {"status": status, "reason": describe_status(status)})
+    return Captured(status, files, "", *size)
+
+
+def describe_status(status: int) -> str:
+    if status >= 0:
+        return f"it exited with status {status}"
+    return f"it was killed by {signal.Signals(-status).name if -status in set(signal.Signals) else f'signal {-status}'}"
+
+
+def _size(path: Path) -> tuple[int, int] | None:
+    """The steps and events in a capture, or None if it holds no tensor work."""
+    try:
+        with Reader(path) as run:
+            has_work = run.count and not run.sites_of(Kind.SEED, Kind.DRAW).all()
+            return (run.last_step, run.count) if has_work else None
+    except CaptureFileError:
+        return None

@@ -1,0 +1,1 @@
+"""Runs the user's command under the recorder, and supervises it."""

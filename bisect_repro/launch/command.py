@@ -1,0 +1,27 @@
+"""Turns what the user typed into a command that can be started."""
+
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+
+from bisect_repro.errors import RunError, UsageError
+
+
+def resolve(words: Sequence[str]) -> list[str]:
+    if not words:
+        raise UsageError("No command was given. Put it after `--`, as in: -- python train.py")
+    program = words[0]
+    if program.endswith(".py"):
+        if os.path.isfile(program):
+            return [sys.executable, *words]
+        if not shutil.which(program):
+            raise RunError(f"The script {program} does not exist.")
+    if not shutil.which(program):
+        if os.path.isfile(program) and os.sep not in program:
+            raise RunError(f"{program} is not on PATH. To run the file in this folder, write ./{program}.")
+        if os.path.isfile(program):
+            raise RunError(f"{program} is not executable. Name its interpreter too, as in: bash {program}")
+        hint = " Pass the command as separate words, without quotes." if " " in program else ""
+        raise RunError(f"The command {program!r} was not found. Check its spelling and your PATH.{hint}")
+    return list(words)

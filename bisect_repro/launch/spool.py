@@ -1,0 +1,61 @@
+"""The folder through which the launcher and the recorded processes talk."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Self
+
+from bisect_repro.errors import UsageError
+from bisect_repro.plan import SPOOL_VARIABLE, Plan
+
+_HOOK_FOLDER = Path(__file__).resolve().parent.parent / "startup" / "hook"
+
+
+class Spool:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._output = Path(plan.output)
+
+    def __enter__(self) -> Self:
+        try:
+            # Beside the output, so that a finished file is moved and never copied.
+            self.folder = Path(tempfile.mkdtemp(prefix=".bisect-repro-", dir=self._output.parent))
+            self._plan.save(self.folder)
+        except OSError as error:
+            raise UsageError(f"Cannot write {self._output}: {error.strerror}.") from error
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def environment(self) -> dict[str, str]:
+        search_path = os.pathsep.join(filter(None, [str(_HOOK_FOLDER), os.environ.get("PYTHONPATH")]))
+        return {**os.environ, "PYTHONPATH": search_path, SPOOL_VARIABLE: str(self.folder)}
+
+    def claimed(self) -> list[Path]:
+        """The captures of the processes that trained."""
+        paths = [Path(claim.read_text()) for claim in self.folder.glob("claim-*")]
+        return sorted((path for path in paths if path.is_file()), key=lambda path: (path != self._output, path))
+
+    def unclaimed(self) -> list[Path]:
+        """The captures of processes that used a framework and had no model, the largest first."""
+        return sorted(self.folder.glob("part-*.h5"), key=lambda part: -part.stat().st_size)
+
+    def why_nothing_was_recorded(self) -> str:
+        for note in self.folder.glob("missing-*"):
+            python = note.read_text()
+            return f"{python} cannot import bisect_repro. Install bisect-repro into that environment (Python 3.11+)."
+        for note in self.folder.glob("failed-*"):
+            return f"The recorder could not start: {note.read_text()}"
+        if not (self.folder / "started").exists():
+            return (
+                "No Python process loaded the recorder. It is loaded through PYTHONPATH, so drop Python's -I, -E or -S "
+                "flag, and keep PYTHONPATH in any wrapper that sets it. For a container, run bisect-repro inside it."
+            )
+        if self._plan.options.steps:
+            return "The run did not reach the steps chosen with --steps."
+        return (
+            "The script ran no PyTorch op or model in its main thread. For other arrays, call bisect_repro.capture() "
+            "and run.record() in the script."
+        )

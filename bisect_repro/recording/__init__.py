@@ -1,0 +1,1 @@
+"""One recording in progress: steps, call sites, Python and NumPy generators, environment."""

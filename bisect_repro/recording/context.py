@@ -1,0 +1,39 @@
+"""What an adapter is given, and what it must provide."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from bisect_repro.recording.generator_events import GeneratorEvents
+from bisect_repro.recording.generators import GeneratorWatch
+from bisect_repro.recording.imports import ImportWatcher
+from bisect_repro.recording.recorder import Reading, Recorder
+
+
+@dataclass(frozen=True)
+class Context:
+    recorder: Recorder
+    generators: GeneratorWatch
+    generator_events: GeneratorEvents
+    imports: ImportWatcher
+    from_start: bool  # the recording began with the process
+    become_worker: Callable[[str], None]
+
+
+class Adapter(Protocol):
+    """Each adapter package has `adapter.FrameworkAdapter`, built from a `Context`."""
+
+    def attach(self) -> None: ...
+
+    def owns(self, value: Any) -> bool:
+        """Whether a value is one of this framework's tensors."""
+
+    def reading(self, name: str, tensor: Any) -> Reading: ...
+
+    def name_model(self, model: Any) -> bool:
+        """Take layer paths from this model. Returns False if it belongs to another framework."""
+
+    def finish(self) -> None:
+        """Record the state in which the run ends."""
+
+    def detach(self) -> None: ...

@@ -1,0 +1,66 @@
+"""Facts about the process and machine that can change a result."""
+
+import os
+import platform
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from bisect_repro.trace.events import Setting
+
+# Variables can hold secrets, so only these are ever read.
+ALLOWED_VARIABLES = (
+    "ATEN_CPU_CAPABILITY",
+    "CUBLAS_WORKSPACE_CONFIG",
+    "CUDA_LAUNCH_BLOCKING",
+    "CUDA_VISIBLE_DEVICES",
+    "DNNL_DEFAULT_FPMATH_MODE",
+    "DNNL_MAX_CPU_ISA",
+    "LOCAL_RANK",
+    "MKL_CBWR",
+    "MKL_DYNAMIC",
+    "MKL_ENABLE_INSTRUCTIONS",
+    "MKL_NUM_THREADS",
+    "NCCL_ALGO",
+    "NCCL_PROTO",
+    "NVIDIA_TF32_OVERRIDE",
+    "OMP_DYNAMIC",
+    "OMP_NUM_THREADS",
+    "ONEDNN_DEFAULT_FPMATH_MODE",
+    "ONEDNN_MAX_CPU_ISA",
+    "OPENBLAS_CORETYPE",
+    "OPENBLAS_NUM_THREADS",
+    "PYTHONHASHSEED",
+    "RANK",
+    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE",
+    "TORCH_CUDNN_V8_API_DISABLED",
+    "WORLD_SIZE",
+)
+
+
+def describe_environment() -> dict[str, Setting]:
+    return {
+        "python": platform.python_version(),
+        "system": f"{platform.system()} {platform.release()}",
+        "cpu": _cpu_name(),
+        "cpu count": os.cpu_count(),
+        "numpy": np.__version__,
+        # Setting PYTHONHASHSEED inside a script does nothing, so look at its effect.
+        "string hash": f"{hash('bisect-repro') % 2**32:08x}",
+        **{name: os.environ[name] for name in ALLOWED_VARIABLES if name in os.environ},
+    }
+
+
+def describe_process() -> dict[str, object]:
+    rank = os.environ.get("RANK", "")
+    return {"command": sys.orig_argv, "folder": os.getcwd(), "rank": int(rank) if rank.isdecimal() else 0}
+
+
+def _cpu_name() -> str:
+    try:
+        with Path("/proc/cpuinfo").open() as lines:
+            name = next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), "")
+    except OSError:
+        name = ""
+    return f"{name} ({platform.machine()})" if name else platform.machine()

@@ -1,0 +1,43 @@
+"""Turns what the generator watch notices into events, each linked to the generator's previous one."""
+
+from bisect_repro.recording.generators import Draw, Seed, Stream
+from bisect_repro.recording.recorder import Reading, Recorder, scalar_reading
+from bisect_repro.trace.events import NO_EVENT, Kind, Role, Site, Slot, Stack, Tag
+
+
+class GeneratorEvents:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._own_events = 0
+
+    def seeded(self, stream: Stream, seed: Seed) -> None:
+        readings = [] if seed.value is None else [scalar_reading("seed", seed.value)]
+        if seed.state_before is not None:
+            readings.append(Reading(Slot(Role.GENERATOR, stream.name), seed.state_before, stream.last_event))
+        site = self._site(Kind.SEED, seed.how, seed.stack, seed.via)
+        self._emit(stream, site._replace(arguments=(("generator", stream.name),)), readings)
+
+    def drew(self, stream: Stream, draw: Draw) -> None:
+        tags = frozenset({Tag.RANDOM, Tag.POLLED} if draw.polled else {Tag.RANDOM})
+        site = self._site(Kind.DRAW, draw.method, draw.stack, draw.via)._replace(tags=tags)
+        self._emit(stream, site, [self.state_reading(stream, draw.state)])
+
+    def state_reading(self, stream: Stream, state: int) -> Reading:
+        """The operand that ties a draw to its generator."""
+        if stream.last_event == NO_EVENT:
+            self.seeded(stream, stream.seed._replace(state_before=None))
+        return Reading(Slot(Role.GENERATOR, stream.name), state, stream.last_event)
+
+    def progress(self) -> int | None:
+        return self._recorder.writer.count - self._own_events if self._recorder.active else None
+
+    def drew_in_other_thread(self, stream: Stream) -> None:
+        self._recorder.blind_spot(f"Other threads drew from {stream.name}, in an order that was not recorded.")
+
+    def _site(self, kind: Kind, op: str, stack: Stack, via: str) -> Site:
+        scope = self._recorder.scope
+        return Site(kind, op, self._recorder.phase, stack=stack, module=scope.module, model=scope.model, via=via)
+
+    def _emit(self, stream: Stream, site: Site, readings: list[Reading]) -> None:
+        stream.last_event = self._recorder.emit(site, readings)
+        self._own_events += 1

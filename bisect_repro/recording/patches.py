@@ -1,0 +1,61 @@
+"""Replacing attributes in a way that can be undone."""
+
+import gc
+from dataclasses import dataclass
+from typing import Any
+
+_ABSENT = object()
+_IMMUTABLE_TYPE = 1 << 8
+
+
+@dataclass
+class _Patch:
+    owner: Any
+    name: str
+    original: Any
+    replacement: Any
+
+
+class Patches:
+    def __init__(self) -> None:
+        self._patches: list[_Patch] = []
+
+    def replace(self, owner: Any, name: str, replacement: Any) -> None:
+        self._patches.append(_Patch(owner, name, vars(owner).get(name, _ABSENT), replacement))
+        _assign(owner, name, replacement)
+
+    def lift(self) -> None:
+        """Put the originals back. What someone else has since patched over ours is left alone."""
+        for patch in reversed(self._patches):
+            if vars(patch.owner).get(patch.name, _ABSENT) is patch.replacement:
+                _assign(patch.owner, patch.name, patch.original)
+
+    def reapply(self) -> None:
+        for patch in self._patches:
+            if vars(patch.owner).get(patch.name, _ABSENT) is patch.original:
+                _assign(patch.owner, patch.name, patch.replacement)
+
+    def remove(self) -> None:
+        self.lift()
+        self._patches.clear()
+
+
+def _assign(owner: Any, name: str, value: Any) -> None:
+    if isinstance(owner, type) and owner.__flags__ & _IMMUTABLE_TYPE:
+        _assign_in_extension_type(owner, name, value)
+    elif value is _ABSENT:
+        delattr(owner, name)
+    else:
+        setattr(owner, name, value)
+
+
+def _assign_in_extension_type(owner: type, name: str, value: Any) -> None:
+    """Generators are extension types. A subclass would change `type(x)` and pickles, and miss existing objects."""
+    import ctypes
+
+    (attributes,) = gc.get_referents(vars(owner))
+    if value is _ABSENT:
+        del attributes[name]
+    else:
+        attributes[name] = value
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))

@@ -1,0 +1,50 @@
+"""Watching Python's `random` module and private `random.Random` generators."""
+
+from types import FrameType, MethodType, ModuleType
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from bisect_repro.recording.generators import GeneratorWatch, Stream
+from bisect_repro.trace.events import Seeding
+
+GLOBAL = "Python's random module"
+PRIVATE = "a private random.Random"
+_NOT_DRAWS = {"seed", "getstate", "setstate"}
+
+
+def watch_python_random(watch: GeneratorWatch, random: ModuleType) -> None:
+    shared = random.seed.__self__
+    streams: WeakKeyDictionary[Any, Stream] = WeakKeyDictionary({shared: Stream(GLOBAL, watch.unseeded, shared=True)})
+
+    def stream_of(generator: Any) -> Stream | None:
+        if isinstance(generator, random.SystemRandom) or type(generator).__hash__ is None:
+            return None
+        return streams.get(generator) or streams.setdefault(generator, Stream(PRIVATE, watch.unseeded))
+
+    def state_of(generator: Any) -> int:
+        return hash(random.Random.getstate(generator)[1]) % 2**64  # tuples of integers hash alike in every process
+
+    def note(caller: FrameType | None, generator: Any, how: Seeding, value: object) -> None:
+        if stream := stream_of(generator):
+            watch.note_seed(stream, watch.seed_here(how, value, caller))
+            if stream.shared:
+                stream.polled_state = state_of(generator)
+
+    def seeded(caller: FrameType | None, generator: Any, value: object = None, *_: object) -> None:
+        note(caller, generator, Seeding.ENTROPY if value is None else Seeding.SEEDED, value)
+
+    def restored(caller: FrameType | None, generator: Any, *_: object) -> None:
+        note(caller, generator, Seeding.RESTORED, None)
+
+    names = [name for name in random.__all__ if getattr(getattr(random, name), "__self__", None) is shared]
+    wrappers = {
+        name: watch.watch_draws(getattr(random.Random, name), stream_of, state_of)
+        for name in names
+        if name not in _NOT_DRAWS
+    }
+    wrappers["seed"] = watch.watch_seeding(random.Random.seed, seeded)
+    wrappers["setstate"] = watch.watch_seeding(random.Random.setstate, restored)
+    for name, wrapper in wrappers.items():
+        watch.methods.replace(random.Random, name, wrapper)
+        watch.functions.replace(random, name, MethodType(wrapper, shared))
+    watch.also_poll(streams[shared], lambda: state_of(shared))

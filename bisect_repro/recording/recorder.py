@@ -1,0 +1,203 @@
+"""The recording in progress: where in the run we are, and when to commit."""
+
+import contextlib
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import NamedTuple
+
+from bisect_repro.options import Options
+from bisect_repro.recording.stacks import Stacks
+from bisect_repro.recording.values import Keep, ValueKeeper
+from bisect_repro.trace.arrays import Array
+from bisect_repro.trace.events import (
+    NO_EVENT,
+    Holds,
+    Note,
+    Phase,
+    Role,
+    Settings,
+    Site,
+    Slot,
+    scalar_digest,
+    scalar_slot,
+)
+from bisect_repro.trace.layout import DIGEST, Clock
+from bisect_repro.trace.writer import Writer
+from bisect_repro.version import VERSION
+
+MAX_PENDING_EVENTS = 20_000
+_MAX_PENDING_BYTES = 2**24
+_ALWAYS_COMMITTED_STEPS = 32
+_WORK_PER_COMMIT = 0.1  # seconds; steps shorter than this share a commit
+
+
+class Reading(NamedTuple):
+    """One operand of an event about to be recorded."""
+
+    slot: Slot
+    digest: int
+    source: int = NO_EVENT
+    array: Callable[[], Array | None] | None = None
+
+
+def scalar_reading(name: str, value: int | float, holds: Holds = Holds.NOTHING) -> Reading:
+    return Reading(scalar_slot(name, value, holds), scalar_digest(value))
+
+
+class Scope(NamedTuple):
+    """The part of the program that is running. Outside every part, the phase is None."""
+
+    phase: Phase | None = None
+    module: str | None = None
+    model: str | None = None
+    settings: Settings = ()
+
+
+class Recorder:
+    def __init__(self, path: Path, options: Options, stacks: Stacks) -> None:
+        self.options = options
+        self.stacks = stacks
+        self.writer = Writer(path)
+        self.lock = threading.RLock()
+        self.scope = Scope()
+        self.idle_phase = Phase.SETUP
+        self.step = 0
+        self.clock = Clock.MODEL_CALLS
+        self.alive = True
+        self.active = options.wants_step(0)
+        self.training_seen = False
+        self.unseen_tensors = 0
+        self.on_step: list[Callable[[], None]] = []
+        self.on_commit: list[Callable[[], None]] = []
+        self.on_training: list[Callable[[], None]] = []
+        self._values = ValueKeeper(self.writer, options.budget)
+        self._blind_spots: set[str] = set()
+        self._counts: Counter[str] = Counter()
+        self._updated_since_mark = False
+        self._last_commit = time.monotonic()
+        self.writer.note("run", {"tool": VERSION, "digest": DIGEST, **asdict(options)})
+
+    @property
+    def phase(self) -> Phase:
+        return self.scope.phase or self.idle_phase
+
+    def emit(self, site: Site, readings: Sequence[Reading], link: int = NO_EVENT, keep: Keep = Keep.NOTHING) -> int:
+        slots, digests, sources, arrays = zip(*readings, strict=True) if readings else ((), (), (), ())
+        with self.lock:
+            index = self.writer.add(self.writer.define(site._replace(slots=slots)), digests, sources, link)
+            for position, slot in enumerate(slots):
+                self.unseen_tensors += slot.note is Note.UNSEEN
+                if keep is not Keep.NOTHING and slot.role is Role.OUTPUT and slot.note is Note.NONE:
+                    self.keep(index, position, arrays[position], keep)
+            self.commit_if_full()
+        return index
+
+    def keep(self, event: int, position: int, read: Callable[[], Array | None] | None, what: Keep) -> None:
+        array = read() if read else None
+        if array is not None:
+            self._values.keep(event, position, array, what)
+
+    def blind_spot(self, text: str) -> None:
+        if text not in self._blind_spots and self.alive:
+            self._blind_spots.add(text)
+            with self.lock:
+                self.writer.note("blind spot", text)
+
+    def training_began(self) -> None:
+        """The process has a model or records tensors, so it is more than a helper."""
+        self.idle_phase = Phase.DATA
+        if not self.training_seen:
+            self.training_seen = True
+            self.commit()
+            for callback in self.on_training:
+                callback()
+
+    def optimizer_found(self) -> None:
+        if self.clock is Clock.MODEL_CALLS:
+            self.clock = Clock.UPDATES
+            self._begin_step(0)
+
+    def update_finished(self) -> None:
+        self.optimizer_found()
+        self._updated_since_mark = True
+        self._begin_step(self.step + 1)
+
+    def model_call_finished(self) -> None:
+        if self.clock is Clock.MODEL_CALLS:
+            self._begin_step(self.step + 1)
+
+    def mark_step(self) -> None:
+        """The user's own mark. It does not count again a step that an optimizer has just ended."""
+        if not self._updated_since_mark:
+            self.update_finished()
+        self._updated_since_mark = False
+
+    def _begin_step(self, step: int) -> None:
+        if not self.alive:
+            return
+        with self.lock:
+            self.writer.begin_step(step, self.clock)
+            self.step = step
+            self.active = self.options.wants_step(step)
+            self._counts["boundaries"] += bool(self.writer.pending)
+            due = time.monotonic() - self._last_commit > _WORK_PER_COMMIT
+            if self.writer.pending and (due or self._counts["boundaries"] <= _ALWAYS_COMMITTED_STEPS):
+                self.commit()
+        for callback in self.on_step:
+            callback()
+
+    def commit_if_full(self) -> None:
+        if len(self.writer.pending) > MAX_PENDING_EVENTS or self.writer.pending_bytes > _MAX_PENDING_BYTES:
+            self.commit()
+
+    def commit(self) -> None:
+        if not self.alive:
+            return
+        with self.lock:
+            for callback in self.on_commit:
+                callback()
+            if self.unseen_tensors != self._counts["unseen"]:
+                self._counts["unseen"] = self.unseen_tensors
+                self.writer.note("unseen", {"tensors": self.unseen_tensors})
+            self.writer.commit()
+            self._last_commit = time.monotonic()
+
+    def close(self, status: str, reason: str = "") -> None:
+        if not self.alive:
+            return
+        try:
+            self._write_ending(status, reason)
+        except Exception as error:
+            self.fail(error)
+        self.alive = self.active = False
+
+    def fail(self, error: Exception) -> None:
+        """Stop recording and let the training go on."""
+        if not self.alive:
+            return
+        reason = f"{type(error).__name__}: {error}"
+        try:
+            self._write_ending("cut short", f"recording failed with {reason}")
+        except Exception:
+            self.writer.disown()
+        self.alive = self.active = False
+        with contextlib.suppress(OSError, ValueError):
+            print(f"bisect-repro: recording stopped at step {self.step} ({reason}). The run goes on.", file=sys.stderr)
+
+    def _write_ending(self, status: str, reason: str) -> None:
+        self.writer.note("end", {"status": status, "reason": reason, "step": self.step, "clock": self.clock})
+        self.commit()
+        self.writer.close()
+        self.alive = False
+
+    def abandon(self) -> None:
+        """For a forked child, which must leave its parent's file alone."""
+        self.lock = threading.RLock()
+        if self.alive:
+            self.writer.disown()
+        self.alive = self.active = False

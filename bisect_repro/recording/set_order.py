@@ -1,0 +1,58 @@
+"""Finds the lines of the user's code that put a set in order. That order follows the string hash seed."""
+
+import ast
+from collections.abc import Iterator
+
+from bisect_repro.recording.source_flow import called_name
+
+_ORDERING_CALLS = frozenset(
+    {"list", "tuple", "enumerate", "zip", "iter", "map", "filter", "join", "extend", "fromkeys"}
+)
+_ORDER_BLIND_CALLS = frozenset({"sorted", "len", "set", "frozenset", "min", "max", "any", "all"})
+_SET_METHODS = frozenset({"union", "intersection", "difference", "symmetric_difference"})
+
+
+def lines_ordering_a_set(tree: ast.AST) -> list[int]:
+    sets = _names_of_sets(tree)
+    return sorted({node.lineno for node in _ordered(tree) if _is_set(node, sets)})
+
+
+def _names_of_sets(tree: ast.AST) -> set[str]:
+    """Names last bound to a set, and functions that return one."""
+    names: set[str] = set()
+    statements = [node for node in ast.walk(tree) if isinstance(node, ast.Assign | ast.AnnAssign | ast.FunctionDef)]
+    for node in sorted(statements, key=lambda statement: statement.lineno):
+        if isinstance(node, ast.FunctionDef):
+            returned = [child.value for child in ast.walk(node) if isinstance(child, ast.Return) and child.value]
+            if any(_is_set(value, names) for value in returned):
+                names.add(node.name + "()")
+        elif node.value and _is_set(node.value, names):
+            names.update(map(ast.unparse, node.targets if isinstance(node, ast.Assign) else [node.target]))
+    return names
+
+
+def _is_set(node: ast.expr, names: set[str]) -> bool:
+    if isinstance(node, ast.Set):
+        return not all(isinstance(item, ast.Constant) and isinstance(item.value, int | float) for item in node.elts)
+    if isinstance(node, ast.Call):
+        called = called_name(node)
+        return called in ("set", "frozenset") or called in _SET_METHODS or called + "()" in names
+    if isinstance(node, ast.BinOp):
+        return any(_is_set(side, names) or called_name(side) == "keys" for side in (node.left, node.right))
+    if isinstance(node, ast.Name | ast.Attribute):
+        return ast.unparse(node) in names
+    return isinstance(node, ast.SetComp)
+
+
+def _ordered(node: ast.AST) -> Iterator[ast.expr]:
+    """The expressions whose order of iteration shows in a result."""
+    if called_name(node) in _ORDER_BLIND_CALLS or isinstance(node, ast.SetComp):
+        return
+    if isinstance(node, ast.For | ast.comprehension):
+        yield node.iter
+    elif isinstance(node, ast.Starred):
+        yield node.value
+    elif isinstance(node, ast.Call) and called_name(node) in _ORDERING_CALLS:
+        yield from node.args
+    for child in ast.iter_child_nodes(node):
+        yield from _ordered(child)

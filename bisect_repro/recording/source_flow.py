@@ -1,0 +1,112 @@
+"""Which lines of a file a value can reach, judged by names alone.
+
+Values that pass through plain Python leave no trail of ops. This tells a draw that may feed a batch from one that only
+names the run. It errs towards reaching too much.
+"""
+
+import ast
+import linecache
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+_ONLY_SHOW = frozenset({"print", "debug", "info", "warning", "error", "log", "set_description", "set_postfix", "sleep"})
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+class Reach(NamedTuple):
+    lines: list[int]
+    leaves_file: bool  # it is returned or stored where code that we have not read can pick it up
+
+
+class _Statement(NamedTuple):
+    lines: range
+    reads: frozenset[str]
+    writes: frozenset[str]
+    escapes: bool
+
+
+def parse(file: str) -> ast.Module | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse("".join(linecache.getlines(file)))
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+
+
+class Flow:
+    def __init__(self, tree: ast.Module) -> None:
+        nodes = list(ast.walk(tree))
+        self._functions = {node.name: node for node in nodes if isinstance(node, _Function)}
+        self._called = {called_name(node) for node in nodes}
+        imports = [alias for node in nodes if isinstance(node, ast.Import | ast.ImportFrom) for alias in node.names]
+        self._ignored = {(alias.asname or alias.name).split(".")[0] for alias in imports} | {"self"}
+        self._statements = list(self._read(tree.body, None))
+
+    def reach(self, line: int) -> Reach:
+        reached = {statement for statement in self._statements if line in statement.lines}
+        if not reached:
+            return Reach([line], True)
+        while True:
+            names = {name for statement in reached for name in statement.writes}
+            more = {statement for statement in self._statements if statement.reads & names} - reached
+            if not more:
+                lines = sorted({number for statement in reached for number in statement.lines})
+                return Reach(lines, any(statement.escapes for statement in reached))
+            reached |= more
+
+    def _read(self, body: Iterable[ast.stmt], function: str | None) -> Iterator[_Statement]:
+        for node in body:
+            inner = [child for child in _children(node) if isinstance(child, ast.stmt)]
+            nested = list(self._read(inner, node.name if isinstance(node, _Function) else function))
+            if not isinstance(node, _Function | ast.ClassDef):
+                yield self._statement(node, function, nested)
+            yield from nested
+
+    def _statement(self, node: ast.stmt, function: str | None, nested: list[_Statement]) -> _Statement:
+        head = [child for child in _children(node) if isinstance(child, ast.expr)]
+        last = max((child.end_lineno or node.lineno for child in head), default=node.lineno)
+        parts = [part for child in head for part in ast.walk(child)]
+        writes = self._names(part for part in parts if isinstance(getattr(part, "ctx", None), ast.Store))
+        writes -= self._names(
+            name for part in parts if isinstance(part, ast.comprehension) for name in ast.walk(part.target)
+        )
+        escapes = any(isinstance(part, ast.Attribute) and isinstance(part.ctx, ast.Store) for part in parts)
+        for part in parts:
+            if isinstance(part, ast.Subscript) and isinstance(part.ctx, ast.Store):
+                writes |= self._names(ast.walk(part.value))
+            if callee := self._functions.get(called_name(part)):
+                writes |= {argument.arg for argument in ast.walk(callee.args) if isinstance(argument, ast.arg)}
+        if isinstance(node, ast.Expr) and called_name(node.value) not in _ONLY_SHOW:
+            writes |= self._names(parts) - {called_name(part) for part in parts}  # it may change what it is given
+        if function and (
+            isinstance(node, ast.Return) or any(isinstance(part, ast.Yield | ast.YieldFrom) for part in parts)
+        ):
+            writes.add(function)
+            escapes |= function not in self._called or function in ("forward", "__call__")
+        if isinstance(node, ast.If | ast.While | ast.For):  # it decides whether, and how often, its body runs
+            writes |= {name for statement in nested for name in statement.writes}
+            escapes |= any(statement.escapes for statement in nested)
+            if any(isinstance(child, ast.Break | ast.Continue) for child in ast.walk(node)):
+                escapes = True
+        return _Statement(
+            range(node.lineno, last + 1), frozenset(self._names(parts)), frozenset(writes - self._ignored), escapes
+        )
+
+    def _names(self, nodes: Iterable[ast.AST]) -> set[str]:
+        names = (getattr(node, "id", None) or getattr(node, "attr", None) for node in nodes)
+        return {name for name in names if name} - self._ignored
+
+
+def _children(node: ast.AST) -> Iterator[ast.AST]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.ExceptHandler | ast.withitem | ast.match_case):
+            yield from ast.iter_child_nodes(child)
+        else:
+            yield child
+
+
+def called_name(node: ast.AST) -> str:
+    if not isinstance(node, ast.Call):
+        return ""
+    return getattr(node.func, "attr", "") or getattr(node.func, "id", "")

@@ -1,0 +1,131 @@
+"""The user's own frames at the moment of an event."""
+
+import linecache
+import os
+import sys
+from enum import Enum
+from types import FrameType
+
+from bisect_repro.trace.events import Frame, Stack
+
+_OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
+_INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
+_TYPED_IN = ("<stdin>", "<string>", "<ipython-input", "<python-input", "<console>")
+_MAX_DEPTH = 32
+_MAX_SOURCE = 300
+_MAX_NODES = 100_000
+
+
+class Owner(Enum):
+    USER = "user"
+    LIBRARY = "library"
+    STANDARD = "standard library"
+    OURS = "bisect-repro"
+
+
+class Node:
+    """One distinct stack. Nodes are shared, so identity is a cheap key."""
+
+    __slots__ = ("callees", "frames")
+
+    def __init__(self, frames: Stack) -> None:
+        self.frames = frames
+        self.callees: dict[tuple[str, int, str], Node] = {}
+
+
+class Stacks:
+    def __init__(self) -> None:
+        self.library_folders: list[str] = []
+        self.user_files: list[str] = []
+        # A frame whose stack is known. Walks stop there, which keeps them short inside deep models.
+        self.anchor: tuple[FrameType | None, Node]
+        self._root = Node(())
+        self._owners: dict[str, Owner] = {}
+        self.folder = os.getcwd() + os.sep
+        self._nodes = 0
+        self.anchor = None, self._root
+
+    def at(self, frame: FrameType | None) -> Node:
+        stop, node = self.anchor
+        owners, user = self._owners, Owner.USER
+        lines = []
+        while frame is not stop:
+            if frame is None:
+                node = self._root
+                break
+            code = frame.f_code
+            if (owners.get(code.co_filename) or self.owner(code.co_filename)) is user:
+                lines.append((code.co_filename, frame.f_lineno, code.co_name))
+            frame = frame.f_back
+        while lines:
+            line = lines.pop()
+            node = node.callees.get(line) or self._extend(node, line)
+        return node
+
+    def via(self, frame: FrameType | None) -> str:
+        """The name of the library function running in a frame, or "" for the user's own code."""
+        if frame is None or self.owner(frame.f_code.co_filename) is not Owner.LIBRARY:
+            return ""
+        return frame.f_code.co_qualname
+
+    def owner(self, file: str) -> Owner:
+        owner = self._owners.get(file)
+        if owner is None:
+            owner = self._owners[file] = self._classify(file)
+            if owner is Owner.USER:
+                self.user_files.append(file)
+        return owner
+
+    def importing_a_library(self, frame: FrameType | None) -> bool:
+        while frame and self.owner(frame.f_code.co_filename) is not Owner.USER:
+            if frame.f_code.co_filename.startswith("<frozen importlib"):
+                return True
+            frame = frame.f_back
+        return False
+
+    def frame(self, file: str, line: int, function: str) -> Frame:
+        source = linecache.getline(file, line).strip()[:_MAX_SOURCE]
+        return Frame(file.removeprefix(self.folder), line, function, source)
+
+    def _extend(self, caller: Node, line: tuple[str, int, str]) -> Node:
+        self._nodes += 1
+        if self._nodes > _MAX_NODES:  # generated code can make new stacks forever
+            self._nodes = 0
+            self._root.callees.clear()
+        file, number, function = line
+        frames = (self.frame(file, number or 0, function), *caller.frames[: _MAX_DEPTH - 1])
+        node = caller.callees[line] = Node(frames)
+        return node
+
+    def _classify(self, file: str) -> Owner:
+        if file.startswith("<"):
+            if file.startswith(_TYPED_IN):
+                return Owner.USER
+            return Owner.STANDARD if file.startswith("<frozen") else Owner.LIBRARY
+        if file.startswith(_OUR_FOLDER):
+            return Owner.OURS
+        if file.startswith(tuple(self.library_folders)):
+            return Owner.LIBRARY
+        if any(folder in file for folder in _INSTALLED):
+            return Owner.USER if _in_main_package(file) else Owner.LIBRARY
+        return Owner.STANDARD if file.startswith(_STANDARD_FOLDER) else Owner.USER
+
+
+_LAUNCHERS = frozenset(
+    {"pytest", "_pytest", "IPython", "ipykernel", "ipykernel_launcher", "torch", "coverage", "debugpy", "pip"}
+)
+
+
+def _in_main_package(file: str) -> bool:
+    """An installed package is the user's code when `python -m` or its console script started the process."""
+    package = next(file.split(folder)[-1] for folder in _INSTALLED if folder in file).split(os.sep)[0]
+    package = package.removesuffix(".py")
+    main = vars(sys.modules["__main__"]) if "__main__" in sys.modules else {}
+    if main.get("__spec__"):
+        started = [main["__spec__"].name]
+    elif os.path.dirname(main.get("__file__") or "") == os.path.dirname(sys.executable):
+        started = [getattr(value, "__module__", None) for value in main.values() if callable(value)]
+    else:
+        return False
+    return package not in _LAUNCHERS and any(str(name).split(".")[0] == package for name in started)

@@ -1,0 +1,48 @@
+"""Which tensors keep their values, and which only a sketch."""
+
+from enum import Enum, auto
+
+from bisect_repro.trace.arrays import Array, row_digests
+from bisect_repro.trace.layout import Form
+from bisect_repro.trace.sketch import BUCKETS, sketch
+from bisect_repro.trace.writer import Writer
+
+_SKETCH_BYTES = BUCKETS * 8
+_MAX_ENTRY_BYTES = 2**22
+
+
+class Keep(Enum):
+    NOTHING = auto()
+    SKETCH = auto()
+    VALUES = auto()  # within the budget, else a sketch
+    BATCH = auto()  # as VALUES, and beyond the budget a digest of each row too
+    ENTRY = auto()  # may be data or may be a checkpoint, which must not use up the budget
+
+
+class ValueKeeper:
+    def __init__(self, writer: Writer, budget: int) -> None:
+        self._writer = writer
+        self._left = budget
+        self._left_for_entries = budget // 8
+
+    def keep(self, event: int, position: int, array: Array, what: Keep) -> None:
+        size = array.nbytes
+        if size <= _SKETCH_BYTES or self._spend(size, what):
+            self._writer.keep(event, position, Form.FULL, array)
+            return
+        if what is not Keep.ENTRY:
+            self._writer.keep(event, position, Form.SKETCH, sketch(array))
+        if what is Keep.BATCH or (what is Keep.ENTRY and size <= _MAX_ENTRY_BYTES):
+            rows = row_digests(array)
+            if rows is not None:
+                self._writer.keep(event, position, Form.ROWS, rows)
+
+    def _spend(self, size: int, what: Keep) -> bool:
+        if what is Keep.SKETCH or size > self._left:
+            return False
+        if what is Keep.ENTRY:
+            if size > min(self._left_for_entries, _MAX_ENTRY_BYTES):
+                return False
+            self._left_for_entries -= size
+        self._left -= size
+        return True

@@ -1,0 +1,41 @@
+"""Starts bisect-repro in a process that the launcher started. Any Python may run this, so it stays plain."""
+
+import os
+import sys
+
+
+def _start() -> None:
+    folder = os.path.dirname(os.path.abspath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != folder]
+    sys.path_importer_cache.pop(folder, None)
+    spool = os.environ.get("BISECT_REPRO_SPOOL")
+    try:
+        if spool and os.path.isdir(spool):
+            _record(spool)
+    finally:
+        _run_shadowed_module()
+
+
+def _record(spool: str) -> None:
+    try:
+        from bisect_repro.startup.process import start
+
+        start(spool)
+    except Exception as error:
+        missing = isinstance(error, ImportError) and (error.name or "").startswith("bisect_repro")
+        with open(os.path.join(spool, ("missing-" if missing else "failed-") + str(os.getpid())), "w") as note:
+            note.write(sys.executable if missing else repr(error))
+
+
+def _run_shadowed_module() -> None:
+    this = sys.modules.pop("sitecustomize")
+    try:
+        import sitecustomize  # noqa: F401
+    except ImportError as error:
+        if error.name != "sitecustomize":
+            raise
+    finally:
+        sys.modules.setdefault("sitecustomize", this)
+
+
+_start()

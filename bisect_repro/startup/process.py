@@ -1,0 +1,67 @@
+"""Records a whole process, as the launcher's plan asks."""
+
+import atexit
+import itertools
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bisect_repro.plan import Plan, sibling
+from bisect_repro.startup.session import Session
+
+if TYPE_CHECKING:
+    from bisect_repro.recording.recorder import Recorder
+
+
+def start(spool: str) -> None:
+    ProcessCapture(Path(spool)).open()
+
+
+class ProcessCapture:
+    """Every Python process of the command records into the spool. One that trains moves its file to the output."""
+
+    def __init__(self, spool: Path) -> None:
+        self._spool = spool
+        self._plan = Plan.load(spool)
+        self._part = spool / f"part-{os.getpid()}.h5"
+        self._session = Session(self._part, self._plan.options, spool, from_start=True)
+        self._stopping = False
+
+    def open(self) -> None:
+        (self._spool / "started").touch()
+        self._session.on_recorder.append(self._recording_began)
+        self._session.open()
+
+    def _recording_began(self, recorder: "Recorder") -> None:
+        recorder.on_training.append(self._claim_output)
+        recorder.on_step.append(self._stop_if_done)
+        atexit.register(self._close)  # after h5py's own handlers, so that it runs before them
+
+    def _claim_output(self) -> None:
+        output, rank = Path(self._plan.output), os.environ.get("RANK", "0")
+        first = sibling(output, f"rank{rank}") if rank.isdecimal() and int(rank) else output
+        later = (sibling(first, f"process{number}") for number in itertools.count(2))
+        for number, target in enumerate(itertools.chain([first], later)):
+            try:
+                with open(self._spool / f"claim-{first != output and rank}-{number}", "x") as claim:
+                    claim.write(str(target))
+            except FileExistsError:
+                continue
+            os.replace(self._part, target)
+            return
+
+    def _stop_if_done(self) -> None:
+        limit, recorder = self._plan.stop_after, self._session.recorder
+        if limit is None or recorder.step < limit:
+            return
+        # Hooks stay on: this runs inside one, and the process is about to end.
+        recorder.close("stopped", f"it was stopped after {limit} steps")
+        raise SystemExit(0)
+
+    def _close(self) -> None:
+        error = getattr(sys, "last_value", None)
+        if error is None:
+            self._session.close("complete")
+        else:
+            self._session.close("cut short", f"it ended with {type(error).__name__}")

@@ -1,0 +1,144 @@
+"""One capture in one process: the generator watch, the recorder, and an adapter for each framework in use."""
+
+import os
+import sys
+import weakref
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from bisect_repro.adapters.registry import ADAPTERS, adapter_module
+from bisect_repro.options import Options
+from bisect_repro.recording.generators import Backlog, GeneratorWatch
+from bisect_repro.recording.imports import ImportWatcher
+from bisect_repro.recording.numpy_random import NumpyGenerators
+from bisect_repro.recording.python_random import watch_python_random
+from bisect_repro.recording.stacks import Stacks
+from bisect_repro.recording.workers import WorkerLog, WorkerLogReader, log_path
+
+if TYPE_CHECKING:
+    from bisect_repro.recording.context import Adapter, Context
+    from bisect_repro.recording.recorder import Recorder
+
+_open_sessions: "weakref.WeakSet[Session]" = weakref.WeakSet()
+
+
+class Session:
+    def __init__(self, path: Path, options: Options, spool: Path, *, from_start: bool) -> None:
+        self.adapters: list[Adapter] = []
+        self.on_recorder: list[Callable[[Recorder], None]] = []
+        self.imports = ImportWatcher(self.fail)
+        self.stacks = Stacks()
+        self.generators = GeneratorWatch(self.stacks, self.fail, from_start=from_start)
+        self._path = path
+        self._options = options
+        self._spool = spool
+        self._from_start = from_start
+        self._context: Context | None = None
+        self._worker_log = log_path(spool, os.getpid())
+        self._forked = False
+        self._compiler_in_use = False
+
+    def open(self) -> None:
+        _open_sessions.add(self)
+        self.imports.when_imported("random", self._watch_python)
+        self.imports.when_imported("numpy.random", self._watch_numpy)
+        self.imports.when_imported("numba.core", self._spare_functions)
+        for framework in ADAPTERS:
+            self.imports.when_imported(framework, partial(self._attach, framework))
+
+    def _watch_python(self, random: ModuleType) -> None:
+        watch_python_random(self.generators, random)
+
+    def _watch_numpy(self, random: ModuleType) -> None:
+        NumpyGenerators(self.generators, random).install()
+        if self._compiler_in_use:
+            self.generators.functions.remove()
+
+    def _spare_functions(self, _: ModuleType) -> None:
+        """Numba compiles `np.random.rand` and its kin by identity. Their draws are still found, by polling."""
+        self._compiler_in_use = True
+        self.generators.functions.remove()
+
+    def _attach(self, framework: str, _: ModuleType) -> None:
+        if not self._forked:
+            adapter = adapter_module(framework, "adapter").FrameworkAdapter(self.context)
+            self.adapters.append(adapter)
+            adapter.attach()
+
+    @property
+    def recorder(self) -> "Recorder":
+        return self.context.recorder
+
+    @property
+    def context(self) -> "Context":
+        if self._context is None:
+            self._context = self._begin_recording()
+            for callback in self.on_recorder:
+                callback(self._context.recorder)
+        return self._context
+
+    def _begin_recording(self) -> "Context":
+        from bisect_repro.recording.context import Context
+        from bisect_repro.recording.environment import describe_environment, describe_process
+        from bisect_repro.recording.generator_events import GeneratorEvents
+        from bisect_repro.recording.recorder import Recorder
+        from bisect_repro.recording.source_notes import SourceNotes
+
+        recorder = Recorder(self._path, self._options, self.stacks)
+        recorder.writer.note("run", describe_process() | {"from start": self._from_start})
+        recorder.writer.note("environment", describe_environment())
+        recorder.on_commit += [
+            SourceNotes(recorder).write,
+            WorkerLogReader(self._worker_log, recorder.writer.note).copy,
+        ]
+        backlog, events = self.generators.sink, GeneratorEvents(recorder)
+        self.generators.sink = events
+        if isinstance(backlog, Backlog) and recorder.active:
+            backlog.replay(events)
+        return Context(recorder, self.generators, events, self.imports, self._from_start, self._become_worker)
+
+    def _become_worker(self, name: str) -> None:
+        log = self._worker_log if self._forked else log_path(self._spool, os.getppid())
+        self.recorder.abandon()
+        self._detach_adapters()
+        self.generators.take_over(WorkerLog(log, name))
+
+    def fail(self, error: Exception) -> None:
+        if self._context:
+            self.recorder.fail(error)
+        else:
+            self.generators.paused = True
+            print(f"bisect-repro: recording could not start ({error!r}). The run goes on.", file=sys.stderr)
+
+    def close(self, status: str, reason: str = "") -> None:
+        _open_sessions.discard(self)
+        try:
+            if self._context and not self._forked:
+                for adapter in self.adapters if status == "complete" else ():
+                    adapter.finish()
+                self.recorder.close(status, reason)
+        finally:
+            self.imports.remove()
+            self._detach_adapters()
+            self.generators.remove()
+
+    def _detach_adapters(self) -> None:
+        while self.adapters:
+            self.adapters.pop().detach()
+
+    def leave_to_parent(self) -> None:
+        self._forked = True
+        if self._context:
+            self.recorder.abandon()
+
+
+def _after_fork() -> None:
+    for session in _open_sessions:
+        session.leave_to_parent()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,1 @@
+"""Events, digests and the file format."""

@@ -1,0 +1,105 @@
+"""The metadata stream: one JSON line for each stack, group of settings, site and note."""
+
+import json
+from collections import defaultdict
+from typing import Any
+
+from xxhash import xxh3_64_intdigest
+
+from bisect_repro.trace.events import Frame, Holds, Kind, Note, Phase, Role, Settings, Site, Slot, Stack, bare_path
+
+
+def encode_line(*fields: object) -> bytes:
+    return json.dumps(fields, separators=(",", ":"), default=str).encode() + b"\n"
+
+
+def fingerprint(site: Site) -> int:
+    """A digest of what must be equal for two events to be the same work. Where and how it ran is left out."""
+    slots = [(slot.role.value, bare_path(slot.name), slot.dtype, slot.shape) for slot in site.slots]
+    return xxh3_64_intdigest(ascii((str(site.op), bare_path(site.module), site.arguments, slots)).encode())
+
+
+class Encoder:
+    """Turns sites into lines, writing each stack and group of settings once."""
+
+    _REMEMBERED = 20_000
+
+    def __init__(self) -> None:
+        self._known: dict[str, dict[Any, int]] = {"stack": {}, "settings": {}}
+        self._counts = {"stack": 0, "settings": 0}
+
+    def encode(self, site: Site) -> bytes:
+        lines: list[bytes] = []
+        fields = site._asdict() | {
+            "stack": self._shared("stack", site.stack, lines),
+            "settings": self._shared("settings", site.settings, lines),
+            "tags": sorted(site.tags),
+        }
+        return b"".join([*lines, encode_line("site", fields)])
+
+    def _shared(self, what: str, value: Stack | Settings, lines: list[bytes]) -> int:
+        known = self._known[what]
+        if value not in known:
+            if len(known) >= self._REMEMBERED:
+                known.clear()
+            known[value] = self._counts[what]
+            self._counts[what] += 1
+            lines.append(encode_line(what, value))
+        return known[value]
+
+
+class Definitions:
+    """The decoded stream. A malformed line raises ValueError, TypeError or LookupError."""
+
+    def __init__(self, stream: bytes) -> None:
+        self.sites: list[Site] = []
+        self.notes: dict[str, list[Any]] = defaultdict(list)
+        self._stacks: list[Stack] = []
+        self._settings: list[Settings] = []
+        for line in stream.splitlines():
+            self._add(*json.loads(line))
+
+    def _add(self, what: str, value: Any) -> None:
+        if what == "site":
+            self.sites.append(self._site(value))
+        elif what == "stack":
+            self._stacks.append(decode_stack(value))
+        elif what == "settings":
+            self._settings.append(_pairs(value))
+        else:
+            self.notes[what].append(value)
+
+    def _site(self, fields: dict[str, Any]) -> Site:
+        return Site(
+            kind=Kind(fields["kind"]),
+            op=str(fields["op"]),
+            phase=Phase(fields["phase"]),
+            slots=tuple(_slot(*slot) for slot in fields["slots"]),
+            stack=self._stacks[fields["stack"]],
+            module=_text_or_none(fields["module"]),
+            model=_text_or_none(fields["model"]),
+            via=str(fields["via"]),
+            arguments=_pairs(fields["arguments"]),
+            settings=self._settings[fields["settings"]],
+            tags=frozenset(map(str, fields["tags"])),
+            derived=bool(fields["derived"]),
+        )
+
+
+def decode_stack(frames: list[list[Any]]) -> Stack:
+    return tuple(Frame(str(file), int(line), str(function), str(source)) for file, line, function, source in frames)
+
+
+def _slot(
+    role: str, name: str, dtype: str, shape: list[int], strides: list[int], device: str, note: str, holds: str
+) -> Slot:
+    sizes, steps = tuple(map(int, shape)), tuple(map(int, strides))
+    return Slot(Role(role), str(name), str(dtype), sizes, steps, str(device), Note(note), Holds(holds))
+
+
+def _pairs(pairs: list[list[Any]]) -> Settings:
+    return tuple((str(name), str(value) if isinstance(value, list | dict) else value) for name, value in pairs)
+
+
+def _text_or_none(value: object) -> str | None:
+    return None if value is None else str(value)

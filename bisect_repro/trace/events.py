@@ -1,0 +1,209 @@
+"""The event model that every adapter writes and every analysis reads.
+
+An event is a `Site` (everything that repeats from step to step) plus one digest and one source for each of its slots.
+"""
+
+import struct
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+NO_EVENT = -1
+
+Setting = str | int | float | bool | None
+Settings = tuple[tuple[str, Setting], ...]
+
+
+class Kind(StrEnum):
+    OP = "op"  # one framework op
+    CALL = "call"  # a compiled call, seen from outside
+    ENTRY = "entry"  # values that no recorded op wrote
+    SEED = "seed"
+    DRAW = "draw"  # a draw that is not an op: NumPy's, Python's, or any at a coarse level
+    BATCH = "batch"  # what a data loader returned
+    INPUT = "input"  # the arguments of an outermost model call
+    LAYER = "layer"
+    LOSS = "loss"
+    GRADIENT = "gradient"  # the gradient of a layer's output
+    STATE = "state"
+    RECORD = "record"
+
+
+class Phase(StrEnum):
+    SETUP = "setup"
+    DATA = "data"
+    FORWARD = "forward"
+    BACKWARD = "backward"
+    OPTIMIZER = "optimizer"
+
+
+class Role(StrEnum):
+    INPUT = "in"
+    OUTPUT = "out"
+    SCALAR = "scalar"
+    GENERATOR = "generator"  # a generator's state before the event
+
+
+class Note(StrEnum):
+    """Why a slot's digest is not the plain digest of its values."""
+
+    NONE = ""
+    UNSEEN = "unseen"  # could not be read
+    UNWRITTEN = "unwritten"  # holds memory that nothing has filled
+    IGNORED = "ignored"  # about to be overwritten, used for its shape alone, or scratch space
+    TRANSPOSED = "transposed"  # a column-major matrix, digested as stored to avoid a copy
+
+
+class Holds(StrEnum):
+    """What a slot of a state event is."""
+
+    NOTHING = ""
+    PARAMETER = "parameter"
+    BUFFER = "buffer"
+    ATTRIBUTE = "attribute"
+    GRADIENT = "gradient"
+    OPTIMIZER = "optimizer state"
+    HYPERPARAMETER = "hyperparameter"
+    SCALER = "loss scale"
+
+
+class Look(StrEnum):
+    """The `op` of a state event: the moment at which state was looked at."""
+
+    MODEL = "model state"
+    GRADIENTS = "gradients"
+    OPTIMIZER = "optimizer state"
+    SCALER = "loss scale"
+    UPDATE = "update"
+    FINAL = "final state"
+
+
+class Entry(StrEnum):
+    """The `op` of an entry event."""
+
+    NEW = "from outside"
+    CHANGED = "changed in place"
+
+
+class Seeding(StrEnum):
+    """The `op` of a seed event."""
+
+    SEEDED = "seeded"
+    ENTROPY = "created from entropy"
+    RESTORED = "restored"
+    NEVER = "never seeded"
+    UNKNOWN = "seeded before the capture"
+
+
+class Tag(StrEnum):
+    """What an adapter knows about an op."""
+
+    VIEW = "view"
+    COPY = "copy"  # same values, perhaps in another layout, dtype or device
+    EXACT = "exact"  # moves or selects values, so no rounding is possible
+    ALLOCATION = "allocation"
+    PARTIAL = "partial"  # writes only part of a larger block
+    RANDOM = "random"
+    RACING = "racing"
+    REDUCTION = "reduction"
+    MATMUL = "matmul"
+    CONVOLUTION = "convolution"
+    RNN = "rnn"
+    ATTENTION = "attention"
+    CUDNN = "cudnn"
+    ONEDNN = "onednn"
+    COLLECTIVE = "collective"
+    POLLED = "polled"  # a draw noticed afterwards, so its stack is where it was noticed
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+    source: str = ""
+
+
+Stack = tuple[Frame, ...]
+
+
+class Slot(NamedTuple):
+    role: Role
+    name: str
+    dtype: str = ""
+    shape: tuple[int, ...] = ()
+    strides: tuple[int, ...] = ()
+    device: str = ""
+    note: Note = Note.NONE
+    holds: Holds = Holds.NOTHING
+
+
+class Site(NamedTuple):
+    kind: Kind
+    op: str
+    phase: Phase
+    slots: tuple[Slot, ...] = ()
+    stack: Stack = ()
+    module: str | None = None
+    model: str | None = None
+    via: str = ""  # the library function that issued the op
+    arguments: Settings = ()  # those that are not numbers
+    settings: Settings = ()
+    tags: frozenset[str] = frozenset()
+    derived: bool = False  # computed from the model
+
+
+@dataclass(frozen=True, slots=True)
+class Operand:
+    event: int
+    position: int
+    slot: Slot
+    digest: int
+    source: int
+
+    @property
+    def number(self) -> int | float:
+        """The value of a scalar slot."""
+        value: int | float = struct.unpack("<d" if self.slot.dtype == "float" else "<q", _BITS.pack(self.digest))[0]
+        return value
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    index: int
+    step: int
+    site: Site
+    operands: tuple[Operand, ...]
+    link: int  # a backward op's forward op, or the last event that touched memory found changed
+
+    def of_role(self, role: Role) -> list[Operand]:
+        return [operand for operand in self.operands if operand.slot.role == role]
+
+    def setting(self, name: str) -> Setting:
+        return dict(self.site.settings).get(name)
+
+
+_BITS = struct.Struct("<Q")
+_FLOAT = struct.Struct("<d")
+
+
+def scalar_digest(value: int | float) -> int:
+    """A scalar's digest is its own 64 bits, so a report can show the value."""
+    if isinstance(value, float):
+        return int.from_bytes(_FLOAT.pack(value), "little")
+    return value & 0xFFFF_FFFF_FFFF_FFFF
+
+
+def scalar_slot(name: str, value: int | float, holds: Holds = Holds.NOTHING) -> Slot:
+    return Slot(Role.SCALAR, name, "float" if isinstance(value, float) else "int", holds=holds)
+
+
+def bare_path(path: str | None) -> str | None:
+    """A module path without the segments that wrappers add, which say nothing about the model."""
+    if not path:
+        return path
+    return ".".join(part for part in path.split(".") if part not in _WRAPPER_SEGMENTS)
+
+
+_WRAPPER_SEGMENTS = frozenset(
+    {"module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module", "_forward_module"}
+)

@@ -1,0 +1,77 @@
+"""Appending to the HDF5 file so that a kill or a full disk loses nothing already committed."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Self
+
+import h5py
+import numpy as np
+from xxhash import xxh3_64
+
+from bisect_repro.trace.arrays import Array, as_bytes
+from bisect_repro.trace.definitions import encode_line
+from bisect_repro.trace.layout import CHUNK_BYTES, COMMIT, FORMAT_VERSION, MAGIC, SMALL_CHUNK_BYTES, TABLES
+
+# With a chunk cache, HDF5 crashes at exit after a write has failed. Locks would stop readers of a live capture.
+_ACCESS = {"libver": ("v110", "v110"), "rdcc_nbytes": 0, "locking": False}
+
+
+def checksum(lengths: Iterable[int], parts: Iterable[Array]) -> int:
+    """The digest of a commit: the tables' new lengths, then the rows it added, table by table."""
+    hasher = xxh3_64(np.array(list(lengths), "<u8").tobytes())
+    for part in parts:
+        hasher.update(as_bytes(part).data)
+    return hasher.intdigest()
+
+
+class Journal:
+    def __init__(self, file: h5py.File) -> None:
+        self._file = file
+        self._datasets = {name: file[name] for name in (*TABLES, "commits")}
+        self._lengths = {name: len(dataset) for name, dataset in self._datasets.items()}
+        self._types = {name: dataset.id.get_type() for name, dataset in self._datasets.items()}
+        self._descriptor: int = file.id.get_vfd_handle()
+
+    @classmethod
+    def create(cls, path: Path) -> Self:
+        file = h5py.File(path, "x", **_ACCESS)
+        file["format"] = np.frombuffer(f"{MAGIC} {FORMAT_VERSION}".encode(), np.uint8)
+        for name, dtype in (TABLES | {"commits": COMMIT}).items():
+            rows = CHUNK_BYTES.get(name, SMALL_CHUNK_BYTES) // dtype.itemsize
+            file.create_dataset(name, (0,), dtype, maxshape=(None,), chunks=(rows,))
+        file.swmr_mode = True
+        return cls(file)
+
+    def commit(self, rows: Mapping[str, Array]) -> None:
+        """Lengths advance only at the end, so a commit that was interrupted can be made again."""
+        lengths = {name: self._lengths[name] + len(rows.get(name, ())) for name in TABLES}
+        added = {name: rows[name] for name in TABLES if len(rows.get(name, ()))}
+        for name, part in added.items():
+            self._write(name, part)
+        self._write("commits", np.array([(*lengths.values(), checksum(lengths.values(), added.values()))], COMMIT))
+        self._file.flush()
+        self._lengths = lengths | {"commits": self._lengths["commits"] + 1}
+
+    def _write(self, name: str, rows: Array) -> None:
+        # h5py's high-level slicing costs several times the write itself.
+        dataset, start = self._datasets[name].id, self._lengths[name]
+        dataset.set_extent((start + len(rows),))
+        space = dataset.get_space()
+        space.select_hyperslab((start,), (len(rows),))
+        dataset.write(h5py.h5s.create_simple((len(rows),)), space, rows, self._types[name])
+
+    def close(self) -> None:
+        self._file.close()
+
+    def disown(self) -> None:
+        """Make every later write go nowhere, HDF5's own at exit included: for a forked child, or after a failure."""
+        with open(os.devnull, "r+b") as nowhere:
+            os.dup2(nowhere.fileno(), self._descriptor)
+
+
+def append_note(path: Path, name: str, value: object) -> None:
+    """Add a note to a capture that was closed. One that was not is left alone: it already reads as cut short."""
+    with contextlib.suppress(OSError), h5py.File(path, "r+", **_ACCESS) as file:
+        Journal(file).commit({"metadata": np.frombuffer(encode_line(name, value), np.uint8)})

@@ -1,0 +1,219 @@
+"""Random access to the events, values and notes of a capture."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bisect_repro.options import LEVELS
+from bisect_repro.trace.arrays import Array, numpy_dtype, row_digests
+from bisect_repro.trace.definitions import Definitions
+from bisect_repro.trace.events import Event, Kind, Operand
+from bisect_repro.trace.layout import Clock, Form
+from bisect_repro.trace.sketch import BUCKETS, sketch
+from bisect_repro.trace.tables import Advance, Tables
+
+_PAGE = 4096
+
+
+class Span(NamedTuple):
+    """The events of one step."""
+
+    start: int
+    stop: int
+    digest: int
+
+
+class Rows(NamedTuple):
+    """A range of events as arrays. Event `i` owns the operands from `offsets[i]` to `offsets[i + 1]`."""
+
+    sites: NDArray[np.intp]
+    offsets: NDArray[np.intp]
+    digests: NDArray[np.uint64]
+    sources: NDArray[np.int64]
+    links: NDArray[np.int64]
+
+
+class Reader:
+    def __init__(self, path: str | Path, advance: Advance | None = None) -> None:
+        self.path = Path(path)
+        self._tables = Tables(self.path, advance)
+        try:
+            definitions = Definitions(self._tables.read("metadata").tobytes())
+        except (ValueError, TypeError, LookupError, RecursionError, OverflowError) as error:
+            raise self._tables.damaged(f"its metadata cannot be read ({error!r})") from error
+        self.sites = definitions.sites
+        self._notes = definitions.notes
+        self.count = self._tables.lengths["events"]
+        self._slot_counts = np.array([len(site.slots) for site in self.sites], np.intp)
+        self.steps = self._read_steps()
+        self._step_numbers = list(self.steps)
+        self._step_ends = np.array([span.stop for span in self.steps.values()], np.int64)
+        self._kind_masks: dict[tuple[Kind, ...], NDArray[np.bool_]] = {}
+        self._page = lru_cache(maxsize=16)(self._read_page)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._tables.close()
+
+    def notes(self, name: str) -> list[Any]:
+        return self._notes.get(name, [])
+
+    def merged(self, name: str) -> dict[str, Any]:
+        """Notes that are mappings, with later ones overriding earlier ones."""
+        return {key: value for note in self.notes(name) if isinstance(note, dict) for key, value in note.items()}
+
+    @cached_property
+    def run(self) -> dict[str, Any]:
+        return self.merged("run")
+
+    @cached_property
+    def environment(self) -> dict[str, Any]:
+        return self.merged("environment")
+
+    @cached_property
+    def ending(self) -> dict[str, Any]:
+        ending = {"status": "cut short", "reason": "it was killed, or is still running"} | self.merged("end")
+        if ending["status"] == "complete" and (failure := self.merged("exit")):  # seen only by the launcher
+            return ending | {"status": "cut short", "reason": failure.get("reason")}
+        return ending
+
+    @property
+    def level(self) -> str:
+        level: str = self.run["level"] if self.run.get("level") in LEVELS else "ops"
+        return level
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.ending["status"] in ("complete", "stopped"))
+
+    @cached_property
+    def last_step(self) -> int:
+        """The step in which the run ended, whether or not that step was recorded."""
+        recorded = max(self.steps, default=0)
+        reached = self.ending.get("step")
+        return max(recorded, reached) if isinstance(reached, int) else recorded
+
+    def _read_steps(self) -> dict[int, Span]:
+        rows = self._tables.read("steps")
+        by_updates = bool((rows["clock"] == Clock.UPDATES).any()) or self.ending.get("clock") == Clock.UPDATES
+        steps: dict[int, Span] = {}
+        start, previous, finished_parts = 0, None, 0
+        for step, clock, end, digest in rows.tolist():
+            # Model calls counted only until an optimizer appeared; they all belong to its step 0.
+            number = 0 if by_updates and clock == Clock.MODEL_CALLS else step
+            if not start < end <= self.count or (steps and number < next(reversed(steps))):
+                raise self._tables.damaged("its steps are out of order")
+            earlier = steps.get(number)
+            if earlier is None or (step, clock) != previous:
+                finished_parts = earlier.digest if earlier else 0
+            steps[number] = Span(earlier.start if earlier else start, end, (finished_parts * 31 + digest) % 2**64)
+            start, previous = end, (step, clock)
+        if start != self.count:
+            raise self._tables.damaged("some of its events belong to no step")
+        return steps
+
+    def step_of(self, index: int) -> int:
+        return self._step_numbers[int(np.searchsorted(self._step_ends, index, "right"))]
+
+    def rows(self, start: int, stop: int) -> Rows:
+        page, offset = divmod(start, _PAGE)
+        if stop - start + offset > _PAGE:
+            return self._read_rows(start, stop)
+        rows = self._page(page)
+        events = slice(offset, offset + stop - start)
+        offsets = rows.offsets[offset : events.stop + 1]
+        operands = slice(offsets[0], offsets[-1])
+        return Rows(
+            rows.sites[events], offsets - offsets[0], rows.digests[operands], rows.sources[operands], rows.links[events]
+        )
+
+    def _read_page(self, page: int) -> Rows:
+        return self._read_rows(page * _PAGE, min((page + 1) * _PAGE, self.count))
+
+    def _read_rows(self, start: int, stop: int) -> Rows:
+        events = self._tables.read("events", start, stop)
+        sites = events["site"].astype(np.intp)
+        if len(sites) and sites.max() >= len(self.sites):
+            raise self._tables.damaged("an event refers to a site that is not defined")
+        offsets = np.zeros(len(sites) + 1, np.intp)
+        np.cumsum(self._slot_counts[sites], out=offsets[1:])
+        first = int(events["operands"][0]) if len(events) else 0
+        operands = self._tables.read("operands", first, first + int(offsets[-1]))
+        return Rows(sites, offsets, np.ascontiguousarray(operands["digest"]), operands["source"], events["link"])
+
+    def event(self, index: int) -> Event:
+        rows = self.rows(index, index + 1)
+        site = self.sites[rows.sites[0]]
+        sources, link = rows.sources.tolist(), int(rows.links[0])
+        if max([link, *sources]) >= index:
+            raise self._tables.damaged("an event refers to a later one")
+        columns = enumerate(zip(site.slots, rows.digests.tolist(), sources, strict=True))
+        operands = tuple(Operand(index, position, *operand) for position, operand in columns)
+        return Event(index, self.step_of(index), site, operands, link)
+
+    def events(self, step: int, *kinds: Kind) -> Iterator[Event]:
+        """The events of one step, in order: all of them, or those of the given kinds."""
+        span = self.steps.get(step)
+        if span is None:
+            return
+        sites = self.rows(span.start, span.stop).sites
+        offsets = np.flatnonzero(self.sites_of(*kinds)[sites]).tolist() if kinds else range(len(sites))
+        for offset in offsets:
+            yield self.event(span.start + offset)
+
+    def sites_of(self, *kinds: Kind) -> NDArray[np.bool_]:
+        """For each site, whether it is of one of these kinds."""
+        if kinds not in self._kind_masks:
+            self._kind_masks[kinds] = np.array([site.kind in kinds for site in self.sites], np.bool_)
+        return self._kind_masks[kinds]
+
+    @cached_property
+    def _values(self) -> tuple[NDArray[np.uint64], Array]:
+        rows = self._tables.read("values")
+        rows = rows[np.argsort(rows["event"], kind="stable")]
+        return np.ascontiguousarray(rows["event"]), rows
+
+    def stored(self, event: int, position: int, form: Form) -> NDArray[np.uint8] | None:
+        events, rows = self._values
+        start, stop = np.searchsorted(events, np.array([event, event + 1], np.uint64))
+        rows = rows[start:stop]
+        for offset, size in rows[(rows["slot"] == position) & (rows["form"] == form)][["offset", "size"]].tolist():
+            return self._tables.read("heap", offset, offset + size)
+        return None
+
+    def value(self, operand: Operand) -> Array | None:
+        data, dtype = self.stored(operand.event, operand.position, Form.FULL), numpy_dtype(operand.slot.dtype)
+        if data is None or dtype is None:
+            return None
+        shape = operand.slot.shape
+        if len(data) != math.prod(shape) * dtype.itemsize or min(shape, default=0) < 0:
+            raise self._tables.damaged("a stored tensor does not have its declared size")
+        return data.view(dtype).reshape(shape)
+
+    def sketch(self, operand: Operand) -> NDArray[np.float64] | None:
+        data = self.stored(operand.event, operand.position, Form.SKETCH)
+        if data is not None and len(data) == BUCKETS * 8:
+            return data.view("<f8")
+        values = self.value(operand)
+        return None if values is None else sketch(values)
+
+    def row_digests(self, operand: Operand) -> NDArray[np.uint32] | None:
+        data = self.stored(operand.event, operand.position, Form.ROWS)
+        if data is not None and len(data) % 4 == 0:
+            return data.view("<u4")
+        values = self.value(operand)
+        return None if values is None else row_digests(values)
+
+    def kernels(self, event: Event) -> list[str] | None:
+        data = self.stored(event.index, 0, Form.KERNELS)
+        return None if data is None else data.tobytes().decode("utf-8", "replace").splitlines()
