@@ -108,8 +108,7 @@ class Tracer:
             elif (
                 Tag.PARTIAL in writer.a.site.tags
                 or not all(out.comparable for out in writer.of_role(Role.OUTPUT))
-                or (writer is not reader
-                and not operands.comparable)
+                or (writer is not reader and not operands.comparable)
             ):
                 waiting += [
                     (writer, read)

@@ -77,7 +77,7 @@ def stored_bits(tensor: torch.Tensor, storage: torch.UntypedStorage, geometry: G
     except UNREADABLE:
         return None
     steps = [stride * dtype.itemsize for stride in strides]
-    return np.ndarray(shape, bits, ADDRESS_SPACE, address, steps) if address else None
+    return np.ndarray(shape, bits, ADDRESS_SPACE[address:], 0, steps) if address else None
 
 
 def _copy_to_host(tensor: torch.Tensor) -> Array | None:

@@ -107,11 +107,8 @@ def _from_earlier_pass(case: Case, side: str, reader: Event) -> Event | None:
         if event.operands and event.operands[0].source != NO_EVENT
     ]
     for event in (fork.writers[side], *targets):
-        if (
-            (event.index < losses[-1].index
-            and event.site.derived
-            and Phase.BACKWARD is event.site.phase)
-            or (event in targets and event.index < losses[-1].index)
+        if (event.index < losses[-1].index and event.site.derived and Phase.BACKWARD is event.site.phase) or (
+            event in targets and event.index < losses[-1].index
         ):
             return next(
                 (loss for loss in reversed(list(run.events(event.step, Kind.LOSS))) if loss.index < event.index), event

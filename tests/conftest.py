@@ -1,0 +1,39 @@
+import itertools
+
+import pytest
+
+import bisect_repro
+
+pytest.register_assert_rewrite("support")
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    monkeypatch.setenv("BISECT_REPRO_DEBUG", "1")
+
+
+@pytest.fixture
+def record(tmp_path):
+    """Capture one call of a function in this process, and return the file."""
+    numbers = itertools.count()
+
+    def record(function, *args, **options):
+        path = tmp_path / f"run{next(numbers)}.h5"
+        with bisect_repro.capture(path, **options):
+            function(*args)
+        return path
+
+    return record
+
+
+@pytest.fixture
+def contrast(record):
+    """Compare `train(False)` with `train(True)`."""
+
+    def contrast(train, *, compare=None, **options):
+        paths = [record(train, faulty, **options) for faulty in (False, True)]
+        return bisect_repro.compare(*paths, **(compare or {}))
+
+    return contrast

@@ -1,0 +1,86 @@
+"""What the tests share: running the program, and a small training loop."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import torch
+from torch import nn
+
+ROOT = Path(__file__).resolve().parent.parent
+FIXTURES = ROOT / "fixtures"
+PROGRAM = str(Path(sys.executable).with_name("bisect-repro"))
+
+
+def run(*arguments, env=None, **options):
+    command = [PROGRAM, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, env=os.environ | (env or {}), **options)
+
+
+def capture(output, *command, env=None, options=()):
+    done = run("capture", "-o", output, *options, "--", *command, env=env)
+    assert done.returncode == 0, done.stderr
+    assert "recording stopped" not in done.stderr
+    return done
+
+
+def compare_json(*arguments):
+    done = run("compare", *arguments, "--json")
+    assert done.stdout, done.stderr
+    return done.returncode, json.loads(done.stdout)
+
+
+def script(text, name="train.py"):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(textwrap.dedent(text))
+    return path
+
+
+def mlp(dropout=0.2):
+    return nn.Sequential(nn.Linear(8, 16), nn.ReLU(inplace=True), nn.Dropout(dropout), nn.Linear(16, 2))
+
+
+def batch(step, rows=12):
+    generator = torch.Generator().manual_seed(step)
+    return torch.randn(rows, 8, generator=generator), torch.randint(2, (rows,), generator=generator)
+
+
+def update(model, optimizer, inputs, labels):
+    optimizer.zero_grad()
+    loss = nn.functional.cross_entropy(model(inputs), labels)
+    loss.backward()
+    optimizer.step()
+    return loss
+
+
+def fit(steps=4, *, build=mlp, before=None, prepare=None, optimize=None):
+    """Train with a seed. `before(step, model)` runs ahead of each step; `prepare(step, inputs)` may change a batch."""
+    torch.manual_seed(0)
+    model = build()
+    optimizer = optimize(model.parameters()) if optimize else torch.optim.SGD(model.parameters(), lr=0.1)
+    for step in range(steps):
+        if before:
+            before(step, model)
+        inputs, labels = batch(step)
+        update(model, optimizer, prepare(step, inputs) if prepare else inputs, labels)
+    return model
+
+
+def only_finding(report, cause, step=None):
+    assert report.verdict == "diverged", str(report)
+    assert [finding.cause for finding in report.findings] == [cause], str(report)
+    finding = report.findings[0]
+    assert step is None or finding.step == step, str(report)
+    return finding
+
+
+def sources(finding):
+    return " ".join(frame.source for frame in (*finding.stack, *finding.origin))
+
+
+def evidence(finding):
+    return " ".join([finding.summary, *finding.evidence])
