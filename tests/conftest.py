@@ -1,3 +1,4 @@
+import gc
 import itertools
 
 import pytest
@@ -5,6 +6,11 @@ import pytest
 import bisect_repro
 
 pytest.register_assert_rewrite("support")
+
+
+def pytest_collection_finish():
+    # Each capture searches the heap for its model. This keeps the imported libraries out of that search.
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

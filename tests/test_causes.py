@@ -233,7 +233,7 @@ class TestState:
 
         finding = only_finding(contrast(train), "state-reuse", 2)
         assert "stale gradients" in finding.summary
-        assert ("torch.ones" if fault == "extra backward" else "square()") in finding.origin[0].source
+        assert ("torch.ones" if fault == "extra backward" else "square()") in sources(finding)
 
     def test_state_passed_between_calls(self, contrast):
         def train(faulty):
@@ -317,7 +317,7 @@ class TestKernels:
             torch.manual_seed(0)
             images = torch.randn(4, 8, 33, 33)
             images = images.contiguous(memory_format=torch.channels_last) if faulty else images
-            nn.GroupNorm(2, 8)(images).sum().backward()
+            nn.GroupNorm(2, 8)(images)
 
         assert only_finding(contrast(train), "kernel-choice", 0).subject == "layout"
 

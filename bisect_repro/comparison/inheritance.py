@@ -20,13 +20,11 @@ class Inheritance(NamedTuple):
 def find_inheritance(a: Reader, b: Reader) -> Inheritance | None:
     if 0 not in a.steps or 0 not in b.steps:
         return None
-    start_a, start_b = _starting_digests(a), _starting_digests(b)
+    start_a, start_b = _starting_weights(a), _starting_weights(b)
+    if start_a == start_b:
+        return None
     for name, heir, other, own, theirs in (("B", b, a, start_b, start_a), ("A", a, b, start_a, start_b)):
-        first = _update(heir, 0)
-        own -= _parameters(first) if first else set()
-        update = _last_update_within(
-            other, own, theirs - (_parameters(found) if (found := _update(other, 0)) else set())
-        )
+        update = _last_update_within(other, own, theirs)
         if update:
             updates = update.step + 1
             repeats = heir.last_step == other.last_step and heir.finished and other.finished
@@ -34,21 +32,25 @@ def find_inheritance(a: Reader, b: Reader) -> Inheritance | None:
     return None
 
 
-def _starting_digests(run: Reader) -> set[int]:
-    span = run.steps[0]
-    return set(run.rows(span.start, span.stop).digests.tolist())
+def _starting_weights(run: Reader) -> set[int]:
+    """Their digests. A program that calls no module shows its weights only among the operands of its ops."""
+    looks = [event for event in run.events(0, Kind.STATE) if event.site.op == Look.MODEL]
+    if looks:
+        return set().union(*map(_parameters, looks))
+    span, first_update = run.steps[0], _update(run, 0)
+    return set(run.rows(span.start, span.stop).digests.tolist()) - (
+        _parameters(first_update) if first_update else set()
+    )
 
 
 def _last_update_within(run: Reader, heir_start: set[int], own_start: set[int]) -> Event | None:
     """With several optimizers taking turns, each one's latest update matches, and the last of those is the place."""
-    looks = [event for event in run.events(0, Kind.STATE) if event.site.op == Look.MODEL]
-    if looks and all(_parameters(look) <= heir_start for look in looks):
-        return None  # both start from the same weights
     found = None
     for step in run.steps:
         update = _update(run, step)
         digests = _parameters(update) if update else set()
-        if digests and digests <= heir_start and not digests <= own_start:
+        # An optimizer may hold weights that the first step does not use, so the heir need not show them all.
+        if 2 * len((digests - own_start) & heir_start) > len(digests - own_start):
             found = update
         elif found:
             break

@@ -10,6 +10,7 @@ from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.case import Case
 from bisect_repro.diagnosis.explain import explain
 from bisect_repro.diagnosis.findings import Cause, Confidence, Explanation, Finding
+from bisect_repro.diagnosis.outside import behind_round_trip
 from bisect_repro.diagnosis.rules.paths import first_unpaired
 from bisect_repro.trace.events import Event, Kind, Phase, Role, Tag
 
@@ -28,7 +29,7 @@ def findings_of(first: Case) -> list[Finding]:
         if place in places or len(places) > _MAX_ROOTS:
             continue
         places.add(place)
-        case = first.about(root)
+        case = behind_round_trip(first.about(root))
         explanation = explain(case)
         if not explained or _is_new(case, explanation, [known for _, known in explained]):
             explained.append((case, explanation))

@@ -111,7 +111,7 @@ def _check_comparable(runs: Runs) -> None:
             f"The captures share no step: {spans[0]}, and {spans[1]}. Use --step-offset to line them up."
         )
     names = [_named_tensors(run) for run in (runs.a, runs.b)]
-    lines = [{frame.source for site in run.sites for frame in site.stack} for run in (runs.a, runs.b)]
+    lines = [{frame.source for site in run.sites for frame in site.stack[:1]} for run in (runs.a, runs.b)]
     if all(names) and names[0].isdisjoint(names[1]) and len(lines[0] & lines[1]) < min(map(len, lines)) / 2:
         raise _unrelated(runs)
 

@@ -42,9 +42,27 @@ def link_between(run: Reader, source: Stack, target: Stack) -> Link:
     here = [frame for frame in target if frame.file == start.file]
     if any(frame.line in reach.get("lines", ()) for frame in here):
         return Link.REACHES
-    # A helper's result leaves the file through its callers.
-    elsewhere = not here or any(frame.file != start.file for frame in source)
-    return Link.UNKNOWN if elsewhere or reach.get("leaves_file") else Link.NONE
+    return Link.UNKNOWN if not here or reach.get("leaves_file") else Link.NONE
+
+
+def behind_round_trip(case: Case) -> Case:
+    """A tensor that already differed may leave for NumPy or Python and come back. Its root is then the real one."""
+    root = case.pair
+    if case.fork or not (root.kind is Kind.ENTRY or (root.kind is Kind.OP and root.differing(Role.SCALAR))):
+        return case
+    arrived = {(both.a.digest, both.b.digest) for both in root.operands if both.differ}
+    earlier = [pair for each in case.scan.aside.values() for pair in (each.first, each.latest) if pair.a.index < root.a.index]
+    for pair in sorted(earlier, key=lambda pair: -pair.a.index):
+        left = {(both.a.digest, both.b.digest) for both in pair.differing(Role.OUTPUT)}
+        if pair.kind is not Kind.OP or not left:
+            continue
+        unchanged = root.kind is Kind.ENTRY and not left.isdisjoint(arrived)
+        # Indices that a library draws are left to the data rules, which describe the rows and the loader too.
+        by_source = Tag.LEAVES in pair.a.site.tags and not pair.a.site.via
+        if unchanged or (by_source and link_between(case.runs.a, pair.a.site.stack, root.a.site.stack) >= Link.REACHES):
+            roots = Tracer(case.runs).roots(pair)
+            return behind_round_trip(case.about(min(roots, key=lambda found: found.order))) if roots else case
+    return case
 
 
 def differing_draws(case: Case) -> list[Candidate]:

@@ -9,14 +9,23 @@ from bisect_repro.comparison.roots import Tracer
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.case import Case
 from bisect_repro.diagnosis.findings import Cause, Explanation, Suspect
+from bisect_repro.diagnosis.resume import generator_lost, position_lost
 from bisect_repro.trace.events import Event, Kind, Role, Seeding, Tag
 
 
 def explain_draw(case: Case, draw: Pair) -> Explanation:
     parting = find_parting(case.runs, draw, draw.differing(Role.GENERATOR)[0])
     name = parting.generator
-    if case.resumed and (parting.a.seed or parting.b.seed) and not _unseeded_in_both(parting):
-        return _not_restored(case, parting)
+    if case.resumed and _reaches_before_resume(case, parting) and not _unseeded_in_both(parting):
+        return generator_lost(case, parting)
+    if (
+        case.resumed
+        and parting.a.seed
+        and parting.b.seed
+        and Pair(parting.a.seed, parting.b.seed).differing(Role.SCALAR)
+    ):
+        # Samplers reseed from the epoch or the batch number.
+        return position_lost(case, _different_seeds(case, name, Pair(parting.a.seed, parting.b.seed)).evidence)
     if parting.a.seed and parting.b.seed and not _same_seeding(parting):
         explanation = _seeded_apart(case, draw, parting, parting.a.seed, parting.b.seed)
     else:
@@ -26,6 +35,11 @@ def explain_draw(case: Case, draw: Pair) -> Explanation:
     where = f"{drew} {when} {wording.line(draw.a.site.stack)}"
     first = f"{where} found {name} in a different state in each run."
     return replace(explanation, evidence=[first, *explanation.evidence], subject=explanation.subject or name)
+
+
+def _reaches_before_resume(case: Case, parting: Parting) -> bool:
+    whole = parting.a if case.resumed == "B" else parting.b
+    return any(event.step < abs(case.runs.offset) for event in (*whole.draws[:1], *filter(None, [whole.seed])))
 
 
 def _unseeded_in_both(parting: Parting) -> bool:
@@ -178,21 +192,3 @@ def _shifted(case: Case, parting: Parting) -> Explanation:
         evidence.append(f"That draw filled {wording.both(*(wording.tensor_type(out.slot) for out in shapes[0]))}.")
     fix = ["Draw the same amount there in both runs, or give that draw a generator of its own."]
     return Explanation(Cause.RNG, f"an earlier draw of another size shifted {name}", evidence, fix, draw.a.site.stack)
-
-
-def _not_restored(case: Case, parting: Parting) -> Explanation:
-    name, side = parting.generator, case.resumed
-    seed = (parting.a if side == "A" else parting.b).seed
-    evidence = [
-        f"Run {side} was resumed, and {name} is not in the state that run {wording.OTHER[side or 'B']} had at this step."
-    ]
-    if seed and seed.site.op == Seeding.RESTORED:
-        evidence.append(f"It was restored at {wording.line(seed.site.stack)}, but to a state from another moment.")
-    elif seed and seed.site.stack:
-        evidence.append(
-            f"It was last {seed.site.op} at {wording.line(seed.site.stack)}, and its random state was not restored after that."
-        )
-    summary = f"the checkpoint did not restore {name}"
-    return Explanation(
-        Cause.CONFIG, summary, evidence, case.fix(f"restore {name}"), seed.site.stack if seed else (), subject=name
-    )

@@ -58,7 +58,8 @@ def work(event: Event) -> str:
         return f"{layer(site.module)} ({site.op})"
     if site.kind is Kind.GRADIENT:
         return f"the backward pass into {layer(site.module)}"
-    return f"{site.op} in {site.via}" if site.via and site.kind is Kind.OP and site.via[0].isupper() else site.op
+    names_a_class = site.via[:1].isupper() and not site.via.endswith(("__call__", ".forward"))
+    return f"{site.op} in {site.via}" if site.kind is Kind.OP and names_a_class else site.op
 
 
 def tensor(pair: Pair, operands: Operands) -> str:

@@ -24,12 +24,8 @@ class SourceNotes:
                 writer.note("set order", frame)
                 self._note_reach(frame.file, line)
         for site in writer.new_sites:
-            if (
-                Tag.RANDOM in site.tags
-                and Tag.POLLED not in site.tags
-                and site.stack
-                and site.phase is not Phase.BACKWARD
-            ):
+            leaves_no_trail = not site.tags.isdisjoint((Tag.RANDOM, Tag.LEAVES)) and Tag.POLLED not in site.tags
+            if leaves_no_trail and site.stack and site.phase not in (Phase.BACKWARD, Phase.OPTIMIZER):
                 self._note_reach(site.stack[0].file, site.stack[0].line)
 
     def _note_reach(self, file: str, line: int) -> None:

@@ -95,7 +95,8 @@ class Stacks:
             self._root.callees.clear()
         file, number, function = line
         frames = (self.frame(file, number or 0, function), *caller.frames[: _MAX_DEPTH - 1])
-        node = caller.callees[line] = Node(frames)
+        # Code run from a string is a launcher's or a generated method, unless it is all there is.
+        node = caller.callees[line] = Node(tuple(frame for frame in frames if frame.file != "<string>") or frames)
         return node
 
     def _classify(self, file: str) -> Owner:

@@ -113,6 +113,7 @@ class Tag(StrEnum):
     CUDNN = "cudnn"
     ONEDNN = "onednn"
     COLLECTIVE = "collective"
+    LEAVES = "leaves"  # its result goes on into plain Python or NumPy
     POLLED = "polled"  # a draw noticed afterwards, so its stack is where it was noticed
 
 

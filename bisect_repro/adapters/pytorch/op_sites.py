@@ -1,5 +1,6 @@
 """Describes an op the first time that it is seen in a given place and shape."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,8 @@ from bisect_repro.recording.stacks import Node
 from bisect_repro.trace.events import Kind, Phase, Role, Settings, Site, Slot, Tag
 
 OUTPUTS = object()  # in an op's key, separates what it was given from what it made
+_TO_NUMBER = ("_local_scalar_dense", "item")
+_TO_PYTHON = re.compile(r"\.(numpy|tolist|asarray|array)\(")  # these conversions are no ops, so only the line shows them
 
 
 class SiteParts(NamedTuple):
@@ -44,6 +47,7 @@ def build_site(parts: SiteParts, key: Sequence[Any], arguments: Mapping[str, Any
     flags = {
         Tag.RANDOM: any(slot.role is Role.GENERATOR for slot in slots),
         Tag.PARTIAL: parts.partial,
+        Tag.LEAVES: info.base in _TO_NUMBER or any(_TO_PYTHON.search(frame.source) for frame in parts.node.frames[:1]),
         Tag.RACING: may_race(info.base, arguments, device, in_force),
     }
     return Site(

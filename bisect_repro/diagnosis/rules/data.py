@@ -16,6 +16,7 @@ from bisect_repro.diagnosis.outside import (
     differing_worker_draws,
     set_orderings,
 )
+from bisect_repro.diagnosis.resume import position_lost
 from bisect_repro.diagnosis.seeding import explain_draw
 from bisect_repro.trace.events import Frame, Kind, Role, Seeding, Tag
 
@@ -46,7 +47,7 @@ def from_outside(case: Case) -> Explanation | None:
     shown, operands, change = _best_view(case)
     evidence = [*_how_it_enters(case), *_describe(shown, operands, change), *_loader_settings(case)]
     if case.resumed and case.pair.a.step == case.runs.steps[0] and not differing_draws(case) and not case.state:
-        return _position_lost(case, evidence)
+        return position_lost(case, evidence)
     draws, workers, sets = differing_draws(case), differing_worker_draws(case), set_orderings(case)
     draw_link = max([candidate.link for candidate in draws] + [Link.REACHES] * bool(workers), default=Link.NONE)
     # Every two runs hash strings differently, so that counts only beside a set whose order shows in the data.
@@ -216,15 +217,4 @@ def _hash_order(frame: Frame, evidence: list[str]) -> Explanation:
     fix = [f"Wrap the set at {wording.line((frame,))} in sorted(), or start Python with PYTHONHASHSEED=0."]
     return Explanation(
         Cause.HASH_ORDER, "the data follows the order of a set", evidence, fix, (frame,), subject="hash seed"
-    )
-
-
-def _position_lost(case: Case, evidence: list[str]) -> Explanation:
-    evidence = [
-        *evidence,
-        f"Run {case.resumed} was resumed, and its data position is not where the other run was at this step.",
-    ]
-    fix = ["Save the epoch and the position in it with the checkpoint, and skip the batches already used."]
-    return Explanation(
-        Cause.CONFIG, "the checkpoint did not restore the data position", evidence, fix, subject="data position"
     )

@@ -43,7 +43,7 @@ def _comes_from_outside(case: Case) -> bool:
 
 
 def not_restored(case: Case) -> Explanation | None:
-    side, state = case.resumed, case.state or _missing_optimizer_state(case) or _differing_scale(case)
+    side, state = case.resumed, _missing_optimizer_state(case) or case.state or _differing_scale(case)
     if side is None or state is None or state.holds is Holds.GRADIENT or case.pair.a.step > case.runs.steps[0] + 1:
         return None
     what, key = _RESTORE.get(state.holds, (str(state), ""))
