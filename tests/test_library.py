@@ -159,11 +159,12 @@ TENSORS = {
 @pytest.mark.parametrize("level", ["ops", "layers"])
 @pytest.mark.parametrize("kind", TENSORS)
 def test_any_tensor(kind, level):
+    TENSORS[kind](torch.ones(4, 4))  # PyTorch does some set-up at first use
     for path, first in (("a.h5", 1.0), ("b.h5", 1.0), ("c.h5", -1.0)):
         values = torch.arange(16.0).reshape(4, 4)
         values[0, 0] = first
         with bisect_repro.capture(path, level=level) as run:
-            run.record("tensor", TENSORS[kind](values).clone() if kind == "sparse" else TENSORS[kind](values))
+            run.record("tensor", TENSORS[kind](values))
     assert bisect_repro.compare("a.h5", "b.h5").verdict == "identical"
     assert bisect_repro.compare("a.h5", "c.h5").verdict == "diverged"
 
@@ -198,23 +199,18 @@ def test_short_floats_load_as_numpy():
 
 def test_buffers_filled_piece_by_piece_never_differ(contrast):
     def work(litter):
-        scraps = [torch.full((size,), float(litter)) for size in (6, 12, 24, 48) for _ in range(50)]
+        scraps = [bytearray([255 * litter]) * size for size in range(520, 4000, 8)]
         del scraps
-        rows, scattered, grown = torch.empty(4, 6), torch.empty(8, 6), torch.empty(0)
+        rows, scattered, grown = torch.empty(4, 60), torch.empty(8, 60), torch.empty(0)
         for index in range(4):
             rows[index] = index
         scattered[torch.tensor([0, 2, 4, 6])] = rows
         scattered.index_copy_(0, torch.tensor([1, 3, 5, 7]), rows)
-        grown.resize_(6).fill_(1)
+        grown.resize_(200).fill_(1)
         product = torch.addmm(torch.empty(8, 4), scattered, rows.T, beta=0)
-        return torch.mul(product, 2, out=torch.empty(8, 4)), torch.empty(24).double().zero_()
+        return torch.mul(product, 2, out=torch.empty(8, 4)), torch.empty(240).double().zero_()
 
-    def train(faulty):
-        with torch._C._DisableTorchDispatch():
-            work(faulty)
-        work(0)
-
-    assert contrast(train).verdict == "identical"
+    assert contrast(work).verdict == "identical"
 
 
 def patched_places():

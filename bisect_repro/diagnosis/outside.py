@@ -51,7 +51,9 @@ def behind_round_trip(case: Case) -> Case:
     if case.fork or not (root.kind is Kind.ENTRY or (root.kind is Kind.OP and root.differing(Role.SCALAR))):
         return case
     arrived = {(both.a.digest, both.b.digest) for both in root.operands if both.differ}
-    earlier = [pair for each in case.scan.aside.values() for pair in (each.first, each.latest) if pair.a.index < root.a.index]
+    earlier = [
+        pair for each in case.scan.aside.values() for pair in (each.first, each.latest) if pair.a.index < root.a.index
+    ]
     for pair in sorted(earlier, key=lambda pair: -pair.a.index):
         left = {(both.a.digest, both.b.digest) for both in pair.differing(Role.OUTPUT)}
         if pair.kind is not Kind.OP or not left:

@@ -16,7 +16,9 @@ from bisect_repro.trace.events import Kind, Phase, Role, Settings, Site, Slot, T
 
 OUTPUTS = object()  # in an op's key, separates what it was given from what it made
 _TO_NUMBER = ("_local_scalar_dense", "item")
-_TO_PYTHON = re.compile(r"\.(numpy|tolist|asarray|array)\(")  # these conversions are no ops, so only the line shows them
+_TO_PYTHON = re.compile(
+    r"\.(numpy|tolist|asarray|array)\("
+)  # these conversions are no ops, so only the line shows them
 
 
 class SiteParts(NamedTuple):

@@ -236,7 +236,7 @@ class OpRecorder:
         given = arguments[supplier]
         flags = arguments["self"] = torch.from_numpy(mask.copy()).to(args[0].device)
         arguments[supplier] = torch.ones_like(given, dtype=torch.bool) if isinstance(given, _Tensor) else True
-        op(*(arguments.pop(name) for name in info.argument_names[: len(args)]), **arguments)
+        op(**arguments)
         mask[...] = flags.cpu().numpy()
         return False
 

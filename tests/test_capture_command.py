@@ -1,0 +1,176 @@
+"""`bisect-repro capture`: the script sees the same world, and trouble gets a message that says what to do."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+import venv
+from pathlib import Path
+
+import pytest
+from support import PROGRAM, capture, compare_json, run, script
+
+from bisect_repro.trace.reader import Reader
+
+# No optimizer, whose import takes seconds.
+TRAIN = (
+    "import torch\ntorch.manual_seed(0)\nmodel = torch.nn.Linear(2, 2)\nfor _ in range(3):\n    model(torch.ones(2))\n"
+)
+
+
+def steps_of(path):
+    with Reader(path) as recorded:
+        return recorded.last_step, recorded.ending["status"]
+
+
+def test_the_script_sees_the_same_world():
+    script("MARK = 'mine'", "site/sitecustomize.py")
+    world = "import json, sys, sitecustomize\nprint(json.dumps([sys.argv, sys.path, __name__, input(), sitecustomize.MARK, 'numpy' in sys.modules]))\n"
+    command = [
+        sys.executable,
+        script(world + TRAIN + "print('note', file=sys.stderr)\nraise SystemExit(7)"),
+        "-o",
+        "--force",
+        "a b",
+    ]
+    environment = {"PYTHONPATH": str(Path("site").absolute())}
+    plain = subprocess.run(command, input="typed\n", capture_output=True, text=True, env=os.environ | environment)
+
+    recorded = run("capture", "-o", "a b.h5", "--", *command, input="typed\n", env=environment)
+
+    assert json.loads(recorded.stdout) == json.loads(plain.stdout)
+    assert (recorded.returncode, recorded.stderr.splitlines()[0]) == (7, "note")
+    assert steps_of("a b.h5") == (3, "cut short")
+    assert sorted(path.name for path in Path().iterdir()) == ["a b.h5", "site", "train.py"]
+
+
+def test_a_py_file_takes_its_own_flags_without_a_separator():
+    done = run("capture", "-o", "a.h5", script(TRAIN + "import sys; print(*sys.argv[1:])"), "--level", "9")
+    assert (done.returncode, done.stdout, steps_of("a.h5")) == (0, "--level 9\n", (3, "complete"))
+
+
+def test_installed_package_through_a_module_and_a_shell_wrapper():
+    script(TRAIN, "site-packages/trainer/__main__.py")
+    script("import torch; torch.ones(3).sum()", "prepare.py")
+    script(f"{sys.executable} prepare.py && {sys.executable} -m trainer", "run.sh")
+    capture("a.h5", "sh", "run.sh", env={"PYTHONPATH": "site-packages"})
+    with Reader("a.h5") as recorded:
+        assert recorded.last_step == 3
+        assert "model(torch.ones(2))" in {frame.source for site in recorded.sites for frame in site.stack}
+
+
+def test_console_script():
+    launcher = script(f"#!{sys.executable}\n{TRAIN}", "bin/train-model")
+    launcher.chmod(0o755)
+    capture("a.h5", "train-model", env={"PATH": f"{launcher.parent.absolute()}:{os.environ['PATH']}"})
+    assert steps_of("a.h5") == (3, "complete")
+
+
+def test_generators_are_watched_from_before_the_framework_is_imported():
+    early = "import random\nscale = random.random()\n" + TRAIN.replace("ones(2)", "ones(2) * scale")
+    for output in ("a.h5", "b.h5"):
+        capture(output, script(early))
+    finding = compare_json("a.h5", "b.h5")[1]["findings"][0]
+    assert (finding["summary"], finding["origin"][0]["line"]) == ("Python's random module was never seeded", 2)
+
+
+def test_spawned_loader_workers_report_their_generators():
+    path = script("""
+        import numpy as np, torch
+
+        def reseed(worker):
+            np.random.seed()
+
+        class Noise(torch.utils.data.Dataset):
+            def __len__(self):
+                return 2
+
+            def __getitem__(self, index):
+                return torch.tensor(np.random.rand(2), dtype=torch.float32)
+
+        if __name__ == "__main__":
+            torch.manual_seed(0)
+            model = torch.nn.Linear(2, 2)
+            for rows in torch.utils.data.DataLoader(Noise(), num_workers=1, worker_init_fn=reseed, multiprocessing_context="spawn"):
+                model(rows)
+    """)
+    for output in ("a.h5", "b.h5"):
+        capture(output, path)
+    finding = compare_json("a.h5", "b.h5")[1]["findings"][0]
+    assert (finding["cause"], finding["origin"][0]["source"]) == ("rng", "np.random.seed()")
+    assert sorted(path.name for path in Path().glob("*.h5")) == ["a.h5", "b.h5"]
+
+
+def test_a_forked_child_leaves_the_capture_alone():
+    capture(
+        "a.h5",
+        script(
+            TRAIN
+            + "import os\nif not os.fork():\n    model(torch.ones(2))\n    raise SystemExit\nos.wait()\nmodel(torch.ones(2))"
+        ),
+    )
+    assert steps_of("a.h5") == (4, "complete")
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_signals_reach_the_script_and_its_death_is_ours(number):
+    path = script(TRAIN + "import time\nprint('ready', flush=True)\ntime.sleep(60)")
+    process = subprocess.Popen(
+        [PROGRAM, "capture", "-o", "a.h5", path], stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True
+    )
+    process.stdout.readline()
+    time.sleep(0.2)
+    process.send_signal(number)
+    process.communicate(timeout=60)
+    assert process.returncode == -number
+    assert steps_of("a.h5")[1] == "cut short"
+
+
+def test_a_killed_run_keeps_its_steps_and_is_never_identical():
+    capture("a.h5", script(TRAIN))
+    killed = run("capture", "-o", "b.h5", script(TRAIN + "import os; os.kill(os.getpid(), 9)"))
+    status, report = compare_json("a.h5", "b.h5")
+    assert (killed.returncode, status, report["verdict"]) == (-9, 2, "incomplete")
+    assert report["compared"]["layers"] == 3
+
+
+def test_an_existing_output_survives_unless_forced_and_something_is_recorded():
+    Path("a.h5").write_text("mine")
+    assert "add --force" in run("capture", "-o", "a.h5", script(TRAIN)).stderr
+    assert run("capture", "-o", "a.h5", "--force", script("pass")).returncode == 2
+    assert Path("a.h5").read_text() == "mine"
+    capture("a.h5", script(TRAIN), options=["--force"])
+    assert steps_of("a.h5") == (3, "complete")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["capture", "-o", "a.h5"], "No command was given"),
+        (["capture", "-o", "a.h5", "--", "no-such-program"], "was not found"),
+        (["capture", "-o", "a.h5", "--", "python train.py --x"], "without quotes"),
+        (["capture", "-o", "a.h5", "missing.py"], "does not exist"),
+        (["capture", "-o", "nowhere/a.h5", "idle.py"], "folder nowhere does not exist"),
+        (["capture", "-o", ".", "idle.py"], "is a folder"),
+        (["capture", "-o", "a.h5", "--level", "deep", "idle.py"], "Unknown level"),
+        (["capture", "-o", "a.h5", "idle.py"], "ran no PyTorch op"),
+        (["capture", "-o", "a.h5", "--", sys.executable, "-I", "idle.py"], "-I, -E or -S"),
+        (["compare", "missing.h5", "idle.py"], "missing.h5 does not exist"),
+        (["compare", "idle.py", "idle.py"], "not an HDF5 file"),
+    ],
+)
+def test_trouble_gets_a_message(arguments, message):
+    script("pass", "idle.py")
+    done = run(*arguments)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert message in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_an_environment_without_bisect_repro():
+    venv.create("bare")
+    done = run("capture", "-o", "a.h5", "--", "bare/bin/python", script("print('ran')"))
+    assert (done.returncode, done.stdout) == (2, "ran\n")
+    assert "Install bisect-repro into that environment" in done.stderr

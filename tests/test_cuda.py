@@ -1,0 +1,101 @@
+"""Real faults on a real GPU. Skipped without one."""
+
+import pytest
+import torch
+from support import FIXTURES, capture, compare_json, fit, mlp
+from torch import nn
+
+import bisect_repro
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+ATTEMPTS = 5
+
+
+def first_finding(record, work, **options):
+    """A race does not show every time."""
+    reference = record(work, **options)
+    for _ in range(ATTEMPTS):
+        report = bisect_repro.compare(reference, record(work, **options))
+        if report.findings:
+            return report.findings[0]
+    return pytest.skip(f"this GPU gave the same bits in {ATTEMPTS + 1} runs")
+
+
+def test_recording_is_neutral_and_equal_runs_are_identical(record):
+    weights = []
+
+    def train():
+        torch.manual_seed(0)
+        model = mlp().cuda()
+        optimizer = torch.optim.Adam(model.parameters())
+        for _ in range(3):
+            model(torch.randn(12, 8, device="cuda")).square().mean().backward()
+            optimizer.step()
+        weights.append(torch.cat([model[0].weight.flatten().cpu(), torch.cuda.get_rng_state()]))
+
+    train()
+    assert bisect_repro.compare(record(train), record(train)).verdict == "identical"
+    assert torch.equal(weights[0], weights[1])
+
+
+def test_benchmark_mode():
+    for output in ("a.h5", "b.h5"):
+        capture(output, FIXTURES / "cudnn_algorithm.py", options=["--kernels"])
+    findings = compare_json("a.h5", "b.h5")[1]["findings"]
+    if not findings:
+        pytest.skip("cuDNN chose the same deterministic algorithms twice")
+    assert (findings[0]["cause"], "convolution" in findings[0]["op"]) == ("cudnn-algorithm", True)
+
+
+def test_convolution_backward(record):
+    def work():
+        torch.manual_seed(0)
+        nn.Conv2d(3, 8, 5).cuda()(
+            torch.randn(64, 3, 96, 96, device="cuda", requires_grad=True)
+        ).square().sum().backward()
+
+    finding = first_finding(record, work, kernels=True)
+    assert (finding.cause, finding.op) == ("cudnn-algorithm", "aten.convolution_backward")
+
+
+def test_index_add(record):
+    def work():
+        torch.manual_seed(0)
+        rows = torch.randint(8, (500_000,), device="cuda")
+        torch.zeros(8, 16, device="cuda").index_add_(0, rows, torch.randn(500_000, 16, device="cuda"))
+
+    finding = first_finding(record, work)
+    assert (finding.cause, finding.op) == ("atomic-reduction", "aten.index_add_")
+    assert "cuDNN did not run this op." in finding.evidence
+
+
+def test_bilinear_upsampling(record):
+    def work():
+        torch.manual_seed(0)
+        images = torch.randn(8, 16, 16, 16, device="cuda", requires_grad=True)
+        nn.functional.interpolate(images, scale_factor=8, mode="bilinear").square().sum().backward()
+
+    finding = first_finding(record, work)
+    assert (finding.cause, finding.op) == ("atomic-reduction", "aten.upsample_bilinear2d_backward")
+
+
+def test_tf32(contrast, monkeypatch):
+    if torch.cuda.get_device_capability() < (8, 0):
+        pytest.skip("needs Ampere or later")
+
+    def work(short):
+        monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32" if short else "ieee")
+        torch.manual_seed(0)
+        nn.Linear(512, 512).cuda()(torch.randn(512, 512, device="cuda"))
+
+    assert contrast(work).findings[0].cause == "precision"
+    assert contrast(work, compare={"tolerant": True}).verdict == "equivalent"
+
+
+def test_cpu_against_gpu_within_tolerance(contrast):
+    def train(on_gpu):
+        device = "cuda" if on_gpu else "cpu"
+        model = fit(0, build=lambda: mlp(0)).to(device)
+        model(torch.randn(12, 8).to(device)).square().mean().backward()
+
+    assert contrast(train, compare={"tolerant": True}).verdict == "equivalent"

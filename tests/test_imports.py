@@ -1,0 +1,69 @@
+"""Imports run one way, and each outside library has one home."""
+
+import ast
+import subprocess
+import sys
+
+import pytest
+from support import ROOT, fit
+
+PACKAGE = ROOT / "bisect_repro"
+LEAVES = {"errors", "options", "outputs", "plan", "progress", "version"}
+READING = {"reports", "diagnosis", "comparison", "trace"}
+ALLOWED = {
+    "trace": set(),
+    "recording": {"trace"},
+    "adapters": {"recording", "trace"},
+    "startup": {"adapters", "recording", "trace"},
+    "launch": set(),
+    "comparison": {"trace"},
+    "diagnosis": {"comparison", "trace"},
+    "reports": READING,
+    "experiments": {"launch", *READING},
+    "api": {"experiments", "startup", *READING},
+    "cli": {"api", "experiments", "launch", *READING},
+    "__init__": {"api", "startup", *READING},
+    "__main__": {"cli"},
+    **dict.fromkeys(LEAVES, frozenset()),
+}
+HOMES = {"h5py": "trace", "torch": "adapters", "typer": "cli", "jinja2": "reports"}
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{path} has a relative import"
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+@pytest.mark.parametrize(
+    "part", sorted(path.stem for path in PACKAGE.iterdir() if path.suffix == ".py" or (path / "__init__.py").exists())
+)
+def test_directions(part):
+    files = [*(PACKAGE / part).rglob("*.py"), *PACKAGE.glob(f"{part}.py")]
+    names = [name for file in files for name in imports(file)]
+    assert {name[1] for name in names if name[0] == "bisect_repro"} <= ALLOWED[part] | LEAVES | {part}
+    assert {name[0] for name in names if HOMES.get(name[0], part) != part} == set()
+
+
+def loaded_by(code):
+    done = subprocess.run(
+        [sys.executable, "-c", f"{code}\nimport sys; print(*sys.modules)"], capture_output=True, text=True, check=True
+    )
+    return {name.partition(".")[0] for name in done.stdout.split()}
+
+
+def test_comparing_imports_no_framework(record):
+    a, b = record(fit), record(fit, 3)
+    assert "torch" not in loaded_by(f"import bisect_repro; str(bisect_repro.compare({str(a)!r}, {str(b)!r}))")
+
+
+def test_start_up_uses_the_standard_library_alone():
+    added = loaded_by("import bisect_repro.startup.process") - loaded_by("")
+    assert added - sys.stdlib_module_names == {"bisect_repro"}
+
+
+def test_help_loads_no_numerical_library():
+    assert not loaded_by("import bisect_repro.cli.main") & {"numpy", "h5py", "torch"}

@@ -1,0 +1,116 @@
+"""The private PyTorch names that the adapter rests on still mean what it takes them to mean."""
+
+import inspect
+
+import pytest
+import torch
+from torch import nn
+
+from bisect_repro.adapters.pytorch import private
+
+
+class Counting(private.TorchDispatchMode):
+    calls = 0
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        self.calls += 1
+        return op(*args, **(kwargs or {}))
+
+
+def test_a_mode_can_be_pushed_hidden_and_popped():
+    mode = Counting()
+    private.push_mode(mode)
+    torch.ones(1)
+    with private.no_dispatch():
+        torch.ones(1)
+    with Counting():
+        assert not private.pop_mode(mode)
+    assert private.pop_mode(mode)
+    torch.ones(1)
+    assert mode.calls == 1
+
+
+def test_autograd_numbers_its_nodes_in_order():
+    number, running = private.next_sequence_number(), []
+    result = torch.ones(1, requires_grad=True).sin()
+    result.grad_fn.register_prehook(lambda _: running.append(private.sequence_number(private.running_node())))
+    result.backward()
+    assert (running, private.running_node()) == ([number], None)
+
+
+@pytest.mark.parametrize(
+    ("place", "use"),
+    [
+        (private.MODULE_CALL, lambda: nn.Identity()(1)),
+        (private.RUN_BACKWARD, lambda: torch.ones(1, requires_grad=True).sum().backward()),
+        (private.NEXT_BATCH, lambda: next(iter(torch.utils.data.DataLoader([1])))),
+    ],
+)
+def test_wrapped_functions_lie_on_the_way(monkeypatch, place, use):
+    monkeypatch.setattr(*place, lambda *_, **__: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        use()
+
+
+def test_the_worker_loop_is_told_its_seed_and_number():
+    assert {"base_seed", "worker_id"} <= inspect.signature(getattr(*private.WORKER_LOOP)).parameters.keys()
+
+
+def test_a_compiled_call_passes_the_switch_twice_with_its_arguments_and_result(monkeypatch):
+    import torch._dynamo.eval_frame as dynamo
+
+    compiled, original, seen = (
+        torch.compile(lambda x: x + 1, backend="eager"),
+        getattr(dynamo, private.DYNAMO_SWITCH),
+        [],
+    )
+
+    def switch(callback):
+        frame = inspect.currentframe().f_back
+        if private.is_compiled_call(frame):
+            seen.append(private.compiled_call_parts(frame)[1::2])
+        return original(callback)
+
+    monkeypatch.setattr(dynamo, private.DYNAMO_SWITCH, switch)
+    compiled(torch.tensor(1))
+    assert (dynamo.__name__, seen) == (private.DYNAMO_MODULE, [((1,), None), ((1,), 2)])
+
+
+def test_module_internals():
+    model = nn.Sequential(nn.BatchNorm1d(2), nn.LSTM(2, 2))
+    parameters, buffers = private.own_tensors(model[0])
+    assert (list(parameters), list(buffers)) == (
+        ["weight", "bias"],
+        ["running_mean", "running_var", "num_batches_tracked"],
+    )
+    assert list(private.children(model).values()) == list(model)
+    assert private.is_bookkeeping("_flat_weights") and "_flat_weights" in vars(model[1])
+
+
+def test_tensor_and_generator_internals():
+    tensor, scaler = torch.ones(1), torch.amp.GradScaler("cpu", init_scale=8.0)
+    scaler.scale(tensor)
+    assert (private.version(tensor), private.version(tensor.add_(1)), private.loss_scale(scaler)) == (0, 1, 8)
+    assert [part.tolist() for part in private.inner_tensors(tensor.to_sparse())] == [[[0]], [2]]
+    assert not private.has_own_dispatch(nn.Parameter)
+    generators = torch.Generator(), torch.Generator()
+    assert len({private.generator_identity(generator) for generator in generators * 2}) == 2
+
+
+def test_the_convolution_back_end_follows_the_switch():
+    arguments = {
+        "input": torch.ones(8, 16, 24, 24),
+        "weight": torch.ones(32, 16, 3, 3),
+        "transposed": False,
+        "groups": 1,
+    }
+    arguments |= {"stride": [1, 1], "padding": [0, 0], "dilation": [1, 1], "output_padding": [0, 0]}
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        without = private.convolution_backend(arguments)
+    assert (private.convolution_backend(arguments), without) == ("Mkldnn", "Slow2d")
+
+
+def test_the_profiler_is_noticed():
+    with torch.profiler.profile():
+        assert private.profiler_running()
+    assert not private.profiler_running()
