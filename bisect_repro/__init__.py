@@ -8,12 +8,24 @@ from bisect_repro.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from bisect_repro.api import compare, load
+    from bisect_repro.assertion import assert_reproducible
     from bisect_repro.diagnosis.findings import Finding
     from bisect_repro.reports.report import Report
     from bisect_repro.startup.library import Run, capture
     from bisect_repro.trace.tensors import Trace
 
-__all__ = ["BisectReproError", "Finding", "Report", "Run", "Trace", "__version__", "capture", "compare", "load"]
+__all__ = [
+    "BisectReproError",
+    "Finding",
+    "Report",
+    "Run",
+    "Trace",
+    "__version__",
+    "assert_reproducible",
+    "capture",
+    "compare",
+    "load",
+]
 
 # Imported on first use: this package loads in every process of a captured command, before the script does.
 _HOMES = {
@@ -21,6 +33,7 @@ _HOMES = {
     "Report": "reports.report",
     "Run": "startup.library",
     "Trace": "trace.tensors",
+    "assert_reproducible": "assertion",
     "capture": "startup.library",
     "compare": "api",
     "load": "api",

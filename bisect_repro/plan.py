@@ -3,11 +3,28 @@
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 from bisect_repro.options import Options
 
 SPOOL_VARIABLE = "BISECT_REPRO_SPOOL"
+
+Line = tuple[str, int]  # a file as frames name it, and a line in it
+
+
+class Snippet(NamedTuple):
+    """Code to run as though it stood at the top of the script."""
+
+    module: str  # it runs once this is imported
+    code: str
+    repeat: bool = False  # also at each step, to override the script's own setting
+
+
+class OpToSave(NamedTuple):
+    step: int
+    op: str
+    occurrence: int  # among the ops of that name in the step
+    folder: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,16 +32,26 @@ class Plan:
     output: str
     options: Options
     stop_after: int | None = None  # end the script once this many steps are done
+    snippets: tuple[Snippet, ...] = ()
+    seed_at: tuple[Line, ...] = ()  # generators made or seeded on these lines get fixed seeds
+    zero_at: tuple[Line, ...] = ()  # memory allocated on these lines is filled with zeros
+    save_op: OpToSave | None = None
+    note_files_since: float | None = None  # note the files read that were changed after this time
 
     def save(self, spool: Path) -> None:
         (spool / "plan.json").write_text(json.dumps(asdict(self)))
 
     @classmethod
     def load(cls, spool: Path) -> Self:
-        fields = json.loads((spool / "plan.json").read_text())
-        options = fields.pop("options")
-        options |= {"steps": tuple(map(tuple, options["steps"])), "layers": tuple(options["layers"])}
-        return cls(options=Options(**options), **fields)
+        fields = {name: _tuples(value) for name, value in json.loads((spool / "plan.json").read_text()).items()}
+        fields["options"] = Options(**{name: _tuples(value) for name, value in fields["options"].items()})
+        fields["snippets"] = tuple(map(Snippet._make, fields["snippets"]))
+        fields["save_op"] = fields["save_op"] and OpToSave._make(fields["save_op"])
+        return cls(**fields)
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
 def sibling(output: Path, label: str) -> Path:

@@ -1,7 +1,9 @@
 """What the tests share: running the program, and a small training loop."""
 
+import functools
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -18,6 +20,13 @@ PROGRAM = str(Path(sys.executable).with_name("bisect-repro"))
 def run(*arguments, env=None, **options):
     command = [PROGRAM, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300, env=os.environ | (env or {}), **options)
+
+
+def start(*arguments):
+    """As a terminal would: a background shell passes on an ignored SIGINT."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    restore = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    return subprocess.Popen([PROGRAM, *map(str, arguments)], start_new_session=True, preexec_fn=restore, **pipes)
 
 
 def capture(output, *command, env=None, options=()):

@@ -10,7 +10,7 @@ import venv
 from pathlib import Path
 
 import pytest
-from support import PROGRAM, capture, compare_json, run, script
+from support import capture, compare_json, run, script, start
 
 from bisect_repro.trace.reader import Reader
 
@@ -117,9 +117,7 @@ def test_a_forked_child_leaves_the_capture_alone():
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_signals_reach_the_script_and_its_death_is_ours(number):
     path = script(TRAIN + "import time\nprint('ready', flush=True)\ntime.sleep(60)")
-    process = subprocess.Popen(
-        [PROGRAM, "capture", "-o", "a.h5", path], stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True
-    )
+    process = start("capture", "-o", "a.h5", path)
     process.stdout.readline()
     time.sleep(0.2)
     process.send_signal(number)

@@ -20,9 +20,10 @@ ALLOWED = {
     "diagnosis": {"comparison", "trace"},
     "reports": READING,
     "experiments": {"launch", *READING},
-    "api": {"experiments", "startup", *READING},
+    "api": READING,
     "cli": {"api", "experiments", "launch", *READING},
-    "__init__": {"api", "startup", *READING},
+    "assertion": {"api", "startup", "reports"},
+    "__init__": {"api", "assertion", "startup", *READING},
     "__main__": {"cli"},
     **dict.fromkeys(LEAVES, frozenset()),
 }

@@ -84,7 +84,7 @@ def autocast():
 
 
 def transforms():
-    model = mlp(0)
+    model = mlp(0.0)
     each = torch.func.vmap(torch.func.grad(lambda row: model(row).sum()))(torch.randn(5, 8))
     with warnings.catch_warnings(action="ignore"):
         traced, scripted = torch.jit.trace(model, torch.randn(2, 8)), torch.jit.script(model)

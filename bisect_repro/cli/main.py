@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from bisect_repro.cli.capture import capture
+from bisect_repro.cli.check import check
 from bisect_repro.cli.compare import compare
 from bisect_repro.cli.streams import note
 from bisect_repro.errors import BisectReproError
@@ -27,6 +28,7 @@ app = typer.Typer(
 )
 app.command(context_settings=_RUNS_A_COMMAND)(capture)
 app.command()(compare)
+app.command(context_settings=_RUNS_A_COMMAND)(check)
 
 
 def _show_version(wanted: bool) -> None:

@@ -108,7 +108,9 @@ def unobserved(runs: Runs) -> list[str]:
     notes = [str(note) for _, run in sides for note in run.notes("blind spot")]
     for side, run in sides:
         if unseen := run.merged("unseen").get("tensors"):
-            notes.append(f"In run {side}, tensors could not be read {wording.count(int(unseen), 'time')}.")
+            notes.append(
+                f"In run {side}, tensors could not be read {wording.count(int(unseen), 'time')} (meta tensors count too)."
+            )
         if not run.finished:
             notes.append(f"Run {side} was cut short in step {run.last_step}: {run.ending['reason']}.")
         if others := run.merged("end").get("other processes"):

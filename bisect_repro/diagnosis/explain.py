@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.case import Case
 from bisect_repro.diagnosis.findings import Cause, Explanation
-from bisect_repro.diagnosis.rules import config, data, kernels, memory, paths, precision, rng, state
+from bisect_repro.diagnosis.rules import config, data, files, kernels, memory, paths, precision, rng, state
 from bisect_repro.trace.events import Kind, Note
 
 RULES: tuple[Callable[[Case], Explanation | None], ...] = (
@@ -33,7 +33,8 @@ RULES: tuple[Callable[[Case], Explanation | None], ...] = (
 
 def explain(case: Case, ruled_out: Collection[Cause] = ()) -> Explanation:
     explanations = (rule(case) for rule in RULES)
-    return next((found for found in explanations if found and found.cause not in ruled_out), None) or _unexplained(case)
+    best = next((found for found in explanations if found and found.cause not in ruled_out), None)
+    return files.left_by_earlier_run(case, best) or best if best else _unexplained(case)
 
 
 def _unexplained(case: Case) -> Explanation:

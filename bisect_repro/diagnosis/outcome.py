@@ -30,6 +30,7 @@ class Outcome:
     context: list[dict[str, Any]] = field(default_factory=list)
     unobserved: list[str] = field(default_factory=list)
     tolerance: dict[str, Any] | None = None
+    check: dict[str, Any] | None = None
 
 
 def diagnose(

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from bisect_repro.comparison.measure import Gap
 from bisect_repro.comparison.pairs import Operands, Pair
-from bisect_repro.trace.events import Event, Holds, Kind, Setting, Slot, Stack
+from bisect_repro.trace.events import Entry, Event, Holds, Kind, Setting, Slot, Stack
 
 OTHER = {"A": "B", "B": "A"}
 
@@ -49,6 +49,10 @@ def tensor_type(slot: Slot) -> str:
 
 def layer(path: str | None) -> str:
     return f"layer {path}" if path else "the model"
+
+
+def op_at(op: str, stack: Stack) -> str:
+    return f"{'the data that enters' if op == Entry.NEW else op} at {line(stack)}"
 
 
 def work(event: Event) -> str:

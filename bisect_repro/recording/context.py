@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from bisect_repro.plan import OpToSave
 from bisect_repro.recording.generator_events import GeneratorEvents
 from bisect_repro.recording.generators import GeneratorWatch
 from bisect_repro.recording.imports import ImportWatcher
@@ -32,6 +33,9 @@ class Adapter(Protocol):
 
     def name_model(self, model: Any) -> bool:
         """Take layer paths from this model. Returns False if it belongs to another framework."""
+
+    def save_op(self, wanted: OpToSave) -> None:
+        """Write a reproducer for one op when it runs."""
 
     def finish(self) -> None:
         """Record the state in which the run ends."""

@@ -91,6 +91,7 @@ class GeneratorWatch:
         self.unseeded = Seed(Seeding.NEVER if from_start else Seeding.UNKNOWN)
         self.methods = Patches()
         self.functions = Patches()  # module-level names, which compilers recognise by identity
+        self.pinned_lines: dict[tuple[str, int], int] = {}  # in experiments only; the value counts the seedings there
         self.wrapper_code: set[CodeType] = set()
         self._on_error = on_error
         self._polled: list[tuple[Stream, Callable[[], int]]] = []
@@ -109,6 +110,16 @@ class GeneratorWatch:
 
     def seed_here(self, how: Seeding, value: object, caller: FrameType | None, before: int | None = None) -> Seed:
         return Seed(how, self.stacks.at(caller).frames, _seed_value(value), self.stacks.via(caller), before)
+
+    def pinned(self, seed: Seed, reseed: Callable[[int], object]) -> Seed:
+        """Apply the remedy of a fixed seed, if an experiment asks for it at this line."""
+        line = seed.stack[0][:2] if seed.stack else ("", 0)
+        if line not in self.pinned_lines or seed.how is Seeding.RESTORED:
+            return seed
+        value = self.pinned_lines[line]
+        self.pinned_lines[line] += 1
+        reseed(value)
+        return seed._replace(how=Seeding.SEEDED, value=value)
 
     def note_seed(self, stream: Stream, seed: Seed) -> None:
         stream.seed, stream.polled_state = seed, None

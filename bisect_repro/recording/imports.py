@@ -42,6 +42,9 @@ class ImportWatcher:
         return spec
 
     def _notify(self, module: ModuleType) -> None:
+        parent, _, name = module.__name__.rpartition(".")
+        if parent in sys.modules:  # the import system does this only after we return, and a callback may need it
+            setattr(sys.modules[parent], name, module)
         for callback in self._waiting.pop(module.__name__, []):
             try:
                 callback(module)

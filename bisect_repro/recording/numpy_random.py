@@ -71,8 +71,11 @@ class NumpyGenerators:
         bits = generator._bit_generator
         stream = self._streams.get(bits.lock)
         if stream is None:
-            stream = self._streams[bits.lock] = Stream(PRIVATE, self._first_seed(bits))
+            stream = self._streams[bits.lock] = Stream(PRIVATE, self._pinned(bits, self._first_seed(bits)))
         return stream
+
+    def _pinned(self, bits: Any, seed: Seed) -> Seed:
+        return self._watch.pinned(seed, lambda value: setattr(bits, "state", type(bits)(value).state))
 
     def _first_seed(self, bits: Any) -> Seed:
         entropy = getattr(bits.seed_seq, "entropy", None)
@@ -96,7 +99,7 @@ class NumpyGenerators:
 
     def _note(self, generator: Any, seed: Seed) -> None:
         stream = self._stream_of(generator)
-        self._watch.note_seed(stream, seed)
+        self._watch.note_seed(stream, self._pinned(generator._bit_generator, seed))
         if stream.shared:
             stream.polled_state = _state_of(generator)
 

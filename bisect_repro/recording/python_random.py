@@ -1,5 +1,6 @@
 """Watching Python's `random` module and private `random.Random` generators."""
 
+from functools import partial
 from types import FrameType, MethodType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -13,7 +14,7 @@ _NOT_DRAWS = {"seed", "getstate", "setstate"}
 
 
 def watch_python_random(watch: GeneratorWatch, random: ModuleType) -> None:
-    shared = random.seed.__self__
+    shared, set_seed = random.seed.__self__, random.Random.seed
     streams: WeakKeyDictionary[Any, Stream] = WeakKeyDictionary({shared: Stream(GLOBAL, watch.unseeded, shared=True)})
 
     def stream_of(generator: Any) -> Stream | None:
@@ -26,7 +27,7 @@ def watch_python_random(watch: GeneratorWatch, random: ModuleType) -> None:
 
     def note(caller: FrameType | None, generator: Any, how: Seeding, value: object) -> None:
         if stream := stream_of(generator):
-            watch.note_seed(stream, watch.seed_here(how, value, caller))
+            watch.note_seed(stream, watch.pinned(watch.seed_here(how, value, caller), partial(set_seed, generator)))
             if stream.shared:
                 stream.polled_state = state_of(generator)
 

@@ -16,6 +16,7 @@ from bisect_repro.recording.values import Keep, ValueKeeper
 from bisect_repro.trace.arrays import Array
 from bisect_repro.trace.events import (
     NO_EVENT,
+    Frame,
     Holds,
     Note,
     Phase,
@@ -72,6 +73,7 @@ class Recorder:
         self.active = options.wants_step(0)
         self.training_seen = False
         self.unseen_tensors = 0
+        self.lines_to_follow: list[Frame] = []
         self.on_step: list[Callable[[], None]] = []
         self.on_commit: list[Callable[[], None]] = []
         self.on_training: list[Callable[[], None]] = []

@@ -23,6 +23,8 @@ class SourceNotes:
                 frame = stacks.frame(file, line, "")
                 writer.note("set order", frame)
                 self._note_reach(frame.file, line)
+        while self._recorder.lines_to_follow:
+            self._note_reach(*self._recorder.lines_to_follow.pop()[:2])
         for site in writer.new_sites:
             leaves_no_trail = not site.tags.isdisjoint((Tag.RANDOM, Tag.LEAVES)) and Tag.POLLED not in site.tags
             if leaves_no_trail and site.stack and site.phase not in (Phase.BACKWARD, Phase.OPTIMIZER):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bisect_repro.plan import Plan, sibling
+from bisect_repro.startup import interventions
 from bisect_repro.startup.session import Session
 
 if TYPE_CHECKING:
@@ -26,12 +27,13 @@ class ProcessCapture:
         self._plan = Plan.load(spool)
         self._part = spool / f"part-{os.getpid()}.h5"
         self._session = Session(self._part, self._plan.options, spool, from_start=True)
-        self._stopping = False
 
     def open(self) -> None:
         (self._spool / "started").touch()
         self._session.on_recorder.append(self._recording_began)
+        interventions.before_recording(self._plan, self._session)
         self._session.open()
+        interventions.after_recording_began(self._plan, self._session)
 
     def _recording_began(self, recorder: "Recorder") -> None:
         recorder.on_training.append(self._claim_output)
@@ -57,6 +59,7 @@ class ProcessCapture:
             return
         # Hooks stay on: this runs inside one, and the process is about to end.
         recorder.close("stopped", f"it was stopped after {limit} steps")
+        (self._spool / "stopped").touch()
         raise SystemExit(0)
 
     def _close(self) -> None:

@@ -15,9 +15,11 @@ from bisect_repro.adapters.pytorch.links import ForwardLinks
 from bisect_repro.adapters.pytorch.loaders import Loaders
 from bisect_repro.adapters.pytorch.models import Models
 from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
+from bisect_repro.adapters.pytorch.op_saver import OpSaver
 from bisect_repro.adapters.pytorch.ops import OpRecorder
 from bisect_repro.adapters.pytorch.optimizers import Optimizers
 from bisect_repro.adapters.pytorch.state import StateLooks
+from bisect_repro.plan import OpToSave
 from bisect_repro.recording.context import Context
 from bisect_repro.recording.recorder import Reading
 
@@ -74,6 +76,10 @@ class FrameworkAdapter:
         if isinstance(model, torch.nn.Module):
             self._models.register(model)
         return isinstance(model, torch.nn.Module)
+
+    def save_op(self, wanted: OpToSave) -> None:
+        if self._mode:
+            self._mode.saver = OpSaver(wanted, self._observer.recorder)
 
     def finish(self) -> None:
         if self._observer.recorder.active and not self._observer.paused:

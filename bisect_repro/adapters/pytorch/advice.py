@@ -90,4 +90,32 @@ FIXES = {
     "layout": ["Give the tensor the same layout in both runs, for example with .contiguous()."],
 }
 
-ADVICE = {"influences": INFLUENCES, "fixes": FIXES, "implementation options": IMPLEMENTATION_OPTIONS}
+
+def _remedy(name: str, *lines: str, **more: str) -> dict[str, str]:
+    return {"name": name, "module": "torch", "paste": "\n".join(["import torch", *lines]), **more}
+
+
+# The narrowest first. Deterministic mode also fills fresh memory, which would hide a read of it.
+REMEDIES = {
+    "atomic-reduction": [
+        _remedy(
+            "deterministic algorithms",
+            *FIXES["atomic-reduction"],
+            narrowing="import torch\ntorch.utils.deterministic.fill_uninitialized_memory = False",
+        ),
+        _remedy("one thread", "torch.set_num_threads(1)"),
+    ],
+    "cudnn-algorithm": [
+        _remedy("cuDNN's benchmarking off", FIXES["cudnn-algorithm"][0]),
+        _remedy("deterministic cuDNN", *FIXES["cudnn-algorithm"]),
+    ],
+}
+
+ADVICE = {
+    "module": "torch",
+    "influences": INFLUENCES,
+    "fixes": FIXES,
+    "implementation options": IMPLEMENTATION_OPTIONS,
+    "remedies": REMEDIES,
+    "seeds": dict.fromkeys([CPU_GENERATOR, DEVICE_GENERATOR], "import torch\ntorch.manual_seed(0)"),
+}

@@ -22,7 +22,7 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_ALLOCATIONS = _names(
+ALLOCATIONS = _names(
     "empty empty_like empty_strided empty_permuted new_empty new_empty_strided _empty_affine_quantized"
 )
 _OVERWRITERS = _names(
@@ -100,7 +100,7 @@ class OpInfo:
         self.recorded = namespace not in _UNRECORDED_NAMESPACES
         self.argument_names = [argument.name for argument in schema.arguments]
         self.collective = namespace in _COLLECTIVE_NAMESPACES
-        self.allocates = self.base in _ALLOCATIONS
+        self.allocates = self.base in ALLOCATIONS
         self.reshapes_in_place = torch.Tag.inplace_view in op.tags or self.base in ("resize_", "resize_as_", "set_")
         returns_alias = any(result.alias_info and not result.alias_info.is_write for result in schema.returns)
         self.aliasing = returns_alias or self.reshapes_in_place or self.base in _UNMARKED_VIEWS

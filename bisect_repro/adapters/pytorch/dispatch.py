@@ -10,23 +10,17 @@ import torch
 from bisect_repro.adapters.pytorch import private
 from bisect_repro.adapters.pytorch.kernels import KernelNames
 from bisect_repro.adapters.pytorch.observer import Observer
+from bisect_repro.adapters.pytorch.op_saver import OpSaver
 from bisect_repro.adapters.pytorch.ops import OpRecorder
 
 # Under any mode these compute singular vectors or eigenvectors too, with an algorithm that rounds differently.
 _MODE_SHY_COMPOSITES = ("linalg_svdvals", "linalg_eigvalsh", "linalg_eigvals")
 
 
-class RecordingMode(private.TorchDispatchMode):
-    supports_higher_order_operators = True
+class QuietMode(private.TorchDispatchMode):
+    """A mode that torch.compile and higher-order ops take no notice of."""
 
-    def __init__(self, observer: Observer, ops: OpRecorder) -> None:
-        super().__init__()
-        self._observer = observer
-        self._recorder = observer.recorder
-        self._ops = ops
-        self._kernels = KernelNames(observer.recorder) if observer.recorder.options.kernels else None
-        self._library: torch.library.Library | None = None
-        self._pushed = False
+    supports_higher_order_operators = True
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -35,6 +29,18 @@ class RecordingMode(private.TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # the default imports Dynamo, which takes seconds, and slows every op
+
+
+class RecordingMode(QuietMode):
+    def __init__(self, observer: Observer, ops: OpRecorder) -> None:
+        super().__init__()
+        self._observer = observer
+        self._recorder = observer.recorder
+        self._ops = ops
+        self._kernels = KernelNames(observer.recorder) if observer.recorder.options.kernels else None
+        self._library: torch.library.Library | None = None
+        self._pushed = False
+        self.saver: OpSaver | None = None
 
     def __torch_dispatch__(
         self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
@@ -50,6 +56,8 @@ class RecordingMode(private.TorchDispatchMode):
         try:
             with recorder.lock, private.no_torch_function():
                 call = self._ops.begin(op, args, kwargs)
+                if self.saver and call:
+                    self.saver.offer(call.info.name, op, args, kwargs)
         except Exception as error:
             recorder.fail(error)
         if call is None:

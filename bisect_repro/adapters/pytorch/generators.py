@@ -3,6 +3,7 @@
 import sys
 import weakref
 from collections.abc import Callable
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -48,6 +49,7 @@ class Generators:
         self._observer = observer
         self._watch = observer.context.generators
         self._streams: dict[int, Stream] = {}
+        self._manual_seed = torch.Generator.manual_seed
         self._unseeded: dict[int, tuple[Stream, int]] = {}
 
     def install(self) -> None:
@@ -111,6 +113,7 @@ class Generators:
             weakref.finalize(generator, self._streams.pop, identity, None).atexit = False
         value = generator.initial_seed() if how is Seeding.SEEDED else None
         seed = watch.seed_here(how, value, caller, before if how is Seeding.RESTORED else None)
+        seed = watch.pinned(seed, partial(self._manual_seed, generator))
         polled = stream.shared and not self._observer.tracks_ops and not self.in_worker
         if polled and before is not None:
             watch.poll_one(stream, before, seed.stack)

@@ -1,0 +1,33 @@
+"""A remedy: zero the memory allocated on chosen lines. PyTorch's own switch for it also changes kernels."""
+
+import sys
+from collections.abc import Collection
+from typing import Any
+
+from bisect_repro.adapters.pytorch import private
+from bisect_repro.adapters.pytorch.catalog import ALLOCATIONS
+from bisect_repro.adapters.pytorch.dispatch import QuietMode
+from bisect_repro.plan import Line
+from bisect_repro.recording.stacks import Stacks
+
+
+class ZeroingMode(QuietMode):
+    def __init__(self, lines: Collection[Line], stacks: Stacks) -> None:
+        super().__init__()
+        self._lines = lines
+        self._stacks = stacks
+
+    def __torch_dispatch__(
+        self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        result = op(*args, **(kwargs or {}))
+        if op.__name__.partition(".")[0] in ALLOCATIONS:
+            stack = self._stacks.at(sys._getframe()).frames
+            if stack and stack[0][:2] in self._lines:
+                result.zero_()
+        return result
+
+
+def zero_at(lines: Collection[Line], stacks: Stacks) -> None:
+    private.hide_from_dynamo(ZeroingMode.__torch_dispatch__.__code__)
+    private.push_mode(ZeroingMode(lines, stacks))

@@ -1,0 +1,67 @@
+import contextlib
+import shlex
+import signal
+import tempfile
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bisect_repro.cli.streams import deliver, note
+from bisect_repro.errors import UsageError
+from bisect_repro.launch.command import resolve
+
+
+def check(
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="-- COMMAND...", help="A command, or a .py file.")
+    ] = None,
+    against: Annotated[str | None, typer.Option(metavar="'COMMAND'", help="Compare with this other command.")] = None,
+    runs: Annotated[int, typer.Option(min=2, help="Runs in each comparison. More find rarer faults.")] = 2,
+    max_steps: Annotated[int | None, typer.Option(min=1, help="Stop every run after this many steps.")] = None,
+    timeout: Annotated[float, typer.Option(min=1, metavar="SECONDS", help="Time for the whole check.")] = 3600,
+    max_reruns: Annotated[
+        int | None, typer.Option(min=2, help="Runs for the whole check.  [default: 25 times --runs]")
+    ] = None,
+    folder: Annotated[Path | None, typer.Option(help="A new or empty folder for the captures and logs.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+    report: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="Also write the report to a file.")] = None,
+) -> None:
+    """Find every cause of difference between runs of a command, and prove the fix.
+
+    The command runs several times. Exits 0 if the runs agree, 1 if they diverge, and 2 on any trouble.
+    """
+    from bisect_repro.experiments.bench import Bench
+    from bisect_repro.experiments.check import Investigation
+    from bisect_repro.reports.report import Report, check_report_path
+
+    words, other = resolve(command or []), None if against is None else resolve(_split(against))
+    for file in report or ():
+        check_report_path(file)
+    bench = Bench(_make_folder(folder), note, timeout, max_reruns or 25 * runs)
+    note(f"the command will run several times. Captures and logs go to {bench.folder}")
+    for name in ("SIGTERM", "SIGHUP"):  # end the running script too, as Ctrl-C does
+        with contextlib.suppress(AttributeError):
+            if signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
+                signal.signal(getattr(signal, name), signal.default_int_handler)
+    result = Report(Investigation(bench, words, against=other, runs=runs, max_steps=max_steps).run())
+    deliver(result, as_json, report or ())
+    raise typer.Exit(result.exit_code)
+
+
+def _split(command: str) -> list[str]:
+    try:
+        words = shlex.split(command)
+    except ValueError as error:
+        raise UsageError(f"Cannot read the command after --against: {error}.") from error
+    return ["env", *words] if words and "=" in words[0] else words
+
+
+def _make_folder(folder: Path | None) -> Path:
+    if folder is None:
+        return Path(Path(tempfile.mkdtemp(prefix=time.strftime("bisect-repro-check-%Y%m%d-%H%M-"), dir=".")).name)
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(f"{folder} already exists and is not an empty folder. Name another.")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder

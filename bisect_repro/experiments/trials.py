@@ -1,0 +1,108 @@
+"""One trial runs the commands in turn and compares each run with the first."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import cycle, islice
+from typing import Any
+
+from bisect_repro.comparison.keys import place_key
+from bisect_repro.comparison.runs import Runs
+from bisect_repro.diagnosis.findings import Finding, Verdict
+from bisect_repro.diagnosis.outcome import Outcome, diagnose
+from bisect_repro.diagnosis.wording import count, op_at
+from bisect_repro.experiments.bench import Bench, Made, Scope
+from bisect_repro.experiments.remedies import Remedy
+from bisect_repro.trace.events import Role
+from bisect_repro.trace.reader import Reader
+
+_WIDEST_FULL_DETAIL = 64
+_ZOOM_ATTEMPTS = 3
+
+
+@dataclass(frozen=True)
+class Trial:
+    scope: Scope
+    first: Made
+    last: Made
+    runs: int
+    outcome: Outcome
+
+    @property
+    def finding(self) -> Finding | None:
+        return self.outcome.findings[0] if self.outcome.findings else None
+
+    @property
+    def result(self) -> str:
+        if self.finding:
+            finding = self.finding
+            return f"they differ at step {finding.step}, in {op_at(finding.op, finding.stack)} ({finding.cause})"
+        if self.outcome.verdict is Verdict.INCOMPLETE:
+            return "they agree as far as both go, but end at different steps"
+        return f"no difference in {count(self.runs, 'run')} of {count(self.first.steps, 'step')}"
+
+    def advice(self) -> dict[str, Any]:
+        with Reader(self.first.capture) as run:
+            return run.merged("advice")
+
+    def clears(self, finding: Finding, earlier: "Trial") -> bool:
+        """Whether the very work that differed in an earlier trial ran again in this one, and agreed."""
+        if any((other.op, other.stack) == (finding.op, finding.stack) for other in self.outcome.findings):
+            return False
+        with Reader(earlier.first.capture) as before, Reader(self.first.capture) as a, Reader(self.last.capture) as b:
+            if finding.step not in a.steps:
+                return False
+            if self.finding is None or self.finding.step > finding.step:
+                return True
+            place = place_key(before.event(finding.events[0]).site)
+            runs = Runs(a, b, self.outcome.compared["step_offset"])
+            there = [pair for pair in runs.pairs(finding.step) if place_key(pair.a.site) == place]
+            return bool(there) and not any(pair.differing(Role.OUTPUT) for pair in there)
+
+
+class Trials:
+    def __init__(self, bench: Bench, commands: Sequence[Sequence[str]], runs: int, log: list[dict[str, Any]]) -> None:
+        self.bench = bench
+        self.commands = commands
+        self._runs = runs if len(commands) == 1 else 2
+        self._log = log
+
+    def note(self, what: str, result: str, began: float) -> None:
+        self._log.append({"what": what, "result": result, "seconds": round(time.monotonic() - began, 1)})
+        self.bench.say(f"  {result}")
+
+    def run(self, scope: Scope, remedies: Sequence[Remedy], why: str, *, against: Made | None = None) -> Trial:
+        """Ends at the first run that differs. With `against`, one new run is compared with that earlier one."""
+        began, commands = time.monotonic(), cycle(self.commands)
+        first = against or self.bench.run(next(commands), scope, remedies, why)
+        for number, command in enumerate(islice(commands, 1 if against else self._runs - 1), 2):
+            last = self.bench.run(command, scope, remedies, why)
+            with Reader(first.capture) as a, Reader(last.capture) as b:
+                # One command that starts from its own earlier result has not been resumed: it has reused state.
+                trial = Trial(scope, first, last, number, diagnose(a, b, offset=0 if len(self.commands) == 1 else None))
+            if trial.finding:
+                break
+        self.note(f"{why} ({scope})", trial.result, began)
+        return trial
+
+    def search(self, steps: int, remedies: Sequence[Remedy], why: str) -> Trial:
+        """Look at a long run cheaply first, and then in full around what differs."""
+        if steps <= _WIDEST_FULL_DETAIL:
+            return self.run(Scope(steps), remedies, why)
+        coarse = self.run(Scope(steps, "steps"), remedies, why)
+        return self.zoom(coarse, remedies) if coarse.finding else coarse
+
+    def zoom(self, coarse: Trial, remedies: Sequence[Remedy]) -> Trial:
+        """A race can strike earlier or later in a rerun, so the window widens until it holds the beginning."""
+        assert coarse.finding is not None
+        step, margin = coarse.finding.step, 2
+        for attempt in range(1, _ZOOM_ATTEMPTS + 1):
+            start = step - margin if attempt < _ZOOM_ATTEMPTS and step > _WIDEST_FULL_DETAIL else 0
+            stop = min(step + margin, coarse.scope.steps) if attempt < _ZOOM_ATTEMPTS else coarse.scope.steps
+            # Step 0 holds the seeding and the initialisation that later evidence leads back to.
+            scope = Scope(stop, "ops", ((0, 1), (start, None)) if start > 1 else ())
+            trial = self.run(scope, remedies, f"zoom in on step {step}")
+            if trial.finding and not (scope.window and trial.finding.step == start):
+                return trial
+            margin *= 8
+        return coarse

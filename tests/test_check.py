@@ -1,0 +1,212 @@
+"""`bisect-repro check` and `assert_reproducible`."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import FIXTURES, fit, mlp, run, script, start
+
+import bisect_repro
+from bisect_repro.diagnosis.findings import Finding
+from bisect_repro.errors import UsageError
+from bisect_repro.experiments.replay import read_results
+
+# With no optimizer, model calls count the steps, and each run starts seconds sooner.
+MODEL = "import os, random, sys, time\nimport numpy as np\nimport torch\ntorch.manual_seed(0)\nmodel = torch.nn.Linear(4, 4)\n"
+
+
+def loop(steps, inputs="torch.ones(4)", before=""):
+    return script(
+        f"{MODEL}{before}\nfor step in range({steps}):\n    print('step', step, flush=True)\n    model({inputs})\n"
+    )
+
+
+def check(*arguments):
+    done = run("check", "--json", "--folder", "checked", *arguments)
+    assert done.stdout, done.stderr
+    return done.returncode, json.loads(done.stdout)
+
+
+def verdicts(report):
+    return [(finding["cause"], finding["confidence"]) for finding in report["findings"]]
+
+
+def test_three_faults_are_proven_and_the_pasted_lines_mend_the_script():
+    status, report = check(FIXTURES / "three_faults.py")
+
+    details = report["check"]
+    assert (status, details["verified"]) == (1, True)
+    assert verdicts(report) == [("rng", "proven"), ("hash-order", "proven"), ("atomic-reduction", "proven")]
+    assert details["paste"] == [
+        "import numpy.random",
+        "import torch",
+        "numpy.random.seed(0)",
+        "torch.use_deterministic_algorithms(True)",
+    ]
+    assert (details["environment"], details["edits"]) == ({"PYTHONHASHSEED": "0"}, [])
+
+    mended = script("\n".join([*details["paste"], (FIXTURES / "three_faults.py").read_text()]))
+    results = {
+        subprocess.check_output([sys.executable, mended], env=os.environ | details["environment"]) for _ in range(3)
+    }
+    assert len(results) == 1
+
+    (reproducer,) = details["reproducers"]
+    alone = "import runpy, sys; sys.modules.update(numpy=None, bisect_repro=None); sys.argv = sys.argv[1:]; runpy.run_path(sys.argv[0], run_name='__main__')"
+    replayed = json.loads(subprocess.check_output([sys.executable, "-c", alone, reproducer["script"], "--json"]))
+    assert replayed["as recorded"]["results"] > replayed["other threads"]["results"] == 1
+
+
+@pytest.mark.parametrize(("name", "cause"), [("uninitialized", "uninitialized"), ("rng_in_worker", "rng")])
+def test_a_remedy_for_one_line(name, cause):
+    report = check(FIXTURES / f"{name}.py")[1]
+    assert verdicts(report) == [(cause, "proven")]
+    assert (report["check"]["paste"], [f"{name}.py:" in edit for edit in report["check"]["edits"]]) == ([], [True])
+
+
+def test_no_difference_is_stated_with_its_extent_and_the_script_is_stopped():
+    done = run("check", "--max-steps", 5, "--runs", 3, loop(10**9))
+    assert done.returncode == 0
+    assert "No difference in 3 runs of 5 steps" in done.stdout
+    assert "deterministic" not in done.stdout
+    (folder,) = Path().glob("bisect-repro-check-*")
+    assert folder.name in done.stderr
+    assert (folder / "run1.log").read_text().splitlines()[-1] == "step 4"
+
+
+def test_a_late_fault_is_found_cheaply_then_zoomed_in_on():
+    late = "torch.ones(4) * (noise.random() if step >= 100 else 1)"
+    report = check("--max-steps", 150, loop(10**9, late, "noise = np.random.RandomState(time.time_ns() % 2**32)"))[1]
+    assert (verdicts(report), report["findings"][0]["step"]) == ([("rng", "proven")], 100)
+    experiments = " ".join(experiment["what"] for experiment in report["check"]["experiments"])
+    assert "150 steps, one look at each" in experiments
+    assert "every op from step 98" in experiments
+
+
+def test_only_the_generators_that_matter_are_credited():
+    mixed = "torch.tensor(np.full(4, np.random.rand() + 0 * random.random() + private.random(), 'float32'))"
+    report = check(loop(2, mixed, "private = random.Random()"))[1]
+    assert verdicts(report) == [("rng", "proven")] * 2
+    assert report["check"]["paste"] == ["import numpy.random", "numpy.random.seed(0)"]
+    assert report["check"]["edits"] == ["Pass a fixed seed at train.py:6."]
+
+
+def test_a_hash_that_no_set_gives_away_is_found_by_experiment():
+    report = check(loop(2, "torch.tensor([hash('word') % 1000 / 1000] * 4)"))[1]
+    assert (verdicts(report), report["check"]["paste"]) == ([("hash-order", "proven")], [])
+
+
+def test_what_no_remedy_removes_is_not_proven():
+    report = check(loop(2, "torch.tensor([time.time() % 1] * 4)"))[1]
+    assert (verdicts(report), report["check"]["verified"]) == ([("data", "likely")], False)
+
+
+def test_a_file_left_by_one_run_and_read_by_the_next():
+    counter = "count = int(open('count').read()) if os.path.exists('count') else 0\nprint(count + 1, file=open('count', 'w'), flush=True)"
+    report = check(loop(2, "torch.ones(4) * count", counter))[1]
+    assert verdicts(report) == [("state-reuse", "likely")]
+    assert "Run B read count at train.py:6" in report["findings"][0]["evidence"][0]
+
+
+def test_against_another_command():
+    path = loop(2, "torch.ones(4) * torch.randn(8, 300_000).sum(1).prod() * torch.randn(2_000_000).sum()")
+    other = shlex.join(["OMP_NUM_THREADS=2", sys.executable, str(path)])
+    report = check("--against", other, "--", "env", "OMP_NUM_THREADS=1", sys.executable, path)[1]
+    assert verdicts(report) == [("threads", "proven")]
+    assert "and another when only threads changed" in " ".join(report["findings"][0]["evidence"])
+    assert ["against itself" in experiment["what"] for experiment in report["check"]["experiments"][:3]] == [
+        True,
+        True,
+        False,
+    ]
+    assert report["check"]["paste"] == ["import torch", "torch.set_num_threads(1)"]
+
+
+def test_the_report_says_when_recording_disturbs_the_run():
+    status, report = check(loop(2, "torch.ones(4) * torch._C._len_torch_dispatch_stack()"))
+    assert (status, ["Recording disturbed the run" in note for note in report["check"]["notes"]]) == (0, [True])
+
+
+def test_a_failing_script_gets_the_end_of_its_log():
+    done = run("check", loop(2, "1 / 0"))
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "ZeroDivisionError" in done.stderr.splitlines()[-1]
+
+
+def test_the_bound_on_runs_gives_what_is_known():
+    status, report = check("--max-reruns", 2, loop(2, "torch.ones(4) * random.random()"))
+    assert (status, verdicts(report)) == (1, [("rng", "likely")])
+    assert report["check"]["stopped"] == "the limit of 2 runs was reached"
+
+
+def test_ctrl_c_gives_what_is_known_and_leaves_no_process():
+    hang = "if os.path.exists('checked/run3.log'):\n    import subprocess\n    print(subprocess.Popen(['sleep', '600']).pid, os.getpid(), flush=True)\n    time.sleep(600)"
+    process = start("check", "--json", "--folder", "checked", loop(2, "torch.ones(4) * random.random()", hang))
+    log = Path("checked/run3.log")
+    while process.poll() is None and not (log.exists() and log.read_text().endswith("\n")):
+        time.sleep(0.05)
+    process.send_signal(signal.SIGINT)
+    report = json.loads(process.communicate(timeout=60)[0])
+
+    assert (process.returncode, verdicts(report), report["check"]["stopped"]) == (
+        1,
+        [("rng", "likely")],
+        "it was interrupted",
+    )
+    for pid in log.read_text().split():
+        state = subprocess.run(["ps", "-o", "state=", "-p", pid], capture_output=True, text=True).stdout.strip()
+        assert state in ("", "Z")
+
+
+def test_the_time_limit_ends_a_script_that_hangs():
+    done = run("check", "--timeout", 1, script("import time; time.sleep(600)"))
+    assert done.returncode == 2
+    assert "time limit of 1 seconds" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("cause", "varies", "on_one_thread", "expected"),
+    [
+        ("atomic-reduction", 1, 1, ("atomic-reduction", "likely", "does not rule out a race")),
+        ("unexplained", 9, 1, ("atomic-reduction", "proven", "repeats exactly on 1 thread")),
+        ("unexplained", 9, 9, ("unexplained", "likely", "9 different results")),
+    ],
+)
+def test_what_a_replay_shows(cause, varies, on_one_thread, expected):
+    from bisect_repro.diagnosis.findings import Cause
+
+    fields = dict.fromkeys(Finding.__dataclass_fields__, "") | {
+        "cause": Cause(cause),
+        "confidence": "likely",
+        "evidence": [],
+    }
+    counts = {"as recorded": varies, "other threads": on_one_thread}
+    results = {name: {"runs": 30, "results": count, "digest": "0", "error": None} for name, count in counts.items()}
+    finding = read_results(Finding(**fields), results, 1)
+    assert (finding.cause, finding.confidence) == expected[:2]
+    assert expected[2] in " ".join(finding.evidence)
+
+
+class TestAssertReproducible:
+    def test_passes(self):
+        assert bisect_repro.assert_reproducible(fit, runs=3).verdict == "identical"
+
+    def test_fails_with_the_report(self):
+        with pytest.raises(AssertionError, match=r"(?s)Cause: rng.*mlp\(\)\(torch.ones"):
+            bisect_repro.assert_reproducible(lambda: mlp()(torch.ones(8)))
+
+    def test_compares_what_is_returned(self):
+        with pytest.raises(AssertionError, match="given no seed"):
+            bisect_repro.assert_reproducible(lambda: np.random.default_rng().normal(size=3))
+
+    def test_refuses_a_result_in_place_of_a_function(self):
+        with pytest.raises(UsageError, match="function itself"):
+            bisect_repro.assert_reproducible(None)
