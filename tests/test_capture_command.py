@@ -27,7 +27,10 @@ def steps_of(path):
 
 def test_the_script_sees_the_same_world():
     script("MARK = 'mine'", "site/sitecustomize.py")
-    world = "import json, sys, sitecustomize\nprint(json.dumps([sys.argv, sys.path, __name__, input(), sitecustomize.MARK, 'numpy' in sys.modules]))\n"
+    world = (
+        "import json, sys, sitecustomize\nprint(json.dumps([sys.argv, sys.path, "
+        "__name__, input(), sitecustomize.MARK, 'numpy' in sys.modules]))\n"
+    )
     command = [
         sys.executable,
         script(world + TRAIN + "print('note', file=sys.stderr)\nraise SystemExit(7)"),
@@ -93,7 +96,8 @@ def test_spawned_loader_workers_report_their_generators():
         if __name__ == "__main__":
             torch.manual_seed(0)
             model = torch.nn.Linear(2, 2)
-            for rows in torch.utils.data.DataLoader(Noise(), num_workers=1, worker_init_fn=reseed, multiprocessing_context="spawn"):
+            options = {"num_workers": 1, "worker_init_fn": reseed, "multiprocessing_context": "spawn"}
+            for rows in torch.utils.data.DataLoader(Noise(), **options):
                 model(rows)
     """)
     for output in ("a.h5", "b.h5"):
@@ -107,8 +111,8 @@ def test_a_forked_child_leaves_the_capture_alone():
     capture(
         "a.h5",
         script(
-            TRAIN
-            + "import os\nif not os.fork():\n    model(torch.ones(2))\n    raise SystemExit\nos.wait()\nmodel(torch.ones(2))"
+            TRAIN + "import os\nif not os.fork():\n    model(torch.ones(2))\n"
+            "    raise SystemExit\nos.wait()\nmodel(torch.ones(2))"
         ),
     )
     assert steps_of("a.h5") == (4, "complete")

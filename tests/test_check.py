@@ -20,7 +20,10 @@ from bisect_repro.errors import UsageError
 from bisect_repro.experiments.replay import read_results
 
 # With no optimizer, model calls count the steps, and each run starts seconds sooner.
-MODEL = "import os, random, sys, time\nimport numpy as np\nimport torch\ntorch.manual_seed(0)\nmodel = torch.nn.Linear(4, 4)\n"
+MODEL = (
+    "import os, random, sys, time\nimport numpy as np\nimport torch\n"
+    "torch.manual_seed(0)\nmodel = torch.nn.Linear(4, 4)\n"
+)
 
 
 def loop(steps, inputs="torch.ones(4)", before=""):
@@ -60,7 +63,10 @@ def test_three_faults_are_proven_and_the_pasted_lines_mend_the_script():
     assert len(results) == 1
 
     (reproducer,) = details["reproducers"]
-    alone = "import runpy, sys; sys.modules.update(numpy=None, bisect_repro=None); sys.argv = sys.argv[1:]; runpy.run_path(sys.argv[0], run_name='__main__')"
+    alone = (
+        "import runpy, sys; sys.modules.update(numpy=None, bisect_repro=None); "
+        "sys.argv = sys.argv[1:]; runpy.run_path(sys.argv[0], run_name='__main__')"
+    )
     replayed = json.loads(subprocess.check_output([sys.executable, "-c", alone, reproducer["script"], "--json"]))
     assert replayed["as recorded"]["results"] > replayed["other threads"]["results"] == 1
 
@@ -110,7 +116,10 @@ def test_what_no_remedy_removes_is_not_proven():
 
 
 def test_a_file_left_by_one_run_and_read_by_the_next():
-    counter = "count = int(open('count').read()) if os.path.exists('count') else 0\nprint(count + 1, file=open('count', 'w'), flush=True)"
+    counter = (
+        "count = int(open('count').read()) if os.path.exists('count') else 0\n"
+        "print(count + 1, file=open('count', 'w'), flush=True)"
+    )
     report = check(loop(2, "torch.ones(4) * count", counter))[1]
     assert verdicts(report) == [("state-reuse", "likely")]
     assert "Run B read count at train.py:6" in report["findings"][0]["evidence"][0]
@@ -148,7 +157,10 @@ def test_the_bound_on_runs_gives_what_is_known():
 
 
 def test_ctrl_c_gives_what_is_known_and_leaves_no_process():
-    hang = "if os.path.exists('checked/run3.log'):\n    import subprocess\n    print(subprocess.Popen(['sleep', '600']).pid, os.getpid(), flush=True)\n    time.sleep(600)"
+    hang = (
+        "if os.path.exists('checked/run3.log'):\n    import subprocess\n"
+        "    print(subprocess.Popen(['sleep', '600']).pid, os.getpid(), flush=True)\n    time.sleep(600)"
+    )
     process = start("check", "--json", "--folder", "checked", loop(2, "torch.ones(4) * random.random()", hang))
     log = Path("checked/run3.log")
     while process.poll() is None and not (log.exists() and log.read_text().endswith("\n")):

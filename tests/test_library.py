@@ -335,11 +335,15 @@ def test_an_existing_file_is_kept_unless_forced():
 def test_in_a_notebook():
     cells = [
         "import bisect_repro, torch",
-        "for path in ('a.h5', 'b.h5'):\n    with bisect_repro.capture(path):\n        torch.seed()\n        torch.nn.Linear(2, 2)(torch.ones(2))",
+        (
+            "for path in ('a.h5', 'b.h5'):\n    with bisect_repro.capture(path):\n"
+            "        torch.seed()\n        torch.nn.Linear(2, 2)(torch.ones(2))"
+        ),
         "finding = bisect_repro.compare('a.h5', 'b.h5').findings[0]\nprint(finding.cause, finding.stack[0].source)",
     ]
     driver = script(
-        f"from IPython import InteractiveShell\nfor cell in {cells!r}:\n    InteractiveShell.instance().run_cell(cell).raise_error()"
+        f"from IPython import InteractiveShell\nfor cell in {cells!r}:\n"
+        "    InteractiveShell.instance().run_cell(cell).raise_error()"
     )
     done = subprocess.run([sys.executable, driver], capture_output=True, text=True)
     assert done.stdout.strip() == "rng torch.nn.Linear(2, 2)(torch.ones(2))", done.stderr

@@ -89,7 +89,8 @@ class Tracer:
         """Walk back through writers whose own outputs show nothing: partial writes and memory that was not read."""
         parents: list[Pair] = []
         roots: list[Root] = []
-        waiting, seen = [(consumer, first)], set()
+        waiting = [(consumer, first)]
+        seen: set[tuple[int, int]] = set()
         while waiting and len(seen) < _MAX_VISITS:
             reader, operands = waiting.pop()
             sources = operands.a.source, operands.b.source
@@ -105,16 +106,11 @@ class Tracer:
             writer = self._runs.pair(*sources)
             if writer.differing(Role.OUTPUT):
                 parents.append(writer)
-            elif (
-                Tag.PARTIAL in writer.a.site.tags
-                or not all(out.comparable for out in writer.of_role(Role.OUTPUT))
-                or (writer is not reader and not operands.comparable)
-            ):
-                waiting += [
-                    (writer, read)
-                    for read in writer.of_role(Role.INPUT)
-                    if read.differ or not read.comparable or Tag.PARTIAL in writer.a.site.tags
-                ]
+                continue
+            partial = Tag.PARTIAL in writer.a.site.tags
+            if partial or not operands.comparable or not all(out.comparable for out in writer.of_role(Role.OUTPUT)):
+                reads = writer.of_role(Role.INPUT)
+                waiting += [(writer, read) for read in reads if partial or read.differ or not read.comparable]
         return parents, roots
 
     def _fork(self, operands: Operands) -> tuple[Fork, list[Pair]]:
@@ -127,7 +123,8 @@ class Tracer:
         return Fork(operands, writers, unpaired), feeders
 
     def _unpaired_work(self, side: str, writer: Event) -> tuple[list[Event], list[Pair]]:
-        run, events, paired = self._runs.side(side), [], []
+        run, paired = self._runs.side(side), []
+        events: list[Event] = []
         waiting, seen = [writer.index], {writer.index}
         while waiting and len(events) < _MAX_REGION:
             index = waiting.pop(0)

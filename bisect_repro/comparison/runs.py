@@ -123,7 +123,7 @@ class Runs:
     def _tiers(self, a: Side, b: Side, strict: bool) -> list[Tier]:
         manner, place, work, op, line = ((key.a[a.sites].tolist(), key.b[b.sites].tolist()) for key in self._keys)
         equal = a.contents.tolist(), b.contents.tolist()
-        equal_here = [list(map(hash, zip(*columns, strict=True))) for columns in zip(manner, equal, strict=True)]
+        equal_here = _combined(manner[0], equal[0]), _combined(manner[1], equal[1])
 
         def could_be_same_line(i: int, j: int) -> bool:
             """Two different lines that both runs reach are two different parts of one program."""
@@ -140,3 +140,7 @@ class Runs:
             Tier(*work, Trust.ANY, could_be_same_line),
             Tier(*op, Trust.BALANCED, lambda i, j: line[0][i] == line[1][j]),
         ]
+
+
+def _combined(first: list[int], second: list[int]) -> list[int]:
+    return list(map(hash, zip(first, second, strict=True)))

@@ -11,7 +11,7 @@ from bisect_repro.comparison.scan import LOOKS
 from bisect_repro.trace.arrays import is_inexact
 from bisect_repro.trace.events import Holds, Kind, Role, Site, bare_path
 
-# Relative L2 error that rounding can reach over a deep model: a few hundred units in the last place, fewer for short types.
+# The relative L2 error that rounding can reach over a deep model.
 LIMITS = {"float64": 1e-10, "complex128": 1e-10, "float32": 1e-4, "complex64": 1e-4, "tf32": 1e-2, "float16": 1e-2}
 LIMITS |= {"bfloat16": 5e-2}
 _FLOAT8_LIMIT = 0.25

@@ -50,7 +50,10 @@ def harmless(runs: Runs, scan: Scan, findings: list[Finding]) -> list[dict[str, 
     same_scope = all(runs.a.run.get(name) == runs.b.run.get(name) for name in ("level", "layers"))
     for extra in scan.extra.values() if same_scope else ():
         if runs.same_length or extra.first.step < min(runs.a.last_step, runs.b.last_step):
-            text = f"Only run {extra.side} does this work ({wording.count(extra.events, 'event')}), and it changes nothing."
+            text = (
+                f"Only run {extra.side} does this work ({wording.count(extra.events, 'event')}), "
+                "and it changes nothing."
+            )
             entries.append(_entry(extra.first, text) | {"stack": frames_to_json(extra.first.site.stack[-1:])})
     kept: dict[object, dict[str, Any]] = {}
     for entry in entries:
@@ -109,13 +112,15 @@ def unobserved(runs: Runs) -> list[str]:
     for side, run in sides:
         if unseen := run.merged("unseen").get("tensors"):
             notes.append(
-                f"In run {side}, tensors could not be read {wording.count(int(unseen), 'time')} (meta tensors count too)."
+                f"In run {side}, tensors could not be read "
+                f"{wording.count(int(unseen), 'time')} (meta tensors count too)."
             )
         if not run.finished:
             notes.append(f"Run {side} was cut short in step {run.last_step}: {run.ending['reason']}.")
         if others := run.merged("end").get("other processes"):
             notes.append(
-                f"Run {side} has captures of other training processes, not compared here: {wording.listing(map(str, others))}."
+                f"Run {side} has captures of other training processes, not compared here: "
+                f"{wording.listing(map(str, others))}."
             )
     if not runs.same_length:
         lengths = runs.a.last_step, runs.b.last_step + runs.offset

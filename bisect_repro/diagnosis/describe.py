@@ -23,7 +23,7 @@ _STANDS_ALONE = frozenset(Cause) - {Cause.CONFIG, Cause.CONTROL_FLOW, Cause.UNEX
 def findings_of(first: Case) -> list[Finding]:
     """The earliest root, then any other in the same step that has evidence of its own."""
     explained: list[tuple[Case, Explanation]] = []
-    places = set()
+    places: set[object] = set()
     for root in first.scan.roots:
         place = root.pair.a.site.op, root.pair.a.site.stack, root.fork and root.fork.operands.name, root.pair.a.site.via
         if place in places or len(places) > _MAX_ROOTS:

@@ -71,7 +71,10 @@ def _explain_jump(exact: Case, layers: Runs, beyond: Measurement) -> tuple[Case,
         ):
             return case, explanation
     fix = [
-        f"Compare how each run computes {wording.tensor(beyond.pair, beyond.operands)}: its arguments, constants and weights."
+        (
+            f"Compare how each run computes {wording.tensor(beyond.pair, beyond.operands)}: "
+            "its arguments, constants and weights."
+        )
     ]
     return coarse, Explanation(Cause.UNEXPLAINED, "the error jumps here", [], fix)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.case import Case
-from bisect_repro.diagnosis.findings import Cause, Explanation
+from bisect_repro.diagnosis.findings import SAME_INPUTS, Cause, Explanation
 from bisect_repro.diagnosis.rules import config, data, files, kernels, memory, paths, precision, rng, state
 from bisect_repro.trace.events import Kind, Note
 
@@ -59,4 +59,5 @@ def _unexplained(case: Case) -> Explanation:
         ]
     else:
         fix = []
-    return Explanation(Cause.UNEXPLAINED, "no known cause fits the evidence", evidence, fix)
+    subject = SAME_INPUTS if case.same_inputs and pair.kind is Kind.OP else ""
+    return Explanation(Cause.UNEXPLAINED, "no known cause fits the evidence", evidence, fix, subject=subject)

@@ -6,6 +6,8 @@ from typing import Any
 
 from bisect_repro.trace.events import Stack
 
+SAME_INPUTS = "same inputs"  # the subject of an unexplained finding inside one op, which no seed can change
+
 
 class Cause(StrEnum):
     RNG = "rng"

@@ -133,5 +133,6 @@ def _check_something_was_paired(runs: Runs) -> None:
 
 def _unrelated(runs: Runs) -> NotComparableError:
     return NotComparableError(
-        f"{runs.a.path} and {runs.b.path} share no layer, weight or recorded tensor. They seem to come from unrelated programs."
+        f"{runs.a.path} and {runs.b.path} share no layer, weight or recorded tensor. "
+        "They seem to come from unrelated programs."
     )

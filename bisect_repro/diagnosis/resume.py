@@ -11,13 +11,17 @@ def generator_lost(case: Case, parting: Parting) -> Explanation:
     name, side = parting.generator, case.resumed
     seed = (parting.a if side == "A" else parting.b).seed
     evidence = [
-        f"Run {side} was resumed, and {name} is not in the state that run {wording.OTHER[side or 'B']} had at this step."
+        (
+            f"Run {side} was resumed, and {name} is not in the state "
+            f"that run {wording.OTHER[side or 'B']} had at this step."
+        )
     ]
     if seed and seed.site.op == Seeding.RESTORED:
         evidence.append(f"It was restored at {wording.line(seed.site.stack)}, but to a state from another moment.")
     elif seed and seed.site.stack:
         evidence.append(
-            f"It was last {seed.site.op} at {wording.line(seed.site.stack)}, and its random state was not restored after that."
+            f"It was last {seed.site.op} at {wording.line(seed.site.stack)}, "
+            "and its random state was not restored after that."
         )
     summary = f"the checkpoint did not restore {name}"
     return Explanation(

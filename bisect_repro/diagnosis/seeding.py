@@ -174,7 +174,10 @@ def _shifted(case: Case, parting: Parting) -> Explanation:
         polled = Tag.POLLED in draw.site.tags
         what = "drew from it shortly before" if polled else f"drew from it with {wording.work(draw)} at"
         evidence = [
-            f"Only run {side} {what} {wording.lines(draw.site.stack)}, in step {draw.step}. That shifts every later draw."
+            (
+                f"Only run {side} {what} {wording.lines(draw.site.stack)}, in step {draw.step}. "
+                "That shifts every later draw."
+            )
         ]
         fix = ["Give that draw a generator of its own" + (f", or put it inside: {isolate[0]}" if isolate else ".")]
         return Explanation(Cause.RNG, f"an extra draw in run {side} shifted {name}", evidence, fix, draw.site.stack)
@@ -183,12 +186,17 @@ def _shifted(case: Case, parting: Parting) -> Explanation:
         return Explanation(
             Cause.RNG, f"something unobserved moved {name}", evidence, ["Give other threads generators of their own."]
         )
-    draw = Pair(parting.a.draws[0], parting.b.draws[0])
+    last_equal = Pair(parting.a.draws[0], parting.b.draws[0])
     evidence = [
-        f"Its state last agreed at {wording.lines(draw.a.site.stack)}, where the runs then drew different amounts."
+        (
+            f"Its state last agreed at {wording.lines(last_equal.a.site.stack)}, "
+            "where the runs then drew different amounts."
+        )
     ]
-    shapes = [out for out in draw.of_role(Role.OUTPUT) if out.a.slot.shape != out.b.slot.shape]
+    shapes = [out for out in last_equal.of_role(Role.OUTPUT) if out.a.slot.shape != out.b.slot.shape]
     if shapes:
         evidence.append(f"That draw filled {wording.both(*(wording.tensor_type(out.slot) for out in shapes[0]))}.")
     fix = ["Draw the same amount there in both runs, or give that draw a generator of its own."]
-    return Explanation(Cause.RNG, f"an earlier draw of another size shifted {name}", evidence, fix, draw.a.site.stack)
+    return Explanation(
+        Cause.RNG, f"an earlier draw of another size shifted {name}", evidence, fix, last_equal.a.site.stack
+    )

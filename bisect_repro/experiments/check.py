@@ -8,7 +8,7 @@ from typing import Any
 
 from bisect_repro.diagnosis.findings import Confidence, Finding, Verdict
 from bisect_repro.diagnosis.outcome import Outcome
-from bisect_repro.diagnosis.wording import count, sentence
+from bisect_repro.diagnosis.wording import count, listing, sentence
 from bisect_repro.errors import RunError
 from bisect_repro.experiments.bench import Bench, BoundReachedError, Scope
 from bisect_repro.experiments.proof import Prover
@@ -18,6 +18,7 @@ from bisect_repro.experiments.trials import Trial, Trials
 
 _FIRST_STEPS = 8
 _GROWTH = 8
+_CHANCES_TO_RACE = 3
 
 
 class Investigation:
@@ -88,8 +89,26 @@ class Investigation:
             elif longer := self._next_length(trial, steps):
                 steps = longer
                 trial = self._latest = trials.search(steps, self._remedies, "they agree so far, so run longer")
+            elif provoked := self._provoke_races(trials, trial):
+                trial = self._latest = provoked
             else:
                 return True
+
+    def _provoke_races(self, trials: Trials, agreed: Trial) -> Trial | None:
+        """Racing threads often finish in the same order, above all on a busy machine. Give them more chances."""
+        racing = agreed.racing_ops()
+        if not racing or len(trials.commands) > 1:
+            return None
+        for _ in range(_CHANCES_TO_RACE):
+            trial = trials.run(
+                agreed.scope, self._remedies, f"{racing[0]} is known to race, so run again", against=agreed.first
+            )
+            if trial.finding:
+                return trial
+        self._notes.append(
+            f"{listing(racing)} can race, though no difference showed in {agreed.runs + _CHANCES_TO_RACE} runs."
+        )
+        return None
 
     def _next_length(self, trial: Trial, searched: int) -> int | None:
         if trial.first.finished and trial.last.finished and not trial.scope.window:
@@ -101,7 +120,8 @@ class Investigation:
         affordable = int(searched * self._bench.seconds_left / (trial.last.seconds * (self._runs + 1)))
         if affordable < min(wanted, 2 * searched) and wanted > searched:
             self._notes.append(
-                f"The script goes on past step {searched:,}. Longer runs would not fit in the time limit; raise --timeout."
+                f"The script goes on past step {searched:,}. "
+                "Longer runs would not fit in the time limit; raise --timeout."
             )
             return None
         return min(wanted, affordable) if wanted > searched else None
@@ -130,7 +150,7 @@ class Investigation:
         return proof.trial
 
     def _confirm(self, trials: Trials) -> bool:
-        """Run once more with only what the user will paste, and with no op recorded: a check of both, and of the recorder."""
+        """Run once more with only what the user will paste, and no op recorded. That tests the recorder too."""
         agreed = self._latest
         assert agreed is not None
         if agreed.scope.level != "ops" and not any(remedy.narrowing for remedy in self._remedies):
@@ -146,7 +166,8 @@ class Investigation:
         if repeat.finding:
             return self._mend(trials, repeat, repeat.finding) is not None
         self._notes.append(
-            f"Recording disturbed the run: it repeats at the ops level and at the steps level, but the two differ from step {across.finding.step}. "
+            "Recording disturbed the run: "
+            f"it repeats at the ops level and at the steps level, but the two differ from step {across.finding.step}. "
             "Compare only captures of one level, and please report this."
         )
         return True

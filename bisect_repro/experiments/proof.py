@@ -32,7 +32,7 @@ class Prover:
         self._failures: list[str] = []
 
     def prove(self) -> Proof:
-        """Several causes can meet in one tensor, so a remedy that changes what is blamed is kept while others are tried."""
+        """Causes can meet in one tensor, so a remedy that changes what is blamed is kept while others are tried."""
         kept: dict[Remedy, Finding] = {}
         blamed = self._finding
         while remedy := next((each for each in remedies_for(blamed, self._advice) if each not in self._tried), None):
@@ -58,7 +58,8 @@ class Prover:
             return self._trials.run(self._found_in.scope, [*self._applied, *remedies], why)
         except RunError as error:  # deterministic mode, for one, raises for an op that has no such kernel
             self._failures.append(
-                f"With {remedies[-1].name if remedies else 'no remedy'} the script failed: {str(error).splitlines()[-1][:300]}"
+                f"With {remedies[-1].name if remedies else 'no remedy'} the script failed: "
+                f"{str(error).splitlines()[-1][:300]}"
             )
             self._trials.bench.say("  the script failed")
             return None
@@ -74,7 +75,10 @@ class Prover:
             if without and self._clears(without):
                 needed, trial = rest, without
         if not needed:
-            note = "It did not recur in later runs, with or without a remedy, so it is rare or depends on something outside."
+            note = (
+                "It did not recur in later runs, with or without a remedy, "
+                "so it is rare or depends on something outside."
+            )
             return Proof([replace(self._finding, evidence=[*self._finding.evidence, note])], [], None)
         return Proof([self._proven(candidates[remedy], remedy, trial) for remedy in needed], needed, trial)
 

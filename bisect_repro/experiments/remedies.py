@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from bisect_repro.diagnosis import wording
-from bisect_repro.diagnosis.findings import Cause, Finding, Suspect
+from bisect_repro.diagnosis.findings import SAME_INPUTS, Cause, Finding, Suspect
 from bisect_repro.plan import Line, Snippet
 from bisect_repro.trace.events import Seeding
 
@@ -67,7 +67,7 @@ def remedies_for(finding: Finding, advice: dict[str, Any]) -> Iterator[Remedy]:
 
 def guesses_for(finding: Finding, advice: dict[str, Any]) -> list[Remedy]:
     """Tried together, and narrowed down only if they help."""
-    if finding.cause not in _WORTH_A_GUESS:
+    if finding.cause not in _WORTH_A_GUESS or finding.subject == SAME_INPUTS:
         return []
     names = [*_GLOBAL_SEEDS, *list(advice.get("seeds", {}))[:1]]
     return [FIX_HASH_SEED, *(remedy for name in names for remedy in _seed(Suspect(name), advice))]

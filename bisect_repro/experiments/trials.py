@@ -13,7 +13,7 @@ from bisect_repro.diagnosis.outcome import Outcome, diagnose
 from bisect_repro.diagnosis.wording import count, op_at
 from bisect_repro.experiments.bench import Bench, Made, Scope
 from bisect_repro.experiments.remedies import Remedy
-from bisect_repro.trace.events import Role
+from bisect_repro.trace.events import Role, Tag
 from bisect_repro.trace.reader import Reader
 
 _WIDEST_FULL_DETAIL = 64
@@ -44,6 +44,10 @@ class Trial:
     def advice(self) -> dict[str, Any]:
         with Reader(self.first.capture) as run:
             return run.merged("advice")
+
+    def racing_ops(self) -> list[str]:
+        with Reader(self.first.capture) as run:
+            return [op_at(site.op, site.stack) for site in run.sites if Tag.RACING in site.tags and site.derived]
 
     def clears(self, finding: Finding, earlier: "Trial") -> bool:
         """Whether the very work that differed in an earlier trial ran again in this one, and agreed."""

@@ -4,7 +4,7 @@ import functools
 import sys
 import threading
 from collections.abc import Callable
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any, NamedTuple, Protocol
 
 from bisect_repro.recording.patches import Patches
@@ -92,7 +92,7 @@ class GeneratorWatch:
         self.methods = Patches()
         self.functions = Patches()  # module-level names, which compilers recognise by identity
         self.pinned_lines: dict[tuple[str, int], int] = {}  # in experiments only; the value counts the seedings there
-        self.wrapper_code: set[CodeType] = set()
+        self.wrappers: list[Callable[..., Any]] = []
         self._on_error = on_error
         self._polled: list[tuple[Stream, Callable[[], int]]] = []
         self._recent: set[tuple[object, ...]] = set()
@@ -144,7 +144,7 @@ class GeneratorWatch:
                     self._on_error(error)
             return result
 
-        self.wrapper_code.add(seed.__code__)
+        self.wrappers.append(seed)
         return seed
 
     def watch_draws(
@@ -164,7 +164,7 @@ class GeneratorWatch:
                     self._on_error(error)
             return original(generator, *args, **kwargs)
 
-        self.wrapper_code.add(draw.__code__)
+        self.wrappers.append(draw)
         return draw
 
     def _note_draw(

@@ -61,7 +61,7 @@ class NumpyGenerators:
                 self._entropy.append((entropy, watch.seed_here(Seeding.ENTROPY, None, sys._getframe().f_back)))
             return entropy
 
-        watch.wrapper_code |= {lock.__code__, randbits.__code__}
+        watch.wrappers += [lock, randbits]
         watch.methods.replace(module, lock_name, lock)
         watch.methods.replace(module, "randbits", randbits)
 

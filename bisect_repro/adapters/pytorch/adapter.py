@@ -46,8 +46,8 @@ class FrameworkAdapter:
         self._ops.on_new_op.append(backward.note_op)
         self._layers.before_model_call.append(self._optimizers.recover)
         recorder.on_step.append(self._step_began)
-        for hooks in (self._generators, self._layers, self._optimizers, backward, Loaders(observer, self._generators)):
-            hooks.install()
+        for part in (self._generators, self._layers, self._optimizers, backward, Loaders(observer, self._generators)):
+            part.install()
         hooks = Hooks(self._layers, self._optimizers, backward, self._generators)
         compiled = CompiledCalls(observer, self._models, self._state, self._links, hooks)
         observer.context.imports.when_imported(private.DYNAMO_MODULE, compiled.install)

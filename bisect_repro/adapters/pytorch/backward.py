@@ -59,7 +59,7 @@ class Backward:
             observer.after_backward = fills_gradients
             return result
 
-        private.hide_from_dynamo(run_backward.__code__)
+        private.hide_from_dynamo(run_backward)
         observer.patches.replace(*private.RUN_BACKWARD, run_backward)
 
     def _enter(self, outputs: Sequence[Any], fills_gradients: bool, frame: FrameType) -> list[Any]:

@@ -50,7 +50,7 @@ class CompiledCalls:
         self._running: Running | None = None
 
     def install(self, dynamo: ModuleType) -> None:
-        """Every compiled function switches Dynamo on and off through one name, also those compiled before the capture."""
+        """All compiled functions, even those older than the capture, switch Dynamo on and off through one name."""
         original = getattr(dynamo, private.DYNAMO_SWITCH)
 
         def switch(callback: Any) -> Any:
@@ -62,8 +62,8 @@ class CompiledCalls:
                 self._enter(frame)
             return original(callback)
 
-        for code in (switch.__code__, *self._observer.context.generators.wrapper_code):
-            private.hide_from_dynamo(code)
+        for wrapper in (switch, *self._observer.context.generators.wrappers):
+            private.hide_from_dynamo(wrapper)
         self._observer.lasting_patches.replace(dynamo, private.DYNAMO_SWITCH, switch)
 
     def _enter(self, frame: FrameType) -> None:

@@ -96,13 +96,13 @@ class RecordingMode(QuietMode):
             finally:
                 private.push_mode(self)
 
-        private.hide_from_dynamo(run.__code__)
-        private.hide_from_dynamo(kernel.__code__)
+        private.hide_from_dynamo(run)
+        private.hide_from_dynamo(kernel)
         return kernel
 
     def follow_window(self) -> None:
         """Leave the dispatcher alone in steps that are not recorded."""
-        # Leaving `inference_mode` or an autograd node restores the dispatcher's state, so a change there would be undone.
+        # Leaving `inference_mode` or an autograd node restores the dispatcher's state, undoing any change.
         if self._pushed == self._recorder.active or (self._pushed and _state_will_be_restored()):
             return
         if self._pushed:
@@ -125,4 +125,4 @@ def _state_will_be_restored() -> bool:
     return torch.is_inference_mode_enabled() or private.running_node() is not None
 
 
-private.hide_from_dynamo(RecordingMode.__torch_dispatch__.__code__)
+private.hide_from_dynamo(RecordingMode.__torch_dispatch__)

@@ -29,5 +29,5 @@ class ZeroingMode(QuietMode):
 
 
 def zero_at(lines: Collection[Line], stacks: Stacks) -> None:
-    private.hide_from_dynamo(ZeroingMode.__torch_dispatch__.__code__)
+    private.hide_from_dynamo(ZeroingMode.__torch_dispatch__)
     private.push_mode(ZeroingMode(lines, stacks))

@@ -102,7 +102,7 @@ class Generators:
                 self._seeded(generator, how, before, sys._getframe().f_back)
             return result
 
-        watch.wrapper_code.add(seed.__code__)
+        watch.wrappers.append(seed)
         return seed
 
     def _seeded(self, generator: torch.Generator, how: Seeding, before: int | None, caller: FrameType | None) -> None:

@@ -26,11 +26,11 @@ from bisect_repro.recording.values import Keep
 from bisect_repro.trace.events import Kind, Phase, Role, Settings, Site, Tag
 
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
-_TAGS: dict[Any, set[Tag]] = {
-    _CONVOLUTIONS: {Tag.CONVOLUTION},
-    nn.RNNBase: {Tag.RNN, Tag.MATMUL},
-    nn.MultiheadAttention: {Tag.ATTENTION, Tag.MATMUL},
-    nn.Linear: {Tag.MATMUL},
+_TAGS: dict[Any, frozenset[str]] = {
+    nn.Linear: frozenset({Tag.MATMUL}),
+    _CONVOLUTIONS: frozenset({Tag.CONVOLUTION}),
+    nn.RNNBase: frozenset({Tag.RNN, Tag.MATMUL}),
+    nn.MultiheadAttention: frozenset({Tag.ATTENTION, Tag.MATMUL}),
 }
 
 
@@ -80,7 +80,7 @@ class Layers:
                 observer.advance(recorder.model_call_finished)
             return result
 
-        private.hide_from_dynamo(call_module.__code__)
+        private.hide_from_dynamo(call_module)
         self.patch.replace(*private.MODULE_CALL, call_module)
 
     def _enter(self, module: nn.Module, args: Any, kwargs: dict[str, Any], frame: FrameType) -> LayerCall | None:
@@ -134,7 +134,7 @@ class Layers:
     def _site(self, module: nn.Module, node: Node, inputs: list[Reading]) -> Site:
         site = self._observer.site(Kind.LAYER, type(module).__name__, node.frames)
         in_force = site.settings + settings.common_settings(settings.common_state()) + self._kernel_settings
-        tags = _tags_of(type(module))
+        tags = _tags_of(module)
         if not tags.isdisjoint((Tag.CONVOLUTION, Tag.RNN)) and inputs:
             on_gpu = inputs[0].slot.device.startswith("cuda")
             if not on_gpu or torch.backends.cudnn.enabled:
@@ -161,6 +161,5 @@ class Layers:
                 self._recorder.emit(site, [self._observer.look(name, gradients[position])], layer, Keep.VALUES)
 
 
-@functools.lru_cache(maxsize=1024)
-def _tags_of(kind: type) -> frozenset[str]:
-    return frozenset(tag for kinds, tags in _TAGS.items() if issubclass(kind, kinds) for tag in tags)
+def _tags_of(module: nn.Module) -> frozenset[str]:
+    return next((tags for kinds, tags in _TAGS.items() if isinstance(module, kinds)), frozenset())

@@ -38,7 +38,7 @@ class Loaders:
                     self._settings[iterator] = _describe(loader)
             return iterator
 
-        private.hide_from_dynamo(iterate.__code__)
+        private.hide_from_dynamo(iterate)
         observer.patches.replace(DataLoader, "__iter__", iterate)
 
     def _watch_batches(self) -> None:
@@ -60,7 +60,7 @@ class Loaders:
                 recorder.scope = outer
             return batch
 
-        private.hide_from_dynamo(next_batch.__code__)
+        private.hide_from_dynamo(next_batch)
         observer.patches.replace(*private.NEXT_BATCH, next_batch)
 
     def _watch_workers(self) -> None:

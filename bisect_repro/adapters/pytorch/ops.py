@@ -116,7 +116,7 @@ class OpRecorder:
         call.sources.append(source)
 
     def _is_destination(self, call: Call, tensor: torch.Tensor) -> bool:
-        """Custom ops and collectives do not say whether they read a target. Fresh memory can only be meant for writing."""
+        """Custom ops and collectives do not say whether they read a target. Fresh memory is meant for writing."""
         return "." in call.info.base and self._memory.unwritten(tensor) is not None
 
     def _before_draw(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -224,7 +224,7 @@ class OpRecorder:
         return call.info.base in ("resize_", "resize_as_") and tensor.numel() > torch.Size(call.key[1][1]).numel()
 
     def _scatter_flags(self, op: Any, info: OpInfo, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-        """Repeat a scatter into fresh memory on its written flags. Returns True if the whole target counts as written."""
+        """Repeat a scatter into fresh memory on its written flags. True if the whole target counts as written."""
         unwritten, located = self._memory.unwritten(args[0]), locate(args[0])
         arguments = dict(zip(info.argument_names, args)) | kwargs  # noqa: B905
         if unwritten is None or located is None or arguments.get("accumulate") or arguments.get("reduce"):

@@ -64,7 +64,7 @@ class Optimizers:
                 after(instance)
             return result
 
-        private.hide_from_dynamo(method.__code__)
+        private.hide_from_dynamo(method)
         observer.patches.replace(kind, name, method)
 
     def _look_at_scaler(self, scaler: Any) -> None:

@@ -1,7 +1,7 @@
 """Every private PyTorch name that the adapter uses. tests/test_pytorch_private.py checks each one."""
 
 from collections.abc import Callable
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any
 
 import torch
@@ -111,11 +111,11 @@ def convolution_backend(arguments: dict[str, Any]) -> str:
     return str(choice.name)
 
 
-def hide_from_dynamo(code: CodeType) -> None:
+def hide_from_dynamo(function: Any) -> None:
     """Dynamo must not compile our wrapper as though it were the user's function, nor skip what the wrapper calls."""
     frames = torch._C._dynamo.eval_frame
     frames.set_code_exec_strategy(
-        code, frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
+        function.__code__, frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
     )
 
 

@@ -10,7 +10,8 @@ import torch
 from bisect_repro.trace.events import Setting
 
 _INDEX_PUT = re.compile(r"_?(unsafe_)?index_put(_impl)?_?|put_?")
-_CPU_GRAIN = 2**15  # below this, accumulation is serial
+# A CPU does fewer updates than these on one thread.
+_SERIAL_ADDS, _SERIAL_WRITES = 2**15, 3000
 _CUDA_ALWAYS = re.compile(
     r"(index_add|index_copy|index_reduce|scatter|scatter_add|scatter_reduce|put|cumsum)_?"
     r"|bincount|histc|max_unpool\dd|_ctc_loss_backward|nll_loss2d_forward|_embedding_bag_(dense_)?backward"
@@ -35,8 +36,9 @@ def may_race(name: str, arguments: Mapping[str, Any], device: str, settings: Map
     if mode == "warn only" or settings.get("threads") == 1:
         return False
     if _INDEX_PUT.fullmatch(name):
-        accumulates = arguments.get("accumulate")
-        return not accumulates or (arguments["self"].dtype == torch.float32 and _updates(arguments) >= _CPU_GRAIN)
+        if arguments.get("accumulate"):
+            return arguments["self"].dtype == torch.float32 and _updates(arguments) >= _SERIAL_ADDS
+        return _updates(arguments) >= _SERIAL_WRITES
     return name in ("index_copy", "index_copy_", "max_unpool2d", "max_unpool3d")
 
 
@@ -47,7 +49,7 @@ def _updates(arguments: Mapping[str, Any]) -> int:
     target, indices = arguments["self"], list(arguments["indices"])
     given = [index for index in indices if index is not None]
     if not given or any(index.dtype in (torch.bool, torch.uint8) for index in given):
-        return int(target.numel())
+        return 0  # a mask names each element once
     kept = [size for axis, size in enumerate(target.shape) if axis >= len(indices) or indices[axis] is None]
     sizes = [
         max(index.shape[-axis] if index.ndim >= axis else 1 for index in given)

@@ -79,15 +79,11 @@ def arguments(case: Case) -> Explanation | None:
     if pair.kind is not Kind.OP or case.fork or case.root.untraced:
         return None
     changes = pair.differing_arguments()
-    changes += [
-        (operand.slot.name, *(("given", None) if side == "A" else (None, "given")))
-        for side, operand in pair.unmatched(Role.INPUT)
-    ]
-    changes += [
-        (read.name, *map(wording.tensor_type, (read.a.slot, read.b.slot)))
-        for read in pair.differing(Role.INPUT)
-        if read.a.slot.shape != read.b.slot.shape
-    ]
+    for side, operand in pair.unmatched(Role.INPUT):
+        changes.append((operand.slot.name, "given" if side == "A" else None, "given" if side == "B" else None))
+    for read in pair.differing(Role.INPUT):
+        if read.a.slot.shape != read.b.slot.shape:
+            changes.append((read.name, wording.tensor_type(read.a.slot), wording.tensor_type(read.b.slot)))
     if not changes:
         return None
     evidence = [f"The argument {name} of {wording.work(pair.a)} is {wording.both(a, b)}." for name, a, b in changes[:6]]

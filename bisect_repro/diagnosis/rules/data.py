@@ -31,8 +31,12 @@ _SUMMARIES = {
     Pattern.UNKNOWN: "the values that enter the run differ",
 }
 _FIXES = {
-    Pattern.REORDERED: "Fix the order in which rows are listed: sort file listings, queries and anything built from a set.",
-    Pattern.MOVED: "Fix the order in which rows are listed and batched: sort file listings, and use the same loader settings.",
+    Pattern.REORDERED: (
+        "Fix the order in which rows are listed: sort file listings, queries and anything built from a set."
+    ),
+    Pattern.MOVED: (
+        "Fix the order in which rows are listed and batched: sort file listings, and use the same loader settings."
+    ),
     Pattern.COLUMNS: "Fix the order of the features.",
     Pattern.RELABELLED: "Number the classes from a sorted list.",
 }
@@ -148,8 +152,12 @@ def _describe(pair: Pair, operands: Operands | None, change: DataChange) -> list
     what, rows = wording.tensor(pair, operands), wording.listing(map(str, change.differing), 6)
     also = ", or the same labels under other numbers" if change.also_relabelled else ""
     texts = {
-        Pattern.REORDERED: f"{what} holds the same {change.rows:,} rows, reordered within the batch{also}: they differ at {rows}",
-        Pattern.MOVED: f"{what} is reordered across batches: rows that run B has here, run A has in step {change.seen_at}",
+        Pattern.REORDERED: (
+            f"{what} holds the same {change.rows:,} rows, reordered within the batch{also}: they differ at {rows}"
+        ),
+        Pattern.MOVED: (
+            f"{what} is reordered across batches: rows that run B has here, run A has in step {change.seen_at}"
+        ),
         Pattern.COLUMNS: f"{what} holds the same columns, reordered",
         Pattern.RELABELLED: f"{what} is relabelled: each value in run A always stands where run B has one other value",
         Pattern.CHANGED: f"{what} has changed values"
@@ -191,7 +199,10 @@ def _drawn_in_worker(case: Case, draws: list[WorkerDraw]) -> Explanation:
     draw = draws[0]
     origin = draw.seeded_at or draw.drawn_at
     evidence = [
-        f"In a loader worker, the draw at {wording.line(draw.drawn_at)} found {draw.generator} in a different state in each run.",
+        (
+            f"In a loader worker, the draw at {wording.line(draw.drawn_at)} "
+            f"found {draw.generator} in a different state in each run."
+        ),
         f"It was {draw.seeding}" + (f" at {wording.line(draw.seeded_at)}." if draw.seeded_at else "."),
     ]
     how = "was given no seed" if draw.seeding in (Seeding.ENTROPY, Seeding.NEVER) else "differs"

@@ -21,7 +21,9 @@ def left_by_earlier_run(case: Case, explanation: Explanation) -> Explanation | N
         return None
     evidence = [f"Run B read {path} at {wording.lines(stack)}, and an earlier run wrote it.", *explanation.evidence]
     fix = [f"Remove {path} before each run, or give each run a folder of its own."]
-    alternatives = [] if link >= Link.REACHES or explanation.cause is Cause.STATE_REUSE else [explanation.cause]
+    alternatives: list[Cause] = (
+        [] if link >= Link.REACHES or explanation.cause is Cause.STATE_REUSE else [explanation.cause]
+    )
     return Explanation(
         Cause.STATE_REUSE,
         f"one run reads the {path} that another left",

@@ -121,7 +121,10 @@ def _layout(case: Case) -> Iterator[Explanation]:
         )
         if a != b and Tag.EXACT not in case.pair.a.site.tags:
             evidence = [
-                f"Its input {read.name} has the same values in another layout: strides {wording.both(str(read.a.slot.strides), str(read.b.slot.strides))}."
+                (
+                    f"Its input {read.name} has the same values in another layout: "
+                    f"strides {wording.both(str(read.a.slot.strides), str(read.b.slot.strides))}."
+                )
             ]
             yield Explanation(
                 Cause.KERNEL_CHOICE,
@@ -141,7 +144,10 @@ def _kernel_names(case: Case) -> Iterator[Explanation]:
         [name for name in a or () if name not in (b or ())],
         [name for name in b or () if name not in (a or ())],
     )
-    shown = f"Only run A ran {wording.listing(only_a, 2) or 'nothing more'}, and only run B ran {wording.listing(only_b, 2) or 'nothing more'}."
+    shown = (
+        f"Only run A ran {wording.listing(only_a, 2) or 'nothing more'}, "
+        f"and only run B ran {wording.listing(only_b, 2) or 'nothing more'}."
+    )
     if not all(Tag.CUDNN in event.site.tags for event in (pair.a, pair.b)):
         if named and (only_a or only_b):
             yield Explanation(Cause.KERNEL_CHOICE, "other kernels run the op", [shown], subject="kernels")

@@ -25,7 +25,10 @@ def _explain_read(case: Case, run: Reader, event: Event, operand: Operand) -> Ex
     allocation, partly = _allocation(run, operand)
     stack = allocation.site.stack if allocation else ()
     evidence = [
-        f"{wording.work(event)} read a {wording.tensor_type(operand.slot)} tensor that {'was only partly' if partly else 'was never'} written."
+        (
+            f"{wording.work(event)} read a {wording.tensor_type(operand.slot)} "
+            f"tensor that {'was only partly' if partly else 'was never'} written."
+        )
     ]
     if allocation:
         evidence.append(
@@ -78,10 +81,14 @@ def corruption(case: Case) -> Explanation | None:
     touched = case.runs.side(side).event(event.link) if event.link != NO_EVENT else None
     if touched:
         evidence.append(
-            f"It was last touched by {wording.work(touched)} at {wording.lines(touched.site.stack)}, in step {touched.step}."
+            f"It was last touched by {wording.work(touched)} at "
+            f"{wording.lines(touched.site.stack)}, in step {touched.step}."
         )
     fix = [
-        "Look for a NumPy view, an extension or another thread that writes to it. If there is none, test the machine's memory."
+        (
+            "Look for a NumPy view, an extension or another thread that writes to it. "
+            "If there is none, test the machine's memory."
+        )
     ]
     origin = touched.site.stack if touched else ()
     return Explanation(

@@ -97,7 +97,10 @@ def _what_ran(fork: Fork, side: str) -> str:
     events, writer = fork.unpaired[side], fork.writers[side]
     if not events:
         return f"Run {side} takes the tensor from {wording.work(writer)} at {wording.line(writer.site.stack)}."
-    return f"Only run {side} ran {_ops(events)}, at {wording.listing((wording.line(event.site.stack) for event in reversed(events)), 3)}."
+    return (
+        f"Only run {side} ran {_ops(events)}, "
+        f"at {wording.listing((wording.line(event.site.stack) for event in reversed(events)), 3)}."
+    )
 
 
 def _ops(events: list[Event]) -> str:

@@ -134,7 +134,8 @@ def left_by_other_work(case: Case) -> Explanation | None:
     )
     evidence = [
         wording.sentence(f"{what} differs when it is read here"),
-        f"In run {side} its last writer is {wording.work(writer)} at {wording.lines(writer.site.stack)}, in step {writer.step}"
+        f"In run {side} its last writer is {wording.work(writer)} at "
+        f"{wording.lines(writer.site.stack)}, in step {writer.step}"
         + (f". Run {wording.OTHER[side]} did not do that work." if fork.unpaired[side] else "."),
         f"In run {wording.OTHER[side]} it was last written at {wording.lines(other.site.stack)}, in step {other.step}.",
     ]
@@ -156,12 +157,15 @@ def _fix(case: Case, state: NamedState | None) -> list[str]:
     if state and state.holds is Holds.BUFFER and "running_" in state.name:
         return case.fix("running statistics")
     return [
-        f"Save {state.name if state else 'the state'} before the extra work and put it back after, or run that work on a copy of the model."
+        (
+            f"Save {state.name if state else 'the state'} before the extra work "
+            "and put it back after, or run that work on a copy of the model."
+        )
     ]
 
 
 def seen_between_looks(case: Case) -> Explanation | None:
-    """Without ops there is no last writer, but the looks show which state differed, and which run made an extra call."""
+    """Without ops there is no last writer, but looks show which state differed, and who made an extra call."""
     if case.runs.traced:
         return None
     state = (

@@ -30,7 +30,7 @@ def _record(spool: str) -> None:
 def _run_shadowed_module() -> None:
     this = sys.modules.pop("sitecustomize")
     try:
-        import sitecustomize  # noqa: F401
+        __import__("sitecustomize")
     except ImportError as error:
         if error.name != "sitecustomize":
             raise
