@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bisect_repro.comparison.tolerance import Tolerance
 from bisect_repro.diagnosis.outcome import diagnose
-from bisect_repro.errors import UsageError
+from bisect_repro.errors import NotComparableError, UsageError
 from bisect_repro.progress import Bars
 from bisect_repro.reports.report import Report
 from bisect_repro.trace.reader import Reader
@@ -41,7 +41,17 @@ def compare(
     with Bars(progress) as bars, _open(Path(a), bars) as first, _open(Path(b), bars) as second:
         if os.path.samefile(a, b):
             raise UsageError(f"{a} and {b} are the same file. Capture the run a second time, and compare the two.")
+        _check_masks(first, second)
         return Report(diagnose(first, second, offset=step_offset, tolerance=tolerance, progress=bars))
+
+
+def _check_masks(a: Reader, b: Reader) -> None:
+    if a.run.get("masked") != b.run.get("masked"):
+        raise NotComparableError(
+            f"{a.path if a.run.get('masked') else b.path} comes from a bundle without values. Its digests are masked, "
+            "so it compares only with the other capture of that bundle. "
+            "A bundle made with --include-values has no such limit."
+        )
 
 
 def _open(path: Path, bars: Bars) -> Reader:

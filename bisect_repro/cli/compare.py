@@ -3,13 +3,13 @@ from typing import Annotated
 
 import typer
 
-from bisect_repro.cli.streams import deliver
+from bisect_repro.cli.streams import AsJson, BundleFile, IncludeValues, Outputs, ReportFiles, deliver
 
 
 def compare(
     a: Annotated[Path, typer.Argument(metavar="A.h5", help="The first capture.")],
     b: Annotated[Path, typer.Argument(metavar="B.h5", help="The second capture.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+    as_json: AsJson = False,
     tolerant: Annotated[
         bool, typer.Option("--tolerant", help="Accept rounding, with limits suited to each dtype.")
     ] = False,
@@ -22,19 +22,17 @@ def compare(
     step_offset: Annotated[
         int | None, typer.Option(help="The step of A at which B starts. Found by itself for a resumed run.")
     ] = None,
-    report: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="Also write the report to a file. Can be repeated.")
-    ] = None,
+    report: ReportFiles = None,
+    bundle: BundleFile = None,
+    include_values: IncludeValues = False,
 ) -> None:
     """Find the first difference between two captures, and its cause.
 
     Exits 0 if the runs agree, 1 if they diverge, and 2 on any trouble.
     """
     from bisect_repro import api
-    from bisect_repro.reports.report import check_report_path
 
-    for file in report or ():
-        check_report_path(file)
+    outputs = Outputs(as_json, report, bundle, include_values)
     result = api.compare(a, b, tolerant=tolerant, rtol=rtol, atol=atol, step_offset=step_offset, progress=True)
-    deliver(result, as_json, report or ())
+    deliver(result, outputs)
     raise typer.Exit(result.exit_code)

@@ -10,6 +10,7 @@ import typer
 
 from bisect_repro.cli.capture import capture
 from bisect_repro.cli.compare import compare
+from bisect_repro.cli.show import show
 from bisect_repro.cli.streams import note
 from bisect_repro.errors import BisectReproError
 from bisect_repro.version import VERSION
@@ -27,6 +28,7 @@ app = typer.Typer(
 )
 app.command(context_settings=_RUNS_A_COMMAND)(capture)
 app.command()(compare)
+app.command()(show)
 
 
 def _show_version(wanted: bool) -> None:

@@ -11,6 +11,7 @@ from bisect_repro.comparison.tolerance import DriftMeter, Tolerance
 from bisect_repro.diagnosis import coverage
 from bisect_repro.diagnosis.case import Case
 from bisect_repro.diagnosis.describe import findings_of
+from bisect_repro.diagnosis.details import gather_details
 from bisect_repro.diagnosis.drift import finding_beyond_tolerance, tolerance_to_json
 from bisect_repro.diagnosis.findings import Finding, Verdict
 from bisect_repro.errors import NotComparableError
@@ -30,6 +31,8 @@ class Outcome:
     context: list[dict[str, Any]] = field(default_factory=list)
     unobserved: list[str] = field(default_factory=list)
     tolerance: dict[str, Any] | None = None
+    check: dict[str, Any] | None = None
+    details: dict[str, Any] | None = field(default=None, repr=False)  # what the longer reports draw
 
 
 def diagnose(
@@ -39,6 +42,7 @@ def diagnose(
     offset: int | None = None,
     tolerance: Tolerance | None = None,
     progress: Progress = lambda *_: None,
+    details: bool = True,
 ) -> Outcome:
     inheritance = find_inheritance(a, b)
     runs = Runs(a, b, offset if offset is not None else inheritance.offset if inheritance else 0)
@@ -57,7 +61,9 @@ def diagnose(
         context=coverage.context(runs, findings),
         unobserved=coverage.unobserved(runs),
     )
-    return _within(tolerance, outcome, runs, case, progress) if tolerance else outcome
+    outcome = _within(tolerance, outcome, runs, case, progress) if tolerance else outcome
+    shown = next(iter(outcome.findings or findings), None)
+    return replace(outcome, details=gather_details(runs, scan, shown)) if details else outcome
 
 
 def _within(tolerance: Tolerance, outcome: Outcome, runs: Runs, case: Case | None, progress: Progress) -> Outcome:

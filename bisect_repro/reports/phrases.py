@@ -24,7 +24,9 @@ def where(finding: Json) -> str:
 
 
 def headline(report: Json) -> str:
-    if report["verdict"] == "diverged":
+    if report["check"] and not report["findings"]:
+        return str(report["check"]["summary"])
+    if report["findings"]:
         return f"Runs diverge {where(report['findings'][0])}"
     if report["verdict"] == "incomplete":
         return "No difference so far, but one run ends early"
@@ -52,13 +54,112 @@ def amount(report: Json) -> str:
     return f"Compared {what} in {plural(compared['steps'], 'step')}."
 
 
+def footer(report: Json) -> str:
+    """Which runs these were, and how much of them was compared."""
+    if check := report["check"]:
+        ran = f"{plural(check['runs'], 'time')}, {plural(check['steps'], 'step')} each, in {seconds(check['seconds'])}"
+        return f"Ran {shell(check['command'])} {ran}." + (f" {amount(report)}" if report["compared"] else "")
+    return f"Run A is {report['runs'][0]['path']} and run B is {report['runs'][1]['path']}. {amount(report)}"
+
+
+def seconds(duration: float) -> str:
+    return f"{duration:,.{1 if duration < 100 else 0}f} s"
+
+
+def shell(words: list[str]) -> str:
+    """A leading ~ stays outside the quotes, where a shell expands it."""
+    return " ".join("~/" + shlex.quote(word[2:]) if word.startswith("~/") else shlex.quote(word) for word in words)
+
+
 def proof_command(report: Json) -> str | None:
     """The `check` that would test a finding, where both runs came from one command."""
+    if report["check"] or not report["findings"]:
+        return None
     a, b = (run["command"] for run in report["runs"])
     if not a or a != b or report["tolerance"] or not report["runs"][0].get("from_start"):
         return None
     program = a[0].rpartition("/")[2]
-    return shlex.join(["bisect-repro", "check", "--", program, *a[1:]])
+    return shell(["bisect-repro", "check", "--", program, *a[1:]])
+
+
+def is_code(fix: str) -> bool:
+    """A fix is a line of Python or a sentence."""
+    return not fix.endswith(".") or (fix.endswith("...") and not fix[0].isupper())
+
+
+def has_remedy(check: Json | None) -> bool:
+    return bool(check and (check["paste"] or check["environment"] or check["edits"]))
+
+
+def remedy_status(check: Json) -> str:
+    if check["verified"]:
+        return "With all of this applied, the runs agreed."
+    return "The runs were not seen to agree with all of this applied."
+
+
+def variables(check: Json) -> str:
+    return " ".join(f"{name}={shlex.quote(str(item))}" for name, item in check["environment"].items())
+
+
+def paste_lines(check: Json) -> list[str]:
+    return [line for entry in check["paste"] for line in entry.split("\n")]
+
+
+def check_notes(check: Json) -> list[str]:
+    return [*([f"Stopped early: {check['stopped']}"] if check["stopped"] else []), *check["notes"]]
+
+
+def reproducers(check: Json) -> list[str]:
+    return [
+        each["script"] + (f", with its inputs in {each['inputs']}" if each.get("inputs") else "")
+        for each in check["reproducers"]
+    ]
+
+
+def harmless(entry: Json) -> str:
+    return f"{place(entry['stack'][0]) + ': ' if entry['stack'] else ''}{entry['text']}"
+
+
+def step_list(steps: list[int]) -> str:
+    ranges: list[list[int]] = []
+    for step in steps:
+        if ranges and ranges[-1][-1] == step - 1:
+            ranges[-1][1:] = [step]
+        else:
+            ranges.append([step])
+    return f"step{'s' if len(steps) > 1 else ''} {', '.join(' to '.join(map(str, ends)) for ends in ranges)}"
+
+
+def extent(run: Json) -> str:
+    return f"{plural(run['events'], 'event')} in {plural(run['steps'], 'step')}, {run['level']} level, {run['status']}"
+
+
+def severity(cell: Json) -> tuple[int, float]:
+    """Orders the cells of the error map."""
+    return ("equal", "unmeasured", "measured", "not finite").index(cell["state"]), cell["error"] or 0.0
+
+
+def error(cell: Json) -> str:
+    words = {"equal": "0", "unmeasured": "not measured", "not finite": "NaN or infinity"}
+    return words.get(cell["state"]) or f"{cell['error'] or 0:.1e}"
+
+
+def loss(by_step: dict[int, float | None], step: int) -> str:
+    return "" if step not in by_step else "not finite" if by_step[step] is None else f"{by_step[step]:.9g}"
+
+
+def has_values(report: Json) -> bool:
+    footprint = (report.get("details") or {}).get("footprint")
+    return bool(footprint and footprint["values"])
+
+
+def privacy(include_values: bool) -> str:
+    values = (
+        "Tensor values are included on request, and may hold training data."
+        if include_values
+        else "No tensor values are included, apart from the losses."
+    )
+    return f"{values} Home directories, user and host names and secret-looking text were removed."
 
 
 def tolerance_lines(tolerance: Json) -> list[str]:
@@ -96,3 +197,29 @@ def shown_context(report: Json) -> list[Json]:
 
 def value(item: object) -> str:
     return "unset" if item is None else str(item)
+
+
+def printable(text: str) -> str:
+    """Names and source lines come from the user's files, and must not be able to drive a terminal or hide text."""
+    return text if text.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def bounded(item: Any, longest: int, most: int) -> Any:
+    """A copy with printable strings and lists of limited length, so that no capture can make a report huge."""
+    if isinstance(item, dict):
+        return {
+            printable(name): [printable(line) for line in paste_lines(item)[:200]]
+            if name == "paste"
+            else bounded(each, longest, max(most, 200) if name in _DRAWN else most)
+            for name, each in list(item.items())[:200]
+        }
+    if isinstance(item, list):
+        kept = [bounded(each, longest, most) for each in item[:most]]
+        return [*kept, f"({len(item) - most:,} more)"] if len(item) > most and isinstance(item[0], str) else kept
+    if isinstance(item, str):
+        text = printable(item)
+        return text if len(text) <= longest else text[: longest - 1] + "…"
+    return item
+
+
+_DRAWN = ("details", "command", "experiments")

@@ -1,7 +1,11 @@
 """The result of a comparison, from which every format is made."""
 
 import json
+import math
 import os
+from collections.abc import Callable
+from functools import cached_property
+from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +13,10 @@ from bisect_repro.diagnosis.findings import Finding, Verdict
 from bisect_repro.diagnosis.outcome import Outcome
 from bisect_repro.errors import UsageError
 from bisect_repro.outputs import check_output
-from bisect_repro.reports import terminal
+from bisect_repro.reports import html, markdown, terminal
+from bisect_repro.reports.bundle import write_bundle
+from bisect_repro.reports.phrases import Json
+from bisect_repro.reports.privacy import Scrubber
 from bisect_repro.version import VERSION
 
 SCHEMA = 1
@@ -17,19 +24,34 @@ _EXIT_CODES = {Verdict.IDENTICAL: 0, Verdict.EQUIVALENT: 0, Verdict.DIVERGED: 1,
 
 
 def to_json(fields: object) -> str:
-    return json.dumps(fields, indent=2, allow_nan=False) + "\n"
+    return json.dumps(_strict(fields), indent=2, allow_nan=False) + "\n"
 
 
-_FORMATS = {".json": to_json, ".txt": terminal.render}
+def _strict(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they become the strings that `float` reads back."""
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+_FORMATS: dict[str, Callable[[Json], str]] = {
+    ".html": html.render,
+    ".md": markdown.render,
+    ".json": to_json,
+    ".txt": terminal.render,
+}
 
 
 class Report:
     def __init__(self, outcome: Outcome) -> None:
         self._outcome = outcome
+        self._captures = [Path(run["path"]).absolute() for run in outcome.runs]
 
     @property
     def verdict(self) -> Verdict:
-        """ "identical", "equivalent", "diverged" or "incomplete"."""
+        """One of "identical", "equivalent", "diverged" and "incomplete"."""
         return self._outcome.verdict
 
     @property
@@ -41,18 +63,52 @@ class Report:
     def exit_code(self) -> int:
         return _EXIT_CODES[self.verdict]
 
-    def to_dict(self) -> dict[str, Any]:
-        fields = vars(self._outcome) | {
+    def to_dict(self, *, details: bool = False, include_values: bool = False) -> dict[str, Any]:
+        """The report as JSON, without home directories, user and host names, or secrets.
+
+        Args:
+            details: Add what the HTML report draws.
+            include_values: Keep, among the details, the values that differ most in the first tensor.
+        """
+        fields: Json = vars(self._outcome) | {
             "verdict": str(self.verdict),
             "findings": [each.to_dict() for each in self.findings],
         }
-        return {"schema": SCHEMA, "tool": f"bisect-repro {VERSION}", **fields}
+        drawn = fields.pop("details")
+        if details:
+            if drawn and drawn["footprint"] and not include_values:
+                drawn = drawn | {"footprint": drawn["footprint"] | {"values": []}}
+            fields["details"] = drawn
+        return {"schema": SCHEMA, "tool": f"bisect-repro {VERSION}", **self._scrubber.json(fields)}
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the report in the format that the file's ending names."""
+    def save(self, path: str | os.PathLike[str], *, include_values: bool = False) -> None:
+        """Write the report in the format that the file's ending names: .html, .md, .json or .txt."""
         path = Path(path)
         check_report_path(path)
-        path.write_text(_FORMATS[path.suffix.lower()](self.to_dict()), encoding="utf-8")
+        path.write_text(self._render(path.suffix.lower(), include_values), encoding="utf-8")
+
+    def save_bundle(self, path: str | os.PathLike[str], *, include_values: bool = False) -> list[str]:
+        """Write a .zip of the reports, any reproducer, and both captures trimmed. Returns what went in, as sentences.
+
+        Args:
+            path: The file to write. The captures must still exist.
+            include_values: Add tensor values and a reproducer's inputs, which may hold training data.
+        """
+        path = Path(path)
+        check_bundle_path(path)
+        reports = {f"report{ending}": self._render(ending, include_values) for ending in _FORMATS}
+        return write_bundle(path, self._outcome, self._captures, reports, self._scrubber, include_values)
+
+    def _render(self, ending: str, include_values: bool = False) -> str:
+        return _FORMATS[ending](self.to_dict(details=True, include_values=include_values))
+
+    @cached_property
+    def _scrubber(self) -> Scrubber:
+        outcome = self._outcome
+        described = [*outcome.runs, *filter(None, [outcome.check])]
+        files = [frame.file for finding in outcome.findings for frame in (*finding.stack, *finding.origin)]
+        folders = (outcome.details or {}).get("folders", [])
+        return Scrubber([each["command"] for each in described], [*files, *folders, *map(str, self._captures)])
 
     def __str__(self) -> str:
         return terminal.render(self.to_dict())
@@ -60,8 +116,23 @@ class Report:
     def __repr__(self) -> str:
         return f"<Report: {self.verdict}{''.join(f', {finding.cause}' for finding in self.findings)}>"
 
+    def _repr_html_(self) -> str:
+        """In a frame, so that the page's styles and the notebook's leave each other alone."""
+        style = "width:100%;height:44em;border:0;resize:vertical"
+        page = escape(self._render(".html"))
+        return f'<iframe sandbox title="bisect-repro report" style="{style}" srcdoc="{page}"></iframe>'
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
 
 def check_report_path(path: Path) -> None:
     if path.suffix.lower() not in _FORMATS:
         raise UsageError(f"Cannot tell the format of {path}. End its name with one of {', '.join(_FORMATS)}.")
+    check_output(path)
+
+
+def check_bundle_path(path: Path) -> None:
+    if path.suffix.lower() != ".zip":
+        raise UsageError(f"A bundle is a zip file, so the name {path} must end with .zip.")
     check_output(path)

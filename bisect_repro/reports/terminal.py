@@ -6,17 +6,12 @@ import textwrap
 from typing import TextIO
 
 from bisect_repro.reports import phrases
-from bisect_repro.reports.phrases import Json
+from bisect_repro.reports.phrases import Json, printable
 
-_BOLD, _DIM, _RED, _GREEN, _YELLOW = "1", "2", "1;31", "1;32", "1;33"
+BOLD, DIM, _RED, _GREEN, _YELLOW = "1", "2", "1;31", "1;32", "1;33"
 _VERDICT_COLOURS = {"diverged": _RED, "incomplete": _YELLOW}
 _MAX_FRAMES = 3
 _MAX_HARMLESS = 4
-
-
-def printable(text: str) -> str:
-    """Names and source lines come from the user's files, and must not be able to drive the terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def style_for(stream: TextIO) -> tuple[int, bool]:
@@ -27,7 +22,7 @@ def style_for(stream: TextIO) -> tuple[int, bool]:
 
 class Page:
     def __init__(self, width: int, colour: bool) -> None:
-        self._width = max(width, 30)
+        self._width = max(width, 20)
         self._colour = colour
         self._lines: list[str] = []
 
@@ -36,7 +31,19 @@ class Page:
         for line in textwrap.wrap(
             printable(text), self._width, initial_indent=first, subsequent_indent=indent, break_on_hyphens=False
         ):
-            self._lines.append(f"\x1b[{style}m{line}\x1b[0m" if style and self._colour else line)
+            self.verbatim(line, style)
+
+    def verbatim(self, line: str, style: str = "") -> None:
+        """For what is to be copied, which a line break would spoil."""
+        line = printable(line)
+        self._lines.append(f"\x1b[{style}m{line}\x1b[0m" if style and self._colour else line)
+
+    def section(self, title: str, lines: list[str]) -> None:
+        if lines:
+            self.gap()
+            self.add(title, style=BOLD)
+        for line in lines:
+            self.add(line, "  ", "    ")
 
     def gap(self) -> None:
         if self._lines and self._lines[-1]:
@@ -54,58 +61,82 @@ def render(report: Json, width: int = 100, colour: bool = False) -> str:
             page.gap()
             page.add(f"They also differ {phrases.where(finding)}", style=_RED)
         _finding(page, finding)
-    if report["findings"] and (command := phrases.proof_command(report)):
-        page.add(command, "Prove:  ")
+    if command := phrases.proof_command(report):
+        page.verbatim(f"Prove:  {command}")
     if report["tolerance"]:
-        _section(page, "Tolerance", phrases.tolerance_lines(report["tolerance"]))
+        page.section("Tolerance", phrases.tolerance_lines(report["tolerance"]))
     _harmless(page, report["harmless"])
     context = [entry for entry in phrases.shown_context(report) if not entry["relevant"]]
-    _section(
-        page,
+    page.section(
         "Also different, but not blamed",
         [f"{e['name']}: {phrases.value(e['a'])} | {phrases.value(e['b'])}" for e in context],
     )
+    if check := report["check"]:
+        _experiments(page, check)
     page.gap()
-    page.add(
-        f"Run A is {report['runs'][0]['path']} and run B is {report['runs'][1]['path']}. {phrases.amount(report)}",
-        style=_DIM,
-    )
-    for note in report["unobserved"]:
-        page.add(note, style=_DIM)
+    for note in (phrases.footer(report), *report["unobserved"]):
+        page.add(note, style=DIM)
+    if phrases.has_remedy(check):
+        _remedy(page, check)
     return page.text()
 
 
 def _finding(page: Page, finding: Json) -> None:
-    page.add(phrases.cause(finding), "Cause: ", style=_BOLD)
-    _frames(page, finding["stack"], "")
-    _frames(page, finding["origin"], "It arose at ")
+    page.add(phrases.cause(finding), "Cause: ", style=BOLD)
+    add_frames(page, finding["stack"], "")
+    add_frames(page, finding["origin"], "It arose at ")
     page.gap()
     for line in finding["evidence"]:
         page.add(line, "  ")
     page.gap()
-    for number, fix in enumerate(finding["fix"]):
-        page.add(fix, "        " if number else "Fix:    ", style=_BOLD)
+    add_fixes(page, finding["fix"])
 
 
-def _frames(page: Page, frames: list[Json], label: str) -> None:
+def add_fixes(page: Page, fixes: list[str]) -> None:
+    for number, fix in enumerate(fixes):
+        label = "        " if number else "Fix:    "
+        if phrases.is_code(fix):
+            page.verbatim(label + fix, BOLD)
+        else:
+            page.add(fix, label, style=BOLD)
+
+
+def add_frames(page: Page, frames: list[Json], label: str) -> None:
     if frames:
         page.gap()
     shown = frames if len(frames) <= _MAX_FRAMES else [*frames[: _MAX_FRAMES - 1], frames[-1]]
     for depth, frame in enumerate(shown):
-        page.add(("called from " if depth else label) + phrases.place(frame), "  ", style=_DIM if depth else "")
+        page.add(("called from " if depth else label) + phrases.place(frame), "  ", style=DIM if depth else "")
         gutter = f"  {frame['line']:>4} | "
-        page.add(frame["source"], gutter, " " * (len(gutter) - 2) + "| ", _DIM if depth else _BOLD)
+        page.add(frame["source"], gutter, " " * (len(gutter) - 2) + "| ", DIM if depth else BOLD)
 
 
 def _harmless(page: Page, entries: list[Json]) -> None:
-    lines = [f"{phrases.place(entry['stack'][0]) + ': ' if entry['stack'] else ''}{entry['text']}" for entry in entries]
+    lines = [phrases.harmless(entry) for entry in entries]
     more = [f"And {len(lines) - _MAX_HARMLESS} more; --json lists them."] if len(lines) > _MAX_HARMLESS else []
-    _section(page, "Harmless", lines[:_MAX_HARMLESS] + more)
+    page.section("Harmless", lines[:_MAX_HARMLESS] + more)
 
 
-def _section(page: Page, title: str, lines: list[str]) -> None:
-    if lines:
-        page.gap()
-        page.add(title, style=_BOLD)
-    for line in lines:
-        page.add(line, "  ", "    ")
+def _experiments(page: Page, check: Json) -> None:
+    lines = [f"{each['what']}: {each['result']} ({phrases.seconds(each['seconds'])})" for each in check["experiments"]]
+    page.section("Experiments", lines)
+    page.section("Reproducers", phrases.reproducers(check))
+    page.section("Notes", phrases.check_notes(check))
+
+
+def _remedy(page: Page, check: Json) -> None:
+    """Last, and the lines to paste last of all, so that they are what the screen shows when the command ends."""
+    page.gap()
+    page.add(f"What to change. {phrases.remedy_status(check)}", style=_GREEN if check["verified"] else _YELLOW)
+    for edit in check["edits"]:
+        page.add(edit, "  - ")
+    for title, lines in (
+        ("Start it with:", [phrases.variables(check)] if check["environment"] else []),
+        ("Paste at the top of the script:", phrases.paste_lines(check)),
+    ):
+        if lines:
+            page.gap()
+            page.add(title)
+            page.gap()
+        for line in lines:
+            page.verbatim(line, BOLD)

@@ -1,0 +1,174 @@
+"""The error of each layer at each step, sampled so that its cost does not grow with the captures."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from enum import StrEnum
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from bisect_repro.comparison.measure import Gap, gap_between_sketches, measure
+from bisect_repro.comparison.pairs import Operands, Pair
+from bisect_repro.comparison.runs import Runs
+from bisect_repro.trace.events import Holds, Kind, Look, Role, Site, bare_path
+
+MAX_STEPS = 30
+MAX_ROWS = 28
+_MAX_EVENTS = 500_000  # aligned over all the columns, though never fewer than _MIN_STEPS columns
+_MIN_STEPS = 4
+_MAX_EXACT_SIZE = 2**15
+_MAX_CALLS = 3
+
+T = TypeVar("T")
+
+
+class Group(StrEnum):
+    """In the order in which a step computes them."""
+
+    INPUT = "Inputs"
+    ACTIVATION = "Activations"
+    RECORD = "Recorded"
+    LOSS = "Loss"
+    GRADIENT = "Activation gradients"
+    PARAMETER_GRADIENT = "Parameter gradients"
+    UPDATE = "Update"
+
+
+class Row(NamedTuple):
+    group: Group
+    name: str
+
+
+class Cell(NamedTuple):
+    differs: bool
+    gap: Gap | None = None
+
+
+class ErrorMap(NamedTuple):
+    steps: list[int]
+    rows: dict[Row, list[Cell | None]]  # None where the runs do not share that tensor
+    all_rows: int
+    first: tuple[Row, int] | None  # the first tensor that differs, and its step
+
+
+def spread(items: Sequence[T], most: int) -> list[T]:
+    """Evenly spaced items, the first and the last among them."""
+    places = np.unique(np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int))
+    return [items[place] for place in places.tolist()]
+
+
+def map_errors(runs: Runs, focus: int | None) -> ErrorMap:
+    """`focus` is the step of the finding."""
+    of_site = {number: rows for number, site in enumerate(runs.a.sites) if (rows := _rows_of(site))}
+    steps = _choose_steps(runs, focus)
+    every = list(dict.fromkeys(row for rows in of_site.values() for row in rows))
+    every.sort(key=lambda row: list(Group).index(row.group))
+    first = next((found for step in steps if (found := _first_differing(runs, step))), None)
+    chosen = _choose_rows(every, first[0] if first else None)
+    columns = [_column(runs, step, of_site, set(chosen)) for step in steps]
+    filled = [(step, column) for step, column in zip(steps, columns, strict=True) if column]
+    table = {row: [column.get(row) for _, column in filled] for row in chosen}
+    shared = {row: cells for row, cells in table.items() if any(cells)}
+    return ErrorMap([step for step, _ in filled], shared, len(every) - len(table) + len(shared), first)
+
+
+def _choose_steps(runs: Runs, focus: int | None) -> list[int]:
+    """Every step around the finding, then ever wider strides, since an error grows fastest at first."""
+    steps = runs.steps
+    typical = float(np.median([runs.a.steps[step].stop - runs.a.steps[step].start for step in steps]))
+    most = max(_MIN_STEPS, min(MAX_STEPS, int(_MAX_EVENTS / typical)))
+    if len(steps) <= most or focus not in steps:
+        return spread(steps, most)
+    at = steps.index(focus)
+    before = sorted({*spread(steps[:at], most // 8), *steps[max(at - 1, 0) : at]})
+    after, room = steps[at:], most - len(before)
+    if len(after) <= room:
+        return sorted({*spread(steps[: at - 1], room - len(after)), *before, *after})
+    strides = np.geomspace(1, len(after) - room + 1, room).astype(int) - 1
+    strides[-1] = len(after) - room
+    return before + [after[number + int(stride)] for number, stride in enumerate(strides)]
+
+
+def _choose_rows(rows: list[Row], first: Row | None) -> list[Row]:
+    if len(rows) <= MAX_ROWS:
+        return rows
+    at = rows.index(first) if first in rows else 0
+    groups: dict[Group, list[Row]] = defaultdict(list)
+    for row in rows:
+        groups[row.group].append(row)
+    kept = set(rows[max(at - 1, 0) : at + 2])
+    room = MAX_ROWS - len(kept)
+    for left, members in enumerate(sorted(groups.values(), key=len)):
+        share = spread(members, room // (len(groups) - left))
+        kept.update(share)
+        room -= len(share)
+    return [row for row in rows if row in kept]
+
+
+def _rows_of(site: Site) -> list[Row]:
+    return [row for slot in site.slots if slot.role is Role.OUTPUT and (row := _row(site, slot.name, slot.holds))]
+
+
+def _row(site: Site, name: str, holds: Holds) -> Row | None:
+    if site.kind in (Kind.LAYER, Kind.GRADIENT):
+        group = Group.ACTIVATION if site.kind is Kind.LAYER else Group.GRADIENT
+        path = bare_path(site.module)
+        return Row(group, f"{path} ({site.op})" if path and path.rpartition(".")[2].isdigit() else path or site.op)
+    if holds is Holds.GRADIENT:
+        return Row(Group.PARAMETER_GRADIENT, bare_path(name) or "")
+    if site.kind is Kind.STATE:
+        return Row(Group.UPDATE, "weights") if site.op == Look.UPDATE else None
+    group_of = {Kind.INPUT: Group.INPUT, Kind.LOSS: Group.LOSS, Kind.RECORD: Group.RECORD}
+    return Row(group_of[site.kind], name) if site.kind in group_of else None
+
+
+def _tensors(pair: Pair) -> Iterator[tuple[Row, Operands]]:
+    for operands in pair.of_role(Role.OUTPUT):
+        row = _row(pair.a.site, operands.name, operands.a.slot.holds)
+        if row and (operands.comparable or operands.differ):
+            yield row, operands
+
+
+def _first_differing(runs: Runs, step: int) -> tuple[Row, int] | None:
+    if runs.agree_at(step):
+        return None
+    kinds = Kind.INPUT, Kind.LAYER, Kind.RECORD, Kind.LOSS, Kind.GRADIENT, Kind.STATE
+    pairs = runs.pairs(step, *kinds, differing=True)
+    return next(((row, step) for pair in pairs for row, operands in _tensors(pair) if operands.differ), None)
+
+
+def _column(runs: Runs, step: int, of_site: dict[int, list[Row]], wanted: set[Row]) -> dict[Row, Cell]:
+    sites = [site for site, rows in of_site.items() if not wanted.isdisjoint(rows)]
+    aligned = runs.aligned(step)
+    shown = np.isin(aligned.sites, sites)
+    equal = np.unique(aligned.sites[shown & ~aligned.differing]).tolist()
+    cells = {row: Cell(False) for site in equal for row in of_site[site] if row in wanted}
+    calls: dict[Row, int] = defaultdict(int)
+    for place in np.flatnonzero(shown & aligned.differing).tolist():
+        if all(row not in wanted or calls[row] >= _MAX_CALLS for row in of_site[int(aligned.sites[place])]):
+            continue
+        for row, operands in _tensors(runs.pair(int(aligned.a[place]), int(aligned.b[place]))):
+            if row in wanted and not operands.differ:
+                cells.setdefault(row, Cell(False))
+            elif row in wanted and calls[row] < _MAX_CALLS:
+                calls[row] += 1
+                cells[row] = max(cells.get(row, Cell(False)), Cell(True, quick_gap(runs, operands)), key=_severity)
+    return cells
+
+
+def _severity(cell: Cell) -> tuple[bool, bool, float]:
+    return cell.differs, bool(cell.gap and cell.gap.not_finite), cell.gap.relative if cell.gap else -1.0
+
+
+def quick_gap(runs: Runs, operands: Operands) -> Gap | None:
+    """Sketching a large tensor takes a small part of the time that measuring it does."""
+    size = math.prod(operands.a.slot.shape)
+    if size <= _MAX_EXACT_SIZE or operands.a.slot.shape != operands.b.slot.shape:
+        return measure(runs, operands)
+    a, b = runs.a.sketch(operands.a), runs.b.sketch(operands.b)
+    if a is None or b is None:
+        return None
+    gap = gap_between_sketches(a, b, size)
+    # A sketch sums in the tensor's own precision, which can swallow a few differences in the last place.
+    return gap if gap.relative > 1e-6 or gap.not_finite else measure(runs, operands)

@@ -1,0 +1,161 @@
+"""Proposes which events of two captures to keep, so that a comparison of those alone gives the same finding."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from bisect_repro.comparison.inheritance import Inheritance
+from bisect_repro.comparison.pairs import Pair
+from bisect_repro.comparison.runs import Runs
+from bisect_repro.comparison.scan import Scan
+from bisect_repro.diagnosis.details import root_of
+from bisect_repro.diagnosis.outcome import Outcome
+from bisect_repro.trace.events import NO_EVENT, Kind, Role
+
+_MAX_OPERANDS = 250_000  # of the steps that one run keeps whole
+_MAX_FOLLOWED = 50_000
+_NEIGHBOURS = 50
+_BATCH_STEPS = 200
+
+Place = tuple[str, int]  # a run's letter and an event of that run
+
+
+class Excerpt(NamedTuple):
+    events: dict[str, set[int]]
+    whole_steps: list[int]  # by run A's numbers
+    focus: dict[str, int]  # the event of each run around which values matter most
+    rows: bool = False  # whether the rows of batches can be told apart
+
+
+def propose(runs: Runs, scan: Scan, inheritance: Inheritance | None, outcome: Outcome) -> Iterator[Excerpt]:
+    """The smallest and least revealing first."""
+    steps = _telling_steps(runs, scan, outcome) | (_first_steps(runs) if inheritance else set())
+    anchors = list(_anchors(runs, scan, inheritance, outcome))
+    focus = dict(anchors[:2])
+    window = sorted(steps | {step - 1 for step in steps if step - 1 in runs.steps})
+    everything_before = sorted({*window, *(step for step in runs.steps if step <= max(steps))})
+    for whole in dict.fromkeys(map(tuple, (window, everything_before, sorted(steps), []))):
+        if _fits(runs, whole):
+            events = _with_history(runs, [*anchors, *_events_of(runs, whole)])
+            for side, index in _first_differing_loss(runs, outcome):
+                events[side].add(index)
+            yield Excerpt(events, list(whole), focus)
+            if outcome.findings:
+                yield Excerpt(_with_batches(runs, events, focus), list(whole), focus, rows=True)
+
+
+def _first_steps(runs: Runs) -> set[int]:
+    """Where each run shows the weights that it starts from."""
+    return {0, runs.offset}
+
+
+def _telling_steps(runs: Runs, scan: Scan, outcome: Outcome) -> set[int]:
+    tolerance = outcome.tolerance or {}
+    measured = (tolerance.get(name) for name in ("first_bit_difference", "first_too_large", "first_not_finite"))
+    steps = {finding.step for finding in outcome.findings} | {place["step"] for place in measured if place}
+    if not outcome.findings:
+        largest = [tolerance["largest"]] if tolerance.get("largest") else []
+        steps |= {runs.steps[0], runs.steps[-1], *(entry["step"] for entry in [*outcome.harmless[:3], *largest])}
+    return steps | ({scan.step} if scan.step is not None else set())
+
+
+def _anchors(runs: Runs, scan: Scan, inheritance: Inheritance | None, outcome: Outcome) -> Iterator[Place]:
+    """What must stay even if no whole step fits. The first two are the finding's own events."""
+    pairs = [scan.noticed] if scan.noticed else []
+    for finding in reversed(outcome.findings):
+        root = root_of(runs, scan, finding)
+        pairs[:0] = [root.pair, *root.leads_to]
+    pairs += [recurring.latest for recurring in scan.aside.values() if recurring.latest.differing(Role.GENERATOR)]
+    pairs += runs.pairs(pairs[0].a.step if pairs else runs.steps[0], Kind.STATE, Kind.INPUT, Kind.BATCH, Kind.LOSS)
+    yield from _places(pairs)
+    for side, index in _places(pairs[:1]):
+        span = runs.side(side).steps[runs.side(side).step_of(index)]
+        near = range(max(index - _NEIGHBOURS, span.start), min(index + _NEIGHBOURS, span.stop))
+        yield from ((side, other) for other in near)
+    if inheritance:
+        yield ("A" if inheritance.heir == "B" else "B"), inheritance.update.index
+        yield from ((side, look.index) for side in "AB" for look in runs.side(side).events(0, Kind.STATE))
+
+
+def _places(pairs: Iterable[Pair]) -> Iterator[Place]:
+    for pair in pairs:
+        yield from (("A", pair.a.index), ("B", pair.b.index))
+
+
+def _first_differing_loss(runs: Runs, outcome: Outcome) -> Iterator[Place]:
+    for finding in outcome.findings:
+        if finding.loss_step is not None:
+            yield from _places(runs.pairs(finding.loss_step, Kind.LOSS))
+
+
+def _spans(runs: Runs, steps: Iterable[int]) -> Iterator[tuple[str, range]]:
+    for step in steps:
+        for side, own_step in (("A", step), ("B", step - runs.offset)):
+            if span := runs.side(side).steps.get(own_step):
+                yield side, range(span.start, span.stop)
+
+
+def _events_of(runs: Runs, steps: Iterable[int]) -> Iterator[Place]:
+    return ((side, index) for side, span in _spans(runs, steps) for index in span)
+
+
+def _fits(runs: Runs, steps: Iterable[int]) -> bool:
+    left = dict.fromkeys("AB", _MAX_OPERANDS)
+    for side, span in _spans(runs, steps):
+        left[side] -= len(span)
+        if left[side] > 0:
+            left[side] -= len(runs.side(side).rows(span.start, span.stop).digests)
+        if left[side] < 0:
+            return False
+    return True
+
+
+def _with_history(runs: Runs, start: list[Place]) -> dict[str, set[int]]:
+    """Add the events that these read from, and go on back for as long as the runs differ there."""
+    kept: dict[str, set[int]] = {"A": set(), "B": set()}
+    for side, index in start:
+        kept[side].add(index)
+    waiting = deque(reference for place in start for reference in _references(runs, *place))
+    for side, index in start:
+        # Half of a pair would read as work that only one run did.
+        if (partner := runs.partner(side, index)) is not None:
+            waiting.appendleft((_other(side), partner))
+    shared, followed = set(runs.steps), 0
+    while waiting and followed < _MAX_FOLLOWED:
+        side, index = waiting.popleft()
+        if index in kept[side]:
+            continue
+        kept[side].add(index)
+        followed += 1
+        event, partner = runs.side(side).event(index), runs.partner(side, index)
+        if partner is not None:
+            waiting.appendleft((_other(side), partner))
+            digests = [operand.digest for operand in runs.side(_other(side)).event(partner).operands]
+            if digests == [operand.digest for operand in event.operands]:
+                continue
+        if event.step + (runs.offset if side == "B" else 0) in shared:
+            waiting += _references(runs, side, index)
+        else:
+            waiting += [(side, state.source) for state in event.of_role(Role.GENERATOR) if state.source != NO_EVENT]
+    return kept
+
+
+def _references(runs: Runs, side: str, index: int) -> list[Place]:
+    rows = runs.side(side).rows(index, index + 1)
+    return [(side, other) for other in (*rows.sources.tolist(), int(rows.links[0])) if 0 <= other < index]
+
+
+def _other(side: str) -> str:
+    return "B" if side == "A" else "A"
+
+
+def _with_batches(runs: Runs, events: dict[str, set[int]], focus: dict[str, int]) -> dict[str, set[int]]:
+    """Rows that moved to another batch are found by looking at the batches of other steps."""
+    events = {side: set(indices) for side, indices in events.items()}
+    root = runs.a.event(focus["A"])
+    for step in sorted(runs.steps, key=lambda step: abs(step - root.step))[:_BATCH_STEPS]:
+        pairs = runs.pairs(step, Kind.BATCH, Kind.INPUT, Kind.ENTRY)
+        batches = [pair for pair in pairs if pair.kind is not Kind.ENTRY or pair.a.site.stack == root.site.stack]
+        for side, index in _places(batches[:_NEIGHBOURS]):
+            events[side].add(index)
+    return events

@@ -1,0 +1,95 @@
+"""What a single capture already shows that could make a second run differ."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.findings import Cause, frames_to_json
+from bisect_repro.trace.definitions import decode_stack
+from bisect_repro.trace.events import Event, Kind, Role, Seeding, Stack, Tag
+from bisect_repro.trace.reader import Reader
+
+_UNSEEDED = {
+    Seeding.NEVER: "was never seeded",
+    Seeding.ENTROPY: "took its seed from the operating system",
+    Seeding.UNKNOWN: "was not seeded inside the capture",
+}
+_CHUNK = 2**16
+_MAX_SEEDINGS = 10_000
+
+
+def find_risks(run: Reader) -> list[dict[str, Any]]:
+    """One for each line. None is a finding: only a second run shows whether it matters."""
+    risks: dict[object, dict[str, Any]] = {}
+    for risk in (*_unseeded(run), *_unseeded_in_workers(run), *_kernels(run)):
+        risks.setdefault((risk["summary"], str(risk["stack"][:1]), str(risk["origin"][:1])), risk)
+    return list(risks.values())
+
+
+def _risk(cause: Cause, summary: str, stack: Stack, origin: Stack, fix: list[str]) -> dict[str, Any]:
+    return {
+        "cause": str(cause),
+        "summary": summary,
+        "stack": frames_to_json(stack),
+        "origin": frames_to_json(origin),
+        "fix": fix,
+    }
+
+
+def _fix(run: Reader, key: str) -> list[str]:
+    fixes = run.merged("advice").get("fixes")
+    found = fixes.get(key) if isinstance(fixes, dict) else None
+    return list(map(str, found)) if isinstance(found, list) else []
+
+
+def _unseeded_risk(run: Reader, generator: str, how: str, drawn_at: Stack, made_at: Stack) -> dict[str, Any]:
+    fix = _fix(run, f"seed {generator}") or ["Give it a fixed seed before this draw."]
+    origin = made_at if how == Seeding.ENTROPY and made_at[:1] != drawn_at[:1] else ()
+    return _risk(Cause.RNG, f"a draw from {generator}, which {_UNSEEDED[Seeding(how)]}", drawn_at, origin, fix)
+
+
+def _unseeded(run: Reader) -> Iterator[dict[str, Any]]:
+    for draw in _first_draws_without_seed(run):
+        state = draw.of_role(Role.GENERATOR)[0]
+        seed = run.event(state.source).site
+        yield _unseeded_risk(run, state.slot.name, seed.op, draw.site.stack, seed.stack)
+
+
+def _first_draws_without_seed(run: Reader) -> Iterator[Event]:
+    """A generator's first draw names its seeding as its source. One that is never drawn from is no risk."""
+    risky = np.array([site.kind is Kind.SEED and site.op in _UNSEEDED for site in run.sites], np.bool_)
+    seedings: list[int] = []
+    seen: set[int] = set()
+    for start in range(0, run.count if risky.any() else 0, _CHUNK):
+        rows = run.rows(start, min(start + _CHUNK, run.count))
+        seedings = [*seedings, *(start + np.flatnonzero(risky[rows.sites])).tolist()][:_MAX_SEEDINGS]
+        operands = np.flatnonzero(np.isin(rows.sources, seedings))
+        for offset in (np.searchsorted(rows.offsets, operands, "right") - 1).tolist():
+            site = int(rows.sites[offset])
+            if site not in seen and run.sites[site].kind is not Kind.SEED:
+                seen.add(site)
+                draw = run.event(start + offset)
+                if any(state.source in seedings for state in draw.of_role(Role.GENERATOR)[:1]):
+                    yield draw
+
+
+def _unseeded_in_workers(run: Reader) -> Iterator[dict[str, Any]]:
+    for note in run.notes("worker draw"):
+        seed = note["seed"]
+        if seed["how"] in (Seeding.NEVER, Seeding.ENTROPY):
+            stacks = decode_stack(note["stack"]), decode_stack(seed["stack"])
+            yield _unseeded_risk(run, str(note["generator"]), seed["how"], *stacks)
+
+
+def _kernels(run: Reader) -> Iterator[dict[str, Any]]:
+    for site in run.sites:
+        if Tag.RACING in site.tags:
+            where = f" in the backward pass of {wording.layer(site.module)}" if site.phase == "backward" else ""
+            summary = f"{site.op}{where} can add or write in racing order"
+            yield _risk(Cause.ATOMIC_REDUCTION, summary, site.stack, (), _fix(run, Cause.ATOMIC_REDUCTION))
+    timed = (site for site in run.sites if Tag.CUDNN in site.tags and dict(site.settings).get("cudnn.benchmark"))
+    if first := next(timed, None):
+        summary = "cudnn.benchmark is on, so each run may choose other algorithms"
+        yield _risk(Cause.CUDNN_ALGORITHM, summary, first.stack, (), _fix(run, Cause.CUDNN_ALGORITHM))

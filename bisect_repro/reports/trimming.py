@@ -1,0 +1,126 @@
+"""Writes the two captures of a bundle, and confirms that comparing them gives the finding again."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from bisect_repro.comparison.inheritance import find_inheritance
+from bisect_repro.comparison.runs import Runs
+from bisect_repro.comparison.scan import Scanner
+from bisect_repro.comparison.tolerance import Tolerance
+from bisect_repro.diagnosis.excerpts import Excerpt, propose
+from bisect_repro.diagnosis.masking import Masked, Values
+from bisect_repro.diagnosis.outcome import Outcome, diagnose
+from bisect_repro.errors import NotComparableError
+from bisect_repro.reports.privacy import Scrubber
+from bisect_repro.trace.events import Settings, Site
+from bisect_repro.trace.reader import Reader
+from bisect_repro.trace.trim import all_notes, write_trimmed
+
+NAMES = {"A": "a.h5", "B": "b.h5"}
+
+
+class Trimmed(NamedTuple):
+    files: list[Path]
+    whole_steps: list[int]
+    options: list[str]  # for `compare`
+    shortfall: str  # how a comparison of the files differs from that of the full captures, if it does
+
+
+def trim_captures(
+    paths: Sequence[Path], outcome: Outcome, folder: Path, scrubber: Scrubber, include_values: bool
+) -> Trimmed:
+    tolerance = Tolerance(outcome.tolerance["rtol"], outcome.tolerance["atol"]) if outcome.tolerance else None
+    with Reader(paths[0]) as a, Reader(paths[1]) as b:
+        inheritance = find_inheritance(a, b)
+        runs = Runs(a, b, outcome.compared["step_offset"])
+        offset = None if runs.offset == (inheritance.offset if inheritance else 0) else runs.offset
+        again = partial(diagnose, offset=offset, tolerance=tolerance, details=False)
+        # The findings of `check` may come from other captures than these two.
+        full = again(a, b)
+        wanted = _identity(full, scrubber)
+        attempts: list[tuple[int, Trimmed]] = []
+        for excerpt in propose(runs, Scanner(runs).run(), inheritance, full):
+            absolute = bool(tolerance and tolerance.atol)
+            kept = Values(runs, excerpt) if include_values else Masked(runs, excerpt, absolute)
+            place = folder / str(len(attempts))
+            place.mkdir()
+            files = [_write(runs.side(side), side, excerpt, kept, place / NAMES[side], scrubber) for side in "AB"]
+            try:
+                with Reader(files[0]) as first, Reader(files[1]) as second:
+                    got = _identity(again(first, second), scrubber)
+            except NotComparableError:
+                got = []
+            matching = _matching_parts(wanted, got)
+            shortfall = "" if matching == len(wanted) else _SHORTFALLS[matching]
+            attempts.append((matching, Trimmed(files, excerpt.whole_steps, _options(offset, tolerance), shortfall)))
+            if not shortfall:
+                break
+    return max(attempts, key=lambda attempt: attempt[0])[1]
+
+
+# One for each part of an outcome's identity, from coarse to fine.
+_SHORTFALLS = (
+    "does not give the same verdict",
+    "gives the same verdict, and another finding",
+    "gives the same first finding, with less detail",
+)
+
+
+def _identity(outcome: Outcome, scrubber: Scrubber) -> list[Any]:
+    findings = [scrubber.json(finding.to_dict()) for finding in outcome.findings]
+    where = ("cause", "step", "op", "stack", "origin")
+    return [
+        outcome.verdict,
+        [[finding[name] for name in where] for finding in findings[:1]],
+        [[finding[name] for name in (*where, "confidence", "summary")] for finding in findings],
+    ]
+
+
+def _matching_parts(wanted: list[Any], got: list[Any]) -> int:
+    return next((number for number, part in enumerate(wanted) if got[number : number + 1] != [part]), len(wanted))
+
+
+def _options(offset: int | None, tolerance: Tolerance | None) -> list[str]:
+    given = {"--step-offset": offset, "--rtol": tolerance and tolerance.rtol, "--atol": tolerance and tolerance.atol}
+    return ["--tolerant"] * bool(tolerance) + [f"{name}={value}" for name, value in given.items() if value is not None]
+
+
+def _write(run: Reader, side: str, excerpt: Excerpt, kept: Values, path: Path, scrubber: Scrubber) -> Path:
+    notes = [(name, scrubber.json(note)) for name, note in all_notes(run)]
+    notes += [
+        ("run", {"trimmed": True, "masked": kept.label or run.run.get("masked")}),
+        ("end", {"step": run.last_step}),
+        ("blind spot", "The captures were trimmed for a bundle, and hold only the events that show the result."),
+    ]
+    write_trimmed(
+        path,
+        (kept.event(side, run.event(index)) for index in sorted(excerpt.events[side])),
+        step_digests={step: kept.digest(span.digest) for step, span in run.steps.items()},
+        stored=kept.stored(side),
+        notes=notes,
+        rewrite=partial(_scrubbed_site, scrubber),
+    )
+    return path
+
+
+def _scrubbed_site(scrubber: Scrubber, site: Site) -> Site:
+    text = scrubber.text
+
+    def settings(pairs: Settings) -> Settings:
+        return tuple((text(name), text(value) if isinstance(value, str) else value) for name, value in pairs)
+
+    return site._replace(
+        op=text(site.op),
+        slots=tuple(slot._replace(name=text(slot.name)) for slot in site.slots),
+        stack=tuple(
+            frame._replace(file=text(frame.file), function=text(frame.function), source=text(frame.source))
+            for frame in site.stack
+        ),
+        module=site.module and text(site.module),
+        model=site.model and text(site.model),
+        via=text(site.via),
+        arguments=settings(site.arguments),
+        settings=settings(site.settings),
+    )
