@@ -13,7 +13,7 @@ from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.trace.events import Holds, Kind, Look, Role, Site, bare_path
 
-MAX_STEPS = 30
+MAX_STEPS = 26
 MAX_ROWS = 28
 _MAX_EVENTS = 500_000  # aligned over all the columns, though never fewer than _MIN_STEPS columns
 _MIN_STEPS = 4
@@ -49,6 +49,7 @@ class ErrorMap(NamedTuple):
     steps: list[int]
     rows: dict[Row, list[Cell | None]]  # None where the runs do not share that tensor
     all_rows: int
+    sampled: bool  # some steps were left out
     first: tuple[Row, int] | None  # the first tensor that differs, and its step
 
 
@@ -58,10 +59,11 @@ def spread(items: Sequence[T], most: int) -> list[T]:
     return [items[place] for place in places.tolist()]
 
 
-def map_errors(runs: Runs, focus: int | None) -> ErrorMap:
-    """`focus` is the step of the finding."""
+def map_errors(runs: Runs, focus: int | None, also: int | None = None) -> ErrorMap:
+    """`focus` is the step of the finding, and `also` another step that the report names."""
     of_site = {number: rows for number, site in enumerate(runs.a.sites) if (rows := _rows_of(site))}
-    steps = _choose_steps(runs, focus)
+    candidates = _steps_with_tensors(runs, list(of_site))
+    steps = sorted({*_choose_steps(runs, candidates, focus), *([] if also is None else [also])})
     every = list(dict.fromkeys(row for rows in of_site.values() for row in rows))
     every.sort(key=lambda row: list(Group).index(row.group))
     first = next((found for step in steps if (found := _first_differing(runs, step))), None)
@@ -70,12 +72,20 @@ def map_errors(runs: Runs, focus: int | None) -> ErrorMap:
     filled = [(step, column) for step, column in zip(steps, columns, strict=True) if column]
     table = {row: [column.get(row) for _, column in filled] for row in chosen}
     shared = {row: cells for row, cells in table.items() if any(cells)}
-    return ErrorMap([step for step, _ in filled], shared, len(every) - len(table) + len(shared), first)
+    return ErrorMap(
+        [step for step, _ in filled], shared, len(every) - len(table) + len(shared), len(steps) < len(candidates), first
+    )
 
 
-def _choose_steps(runs: Runs, focus: int | None) -> list[int]:
+def _steps_with_tensors(runs: Runs, sites: list[int]) -> list[int]:
+    """What follows the last update seldom has any."""
+    last = runs.a.steps[runs.steps[-1]]
+    has_some = np.isin(runs.a.rows(last.start, last.stop).sites, sites).any()
+    return runs.steps if has_some or len(runs.steps) == 1 else runs.steps[:-1]
+
+
+def _choose_steps(runs: Runs, steps: list[int], focus: int | None) -> list[int]:
     """Every step around the finding, then ever wider strides, since an error grows fastest at first."""
-    steps = runs.steps
     typical = float(np.median([runs.a.steps[step].stop - runs.a.steps[step].start for step in steps]))
     most = max(_MIN_STEPS, min(MAX_STEPS, int(_MAX_EVENTS / typical)))
     if len(steps) <= most or focus not in steps:
@@ -84,7 +94,7 @@ def _choose_steps(runs: Runs, focus: int | None) -> list[int]:
     before = sorted({*spread(steps[:at], most // 8), *steps[max(at - 1, 0) : at]})
     after, room = steps[at:], most - len(before)
     if len(after) <= room:
-        return sorted({*spread(steps[: at - 1], room - len(after)), *before, *after})
+        return sorted({*spread(steps[:at], room - len(after)), *before, *after})
     strides = np.geomspace(1, len(after) - room + 1, room).astype(int) - 1
     strides[-1] = len(after) - room
     return before + [after[number + int(stride)] for number, stride in enumerate(strides)]
@@ -113,8 +123,9 @@ def _rows_of(site: Site) -> list[Row]:
 def _row(site: Site, name: str, holds: Holds) -> Row | None:
     if site.kind in (Kind.LAYER, Kind.GRADIENT):
         group = Group.ACTIVATION if site.kind is Kind.LAYER else Group.GRADIENT
-        path = bare_path(site.module)
-        return Row(group, f"{path} ({site.op})" if path and path.rpartition(".")[2].isdigit() else path or site.op)
+        path = bare_path(site.module) or ""
+        needs_type = not path or path.rpartition(".")[2].isdigit()
+        return Row(group, f"{path or 'model'} ({site.op})" if needs_type else path)
     if holds is Holds.GRADIENT:
         return Row(Group.PARAMETER_GRADIENT, bare_path(name) or "")
     if site.kind is Kind.STATE:

@@ -12,7 +12,7 @@ from bisect_repro.trace.arrays import Array, as_bytes, as_real
 from bisect_repro.trace.events import Role
 
 _MAX_SIZE = 2**24
-_GRID = 24, 64
+_GRID = 48, 96
 _SAMPLES = 8
 
 

@@ -4,7 +4,7 @@ import math
 from itertools import chain, islice
 from typing import Any
 
-from bisect_repro.comparison.error_map import Cell, map_errors, spread
+from bisect_repro.comparison.error_map import Cell, ErrorMap, map_errors, spread
 from bisect_repro.comparison.footprint import first_footprint
 from bisect_repro.comparison.roots import Root
 from bisect_repro.comparison.runs import Runs
@@ -22,7 +22,7 @@ _MAX_TENSORS_TRIED = 200
 
 
 def gather_details(runs: Runs, scan: Scan, finding: Finding | None) -> dict[str, Any]:
-    errors = _error_map(runs, finding.step if finding else None)
+    errors = _error_map(map_errors(runs, finding.step, finding.loss_step) if finding else map_errors(runs, None))
     shared = {name: value for name, value in runs.a.environment.items() if runs.b.environment.get(name) == value}
     details = {
         "map": errors,
@@ -45,18 +45,18 @@ def root_of(runs: Runs, scan: Scan, finding: Finding) -> Root:
     return next(known, None) or Root(runs.pair(*finding.events))
 
 
-def _error_map(runs: Runs, focus: int | None) -> dict[str, Any]:
-    found = map_errors(runs, focus)
+def _error_map(found: ErrorMap) -> dict[str, Any]:
     rows = [
         {
             "group": str(row.group),
             "name": row.name,
-            "cells": [cell and _cell(cell, found.first == (row, step)) for step, cell in zip(found.steps, cells)],  # noqa: B905
+            "cells": [
+                cell and _cell(cell, found.first == (row, step)) for step, cell in zip(found.steps, cells, strict=True)
+            ],
         }
         for row, cells in found.rows.items()
     ]
-    sampled = len(found.steps) < len(runs.steps) - 1  # what follows the last update seldom has a layer
-    return {"steps": found.steps, "sampled": sampled, "rows": rows, "all_rows": found.all_rows}
+    return {"steps": found.steps, "sampled": found.sampled, "rows": rows, "all_rows": found.all_rows}
 
 
 def _cell(cell: Cell, first: bool) -> dict[str, Any]:

@@ -24,6 +24,7 @@ class Excerpt(NamedTuple):
     events: dict[str, set[int]]
     whole_steps: list[int]  # by run A's numbers
     focus: dict[str, int]  # the event of each run around which values matter most
+    blamed: set[Place]  # the findings' own events, whose arguments the evidence quotes
     rows: bool = False  # whether the rows of batches can be told apart
 
 
@@ -32,6 +33,7 @@ def propose(runs: Runs, scan: Scan, inheritance: Inheritance | None, outcome: Ou
     steps = _telling_steps(runs, scan, outcome) | (_first_steps(runs) if inheritance else set())
     anchors = list(_anchors(runs, scan, inheritance, outcome))
     focus = dict(anchors[:2])
+    blamed = {place for finding in outcome.findings for place in zip("AB", finding.events, strict=True)}
     window = sorted(steps | {step - 1 for step in steps if step - 1 in runs.steps})
     everything_before = sorted({*window, *(step for step in runs.steps if step <= max(steps))})
     for whole in dict.fromkeys(map(tuple, (window, everything_before, sorted(steps), []))):
@@ -39,9 +41,9 @@ def propose(runs: Runs, scan: Scan, inheritance: Inheritance | None, outcome: Ou
             events = _with_history(runs, [*anchors, *_events_of(runs, whole)])
             for side, index in _first_differing_loss(runs, outcome):
                 events[side].add(index)
-            yield Excerpt(events, list(whole), focus)
+            yield Excerpt(events, list(whole), focus, blamed)
             if outcome.findings:
-                yield Excerpt(_with_batches(runs, events, focus), list(whole), focus, rows=True)
+                yield Excerpt(_with_batches(runs, events, focus), list(whole), focus, blamed, rows=True)
 
 
 def _first_steps(runs: Runs) -> set[int]:

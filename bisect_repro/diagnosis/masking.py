@@ -105,7 +105,7 @@ class Masked(Values):
     def event(self, side: str, event: Event) -> Event:
         site = event.site
         prepares_data = site.kind is Kind.OP and site.phase in (Phase.SETUP, Phase.DATA)
-        keeps_numbers = not prepares_data or event.index == self._excerpt.focus.get(side)
+        keeps_numbers = not prepares_data or (side, event.index) in self._excerpt.blamed
         return replace(event, operands=tuple(self._operand(operand, keeps_numbers) for operand in event.operands))
 
     def _operand(self, operand: Operand, keeps_numbers: bool) -> Operand:

@@ -1,5 +1,6 @@
 """The events near a finding: those that ran around it, and those through which the difference travelled."""
 
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from bisect_repro.comparison.histories import find_parting
 from bisect_repro.comparison.pairs import Pair
 from bisect_repro.comparison.roots import Root
 from bisect_repro.comparison.runs import Indices, Runs
+from bisect_repro.comparison.scan import counted_operands
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.findings import Finding, frames_to_json
 from bisect_repro.trace.events import Event, Kind, Role, Stack, Tag
@@ -16,6 +18,7 @@ _NEIGHBOURS = 5
 _MAX_UNPAIRED = 4
 _MAX_LINKS = 6
 _MAX_OUTPUTS = 3
+_MAX_FOLLOWED = 500
 
 
 def ops_around(runs: Runs, centre: Pair) -> list[dict[str, Any]]:
@@ -80,7 +83,9 @@ def event_name(event: Event) -> str:
 
 def chain_to_origin(runs: Runs, root: Root, finding: Finding) -> list[dict[str, Any]]:
     """From where the model shows the difference, back to where it arose."""
-    way = [pair for pair in root.leads_to if Tag.VIEW not in pair.a.site.tags]
+    reaches_model = any(map(counted_operands, (root.pair, *root.leads_to[-1:])))
+    whole_way = root.leads_to if reaches_model else _way_to_model(runs, root.pair) or root.leads_to
+    way = [pair for pair in whole_way if Tag.VIEW not in pair.a.site.tags]
     links = [_link("carries it", pair.a) for pair in way]
     if links:
         links[-1]["role"] = "shows it"
@@ -92,6 +97,20 @@ def chain_to_origin(runs: Runs, root: Root, finding: Finding) -> list[dict[str, 
     if origin and links[-1]["stack"] != origin:
         links.append(_place("origin", finding.summary, finding.origin))
     return links
+
+
+def _way_to_model(runs: Runs, start: Pair) -> list[Pair]:
+    """Follow the data forward, for a difference that was noticed before any layer or gradient showed it."""
+    ways: dict[int, list[Pair]] = {start.a.index: []}
+    later = (pair for pair in runs.pairs(start.a.step, differing=True) if pair.a.index > start.a.index)
+    for pair in islice(later, _MAX_FOLLOWED):
+        sources = (operands.a.source for operands in pair.operands if operands.differ)
+        way = next((ways[source] for source in sources if source in ways), None)
+        if way is not None:
+            ways[pair.a.index] = [*way, pair]
+            if counted_operands(pair):
+                return ways[pair.a.index]
+    return []
 
 
 def _behind(runs: Runs, root: Root) -> list[dict[str, Any]]:

@@ -81,7 +81,9 @@ def _table(page: Page, header: Sequence[str], rows: Sequence[Sequence[str]], wid
         widths = [0] * len(widths)
     page.gap()
     for number, row in enumerate(cells):
-        start = "".join(cell.ljust(size) if size else f"{cell}  " * bool(cell) for cell, size in zip(row[:-1], widths))  # noqa: B905
+        start = "".join(
+            cell.ljust(size) if size else f"{cell}  " * bool(cell) for cell, size in zip(row[:-1], widths, strict=False)
+        )
         page.add(start + row[-1], "", " " * (sum(widths[:-1]) or 4), "" if number else DIM)
 
 
@@ -94,10 +96,8 @@ def _statistics(page: Page, tensors: list[Json]) -> None:
         page.gap()
         page.add(f"{tensor['name']} at step {tensor['step']}", style=BOLD)
         page.add(f"{_type(tensor)} on {tensor['device']}, digest {tensor['digest']}", "  ")
-        numbers = (
-            f"{name} {number:{',' if isinstance(number, int) else '.6g'}}"
-            for name, number in tensor["statistics"].items()
-        )
-        page.add(", ".join(numbers), "  ")
+        numbers = tensor["statistics"].items()
+        page.add(", ".join(f"{name} {number:.6g}" for name, number in numbers if isinstance(number, float)), "  ")
+        page.add(", ".join(f"{number:,} {name}" for name, number in numbers if isinstance(number, int)), "  ")
         if tensor["kept"] != "values":
             page.add(f"Its values were not kept, only a {tensor['kept']}.", "  ", style=DIM)

@@ -12,9 +12,11 @@ _OMITTED = "*Some parts were left out to keep this short. The HTML report has th
 # A mention, a reference, an emoji or an address stays text only inside a code span.
 _SPECIAL = re.compile(
     r"(?P<active>(?:[\w.+-]*@\w|#\d|\w+://|www\.|(?<!\w):[a-z_]+:)[\w./:@?=%+-]*(?<![.:?]))"
+    r"|(?P<shape>(?<=\d)\[[\d, ]*\](?![(\[]))"
     r"|[\\`*\[\]<>&|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d)[.)](?= )"
 )
-_ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;", "|": "&#124;"}
+# Not backslashes: before a bracket one opens a formula in Discourse, and before a pipe it confuses tables.
+_ENTITIES = {"`": "&#96;", "<": "&lt;", ">": "&gt;", "&": "&amp;", "|": "&#124;", "[": "&#91;", "]": "&#93;"}
 
 
 def render(report: Json) -> str:
@@ -32,9 +34,11 @@ def render(report: Json) -> str:
 
 
 def text(item: object) -> str:
-    return _SPECIAL.sub(
-        lambda match: f"`{match[0]}`" if match["active"] else _ENTITIES.get(match[0], "\\" + match[0]), str(item)
-    ).strip()
+    return _SPECIAL.sub(_escaped, str(item).strip())
+
+
+def _escaped(match: re.Match[str]) -> str:
+    return f"`{match[0]}`" if match["active"] else match["shape"] or _ENTITIES.get(match[0], "\\" + match[0])
 
 
 def _code(lines: Sequence[str], language: str) -> str:
@@ -156,7 +160,7 @@ def _environment(report: Json) -> str:
         "Commands and environment",
         _code(commands, "sh"),
         _table(["Differs", "Run A", "Run B", "Relevant"], differing),
-        _table(["Same in both", "Value"], list(shared.items())),
+        _table(["Same in both", "Value"], [(name, phrases.value(item)) for name, item in shared.items()]),
     )
 
 

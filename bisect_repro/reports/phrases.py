@@ -19,7 +19,8 @@ def plural(number: int, noun: str) -> str:
 
 
 def where(finding: Json) -> str:
-    layer = f" of {finding['module']}" if finding["module"] and finding["phase"] in ("forward", "backward") else ""
+    path = finding["module"] if finding["phase"] in ("forward", "backward") else None
+    layer = f" of {'layer ' * path[0].isdigit()}{path}" if path else ""
     return f"at step {finding['step']}, {_PHASES[finding['phase']]}{layer}"
 
 

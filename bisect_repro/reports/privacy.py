@@ -25,6 +25,7 @@ _SECRET_WORDS = frozenset(
     {"token", "secret", "secrets", "password", "passwd", "pass", "pwd", "passphrase", "key", "apikey", "auth"}
     | {"authorization", "credential", "credentials", "cookie", "dsn", "sig", "signature"}
 )
+_IDENTITY_WORDS = frozenset({"user", "username", "login", "email", "host", "hostname", "addr", "address", "endpoint"})
 _NAME = r"[A-Za-z_][\w.-]{0,80}"
 _QUOTED = r"""(?P<quote>["'])(?:(?!(?P=quote))[^\n])+(?:(?P=quote)|$)"""  # a recorded line may end inside it
 _BARE = r"""[^\s"'&;,)]+"""
@@ -43,15 +44,25 @@ _TOKENS = re.compile(
     r"|A[KS]IA[A-Z0-9]{16}|AIza[\w-]{30,}|eyJ[\w-]{8,}\.[\w.-]{8,}|[0-9a-fA-F]{32,})(?![\w-])"
     r"|(?<=://)[^\s/@\"']+(?=@)|(?<=Bearer )[\w.~+/=-]{8,}"
 )
-_MIN_SECRET_LENGTH = 6
+# A secret from the command line is sought everywhere else too, unless it could be a plain word or number.
+_UNMISTAKABLE = re.compile(r"(?=.*[^A-Za-z_])(?=.*\D).{6,}|.{12,}")
 # Our own words, on which renderers and other programs rely.
 _VOCABULARY = frozenset({"verdict", "cause", "confidence", "phase", "alternatives", "state", "level", "status", "kind"})
 
 
-def sounds_secret(name: str) -> bool:
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
-    lowered = [word.lower() for word in words]
-    return any(word in _SECRET_WORDS or word.endswith(("password", "secret", "token", "apikey")) for word in lowered)
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+
+
+def _is_secret(name: str, value: str = "") -> bool:
+    """A number after a name such as --token-dim is a size."""
+    words = _words(name)[-1:] if value.isdigit() else _words(name)
+    return any(word in _SECRET_WORDS or word.endswith(("password", "secret", "token", "apikey")) for word in words)
+
+
+def _is_private_argument(name: str, value: str) -> bool:
+    names_someone = not _IDENTITY_WORDS.isdisjoint(_words(name)[-1:]) and value not in _COMMON_NAMES
+    return _is_secret(name, value) or (names_someone and not value.isdigit())
 
 
 class Scrubber:
@@ -67,7 +78,7 @@ class Scrubber:
         home = os.path.expanduser("~").rstrip("/")
         secrets = {secret for command in commands for _, secret in _secret_arguments(command)}
         self._rules = [
-            *((re.escape(secret), REDACTED) for secret in _longest_first(secrets) if len(secret) >= _MIN_SECRET_LENGTH),
+            *((re.escape(secret), REDACTED) for secret in _longest_first(secrets) if _UNMISTAKABLE.fullmatch(secret)),
             *([(rf"(?<![\w.~/-]){re.escape(home)}(?![\w.-])", "~")] if len(home) > 1 else []),
             (_HOME.pattern, "~"),
             *_name_rules({host, host.partition(".")[0]}, "<host>"),
@@ -105,7 +116,7 @@ class Scrubber:
 
 
 def _is_secret_variable(name: object) -> bool:
-    return isinstance(name, str) and name.isupper() and sounds_secret(name)
+    return isinstance(name, str) and name.isupper() and _is_secret(name)
 
 
 def _secret_arguments(words: Sequence[str]) -> Iterable[tuple[int, str]]:
@@ -113,14 +124,14 @@ def _secret_arguments(words: Sequence[str]) -> Iterable[tuple[int, str]]:
     for place, word in enumerate(words):
         name, _, value = word.partition("=")
         flag = words[place - 1] if place else ""
-        if re.fullmatch(rf"--?{_NAME}", flag) and sounds_secret(flag) and not word.startswith("--"):
+        if re.fullmatch(rf"--?{_NAME}", flag) and _is_private_argument(flag, word) and not word.startswith("--"):
             yield place, word
-        elif value and re.fullmatch(rf"[-+]*{_NAME}", name) and sounds_secret(name):
+        elif value and re.fullmatch(rf"[-+]*{_NAME}", name) and _is_private_argument(name, value):
             yield place, value
 
 
 def _without_secret(match: re.Match[str]) -> str:
-    if not sounds_secret(match["name"]):
+    if not _is_secret(match["name"], match["value"]):
         return match[0]
     quote = match.groupdict().get("quote") or ""
     return f"{match.string[match.start() : match.start('value')]}{quote}{REDACTED}{quote}"

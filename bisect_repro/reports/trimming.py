@@ -34,7 +34,7 @@ def trim_captures(
     tolerance = Tolerance(outcome.tolerance["rtol"], outcome.tolerance["atol"]) if outcome.tolerance else None
     with Reader(paths[0]) as a, Reader(paths[1]) as b:
         inheritance = find_inheritance(a, b)
-        runs = Runs(a, b, outcome.compared["step_offset"])
+        runs = Runs(a, b, outcome.compared.get("step_offset", 0))
         offset = None if runs.offset == (inheritance.offset if inheritance else 0) else runs.offset
         again = partial(diagnose, offset=offset, tolerance=tolerance, details=False)
         # The findings of `check` may come from other captures than these two.

@@ -1,0 +1,114 @@
+"""What the tests of reports share: the program run in this process, and reports to render."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+import torch
+from support import fit
+from torch import nn
+
+from bisect_repro.cli.main import main
+from bisect_repro.diagnosis.findings import Confidence, Verdict
+from bisect_repro.diagnosis.outcome import diagnose
+from bisect_repro.reports.report import Report
+from bisect_repro.trace.events import NO_EVENT, Frame, Kind, Phase, Role, Site, Slot
+from bisect_repro.trace.layout import Clock, Form
+from bisect_repro.trace.reader import Reader
+from bisect_repro.trace.writer import Writer
+
+MARKUP = "<img src=x onerror=alert(1)></style></details>```|**b**[l](u)&amp;\x1b[31m\u202e\n# h @all"
+SHOWN_MARKUP = MARKUP.replace("\x1b", r"\x1b").replace("\u202e", r"\u202e").replace("\n", r"\n")
+LONG_LINE = "torch.backends.cudnn.benchmark = False  # " + "and a long comment " * 8 + "ends"
+
+
+class Done(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+def program(capsys, *arguments):
+    capsys.readouterr()
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as stopped:
+        patch.setattr(sys, "argv", ["bisect-repro", *map(str, arguments)])
+        main()
+    return Done(stopped.value.code or 0, *capsys.readouterr())
+
+
+def extra_draw(faulty):
+    fit(6, before=lambda step, _: torch.rand(1) if faulty and step == 2 else None)
+
+
+def write_run(
+    path, *, faulty, steps=3, layers=2, ops=1, name="layer", source="y = f(x)", file="train.py", notes=(), size=1.0
+):
+    """A capture of a chain of layers, made with no framework. A faulty one differs from the middle of the middle step."""
+    writer = Writer(Path(path))
+    writer.note("run", {"command": ["python", "train.py"], "level": "ops", "from start": True})
+    for note in notes:
+        writer.note(*note)
+    slots = Slot(Role.INPUT, "self", "float32", (8, 8), (8, 1), "cpu"), Slot(Role.OUTPUT, "output", "float32", (8, 8))
+    op = Site(Kind.OP, "mul", Phase.FORWARD, slots, (Frame(file, 7, "forward", source),), model="Net", derived=True)
+    sites = [
+        [writer.define(op._replace(kind=kind, slots=its_slots, module=f"{name}{number}")) for kind, its_slots in kinds]
+        for number in range(layers)
+        for kinds in [((Kind.OP, slots), (Kind.LAYER, slots[1:]))]
+    ]
+    values, fault = np.arange(1, 65, dtype=np.float32), (steps // 2, layers // 2)
+    digest, last = 0, NO_EVENT
+    for step in range(steps):
+        writer.begin_step(step, Clock.UPDATES)
+        for number, (work, layer) in enumerate(sites):
+            differs = faulty and (step, number) >= fault
+            for _ in range(ops):
+                result = (digest * 6364136223846793005 + 1 + differs) % 2**64
+                last, digest = writer.add(work, [digest, result], [last, NO_EVENT], NO_EVENT), result
+            index = writer.add(layer, [digest], [last], NO_EVENT)
+            writer.keep(index, 0, Form.FULL, values + np.float32(size if differs else 0))
+        writer.commit()
+    writer.note("end", {"status": "complete", "reason": "", "step": steps, "clock": Clock.UPDATES})
+    writer.commit()
+    writer.close()
+    return Path(path)
+
+
+def write_pair(**options):
+    return [write_run(f"{side}.h5", faulty=side == "b", **options) for side in "ab"]
+
+
+def write_hostile_pair():
+    notes = [("run", {"command": ["python", MARKUP]}), ("blind spot", MARKUP), ("environment", {MARKUP: MARKUP})]
+    return write_pair(name=MARKUP, source=MARKUP, file=MARKUP, notes=notes)
+
+
+def checked(a, b, **changes):
+    """A report as `check` makes it."""
+    with Reader(a) as first, Reader(b) as second:
+        outcome = diagnose(first, second)
+    check = {
+        "command": ["python", "train.py"],
+        "folder": "/project",
+        "runs": 4,
+        "steps": 40,
+        "seconds": 12.34,
+        "summary": "No difference in 2 runs of 40 steps",
+        "experiments": [{"what": "Seed every generator", "result": "the runs agree", "seconds": 2.0}],
+        "paste": ["import torch", LONG_LINE],
+        "environment": {"PYTHONHASHSEED": "0"},
+        "edits": ["Sort the labels at train.py:9."],
+        "verified": True,
+        "reproducers": [],
+        "notes": ["The runs were cut off after 40 steps."],
+        "stopped": None,
+    }
+    proven = [replace(finding, confidence=Confidence.PROVEN) for finding in outcome.findings] * 2
+    verdict = Verdict.DIVERGED if proven else outcome.verdict
+    return Report(replace(outcome, verdict=verdict, findings=proven, check=check | changes))
+
+
+def wide_model():
+    return nn.Sequential(nn.Linear(8, 8), *(nn.Tanh() for _ in range(40)), nn.Dropout(0.2), nn.Linear(8, 2))
