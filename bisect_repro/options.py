@@ -20,6 +20,7 @@ class Options:
     layers: tuple[str, ...] = ()
     budget: int = DEFAULT_BUDGET
     kernels: bool = False
+    inside: bool = False  # look inside compiled calls, which is slow
 
     def __post_init__(self) -> None:
         if self.level not in LEVELS:

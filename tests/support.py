@@ -3,12 +3,14 @@
 import functools
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
+import pytest
 import torch
 from torch import nn
 
@@ -40,6 +42,14 @@ def compare_json(*arguments):
     done = run("compare", *arguments, "--json")
     assert done.stdout, done.stderr
     return done.returncode, json.loads(done.stdout)
+
+
+def toolchain(program):
+    """The command that runs a Julia or Java program. CI installs both, and must not skip their tests."""
+    tool = {".jl": "julia", ".java": "java"}[program.suffix]
+    if not shutil.which(tool):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{tool} is not installed")
+    return [tool, program]
 
 
 def script(text, name="train.py"):

@@ -33,13 +33,21 @@ def capture(
     kernels: Annotated[
         bool, typer.Option("--kernels", help="Record kernel names too, through the profiler. Slow.")
     ] = False,
+    inside: Annotated[
+        bool, typer.Option("--inside", help="Look inside JAX's and TensorFlow's compiled calls too. Slow.")
+    ] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace an existing output.")] = False,
 ) -> None:
     """Run a training command, unchanged, and record it."""
     from bisect_repro.experiments.capture import capture_command
 
     options = Options(
-        level=level, steps=parse_steps(steps), layers=tuple(layers or ()), budget=parse_size(budget), kernels=kernels
+        level=level,
+        steps=parse_steps(steps),
+        layers=tuple(layers or ()),
+        budget=parse_size(budget),
+        kernels=kernels,
+        inside=inside,
     )
     words = resolve(command or [])
     check_output(output, force, "add --force")

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from bisect_repro.cli.streams import deliver, note
+from bisect_repro.cli.streams import AsJson, BundleFile, IncludeValues, Outputs, ReportFiles, deliver, note
 from bisect_repro.errors import UsageError
 from bisect_repro.launch.command import resolve
 
@@ -25,8 +25,10 @@ def check(
         int | None, typer.Option(min=2, help="Runs for the whole check.  [default: 25 times --runs]")
     ] = None,
     folder: Annotated[Path | None, typer.Option(help="A new or empty folder for the captures and logs.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
-    report: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="Also write the report to a file.")] = None,
+    as_json: AsJson = False,
+    report: ReportFiles = None,
+    bundle: BundleFile = None,
+    include_values: IncludeValues = False,
 ) -> None:
     """Find every cause of difference between runs of a command, and prove the fix.
 
@@ -34,11 +36,10 @@ def check(
     """
     from bisect_repro.experiments.bench import Bench
     from bisect_repro.experiments.check import Investigation
-    from bisect_repro.reports.report import Report, check_report_path
+    from bisect_repro.reports.report import Report
 
     words, other = resolve(command or []), None if against is None else resolve(_split(against))
-    for file in report or ():
-        check_report_path(file)
+    outputs = Outputs(as_json, report, bundle, include_values)
     bench = Bench(_make_folder(folder), note, timeout, max_reruns or 25 * runs)
     note(f"the command will run several times. Captures and logs go to {bench.folder}")
     for name in ("SIGTERM", "SIGHUP"):  # end the running script too, as Ctrl-C does
@@ -46,7 +47,7 @@ def check(
             if signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
                 signal.signal(getattr(signal, name), signal.default_int_handler)
     result = Report(Investigation(bench, words, against=other, runs=runs, max_steps=max_steps).run())
-    deliver(result, as_json, report or ())
+    deliver(result, outputs)
     raise typer.Exit(result.exit_code)
 
 

@@ -57,7 +57,7 @@ class Case:
         return replace(self, root=root)
 
     def fix(self, key: str) -> list[str]:
-        fixes = self.runs.a.merged("advice").get("fixes")
+        fixes = self.runs.a.advice.get("fixes")
         found = (_GENERAL_FIXES | fixes if isinstance(fixes, dict) else _GENERAL_FIXES).get(key, [])
         return list(map(str, found)) if isinstance(found, list) else []
 

@@ -26,7 +26,7 @@ def influences(runs: Runs, events_a: list[Event], events_b: list[Event]) -> list
     """The adapter that wrote the capture declared what each fact can reach."""
     events = [event for event in (*events_a, *events_b) if Tag.EXACT not in event.site.tags]
     found = []
-    for entry in runs.a.merged("advice").get("influences", []):
+    for entry in runs.a.advice.get("influences", []):
         fact = str(entry["fact"])
         values = _value(runs.a, events_a, fact), _value(runs.b, events_b, fact)
         from_environment = fact in runs.a.environment or fact in runs.b.environment

@@ -69,8 +69,8 @@ def guesses_for(finding: Finding, advice: dict[str, Any]) -> list[Remedy]:
     """Tried together, and narrowed down only if they help."""
     if finding.cause not in _WORTH_A_GUESS or finding.subject == SAME_INPUTS:
         return []
-    names = [*_GLOBAL_SEEDS, *list(advice.get("seeds", {}))[:1]]
-    return [FIX_HASH_SEED, *(remedy for name in names for remedy in _seed(Suspect(name), advice))]
+    names = [*_GLOBAL_SEEDS, *advice.get("seeds", {})]
+    return list(dict.fromkeys([FIX_HASH_SEED, *(remedy for name in names for remedy in _seed(Suspect(name), advice))]))
 
 
 def _seed(suspect: Suspect, advice: dict[str, Any]) -> Iterator[Remedy]:
@@ -80,7 +80,7 @@ def _seed(suspect: Suspect, advice: dict[str, Any]) -> Iterator[Remedy]:
             Cause.RNG, f"a fixed seed at {line}", seed_at=suspect.made_at[0][:2], edit=f"Pass a fixed seed at {line}."
         )
         return
-    own = {name: Snippet(advice["module"], code) for name, code in advice.get("seeds", {}).items()}
+    own = {name: Snippet(entry["module"], entry["paste"]) for name, entry in advice.get("seeds", {}).items()}
     if snippet := (_GLOBAL_SEEDS | own).get(suspect.generator):
         yield Remedy(Cause.RNG, snippet.code.splitlines()[-1], snippet)
 

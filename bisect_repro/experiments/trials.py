@@ -43,7 +43,7 @@ class Trial:
 
     def advice(self) -> dict[str, Any]:
         with Reader(self.first.capture) as run:
-            return run.merged("advice")
+            return run.advice
 
     def racing_ops(self) -> list[str]:
         with Reader(self.first.capture) as run:

@@ -41,7 +41,7 @@ class Run:
             session.recorder.commit()
             session.open()
             if self._model is not None and not any(adapter.name_model(self._model) for adapter in session.adapters):
-                raise UsageError(f"model must be a torch.nn.Module, not {type(self._model).__name__}.")
+                raise UsageError(f"model must be a model of an imported framework, not {type(self._model).__name__}.")
             os.replace(part, self.path)
         except BaseException:
             self._close("cut short", "it could not start")
@@ -112,6 +112,7 @@ def capture(
     layers: str | Iterable[str] = (),
     budget: str | int = DEFAULT_BUDGET,
     kernels: bool = False,
+    inside: bool = False,
     force: bool = False,
 ) -> Run:
     """Record everything inside a `with` block to an HDF5 file.
@@ -124,10 +125,16 @@ def capture(
         layers: Glob patterns for the layers whose activations and gradients are kept. All by default.
         budget: How many bytes of tensor values to keep, such as "1GB". Beyond it, tensors get sketches.
         kernels: Also record the names of the kernels beneath convolution, RNN, attention and matrix ops.
+        inside: Also look inside JAX's and TensorFlow's compiled calls.
         force: Replace an existing file.
     """
     patterns = (layers,) if isinstance(layers, str) else tuple(layers)
     options = Options(
-        level=level, steps=parse_steps(steps), layers=patterns, budget=parse_size(budget), kernels=kernels
+        level=level,
+        steps=parse_steps(steps),
+        layers=patterns,
+        budget=parse_size(budget),
+        kernels=kernels,
+        inside=inside,
     )
     return Run(Path(path).absolute(), options, model, force)

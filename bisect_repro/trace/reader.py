@@ -81,6 +81,18 @@ class Reader:
         return self.merged("environment")
 
     @cached_property
+    def advice(self) -> dict[str, Any]:
+        """What the adapters say about their frameworks. Where two speak of one thing, the later wins."""
+        advice: dict[str, Any] = {}
+        for note in self.notes("advice"):
+            for key, value in note.items():
+                known = advice.get(key, type(value)())
+                advice[key] = (
+                    known | value if isinstance(value, dict) else known + value if isinstance(value, list) else value
+                )
+        return advice
+
+    @cached_property
     def ending(self) -> dict[str, Any]:
         ending = {"status": "cut short", "reason": "it was killed, or is still running"} | self.merged("end")
         if ending["status"] == "complete" and (failure := self.merged("exit")):  # seen only by the launcher

@@ -117,5 +117,5 @@ ADVICE = {
     "fixes": FIXES,
     "implementation options": IMPLEMENTATION_OPTIONS,
     "remedies": REMEDIES,
-    "seeds": dict.fromkeys([CPU_GENERATOR, DEVICE_GENERATOR], "import torch\ntorch.manual_seed(0)"),
+    "seeds": dict.fromkeys([CPU_GENERATOR, DEVICE_GENERATOR], _remedy("a seed", "torch.manual_seed(0)")),
 }

@@ -34,7 +34,7 @@ def hyperparameters(case: Case) -> Explanation | None:
     ):
         return None
     changes = _changed_hyperparameters(look)
-    implementation = case.runs.a.merged("advice").get("implementation options", [])
+    implementation = case.runs.a.advice.get("implementation options", [])
     real = [change for change in changes if change[0].rpartition(".")[2] not in implementation]
     if not changes or (case.resumed and case.state and case.state.holds is Holds.OPTIMIZER):
         return None
