@@ -5,11 +5,10 @@ import os
 from pathlib import Path
 
 from bisect_repro.comparison.tolerance import Tolerance
-from bisect_repro.diagnosis.outcome import diagnose
-from bisect_repro.errors import NotComparableError, UsageError
+from bisect_repro.diagnosis.ranks import diagnose_ranks
+from bisect_repro.errors import UsageError
 from bisect_repro.progress import Bars
 from bisect_repro.reports.report import Report
-from bisect_repro.trace.reader import Reader
 from bisect_repro.trace.tensors import Trace
 
 PathLike = str | os.PathLike[str]
@@ -28,7 +27,7 @@ def compare(
     """Find the first difference between two captures, and its cause.
 
     Args:
-        a, b: The capture files.
+        a, b: The capture files. The files of other ranks beside them are compared too; a folder gathers them.
         tolerant: Accept differences that rounding explains, with limits suited to each dtype.
         rtol, atol: Limits of your own, which imply `tolerant`.
         step_offset: The step of `a` at which `b` starts. It is found by itself for a resumed run.
@@ -38,24 +37,8 @@ def compare(
         if limit is not None and not 0 <= limit < math.inf:
             raise UsageError(f"{name} must be a number of zero or more, not {limit}.")
     tolerance = Tolerance(rtol, atol) if tolerant or rtol is not None or atol is not None else None
-    with Bars(progress) as bars, _open(Path(a), bars) as first, _open(Path(b), bars) as second:
-        if os.path.samefile(a, b):
-            raise UsageError(f"{a} and {b} are the same file. Capture the run a second time, and compare the two.")
-        _check_masks(first, second)
-        return Report(diagnose(first, second, offset=step_offset, tolerance=tolerance, progress=bars))
-
-
-def _check_masks(a: Reader, b: Reader) -> None:
-    if a.run.get("masked") != b.run.get("masked"):
-        raise NotComparableError(
-            f"{a.path if a.run.get('masked') else b.path} comes from a bundle without values. Its digests are masked, "
-            "so it compares only with the other capture of that bundle. "
-            "A bundle made with --include-values has no such limit."
-        )
-
-
-def _open(path: Path, bars: Bars) -> Reader:
-    return Reader(path, bars(f"Reading {path.name}", path.stat().st_size if path.is_file() else 0, "B"))
+    with Bars(progress) as bars:
+        return Report(diagnose_ranks(Path(a), Path(b), offset=step_offset, tolerance=tolerance, progress=bars))
 
 
 def load(path: PathLike) -> Trace:

@@ -21,10 +21,13 @@ class Options:
     budget: int = DEFAULT_BUDGET
     kernels: bool = False
     inside: bool = False  # look inside compiled calls, which is slow
+    digest: str = "auto"  # where tensors are digested
 
     def __post_init__(self) -> None:
         if self.level not in LEVELS:
             raise UsageError(f"Unknown level {self.level!r}. Choose ops, layers or steps.")
+        if self.digest not in ("auto", "host", "device"):
+            raise UsageError(f"Unknown digest {self.digest!r}. Choose auto, host or device.")
         if self.kernels and self.level != "ops":
             raise UsageError("Kernel names are recorded per op, so they need the ops level.")
 

@@ -25,6 +25,7 @@ class OpToSave(NamedTuple):
     op: str
     occurrence: int  # among the ops of that name in the step
     folder: str
+    rank: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

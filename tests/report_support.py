@@ -46,7 +46,7 @@ def extra_draw(faulty):
 def write_run(
     path, *, faulty, steps=3, layers=2, ops=1, name="layer", source="y = f(x)", file="train.py", notes=(), size=1.0
 ):
-    """A capture of a chain of layers, made with no framework. A faulty one differs from the middle of the middle step."""
+    """A capture of a chain of layers, made with no framework. A faulty one differs from its very middle."""
     writer = Writer(Path(path))
     writer.note("run", {"command": ["python", "train.py"], "level": "ops", "from start": True})
     for note in notes:

@@ -19,7 +19,8 @@ COLOURS = """() => [...document.querySelectorAll('main *')]
         let behind = e;
         while (getComputedStyle(behind).backgroundColor == 'rgba(0, 0, 0, 0)') behind = behind.parentElement;
         const style = getComputedStyle(e);
-        return [e.textContent, e instanceof SVGElement ? style.fill : style.color, getComputedStyle(behind).backgroundColor];
+        const ink = e instanceof SVGElement ? style.fill : style.color;
+        return [e.textContent, ink, getComputedStyle(behind).backgroundColor];
     })"""
 
 

@@ -36,10 +36,15 @@ def capture(
     inside: Annotated[
         bool, typer.Option("--inside", help="Look inside JAX's and TensorFlow's compiled calls too. Slow.")
     ] = False,
+    digest: Annotated[
+        str, typer.Option(metavar="auto|host|device", help="Where to digest tensors. By default, where they are.")
+    ] = "auto",
     force: Annotated[bool, typer.Option("--force", help="Replace an existing output.")] = False,
 ) -> None:
     """Run a training command, unchanged, and record it."""
+    from bisect_repro.diagnosis.wording import listing
     from bisect_repro.experiments.capture import capture_command
+    from bisect_repro.trace.ranks import other_ranks
 
     options = Options(
         level=level,
@@ -48,17 +53,18 @@ def capture(
         budget=parse_size(budget),
         kernels=kernels,
         inside=inside,
+        digest=digest,
     )
     words = resolve(command or [])
-    check_output(output, force, "add --force")
+    for file in (output, *other_ranks(output).values()):
+        check_output(file, force, "add --force")
     captured = capture_command(Plan(output=str(output.absolute()), options=options), partial(run_in_foreground, words))
     if captured.files:
-        others = (
-            f", and other processes to {', '.join(file.name for file in captured.files[1:])}"
-            if captured.files[1:]
-            else ""
+        first, *rest = captured.files
+        others = f", and other processes to {listing((file.name for file in rest), 3)}" if rest else ""
+        note(
+            f"recorded {captured.events:,} events in {captured.steps:,} steps to {output.with_name(first.name)}{others}"
         )
-        note(f"recorded {captured.events:,} events in {captured.steps:,} steps to {output}{others}")
     elif captured.status:
         note("nothing was recorded before the command failed.")
     else:

@@ -46,7 +46,9 @@ def _starting_weights(run: Reader) -> set[int]:
 def _last_update_within(run: Reader, heir_start: set[int], own_start: set[int]) -> Event | None:
     """With several optimizers taking turns, each one's latest update matches, and the last of those is the place."""
     found = None
-    for step in run.steps:
+    for step in run.steps_holding(heir_start - own_start - {0}):
+        if found and step > found.step + 1:
+            break
         update = _update(run, step)
         digests = _parameters(update) if update else set()
         # An optimizer may hold weights that the first step does not use, so the heir need not show them all.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from bisect_repro.trace.events import Event, Kind, Note, Operand, Role, Setting, bare_path
 
-_READABLE = (Note.NONE, Note.TRANSPOSED)
+_READABLE = (Note.NONE, Note.PERMUTED)
 
 
 class Operands(NamedTuple):
@@ -15,7 +15,9 @@ class Operands(NamedTuple):
 
     @property
     def comparable(self) -> bool:
-        return self.a.slot.note is self.b.slot.note and self.a.slot.note in _READABLE
+        a, b = self.a.slot, self.b.slot
+        same_order = a.note is not Note.PERMUTED or a.strides == b.strides
+        return a.note is b.note and a.note in _READABLE and a.digest == b.digest and same_order
 
     @property
     def differ(self) -> bool:

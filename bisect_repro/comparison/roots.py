@@ -104,7 +104,7 @@ class Tracer:
                     roots.append(Root(reader, fork))
                 continue
             writer = self._runs.pair(*sources)
-            if writer.differing(Role.OUTPUT):
+            if writer.differing(Role.OUTPUT) or (not operands.comparable and _permutes_otherwise(writer)):
                 parents.append(writer)
                 continue
             partial = Tag.PARTIAL in writer.a.site.tags
@@ -139,6 +139,13 @@ class Tracer:
                 seen |= sources
                 waiting += sorted(sources)
         return sorted(events, key=lambda event: -event.index), paired
+
+
+def _permutes_otherwise(writer: Pair) -> bool:
+    """Two orders of the axes give digests that do not compare, so only the arguments show the difference."""
+    return any(out.slot.note is Note.PERMUTED for out in (*writer.a.operands, *writer.b.operands)) and bool(
+        Tag.VIEW in writer.a.site.tags and writer.differing_arguments()
+    )
 
 
 def _shape_only(operands: Operands) -> bool:

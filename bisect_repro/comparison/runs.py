@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from bisect_repro.comparison import keys
 from bisect_repro.comparison.alignment import Tier, Trust, align
+from bisect_repro.comparison.digest_kinds import are_mixed, reconcile
 from bisect_repro.comparison.pairs import Pair
 from bisect_repro.options import LEVELS
 from bisect_repro.trace.events import Kind
-from bisect_repro.trace.reader import Reader
+from bisect_repro.trace.reader import Reader, Span
 
 Indices = NDArray[np.int64]
 
@@ -44,7 +45,8 @@ class Runs:
 
     def __init__(self, a: Reader, b: Reader, offset: int = 0, *, layers_only: bool = False) -> None:
         self.a, self.b, self.offset = a, b, offset
-        self.level = min(a.level, b.level, "layers" if layers_only else "ops", key=LEVELS.index)
+        self.mixed_digests = are_mixed(a, b)  # then only tensors with values or sketches can be compared
+        self.level = min(a.level, b.level, "layers" if layers_only or self.mixed_digests else "ops", key=LEVELS.index)
         self.traced = self.level == "ops"  # inputs lead back to their writers
         self.steps = [step for step in a.steps if step - offset in b.steps]
         self.aligned = lru_cache(maxsize=64)(self._align)
@@ -56,11 +58,15 @@ class Runs:
     def same_length(self) -> bool:
         return self.a.last_step == self.b.last_step + self.offset
 
+    def spans(self, step: int) -> tuple[Span, Span]:
+        return self.a.steps[step], self.b.steps[step - self.offset]
+
     def agree_at(self, step: int) -> bool:
         return self.a.steps[step].digest == self.b.steps[step - self.offset].digest
 
     def pair(self, index_a: int, index_b: int) -> Pair:
-        return Pair(self.a.event(index_a), self.b.event(index_b))
+        pair = Pair(self.a.event(index_a), self.b.event(index_b))
+        return reconcile(self.a, self.b, pair) if self.mixed_digests else pair
 
     def pairs(self, step: int, *kinds: Kind, differing: bool = False) -> Iterator[Pair]:
         aligned = self.aligned(step)

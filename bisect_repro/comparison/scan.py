@@ -1,10 +1,15 @@
 """Finds the first step with a difference that matters, and sets aside those that do not."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import numpy as np
+from numpy.typing import NDArray
+
 from bisect_repro.comparison.pairs import Operands, Pair
+from bisect_repro.comparison.repeats import StepPattern
 from bisect_repro.comparison.roots import Root, Tracer
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.trace.arrays import is_inexact
@@ -15,6 +20,7 @@ _MODEL_STATE = (Holds.PARAMETER, Holds.BUFFER, Holds.GRADIENT)
 _MAX_STARTS = 2_000
 _MAX_PLACES = 1_000
 _FEW_NUMBERS = 8
+_MAX_PATTERNS = 64
 
 
 @dataclass
@@ -43,7 +49,18 @@ class Scan:
     aside: dict[tuple[object, ...], Recurring] = field(default_factory=dict)
     extra: dict[tuple[str, Stack], Extra] = field(default_factory=dict)
     steps_compared: list[int] = field(default_factory=list)
-    paired: int = 0
+    ops: int = 0  # that were paired
+    layers: int = 0
+
+
+@dataclass
+class Harmless:
+    """A step that was walked and found harmless, and what it added to the scan."""
+
+    pattern: StepPattern
+    site_counts: NDArray[np.int64]
+    aside: list[tuple[Recurring, int, int]]  # with the places of its two events in the step
+    extra: Counter[tuple[str, Stack]]
 
 
 def has_model(runs: Runs) -> bool:
@@ -59,36 +76,85 @@ def counted_operands(pair: Pair) -> list[Operands]:
 
 
 class Scanner:
-    def __init__(self, runs: Runs) -> None:
+    def __init__(self, runs: Runs, also_counts: int | None = None) -> None:
+        """`also_counts` is an event of run A whose inputs matter though this rank's model never sees them."""
         self._runs = runs
+        self._also_counts = also_counts
         self._has_model = has_model(runs)
         self._side_tracer = Tracer(runs)
         self._scan = Scan()
+        self._harmless: dict[tuple[int, ...], Harmless] = {}
+        self._site_counts = np.zeros(len(runs.a.sites), np.int64)
 
-    def run(self, advance: Callable[[int], object] | None = None) -> Scan:
-        """Equal step digests clear a step without reading its events."""
-        runs, scan = self._runs, self._scan
-        for step in runs.steps:
-            scan.steps_compared.append(step)
-            if runs.agree_at(step):
-                scan.paired += runs.a.steps[step].stop - runs.a.steps[step].start
-            else:
-                self._walk(step)
+    def run(self, advance: Callable[[int], object] | None = None, until: float = math.inf) -> Scan:
+        runs, scan, position = self._runs, self._scan, 0
+        while position < len(runs.steps) and runs.steps[position] <= until and not scan.noticed:
+            cleared = self._skip_equal(position) or self._skip_repeats(position) or self._walk(runs.steps[position])
+            position += cleared
             if advance:
-                advance(1)
-            if scan.noticed:
-                scan.step = step
-                break
+                advance(cleared)
+        scan.steps_compared = runs.steps[:position]
+        scan.step = runs.steps[position - 1] if scan.noticed else None
+        scan.ops = int(self._site_counts[runs.a.sites_of(Kind.OP, Kind.CALL)].sum())
+        scan.layers = int(self._site_counts[runs.a.sites_of(Kind.LAYER, Kind.RECORD)].sum())
         return scan
 
-    def _walk(self, step: int) -> None:
+    def _skip_equal(self, position: int) -> int:
+        """Equal step digests clear a step without reading its operands."""
+        runs, count = self._runs, 0
+        start = stop = runs.a.steps[runs.steps[position]].start
+        for step in map(runs.steps.__getitem__, range(position, len(runs.steps))):
+            if not runs.agree_at(step) or runs.a.steps[step].start != stop:
+                break
+            stop, count = runs.a.steps[step].stop, count + 1
+        if count:
+            self._site_counts += runs.a.site_counts(start, stop)
+        return count
+
+    def _lengths(self, step: int) -> tuple[int, ...]:
+        return tuple(span.stop - span.start for span in self._runs.spans(step))
+
+    def _skip_repeats(self, position: int) -> int:
+        runs = self._runs
+        known = self._harmless.get(self._lengths(runs.steps[position]))
+        count = known.pattern.repeats(position) if known else 0
+        if known and count:
+            self._site_counts += count * known.site_counts
+            last_a, last_b = runs.spans(runs.steps[position + count - 1])
+            for recurring, in_a, in_b in known.aside:
+                recurring.steps += count
+                recurring.latest = runs.pair(last_a.start + in_a, last_b.start + in_b)
+            for key, events in known.extra.items():
+                self._scan.extra[key].events += count * events
+        return count
+
+    def _walk(self, step: int) -> int:
         runs, scan = self._runs, self._scan
         aligned = runs.aligned(step)
-        scan.paired += len(aligned.a)
+        site_counts = np.bincount(aligned.sites, minlength=len(runs.a.sites))
+        self._site_counts += site_counts
+        self._examine(step)
+        extra = self._note_extra("A", aligned.only_a.tolist()) + self._note_extra("B", aligned.only_b.tolist())
+        if not (scan.noticed or runs.mixed_digests or self._also_counts is not None):
+            if len(self._harmless) >= _MAX_PATTERNS:
+                self._harmless.clear()
+            span_a, span_b = runs.spans(step)
+            aside = [
+                (each, each.latest.a.index - span_a.start, each.latest.b.index - span_b.start)
+                for each in scan.aside.values()
+                if each.latest.a.step == step
+            ]
+            self._harmless[self._lengths(step)] = Harmless(StepPattern(runs, step, aligned), site_counts, aside, extra)
+        return 1
+
+    def _examine(self, step: int) -> None:
+        runs, scan = self._runs, self._scan
         tracer, starts = Tracer(runs), 0
         for pair in runs.pairs(step, differing=True):
+            if runs.mixed_digests and not any(both.differ for both in pair.operands):
+                continue
             operands = counted_operands(pair)
-            if operands:
+            if operands or pair.a.index == self._also_counts:
                 roots = tracer.roots(pair, operands)
             elif scan.noticed is None or not self._has_model:
                 roots = self._roots_of_side_work(pair)
@@ -103,8 +169,6 @@ class Scanner:
             if scan.noticed and (starts > _MAX_STARTS or not runs.traced):
                 break
         scan.roots.sort(key=lambda root: root.order)
-        self._note_extra("A", aligned.only_a.tolist())
-        self._note_extra("B", aligned.only_b.tolist())
 
     def _roots_of_side_work(self, pair: Pair) -> list[Root]:
         """Work that does not feed the model counts if it is computed from the model, or if there is no model."""
@@ -127,10 +191,11 @@ class Scanner:
         elif len(aside) < _MAX_PLACES or Tag.RANDOM in site.tags:
             aside[key] = Recurring(pair, pair)
 
-    def _note_extra(self, side: str, indices: list[int]) -> None:
+    def _note_extra(self, side: str, indices: list[int]) -> Counter[tuple[str, Stack]]:
         run, extra = self._runs.side(side), self._scan.extra
+        added: Counter[tuple[str, Stack]] = Counter()
         if not indices:
-            return
+            return added
         sites = run.rows(indices[0], indices[-1] + 1).sites
         for index in indices:
             site = run.sites[sites[index - indices[0]]]
@@ -140,6 +205,8 @@ class Scanner:
             if key not in extra:
                 extra[key] = Extra(side, run.event(index))
             extra[key].events += 1
+            added[key] += 1
+        return added
 
 
 def _is_bookkeeping(root: Root) -> bool:

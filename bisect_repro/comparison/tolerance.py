@@ -53,6 +53,7 @@ class Drift:
     estimated: int = 0
     unmeasured: int = 0
     paired: int = 0
+    layers: int = 0
 
     @property
     def is_jump(self) -> bool:
@@ -91,6 +92,7 @@ class DriftMeter:
     def measurements(self, step: int) -> Iterator[Measurement]:
         for pair in self._runs.pairs(step, *LOOKS, Kind.STATE):
             self._drift.paired += 1
+            self._drift.layers += pair.kind in (Kind.LAYER, Kind.RECORD)
             self._coarsest = max(self._coarsest, _limit_of(pair.a.site), _limit_of(pair.b.site))
             outputs = [
                 o for o in pair.of_role(Role.OUTPUT) if pair.kind is not Kind.STATE or o.a.slot.holds in _MEASURED

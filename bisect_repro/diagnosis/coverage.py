@@ -21,21 +21,25 @@ def describe_run(run: Reader) -> dict[str, Any]:
         "from_start": bool(run.run.get("from start")),
         "level": run.level,
         "steps": run.last_step,
+        "rank": run.rank,
+        "ranks": run.ranks,
+        "trimmed": bool(run.run.get("trimmed")),
         "events": run.count,
         "status": str(run.ending["status"]),
     }
 
 
-def amount_compared(runs: Runs, steps: list[int]) -> dict[str, Any]:
-    ops = layers = 0
-    for step in steps:
-        span = runs.a.steps[step]
-        sites = runs.a.rows(span.start, span.stop).sites if runs.agree_at(step) else runs.aligned(step).sites
-        ops += int(runs.a.sites_of(Kind.OP, Kind.CALL)[sites].sum())
-        layers += int(runs.a.sites_of(Kind.LAYER, Kind.RECORD)[sites].sum())
+def amount_compared(runs: Runs, steps: list[int], ops: int, layers: int) -> dict[str, Any]:
     # What follows the last update is no step of its own.
     tail = bool(steps) and steps[-1] > 0 and steps[-1] == min(runs.a.last_step, runs.b.last_step + runs.offset)
-    return {"level": runs.level, "steps": len(steps) - tail, "ops": ops, "layers": layers, "step_offset": runs.offset}
+    return {
+        "level": runs.level,
+        "steps": len(steps) - tail,
+        "ops": ops,
+        "layers": layers,
+        "step_offset": runs.offset,
+        "ranks": 1,
+    }
 
 
 def harmless(runs: Runs, scan: Scan, findings: list[Finding]) -> list[dict[str, Any]]:
@@ -132,6 +136,11 @@ def unobserved(runs: Runs) -> list[str]:
         )
     if runs.a.run.get("steps") or runs.b.run.get("steps"):
         notes.append("Only the chosen steps were recorded.")
-    if runs.level != "ops":
+    if runs.mixed_digests:
+        notes.append(
+            "One run was digested on its device and the other on the host, so tensors were compared by their values "
+            "and sketches. Capture both with --digest device to compare every op."
+        )
+    elif runs.level != "ops":
         notes.append("Single ops were not compared." if runs.level == "layers" else "Only whole steps were compared.")
     return list(dict.fromkeys(notes))

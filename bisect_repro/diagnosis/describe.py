@@ -1,6 +1,7 @@
 """Turns explained roots into findings: where, how large, and when the loss shows it."""
 
 from dataclasses import asdict
+from itertools import islice
 from typing import Any
 
 from bisect_repro.comparison.measure import Gap, measure
@@ -16,6 +17,7 @@ from bisect_repro.trace.events import Event, Kind, Phase, Role, Tag
 
 _MAX_ROOTS = 200
 _MAX_FINDINGS = 5
+_MAX_LOSS_STEPS = 500
 # After one difference, arguments, data and paths differ as a consequence. These causes do not arise that way.
 _STANDS_ALONE = frozenset(Cause) - {Cause.CONFIG, Cause.CONTROL_FLOW, Cause.UNEXPLAINED, Cause.STATE_REUSE, Cause.DATA}
 
@@ -72,7 +74,7 @@ def describe(case: Case, explanation: Explanation, loss_step: int | None) -> Fin
         confidence=explanation.confidence,
         summary=explanation.summary,
         step=case.pair.a.step,
-        rank=int(case.runs.a.run.get("rank", 0)),
+        rank=case.runs.a.rank,
         phase=str(Phase.DATA if event.site.kind is Kind.INPUT and not case.runs.traced else event.site.phase),
         op=str(event.site.op),
         module=event.site.module,
@@ -133,7 +135,7 @@ def _measure_outputs(runs: Runs, pair: Pair) -> tuple[str, Gap] | None:
 def first_differing_loss(runs: Runs, start: int) -> int | None:
     if not runs.a.sites_of(Kind.LOSS).any():
         return None
-    for step in runs.steps:
-        if step >= start and any(pair.differing(Role.OUTPUT) for pair in runs.pairs(step, Kind.LOSS)):
+    for step in islice((step for step in runs.steps if step >= start and not runs.agree_at(step)), _MAX_LOSS_STEPS):
+        if any(pair.differing(Role.OUTPUT) for pair in runs.pairs(step, Kind.LOSS)):
             return step
     return None

@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bisect_repro.comparison.replicas import last_snapshots
+from bisect_repro.diagnosis.ranks import describe_drift
+from bisect_repro.trace.ranks import rank_files
 from bisect_repro.diagnosis import coverage, wording
 from bisect_repro.diagnosis.risks import find_risks
 from bisect_repro.diagnosis.trail import event_to_json
@@ -17,7 +20,6 @@ from bisect_repro.trace.layout import Form
 from bisect_repro.trace.reader import Reader
 from bisect_repro.trace.tensors import MissingTensorError, named_tensors
 
-_CHUNK = 2**18
 _WHOLE_MODEL = "."
 
 
@@ -28,9 +30,7 @@ class Tensor(NamedTuple):
 
 
 def describe_capture(run: Reader) -> dict[str, Any]:
-    counts = np.zeros(len(run.sites), np.int64)
-    for start in range(0, run.count, _CHUNK):
-        counts += np.bincount(run.rows(start, min(start + _CHUNK, run.count)).sites, minlength=len(counts))
+    counts = run.site_counts(0, run.count)
     kinds: Counter[str] = Counter()
     for site, count in zip(run.sites, counts.tolist(), strict=True):
         kinds[str(site.kind)] += count
@@ -44,8 +44,18 @@ def describe_capture(run: Reader) -> dict[str, Any]:
         "layers": [{"name": name, "type": kind} for name, kind in layers.items()],
         "environment": run.environment,
         "risks": find_risks(run),
+        "warnings": _replica_warnings(run),
         "unobserved": list(dict.fromkeys(map(str, run.notes("blind spot")))),
     }
+
+
+def _replica_warnings(run: Reader) -> list[str]:
+    files = {rank: file for rank, file in rank_files(run.path).items() if rank < run.ranks}
+    snapshots = {}
+    for rank, file in files.items() if len(files) > 1 else ():
+        with Reader(file) as other:
+            snapshots[rank] = last_snapshots(other)
+    return list(filter(None, [describe_drift("In this run", files, snapshots)])) if snapshots else []
 
 
 def describe_step(run: Reader, step: int) -> dict[str, Any]:

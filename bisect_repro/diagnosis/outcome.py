@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from bisect_repro.comparison.inheritance import find_inheritance
+from bisect_repro.comparison.inheritance import Inheritance, find_inheritance
 from bisect_repro.comparison.runs import Runs
-from bisect_repro.comparison.scan import LOOKS, Scanner, has_model
+from bisect_repro.comparison.scan import LOOKS, Scan, Scanner, has_model
 from bisect_repro.comparison.tolerance import DriftMeter, Tolerance
 from bisect_repro.diagnosis import coverage
 from bisect_repro.diagnosis.case import Case
@@ -18,7 +18,7 @@ from bisect_repro.errors import NotComparableError
 from bisect_repro.trace.events import Kind, Look, Role, bare_path
 from bisect_repro.trace.reader import Reader
 
-Progress = Callable[[str, int], Callable[[int], object] | None]
+Progress = Callable[..., Callable[[int], object] | None]  # given a label, a total and perhaps a unit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +30,7 @@ class Outcome:
     harmless: list[dict[str, Any]] = field(default_factory=list)
     context: list[dict[str, Any]] = field(default_factory=list)
     unobserved: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # faults within one run, whatever the verdict
     tolerance: dict[str, Any] | None = None
     check: dict[str, Any] | None = None
     details: dict[str, Any] | None = field(default=None, repr=False)  # what the longer reports draw
@@ -43,20 +44,17 @@ def diagnose(
     tolerance: Tolerance | None = None,
     progress: Progress = lambda *_: None,
     details: bool = True,
+    also_counts: int | None = None,
 ) -> Outcome:
-    inheritance = find_inheritance(a, b)
-    runs = Runs(a, b, offset if offset is not None else inheritance.offset if inheritance else 0)
-    _check_comparable(runs)
-    scan = Scanner(runs).run(progress("Comparing", len(runs.steps)))
+    runs, inheritance = line_up(a, b, offset)
+    scan = Scanner(runs, also_counts).run(progress("Comparing", len(runs.steps)))
     case = Case(runs, scan.roots[0], scan, inheritance) if scan.roots else None
     findings = findings_of(case) if case else []
-    if not findings:
-        _check_something_was_paired(runs)
     outcome = Outcome(
-        verdict=_verdict(runs, findings, exact=all(map(runs.agree_at, runs.steps)) or not (scan.aside or scan.extra)),
+        verdict=verdict_of(runs, scan),
         findings=findings,
         runs=[coverage.describe_run(a), coverage.describe_run(b)],
-        compared=coverage.amount_compared(runs, scan.steps_compared),
+        compared=coverage.amount_compared(runs, scan.steps_compared, scan.ops, scan.layers),
         harmless=coverage.harmless(runs, scan, findings),
         context=coverage.context(runs, findings),
         unobserved=coverage.unobserved(runs),
@@ -64,6 +62,20 @@ def diagnose(
     outcome = _within(tolerance, outcome, runs, case, progress) if tolerance else outcome
     shown = next(iter(outcome.findings or findings), None)
     return replace(outcome, details=gather_details(runs, scan, shown)) if details else outcome
+
+
+def line_up(a: Reader, b: Reader, offset: int | None) -> tuple[Runs, Inheritance | None]:
+    inheritance = find_inheritance(a, b)
+    runs = Runs(a, b, offset if offset is not None else inheritance.offset if inheritance else 0)
+    _check_comparable(runs)
+    return runs, inheritance
+
+
+def verdict_of(runs: Runs, scan: Scan) -> Verdict:
+    if not scan.roots:
+        _check_something_was_paired(runs)
+    exact = not (scan.aside or scan.extra or runs.mixed_digests)
+    return _verdict(runs, bool(scan.roots), exact or all(map(runs.agree_at, runs.steps)))
 
 
 def _within(tolerance: Tolerance, outcome: Outcome, runs: Runs, case: Case | None, progress: Progress) -> Outcome:
@@ -85,15 +97,15 @@ def _within(tolerance: Tolerance, outcome: Outcome, runs: Runs, case: Case | Non
         )
     return replace(
         outcome,
-        verdict=_verdict(runs, findings, exact=False),
+        verdict=_verdict(runs, bool(findings), exact=False),
         findings=findings,
-        compared=coverage.amount_compared(layers, layers.steps),
+        compared=coverage.amount_compared(layers, layers.steps, 0, drift.layers),
         unobserved=outcome.unobserved + notes,
     )
 
 
-def _verdict(runs: Runs, findings: list[Finding], exact: bool) -> Verdict:
-    if findings:
+def _verdict(runs: Runs, diverged: bool, exact: bool) -> Verdict:
+    if diverged:
         return Verdict.DIVERGED
     windowed = runs.a.run.get("steps") or runs.b.run.get("steps")
     if not (runs.a.finished and runs.b.finished and (runs.same_length or _window_ends_early(runs, windowed))):
@@ -108,6 +120,12 @@ def _window_ends_early(runs: Runs, windowed: object) -> bool:
 
 
 def _check_comparable(runs: Runs) -> None:
+    if runs.a.run.get("masked") != runs.b.run.get("masked"):
+        raise NotComparableError(
+            f"{(runs.a if runs.a.run.get('masked') else runs.b).path} comes from a bundle without values. Its digests "
+            "are masked, so it compares only with the other capture of that bundle. "
+            "A bundle made with --include-values has no such limit."
+        )
     for run in (runs.a, runs.b):
         if not run.count:
             raise NotComparableError(f"{run.path} holds no events, so there is nothing to compare.")

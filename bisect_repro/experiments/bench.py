@@ -12,6 +12,7 @@ from bisect_repro.experiments.remedies import Remedy
 from bisect_repro.launch.background import end_of_log, run_logged
 from bisect_repro.options import Options, StepRanges
 from bisect_repro.plan import SPOOL_VARIABLE, OpToSave, Plan
+from bisect_repro.trace.ranks import other_ranks
 from bisect_repro.trace.reader import Reader
 
 _TIME_TO_EXIT = 20.0
@@ -47,6 +48,9 @@ class Made:
     steps: int
     finished: bool  # the script came to its own end
     seconds: float
+
+    def read(self, rank: int) -> Reader:
+        return Reader(other_ranks(self.capture).get(rank, self.capture))
 
 
 @dataclass

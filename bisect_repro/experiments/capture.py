@@ -11,6 +11,7 @@ from bisect_repro.launch.spool import Spool
 from bisect_repro.plan import Plan
 from bisect_repro.trace.events import Kind
 from bisect_repro.trace.journal import append_note
+from bisect_repro.trace.ranks import other_ranks
 from bisect_repro.trace.reader import Reader
 
 
@@ -26,6 +27,7 @@ class Captured:
 def capture_command(plan: Plan, run: Callable[[Mapping[str, str]], int]) -> Captured:
     """`run` starts the command with the given environment, waits, and returns its status."""
     output = Path(plan.output)
+    earlier = {file: file.stat().st_mtime_ns for file in other_ranks(output).values()}
     with Spool(plan) as spool:
         status = run(spool.environment())
         files = spool.claimed()
@@ -35,8 +37,12 @@ def capture_command(plan: Plan, run: Callable[[Mapping[str, str]], int]) -> Capt
         size = _size(files[0]) if files else None
         if size is None:
             return Captured(status, [], spool.why_nothing_was_recorded())
-    if len(files) > 1:
-        append_note(files[0], "end", {"other processes": [file.name for file in files[1:]]})
+    for file, changed in earlier.items():  # ranks of the run that this one replaces
+        if file not in files and file.is_file() and file.stat().st_mtime_ns == changed:
+            file.unlink()
+    ranks = set(other_ranks(output).values())
+    if others := [file.name for file in files[1:] if file not in ranks]:
+        append_note(files[0], "end", {"other processes": others})
     for file in files if status else ():
         append_note(file, "exit", {"status": status, "reason": describe_status(status)})
     return Captured(status, files, "", *size)

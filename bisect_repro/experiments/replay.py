@@ -14,7 +14,6 @@ from bisect_repro.experiments.trials import Trial, Trials
 from bisect_repro.launch.background import end_of_log, run_logged
 from bisect_repro.plan import OpToSave
 from bisect_repro.trace.events import Kind, Role
-from bisect_repro.trace.reader import Reader
 
 _KERNEL_CAUSES = (
     Cause.ATOMIC_REDUCTION,
@@ -43,7 +42,7 @@ def replay(trials: Trials, trial: Trial, finding: Finding, remedies: list[Remedy
     if finding.cause not in _KERNEL_CAUSES:
         return Replayed(finding)
     bench, began = trials.bench, time.monotonic()
-    with Reader(trial.first.capture) as a, Reader(trial.last.capture) as b:
+    with trial.first.read(finding.rank) as a, trial.last.read(finding.rank) as b:
         event, other = a.event(finding.events[0]), b.event(finding.events[1])
         same_inputs = [read.slot.shape for read in event.of_role(Role.INPUT)] == [
             read.slot.shape for read in other.of_role(Role.INPUT)
@@ -54,7 +53,7 @@ def replay(trials: Trials, trial: Trial, finding: Finding, remedies: list[Remedy
             earlier.site.op == finding.op and earlier.index < event.index for earlier in a.events(event.step, Kind.OP)
         )
     folder = bench.folder / f"reproducer{bench.runs + 1}"
-    wanted = OpToSave(event.step, finding.op, before, str(folder.absolute()))
+    wanted = OpToSave(event.step, finding.op, before, str(folder.absolute()), finding.rank)
     made = bench.run(
         trials.commands[0],
         replace(trial.scope, steps=event.step + 1),
@@ -62,7 +61,7 @@ def replay(trials: Trials, trial: Trial, finding: Finding, remedies: list[Remedy
         f"save the inputs of {finding.op}",
         wanted,
     )
-    with Reader(made.capture) as run:
+    with made.read(finding.rank) as run:
         saved = {"problem": "it did not run again"} | run.merged("saved op")
     threads = other.setting("threads") if other.setting("threads") != event.setting("threads") else 1
     results = _run_script(trials, saved["python"], folder, threads) if "python" in saved else str(saved["problem"])

@@ -9,7 +9,8 @@ from typing import Any
 from bisect_repro.comparison.keys import place_key
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.diagnosis.findings import Finding, Verdict
-from bisect_repro.diagnosis.outcome import Outcome, diagnose
+from bisect_repro.diagnosis.outcome import Outcome
+from bisect_repro.diagnosis.ranks import diagnose_ranks
 from bisect_repro.diagnosis.wording import count, op_at
 from bisect_repro.experiments.bench import Bench, Made, Scope
 from bisect_repro.experiments.remedies import Remedy
@@ -53,7 +54,8 @@ class Trial:
         """Whether the very work that differed in an earlier trial ran again in this one, and agreed."""
         if any((other.op, other.stack) == (finding.op, finding.stack) for other in self.outcome.findings):
             return False
-        with Reader(earlier.first.capture) as before, Reader(self.first.capture) as a, Reader(self.last.capture) as b:
+        rank = finding.rank
+        with earlier.first.read(rank) as before, self.first.read(rank) as a, self.last.read(rank) as b:
             if finding.step not in a.steps:
                 return False
             if self.finding is None or self.finding.step > finding.step:
@@ -81,9 +83,9 @@ class Trials:
         first = against or self.bench.run(next(commands), scope, remedies, why)
         for number, command in enumerate(islice(commands, 1 if against else self._runs - 1), 2):
             last = self.bench.run(command, scope, remedies, why)
-            with Reader(first.capture) as a, Reader(last.capture) as b:
-                # One command that starts from its own earlier result has not been resumed: it has reused state.
-                trial = Trial(scope, first, last, number, diagnose(a, b, offset=0 if len(self.commands) == 1 else None))
+            # One command that starts from its own earlier result has not been resumed: it has reused state.
+            outcome = diagnose_ranks(first.capture, last.capture, offset=0 if len(self.commands) == 1 else None)
+            trial = Trial(scope, first, last, number, outcome)
             if trial.finding:
                 break
         self.note(f"{why} ({scope})", trial.result, began)

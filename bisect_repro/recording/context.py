@@ -19,6 +19,7 @@ class Context:
     imports: ImportWatcher
     from_start: bool  # the recording began with the process
     become_worker: Callable[[str], None]
+    join_ranks: Callable[[], None]  # the process has become one rank of a distributed run
 
 
 class Adapter(Protocol):

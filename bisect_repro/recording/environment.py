@@ -53,8 +53,13 @@ def describe_environment() -> dict[str, Setting]:
 
 
 def describe_process() -> dict[str, object]:
-    rank = os.environ.get("RANK", "")
-    return {"command": sys.orig_argv, "folder": os.getcwd(), "rank": int(rank) if rank.isdecimal() else 0}
+    return {"command": sys.orig_argv, "folder": os.getcwd()}
+
+
+def rank_from_environment() -> tuple[int, int] | None:
+    """This process's rank and the number of ranks, as launchers such as torchrun set them."""
+    rank, ranks = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
+    return (int(rank), int(ranks)) if rank.isdecimal() and ranks.isdecimal() else None
 
 
 def _cpu_name() -> str:

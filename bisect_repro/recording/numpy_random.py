@@ -1,5 +1,6 @@
 """Watching NumPy's global generator and private ones. All private NumPy names that we use are here."""
 
+import ctypes
 import sys
 from collections import deque
 from hashlib import blake2b
@@ -12,6 +13,7 @@ from bisect_repro.trace.events import Seeding
 
 GLOBAL = "NumPy's global generator"
 PRIVATE = "a private NumPy generator"
+_MT19937_BYTES = 625 * 4
 _NOT_DRAWS = {"seed", "get_state", "set_state", "spawn"}
 
 
@@ -105,7 +107,10 @@ class NumpyGenerators:
 
 
 def _state_of(generator: Any) -> int:
-    hasher = blake2b(digest_size=8)
-    for value in generator._bit_generator.state["state"].values():
+    hasher, bits = blake2b(digest_size=8), generator._bit_generator
+    if type(bits).__name__ == "MT19937":  # polled at each step, and its `state` takes ten times as long
+        hasher.update(ctypes.string_at(bits.ctypes.state_address, _MT19937_BYTES))
+        return int.from_bytes(hasher.digest(), "little")
+    for value in bits.state["state"].values():
         hasher.update(value.tobytes() if hasattr(value, "tobytes") else repr(value).encode())
     return int.from_bytes(hasher.digest(), "little")

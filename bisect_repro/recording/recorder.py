@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bisect_repro.options import Options
+from bisect_repro.recording.environment import rank_from_environment
 from bisect_repro.recording.stacks import Stacks
 from bisect_repro.recording.values import Keep, ValueKeeper
 from bisect_repro.trace.arrays import Array
@@ -44,6 +45,7 @@ class Reading(NamedTuple):
     digest: int
     source: int = NO_EVENT
     array: Callable[[], Array | None] | None = None
+    keep: Callable[[int, int, Keep], None] | None = None  # in place of `array`, for values that are fetched later
 
 
 def scalar_reading(name: str, value: int | float, holds: Holds = Holds.NOTHING) -> Reading:
@@ -77,32 +79,40 @@ class Recorder:
         self.on_step: list[Callable[[], None]] = []
         self.on_commit: list[Callable[[], None]] = []
         self.on_training: list[Callable[[], None]] = []
-        self._values = ValueKeeper(self.writer, options.budget)
+        self.commit_blockers: list[Callable[[], bool]] = []
+        self.rank_finders: list[Callable[[], tuple[int, int] | None]] = [rank_from_environment]
+        self.rank = 0
+        self.values = ValueKeeper(self.writer, options.budget)
         self._blind_spots: set[str] = set()
         self._counts: Counter[str] = Counter()
         self._updated_since_mark = False
         self._last_commit = time.monotonic()
-        self.writer.note("run", {"tool": VERSION, "digest": DIGEST, **asdict(options)})
+        self.writer.note("run", asdict(options) | {"tool": VERSION, "digest": DIGEST})
 
     @property
     def phase(self) -> Phase:
         return self.scope.phase or self.idle_phase
 
     def emit(self, site: Site, readings: Sequence[Reading], link: int = NO_EVENT, keep: Keep = Keep.NOTHING) -> int:
-        slots, digests, sources, arrays = zip(*readings, strict=True) if readings else ((), (), (), ())
+        slots, digests, sources, _, _ = zip(*readings, strict=True) if readings else ((),) * 5
         with self.lock:
-            index = self.writer.add(self.writer.define(site._replace(slots=slots)), digests, sources, link)
-            for position, slot in enumerate(slots):
-                self.unseen_tensors += slot.note is Note.UNSEEN
-                if keep is not Keep.NOTHING and slot.role is Role.OUTPUT and slot.note is Note.NONE:
-                    self.keep(index, position, arrays[position], keep)
+            handle = self.writer.define(Site(site[0], site[1], site[2], slots, *site[4:]))
+            index = self.writer.add(handle, digests, sources, link)
+            if 0 in digests:
+                self.unseen_tensors += sum(slot.note is Note.UNSEEN for slot in slots)
+            if keep is not Keep.NOTHING:
+                self._keep(index, readings, keep)
             self.commit_if_full()
         return index
 
-    def keep(self, event: int, position: int, read: Callable[[], Array | None] | None, what: Keep) -> None:
-        array = read() if read else None
-        if array is not None:
-            self._values.keep(event, position, array, what)
+    def _keep(self, event: int, readings: Sequence[Reading], what: Keep) -> None:
+        for position, (slot, _, _, read, keep_later) in enumerate(readings):
+            if slot.role is not Role.OUTPUT or slot.note is not Note.NONE:
+                continue
+            if keep_later:
+                keep_later(event, position, what)
+            elif read and (array := read()) is not None:
+                self.values.keep(event, position, array, what)
 
     def blind_spot(self, text: str) -> None:
         if text not in self._blind_spots and self.alive:
@@ -115,6 +125,8 @@ class Recorder:
         self.idle_phase = Phase.DATA
         if not self.training_seen:
             self.training_seen = True
+            self.rank, ranks = next(filter(None, (find() for find in reversed(self.rank_finders))), (0, 1))
+            self.writer.note("run", {"rank": self.rank, "ranks": ranks})
             self.commit()
             for callback in self.on_training:
                 callback()
@@ -158,7 +170,7 @@ class Recorder:
             self.commit()
 
     def commit(self) -> None:
-        if not self.alive:
+        if not self.alive or any(blocks() for blocks in self.commit_blockers):
             return
         with self.lock:
             for callback in self.on_commit:

@@ -25,17 +25,23 @@ class ValueKeeper:
         self._left = budget
         self._left_for_entries = budget // 8
 
-    def keep(self, event: int, position: int, array: Array, what: Keep) -> None:
-        size = array.nbytes
+    def forms(self, size: int, what: Keep) -> tuple[Form, ...]:
+        """What to store of a tensor of this size. Its values are charged to the budget."""
         if size <= _SKETCH_BYTES or self._spend(size, what):
-            self._writer.keep(event, position, Form.FULL, array)
-            return
-        if what is not Keep.ENTRY:
-            self._writer.keep(event, position, Form.SKETCH, sketch(array))
-        if what is Keep.BATCH or (what is Keep.ENTRY and size <= _MAX_ENTRY_BYTES):
-            rows = row_digests(array)
-            if rows is not None:
-                self._writer.keep(event, position, Form.ROWS, rows)
+            return (Form.FULL,)
+        if what is Keep.ENTRY:
+            return (Form.ROWS,) if size <= _MAX_ENTRY_BYTES else ()
+        return (Form.SKETCH, Form.ROWS) if what is Keep.BATCH else (Form.SKETCH,)
+
+    def keep(self, event: int, position: int, array: Array, what: Keep) -> None:
+        for form in self.forms(array.nbytes, what):
+            self.store(event, position, array, form)
+
+    def store(self, event: int, position: int, array: Array | None, form: Form) -> None:
+        if array is not None and form is not Form.FULL:
+            array = sketch(array) if form is Form.SKETCH else row_digests(array)
+        if array is not None:
+            self._writer.keep(event, position, form, array)
 
     def _spend(self, size: int, what: Keep) -> bool:
         if what is Keep.SKETCH or size > self._left:

@@ -38,6 +38,7 @@ def _capture(page: Page, capture: Json) -> None:
         page.add(fact, f"{name + ':':<10}")
     page.section("Environment", [f"{name}: {phrases.value(item)}" for name, item in capture["environment"].items()])
     page.section("Not observed", capture["unobserved"])
+    page.section("Warning", capture["warnings"])
     for risk in capture["risks"]:
         page.gap()
         page.add(f"{risk['cause']}: {risk['summary']}", "Risk:   ", style=BOLD)

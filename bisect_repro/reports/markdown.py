@@ -73,6 +73,7 @@ def _blocks(report: Json) -> Iterator[str]:
         yield from _remedy(check)
     if report["tolerance"]:
         yield f"**Tolerance:**\n\n{_bullets(phrases.tolerance_lines(report['tolerance']))}"
+    yield from (f"**Warning:** {text(warning)}" for warning in report["warnings"])
     yield text(phrases.footer(report))
     if check:
         yield _bullets(phrases.check_notes(check))

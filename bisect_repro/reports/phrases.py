@@ -18,19 +18,20 @@ def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def where(finding: Json) -> str:
+def where(finding: Json, ranks: int = 1) -> str:
     path = finding["module"] if finding["phase"] in ("forward", "backward") else None
     layer = f" of {'layer ' * path[0].isdigit()}{path}" if path else ""
-    return f"at step {finding['step']}, {_PHASES[finding['phase']]}{layer}"
+    rank = f" on rank {finding['rank']}" if finding["rank"] or ranks > 1 else ""
+    return f"at step {finding['step']}{rank}, {_PHASES[finding['phase']]}{layer}"
 
 
 def headline(report: Json) -> str:
     if report["check"] and not report["findings"]:
         return str(report["check"]["summary"])
     if report["findings"]:
-        return f"Runs diverge {where(report['findings'][0])}"
+        return f"Runs diverge {where(report['findings'][0], report['compared'].get('ranks', 1))}"
     if report["verdict"] == "incomplete":
-        return "No difference so far, but one run ends early"
+        return "No difference so far, but part of one run is missing"
     if report["verdict"] == "identical":
         return "Runs are identical in everything that was recorded"
     if report["tolerance"] and report["tolerance"]["first_bit_difference"]:
@@ -52,7 +53,8 @@ def place(frame: Json) -> str:
 def amount(report: Json) -> str:
     compared = report["compared"]
     what = plural(compared["ops"], "op") if compared["ops"] else plural(compared["layers"], "output")
-    return f"Compared {what} in {plural(compared['steps'], 'step')}."
+    ranks = f" on {compared['ranks']:,} ranks" if compared.get("ranks", 1) > 1 else ""
+    return f"Compared {what} in {plural(compared['steps'], 'step')}{ranks}."
 
 
 def footer(report: Json) -> str:

@@ -65,6 +65,7 @@ def render(report: Json, width: int = 100, colour: bool = False) -> str:
         page.verbatim(f"Prove:  {command}")
     if report["tolerance"]:
         page.section("Tolerance", phrases.tolerance_lines(report["tolerance"]))
+    page.section("Warning", report["warnings"])
     _harmless(page, report["harmless"])
     context = [entry for entry in phrases.shown_context(report) if not entry["relevant"]]
     page.section(

@@ -113,6 +113,7 @@ def capture(
     budget: str | int = DEFAULT_BUDGET,
     kernels: bool = False,
     inside: bool = False,
+    digest: str = "auto",
     force: bool = False,
 ) -> Run:
     """Record everything inside a `with` block to an HDF5 file.
@@ -126,6 +127,7 @@ def capture(
         budget: How many bytes of tensor values to keep, such as "1GB". Beyond it, tensors get sketches.
         kernels: Also record the names of the kernels beneath convolution, RNN, attention and matrix ops.
         inside: Also look inside JAX's and TensorFlow's compiled calls.
+        digest: Where to digest tensors: "host", "device", or "auto" for wherever they are.
         force: Replace an existing file.
     """
     patterns = (layers,) if isinstance(layers, str) else tuple(layers)
@@ -136,5 +138,6 @@ def capture(
         budget=parse_size(budget),
         kernels=kernels,
         inside=inside,
+        digest=digest,
     )
     return Run(Path(path).absolute(), options, model, force)

@@ -4,6 +4,7 @@ import atexit
 import itertools
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,15 +23,17 @@ def start(spool: str) -> None:
 class ProcessCapture:
     """Every Python process of the command records into the spool. One that trains moves its file to the output."""
 
-    def __init__(self, spool: Path) -> None:
+    def __init__(self, spool: Path, *, forked: bool = False) -> None:
         self._spool = spool
-        self._plan = Plan.load(spool)
+        plan = Plan.load(spool)
+        self._plan = replace(plan, snippets=()) if forked else plan  # the parent has run them
         self._part = spool / f"part-{os.getpid()}.h5"
-        self._session = Session(self._part, self._plan.options, spool, from_start=True)
+        self._session = Session(self._part, self._plan.options, spool, from_start=not forked)
 
     def open(self) -> None:
         (self._spool / "started").touch()
         self._session.on_recorder.append(self._recording_began)
+        self._session.on_forked_rank.append(self._start_again)
         interventions.before_recording(self._plan, self._session)
         self._session.open()
         interventions.after_recording_began(self._plan, self._session)
@@ -40,13 +43,22 @@ class ProcessCapture:
         recorder.on_step.append(self._stop_if_done)
         atexit.register(self._close)  # after h5py's own handlers, so that it runs before them
 
+    def _start_again(self) -> None:
+        """A forked child records nothing, unless it turns out to be a rank."""
+        from multiprocessing.util import Finalize
+
+        self._session.close("complete")
+        capture = ProcessCapture(self._spool, forked=True)
+        capture.open()
+        Finalize(None, capture._close, exitpriority=0)  # multiprocessing's forked children skip atexit
+
     def _claim_output(self) -> None:
-        output, rank = Path(self._plan.output), os.environ.get("RANK", "0")
-        first = sibling(output, f"rank{rank}") if rank.isdecimal() and int(rank) else output
+        output, rank = Path(self._plan.output), self._session.recorder.rank
+        first = sibling(output, f"rank{rank}") if rank else output
         later = (sibling(first, f"process{number}") for number in itertools.count(2))
         for number, target in enumerate(itertools.chain([first], later)):
             try:
-                with open(self._spool / f"claim-{first != output and rank}-{number}", "x") as claim:
+                with open(self._spool / f"claim-{rank}-{number}", "x") as claim:
                     claim.write(str(target))
             except FileExistsError:
                 continue

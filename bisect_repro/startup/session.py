@@ -29,6 +29,7 @@ class Session:
     def __init__(self, path: Path, options: Options, spool: Path, *, from_start: bool) -> None:
         self.adapters: list[Adapter] = []
         self.on_recorder: list[Callable[[Recorder], None]] = []
+        self.on_forked_rank: list[Callable[[], None]] = []
         self.imports = ImportWatcher(self.fail)
         self.stacks = Stacks()
         self.generators = GeneratorWatch(self.stacks, self.fail, from_start=from_start)
@@ -98,13 +99,22 @@ class Session:
         self.generators.sink = events
         if isinstance(backlog, Backlog) and recorder.active:
             backlog.replay(events)
-        return Context(recorder, self.generators, events, self.imports, self._from_start, self._become_worker)
+        return Context(
+            recorder, self.generators, events, self.imports, self._from_start, self._become_worker, self._join_ranks
+        )
 
     def _become_worker(self, name: str) -> None:
         log = self._worker_log if self._forked else log_path(self._spool, os.getppid())
         self.recorder.abandon()
         self._detach_adapters()
         self.generators.take_over(WorkerLog(log, name))
+
+    def _join_ranks(self) -> None:
+        for callback in self.on_forked_rank if self._forked else ():
+            try:
+                callback()
+            except Exception as error:
+                print(f"bisect-repro: this rank cannot be recorded ({error!r}). The run goes on.", file=sys.stderr)
 
     def fail(self, error: Exception) -> None:
         if self._context:

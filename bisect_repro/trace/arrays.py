@@ -51,9 +51,9 @@ def row_digests(array: Array) -> NDArray[np.uint32] | None:
 
 def as_real(array: Array) -> Array:
     """The values as flat float32 or float64, whichever holds them. A complex number becomes two."""
-    flat = np.ascontiguousarray(array).reshape(-1)
+    flat = array.ravel()
+    if flat.dtype.char in "fd":
+        return flat
     if flat.dtype.kind == "c":
         return flat.view(flat.real.dtype)
-    if flat.dtype in (np.float32, np.float64):
-        return flat
     return flat.astype(np.float32 if flat.dtype.itemsize <= 2 else np.float64)

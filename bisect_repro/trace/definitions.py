@@ -91,10 +91,18 @@ def decode_stack(frames: list[list[Any]]) -> Stack:
 
 
 def _slot(
-    role: str, name: str, dtype: str, shape: list[int], strides: list[int], device: str, note: str, holds: str
+    role: str,
+    name: str,
+    dtype: str,
+    shape: list[int],
+    strides: list[int],
+    device: str,
+    note: str,
+    holds: str,
+    digest: str,
 ) -> Slot:
     sizes, steps = tuple(map(int, shape)), tuple(map(int, strides))
-    return Slot(Role(role), str(name), str(dtype), sizes, steps, str(device), Note(note), Holds(holds))
+    return Slot(Role(role), str(name), str(dtype), sizes, steps, str(device), Note(note), Holds(holds), str(digest))
 
 
 def _pairs(pairs: list[list[Any]]) -> Settings:

@@ -51,7 +51,7 @@ class Note(StrEnum):
     UNSEEN = "unseen"  # could not be read
     UNWRITTEN = "unwritten"  # holds memory that nothing has filled
     IGNORED = "ignored"  # about to be overwritten, used for its shape alone, or scratch space
-    TRANSPOSED = "transposed"  # a column-major matrix, digested as stored to avoid a copy
+    PERMUTED = "permuted"  # its axes are stored in another order, and it is digested as stored to avoid a copy
 
 
 class Holds(StrEnum):
@@ -113,6 +113,8 @@ class Tag(StrEnum):
     CUDNN = "cudnn"
     ONEDNN = "onednn"
     COLLECTIVE = "collective"
+    RESULT = "result"  # what a collective left, digested when the program first read it
+    REPLICATED = "replicated"  # a look at parameters that every rank should hold alike
     LEAVES = "leaves"  # its result goes on into plain Python or NumPy
     POLLED = "polled"  # a draw noticed afterwards, so its stack is where it was noticed
 
@@ -136,6 +138,7 @@ class Slot(NamedTuple):
     device: str = ""
     note: Note = Note.NONE
     holds: Holds = Holds.NOTHING
+    digest: str = ""  # the name of its digest, if that is not the capture's usual one
 
 
 class Site(NamedTuple):

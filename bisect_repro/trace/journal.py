@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 from xxhash import xxh3_64
 
-from bisect_repro.trace.arrays import Array, as_bytes
+from bisect_repro.trace.arrays import Array
 from bisect_repro.trace.definitions import encode_line
 from bisect_repro.trace.layout import CHUNK_BYTES, COMMIT, FORMAT_VERSION, MAGIC, SMALL_CHUNK_BYTES, TABLES
 
@@ -22,7 +22,7 @@ def checksum(lengths: Iterable[int], parts: Iterable[Array]) -> int:
     """The digest of a commit: the tables' new lengths, then the rows it added, table by table."""
     hasher = xxh3_64(np.array(list(lengths), "<u8").tobytes())
     for part in parts:
-        hasher.update(as_bytes(part).data)
+        hasher.update(part.view(np.uint8).data)
     return hasher.intdigest()
 
 

@@ -7,6 +7,7 @@ import numpy as np
 MAGIC = "bisect-repro"
 FORMAT_VERSION = 1
 DIGEST = "xxh3-64"
+DEVICE_DIGEST = "multilinear-64"
 
 TABLES: dict[str, np.dtype[np.generic]] = {
     "metadata": np.dtype("u1"),

@@ -1,7 +1,7 @@
 """Random access to the events, values and notes of a capture."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -18,6 +18,7 @@ from bisect_repro.trace.sketch import BUCKETS, sketch
 from bisect_repro.trace.tables import Advance, Tables
 
 _PAGE = 4096
+_BULK = 2**17
 
 
 class Span(NamedTuple):
@@ -105,6 +106,15 @@ class Reader:
         return level
 
     @property
+    def rank(self) -> int:
+        return rank if isinstance(rank := self.run.get("rank"), int) else 0
+
+    @property
+    def ranks(self) -> int:
+        """How many ranks the run had."""
+        return ranks if isinstance(ranks := self.run.get("ranks"), int) else 1
+
+    @property
     def finished(self) -> bool:
         return bool(self.ending["status"] in ("complete", "stopped"))
 
@@ -149,14 +159,37 @@ class Reader:
             rows.sites[events], offsets - offsets[0], rows.digests[operands], rows.sources[operands], rows.links[events]
         )
 
-    def _read_page(self, page: int) -> Rows:
-        return self._read_rows(page * _PAGE, min((page + 1) * _PAGE, self.count))
+    def site_counts(self, start: int, stop: int) -> NDArray[np.int64]:
+        """How often each site occurs in a range of events."""
+        counts = np.zeros(len(self.sites), np.int64)
+        for first in range(start, stop, _BULK):
+            counts += np.bincount(self._read_sites(first, min(first + _BULK, stop))[1], minlength=len(counts))
+        return counts
 
-    def _read_rows(self, start: int, stop: int) -> Rows:
+    def steps_holding(self, digests: Collection[int]) -> list[int]:
+        """The steps in which some operand has one of these digests."""
+        wanted, steps = np.sort(np.array(list(digests), np.uint64)), set()
+        for first in range(0, self.count if digests else 0, _BULK):
+            rows = self.rows(first, min(first + _BULK, self.count))
+            low_bits = np.zeros(2**20, np.bool_)  # a quick sieve, since nearly every operand fails
+            low_bits[wanted & 0xFFFFF] = True
+            places = np.flatnonzero(low_bits[rows.digests.view(np.int64) & 0xFFFFF])
+            events = np.searchsorted(rows.offsets, places[np.isin(rows.digests[places], wanted)], "right") - 1
+            steps.update(np.searchsorted(self._step_ends, first + events, "right").tolist())
+        return [self._step_numbers[place] for place in sorted(steps)]
+
+    def _read_sites(self, start: int, stop: int) -> tuple[Array, NDArray[np.intp]]:
         events = self._tables.read("events", start, stop)
         sites = events["site"].astype(np.intp)
         if len(sites) and sites.max() >= len(self.sites):
             raise self._tables.damaged("an event refers to a site that is not defined")
+        return events, sites
+
+    def _read_page(self, page: int) -> Rows:
+        return self._read_rows(page * _PAGE, min((page + 1) * _PAGE, self.count))
+
+    def _read_rows(self, start: int, stop: int) -> Rows:
+        events, sites = self._read_sites(start, stop)
         offsets = np.zeros(len(sites) + 1, np.intp)
         np.cumsum(self._slot_counts[sites], out=offsets[1:])
         first = int(events["operands"][0]) if len(events) else 0
@@ -192,8 +225,11 @@ class Reader:
     @cached_property
     def _values(self) -> tuple[NDArray[np.uint64], Array]:
         rows = self._tables.read("values")
-        rows = rows[np.argsort(rows["event"], kind="stable")]
-        return np.ascontiguousarray(rows["event"]), rows
+        events = np.ascontiguousarray(rows["event"])
+        if (events[1:] >= events[:-1]).all():
+            return events, rows
+        order = np.argsort(events, kind="stable")
+        return events[order], rows[order]
 
     def stored(self, event: int, position: int, form: Form) -> NDArray[np.uint8] | None:
         events, rows = self._values

@@ -5,6 +5,7 @@ lengths on average, so the distance between two sketches estimates the distance 
 different buckets and their number is prime, so an error held by one row or one column still spreads over all of them.
 """
 
+import math
 from functools import cache
 from hashlib import shake_128
 
@@ -14,41 +15,50 @@ from numpy.typing import NDArray
 from bisect_repro.trace.arrays import Array, as_real
 
 BUCKETS = 31
-_WIDTH = BUCKETS * 16  # wide rows let NumPy vectorise the sum
-_ROWS = 64
-_BLOCK = _WIDTH * _ROWS
-_BLOCK_SIGNS = 1024
+WIDTH = BUCKETS * 16  # wide rows let NumPy vectorise the sum
+_ROWS = 160
+BLOCK = WIDTH * _ROWS
+
+
+def _signs(label: str, rows: int) -> NDArray[np.float32]:
+    # A hash, unlike a NumPy generator, gives the same signs in every version and language.
+    bits = np.unpackbits(np.frombuffer(shake_128(label.encode()).digest(rows * WIDTH // 8), np.uint8))
+    return (1 - 2 * bits.astype(np.float32)).reshape(rows, WIDTH)
 
 
 @cache
-def _signs(label: str, rows: int, columns: int) -> NDArray[np.float32]:
-    # A hash, unlike a NumPy generator, gives the same signs in every version and language.
-    bits = np.unpackbits(np.frombuffer(shake_128(label.encode()).digest(rows * columns // 8), np.uint8))
-    return (1 - 2 * bits.astype(np.float32)).reshape(rows, columns)
+def value_signs() -> NDArray[np.float32]:
+    return _signs("values", _ROWS)
+
+
+@cache
+def block_signs() -> NDArray[np.float32]:
+    """Every block uses the same signs, so its sums get a second set. The first block's are all positive."""
+    signs = _signs("blocks", 256)
+    signs[0] = 1
+    return signs
 
 
 def sketch(array: Array) -> NDArray[np.float64]:
     values = as_real(array)
     with np.errstate(all="ignore"):
         buckets = _buckets(values)
-        if values.dtype == np.float32 and not np.isfinite(buckets).all():
+        if not math.isfinite(sum(buckets.tolist())) and values.dtype == np.float32:
             return _buckets(values.astype(np.float64))  # the sum may have overflowed though every value is finite
     return buckets
 
 
 def _buckets(values: Array) -> NDArray[np.float64]:
-    signs = _signs("values", _ROWS, _WIDTH)
-    blocks, rest = divmod(len(values), _BLOCK)
-    rows, tail = divmod(rest, _WIDTH)
-    sums = np.zeros((blocks + 1, _WIDTH))
-    start = blocks * _BLOCK
-    if blocks:
-        sums[:blocks] = np.einsum("brw,rw->bw", values[:start].reshape(blocks, _ROWS, _WIDTH), signs)
-    if rows:
-        sums[blocks] = np.einsum("rw,rw->w", values[start : len(values) - tail].reshape(rows, _WIDTH), signs[:rows])
+    signs = value_signs()
+    blocks, rest = divmod(len(values), BLOCK)
+    rows, tail = divmod(rest, WIDTH)
+    start = blocks * BLOCK
+    sums = np.einsum("rw,rw->w", values[start : len(values) - tail].reshape(rows, WIDTH), signs[:rows])
     if tail:
-        sums[blocks, :tail] += values[-tail:] * signs[rows, :tail]
+        sums[:tail] += values[-tail:] * signs[rows, :tail]
     if blocks:
-        sums[1:] *= _signs("blocks", _BLOCK_SIGNS, _WIDTH)[np.arange(blocks) % _BLOCK_SIGNS]
-    buckets: NDArray[np.float64] = sums.reshape(-1, BUCKETS).sum(axis=0)
+        whole = np.einsum("brw,rw->bw", values[:start].reshape(blocks, _ROWS, WIDTH), signs)
+        second = block_signs().take(range(blocks + 1), 0, mode="wrap")
+        sums = np.add.reduce(whole * second[:-1], 0, np.float64) + sums * second[-1]
+    buckets: NDArray[np.float64] = np.add.reduce(sums.reshape(-1, BUCKETS), 0, np.float64)
     return buckets

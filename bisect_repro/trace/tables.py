@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from operator import le
 from pathlib import Path
 
 import h5py
@@ -14,8 +15,10 @@ from bisect_repro.trace.journal import checksum
 from bisect_repro.trace.layout import COMMIT, FORMAT_VERSION, MAGIC, TABLES
 
 _MAX_CHUNK_BYTES = 2**24
-_READ_BYTES = 2**24
+_READ_BYTES = 2**21
 _HDF5_ERRORS = (OSError, KeyError, ValueError, RuntimeError, TypeError, OverflowError)
+
+_ACCESS = {"locking": False, "rdcc_nbytes": 0}  # with no chunk cache, rows go straight to their array
 
 Advance = Callable[[int], object]
 
@@ -38,8 +41,7 @@ class Tables:
         if not 0 <= start <= stop <= self.lengths[name]:
             raise self.damaged(f"it refers to rows beyond the end of its {name} table")
         with self._reading():
-            rows: Array = self._datasets[name][start:stop]
-        return rows
+            return _read(self._datasets[name], start, stop)
 
     def close(self) -> None:
         self._file.close()
@@ -89,26 +91,55 @@ class Tables:
         if len(table) * COMMIT.itemsize > size:
             raise self.damaged("it declares more commits than it has room for")
         lengths = dict.fromkeys(TABLES, 0)
-        commits = table[:]
-        for number, commit in enumerate(commits, 1):
-            ends = {name: int(commit[name]) for name in TABLES}
-            stored = sum(ends[name] * dtype.itemsize for name, dtype in TABLES.items())
-            fits = stored <= size and all(lengths[name] <= ends[name] <= len(self._datasets[name]) for name in TABLES)
-            if not fits or checksum(ends.values(), self._parts(lengths, ends, advance)) != commit["checksum"]:
+        cursors = [_Cursor(dataset, advance) for dataset in self._datasets.values()]
+        room = [len(dataset) for dataset in self._datasets.values()]
+        commits = table[:].tolist()
+        for number, (*ends, expected) in enumerate(commits, 1):
+            stored = sum(end * dtype.itemsize for end, dtype in zip(ends, TABLES.values(), strict=True))
+            fits = stored <= size and all(map(le, lengths.values(), ends)) and all(map(le, ends, room))
+            parts = (part for cursor, end in zip(cursors, ends, strict=True) for part in cursor.until(end))
+            if not fits or checksum(ends, parts) != expected:
                 if number == len(commits):
                     break  # the writer was killed during its last commit
                 raise self.damaged(f"commit {number} of {len(commits)} fails its checksum")
-            lengths = ends
+            lengths = dict(zip(TABLES, ends, strict=True))
         return lengths
 
-    def _parts(self, starts: dict[str, int], ends: dict[str, int], advance: Advance | None) -> Iterator[Array]:
-        for name, dtype in TABLES.items():
-            rows = _READ_BYTES // dtype.itemsize
-            for start in range(starts[name], ends[name], rows):
-                part = self._datasets[name][start : min(start + rows, ends[name])]
-                if advance:
-                    advance(part.nbytes)
-                yield part
+
+def _read(dataset: h5py.Dataset, start: int, stop: int) -> Array:
+    """In the file's own type, which skips a conversion that h5py's slicing would make row by row."""
+    rows = np.empty(stop - start, dataset.dtype)
+    if len(rows):
+        space = dataset.id.get_space()
+        space.select_hyperslab((start,), (len(rows),))
+        dataset.id.read(h5py.h5s.create_simple((len(rows),)), space, rows, dataset.id.get_type())
+    return rows
+
+
+class _Cursor:
+    """Reads a table once, in large pieces, however small its commits are."""
+
+    def __init__(self, dataset: h5py.Dataset, advance: Advance | None) -> None:
+        self._dataset, self._advance = dataset, advance
+        self._position = 0
+        self._ahead = _read(dataset, 0, 0)
+
+    def until(self, end: int) -> Iterator[Array]:
+        while self._position < end:
+            if not len(self._ahead):
+                self._read_ahead(end)
+            part, self._ahead = self._ahead[: end - self._position], self._ahead[end - self._position :]
+            self._position += len(part)
+            yield part
+
+    def _read_ahead(self, end: int) -> None:
+        stop = self._position + _READ_BYTES // self._ahead.itemsize
+        try:
+            self._ahead = _read(self._dataset, self._position, min(stop, len(self._dataset)))
+        except OSError:  # a killed writer may have left rubbish after its last commit
+            self._ahead = _read(self._dataset, self._position, min(stop, end))
+        if self._advance:
+            self._advance(self._ahead.nbytes)
 
 
 def _open(path: Path) -> h5py.File:
@@ -121,13 +152,13 @@ def _open(path: Path) -> h5py.File:
     if path.stat().st_size == 0:
         raise CaptureFileError(f"{path} is empty.")
     try:
-        return h5py.File(path, "r", locking=False)
+        return h5py.File(path, "r", **_ACCESS)
     except OSError as error:
         if "signature" in str(error):
             raise CaptureFileError(f"{path} is not a capture: it is not an HDF5 file.") from error
         if "already open" not in str(error) and "SWMR" not in str(error):
             raise CaptureFileError(f"{path} is truncated or damaged: {error}") from error
     try:
-        return h5py.File(path, "r", swmr=True, locking=False)  # its writer was killed, or is still running
+        return h5py.File(path, "r", swmr=True, **_ACCESS)  # its writer was killed, or is still running
     except OSError as error:
         raise CaptureFileError(f"{path} cannot be opened while it is being written: {error}") from error

@@ -1,13 +1,13 @@
 """Collects events in memory and hands them to the journal in batches."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 from xxhash import xxh3_64
 
-from bisect_repro.trace.arrays import Array, as_bytes
+from bisect_repro.trace.arrays import Array
 from bisect_repro.trace.definitions import Encoder, encode_line, fingerprint
 from bisect_repro.trace.events import Site
 from bisect_repro.trace.journal import Journal
@@ -15,6 +15,8 @@ from bisect_repro.trace.layout import TABLES, Clock, Form
 
 SiteHandle = tuple[int, int]  # the site's number and its fingerprint
 PendingEvent = tuple[SiteHandle, Sequence[int], Sequence[int], int]  # site, digests, sources, link
+
+Hashers = tuple[xxh3_64, xxh3_64]  # of a step's sites and of its digests
 
 _REMEMBERED_SITES = 50_000
 
@@ -31,7 +33,7 @@ class Writer:
         self._sites: dict[Site, SiteHandle] = {}
         self._site_count = 0
         self._lines: list[bytes] = []
-        self._steps: list[tuple[int, int, int, int]] = []
+        self._step_ends: list[tuple[int, Clock, int, Hashers]] = []
         self._values: list[tuple[int, int, int, int, int]] = []
         self._heap: list[bytes] = []
         self._heap_size = 0
@@ -65,30 +67,34 @@ class Writer:
         return self.first_pending + len(self.pending) - 1
 
     def keep(self, event: int, position: int, form: Form, array: Array) -> None:
-        data = as_bytes(array).tobytes()
+        data = array.tobytes()
         self._heap.append(data)
         self._values.append((event, position, form, self._heap_size, len(data)))
         self._heap_size += len(data)
         self.pending_bytes += len(data)
 
     def begin_step(self, step: int, clock: Clock) -> None:
-        self._describe_step()
+        self._end_part()
         self._step = step, clock
         self._hashers = xxh3_64(), xxh3_64()
 
-    def _describe_step(self) -> None:
-        """Add a row for the step's events so far. The digest runs on across commits, whose timing varies."""
-        events = self.pending[self._step_start :]
-        if not events:
-            return
-        sites, digests = self._hashers
-        sites.update(np.array([event[0][1] for event in events], "<u8").data)
-        digests.update(np.fromiter(chain.from_iterable([event[1] for event in events]), "<u8").data)
-        self._step_start = len(self.pending)
-        self._steps.append((*self._step, self.count, xxh3_64(sites.digest() + digests.digest()).intdigest()))
+    def _end_part(self) -> None:
+        if len(self.pending) > self._step_start:
+            self._step_start = len(self.pending)
+            self._step_ends.append((*self._step, self._step_start, self._hashers))
+
+    def _step_rows(self, sites: Sequence[SiteHandle], counts: Array, digests: Array) -> Iterator[tuple[int, ...]]:
+        """A step's digest runs on across commits, whose timing varies."""
+        fingerprints, operand_ends = np.array([site[1] for site in sites], "<u8"), np.cumsum(counts).tolist()
+        start = first_operand = 0
+        for step, clock, end, (of_sites, of_digests) in self._step_ends:
+            of_sites.update(fingerprints[start:end].data)
+            of_digests.update(digests[first_operand : operand_ends[end - 1]].data)
+            start, first_operand = end, operand_ends[end - 1]
+            yield step, clock, self.first_pending + end, xxh3_64(of_sites.digest() + of_digests.digest()).intdigest()
 
     def commit(self) -> None:
-        self._describe_step()
+        self._end_part()
         rows = self._rows()
         if self._journal is None:
             self._journal = Journal.create(self.path)
@@ -97,7 +103,7 @@ class Writer:
         self._operand_count += len(rows["operands"])
         self.pending.clear()
         self.new_sites.clear()
-        self._lines, self._steps, self._values, self._heap = [], [], [], []
+        self._lines, self._step_ends, self._values, self._heap = [], [], [], []
         self._step_start = self.pending_bytes = 0
 
     def _rows(self) -> dict[str, Array]:
@@ -108,13 +114,13 @@ class Writer:
         events["operands"] = np.cumsum(counts) - counts + np.uint64(self._operand_count)
         events["link"] = links
         operands = np.empty(int(counts.sum()), TABLES["operands"])
-        operands["digest"] = np.fromiter(chain.from_iterable(digests), np.uint64, len(operands))
+        operands["digest"] = digest_column = np.fromiter(chain.from_iterable(digests), np.uint64, len(operands))
         operands["source"] = np.fromiter(chain.from_iterable(sources), np.int64, len(operands))
         return {
             "metadata": np.frombuffer(b"".join(self._lines), np.uint8),
             "events": events,
             "operands": operands,
-            "steps": np.array(self._steps, TABLES["steps"]),
+            "steps": np.array(list(self._step_rows(sites, counts, digest_column)), TABLES["steps"]),
             "values": np.array(self._values, TABLES["values"]),
             "heap": np.frombuffer(b"".join(self._heap), np.uint8),
         }

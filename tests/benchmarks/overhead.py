@@ -21,18 +21,21 @@ import bisect_repro
 from bisect_repro.trace.reader import Reader
 
 WARM_UP_STEPS = 2
-SECONDS_PER_BLOCK = 0.5
+SECONDS_PER_BLOCK = 1.5
 
 
 def seconds_per_step(step, steps, device):
-    for _ in range(WARM_UP_STEPS):
+    for number in range(-WARM_UP_STEPS, steps):  # one loop, since a call from another line is new to the recorder
+        if number == 0:
+            started = clock(device)
         step()
-    started = time.perf_counter()
-    for _ in range(steps):
-        step()
+    return (clock(device) - started) / steps
+
+
+def clock(device):
     if device != "cpu":
         torch.accelerator.synchronize()
-    return (time.perf_counter() - started) / steps
+    return time.perf_counter()
 
 
 def measure(name, options, path):

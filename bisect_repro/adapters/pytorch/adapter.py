@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from bisect_repro.adapters.pytorch import advice, private, settings
+from bisect_repro.adapters.pytorch import advice, collectives, private, settings
 from bisect_repro.adapters.pytorch.backward import Backward
 from bisect_repro.adapters.pytorch.compiled import CompiledCalls, Hooks
 from bisect_repro.adapters.pytorch.dispatch import RecordingMode
@@ -51,7 +51,10 @@ class FrameworkAdapter:
         hooks = Hooks(self._layers, self._optimizers, backward, self._generators)
         compiled = CompiledCalls(observer, self._models, self._state, self._links, hooks)
         observer.context.imports.when_imported(private.DYNAMO_MODULE, compiled.install)
+        recorder.rank_finders.append(collectives.membership)
+        collectives.when_joining(observer.lasting_patches, observer.context.join_ranks)
         if self._mode:
+            collectives.when_reallocated(observer.patches, observer.memory.reallocated)
             self._mode.install()
 
     def _step_began(self) -> None:

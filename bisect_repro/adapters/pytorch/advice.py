@@ -50,6 +50,8 @@ INFLUENCES = [
         _influence(f"{name} attention", "kernel-choice", _ONE_ATTENTION, [Tag.ATTENTION])
         for name in ("flash", "efficient", "cuDNN", "math")
     ),
+    _influence("NCCL_ALGO", "collective", "", [Tag.COLLECTIVE]),
+    _influence("NCCL_PROTO", "collective", "", [Tag.COLLECTIVE]),
     _influence("ONEDNN_MAX_CPU_ISA", "platform", "", [Tag.ONEDNN], "cpu"),
     _influence("DNNL_MAX_CPU_ISA", "platform", "", [Tag.ONEDNN], "cpu"),
     _influence("MKL_CBWR", "platform", "", None, "cpu"),
@@ -87,6 +89,10 @@ FIXES = {
     "uninitialized": ["Fill the tensor before it is read: use torch.zeros, or a function from torch.nn.init."],
     "stale gradients": ["Call optimizer.zero_grad() before each backward pass, and after any extra one."],
     "running statistics": ["Call model.eval() before the extra forward pass, and model.train() after it."],
+    "buckets": [
+        "Give DistributedDataParallel the same bucket_cap_mb in both runs, and reduce the same tensors together."
+    ],
+    "collective": ["Use the same nodes and rank order in both runs. With NCCL, set NCCL_ALGO and NCCL_PROTO too."],
     "layout": ["Give the tensor the same layout in both runs, for example with .contiguous()."],
 }
 

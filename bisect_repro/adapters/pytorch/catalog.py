@@ -39,7 +39,10 @@ _EXACT = _GATHERS | _names(
     # IEEE 754 fixes the result of these, on any machine and any number of threads.
     "mul mul_ div div_"
 )
-_UNMARKED_VIEWS = _names("_unsafe_view unsafe_split unsafe_split_with_sizes unsafe_chunk")
+_UNMARKED_VIEWS = _names(
+    "_unsafe_view unsafe_split unsafe_split_with_sizes unsafe_chunk "
+    "_c10d_functional.wait_tensor _c10d_functional._wrap_tensor_autograd"
+)
 # These update running statistics, though their schemas do not say so.
 _NORMS = _names(
     "native_batch_norm cudnn_batch_norm miopen_batch_norm batch_norm _batch_norm_impl_index instance_norm "
@@ -99,7 +102,7 @@ class OpInfo:
         self.base = base if namespace == "aten" else self.name
         self.recorded = namespace not in _UNRECORDED_NAMESPACES
         self.argument_names = [argument.name for argument in schema.arguments]
-        self.collective = namespace in _COLLECTIVE_NAMESPACES
+        self.collective = namespace in _COLLECTIVE_NAMESPACES and self.base not in _UNMARKED_VIEWS
         self.allocates = self.base in ALLOCATIONS
         self.reshapes_in_place = torch.Tag.inplace_view in op.tags or self.base in ("resize_", "resize_as_", "set_")
         returns_alias = any(result.alias_info and not result.alias_info.is_write for result in schema.returns)
@@ -112,7 +115,10 @@ class OpInfo:
             argument.name: self._use(namespace, position, argument)
             for position, argument in enumerate(schema.arguments)
         }
+        self.positional = tuple(self.uses.items())
+        self.needs_values = not (self.aliasing or self.collective)
         self.tags = self._tags()
+        self.ordinary = not (self.allocates or self.collective or self.scratch_outputs or self.reshapes_in_place)
         self.heavy = not self.tags.isdisjoint(
             (Tag.CONVOLUTION, Tag.RNN, Tag.ATTENTION, Tag.MATMUL, Tag.ONEDNN, Tag.CUDNN)
         )
@@ -123,13 +129,9 @@ class OpInfo:
         if position == 0 and (self.aliasing or self.base in _GATHERS):
             return Use.GLANCE
         if namespace == "c10d":
-            return (
-                Use.OVERWRITE
-                if argument.name.startswith("output")
-                else Use.READ
-                if argument.name.startswith("input")
-                else Use.UPDATE
-            )
+            if argument.name.startswith("output") or "recv" in self.base:
+                return Use.OVERWRITE
+            return Use.READ if argument.name.startswith("input") or self.base == "c10d.send" else Use.UPDATE
         if argument.alias_info and argument.alias_info.is_write:
             overwritten = argument.is_out or (position == 0 and self.base in _OVERWRITERS) or argument.name == "noise"
             return Use.OVERWRITE if overwritten else Use.UPDATE

@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Callable
+from threading import get_ident
 from typing import Any
 
 import torch
@@ -48,6 +49,14 @@ class RecordingMode(QuietMode):
         kwargs = kwargs or {}
         recorder = self._recorder
         if self._observer.paused or not recorder.active or private.is_jit_tracing():
+            return op(*args, **kwargs)
+        if types and any(map(private.is_distributed, types)):
+            return NotImplemented  # it comes back as ops on this rank's shard, and collectives
+        if private.working_out_shapes():
+            return op(*args, **kwargs)
+        if get_ident() != self._observer.thread and not self._observer.listening():
+            with recorder.lock, self._observer.guard():
+                self._ops.unrecorded(op, args, kwargs)
             return op(*args, **kwargs)
         return self._record(op, op, args, kwargs)
 

@@ -28,7 +28,8 @@ def state_of(generator: torch.Generator) -> int:
         return xxh3_64_intdigest(f"{generator.initial_seed()} {generator.get_offset()}".encode())
     with private.no_torch_function(), private.no_dispatch():
         state = generator.get_state()
-        return xxh3_64_intdigest(ADDRESS_SPACE[state.data_ptr() : state.data_ptr() + state.numel()])
+        start = state.data_ptr()
+        return xxh3_64_intdigest(ADDRESS_SPACE[start : start + state.numel()])
 
 
 def default_generators() -> list[torch.Generator]:

@@ -132,24 +132,37 @@ class Layers:
             self._kernel_settings = settings.kernel_settings(None, inputs[0].slot.device if inputs else "cpu")
 
     def _site(self, module: nn.Module, node: Node, inputs: list[Reading]) -> Site:
-        site = self._observer.site(Kind.LAYER, type(module).__name__, node.frames)
-        in_force = site.settings + settings.common_settings(settings.common_state()) + self._kernel_settings
-        tags = _tags_of(module)
+        phase, path, model, in_scope = self._recorder.scope
+        in_force = in_scope + settings.common_settings(settings.common_state()) + self._kernel_settings
+        tags = _tags_of(type(module))  # type: ignore[arg-type]
         if not tags.isdisjoint((Tag.CONVOLUTION, Tag.RNN)) and inputs:
             on_gpu = inputs[0].slot.device.startswith("cuda")
             if not on_gpu or torch.backends.cudnn.enabled:
                 tags = tags | {Tag.CUDNN if on_gpu else Tag.ONEDNN}
-        return site._replace(settings=in_force, tags=tags, derived=True)
+        return Site(
+            Kind.LAYER,
+            type(module).__name__,
+            phase or Phase.FORWARD,
+            (),
+            node.frames,
+            path,
+            model,
+            "",
+            (),
+            in_force,
+            tags,
+            True,
+        )
 
     def _leave(self, site: Site, inputs: list[Reading], result: Any) -> None:
         observer = self._observer
         self._generators.poll(site.stack)
-        outputs = list(leaves(result, "output", is_tensor))
+        outputs = [("output", result)] if is_tensor(result) else list(leaves(result, "output", is_tensor))
         readings = [observer.look(name, tensor) for name, tensor in outputs]
         index = self._recorder.emit(site, [*inputs, *readings], keep=Keep.VALUES)
         if self._whole_models_only:
             return
-        gradient_site = site._replace(kind=Kind.GRADIENT, phase=Phase.BACKWARD)
+        gradient_site = Site(Kind.GRADIENT, site.op, Phase.BACKWARD, *site[3:])
         for name, tensor in outputs:
             if tensor.grad_fn is not None:
                 hook = functools.partial(self._gradient, gradient_site, index, name, tensor.output_nr)
@@ -161,5 +174,6 @@ class Layers:
                 self._recorder.emit(site, [self._observer.look(name, gradients[position])], layer, Keep.VALUES)
 
 
-def _tags_of(module: nn.Module) -> frozenset[str]:
-    return next((tags for kinds, tags in _TAGS.items() if isinstance(module, kinds)), frozenset())
+@functools.lru_cache(maxsize=1024)
+def _tags_of(kind: type) -> frozenset[str]:
+    return next((tags for kinds, tags in _TAGS.items() if issubclass(kind, kinds)), frozenset())

@@ -8,7 +8,6 @@ from weakref import ref
 
 import torch
 from torch import nn
-from torch.utils.weak import WeakIdKeyDictionary
 
 from bisect_repro.adapters.pytorch import private
 from bisect_repro.adapters.pytorch.observer import is_tensor
@@ -18,7 +17,8 @@ from bisect_repro.trace.events import Holds, bare_path
 
 _MAX_SEARCHES = 8
 _MAX_ATTRIBUTE_TENSORS = 64
-_CONTAINERS = (torch.Tensor, list, tuple, dict)
+_CONTAINERS = (list, tuple, dict)
+_NUMBERS = (int, float, bool)
 
 
 class Model(NamedTuple):
@@ -46,26 +46,33 @@ def join(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 
 
-def state_tensors(module: nn.Module, path: str, *, deep: bool = True) -> Iterator[tuple[str, torch.Tensor, Holds]]:
-    seen: set[int] = set()
+def state_tensors(module: nn.Module, path: str, *, deep: bool = True) -> list[tuple[str, torch.Tensor, Holds]]:
+    """A tensor that several layers share goes by its first name."""
+    found: dict[int, tuple[str, torch.Tensor, Holds]] = {}
     for its_path, part in walk(module, path) if deep else [(path, module)]:
         for name, tensor, holds in _own_state(part):
-            if id(tensor) not in seen:
-                seen.add(id(tensor))
-                yield join(its_path, name), tensor, holds
+            if tensor is not None and id(tensor) not in found:
+                found[id(tensor)] = join(its_path, name), tensor, holds
+    return list(found.values())
 
 
-def _own_state(module: nn.Module) -> Iterator[tuple[str, torch.Tensor, Holds]]:
-    for tensors, holds in zip(private.own_tensors(module), (Holds.PARAMETER, Holds.BUFFER), strict=True):
-        yield from ((name, tensor, holds) for name, tensor in tensors.items() if tensor is not None)
-    for name, value in vars(module).items():
-        if isinstance(value, _CONTAINERS) and not private.is_bookkeeping(name):
-            # A long list is a log or a data set, not state.
-            if not is_tensor(value) and len(value) > _MAX_ATTRIBUTE_TENSORS:
-                continue
-            for path, tensor in leaves(value, name, is_tensor):
-                if not isinstance(tensor, nn.Parameter):
-                    yield path, tensor, Holds.ATTRIBUTE
+def _own_state(module: nn.Module) -> list[tuple[str, Any, Holds]]:
+    parameters, buffers = private.own_tensors(module)
+    state = [(name, tensor, Holds.PARAMETER) for name, tensor in parameters.items()] if parameters else []
+    if buffers:
+        state += [(name, tensor, Holds.BUFFER) for name, tensor in buffers.items()]
+    attributes = vars(module)
+    for name in sorted(attributes.keys() - private.BOOKKEEPING):
+        value = attributes[name]
+        # A long list is a log or a data set, not state.
+        if type(value) not in _NUMBERS and (
+            is_tensor(value) or (isinstance(value, _CONTAINERS) and len(value) <= _MAX_ATTRIBUTE_TENSORS)
+        ):
+            tensors = leaves(value, name, is_tensor)
+            state += [
+                (path, tensor, Holds.ATTRIBUTE) for path, tensor in tensors if not isinstance(tensor, nn.Parameter)
+            ]
+    return state
 
 
 def has_parameters(module: nn.Module) -> bool:
@@ -75,7 +82,7 @@ def has_parameters(module: nn.Module) -> bool:
 class Models:
     def __init__(self) -> None:
         self._places: dict[int, tuple[ref[nn.Module], Place]] = {}
-        self._parameters: Any = WeakIdKeyDictionary()
+        self._parameters: dict[int, tuple[ref[torch.Tensor], Place]] = {}
         self._models: list[Model] = []
         self._labels: Counter[str] = Counter()
         self._searches = 0
@@ -85,7 +92,8 @@ class Models:
         return known[1] if known and known[0]() is module else None
 
     def place_of_parameter(self, parameter: Any) -> Place | None:
-        return self._parameters.get(parameter) if parameter is not None else None  # type: ignore[no-any-return]
+        known = self._parameters.get(id(parameter))
+        return known[1] if known and known[0]() is parameter else None
 
     def scope_of_parameter(self, parameter: Any) -> Scope | None:
         place = self.place_of_parameter(parameter)
@@ -132,11 +140,12 @@ class Models:
             for name, parameter in private.own_tensors(part)[0].items():
                 owner = self.place_of_parameter(parameter)
                 if parameter is not None and (owner is None or owner.model != model):
-                    self._parameters[parameter] = Place(model, join(path, name))
+                    self._parameters[id(parameter)] = ref(parameter), Place(model, join(path, name))
 
     def _new_model(self, root: nn.Module, parts: list[tuple[str, nn.Module]]) -> Model:
         self._models = [model for model in self._models if model.root() is not None]
         self._places = {key: entry for key, entry in self._places.items() if entry[0]() is not None}
+        self._parameters = {key: entry for key, entry in self._parameters.items() if entry[0]() is not None}
         name = type([part for path, part in parts if not bare_path(path)][-1]).__name__
         self._labels[name] += 1
         model = Model(ref(root), name if self._labels[name] == 1 else f"{name} #{self._labels[name]}", len(parts))

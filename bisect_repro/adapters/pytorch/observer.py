@@ -3,25 +3,31 @@
 import sys
 import threading
 from collections.abc import Callable, Iterable
-from functools import partial
 from types import FrameType, TracebackType
 from typing import Any
 
 import torch
 
 from bisect_repro.adapters.pytorch import private, settings
+from bisect_repro.adapters.pytorch.collectives import Launch
+from bisect_repro.adapters.pytorch.digests import Digests, Spec
+from bisect_repro.adapters.pytorch.layouts import layout_of, locate
 from bisect_repro.adapters.pytorch.memory import Memory
-from bisect_repro.adapters.pytorch.tensors import Spec, logical_digest, slot_of, spec_of, to_array
+from bisect_repro.adapters.pytorch.tensors import digest_of_parts, resolved
 from bisect_repro.recording.context import Context
 from bisect_repro.recording.named import leaves
 from bisect_repro.recording.patches import Patches
 from bisect_repro.recording.recorder import Reading, Recorder
 from bisect_repro.recording.values import Keep
-from bisect_repro.trace.events import NO_EVENT, Entry, Holds, Kind, Note, Role, Site, Stack
+from bisect_repro.trace.events import NO_EVENT, Entry, Holds, Kind, Note, Role, Site, Stack, Tag
 
 
 def is_tensor(value: Any) -> bool:
     return isinstance(value, torch.Tensor)
+
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_READ_BY_THE_UPDATE = (Holds.GRADIENT, Holds.OPTIMIZER, Holds.PARAMETER)
 
 
 class Guard:
@@ -52,11 +58,12 @@ class Observer:
         self.stacks = context.recorder.stacks
         self.patches = Patches()  # lifted during compiled calls
         self.lasting_patches = Patches()
-        self.memory = Memory(self._enter)
+        self.digests = Digests(context.recorder)
+        self.memory = Memory(self.digests, self)
         self.tracks_ops = context.recorder.options.level == "ops"
         self.paused = False  # inside a compiled call, or detached
         self.after_backward = False
-        self._thread = threading.get_ident()
+        self.thread = threading.get_ident()
         self._devices = {"cpu"}
 
     def guard(self) -> Guard:
@@ -66,9 +73,7 @@ class Observer:
         """Whether a hook should act. Autograd's device threads count as the recorded thread."""
         if self.paused or not self.recorder.alive or private.is_jit_tracing():
             return False
-        if threading.get_ident() == self._thread or (
-            self.recorder.scope.phase == "backward" and private.running_node()
-        ):
+        if threading.get_ident() == self.thread or (self.recorder.scope.phase == "backward" and private.running_node()):
             return True
         self.recorder.blind_spot("Work in threads other than the one that began the recording was not observed.")
         return False
@@ -80,19 +85,33 @@ class Observer:
 
     def look(self, name: str, tensor: torch.Tensor, role: Role = Role.OUTPUT, holds: Holds = Holds.NOTHING) -> Reading:
         """Digest a tensor in row-major order, so that a look compares across layouts and levels."""
-        view = self.memory.read(tensor) if self.tracks_ops else None
-        if view is not None and view.spec[4] is not Note.TRANSPOSED and not (tensor.is_conj() or tensor.is_neg()):
+        if type(tensor) not in _PLAIN:
+            local = private.local_tensor(tensor)
+            if local is None:
+                return Reading(self.digests.slot(role, name, (layout_of(tensor), Note.IGNORED), holds), 0)
+            tensor = local
+        view = self.memory.read(tensor, False, holds in _READ_BY_THE_UPDATE) if self.tracks_ops else None
+        plain = resolved(tensor)
+        if view is not None and view.spec[1] is not Note.PERMUTED and plain is tensor:
             digest, spec = view.digest, view.spec
         else:
-            found = logical_digest(tensor)
-            digest, spec = found or 0, spec_of(tensor, Note.UNSEEN if found is None else Note.NONE)
-        self.note_device(spec[3])
-        slot = slot_of(role, name, spec)
-        source = view.source if view else NO_EVENT
-        return Reading(slot._replace(holds=holds) if holds else slot, digest, source, partial(to_array, tensor))
+            located = locate(plain)
+            found = self.digests.of(plain, *located, False) if located else digest_of_parts(plain)
+            layout = located[1][1] if located else layout_of(plain)
+            digest, spec = (0, (layout, Note.UNSEEN)) if found is None else (found, (layout, Note.NONE))
+        if not spec[0].is_cpu:
+            self.note_device(spec[0].device)
+        slot = self.digests.slot(role, name, spec, holds)
+        return self.digests.reading(slot, digest, view.source if view else NO_EVENT, plain, spec[0])
 
     def look_inside(self, named: Iterable[tuple[str, Any]], role: Role = Role.OUTPUT) -> list[Reading]:
-        return [self.look(*leaf, role) for name, value in named for leaf in leaves(value, name, is_tensor)]
+        readings = []
+        for name, value in named:
+            if isinstance(value, torch.Tensor):
+                readings.append(self.look(name, value, role))
+            elif value is not None:
+                readings += [self.look(*leaf, role) for leaf in leaves(value, name, is_tensor)]
+        return readings
 
     def record_call(
         self,
@@ -129,7 +148,15 @@ class Observer:
             self._devices.add(device)
             self.recorder.writer.note("environment", settings.describe_device(device))
 
-    def _enter(self, tensor: torch.Tensor, how: Entry, digest: int, spec: Spec, last_touched: int) -> int:
+    def entered(self, tensor: torch.Tensor, how: Entry, digest: int, spec: Spec, last_touched: int) -> int:
         site = self.site(Kind.ENTRY, how, sys._getframe())
-        reading = Reading(slot_of(Role.OUTPUT, "values", spec), digest, array=partial(to_array, tensor))
+        reading = self.digests.reading(
+            self.digests.slot(Role.OUTPUT, "values", spec), digest, NO_EVENT, tensor, spec[0]
+        )
         return self.recorder.emit(site._replace(settings=()), [reading], last_touched, Keep.ENTRY)
+
+    def landed(self, launch: Launch, digest: int, spec: Spec) -> int:
+        result = Reading(self.digests.slot(Role.OUTPUT, "result", spec), digest)
+        return self.recorder.emit(
+            launch.site._replace(tags=launch.site.tags | {Tag.RESULT}), [*launch.inputs, result], launch.event
+        )

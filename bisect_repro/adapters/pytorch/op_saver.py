@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from bisect_repro.adapters.pytorch.tensors import extent, locate, to_array
+from bisect_repro.adapters.pytorch.layouts import locate
+from bisect_repro.adapters.pytorch.tensors import to_array
 from bisect_repro.plan import OpToSave
 from bisect_repro.recording.recorder import Recorder
 from bisect_repro.trace.arrays import as_bytes
@@ -36,7 +37,7 @@ class OpSaver:
         self._data = bytearray()
 
     def offer(self, name: str, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if (self._recorder.step, name) != (self._wanted.step, self._wanted.op):
+        if (self._recorder.rank, self._recorder.step, name) != (self._wanted.rank, self._wanted.step, self._wanted.op):
             return
         self._seen += 1
         if self._seen != self._wanted.occurrence + 1:
@@ -82,16 +83,15 @@ class OpSaver:
         located = locate(tensor)
         if located is None:
             raise NotReplayableError("it takes a sparse, nested or subclassed tensor")
-        _, shape, strides, dtype = located[1]
+        layout = located[1][1]
         # The whole span is saved, gaps included, because strides can decide the kernel.
-        length = extent((0, shape, strides, dtype)) // dtype.itemsize if tensor.numel() else 0
-        values = to_array(tensor.as_strided((length,), (1,)))
+        values = to_array(tensor.as_strided((layout.span // layout.itemsize,), (1,)))
         if values is None:
             raise NotReplayableError("one of its tensors cannot be read")
         start = len(self._data)
         self._data += as_bytes(values).data
-        layout = {"shape": list(shape), "strides": list(strides), "device": str(tensor.device)}
-        return {"dtype": str(dtype).removeprefix("torch."), "bytes": [start, len(self._data)], **layout}
+        described = {"dtype": layout.dtype, "shape": layout.shape, "strides": layout.strides, "device": layout.device}
+        return described | {"bytes": [start, len(self._data)]}
 
 
 def _read_flag(flag: str) -> Any:

@@ -8,8 +8,8 @@ import torch
 
 from bisect_repro.adapters.pytorch import settings
 from bisect_repro.adapters.pytorch.catalog import OpInfo
+from bisect_repro.adapters.pytorch.digests import Digests
 from bisect_repro.adapters.pytorch.races import may_race
-from bisect_repro.adapters.pytorch.tensors import slot_of
 from bisect_repro.recording.recorder import Scope
 from bisect_repro.recording.stacks import Node
 from bisect_repro.trace.events import Kind, Phase, Role, Settings, Site, Slot, Tag
@@ -33,9 +33,9 @@ class SiteParts(NamedTuple):
     partial: bool
 
 
-def build_site(parts: SiteParts, key: Sequence[Any], arguments: Mapping[str, Any], via: str) -> Site:
+def build_site(parts: SiteParts, key: Sequence[Any], arguments: Mapping[str, Any], via: str, digests: Digests) -> Site:
     info, scope = parts.info, parts.scope
-    slots, texts = _slots_and_texts(key)
+    slots, texts = _slots_and_texts(key, digests)
     device = next((slot.device for slot in slots if slot.device not in ("", "cpu")), "cpu")
     in_force = dict(settings.common_settings(parts.state) + parts.kernel + scope.settings)
     tags = set(info.tags)
@@ -68,7 +68,7 @@ def build_site(parts: SiteParts, key: Sequence[Any], arguments: Mapping[str, Any
     )
 
 
-def _slots_and_texts(key: Sequence[Any]) -> tuple[tuple[Slot, ...], Settings]:
+def _slots_and_texts(key: Sequence[Any], digests: Digests) -> tuple[tuple[Slot, ...], Settings]:
     slots, texts, role = [], [], Role.INPUT
     for name, piece in zip(key[::2], key[1::2], strict=True):
         if name is OUTPUTS:
@@ -76,7 +76,7 @@ def _slots_and_texts(key: Sequence[Any]) -> tuple[tuple[Slot, ...], Settings]:
         elif isinstance(piece, str):
             texts.append((name, piece))
         elif isinstance(piece, tuple):
-            slots.append(slot_of(role, name, piece))
+            slots.append(digests.slot(role, name, piece))
         elif piece is torch.Generator:
             slots.append(Slot(Role.GENERATOR, name))
         else:

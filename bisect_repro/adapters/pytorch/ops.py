@@ -8,25 +8,28 @@ import torch
 
 from bisect_repro.adapters.pytorch import private, settings
 from bisect_repro.adapters.pytorch.catalog import SCATTERS, OpInfo, Use
+from bisect_repro.adapters.pytorch.collectives import Launch, uses_on_this_rank
 from bisect_repro.adapters.pytorch.generators import Generators, default_generator, state_of
+from bisect_repro.adapters.pytorch.layouts import layout_of, locate
 from bisect_repro.adapters.pytorch.links import ForwardLinks
-from bisect_repro.adapters.pytorch.memory import Block, View
-from bisect_repro.adapters.pytorch.observer import Observer
+from bisect_repro.adapters.pytorch.memory import Touched, View
+from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
 from bisect_repro.adapters.pytorch.op_sites import OUTPUTS, SiteParts, build_site
-from bisect_repro.adapters.pytorch.tensors import locate, spec_of
+from bisect_repro.recording.named import leaves
 from bisect_repro.recording.recorder import MAX_PENDING_EVENTS
-from bisect_repro.trace.events import NO_EVENT, Note, Phase, scalar_digest
+from bisect_repro.trace.events import NO_EVENT, Note, Phase, Site, scalar_digest
 from bisect_repro.trace.writer import SiteHandle
 
 _MAX_SITES = 50_000
 _Tensor = torch.Tensor
 _READ, _GLANCE, _SHAPE, _UPDATE, _OVERWRITE = Use
+_BACKWARD = Phase.BACKWARD
 
 
 class Call:
     """One op between its start and its end. `key` alternates names with specs, scalar types or argument text."""
 
-    __slots__ = ("derived", "digests", "draw", "garbage", "info", "key", "sources", "targets", "tracked")
+    __slots__ = ("derived", "digests", "draw", "garbage", "info", "key", "launch", "sources", "targets", "tracked")
 
     def __init__(self, info: OpInfo) -> None:
         self.info = info
@@ -35,6 +38,7 @@ class Call:
         self.sources: list[int] = []
         self.targets: list[tuple[str, torch.Tensor]] = []
         self.derived = self.tracked = self.garbage = False
+        self.launch: Launch | None = None
         self.draw: tuple[torch.Generator, int] | None = None
 
 
@@ -46,7 +50,7 @@ class OpRecorder:
         self._generators = generators
         self._links = links
         self._infos: dict[Any, OpInfo | None] = {}
-        self._sites: dict[Any, tuple[SiteHandle, int]] = {}
+        self._sites: dict[Any, tuple[SiteHandle, int, Site]] = {}
         self.on_new_op: list[Callable[[OpInfo], None]] = []
 
     def begin(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
@@ -63,13 +67,26 @@ class OpRecorder:
             return None
         if info.has_beta and kwargs.get("beta") == 0:
             uses = uses | {"self": _OVERWRITE if uses["self"] is _UPDATE else _SHAPE}
-        for name, value in zip(info.argument_names, args):  # noqa: B905
-            self._argument(call, name, value, uses[name])
+        elif info.collective:
+            uses, call.launch = uses_on_this_rank(info, dict(zip(uses, args)) | kwargs), Launch()  # noqa: B905
+        for (name, use), value in zip(info.positional if uses is info.uses else uses.items(), args):  # noqa: B905
+            if type(value) is _Tensor:
+                self._tensor(call, name, value, use)
+            else:
+                self._argument(call, name, value, use)
         for name, value in kwargs.items():
             self._argument(call, name, value, uses[name])
         if info.random:
             self._before_draw(call, args, kwargs)
         return call
+
+    def unrecorded(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """An op ran in another thread, at no fixed point among the recorded ones."""
+        info = self._infos[op] if op in self._infos else self._learn(op)
+        for name, value in (dict(zip(info.argument_names, args)) | kwargs).items() if info else ():  # noqa: B905
+            if info and info.uses[name] in (_UPDATE, _OVERWRITE):
+                for _, tensor in leaves(value, name, is_tensor):
+                    self._memory.forget_about(tensor)
 
     def _learn(self, op: Any) -> OpInfo | None:
         info = OpInfo(op) if isinstance(op, private.OpOverload) else None
@@ -89,31 +106,32 @@ class OpRecorder:
             call.sources.append(NO_EVENT)
         elif isinstance(value, _Tensor):
             self._tensor(call, name, value, use)
-        elif kind is list and not all(type(item) is int for item in value):
+        elif kind is list and not _INTEGERS.issuperset(map(type, value)):
             for position, item in enumerate(value):
                 self._argument(call, f"{name}.{position}", item, use)
         elif value is not None and name != "generator":
-            call.key += name, str(value) if kind in _PRINTABLE else kind.__name__
+            call.key += name, str(value) if kind in _PRINTABLE else private.describe_object(name, value)
 
     def _tensor(self, call: Call, name: str, tensor: torch.Tensor, use: Use) -> None:
-        if use is _SHAPE or use is _OVERWRITE or (use is _UPDATE and self._is_destination(call, tensor)):
-            digest, spec = 0, spec_of(tensor, Note.IGNORED)
-            source = NO_EVENT if use is _SHAPE else self._memory.source_of(tensor)
-        else:
-            view = self._memory.read(tensor, use is _GLANCE)
-            digest, spec, source = view.digest, view.spec, view.source
-            if view.derived:
-                call.derived = True
-            if tensor.requires_grad and not call.info.aliasing:
-                call.tracked = True
-            if call.info.copies and spec[4] is Note.UNWRITTEN:
-                unwritten = self._memory.unwritten(tensor)
-                call.garbage = unwritten is not None and unwritten.untouched
+        info = call.info
         if use is _UPDATE or use is _OVERWRITE:
             call.targets.append((name, tensor))
-        call.key += name, spec
-        call.digests.append(digest)
-        call.sources.append(source)
+        if use is _SHAPE or use is _OVERWRITE or (use is _UPDATE and self._is_destination(call, tensor)):
+            call.key += name, (layout_of(tensor), Note.IGNORED)
+            call.digests.append(0)
+            call.sources.append(NO_EVENT if use is _SHAPE else self._memory.source_of(tensor))
+            return
+        view = self._memory.read(tensor, use is _GLANCE, info.needs_values)
+        call.key += name, view.spec
+        call.digests.append(view.digest)
+        call.sources.append(view.source)
+        if view.derived:
+            call.derived = True
+        if tensor.requires_grad and not info.aliasing:
+            call.tracked = True
+        if info.copies and view.spec[1] is Note.UNWRITTEN:
+            unwritten = self._memory.unwritten(tensor)
+            call.garbage = unwritten is not None and unwritten.untouched
 
     def _is_destination(self, call: Call, tensor: torch.Tensor) -> bool:
         """Custom ops and collectives do not say whether they read a target. Fresh memory is meant for writing."""
@@ -135,8 +153,8 @@ class OpRecorder:
         state = settings.common_state()
         scope, phase, link = recorder.scope, recorder.scope.phase, NO_EVENT
         tracked = call.tracked and state[2]
-        derived = call.derived or tracked or phase is Phase.BACKWARD
-        if phase is Phase.BACKWARD and scope.module is None and (forward := self._links.forward_of_running_node()):
+        derived = call.derived or tracked or phase is _BACKWARD
+        if phase is _BACKWARD and scope.module is None and (forward := self._links.forward_of_running_node()):
             link, scope, node = forward
         else:
             node = observer.stacks.at(frame)
@@ -147,7 +165,11 @@ class OpRecorder:
                 recorder.idle_phase if not derived else Phase.OPTIMIZER if observer.after_backward else Phase.FORWARD
             )
         call.key += OUTPUTS, None
-        touched = self._outputs(call, op, args, kwargs, result, derived)
+        if type(result) is _Tensor and info.ordinary and not call.targets and not call.garbage:
+            touched = [self._memory.produced(result, derived, info.aliasing)]
+            _add_output(call, "result", touched[0][0])
+        else:
+            touched = self._outputs(call, op, args, kwargs, result, derived)
         kernel = settings.kernel_settings(info.tags, _device_of(args)) if info.heavy else ()
         partial = any(map(_is_part, call.targets)) if call.targets else False
         parts = (
@@ -169,9 +191,11 @@ class OpRecorder:
         index = writer.add(known[0], call.digests, call.sources, link)
         recorder.unseen_tensors += known[1]
         self._memory.written_by(index, touched)
+        if call.launch:
+            call.launch.describe(index, known[2], call.digests, call.sources)
         if drawn:
             self._generators.drew(drawn[0], drawn[1], index, drawn[2])
-        if phase is not Phase.BACKWARD:
+        if phase is not _BACKWARD:
             self._links.note(index, scope, node)
         if len(writer.pending) > MAX_PENDING_EVENTS:
             recorder.commit()
@@ -192,13 +216,19 @@ class OpRecorder:
 
     def _outputs(
         self, call: Call, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any, derived: bool
-    ) -> list[tuple[View, Block | None]]:
+    ) -> list[Touched]:
         info, memory = call.info, self._memory
         touched = []
+        maybe_running = info.collective and (dict(zip(info.argument_names, args)) | kwargs).get("async_op", True)  # noqa: B905
         for name, target in call.targets:
             filled = not call.garbage and (info.base not in SCATTERS or self._scatter_flags(op, info, args, kwargs))
-            touched.append(memory.wrote(target, derived, filled=filled, readable=not info.collective))
+            if info.collective:
+                touched.append(memory.launched(target, derived, call.launch, maybe_running))
+            else:
+                touched.append(memory.wrote(target, derived, filled))
             _add_output(call, name, touched[-1][0])
+        if len(touched) == 1 and result is call.targets[0][1]:
+            return touched
         results = _flatten(result) if isinstance(result, tuple | list) else ((0, result),)
         for position, value in results:
             if not isinstance(value, _Tensor):
@@ -214,14 +244,14 @@ class OpRecorder:
             elif position in info.scratch_outputs:
                 touched.append(memory.scratch(value))
             elif info.collective:
-                touched.append(memory.wrote(value, derived, readable=False))
+                touched.append(memory.launched(value, derived, call.launch, maybe_running))
             else:
                 touched.append(memory.produced(value, derived, info.aliasing))
             _add_output(call, "result" if value is result else f"result.{position}", touched[-1][0])
         return touched
 
     def _grew(self, call: Call, tensor: torch.Tensor) -> bool:
-        return call.info.base in ("resize_", "resize_as_") and tensor.numel() > torch.Size(call.key[1][1]).numel()
+        return call.info.base in ("resize_", "resize_as_") and tensor.numel() > torch.Size(call.key[1][0].shape).numel()
 
     def _scatter_flags(self, op: Any, info: OpInfo, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """Repeat a scatter into fresh memory on its written flags. True if the whole target counts as written."""
@@ -242,17 +272,20 @@ class OpRecorder:
 
     def _define(
         self, parts: tuple[Any, ...], arguments: dict[str, Any], frame: FrameType | None
-    ) -> tuple[SiteHandle, int]:
+    ) -> tuple[SiteHandle, int, Site]:
         if len(self._sites) >= _MAX_SITES:
             self._sites.clear()
-        site = build_site(SiteParts(*parts[:9]), parts[9:], arguments, self._observer.stacks.via(frame))
+        site = build_site(
+            SiteParts(*parts[:9]), parts[9:], arguments, self._observer.stacks.via(frame), self._observer.digests
+        )
         for slot in site.slots:
             self._observer.note_device(slot.device or "cpu")
         unseen = sum(slot.note is Note.UNSEEN for slot in site.slots)
-        known = self._sites[parts] = self._recorder.writer.define(site), unseen
+        known = self._sites[parts] = self._recorder.writer.define(site), unseen, site
         return known
 
 
+_INTEGERS = frozenset({int})
 _PRINTABLE = frozenset({bool, str, list, complex, torch.dtype, torch.layout, torch.memory_format})
 
 
@@ -269,7 +302,7 @@ def _flatten(results: Any) -> list[tuple[int, Any]]:
 
 def _is_part(target: tuple[str, torch.Tensor]) -> bool:
     located = locate(target[1])
-    return located is not None and target[1].nbytes < located[0].nbytes()
+    return located is not None and located[1][1].nbytes < located[0].nbytes()
 
 
 def _device_of(args: tuple[Any, ...]) -> str:

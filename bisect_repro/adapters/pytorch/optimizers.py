@@ -3,7 +3,7 @@
 import functools
 import gc
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from bisect_repro.adapters.pytorch.models import Models
 from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
 from bisect_repro.adapters.pytorch.state import StateLooks
 from bisect_repro.recording.named import leaves
-from bisect_repro.recording.recorder import Scope, scalar_reading
+from bisect_repro.recording.recorder import Reading, Scope, scalar_reading
 from bisect_repro.recording.stacks import Node
 from bisect_repro.trace.events import Holds, Kind, Look, Phase
 
@@ -131,14 +131,14 @@ class Optimizers:
         moments = [
             (path, tensor, Holds.OPTIMIZER)
             for name, parameter in parameters
-            for path, tensor in leaves(optimizer.state.get(parameter), name, is_tensor)
+            for path, tensor in _tensors_in(optimizer.state.get(parameter), name)
         ]
         readings, texts = self._state.read(moments), [("optimizer", type(optimizer).__name__)]
         for name, value in _hyperparameters(optimizer):
-            if is_tensor(value):
+            if isinstance(value, (int, float)) and not isinstance(value, bool):
+                readings.append(_hyperparameter(name, float(value)))
+            elif value is not None and not isinstance(value, bool) and is_tensor(value):
                 readings.append(self._observer.look(name, value, holds=Holds.HYPERPARAMETER))
-            elif isinstance(value, int | float) and not isinstance(value, bool):
-                readings.append(scalar_reading(name, float(value), Holds.HYPERPARAMETER))
             else:
                 texts.append((name, str(value)))
         site = self._observer.site(Kind.STATE, Look.OPTIMIZER, update.node.frames)
@@ -180,10 +180,23 @@ class Optimizers:
         return labels.pop() if len(labels) == 1 else None, list(zip(names, parameters, strict=True))
 
 
-def _hyperparameters(optimizer: Optimizer) -> Iterator[tuple[str, Any]]:
-    def is_leaf(value: Any) -> bool:
-        return value is None or isinstance(value, torch.Tensor | int | float | str)
+def _tensors_in(state: Any, name: str) -> Iterable[tuple[str, torch.Tensor]]:
+    if type(state) is dict and all(type(key) is str and type(item) is torch.Tensor for key, item in state.items()):
+        return [(f"{name}.{key}", state[key]) for key in sorted(state)]
+    return leaves(state, name, is_tensor)
 
+
+@functools.lru_cache(maxsize=256)
+def _hyperparameter(name: str, value: float) -> Reading:
+    return scalar_reading(name, value, Holds.HYPERPARAMETER)
+
+
+def _is_setting(value: Any) -> bool:
+    return value is None or isinstance(value, (int, float, str, torch.Tensor))
+
+
+def _hyperparameters(optimizer: Optimizer) -> Iterator[tuple[str, Any]]:
     for number, group in enumerate(optimizer.param_groups):
-        values = {key: value for key, value in group.items() if key not in ("params", "param_names")}
-        yield from leaves(values, f"group {number}" if number else "", is_leaf)
+        for key in sorted(group.keys() - {"params", "param_names"}, key=str):
+            name, value = f"group {number}.{key}" if number else str(key), group[key]
+            yield from ((name, value),) if _is_setting(value) else leaves(value, name, _is_setting)

@@ -1,5 +1,6 @@
 """Every private PyTorch name that the adapter uses. tests/test_pytorch_private.py checks each one."""
 
+import sys
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -15,6 +16,7 @@ no_dispatch = torch._C._DisableTorchDispatch
 running_node: Callable[[], Any] = torch._C._current_autograd_node  # type: ignore[attr-defined]
 next_sequence_number: Callable[[], int] = torch._C._autograd._get_sequence_nr  # type: ignore[attr-defined]
 is_jit_tracing = torch._C._is_tracing
+deterministic_algorithms = torch._C._get_deterministic_algorithms
 
 # (owner, attribute) of each function that the adapter wraps.
 MODULE_CALL = torch.nn.Module, "_call_impl"
@@ -73,12 +75,8 @@ def children(module: torch.nn.Module) -> dict[str, Any]:
     return vars(module).get("_modules", {})  # type: ignore[no-any-return]
 
 
-def is_bookkeeping(attribute: str) -> bool:
-    """Whether a module attribute is PyTorch's own, and no state of the model."""
-    return attribute in _BOOKKEEPING
-
-
-_BOOKKEEPING = frozenset({*vars(torch.nn.Module()), "_flat_weights", "_flat_weight_refs", "_all_weights"})
+# The attributes of a module that are PyTorch's own, and no state of the model.
+BOOKKEEPING = frozenset({*vars(torch.nn.Module()), "_flat_weights", "_flat_weight_refs", "_all_weights"})
 
 
 def loss_scale(scaler: Any) -> torch.Tensor | None:
@@ -93,6 +91,48 @@ def inner_tensors(tensor: torch.Tensor) -> list[torch.Tensor] | None:
     if tensor.layout is torch.sparse_coo:
         return [tensor._indices(), tensor._values()]
     return None
+
+
+def local_tensor(tensor: torch.Tensor) -> torch.Tensor | None:
+    """This rank's part of a distributed tensor, or None if a collective may still be filling it."""
+    if type(tensor).__name__ == "AsyncCollectiveTensor":
+        return tensor.elem if tensor.completed else None  # type: ignore[attr-defined]
+    return local_tensor(tensor._local_tensor) if is_distributed(type(tensor)) else tensor  # type: ignore[attr-defined]
+
+
+def is_distributed(kind: type) -> bool:
+    return kind.__module__.startswith("torch.distributed.") and kind.__name__ in ("DTensor", "AsyncCollectiveTensor")
+
+
+def working_out_shapes() -> bool:
+    """DTensor runs each new op on fake tensors first, and remembers the result."""
+    return torch._C._get_dispatch_mode(_FAKE) is not None
+
+
+_FAKE = torch._C._TorchDispatchModeKey.FAKE
+
+
+def join_group() -> tuple[Any, str]:
+    return sys.modules["torch.distributed.distributed_c10d"], "_update_default_pg"
+
+
+def group_rank(boxed_group: Any) -> int:
+    return int(torch.distributed.ProcessGroup.unbox(boxed_group).rank())
+
+
+def describe_object(argument: str, value: Any) -> str:
+    """An op's argument that is neither a tensor nor a plain value."""
+    if argument == "reduce_op" and isinstance(value, torch.ScriptObject):
+        return str(torch.distributed.ReduceOp.RedOpType(value.op()).name)  # type: ignore[attr-defined]
+    return type(value).__name__
+
+
+def raw_view(tensor: torch.Tensor) -> torch.Tensor:
+    """The same memory, outside autograd and with no lazy conjugation or negation."""
+    view = tensor.detach()
+    torch._C._set_conj(view, False)
+    torch._C._set_neg(view, False)
+    return view
 
 
 def has_own_dispatch(kind: type) -> bool:

@@ -1,7 +1,8 @@
 """The settings that change PyTorch's numbers, and the facts about the build and the devices."""
 
+import functools
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -55,12 +56,13 @@ def common_state() -> tuple[int, bool, bool, bool]:
     """What every op depends on, in a form that is quick to read."""
     return (
         torch.get_num_threads(),
-        torch.are_deterministic_algorithms_enabled() and torch.get_deterministic_debug_mode(),  # type: ignore[return-value]
+        private.deterministic_algorithms() and torch.get_deterministic_debug_mode(),  # type: ignore[return-value]
         torch.is_grad_enabled(),
         _SMALLEST_DOUBLE * 1.0 == 0.0,  # `set_flush_denormal` has no getter, but it acts on Python's floats too
     )
 
 
+@functools.cache
 def common_settings(state: tuple[int, bool, bool, bool]) -> Settings:
     threads, deterministic, gradients, flushing = state
     return (
@@ -71,21 +73,27 @@ def common_settings(state: tuple[int, bool, bool, bool]) -> Settings:
     )
 
 
-def kernel_settings(tags: Collection[str] | None, device: str) -> Settings:
+def kernel_settings(tags: frozenset[str] | None, device: str) -> Settings:
     """The settings for ops with these tags on this device, or for all its ops if `tags` is None."""
+    return tuple([(name, read()) for name, read in _readers(tags, device)])
+
+
+@functools.cache
+def _readers(tags: frozenset[str] | None, device: str) -> list[tuple[str, Callable[[], Any]]]:
     kind = device.partition(":")[0]
-    found: dict[str, Setting] = {}
-    for (its_kind, tag), readers in _READERS.items():
-        if its_kind == kind and (tags is None or tag in tags):
-            found |= {name: read() for name, read in readers.items()}
-    return tuple(found.items())
+    groups = [
+        group for (its_kind, tag), group in _READERS.items() if its_kind == kind and (tags is None or tag in tags)
+    ]
+    return list({name: read for group in groups for name, read in group.items()}.items())
 
 
 def autocast_setting() -> Settings:
     """Read at layer boundaries, since autocast has already been applied, and switched off, when an op arrives."""
+    if not (torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")):
+        return (("autocast", "off"),)
     kinds = [kind for kind in ("cpu", "cuda") if torch.is_autocast_enabled(kind)]
     dtypes = [str(torch.get_autocast_dtype(kind)).removeprefix("torch.") for kind in kinds]
-    return (("autocast", ", ".join(dtypes) or "off"),)
+    return (("autocast", ", ".join(dtypes)),)
 
 
 def backend_of(name: str, arguments: Mapping[str, Any]) -> str | None:

@@ -5,11 +5,14 @@ from collections.abc import Iterable
 import torch
 from torch import nn
 
+from bisect_repro.adapters.pytorch.collectives import is_replicated
 from bisect_repro.adapters.pytorch.models import Models, Place, state_tensors
 from bisect_repro.adapters.pytorch.observer import Observer
 from bisect_repro.recording.recorder import Reading
 from bisect_repro.recording.values import Keep
-from bisect_repro.trace.events import Holds, Kind, Look, Stack
+from bisect_repro.trace.events import Holds, Kind, Look, Role, Site, Stack, Tag
+
+_REPLICATED: frozenset[str] = frozenset({Tag.REPLICATED})
 
 
 class StateLooks:
@@ -19,13 +22,13 @@ class StateLooks:
         self._sketched: set[tuple[str, str]] = set()
 
     def before_call(self, module: nn.Module, place: Place, stack: Stack) -> None:
-        tensors = list(state_tensors(module, place.path))
+        tensors = state_tensors(module, place.path)
         root = place.model.root()
         if place.path and root is not None:
             tensors += state_tensors(root, "", deep=False)
         first = (place.model.label, place.path) not in self._sketched
         self._sketched.add((place.model.label, place.path))
-        self.emit(Look.MODEL, tensors, stack, place.model.label, Keep.SKETCH if first else Keep.NOTHING)
+        self.emit(Look.MODEL, tensors, stack, place.model.label, Keep.SKETCH if first else Keep.NOTHING, root)
 
     def gradients(self, stack: Stack) -> None:
         for model, root in self._models.roots():
@@ -40,7 +43,7 @@ class StateLooks:
     def final(self) -> None:
         self._observer.memory.epoch += 1
         for model, root in self._models.roots():
-            self.emit(Look.FINAL, state_tensors(root, ""), (), model.label, Keep.SKETCH)
+            self.emit(Look.FINAL, state_tensors(root, ""), (), model.label, Keep.SKETCH, root)
 
     def emit(
         self,
@@ -49,16 +52,18 @@ class StateLooks:
         stack: Stack,
         model: str | None,
         keep: Keep = Keep.NOTHING,
+        root: nn.Module | None = None,
     ) -> None:
         readings = self.read(tensors)
         if readings:
-            site = self._observer.site(Kind.STATE, look, stack)._replace(module=None, model=model)
-            self._observer.recorder.emit(site, readings, keep=keep)
+            recorder, tags = self._observer.recorder, _REPLICATED if is_replicated(root) else frozenset()
+            site = Site(Kind.STATE, look, recorder.phase, (), stack, None, model, "", (), recorder.scope.settings, tags)
+            recorder.emit(site, readings, keep=keep)
 
     def read(self, tensors: Iterable[tuple[str, torch.Tensor, Holds]]) -> list[Reading]:
         observer, readings = self._observer, []
         for name, tensor, holds in tensors:
-            readings.append(observer.look(name, tensor, holds=holds))
-            if holds is Holds.PARAMETER and observer.tracks_ops:
+            readings.append(observer.look(name, tensor, Role.OUTPUT, holds))
+            if observer.tracks_ops and holds is Holds.PARAMETER:
                 observer.memory.mark_derived(tensor)
         return readings

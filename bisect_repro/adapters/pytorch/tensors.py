@@ -1,111 +1,78 @@
-"""Reading a tensor's bytes without leaving a mark on it.
+"""Reading a tensor's bytes on the host without leaving a mark on it.
 
 `Tensor.numpy()` would make the storage unresizable for good, so CPU memory is read through its address.
 """
 
 import ctypes
-from functools import cache
-from typing import Any
 
 import numpy as np
 import torch
 from xxhash import xxh3_64_intdigest
 
 from bisect_repro.adapters.pytorch import private
-from bisect_repro.trace.arrays import Array, digest_array, numpy_dtype
-from bisect_repro.trace.events import Note, Role, Slot
+from bisect_repro.adapters.pytorch.layouts import UNREADABLE, Geometry, Layout, has_own_dispatch, locate
+from bisect_repro.trace.arrays import Array, digest_array
 
 ADDRESS_SPACE = memoryview((ctypes.c_char * 2**62).from_address(0)).cast("B")
-TRANSPOSED_MARK = 0x9E3779B97F4A7C15
-UNREADABLE = (RuntimeError, NotImplementedError, TypeError, ValueError, AttributeError)
+MAX_BROADCAST_BYTES = 2**26
 _BITS = {1: "u1", 2: "u2", 4: "u4", 8: "u8", 16: "c16"}
-_MAX_BROADCAST_BYTES = 2**26
-
-Geometry = tuple[int, tuple[int, ...], tuple[int, ...], torch.dtype]  # offset, shape, strides, dtype
-Spec = tuple[Any, tuple[int, ...], tuple[int, ...], str, Note]  # dtype, shape, strides, device, note
-
-has_own_dispatch = cache(private.has_own_dispatch)
 
 
-def locate(tensor: torch.Tensor) -> tuple[torch.UntypedStorage, Geometry] | None:
-    """Where an ordinary strided tensor lives, or None for any other kind."""
-    if has_own_dispatch(type(tensor)):
-        return None
-    try:
-        return tensor.untyped_storage(), (tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype)  # type: ignore[return-value]
-    except UNREADABLE:
-        return None
+def is_backed(tensor: torch.Tensor, storage: torch.UntypedStorage, geometry: Geometry) -> bool:
+    """Whether there is memory to read. Sharding frees storage that a tensor still claims."""
+    return not tensor.is_meta and geometry[0] + geometry[1].span <= storage.nbytes()
 
 
-def device_name(tensor: torch.Tensor) -> str:
-    return "cpu" if tensor.is_cpu else str(tensor.device)
+def is_huge_broadcast(layout: Layout) -> bool:
+    return layout.nbytes > MAX_BROADCAST_BYTES and 0 in (layout.strides or ())
 
 
-def slot_of(role: Role, name: str, spec: Spec) -> Slot:
-    dtype, shape, strides, device, note = spec
-    return Slot(role, name, str(dtype).removeprefix("torch."), tuple(shape), strides, device, note)
-
-
-def spec_of(tensor: torch.Tensor, note: Note) -> Spec:
-    """Describe any tensor. Sizes that are ragged or symbolic read -1."""
-    try:
-        shape = tuple(size if type(size) is int else -1 for size in tensor.shape)
-    except UNREADABLE:
-        shape = (-1,)
-    located = locate(tensor)
-    return tensor.dtype, shape, located[1][2] if located else (), device_name(tensor), note
-
-
-def extent(geometry: Geometry) -> int:
-    """How many bytes the storage must have. Sharding frees storage that a tensor still claims."""
-    offset, shape, strides, dtype = geometry
-    return (offset + 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))) * dtype.itemsize
+def capturing_graph(tensor: torch.Tensor) -> bool:
+    """Any work of ours would become part of the user's CUDA graph."""
+    return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
 
 
 def stored_bits(tensor: torch.Tensor, storage: torch.UntypedStorage, geometry: Geometry) -> Array | None:
     """An ordinary tensor's elements as unsigned integers, sharing its memory if that is the host's."""
-    _, shape, strides, dtype = geometry
-    bits = _BITS[dtype.itemsize]
-    if 0 in shape:
-        return np.empty(shape, bits)
-    if tensor.is_meta or extent(geometry) > storage.nbytes():
+    layout = geometry[1]
+    bits = _BITS[layout.itemsize]
+    if not layout.nbytes:
+        return np.empty(layout.shape, bits)
+    if not is_backed(tensor, storage, geometry) or capturing_graph(tensor):
         return None
-    if not tensor.is_cpu:
-        return _copy_to_host(tensor)
+    if not layout.is_cpu:
+        flat = tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8)
+        return flat.numpy().view(bits).reshape(layout.shape)
     try:
         address = tensor.data_ptr()
     except UNREADABLE:
         return None
-    steps = [stride * dtype.itemsize for stride in strides]
-    return np.ndarray(shape, bits, ADDRESS_SPACE[address:], 0, steps) if address else None
+    steps = [stride * layout.itemsize for stride in layout.strides or ()] if layout.mark != 0 else None
+    return np.ndarray(layout.shape, bits, ADDRESS_SPACE[address:], 0, steps) if address else None
 
 
-def _copy_to_host(tensor: torch.Tensor) -> Array | None:
-    if tensor.is_cuda and torch.cuda.is_current_stream_capturing():
-        return None  # a copy would be captured into the user's graph
-    flat = tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8)
-    return flat.numpy().view(_BITS[tensor.dtype.itemsize]).reshape(tensor.shape)
-
-
-def digest_bits(bits: Array) -> int:
-    if bits.nbytes > _MAX_BROADCAST_BYTES and 0 in bits.strides:
-        bits = bits[tuple(slice(None if stride else 1) for stride in bits.strides)]
+def host_digest(tensor: torch.Tensor, storage: torch.UntypedStorage, geometry: Geometry, as_stored: bool) -> int | None:
+    """In row-major order, or as stored for a tensor that has no gaps."""
+    bits = stored_bits(tensor, storage, geometry)
+    if bits is None:
+        return None
+    layout = geometry[1]
+    if as_stored:
+        bits = bits.transpose(np.argsort(layout.strides or ())[::-1])
+    elif is_huge_broadcast(layout):
+        bits = bits[tuple(slice(None if stride else 1) for stride in layout.strides or ())]
     return digest_array(bits)
 
 
-def logical_digest(tensor: torch.Tensor) -> int | None:
-    """The digest of any tensor's values in row-major order, or None if they cannot be read."""
+def digest_of_parts(tensor: torch.Tensor) -> int | None:
+    """The digest of a sparse, nested or wrapper tensor, or None if it cannot be read."""
     try:
-        located = locate(tensor)
-        if located:
-            if tensor.is_conj() or tensor.is_neg():
-                return logical_digest(tensor.detach().resolve_conj().resolve_neg())
-            bits = stored_bits(tensor, *located)
-            return None if bits is None else digest_bits(bits)
-        parts = _dense_parts(tensor)
+        digests = [
+            host_digest(part, *located, False) if (located := locate(part)) else digest_of_parts(part)
+            for part in _dense_parts(tensor)
+        ]
     except UNREADABLE:
         return None
-    digests = [logical_digest(part) for part in parts]
     if not digests or None in digests:
         return None
     return digests[0] if len(digests) == 1 else xxh3_64_intdigest(np.array(digests, "<u8").data)
@@ -125,16 +92,18 @@ def _dense_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
     return [tensor.to_dense()] if tensor.is_mkldnn else []
 
 
+def resolved(tensor: torch.Tensor) -> torch.Tensor:
+    """With a lazy conjugation or negation carried out, so that its memory holds its values."""
+    return tensor.detach().resolve_conj().resolve_neg() if tensor.is_conj() or tensor.is_neg() else tensor
+
+
 def to_array(tensor: torch.Tensor) -> Array | None:
     """An ordinary tensor's values. The array may share the tensor's memory, so use it at once."""
-    dtype = numpy_dtype(str(tensor.dtype).removeprefix("torch."))
-    if dtype is None or locate(tensor) is None:
+    plain = resolved(tensor)
+    located = locate(plain)
+    if located is None or located[1][1].numpy_dtype is None or is_huge_broadcast(located[1][1]):
         return None
-    if tensor.is_conj() or tensor.is_neg():
-        resolved = tensor.detach().resolve_conj().resolve_neg()
-        values = to_array(resolved)
-        return None if values is None else values.copy()
-    bits = stored_bits(tensor, *locate(tensor))  # type: ignore[misc]
-    if bits is None or (bits.nbytes > _MAX_BROADCAST_BYTES and 0 in bits.strides):
+    bits = stored_bits(plain, *located)
+    if bits is None:
         return None
-    return bits.view(dtype)
+    return (bits if plain is tensor else bits.copy()).view(located[1][1].numpy_dtype)

@@ -3,7 +3,8 @@
 import numpy as np
 import torch
 
-from bisect_repro.adapters.pytorch.tensors import ADDRESS_SPACE, Geometry, extent
+from bisect_repro.adapters.pytorch.layouts import Geometry
+from bisect_repro.adapters.pytorch.tensors import ADDRESS_SPACE
 from bisect_repro.trace.arrays import Array
 from bisect_repro.trace.events import Note
 
@@ -13,10 +14,10 @@ _PROBE_BYTES = 64
 class Unwritten:
     __slots__ = ("_itemsize", "_mask", "_probe", "_size", "note")
 
-    def __init__(self, storage: torch.UntypedStorage, dtype: torch.dtype, note: Note = Note.UNWRITTEN) -> None:
+    def __init__(self, storage: torch.UntypedStorage, note: Note = Note.UNWRITTEN) -> None:
         self.note = note
         self._size = storage.nbytes()
-        self._itemsize = dtype.itemsize
+        self._itemsize = 0
         self._mask: Array | None = None
         self._probe = _probe(storage)
 
@@ -29,18 +30,18 @@ class Unwritten:
         return not storage.resizable() or (self._mask is None and _probe(storage) != self._probe)
 
     def mask(self, geometry: Geometry) -> Array | None:
-        """The flags of a view's elements, or None if the view does not line up with the allocation."""
-        offset, shape, strides, dtype = geometry
-        if dtype.itemsize != self._itemsize or 0 in shape or extent(geometry) > self._size:
+        """The flags of a view's elements, or None if the view does not line up with the first write."""
+        offset, layout = geometry
+        if self._itemsize not in (0, layout.itemsize) or not layout.nbytes or offset + layout.span > self._size:
             return None
         if self._mask is None:
-            self._mask = np.zeros(self._size // self._itemsize, np.bool_)
-        return np.ndarray(shape, np.bool_, self._mask, offset, strides)
+            self._itemsize, self._mask = layout.itemsize, np.zeros(self._size // layout.itemsize, np.bool_)
+        return np.ndarray(layout.shape, np.bool_, self._mask, offset // layout.itemsize, layout.strides)
 
     def covers(self, geometry: Geometry) -> bool:
         """Whether every element of a view has been written."""
         if self._mask is None:
-            return 0 in geometry[1]
+            return not geometry[1].nbytes
         mask = self.mask(geometry)
         return mask is None or bool(mask.all())
 

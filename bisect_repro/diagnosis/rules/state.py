@@ -26,6 +26,10 @@ def inherited(case: Case) -> Explanation | None:
         + (f", {state} among them." if state else "."),
         f"Their last writer is the update at {wording.lines(stack)}, in step {inheritance.update.step} of run {other}.",
     ]
+    loads = [event for side, event in (case.fork.events() if case.fork else ()) if side == heir and event.site.stack]
+    if loads and case.runs.side(heir).run.get("from start"):
+        stack = loads[0].site.stack
+        evidence.append(f"Only run {heir} loads them, at {wording.lines(stack)}, as from a checkpoint.")
     return Explanation(
         Cause.STATE_REUSE,
         f"run {heir} starts from run {other}'s trained weights",

@@ -1,0 +1,84 @@
+"""Ranks and collectives. The recorder only watches them, and never starts one of its own."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import distributed, nn
+
+from bisect_repro.adapters.pytorch import private
+from bisect_repro.adapters.pytorch.catalog import OpInfo, Use
+from bisect_repro.recording.patches import Patches
+from bisect_repro.recording.recorder import Reading
+from bisect_repro.trace.events import NO_EVENT, Role, Site
+
+
+class Launch:
+    """What the event that records a collective's result needs from the event that started it."""
+
+    def __init__(self) -> None:
+        self.event = NO_EVENT
+        self.site: Site
+        self.inputs: list[Reading] = []
+
+    def describe(self, event: int, site: Site, digests: list[int], sources: list[int]) -> None:
+        self.event, self.site = event, site
+        readings = map(Reading, site.slots, digests, sources)
+        self.inputs = [reading for reading in readings if reading.slot.role is not Role.OUTPUT]
+
+
+class Membership(NamedTuple):
+    rank: int
+    ranks: int
+
+
+def membership() -> Membership | None:
+    if distributed.is_available() and distributed.is_initialized():
+        return Membership(distributed.get_rank(), distributed.get_world_size())
+    return None
+
+
+def uses_on_this_rank(info: OpInfo, arguments: Mapping[str, Any]) -> dict[str, Use]:
+    """What a broadcast overwrites on every rank but its root is no input."""
+    if info.name == "c10d.broadcast_" and private.group_rank(arguments["process_group"]) != arguments["root_rank"]:
+        return info.uses | {"tensors": Use.OVERWRITE}
+    return info.uses
+
+
+def is_replicated(model: nn.Module | None) -> bool:
+    """Whether every rank is meant to hold the very same parameters."""
+    if not isinstance(model, nn.parallel.DistributedDataParallel) or model.parameters_to_ignore:
+        return False
+    return distributed.is_initialized() and model.process_group.size() == distributed.get_world_size()
+
+
+def when_joining(patches: Patches, callback: Callable[[], None]) -> None:
+    """Call back as a process joins its first group."""
+    if not distributed.is_available():
+        return
+    owner, name = private.join_group()
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def join(group: Any) -> None:
+        original(group)
+        if group is not None:
+            callback()
+
+    patches.replace(owner, name, join)
+
+
+def when_reallocated(patches: Patches, callback: Callable[[torch.UntypedStorage], None]) -> None:
+    """Sharding frees a parameter's storage and later gives it new memory, and neither is an op."""
+    original = torch.UntypedStorage.resize_
+
+    @functools.wraps(original)
+    def resize_(storage: torch.UntypedStorage, size: int) -> Any:
+        was_empty = not storage.nbytes()
+        result = original(storage, size)
+        if was_empty and size:
+            callback(storage)
+        return result
+
+    patches.replace(torch.UntypedStorage, "resize_", resize_)

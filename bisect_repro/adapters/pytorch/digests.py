@@ -1,0 +1,70 @@
+"""Chooses where each tensor is digested: on the host, or on its own device."""
+
+from functools import partial
+
+import torch
+from xxhash import xxh3_64_intdigest
+
+from bisect_repro.adapters.pytorch.device_queue import DeviceQueue
+from bisect_repro.adapters.pytorch.layouts import UNREADABLE, Geometry, Layout
+from bisect_repro.adapters.pytorch.tensors import ADDRESS_SPACE, capturing_graph, host_digest, is_backed, to_array
+from bisect_repro.recording.recorder import Reading, Recorder
+from bisect_repro.trace.events import Holds, Note, Role, Slot
+from bisect_repro.trace.layout import DEVICE_DIGEST
+
+Spec = tuple[Layout, Note]
+_MAX_SLOTS = 100_000
+
+
+class Digests:
+    def __init__(self, recorder: Recorder) -> None:
+        self._where = recorder.options.digest
+        self._queue = DeviceQueue(recorder)
+        self._cpu_on_host = self._where != "device"
+        self._slots: dict[tuple[Role, str, Spec, Holds], Slot] = {}
+
+    def on_device(self, layout: Layout) -> bool:
+        if layout.is_cpu and self._cpu_on_host:
+            return False
+        return (
+            self._where != "host"
+            and layout.strides is not None
+            and layout.nbytes > 0
+            and not layout.dtype.startswith("q")
+        )
+
+    def of(
+        self, tensor: torch.Tensor, storage: torch.UntypedStorage, geometry: Geometry, as_stored: bool
+    ) -> int | None:
+        """The digest of a tensor's memory, or None if it cannot be read. One from a device cannot yet be compared."""
+        offset, layout = geometry
+        if layout.is_cpu and self._cpu_on_host and (as_stored or layout.mark == 0):
+            try:
+                address = tensor.data_ptr()
+            except UNREADABLE:
+                return None
+            if address and offset + layout.span <= storage.nbytes():
+                return xxh3_64_intdigest(ADDRESS_SPACE[address : address + layout.nbytes])
+        if not self.on_device(layout):
+            return host_digest(tensor, storage, geometry, as_stored)
+        if capturing_graph(tensor) or not is_backed(tensor, storage, geometry):
+            return None
+        return self._queue.digest(tensor, layout, as_stored)
+
+    def slot(self, role: Role, name: str, spec: Spec, holds: Holds = Holds.NOTHING) -> Slot:
+        slot = self._slots.get((role, name, spec, holds))
+        if slot is None:
+            if len(self._slots) >= _MAX_SLOTS:
+                self._slots.clear()
+            layout, note = spec
+            digest = DEVICE_DIGEST if self.on_device(layout) else ""
+            slot = Slot(
+                role, name, layout.dtype, layout.shape, layout.strides or (), layout.device, note, holds, digest
+            )
+            self._slots[role, name, spec, holds] = slot
+        return slot
+
+    def reading(self, slot: Slot, digest: int, source: int, tensor: torch.Tensor, layout: Layout) -> Reading:
+        if slot.digest:
+            return Reading(slot, digest, source, None, partial(self._queue.keep, tensor, layout))
+        return Reading(slot, digest, source, partial(to_array, tensor))

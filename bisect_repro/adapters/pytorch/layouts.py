@@ -1,0 +1,85 @@
+"""A tensor's dtype, shape, strides and device as one shared object, so that each is worked out once."""
+
+import math
+from functools import cache
+from typing import Any
+
+import torch
+from xxhash import xxh3_64_intdigest
+
+from bisect_repro.adapters.pytorch import private
+from bisect_repro.trace.arrays import numpy_dtype
+
+UNREADABLE = (RuntimeError, NotImplementedError, TypeError, ValueError, AttributeError)
+_MAX_LAYOUTS = 50_000
+
+has_own_dispatch = cache(private.has_own_dispatch)
+
+
+class Layout:
+    """Compared by identity. `strides` is None for a tensor that is not one strided block of memory."""
+
+    __slots__ = ("device", "dtype", "is_cpu", "itemsize", "mark", "nbytes", "numpy_dtype", "shape", "span", "strides")
+
+    def __init__(
+        self, dtype: torch.dtype, shape: tuple[int, ...], strides: tuple[int, ...] | None, device: str
+    ) -> None:
+        self.dtype = str(dtype).removeprefix("torch.")
+        self.numpy_dtype = numpy_dtype(self.dtype)
+        self.shape, self.strides, self.device = shape, strides, device
+        self.is_cpu = device == "cpu"
+        self.itemsize = dtype.itemsize
+        self.nbytes = math.prod(shape) * dtype.itemsize
+        reach = sum((size - 1) * stride for size, stride in zip(shape, strides or (), strict=False))
+        self.span = (reach + 1) * dtype.itemsize if self.nbytes else 0  # from the first element to the last
+        self.mark = None if strides is None else _order_mark(shape, strides)
+
+
+def _order_mark(shape: tuple[int, ...], strides: tuple[int, ...]) -> int | None:
+    """0 for row-major order, a number for each other order of the axes, and None if there are gaps or repeats."""
+    if 0 in shape:
+        return 0
+    axes = sorted((axis for axis, size in enumerate(shape) if size > 1), key=strides.__getitem__)
+    expected = 1
+    for axis in axes:
+        if strides[axis] != expected:
+            return None
+        expected *= shape[axis]
+    return 0 if axes == sorted(axes, reverse=True) else xxh3_64_intdigest(bytes(axes))
+
+
+Geometry = tuple[int, Layout]  # the offset in bytes, and the layout
+_layouts: dict[tuple[Any, ...], Layout] = {}
+
+
+def locate(tensor: torch.Tensor) -> tuple[torch.UntypedStorage, Geometry] | None:
+    """Where an ordinary strided tensor lives, or None for any other kind."""
+    if type(tensor) is not torch.Tensor and has_own_dispatch(type(tensor)):
+        return None
+    try:
+        storage = tensor.untyped_storage()
+        key = tensor.dtype, tensor.shape, tensor.stride(), tensor.is_cpu or tensor.device
+    except UNREADABLE:
+        return None
+    layout = _layouts.get(key) or _new_layout(key)
+    return storage, (tensor.storage_offset() * layout.itemsize, layout)  # type: ignore[return-value]
+
+
+def layout_of(tensor: torch.Tensor) -> Layout:
+    """Describe any tensor. Sizes that are ragged or symbolic read -1."""
+    if located := locate(tensor):
+        return located[1][1]
+    try:
+        shape = tuple(size if type(size) is int else -1 for size in tensor.shape)
+    except UNREADABLE:
+        shape = (-1,)
+    key = tensor.dtype, shape, None, tensor.is_cpu or tensor.device
+    return _layouts.get(key) or _new_layout(key)
+
+
+def _new_layout(key: tuple[Any, ...]) -> Layout:
+    if len(_layouts) >= _MAX_LAYOUTS:
+        _layouts.clear()
+    dtype, shape, strides, device = key
+    layout = _layouts[key] = Layout(dtype, tuple(shape), strides, "cpu" if device is True else str(device))
+    return layout

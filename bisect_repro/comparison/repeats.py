@@ -1,0 +1,77 @@
+"""Steps that differ only as an earlier, harmless step did. They are cleared many at a time, without aligning each."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bisect_repro.comparison.runs import AlignedStep, Runs
+from bisect_repro.trace.reader import Reader, Rows, Span
+
+_MAX_EVENTS_AT_ONCE = 2**17
+
+
+class Shape(NamedTuple):
+    """One run's part in a step."""
+
+    sites: NDArray[np.intp]
+    width: int  # its number of operands
+    paired: NDArray[np.intp]  # the places of those that have a partner
+
+
+class StepPattern:
+    def __init__(self, runs: Runs, step: int, aligned: AlignedStep) -> None:
+        self._runs = runs
+        span_a, span_b = runs.spans(step)
+        a, b = runs.a.rows(*span_a[:2]), runs.b.rows(*span_b[:2])
+        in_a, in_b = _paired_operands(runs, aligned, (a, span_a), (b, span_b))
+        self._shapes = Shape(a.sites, len(a.digests), in_a), Shape(b.sites, len(b.digests), in_b)
+        self._differing = a.digests[in_a] != b.digests[in_b]
+
+    def repeats(self, position: int) -> int:
+        """How many steps in a row, from this position in `runs.steps`, have the same events and differences."""
+        most = max(_MAX_EVENTS_AT_ONCE // max(len(shape.sites) for shape in self._shapes), 1)
+        found, tried = 0, 1
+        while True:
+            matching = self._matching(self._runs.steps[position + found : position + found + tried])
+            found += matching
+            if matching < tried:
+                return found
+            tried = min(tried * 4, most)
+
+    def _matching(self, steps: list[int]) -> int:
+        runs = self._runs
+        a = _digests(runs.a, steps, self._shapes[0])
+        b = _digests(runs.b, [step - runs.offset for step in steps[: len(a)]], self._shapes[1])
+        return _leading(((a[: len(b)] != b) == self._differing).all(axis=1))
+
+
+def _digests(run: Reader, steps: list[int], shape: Shape) -> NDArray[np.uint64]:
+    """A row of paired digests for each of the leading steps that have this shape."""
+    length, count = len(shape.sites), 0
+    start = run.steps[steps[0]].start if steps else 0
+    for step in steps:
+        if run.steps[step][:2] != (start + count * length, start + (count + 1) * length):
+            break
+        count += 1
+    rows = run.rows(start, start + count * length)
+    count = _leading((rows.sites.reshape(count, length) == shape.sites).all(axis=1))
+    return rows.digests[: count * shape.width].reshape(count, shape.width).take(shape.paired, axis=1)
+
+
+def _leading(flags: NDArray[np.bool_]) -> int:
+    return len(flags) if flags.all() else int(flags.argmin())
+
+
+def _paired_operands(
+    runs: Runs, aligned: AlignedStep, a: tuple[Rows, Span], b: tuple[Rows, Span]
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    starts_a, starts_b = a[0].offsets[aligned.a - a[1].start], b[0].offsets[aligned.b - b[1].start]
+    counts = np.where(aligned.differing, 0, np.diff(a[0].offsets)[aligned.a - a[1].start])
+    within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    in_a, in_b = [np.repeat(starts_a, counts) + within], [np.repeat(starts_b, counts) + within]
+    for place in np.flatnonzero(aligned.differing).tolist():  # these may not have the same slots
+        operands = runs.pair(int(aligned.a[place]), int(aligned.b[place])).operands
+        in_a.append(starts_a[place] + np.array([both.a.position for both in operands], np.intp))
+        in_b.append(starts_b[place] + np.array([both.b.position for both in operands], np.intp))
+    return np.concatenate(in_a), np.concatenate(in_b)

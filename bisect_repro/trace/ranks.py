@@ -1,0 +1,48 @@
+"""Finds the capture of each rank of a run."""
+
+import glob
+import re
+from pathlib import Path
+
+from bisect_repro.errors import CaptureFileError
+from bisect_repro.trace.reader import Reader
+
+_RANK_IN_NAME = re.compile(r"(?:^|[._-])rank([0-9]{1,9})$")
+_OTHER_PROCESS = re.compile(r"\.process[0-9]+$")
+
+
+def rank_files(path: Path) -> dict[int, Path]:
+    """A file stands for itself and the ranks beside it, and a folder for every capture beneath it."""
+    if path.is_dir():
+        return _in_folder(path)
+    others = other_ranks(path)
+    return others if others and not path.exists() else {0: path} | others
+
+
+def other_ranks(path: Path) -> dict[int, Path]:
+    files = path.parent.glob(f"{glob.escape(path.stem)}.rank*{glob.escape(path.suffix)}") if path.name else ()
+    numbers = ((file.name.removeprefix(f"{path.stem}.rank").removesuffix(path.suffix), file) for file in files)
+    return dict(sorted((int(number), file) for number, file in numbers if number.isdecimal()))
+
+
+def _in_folder(folder: Path) -> dict[int, Path]:
+    found: dict[int, Path] = {}
+    for file in sorted(folder.rglob("*.h5")):
+        if _OTHER_PROCESS.search(file.stem) or file.parent.name.startswith(".bisect-repro-"):
+            continue
+        rank = _rank_of(file)
+        if found.setdefault(rank, file) != file:
+            raise CaptureFileError(
+                f"{folder} is a folder with two captures of rank {rank}: {found[rank]} and {file}. "
+                "A folder must hold the ranks of one run."
+            )
+    if not found:
+        raise CaptureFileError(f"{folder} is a folder with no .h5 file in it, not a capture.")
+    return dict(sorted(found.items()))
+
+
+def _rank_of(file: Path) -> int:
+    if named := _RANK_IN_NAME.search(file.stem):
+        return int(named[1])
+    with Reader(file) as run:
+        return run.rank
