@@ -28,7 +28,7 @@ def op_key(site: Site) -> Hashable:
         return site.kind, site.arguments
     if site.kind is Kind.DRAW:
         return site.kind, site.op, tuple(slot.name for slot in site.slots if slot.role is Role.GENERATOR)
-    return site.kind, site.op, site.phase == "backward"
+    return site.kind, site.op, site.phase == "backward", Tag.RESULT in site.tags
 
 
 def work_key(site: Site) -> Hashable:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from bisect_repro.trace.events import Event, Kind, Note, Operand, Role, Setting, bare_path
+from bisect_repro.trace.events import Event, Kind, Note, Operand, Role, Setting, Tag, bare_path
 
 _READABLE = (Note.NONE, Note.PERMUTED)
 
@@ -50,6 +50,11 @@ class Pair:
 
     def differing(self, role: Role) -> list[Operands]:
         return [operands for operands in self.of_role(role) if operands.differ]
+
+    @property
+    def draws_differ(self) -> bool:
+        """A generator's state differs, or was found to have moved by different amounts."""
+        return bool(self.differing(Role.GENERATOR) or (Tag.POLLED in self.a.site.tags and self.differing(Role.SCALAR)))
 
     def unmatched(self, role: Role) -> list[tuple[str, Operand]]:
         """The operands that only one run has, each with that run's letter."""

@@ -67,6 +67,8 @@ class Tracer:
         return tuple(way)
 
     def _examine(self, pair: Pair, chosen: list[Operands] | None) -> tuple[list[Pair], list[Root]]:
+        if Tag.RESULT in pair.a.site.tags and any(a.slot.shape != b.slot.shape for a, b in pair.operands):
+            return [], [Root(pair)]  # buffers that are packed differently have no history in common
         if pair.kind in (Kind.OP, Kind.CALL, Kind.ENTRY):
             reads = pair.of_role(Role.INPUT)
         else:
@@ -116,6 +118,8 @@ class Tracer:
     def _fork(self, operands: Operands) -> tuple[Fork, list[Pair]]:
         """Also returns the paired events that feed the unpaired work and already differ."""
         writers = {"A": self._runs.a.event(operands.a.source), "B": self._runs.b.event(operands.b.source)}
+        if all(Tag.RESULT in writer.site.tags for writer in writers.values()):
+            return Fork(operands, writers, {side: [writer] for side, writer in writers.items()}), []
         unpaired, feeders = {}, []
         for side, writer in writers.items():
             unpaired[side], paired = self._unpaired_work(side, writer)

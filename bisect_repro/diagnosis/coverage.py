@@ -72,8 +72,8 @@ def _begins_here(pair: Pair) -> bool:
 
 
 def _what_differs(pair: Pair) -> str:
-    if states := pair.differing(Role.GENERATOR):
-        return f"A draw from {states[0].name} differs, and its result never reaches the model."
+    if pair.draws_differ:
+        return f"A draw from {pair.of_role(Role.GENERATOR)[0].name} differs, and its result never reaches the model."
     if pair.kind is Kind.SEED:
         return "A generator is seeded differently, and no draw from it reaches the model."
     if outputs := pair.differing(Role.OUTPUT):

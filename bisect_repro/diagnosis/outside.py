@@ -88,7 +88,7 @@ def differing_draws(case: Case) -> list[Candidate]:
 def _draws_that_leave(case: Case, pair: Pair) -> list[Pair]:
     """An op's result gets into plain Python as a number, a list of indices, or a NumPy array."""
     outputs = [operand.slot for operand in pair.a.of_role(Role.OUTPUT)]
-    if pair.differing(Role.GENERATOR):
+    if pair.draws_differ:
         fills_in_place = pair.a.site.op.endswith("_") and any(is_inexact(slot.dtype) for slot in outputs)
         return [] if fills_in_place or (pair.kind is not Kind.DRAW and pair.a.site.model) else [pair]
     if pair.kind is Kind.OP and outputs and all(math.prod(slot.shape) == 1 and not slot.device for slot in outputs):

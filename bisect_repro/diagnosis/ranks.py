@@ -164,7 +164,7 @@ def _placed(finding: Finding, alike: list[int], spread: list[int], outcome: Outc
     if finding.cause is Cause.COLLECTIVE:
         if not complete:
             return finding
-        evidence = [*finding.evidence[:1], "Every rank's input agrees.", *finding.evidence[1:]]
+        evidence = [*finding.evidence[:1], "On every rank, what goes into it agrees.", *finding.evidence[1:]]
         return replace(finding, confidence=Confidence.LIKELY, evidence=evidence)
     line = f"It begins on {name_ranks(alike)}" + (f", and reaches {name_ranks(spread)} later." if spread else ".")
     if len(alike) > 1 and outcome.compared["level"] != "ops":

@@ -14,6 +14,8 @@ from bisect_repro.trace.events import Event, Kind, Role, Seeding, Tag
 
 
 def explain_draw(case: Case, draw: Pair) -> Explanation:
+    if not draw.differing(Role.GENERATOR):
+        return _moved_apart(draw)
     parting = find_parting(case.runs, draw, draw.differing(Role.GENERATOR)[0])
     name = parting.generator
     if case.resumed and _reaches_before_resume(case, parting) and not _unseeded_in_both(parting):
@@ -35,6 +37,13 @@ def explain_draw(case: Case, draw: Pair) -> Explanation:
     where = f"{drew} {when} {wording.line(draw.a.site.stack)}"
     first = f"{where} found {name} in a different state in each run."
     return replace(explanation, evidence=[first, *explanation.evidence], subject=explanation.subject or name)
+
+
+def _moved_apart(draw: Pair) -> Explanation:
+    name = draw.of_role(Role.GENERATOR)[0].name
+    evidence = [f"Shortly before {wording.line(draw.a.site.stack)}, the runs drew different amounts from {name}."]
+    fix = [f"Capture both runs with --level ops --steps 0,{draw.a.step} to see each draw."]
+    return Explanation(Cause.RNG, f"the runs drew different amounts from {name}", evidence, fix, subject=name)
 
 
 def _reaches_before_resume(case: Case, parting: Parting) -> bool:

@@ -18,9 +18,10 @@ class GeneratorEvents:
         self._emit(stream, site._replace(arguments=(("generator", stream.name),)), readings)
 
     def drew(self, stream: Stream, draw: Draw) -> None:
-        tags = frozenset({Tag.RANDOM, Tag.POLLED} if draw.polled else {Tag.RANDOM})
+        tags = frozenset({Tag.RANDOM} if draw.moved_to is None else {Tag.RANDOM, Tag.POLLED})
+        after = [] if draw.moved_to is None else [scalar_reading("state after", draw.moved_to)]
         site = self._site(Kind.DRAW, draw.method, draw.stack, draw.via)._replace(tags=tags)
-        self._emit(stream, site, [self.state_reading(stream, draw.state)])
+        self._emit(stream, site, [self.state_reading(stream, draw.state), *after])
 
     def state_reading(self, stream: Stream, state: int) -> Reading:
         """The operand that ties a draw to its generator."""

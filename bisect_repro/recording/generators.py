@@ -25,7 +25,7 @@ class Draw(NamedTuple):
     state: int
     stack: Stack
     via: str = ""
-    polled: bool = False
+    moved_to: int | None = None  # the state after, for a draw that was noticed only then
 
 
 class Stream:
@@ -205,7 +205,7 @@ class GeneratorWatch:
     def poll_one(self, stream: Stream, state: int, stack: Stack) -> None:
         before, stream.polled_state = stream.polled_state, state
         if before is not None and before != state and self.sink.progress() is not None:
-            self.sink.drew(stream, Draw("draws", before, stack, polled=True))
+            self.sink.drew(stream, Draw("draws", before, stack, moved_to=state))
 
 
 _DRAWERS = (Owner.USER, Owner.LIBRARY)

@@ -1,6 +1,6 @@
 """Runs several distributed jobs on real gloo ranks, each recorded on every rank. One start-up serves them all.
 
-ranks.py FOLDER      writes FOLDER/JOB/SIDE.h5 and the other ranks beside it, for the sides a, b and faulty
+ranks.py FOLDER [JOB...]    writes FOLDER/JOB/SIDE.h5 and the other ranks beside it
 """
 
 import contextlib
@@ -129,7 +129,7 @@ def rank_main(rank, folder):
     torch.set_num_threads(1)
     distributed.init_process_group("gloo", (folder / "meeting").as_uri(), rank=rank, world_size=RANKS)
     jobs = ddp, ddp_at_layers, compressed, fsdp, tensor_parallel, buckets, slow_reduction, arrival_order, server, bypass
-    for job in jobs:
+    for job in (job for job in jobs if job.__name__ in sys.argv[2:] or not sys.argv[2:]):
         (folder / job.__name__).mkdir(exist_ok=True)
         for side in ("plain", "a", "b", "faulty"):
             path = folder / job.__name__ / f"{side}{f'.rank{rank}' * bool(rank)}.h5"

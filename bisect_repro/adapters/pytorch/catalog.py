@@ -67,6 +67,8 @@ _SCRATCH_OUTPUTS = {
     "_flash_attention_forward": (2, 3, 4),
     "_efficient_attention_forward": (1, 2, 3),
 }
+# Outputs that are views of an argument, and that the op has filled though its schema does not say so.
+_FILLED_VIEWS = {"fsdp.all_gather_copy_in": (0,)}
 # These write some elements of their target. The value names the argument that supplies them.
 SCATTERS = {
     "index_put_": "values",
@@ -110,6 +112,7 @@ class OpInfo:
         self.copies = self.base in _COPIES
         self.random = torch.Tag.nondeterministic_seeded in op.tags or "generator" in self.argument_names
         self.scratch_outputs = _SCRATCH_OUTPUTS.get(self.base, ())
+        self.filled_views = _FILLED_VIEWS.get(self.base, ())
         self.has_beta = "beta" in self.argument_names and "alpha" in self.argument_names
         self.uses = {
             argument.name: self._use(namespace, position, argument)
@@ -128,6 +131,8 @@ class OpInfo:
             return Use.SHAPE
         if position == 0 and (self.aliasing or self.base in _GATHERS):
             return Use.GLANCE
+        if argument.name == "all_gather_output" and self.filled_views:
+            return Use.SHAPE
         if namespace == "c10d":
             if argument.name.startswith("output") or "recv" in self.base:
                 return Use.OVERWRITE

@@ -52,11 +52,7 @@ class RecordingMode(QuietMode):
             return op(*args, **kwargs)
         if types and any(map(private.is_distributed, types)):
             return NotImplemented  # it comes back as ops on this rank's shard, and collectives
-        if private.working_out_shapes():
-            return op(*args, **kwargs)
-        if get_ident() != self._observer.thread and not self._observer.listening():
-            with recorder.lock, self._observer.guard():
-                self._ops.unrecorded(op, args, kwargs)
+        if private.working_out_shapes() or (get_ident() != self._observer.thread and not self._observer.listening()):
             return op(*args, **kwargs)
         return self._record(op, op, args, kwargs)
 

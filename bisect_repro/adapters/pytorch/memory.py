@@ -87,11 +87,6 @@ class Memory:
         self._blocks.clear()
         self._others.clear()
 
-    def forget_about(self, tensor: torch.Tensor) -> None:
-        """Something that is not recorded wrote it."""
-        if located := locate(tensor):
-            self._blocks.pop(id(located[0]), None)
-
     def block_of(self, tensor: torch.Tensor) -> Block | None:
         located = locate(tensor)
         return self._blocks.get(id(located[0])) if located else None
@@ -148,6 +143,8 @@ class Memory:
                 block.unwritten, block.outside = None, True
             elif not block.unwritten.covers(geometry):
                 return View(0, (layout, block.unwritten.note), source, self.epoch, block.derived)
+            elif layout.mark is not None and layout.nbytes >= storage.nbytes():
+                block.unwritten = None
         if glance and layout.nbytes > (_MAX_ENTRY_BYTES if block.outside else _MAX_GLANCE_BYTES):
             digest, spec = 0, (layout, _IGNORED)
         else:
@@ -352,9 +349,12 @@ class Memory:
         return view
 
     def _wrote_other(self, tensor: torch.Tensor, derived: bool, readable: bool = True) -> View:
+        if private.is_distributed(type(tensor)):  # it only wraps memory that we know, or that is still being filled
+            return View(0, (layout_of(tensor), _IGNORED), NO_EVENT, self.epoch, derived)
         # The op may have written the inner tensors, which can also be used on their own.
         for part in private.inner_tensors(tensor) or ():
-            self.forget_about(part)
+            if located := locate(part):
+                self._blocks.pop(id(located[0]), None)
         return self._describe_other(tensor, derived, readable)
 
     def _describe_other(self, tensor: torch.Tensor, derived: bool, readable: bool = True) -> View:

@@ -13,9 +13,8 @@ from bisect_repro.adapters.pytorch.generators import Generators, default_generat
 from bisect_repro.adapters.pytorch.layouts import layout_of, locate
 from bisect_repro.adapters.pytorch.links import ForwardLinks
 from bisect_repro.adapters.pytorch.memory import Touched, View
-from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
+from bisect_repro.adapters.pytorch.observer import Observer
 from bisect_repro.adapters.pytorch.op_sites import OUTPUTS, SiteParts, build_site
-from bisect_repro.recording.named import leaves
 from bisect_repro.recording.recorder import MAX_PENDING_EVENTS
 from bisect_repro.trace.events import NO_EVENT, Note, Phase, Site, scalar_digest
 from bisect_repro.trace.writer import SiteHandle
@@ -80,14 +79,6 @@ class OpRecorder:
             self._before_draw(call, args, kwargs)
         return call
 
-    def unrecorded(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        """An op ran in another thread, at no fixed point among the recorded ones."""
-        info = self._infos[op] if op in self._infos else self._learn(op)
-        for name, value in (dict(zip(info.argument_names, args)) | kwargs).items() if info else ():  # noqa: B905
-            if info and info.uses[name] in (_UPDATE, _OVERWRITE):
-                for _, tensor in leaves(value, name, is_tensor):
-                    self._memory.forget_about(tensor)
-
     def _learn(self, op: Any) -> OpInfo | None:
         info = OpInfo(op) if isinstance(op, private.OpOverload) else None
         if info is None:
@@ -135,7 +126,8 @@ class OpRecorder:
 
     def _is_destination(self, call: Call, tensor: torch.Tensor) -> bool:
         """Custom ops and collectives do not say whether they read a target. Fresh memory is meant for writing."""
-        return "." in call.info.base and self._memory.unwritten(tensor) is not None
+        unwritten = self._memory.unwritten(tensor) if "." in call.info.base else None
+        return unwritten is not None and unwritten.untouched
 
     def _before_draw(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         generator = next((value for value in (*args, *kwargs.values()) if isinstance(value, torch.Generator)), None)
@@ -243,6 +235,8 @@ class OpRecorder:
                 touched.append(memory.allocated(value))
             elif position in info.scratch_outputs:
                 touched.append(memory.scratch(value))
+            elif position in info.filled_views:
+                touched.append(memory.wrote(value, derived))
             elif info.collective:
                 touched.append(memory.launched(value, derived, call.launch, maybe_running))
             else:

@@ -20,10 +20,10 @@ def differing_result(case: Case) -> Explanation | None:
         return None
     if case.fork or any(out.a.slot.shape != out.b.slot.shape for out in pair.of_role(Role.OUTPUT)):
         summary, fix = "the values are packed into collectives differently", case.fix("buckets")
-        evidence = [f"The same values go into {op} in buffers of other sizes, which changes the order of the sum."]
+        evidence = [f"{op} gets buffers of other sizes in each run, which changes the order of the sum."]
     else:
         summary, fix = "a collective gives different results", case.fix("collective")
-        evidence = [wording.sentence(f"this rank gave {op} the same values in both runs, and got different ones back")]
+        evidence = [wording.sentence(f"{op} gave this rank different values, and nothing that the rank put in differs")]
     if "recv" in op:
         fix = ["Receive from each rank by its number, in a fixed order."]
     differing = [each for each in influences(case.runs, [result], [pair.b]) if each.cause is Cause.COLLECTIVE]

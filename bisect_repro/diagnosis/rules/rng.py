@@ -26,7 +26,7 @@ def draw_inside_layer(case: Case) -> Explanation | None:
         inside = draw.a.site.model is not None and (
             not case.same_inputs or bare_path(draw.a.site.module) == layer or case.runs.level == "steps"
         )
-        if draw.differing(Role.GENERATOR) and (inside or initial):
+        if draw.draws_differ and (inside or initial):
             return explain_draw(case, draw)
     return None
 
