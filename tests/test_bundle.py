@@ -20,7 +20,7 @@ import bisect_repro
 from bisect_repro.trace.arrays import digest_array, row_digests
 from bisect_repro.trace.reader import Reader
 
-NEED_THEIR_OWN_PROCESS = {"hash_order", "platform_instructions", "rng_seeded_late"}
+NEED_THEIR_OWN_PROCESS = {"hash_order", "platform_instructions", "rng_seeded_late", "unexplained"}
 
 
 @pytest.fixture(autouse=True)

@@ -126,7 +126,7 @@ def test_a_file_left_by_one_run_and_read_by_the_next():
 
 
 def test_against_another_command():
-    path = loop(2, "torch.ones(4) * torch.randn(8, 300_000).sum(1).prod() * torch.randn(2_000_000).sum()")
+    path = loop(2, "torch.stack([row.sum() for row in torch.randn(16, 200_000)]).view(4, 4)")
     other = shlex.join(["OMP_NUM_THREADS=2", sys.executable, str(path)])
     report = check("--against", other, "--", "env", "OMP_NUM_THREADS=1", sys.executable, path)[1]
     assert verdicts(report) == [("threads", "proven")]

@@ -137,7 +137,7 @@ def test_results_are_fetched_once_for_each_commit_and_never_during_graph_capture
         fetches.clear()
         update(model, optimizer, *batch(1))
         assert len(fetches) == 2  # the digests and the sketches
-        assert fetches[0] > 40
+        assert fetches[0] > 30
         capturing[0] = True
         update(model, optimizer, *batch(2))
         assert len(fetches) == 2

@@ -109,6 +109,12 @@ def test_check_under_torchrun():
     assert report["check"]["verified"]
 
 
+def test_the_buckets_fixture():
+    for output, flags in (("a.h5", []), ("b.h5", ["--small-buckets"])):
+        capture(output, *TORCHRUN, "--nproc-per-node=3", FIXTURES / "collective_buckets.py", *flags, env=LOOPBACK)
+    assert only_finding(bisect_repro.compare("a.h5", "b.h5"), "collective").confidence == "likely"
+
+
 SPAWNED = """
     import os, sys, tempfile, torch
     from torch import distributed, nn

@@ -87,4 +87,5 @@ def test_a_second_call_that_starts_from_trained_weights():
 
 def test_every_fixture_is_tested():
     elsewhere = {"reproducible", "state_second_call", "cudnn_algorithm", "three_faults"}
+    elsewhere |= {"collective_buckets", "ddp_one_rank_unseeded"}
     assert {path.stem for path in FIXTURES.glob("*.py")} == FAULTS.keys() | elsewhere

@@ -308,7 +308,7 @@ def test_numpy_alone():
         ({"steps": "5:5"}, "holds no step"),
         ({"steps": "-1"}, "Cannot read"),
         ({"budget": "lots"}, "as a size"),
-        ({"model": 3}, "must be a torch.nn.Module"),
+        ({"model": 3}, "must be a model of an imported framework"),
         ({"kernels": True, "level": "steps"}, "need the ops level"),
     ],
 )

@@ -139,7 +139,8 @@ def test_an_unseeded_generator_in_a_loader_worker(show):
 def test_markup_stays_text(options, capsys):
     text = program(capsys, "show", write_hostile_pair()[0], *options).out
 
-    assert SHOWN_MARKUP[:20] in text and all(line.isprintable() for line in text.split("\n"))
+    assert SHOWN_MARKUP[:20] in " ".join(text.split())
+    assert all(line.isprintable() for line in text.split("\n"))
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,7 @@ def work(event: Event) -> str:
         return f"{layer(site.module)} ({site.op})"
     if site.kind is Kind.GRADIENT:
         return f"the backward pass into {layer(site.module)}"
-    names_a_class = site.via[:1].isupper() and not site.via.endswith(("__call__", ".forward"))
+    names_a_class = site.via[:1].isupper() and not site.via.endswith(("__call__", ".forward", ".redispatch"))
     return f"{site.op} in {site.via}" if site.kind is Kind.OP and names_a_class else site.op
 
 

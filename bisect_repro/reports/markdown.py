@@ -13,8 +13,9 @@ _OMITTED = "*Some parts were left out to keep this short. The HTML report has th
 _SPECIAL = re.compile(
     r"(?P<active>(?:[\w.+-]*@\w|#\d|\w+://|www\.|(?<!\w):[a-z_]+:)[\w./:@?=%+-]*(?<![.:?]))"
     r"|(?P<shape>(?<=\d)\[[\d, ]*\](?![(\[]))"
-    r"|[\\`*\[\]<>&|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d)[.)](?= )"
+    r"|[\\`*\[\]<>&|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]"
 )
+_LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
 # Not backslashes: before a bracket one opens a formula in Discourse, and before a pipe it confuses tables.
 _ENTITIES = {"`": "&#96;", "<": "&lt;", ">": "&gt;", "&": "&amp;", "|": "&#124;", "[": "&#91;", "]": "&#93;"}
 
@@ -34,7 +35,7 @@ def render(report: Json) -> str:
 
 
 def text(item: object) -> str:
-    return _SPECIAL.sub(_escaped, str(item).strip())
+    return _LIST_NUMBER.sub(r"\1\\\2", _SPECIAL.sub(_escaped, str(item).strip()))
 
 
 def _escaped(match: re.Match[str]) -> str:

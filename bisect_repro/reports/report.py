@@ -107,7 +107,7 @@ class Report:
         outcome = self._outcome
         described = [*outcome.runs, *filter(None, [outcome.check])]
         files = [frame.file for finding in outcome.findings for frame in (*finding.stack, *finding.origin)]
-        folders = (outcome.details or {}).get("folders", [])
+        folders = [*(outcome.details or {}).get("folders", []), (outcome.check or {}).get("folder", "")]
         return Scrubber([each["command"] for each in described], [*files, *folders, *map(str, self._captures)])
 
     def __str__(self) -> str:

@@ -69,6 +69,8 @@ def corruption(case: Case) -> Explanation | None:
     changed = [
         (side, event) for side, event in writers if event.site.kind is Kind.ENTRY and event.site.op == Entry.CHANGED
     ]
+    if stale := _unlike_what_was_written(case):
+        return stale
     if case.pair.a.site.op == Entry.CHANGED and case.state and not case.fork:
         changed, who = [("A", case.pair.a)], "each run"
     elif len(changed) == 1:
@@ -76,9 +78,27 @@ def corruption(case: Case) -> Explanation | None:
     else:
         return None
     side, event = changed[0]
-    what = str(case.state) if case.state else f"a {wording.tensor_type(event.operands[0].slot)} tensor"
-    evidence = [f"In {who}, {what} changed between two reads, and no op wrote to it."]
     touched = case.runs.side(side).event(event.link) if event.link != NO_EVENT else None
+    return _explain_change(case, who, event.operands[0], touched)
+
+
+def _unlike_what_was_written(case: Case) -> Explanation | None:
+    """Digests from a device cannot be checked as the run goes, so the change shows only now."""
+    read = case.root.untraced
+    if read is None or not read.a.slot.digest or not case.runs.traced or NO_EVENT in (read.a.source, read.b.source):
+        return None
+    writers = {side: case.runs.side(side).event(operand.source) for side, operand in zip("AB", read, strict=True)}
+    changed = [
+        side
+        for side, operand in zip("AB", read, strict=True)
+        if all(written.digest != operand.digest for written in writers[side].of_role(Role.OUTPUT))
+    ]
+    return _explain_change(case, f"run {changed[0]}", read.a, writers[changed[0]]) if len(changed) == 1 else None
+
+
+def _explain_change(case: Case, who: str, operand: Operand, touched: Event | None) -> Explanation:
+    what = str(case.state) if case.state else f"a {wording.tensor_type(operand.slot)} tensor"
+    evidence = [f"In {who}, {what} changed between two reads, and no op wrote to it."]
     if touched:
         evidence.append(
             f"It was last touched by {wording.work(touched)} at "
