@@ -123,6 +123,7 @@ WORK = [
 @pytest.mark.parametrize("level", ["ops", "layers", "steps"])
 @pytest.mark.parametrize("work", WORK)
 def test_same_bits_and_generator_states(work, level):
+    outcome(work)  # TorchScript draws from the generator the first time it is used
     plain = outcome(work)
     for path in ("a.h5", "b.h5"):
         with bisect_repro.capture(path, level=level):

@@ -84,7 +84,7 @@ def test_module_internals():
         ["running_mean", "running_var", "num_batches_tracked"],
     )
     assert list(private.children(model).values()) == list(model)
-    assert private.is_bookkeeping("_flat_weights") and "_flat_weights" in vars(model[1])
+    assert "_flat_weights" in private.BOOKKEEPING & vars(model[1]).keys()
 
 
 def test_tensor_and_generator_internals():

@@ -133,16 +133,24 @@ class Tracer:
         while waiting and len(events) < _MAX_REGION:
             index = waiting.pop(0)
             partner = self._runs.partner(side, index)
-            if partner is not None:
-                paired.append(self._runs.pair(*((index, partner) if side == "A" else (partner, index))))
-                continue
             event = run.event(index)
-            events.append(event)
+            if partner is None:
+                events.append(event)
+            else:
+                paired.append(self._runs.pair(*((index, partner) if side == "A" else (partner, index))))
+                if not _may_hide_a_difference(paired[-1]):
+                    continue
             if event.step >= writer.step:
                 sources = {operand.source for operand in event.of_role(Role.INPUT)} - seen - {NO_EVENT}
                 seen |= sources
                 waiting += sorted(sources)
         return sorted(events, key=lambda event: -event.index), paired
+
+
+def _may_hide_a_difference(pair: Pair) -> bool:
+    """A view of tensors that are stored in different orders, whose digests do not compare."""
+    outputs = [out for out in pair.of_role(Role.OUTPUT) if not (out.comparable or out.differ)]
+    return Tag.VIEW in pair.a.site.tags and any(side.slot.note is Note.PERMUTED for out in outputs for side in out)
 
 
 def _permutes_otherwise(writer: Pair) -> bool:

@@ -3,7 +3,6 @@
 from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
@@ -16,7 +15,11 @@ MAX_ROWS = 4096
 @cache
 def numpy_dtype(name: str) -> np.dtype[Any] | None:
     """The dtype that a slot names, or None for one that NumPy cannot hold."""
-    scalar = np.bool_ if name == "bool" else getattr(ml_dtypes, name, None) or getattr(np, name, None)
+    scalar = np.bool_ if name == "bool" else vars(np).get(name)
+    if scalar is None:
+        import ml_dtypes  # takes up to a second, which every process would pay
+
+        scalar = vars(ml_dtypes).get(name)
     if name.isidentifier() and isinstance(scalar, type) and issubclass(scalar, np.generic):
         try:
             dtype = np.dtype(scalar)

@@ -29,7 +29,7 @@ _OVERWRITERS = _names(
     "copy_ fill_ zero_ uniform_ normal_ bernoulli_ random_ exponential_ cauchy_ log_normal_ geometric_ "
     "_foreach_copy_ _foreach_zero_"
 )
-_SHAPE_ONLY = re.compile(r"new_\w+|\w+_like|is_same_size|is_pinned|sym_\w+|record_stream|set_|_has_same_storage_numel")
+_SHAPE_ONLY = re.compile(r"new_\w+|\w+_like|is_same_size|is_pinned|sym_\w+|record_stream|_has_same_storage_numel")
 _COPIES = _names("clone _to_copy to contiguous copy_ detach alias lift_fresh_copy _pin_memory pin_memory")
 _GATHERS = _names("index index_select embedding gather take masked_select _unsafe_index")
 _EXACT = _GATHERS | _names(
@@ -106,7 +106,7 @@ class OpInfo:
         self.argument_names = [argument.name for argument in schema.arguments]
         self.collective = namespace in _COLLECTIVE_NAMESPACES and self.base not in _UNMARKED_VIEWS
         self.allocates = self.base in ALLOCATIONS
-        self.reshapes_in_place = torch.Tag.inplace_view in op.tags or self.base in ("resize_", "resize_as_", "set_")
+        self.reshapes_in_place = torch.Tag.inplace_view in op.tags or self.base in ("resize_", "resize_as_")
         returns_alias = any(result.alias_info and not result.alias_info.is_write for result in schema.returns)
         self.aliasing = returns_alias or self.reshapes_in_place or self.base in _UNMARKED_VIEWS
         self.copies = self.base in _COPIES

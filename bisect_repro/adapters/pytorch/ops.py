@@ -64,6 +64,8 @@ class OpRecorder:
         if info.base == "lift_fresh":  # marks values from Python or NumPy, which the entry event already says
             self._memory.read(args[0], True)
             return None
+        if info.base == "set_" or (info.base == "empty" and args[0] == [0]):
+            return None  # these carry no values, and rebuild a worker's batch whenever it happens to arrive
         if info.has_beta and kwargs.get("beta") == 0:
             uses = uses | {"self": _OVERWRITE if uses["self"] is _UPDATE else _SHAPE}
         elif info.collective:
@@ -229,8 +231,8 @@ class OpRecorder:
                     call.digests.append(scalar_digest(value))
                     call.sources.append(NO_EVENT)
                 continue
-            if info.base == "set_" or (call.targets and any(value is target for _, target in call.targets)):
-                continue  # `set_` adopts a storage that may be filled later, so it is looked at when first read
+            if call.targets and any(value is target for _, target in call.targets):
+                continue
             if info.allocates or (call.garbage and not info.aliasing) or self._grew(call, value):
                 touched.append(memory.allocated(value))
             elif position in info.scratch_outputs:
