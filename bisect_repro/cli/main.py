@@ -10,7 +10,9 @@ import typer
 
 from bisect_repro.cli.capture import capture
 from bisect_repro.cli.check import check
+from bisect_repro.cli.client import client
 from bisect_repro.cli.compare import compare
+from bisect_repro.cli.importing import import_
 from bisect_repro.cli.show import show
 from bisect_repro.cli.streams import note
 from bisect_repro.errors import BisectReproError
@@ -31,6 +33,8 @@ app.command(context_settings=_RUNS_A_COMMAND)(capture)
 app.command()(compare)
 app.command(context_settings=_RUNS_A_COMMAND)(check)
 app.command()(show)
+app.command("import")(import_)
+app.command()(client)
 
 
 def _show_version(wanted: bool) -> None:

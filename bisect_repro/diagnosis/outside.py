@@ -80,6 +80,8 @@ def differing_draws(case: Case) -> list[Candidate]:
             link = Link.UNKNOWN if polled else link_between(case.runs.a, draw.a.site.stack, root.a.site.stack)
             # A draw that differed in earlier steps with no effect is unlikely to start having one.
             idle_before = recurring.steps > 2 and link <= Link.UNKNOWN
+            if Tag.SNAPSHOT in draw.a.site.tags:  # its line is only where it was noticed, which proves no tie
+                idle_before = recurring.steps > 1
             if link is not Link.NONE and not idle_before:
                 found[draw.a.index] = Candidate(draw, link)
     return sorted(found.values(), key=lambda candidate: (-candidate.link, -candidate.draw.a.index))

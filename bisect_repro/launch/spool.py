@@ -1,5 +1,6 @@
 """The folder through which the launcher and the recorded processes talk."""
 
+import itertools
 import os
 import shutil
 import tempfile
@@ -7,7 +8,8 @@ from pathlib import Path
 from typing import Self
 
 from bisect_repro.errors import UsageError
-from bisect_repro.plan import SPOOL_VARIABLE, Plan
+from bisect_repro.launch.clients import stream_variables
+from bisect_repro.plan import SPOOL_VARIABLE, Plan, sibling
 
 _HOOK_FOLDER = Path(__file__).resolve().parent.parent / "startup" / "hook"
 
@@ -22,6 +24,8 @@ class Spool:
             # Beside the output, so that a finished file is moved and never copied.
             self.folder = Path(tempfile.mkdtemp(prefix=".bisect-repro-", dir=self._output.parent))
             self._plan.save(self.folder)
+            self.streams = self.folder / "streams"
+            self.streams.mkdir()
         except OSError as error:
             raise UsageError(f"Cannot write {self._output}: {error.strerror}.") from error
         return self
@@ -31,7 +35,20 @@ class Spool:
 
     def environment(self) -> dict[str, str]:
         search_path = os.pathsep.join(filter(None, [str(_HOOK_FOLDER), os.environ.get("PYTHONPATH")]))
-        return {**os.environ, "PYTHONPATH": search_path, SPOOL_VARIABLE: str(self.folder)}
+        ours = {"PYTHONPATH": search_path, SPOOL_VARIABLE: str(self.folder)}
+        return {**os.environ, **ours, **stream_variables(self._plan, self.streams)}
+
+    def claim(self, part: Path) -> None:
+        """Move a capture to the output or, if another process of the command has taken that, beside it."""
+        for number in itertools.count():
+            target = sibling(self._output, f"process{number + 1}") if number else self._output
+            try:
+                with open(self.folder / f"claim-False-{number}", "x") as claim:  # as a recorded process names it
+                    claim.write(str(target))
+            except FileExistsError:
+                continue
+            os.replace(part, target)
+            return
 
     def claimed(self) -> list[Path]:
         """The captures of the processes that trained."""
@@ -48,14 +65,19 @@ class Spool:
             return f"{python} cannot import bisect_repro. Install bisect-repro into that environment (Python 3.11+)."
         for note in self.folder.glob("failed-*"):
             return f"The recorder could not start: {note.read_text()}"
-        if not (self.folder / "started").exists():
+        streamed = any(self.streams.glob("*.jsonl"))
+        if not (streamed or (self.folder / "started").exists()):
             return (
-                "No Python process loaded the recorder. It is loaded through PYTHONPATH, so drop Python's -I, -E or -S "
-                "flag, and keep PYTHONPATH in any wrapper that sets it. For a container, run bisect-repro inside it."
+                "No Python process loaded the recorder, and no other program wrote a stream. Python loads it through "
+                "PYTHONPATH, so drop Python's -I, -E or -S flag, and keep PYTHONPATH in any wrapper that sets it. "
+                "A Julia or Java program must call its client: see `bisect-repro client`. "
+                "For a container, run bisect-repro inside it."
             )
         if self._plan.options.steps:
             return "The run did not reach the steps chosen with --steps."
+        if streamed:
+            return "The command started a stream and wrote no tensor to it."
         return (
-            "The script ran no PyTorch op or model in its main thread. For other arrays, call bisect_repro.capture() "
-            "and run.record() in the script."
+            "The script ran no op or model of PyTorch, JAX or TensorFlow in its main thread. For other arrays, put the "
+            "training inside `with bisect_repro.capture() as run:` and call run.record() and run.step()."
         )

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from bisect_repro.trace.events import Role, Slot
 
 _MAX_DEPTH = 6
 _MAX_ITEMS = 4096
+_MAX_DEPTH_BY_HAND = 32
+_NUMBERS = (int, float, complex, np.number, np.bool_)
 
 
 def leaves(value: Any, name: str, is_leaf: Callable[[Any], bool], depth: int = 0) -> Iterator[tuple[str, Any]]:
@@ -38,6 +41,29 @@ def _items(value: Any) -> list[tuple[Any, Any]]:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return [(field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value)]
     return []
+
+
+def all_leaves(value: Any, name: str, is_tensor: Callable[[Any], bool], depth: int = 0) -> Iterator[tuple[str, Any]]:
+    """As `leaves`, for what a user hands over: leaving any of it out would hide a difference."""
+    if depth > _MAX_DEPTH_BY_HAND:
+        raise UsageError(f"Cannot record {name[:60]!r}: it is nested too deeply, or contains itself.")
+    items = None if is_tensor(value) else _all_items(value)
+    if items is None:
+        yield name, value
+    for key, item in items or ():
+        yield from all_leaves(item, f"{name}.{key}" if name else str(key), is_tensor, depth + 1)
+
+
+def _all_items(value: Any) -> list[tuple[Any, Any]] | None:
+    if isinstance(value, Mapping):
+        return sorted(value.items(), key=lambda pair: str(pair[0]))
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return list(zip(value._fields, value, strict=True))
+    if isinstance(value, list | tuple):
+        return None if all(isinstance(item, _NUMBERS) for item in value) else list(enumerate(value))
+    if isinstance(value, SimpleNamespace):
+        return _all_items(vars(value))
+    return _items(value) if dataclasses.is_dataclass(value) else None
 
 
 def array_reading(name: str, value: Any, role: Role = Role.OUTPUT) -> Reading:

@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -12,41 +12,61 @@ from typing import Any, Self
 from bisect_repro.errors import UsageError
 from bisect_repro.options import DEFAULT_BUDGET, Options, parse_size, parse_steps
 from bisect_repro.outputs import check_output
-from bisect_repro.recording.named import array_reading, leaves
-from bisect_repro.recording.recorder import Reading
-from bisect_repro.recording.values import Keep
+from bisect_repro.startup import process
+from bisect_repro.startup.scribe import Scribe
 from bisect_repro.startup.session import Session
-from bisect_repro.trace.events import Kind, Site
+from bisect_repro.trace.events import Phase
 
 
 class Run:
-    """A recording in progress. Get one from `bisect_repro.capture`."""
+    """A recording in progress. Get one from `bisect_repro.capture`.
 
-    def __init__(self, path: Path, options: Options, model: Any, force: bool) -> None:
+    A value is an array of any framework, a number, or lists, tuples, dicts and dataclasses of them.
+    """
+
+    def __init__(
+        self, path: Path | None, options: Options, model: Any = None, force: bool = False, *, joins: bool = True
+    ) -> None:
         self.path = path
         self._options = options
         self._model = model
         self._force = force
-        self._session: Session | None = None
+        self._joins = joins
+        self._running = False
+        self._own_session: Session | None = None
+        self._scribe: Scribe | None = None
 
     def __enter__(self) -> Self:
-        if self._session:
+        if self._running:
             raise UsageError("This capture is already running.")
-        check_output(self.path, self._force, "pass force=True")
+        if self._joins and process.launched:
+            if self.path:
+                print(f"bisect-repro: {self.path.name} is not written: this run has its own output.", file=sys.stderr)
+            self._record_into(process.launched[0])
+        elif self.path:
+            self._open(self.path)
+        self._running = True
+        return self
+
+    def _open(self, path: Path) -> None:
+        check_output(path, self._force, "pass force=True")
         self._process = os.getpid()
-        self._spool = Path(tempfile.mkdtemp(prefix=".bisect-repro-", dir=self.path.parent))
+        self._spool = Path(tempfile.mkdtemp(prefix=".bisect-repro-", dir=path.parent))
         part = self._spool / "capture.h5"
-        session = self._session = Session(part, self._options, self._spool, from_start=False)
+        session = self._own_session = Session(part, self._options, self._spool, from_start=False)
         try:
             session.recorder.commit()
             session.open()
-            if self._model is not None and not any(adapter.name_model(self._model) for adapter in session.adapters):
-                raise UsageError(f"model must be a model of an imported framework, not {type(self._model).__name__}.")
-            os.replace(part, self.path)
+            self._record_into(session)
+            os.replace(part, path)
         except BaseException:
             self._close("cut short", "it could not start")
             raise
-        return self
+
+    def _record_into(self, session: Session) -> None:
+        if self._model is not None and not any(adapter.name_model(self._model) for adapter in session.adapters):
+            raise UsageError(f"model must be a model of an imported framework, not {type(self._model).__name__}.")
+        self._scribe = Scribe(session)
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         if kind is None or (isinstance(error, SystemExit) and not error.code):
@@ -55,56 +75,84 @@ class Run:
             self._close("cut short", f"it ended with {kind.__name__}")
 
     def _close(self, status: str, reason: str) -> None:
-        session, self._session = self._session, None
+        session, self._own_session = self._own_session, None
+        self._running, self._scribe = False, None
         if session:
             session.close(status, reason)
             if os.getpid() == self._process:
                 shutil.rmtree(self._spool, ignore_errors=True)
 
-    def record(self, name: str, value: Any) -> None:
-        """Record an array, a number, or a list or dict of them. A difference in it always counts."""
-        session = self._running()
-        if not isinstance(name, str) or not name:
-            raise UsageError("The name comes first, and must be a string: run.record('logits', logits).")
-        recorder = session.recorder
-        if not recorder.active:
-            return
-        readings = [self._reading(session, *leaf) for leaf in leaves(value, name, _is_leaf)]
-        try:
-            recorder.training_began()
-            stack = session.stacks.at(sys._getframe(1)).frames
-            session.generators.poll(stack)
-            site = Site(Kind.RECORD, name, recorder.phase, (), stack, recorder.scope.module, recorder.scope.model)
-            recorder.emit(site, readings, keep=Keep.BATCH)
-        except Exception as error:
-            recorder.fail(error)
+    def record(
+        self, name: str, value: Any, *, inputs: Mapping[str, Any] | None = None, phase: str | None = None
+    ) -> None:
+        """Record a result. A difference in it always counts.
 
-    def _reading(self, session: Session, name: str, value: Any) -> Reading:
-        adapter = next((adapter for adapter in session.adapters if adapter.owns(value)), None)
-        return adapter.reading(name, value) if adapter else array_reading(name, value)
+        Args:
+            inputs: What it was computed from, by name: arrays, numbers such as a learning rate, and strings.
+            phase: "setup", "data", "forward", "backward" or "optimizer", for the report.
+        """
+        _check_name("record", name)
+        if not (inputs is None or isinstance(inputs, Mapping)):
+            raise UsageError(f"inputs must be a dict, as in run.record({name!r}, y, inputs={{'x': x, 'w': w}}).")
+        if phase is not None and phase not in list(Phase):
+            raise UsageError(f"Unknown phase {phase!r}. Choose setup, data, forward, backward or optimizer.")
+        if scribe := self._listening():
+            scribe.record(name, value, inputs or {}, Phase(phase) if phase else None)
 
-    def step(self) -> None:
-        """End a step. Needed only where no optimizer does it; after an optimizer's update it does nothing."""
-        recorder = self._running().recorder
-        try:
-            recorder.mark_step()
-        except Exception as error:
-            recorder.fail(error)
+    def data(self, name: str, value: Any) -> None:
+        """Record values that come from outside the model, such as a batch, with one sample to a row."""
+        _check_name("data", name)
+        if scribe := self._listening():
+            scribe.data(name, value)
 
-    def _running(self) -> Session:
-        if self._session is None:
+    def state(self, name: str, value: Any) -> None:
+        """Record what one step leaves for the next: recurrent state, running statistics, an optimizer's moments."""
+        _check_name("state", name)
+        if scribe := self._listening():
+            scribe.look("state", name, value)
+
+    def parameters(self, value: Any) -> None:
+        """Record the weights as they stand, such as before the first step."""
+        if scribe := self._listening():
+            scribe.look("parameters", "", value)
+
+    def gradients(self, value: Any) -> None:
+        """Record the weights' gradients, under the same keys as the weights."""
+        if scribe := self._listening():
+            scribe.look("gradients", "", value)
+
+    def config(self, **values: Any) -> None:
+        """Note hyperparameters. One that differs is blamed only once a recorded value differs too."""
+        if scribe := self._listening():
+            scribe.config(values)
+
+    def step(self, parameters: Any = None) -> None:
+        """End a step, and record the updated weights if they are given.
+
+        Needed only where no optimizer ends the steps; after an optimizer's update it starts no further step.
+        """
+        if parameters is not None and (scribe := self._listening()):
+            scribe.look("step", "", parameters)
+        if scribe := self._started():
+            scribe.step()
+
+    def _listening(self) -> Scribe | None:
+        scribe = self._started()
+        return scribe if scribe and scribe.active else None
+
+    def _started(self) -> Scribe | None:
+        if not self._running:
             raise UsageError("The capture is not running. Use it as `with bisect_repro.capture(path) as run:`.")
-        return self._session
+        return self._scribe
 
 
-def _is_leaf(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return all(isinstance(item, int | float | complex) for item in value)
-    return not isinstance(value, dict)
+def _check_name(method: str, name: object) -> None:
+    if not isinstance(name, str) or not name:
+        raise UsageError(f"The name comes first, and must be a string: run.{method}('x', x).")
 
 
 def capture(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | None = None,
     *,
     model: Any = None,
     level: str = "ops",
@@ -117,8 +165,11 @@ def capture(
 ) -> Run:
     """Record everything inside a `with` block to an HDF5 file.
 
+    Under `bisect-repro capture` or `bisect-repro check`, the block adds to that command's recording instead, and
+    that command's output and options apply.
+
     Args:
-        path: The file to write.
+        path: The file to write. With none, the block records only under one of those commands.
         model: The model whose `named_modules()` give the layer paths. Models are found without it.
         level: "ops" for every op, "layers" for module boundaries, "steps" for one look at each step.
         steps: The steps to record, such as `range(10, 20)` or "0,100:110". All by default.
@@ -137,4 +188,4 @@ def capture(
         kernels=kernels,
         inside=inside,
     )
-    return Run(Path(path).absolute(), options, model, force)
+    return Run(None if path is None else Path(path).absolute(), options, model, force)

@@ -18,8 +18,10 @@ from bisect_repro.diagnosis.outside import (
 )
 from bisect_repro.diagnosis.resume import position_lost
 from bisect_repro.diagnosis.seeding import explain_draw
+from bisect_repro.diagnosis.snapshots import explain_snapshot
 from bisect_repro.trace.events import Frame, Kind, Role, Seeding, Tag
 
+NO_GENERATOR = "No generator that was observed, and could feed it, differs."
 _REARRANGED = (Pattern.REORDERED, Pattern.MOVED, Pattern.COLUMNS, Pattern.RELABELLED)
 _SUMMARIES = {
     Pattern.REORDERED: "the same rows arrive in another order",
@@ -37,7 +39,7 @@ _FIXES = {
     Pattern.MOVED: (
         "Fix the order in which rows are listed and batched: sort file listings, and use the same loader settings."
     ),
-    Pattern.COLUMNS: "Fix the order of the features.",
+    Pattern.COLUMNS: "Fix the order in which the columns are listed.",
     Pattern.RELABELLED: "Number the classes from a sorted list.",
 }
 
@@ -46,11 +48,14 @@ def from_outside(case: Case) -> Explanation | None:
     if not case.runs.traced and case.pair.kind is Kind.LOSS:
         batches = [batch for batch in case.runs.pairs(case.pair.a.step, Kind.BATCH) if batch.differing(Role.OUTPUT)]
         case = case.about(Root(batches[-1])) if batches else case
-    if not _enters_here(case):
-        return None
+    return with_no_op_behind(case) if _enters_here(case) else None
+
+
+def with_no_op_behind(case: Case) -> Explanation | None:
     shown, operands, change = _best_view(case)
     evidence = [*_how_it_enters(case), *_describe(shown, operands, change), *_loader_settings(case)]
-    if case.resumed and case.pair.a.step == case.runs.steps[0] and not differing_draws(case) and not case.state:
+    just_resumed = case.resumed and case.pair.a.step == case.runs.steps[0]
+    if just_resumed and not (differing_draws(case) or case.state or _may_be_a_result(case)):
         return position_lost(case, evidence)
     draws, workers, sets = differing_draws(case), differing_worker_draws(case), set_orderings(case)
     draw_link = max([candidate.link for candidate in draws] + [Link.REACHES] * bool(workers), default=Link.NONE)
@@ -73,9 +78,9 @@ def from_outside(case: Case) -> Explanation | None:
             draw_link < Link.REACHES and case.pair.a.step > draws[0].draw.a.step
         )
         return replace(explanation, evidence=evidence + explanation.evidence, alternatives=doubt)
-    if case.pair.kind is Kind.RECORD and change.pattern not in _REARRANGED:
-        return None  # a recorded tensor may as well be a result
-    evidence.append("No generator that was observed, and could feed it, differs.")
+    if _may_be_a_result(case) and change.pattern not in _REARRANGED:
+        return None
+    evidence.append(NO_GENERATOR)
     default = f"Find what {wording.line(case.pair.a.site.stack)} reads, and make it the same in both runs."
     return Explanation(
         Cause.DATA,
@@ -85,6 +90,11 @@ def from_outside(case: Case) -> Explanation | None:
         case.pair.a.site.stack,
         subject=change.pattern,
     )
+
+
+def _may_be_a_result(case: Case) -> bool:
+    site = case.pair.a.site
+    return (site.kind is Kind.RECORD or Tag.BY_HAND in site.tags) and Tag.DATA not in site.tags
 
 
 def _enters_here(case: Case) -> bool:
@@ -183,7 +193,10 @@ def _loader_settings(case: Case) -> list[str]:
 
 
 def _drawn(case: Case, draws: list[Candidate]) -> Explanation:
-    explanations = [explain_draw(case, candidate.draw) for candidate in draws[:8]]
+    explanations = [
+        (explain_snapshot if Tag.SNAPSHOT in each.draw.a.site.tags else explain_draw)(case, each.draw)
+        for each in draws[:8]
+    ]
     best = explanations[0]
     rivals = [
         other.subject

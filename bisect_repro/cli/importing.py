@@ -1,0 +1,37 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bisect_repro.cli.streams import note
+from bisect_repro.options import Options, parse_size, parse_steps
+from bisect_repro.outputs import check_output
+
+
+def import_(
+    stream: Annotated[Path, typer.Argument(metavar="STREAM.jsonl", help="The lines. Their .bin file lies beside them.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The HDF5 file to write.  [default: STREAM.h5]")
+    ] = None,
+    steps: Annotated[
+        str | None, typer.Option(metavar="RANGES", help="Import only these steps, such as 0,100:110.")
+    ] = None,
+    layers: Annotated[
+        list[str] | None, typer.Option(metavar="GLOB", help="Keep activations only for these layers. Can be repeated.")
+    ] = None,
+    budget: Annotated[
+        str, typer.Option(metavar="SIZE", help="Space for tensor values. Beyond it they get sketches.")
+    ] = "128MB",
+    force: Annotated[bool, typer.Option("--force", help="Replace an existing output.")] = False,
+) -> None:
+    """Make a capture from a stream that Julia, Java or another language wrote."""
+    from bisect_repro.stream.importing import import_stream
+
+    options = Options(steps=parse_steps(steps), layers=tuple(layers or ()), budget=parse_size(budget))
+    output = output or stream.parent / f"{stream.stem}.h5"
+    if stream.exists():
+        check_output(output, force, "add --force")
+    imported = import_stream(stream, output, options)
+    note(f"imported {imported.events:,} events in {imported.steps:,} steps to {output}")
+    if imported.status != "complete":
+        note(f"the run was cut short: {imported.reason}.")

@@ -1,0 +1,42 @@
+"""The facts that can change what NumPy computes, and what to do about each."""
+
+import warnings
+
+import numpy as np
+
+from bisect_repro.recording.environment import describe_environment
+from bisect_repro.trace.events import Settings, Tag
+
+_SAME_MACHINE = "Run both on the same hardware and versions, or compare with --tolerant."
+_FACTS = {
+    "BLAS threads": ("threads", "threadpoolctl.threadpool_limits({})"),
+    "BLAS": ("platform", _SAME_MACHINE),
+    "NumPy": ("platform", _SAME_MACHINE),
+    "CPU": ("platform", _SAME_MACHINE),
+}
+INFLUENCES = [
+    {"fact": fact, "cause": cause, "tags": [Tag.BY_HAND], "device": "", "fix": fix}
+    for fact, (cause, fix) in _FACTS.items()
+]
+_ONE_THREAD = "import numpy\nimport threadpoolctl\nthreadpoolctl.threadpool_limits(1)"
+REMEDIES = {"threads": [{"name": "one BLAS thread", "module": "numpy", "paste": _ONE_THREAD}]}
+
+
+class Blas:
+    def __init__(self) -> None:
+        import threadpoolctl
+
+        with warnings.catch_warnings(action="ignore"):  # it warns of libraries that the script has loaded
+            self._libraries = threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
+        names = {
+            f"{each.internal_api} {each.version} {getattr(each, 'architecture', None) or ''}".strip()
+            for each in self._libraries
+        }
+        self._fixed = (
+            ("BLAS", ", ".join(sorted(names)) or None),
+            ("NumPy", np.__version__),
+            ("CPU", describe_environment()["cpu"]),
+        )
+
+    def settings(self) -> Settings:
+        return (("BLAS threads", max((each.num_threads or 0 for each in self._libraries), default=None)), *self._fixed)

@@ -1,0 +1,99 @@
+"""Writes down what a Python script passes to its `Run`. Bad values raise; a fault of ours only ends the recording."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property, partial
+from typing import Any
+
+from bisect_repro.errors import UsageError
+from bisect_repro.recording import blas
+from bisect_repro.recording.by_hand import ONLY_BY_HAND, HandRecorder, given
+from bisect_repro.recording.named import all_leaves, array_reading
+from bisect_repro.recording.recorder import Reading
+from bisect_repro.startup.session import Session
+from bisect_repro.trace.events import Phase, Setting, Stack
+
+_PLAIN = (int, float, bool, str, type(None))
+
+
+class Scribe:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._recorder = session.recorder
+        self._hand = HandRecorder(self._recorder)
+        self._framework_tensors = False
+
+    @property
+    def active(self) -> bool:
+        return self._recorder.active
+
+    def record(self, name: str, value: Any, inputs: Mapping[str, Any], phase: Phase | None) -> None:
+        leaves = list(all_leaves(inputs, "", self._owned))
+        # NumPy's scalars are results, though some are floats too.
+        plain = {path: leaf for path, leaf in leaves if type(leaf) in _PLAIN}
+        read = given(self._readings(leaf for leaf in leaves if leaf[0] not in plain), plain)
+        tensors = self._read(name, value)
+        phase = phase or (self._recorder.phase if self._session.adapters and not inputs else None)
+        self._write(partial(self._hand.record, name, tensors, read, phase or self._recorder.scope.phase or Phase.FORWARD))
+
+    def data(self, name: str, value: Any) -> None:
+        self._write(partial(self._hand.data, name, self._read(name, value)))
+
+    def look(self, what: str, name: str, value: Any) -> None:
+        self._write(partial(self._hand.look, what, self._read(name, value)))
+
+    def config(self, values: Mapping[str, Any]) -> None:
+        leaves = all_leaves(values, "", lambda value: not isinstance(value, Mapping))
+        self._write(partial(self._hand.config, {path: _setting(leaf) for path, leaf in leaves}))
+
+    def step(self) -> None:
+        try:
+            self._recorder.mark_step()
+        except Exception as error:
+            self._recorder.fail(error)
+
+    def _owned(self, value: Any) -> bool:
+        return any(adapter.owns(value) for adapter in self._session.adapters)
+
+    def _read(self, name: str, value: Any) -> list[Reading]:
+        leaves = [(path or "weights", leaf) for path, leaf in all_leaves(value, name, self._owned)]
+        self._framework_tensors = any(self._owned(leaf) for _, leaf in leaves)
+        # A layer with no bias has None in its place.
+        return self._readings(leaves if value is None else (leaf for leaf in leaves if leaf[1] is not None))
+
+    def _readings(self, leaves: Iterable[tuple[str, Any]]) -> list[Reading]:
+        readings = [self._reading(*leaf) for leaf in leaves]
+        names = [reading.slot.name for reading in readings]
+        if len(set(names)) < len(names):
+            raise UsageError(f"Cannot record two values that are both called {Counter(names).most_common(1)[0][0]!r}.")
+        return readings
+
+    def _reading(self, name: str, value: Any) -> Reading:
+        adapter = next((adapter for adapter in self._session.adapters if adapter.owns(value)), None)
+        return adapter.reading(name, value) if adapter else array_reading(name, value)
+
+    def _write(self, emit: Callable[[Stack], None]) -> None:
+        try:
+            with self._recorder.lock:
+                self._recorder.training_began()
+                stack = self._session.stacks.at(sys._getframe()).frames
+                self._session.generators.poll(stack)
+                self._hand.settings = () if self._framework_tensors else self._blas.settings()
+                emit(stack)
+        except Exception as error:
+            self._recorder.fail(error)
+
+    @cached_property
+    def _blas(self) -> blas.Blas:
+        advice: dict[str, Any] = {"influences": blas.INFLUENCES}
+        if not self._session.adapters:  # a framework's own remedies and coverage stand
+            advice["remedies"] = blas.REMEDIES
+            self._recorder.blind_spot(ONLY_BY_HAND)
+        self._recorder.writer.note("advice", advice)
+        return blas.Blas()
+
+
+def _setting(value: Any) -> Setting:
+    plain: Setting = value.item() if getattr(value, "shape", None) == () else value
+    return plain if type(plain) in _PLAIN else str(plain)

@@ -1,0 +1,63 @@
+"""The lines that say how a run was set: its generators and its settings."""
+
+from xxhash import xxh3_64_intdigest
+
+from bisect_repro.plan import SEED_REQUEST
+from bisect_repro.recording.recorder import Reading, Recorder
+from bisect_repro.stream.fields import Fields, LineError, as_setting
+from bisect_repro.trace.events import NO_EVENT, Kind, Role, Setting, Settings, Site, Slot, Tag
+
+MAX_NAMES = 256
+_CAUSES = ("threads", "platform", "precision", "kernel-choice", "none")
+_TAGS = frozenset({Tag.RANDOM, Tag.SNAPSHOT})
+
+
+class Facts:
+    def __init__(self, recorder: Recorder) -> None:
+        self.settings: Settings = ()
+        self._recorder = recorder
+        self._generators: dict[str, tuple[int, int]] = {}  # the state, and the last event
+        self._values: dict[str, Setting] = {}
+
+    def generator(self, line: Fields) -> None:
+        line.only("type", "name", "state", "fix", "seedable", "stack")
+        name, stack, fix, seedable = line.name(), line.stack(), line.text("fix"), line.flag("seedable")
+        state = xxh3_64_intdigest(str(as_setting(line.need("state"), "state")).encode())
+        if name not in self._generators:
+            self._meet(name, state, fix, seedable)
+            return
+        before, event = self._generators[name]
+        if state != before and self._recorder.active:
+            site = Site(Kind.DRAW, "draws", self._recorder.phase, stack=stack, tags=_TAGS)
+            event = self._recorder.emit(site, [Reading(Slot(Role.GENERATOR, name), state, event)])
+        self._generators[name] = state, event
+
+    def _meet(self, name: str, state: int, fix: str, seedable: bool) -> None:
+        _check_room(len(self._generators), "generators")
+        self._generators[name] = state, NO_EVENT
+        # A note and not an event: a generator that is unseeded and never used makes no difference.
+        self._recorder.writer.note("first state", {"name": name, "state": state})
+        fixes = {
+            f"seed {name}": fix.splitlines()[-1:] or [f"Give {name} the same seed in both runs."],
+            f"restore {name}": [f"Save the state of {name} in the checkpoint, and restore it."],
+        }
+        seeds = {name: {"module": SEED_REQUEST + name, "paste": fix}} if seedable and fix.strip() else {}
+        self._recorder.writer.note("advice", {"fixes": fixes, "seeds": seeds})
+
+    def setting(self, line: Fields) -> None:
+        line.only("type", "name", "value", "cause", "fix")
+        name, value = line.name(), as_setting(line.need("value"), "value")
+        cause, fix = line.choice("cause", _CAUSES, "none"), line.text("fix")
+        if name not in self._values:
+            _check_room(len(self._values), "settings")
+            self._recorder.writer.note("environment", {name: value})
+            if cause != "none":
+                influence = {"fact": name, "cause": cause, "tags": None, "device": "", "fix": fix}
+                self._recorder.writer.note("advice", {"influences": [influence]})
+        self._values[name] = value
+        self.settings = tuple(sorted(self._values.items(), key=lambda item: item[0]))
+
+
+def _check_room(known: int, what: str) -> None:
+    if known >= MAX_NAMES:
+        raise LineError(f"a stream can have at most {MAX_NAMES} {what}")
