@@ -9,7 +9,9 @@ from bisect_repro.outputs import check_output
 
 
 def import_(
-    stream: Annotated[Path, typer.Argument(metavar="STREAM.jsonl", help="The lines. Their .bin file lies beside them.")],
+    stream: Annotated[
+        Path, typer.Argument(metavar="STREAM.jsonl", help="The lines. Their .bin file lies beside them.")
+    ],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="The HDF5 file to write.  [default: STREAM.h5]")
     ] = None,

@@ -40,7 +40,11 @@ def explain_snapshot(case: Case, draw: Pair) -> Explanation:
         summary, origin = f"an extra draw in run {side} shifted {name}", event.site.stack
         how = f"Only run {side} drew from it or seeded it {since_last_record(runs.side(side), event)}"
     else:
-        event, summary, origin = first.a, f"the runs drew different amounts from {name}, or seeded it apart", first.a.site.stack
+        event, summary, origin = (
+            first.a,
+            f"the runs drew different amounts from {name}, or seeded it apart",
+            first.a.site.stack,
+        )
         how = f"Its state agreed until then, and parted {since_last_record(runs.a, event)}"
     fix = ["Give any draw that only one run makes there a generator of its own, and use the same seeds in both runs."]
     return Explanation(Cause.RNG, summary, [opening, f"{how}, in step {event.step}."], fix, origin, subject=name)

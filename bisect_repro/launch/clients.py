@@ -31,7 +31,9 @@ def stream_variables(plan: Plan, folder: Path) -> dict[str, str]:
     return {
         "BISECT_REPRO_STREAMS": str(folder),
         "BISECT_REPRO_STOP_AFTER": "" if plan.stop_after is None else str(plan.stop_after),
-        "BISECT_REPRO_SEED": "\n".join(name.removeprefix(SEED_REQUEST) for name in modules if name.startswith(SEED_REQUEST)),
+        "BISECT_REPRO_SEED": "\n".join(
+            name.removeprefix(SEED_REQUEST) for name in modules if name.startswith(SEED_REQUEST)
+        ),
         "JULIA_LOAD_PATH": julia_load_path(),
     }
 

@@ -20,8 +20,6 @@ from bisect_repro.trace.events import (
     Tag,
 )
 
-ONLY_BY_HAND = "Only what the script recorded was compared, not the ops in between."
-
 _TAGS = frozenset({Tag.BY_HAND})
 _REMEMBERED_TENSORS = 100_000
 _LOOKS = {
@@ -74,7 +72,9 @@ class HandRecorder:
         self._work(Site(Kind.LAYER, op, Phase.FORWARD, (), stack, path, derived=True), tensors, inputs, Keep.VALUES)
 
     def layer_gradient(self, path: str, op: str, tensors: Sequence[Reading], stack: Stack) -> None:
-        self._work(Site(Kind.GRADIENT, op, Phase.BACKWARD, (), stack, path, derived=True), tensors, Given(), Keep.VALUES)
+        self._work(
+            Site(Kind.GRADIENT, op, Phase.BACKWARD, (), stack, path, derived=True), tensors, Given(), Keep.VALUES
+        )
 
     def look(self, what: str, tensors: Sequence[Reading], stack: Stack) -> None:
         """`what` is "state", "parameters", "gradients", or "step" for the parameters after an update."""

@@ -73,7 +73,7 @@ def array_reading(name: str, value: Any, role: Role = Role.OUTPUT) -> Reading:
         raise UsageError(f"Cannot record {name!r}: it is not an array of numbers ({error}).") from error
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
-    if numpy_dtype(array.dtype.name) is None or array.dtype.kind in "OSU":
+    if array.dtype.kind in "OSU" or numpy_dtype(array.dtype.name) is None:
         raise UsageError(f"Cannot record {name!r}: it holds {type(value).__name__} values, not numbers.")
     if array.dtype.char in "gG":  # long doubles have padding bytes of no fixed value
         array = array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)

@@ -8,7 +8,7 @@ from typing import Any
 
 from bisect_repro.errors import UsageError
 from bisect_repro.recording import blas
-from bisect_repro.recording.by_hand import ONLY_BY_HAND, HandRecorder, given
+from bisect_repro.recording.by_hand import HandRecorder, given
 from bisect_repro.recording.named import all_leaves, array_reading
 from bisect_repro.recording.recorder import Reading
 from bisect_repro.startup.session import Session
@@ -35,7 +35,9 @@ class Scribe:
         read = given(self._readings(leaf for leaf in leaves if leaf[0] not in plain), plain)
         tensors = self._read(name, value)
         phase = phase or (self._recorder.phase if self._session.adapters and not inputs else None)
-        self._write(partial(self._hand.record, name, tensors, read, phase or self._recorder.scope.phase or Phase.FORWARD))
+        self._write(
+            partial(self._hand.record, name, tensors, read, phase or self._recorder.scope.phase or Phase.FORWARD)
+        )
 
     def data(self, name: str, value: Any) -> None:
         self._write(partial(self._hand.data, name, self._read(name, value)))
@@ -87,9 +89,9 @@ class Scribe:
     @cached_property
     def _blas(self) -> blas.Blas:
         advice: dict[str, Any] = {"influences": blas.INFLUENCES}
-        if not self._session.adapters:  # a framework's own remedies and coverage stand
+        if not self._session.adapters:  # a framework's own remedies stand
             advice["remedies"] = blas.REMEDIES
-            self._recorder.blind_spot(ONLY_BY_HAND)
+        self._recorder.blind_spot("Work in NumPy and plain Python was compared only where the script recorded it.")
         self._recorder.writer.note("advice", advice)
         return blas.Blas()
 

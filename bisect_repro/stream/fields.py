@@ -37,7 +37,9 @@ def parse(line: str) -> "Fields":
     try:
         return Fields(_DECODER.decode(line), "the line")
     except json.JSONDecodeError as error:
-        raise NotJsonError(f"it is not one JSON object: {error.msg.removesuffix(' at')} at column {error.pos + 1}") from None
+        raise NotJsonError(
+            f"it is not one JSON object: {error.msg.removesuffix(' at')} at column {error.pos + 1}"
+        ) from None
     except RecursionError:
         raise LineError("it is nested too deeply") from None
     except ValueError:

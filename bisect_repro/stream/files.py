@@ -102,7 +102,9 @@ class RawBytes:
             self._size = self._size_now(last_chance)
             if self._size < self._used:
                 if last_chance:
-                    raise MissingBytesError(f"it needs {self._used:,} bytes of {self._path.name}, which has {self._size:,}")
+                    raise MissingBytesError(
+                        f"it needs {self._used:,} bytes of {self._path.name}, which has {self._size:,}"
+                    )
                 self._done.wait(_POLL)
 
     def _size_now(self, last_chance: bool) -> int:

@@ -33,7 +33,9 @@ def import_stream(stream: Path, output: Path, options: Options) -> Imported:
     if not stream.is_file():
         raise UsageError(f"{stream} {'is not a plain file' if stream.exists() else 'does not exist'}.")
     if stream.suffix == ".bin":
-        raise UsageError(f"{stream} holds the raw bytes. Name the lines that go with it: {stream.with_suffix('.jsonl')}")
+        raise UsageError(
+            f"{stream} holds the raw bytes. Name the lines that go with it: {stream.with_suffix('.jsonl')}"
+        )
     if output.resolve() in (stream.resolve(), stream.resolve().with_suffix(".bin")):
         raise UsageError(f"{output} is part of the stream. Name another file to write.")
     done = threading.Event()

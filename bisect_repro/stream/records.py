@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from bisect_repro.recording.by_hand import ONLY_BY_HAND, Given, HandRecorder, given
+from bisect_repro.recording.by_hand import Given, HandRecorder, given
 from bisect_repro.recording.recorder import Reading, Recorder
 from bisect_repro.stream.facts import Facts
 from bisect_repro.stream.fields import MAX_ENTRIES, Fields, LineError, as_count, as_setting, as_text, show
@@ -58,7 +58,7 @@ class Records:
         line.only("type", "version", "command", "folder")
         command = [as_text(word, "each word of command") for word in line.array("command", MAX_ENTRIES)]
         self._recorder.writer.note("run", {"command": command, "folder": line.text("folder"), "rank": 0})
-        self._recorder.blind_spot(ONLY_BY_HAND)
+        self._recorder.blind_spot("Only what the script recorded was compared, not the ops in between.")
         self._recorder.optimizer_found()
         self.started = True
 

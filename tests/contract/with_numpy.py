@@ -34,7 +34,10 @@ with bisect_repro.capture() as run:
         run.record("dropout", dropped, inputs={"x": hidden, "p": 0.2})
 
         error = dropped @ weights["head"] / 12
-        gradients = {"head": dropped.T @ error, "hidden": centred.T @ (error @ weights["head"].T * mask * (1 - hidden**2))}
+        gradients = {
+            "head": dropped.T @ error,
+            "hidden": centred.T @ (error @ weights["head"].T * mask * (1 - hidden**2)),
+        }
         run.gradients(gradients)
         weights = {name: weights[name] - 0.01 * gradients[name] for name in weights}
         mean = 0.9 * mean + 0.1 * batch.mean(axis=0)

@@ -98,7 +98,11 @@ def _arguments(case: Case) -> Explanation | None:
         return replace(drawn, evidence=evidence + drawn.evidence, alternatives=[Cause.CONFIG])
     names = wording.listing(name for name, _, _ in changes)
     fix = [f"Find where {names} at {wording.line(pair.a.site.stack)} comes from, and make it the same in both runs."]
-    return Explanation(Cause.CONFIG, f"the runs differ in {names}", evidence, fix, subject=changes[0][0])
+    tensors = [] if _may_be_a_consequence(case) else [read.name for read in pair.differing(Role.INPUT)]
+    if tensors:
+        evidence.append(f"The input {wording.listing(tensors)} differs too.")
+    summary = f"the runs differ in {names}"
+    return Explanation(Cause.CONFIG, summary, evidence, fix, uncertain=bool(tensors), subject=changes[0][0])
 
 
 def _differing_config(case: Case) -> list[Pair]:
@@ -188,7 +192,9 @@ def _unexplained(case: Case) -> Explanation:
     if _by_rounding_alone(case):
         evidence.append("The difference is of the size of rounding, as when a sum is taken in another order.")
         alternatives = [Cause.ATOMIC_REDUCTION]
-    return Explanation(Cause.UNEXPLAINED, "no known cause fits the evidence", evidence, [fix], alternatives=alternatives)
+    return Explanation(
+        Cause.UNEXPLAINED, "no known cause fits the evidence", evidence, [fix], alternatives=alternatives
+    )
 
 
 def _with_doubts(case: Case, found: Explanation) -> Explanation:

@@ -4,6 +4,7 @@ from bisect_repro.comparison.pairs import Operands
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.case import Case
 from bisect_repro.diagnosis.findings import Cause, Explanation
+from bisect_repro.diagnosis.outside import Link, differing_draws
 from bisect_repro.trace.events import NO_EVENT, Event, Holds, Kind, Look, Operand, Role
 
 _STEPS_SEARCHED = 50
@@ -16,6 +17,8 @@ def changed_in_one_run(case: Case) -> Explanation | None:
         return None
     if not (case.state or operands.a.slot.role is Role.INPUT):
         return None
+    if any(draw.link >= Link.REACHES for draw in differing_draws(case)):
+        return None  # a draw may have decided whether it changed
     writers = {
         side: case.runs.side(side).event(operand.source)
         for side, operand in zip("AB", operands, strict=True)

@@ -78,7 +78,7 @@ def with_no_op_behind(case: Case) -> Explanation | None:
             draw_link < Link.REACHES and case.pair.a.step > draws[0].draw.a.step
         )
         return replace(explanation, evidence=evidence + explanation.evidence, alternatives=doubt)
-    if _may_be_a_result(case) and change.pattern not in _REARRANGED:
+    if _may_be_a_result(case) and not (change.pattern in _REARRANGED and _may_be_data(case.pair)):
         return None
     evidence.append(NO_GENERATOR)
     default = f"Find what {wording.line(case.pair.a.site.stack)} reads, and make it the same in both runs."
@@ -88,6 +88,7 @@ def with_no_op_behind(case: Case) -> Explanation | None:
         evidence,
         [_FIXES.get(change.pattern, default)],
         case.pair.a.site.stack,
+        uncertain=_may_be_a_result(case) and change.pattern is not Pattern.REORDERED,
         subject=change.pattern,
     )
 
@@ -95,6 +96,11 @@ def with_no_op_behind(case: Case) -> Explanation | None:
 def _may_be_a_result(case: Case) -> bool:
     site = case.pair.a.site
     return (site.kind is Kind.RECORD or Tag.BY_HAND in site.tags) and Tag.DATA not in site.tags
+
+
+def _may_be_data(pair: Pair) -> bool:
+    """State is no data, and nor is what equal inputs gave."""
+    return pair.kind is Kind.RECORD and bool(pair.differing(Role.INPUT) or not pair.of_role(Role.INPUT))
 
 
 def _enters_here(case: Case) -> bool:
