@@ -7,8 +7,9 @@ from pathlib import Path
 
 from bisect_repro.api import compare
 from bisect_repro.errors import UsageError
+from bisect_repro.options import Options
 from bisect_repro.reports.report import Report
-from bisect_repro.startup.library import capture
+from bisect_repro.startup.library import Run
 
 
 def assert_reproducible(
@@ -36,7 +37,7 @@ def assert_reproducible(
 
 
 def _record(function: Callable[[], object], path: Path, level: str) -> Path:
-    with capture(path, level=level) as run:
+    with Run(path, Options(level=level), joins=False) as run:
         result = function()
         with contextlib.suppress(UsageError):  # it may return a model, or nothing
             run.record("result", result)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 from bisect_repro.options import Options
 
 SPOOL_VARIABLE = "BISECT_REPRO_SPOOL"
+SEED_REQUEST = "stream generator "  # with a name, the module of a snippet that a stream's writer applies itself
 
 Line = tuple[str, int]  # a file as frames name it, and a line in it
 

@@ -14,6 +14,8 @@ import pytest
 import torch
 from torch import nn
 
+from bisect_repro.launch.clients import CLIENTS, julia_load_path
+
 ROOT = Path(__file__).resolve().parent.parent
 FIXTURES = ROOT / "fixtures"
 PROGRAM = str(Path(sys.executable).with_name("bisect-repro"))
@@ -46,10 +48,15 @@ def compare_json(*arguments):
 
 def toolchain(program):
     """The command that runs a Julia or Java program. CI installs both, and must not skip their tests."""
-    tool = {".jl": "julia", ".java": "java"}[program.suffix]
+    tool = {".jl": "julia", ".java": "javac"}[program.suffix]
     if not shutil.which(tool):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{tool} is not installed")
-    return [tool, program]
+    if tool == "julia":
+        # Compiling takes nearly all the time of so short a program.
+        return ["env", f"JULIA_LOAD_PATH={julia_load_path()}", "julia", "--startup-file=no", "--compile=min", program]
+    options = ["--release", "11", "-encoding", "UTF-8", "-Xlint:all", "-Werror", "-d", "classes"]
+    subprocess.run([tool, *options, CLIENTS["java"].path, program], check=True)
+    return ["java", "-cp", "classes", f"-Dbisectrepro.sources={program.parent}", program.stem]
 
 
 def script(text, name="train.py"):

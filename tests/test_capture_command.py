@@ -157,7 +157,7 @@ def test_an_existing_output_survives_unless_forced_and_something_is_recorded():
         (["capture", "-o", "nowhere/a.h5", "idle.py"], "folder nowhere does not exist"),
         (["capture", "-o", ".", "idle.py"], "is a folder"),
         (["capture", "-o", "a.h5", "--level", "deep", "idle.py"], "Unknown level"),
-        (["capture", "-o", "a.h5", "idle.py"], "ran no PyTorch op"),
+        (["capture", "-o", "a.h5", "idle.py"], "ran no op or model"),
         (["capture", "-o", "a.h5", "--", sys.executable, "-I", "idle.py"], "-I, -E or -S"),
         (["compare", "missing.h5", "idle.py"], "missing.h5 does not exist"),
         (["compare", "idle.py", "idle.py"], "not an HDF5 file"),

@@ -90,6 +90,8 @@ class Scanner:
             operands = counted_operands(pair)
             if operands:
                 roots = tracer.roots(pair, operands)
+            elif Tag.BY_HAND in pair.a.site.tags and pair.kind is Kind.RECORD and pair.unmatched(Role.OUTPUT):
+                roots = [Root(pair)]  # a recorded list of another length, or a dict with other keys
             elif scan.noticed is None or not self._has_model:
                 roots = self._roots_of_side_work(pair)
             else:

@@ -5,10 +5,11 @@ from collections.abc import Callable, Collection
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.case import Case
 from bisect_repro.diagnosis.findings import SAME_INPUTS, Cause, Explanation
-from bisect_repro.diagnosis.rules import config, data, files, kernels, memory, paths, precision, rng, state
+from bisect_repro.diagnosis.rules import by_hand, config, data, files, kernels, memory, paths, precision, rng, state
 from bisect_repro.trace.events import Kind, Note
 
 RULES: tuple[Callable[[Case], Explanation | None], ...] = (
+    by_hand.recorded_by_hand,
     memory.corruption,
     state.inherited,
     config.hyperparameters,

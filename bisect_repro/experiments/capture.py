@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bisect_repro.errors import CaptureFileError
+from bisect_repro.experiments.streams import following_streams
 from bisect_repro.launch.spool import Spool
 from bisect_repro.plan import Plan
 from bisect_repro.trace.events import Kind
@@ -27,7 +28,8 @@ def capture_command(plan: Plan, run: Callable[[Mapping[str, str]], int]) -> Capt
     """`run` starts the command with the given environment, waits, and returns its status."""
     output = Path(plan.output)
     with Spool(plan) as spool:
-        status = run(spool.environment())
+        with following_streams(spool, plan):
+            status = run(spool.environment())
         files = spool.claimed()
         if not files and (part := next(filter(_size, spool.unclaimed()), None)):
             os.replace(part, output)

@@ -41,6 +41,9 @@ class Flow:
         self._called = {called_name(node) for node in nodes}
         imports = [alias for node in nodes if isinstance(node, ast.Import | ast.ImportFrom) for alias in node.names]
         self._ignored = {(alias.asname or alias.name).split(".")[0] for alias in imports} | {"self"}
+        # Recording a value takes it nowhere.
+        captures = [n for n in nodes if isinstance(n, ast.withitem) and called_name(n.context_expr) == "capture"]
+        self._runs = {"run"} | {getattr(item.optional_vars, "id", "run") for item in captures}
         self._statements = list(self._read(tree.body, None))
 
     def reach(self, line: int) -> Reach:
@@ -77,7 +80,7 @@ class Flow:
                 writes |= self._names(ast.walk(part.value))
             if callee := self._functions.get(called_name(part)):
                 writes |= {argument.arg for argument in ast.walk(callee.args) if isinstance(argument, ast.arg)}
-        if isinstance(node, ast.Expr) and called_name(node.value) not in _ONLY_SHOW:
+        if isinstance(node, ast.Expr) and called_name(node.value) not in _ONLY_SHOW and not self._records(node.value):
             writes |= self._names(parts) - {called_name(part) for part in parts}  # it may change what it is given
         if function and (
             isinstance(node, ast.Return) or any(isinstance(part, ast.Yield | ast.YieldFrom) for part in parts)
@@ -92,6 +95,9 @@ class Flow:
         return _Statement(
             range(node.lineno, last + 1), frozenset(self._names(parts)), frozenset(writes - self._ignored), escapes
         )
+
+    def _records(self, call: ast.expr) -> bool:
+        return isinstance(call, ast.Call) and ast.unparse(call.func).split(".")[-2:][0] in self._runs
 
     def _names(self, nodes: Iterable[ast.AST]) -> set[str]:
         names = (getattr(node, "id", None) or getattr(node, "attr", None) for node in nodes)

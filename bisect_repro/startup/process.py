@@ -14,6 +14,8 @@ from bisect_repro.startup.session import Session
 if TYPE_CHECKING:
     from bisect_repro.recording.recorder import Recorder
 
+launched: list[Session] = []  # this process's session, which `bisect_repro.capture` joins
+
 
 def start(spool: str) -> None:
     ProcessCapture(Path(spool)).open()
@@ -33,6 +35,7 @@ class ProcessCapture:
         self._session.on_recorder.append(self._recording_began)
         interventions.before_recording(self._plan, self._session)
         self._session.open()
+        launched.append(self._session)
         interventions.after_recording_began(self._plan, self._session)
 
     def _recording_began(self, recorder: "Recorder") -> None:

@@ -115,6 +115,9 @@ class Tag(StrEnum):
     COLLECTIVE = "collective"
     LEAVES = "leaves"  # its result goes on into plain Python or NumPy
     POLLED = "polled"  # a draw noticed afterwards, so its stack is where it was noticed
+    BY_HAND = "by hand"  # described by the script, so it may have inputs that were not named
+    DATA = "data"  # the script says that these values come from outside
+    SNAPSHOT = "snapshot"  # draws known only by the state that they left, which is the operand
 
 
 class Frame(NamedTuple):

@@ -3,7 +3,7 @@
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.case import Case, NamedState
 from bisect_repro.diagnosis.findings import Cause, Explanation
-from bisect_repro.trace.events import NO_EVENT, Event, Holds, Kind, Look, Phase, Role
+from bisect_repro.trace.events import NO_EVENT, Event, Holds, Kind, Look, Phase, Role, Tag
 
 _START_FRESH = "Build the model and the optimizer anew for each run, and remove any checkpoint that the last run left."
 _RESTORE = {
@@ -39,7 +39,8 @@ def inherited(case: Case) -> Explanation | None:
 def _comes_from_outside(case: Case) -> bool:
     if case.fork:
         return any(event.site.kind is Kind.ENTRY for _, event in case.fork.events()) and case.state is not None
-    return case.state is not None and (case.pair.kind is Kind.ENTRY or not case.runs.traced)
+    untraced = not case.runs.traced or Tag.BY_HAND in case.pair.a.site.tags
+    return case.state is not None and (case.pair.kind is Kind.ENTRY or untraced)
 
 
 def not_restored(case: Case) -> Explanation | None:
