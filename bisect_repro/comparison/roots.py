@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.comparison.runs import Runs
+from bisect_repro.comparison.shadows import differing_in_both, shadow_of
 from bisect_repro.trace.events import NO_EVENT, Event, Kind, Note, Role, Tag
 
 _MAX_VISITS = 200_000
@@ -80,6 +81,11 @@ class Tracer:
                 roots += more_roots
                 if operands.differ and not (more_parents or more_roots) and not _shape_only(operands):
                     roots.append(Root(pair, untraced=operands))
+        if not pair.differing(Role.INPUT) and (shadow := shadow_of(self._runs, pair)):
+            for operands in differing_in_both(pair, shadow):
+                more_parents, more_roots = self._follow(shadow, operands)
+                parents += more_parents
+                roots += more_roots
         own_reason = pair.differing(Role.GENERATOR) or (pair.kind is Kind.OP and pair.differing(Role.SCALAR))
         if own_reason or not (parents or roots):
             roots.append(Root(pair))

@@ -9,7 +9,7 @@ from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import LOOKS
 from bisect_repro.trace.arrays import is_inexact
-from bisect_repro.trace.events import Holds, Kind, Role, Site, bare_path
+from bisect_repro.trace.events import Holds, Kind, Role, Site, Tag, bare_path
 
 # The relative L2 error that rounding can reach over a deep model.
 LIMITS = {"float64": 1e-10, "complex128": 1e-10, "float32": 1e-4, "complex64": 1e-4, "tf32": 1e-2, "float16": 1e-2}
@@ -78,8 +78,17 @@ class DriftMeter:
         self._coarsest = 0.0  # a float32 tensor computed from bfloat16 ones has their error
         self._noisy_layers: set[str] = set()
         self._drift = Drift()
+        self._really_too_large = self._skips_shadows = False
 
     def run(self, advance: Callable[[int], object] | None = None) -> Drift:
+        """A shadow run can show where an error begins, but only the real run can be beyond the limit."""
+        drift = self._measure(advance)
+        if drift.first_too_large is None or self._really_too_large:
+            return drift
+        self._drift, self._skips_shadows = Drift(), True
+        return self._measure(None)
+
+    def _measure(self, advance: Callable[[int], object] | None) -> Drift:
         for step in self._runs.steps:
             self._drift.by_step[step] = 0.0
             for measurement in self.measurements(step):
@@ -90,6 +99,8 @@ class DriftMeter:
 
     def measurements(self, step: int) -> Iterator[Measurement]:
         for pair in self._runs.pairs(step, *LOOKS, Kind.STATE):
+            if self._skips_shadows and Tag.SHADOW in pair.a.site.tags:
+                continue
             self._drift.paired += 1
             self._coarsest = max(self._coarsest, _limit_of(pair.a.site), _limit_of(pair.b.site))
             outputs = [
@@ -119,6 +130,7 @@ class DriftMeter:
 
     def _note(self, step: int, measurement: Measurement) -> None:
         drift, gap = self._drift, measurement.gap
+        self._really_too_large |= measurement.too_large and Tag.SHADOW not in measurement.pair.a.site.tags
         drift.measured += 1
         drift.estimated += bool(gap and gap.estimated)
         drift.by_step[step] = max(drift.by_step[step], measurement.error)

@@ -11,6 +11,7 @@ from bisect_repro.diagnosis.case import Case
 from bisect_repro.diagnosis.explain import explain
 from bisect_repro.diagnosis.findings import Cause, Confidence, Explanation, Finding
 from bisect_repro.diagnosis.outside import behind_round_trip
+from bisect_repro.diagnosis.rules.compiled import whereabouts
 from bisect_repro.diagnosis.rules.paths import first_unpaired
 from bisect_repro.trace.events import Event, Kind, Phase, Role, Tag
 
@@ -60,7 +61,7 @@ def _is_new(case: Case, explanation: Explanation, known: list[Explanation]) -> b
 
 def describe(case: Case, explanation: Explanation, loss_step: int | None) -> Finding:
     event = _event_to_show(case, explanation)
-    evidence, difference = list(explanation.evidence), None
+    evidence, difference = [*explanation.evidence, *whereabouts(case)], None
     if measured := _nearest_measurement(case):
         what, gap = measured
         evidence.append(wording.sentence(f"in {what}, {wording.size(gap)}"))

@@ -5,7 +5,19 @@ from collections.abc import Callable, Collection
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.case import Case
 from bisect_repro.diagnosis.findings import SAME_INPUTS, Cause, Explanation
-from bisect_repro.diagnosis.rules import config, data, files, kernels, memory, paths, precision, rng, state
+from bisect_repro.diagnosis.rules import (
+    compiled,
+    config,
+    data,
+    files,
+    kernels,
+    keys,
+    memory,
+    paths,
+    precision,
+    rng,
+    state,
+)
 from bisect_repro.trace.events import Kind, Note
 
 RULES: tuple[Callable[[Case], Explanation | None], ...] = (
@@ -15,6 +27,9 @@ RULES: tuple[Callable[[Case], Explanation | None], ...] = (
     state.not_restored,
     config.mode,
     rng.differing_state,
+    keys.differing_key,
+    compiled.arguments,
+    compiled.precision_argument,
     precision.other_dtype,
     memory.uninitialized,
     paths.compiled_against_eager,
@@ -27,6 +42,8 @@ RULES: tuple[Callable[[Case], Explanation | None], ...] = (
     config.arguments,
     paths.other_backend,
     paths.control_flow,
+    compiled.other_program,
+    compiled.callback,
     kernels.same_inputs,
 )
 
@@ -51,7 +68,12 @@ def _unexplained(case: Case) -> Explanation:
         evidence = [wording.sentence(f"{what} differs, and nothing recorded before it does")]
     if any(operand.slot.note is Note.UNSEEN for operand in pair.a.operands):
         evidence.append("One of its tensors could not be read.")
-    if pair.kind is Kind.CALL:
+    if compiled.only_the_real_call_differs(case):
+        fix = ["Split the compiled function into smaller ones, and capture again to see which of them differs."]
+        return Explanation(Cause.UNEXPLAINED, "the difference is inside the compiled step", evidence, fix)
+    if pair.kind is Kind.CALL and case.runs.a.advice.get("looks inside") and not _both_looked_inside(case):
+        fix = [compiled.LOOK_INSIDE]
+    elif pair.kind is Kind.CALL:
         fix = ["The difference arises inside compiled code. Capture both runs uncompiled to see its ops."]
     elif not case.runs.traced and pair.kind is not Kind.RECORD:
         fix = [
@@ -61,3 +83,7 @@ def _unexplained(case: Case) -> Explanation:
         fix = []
     subject = SAME_INPUTS if case.same_inputs and pair.kind is Kind.OP else ""
     return Explanation(Cause.UNEXPLAINED, "no known cause fits the evidence", evidence, fix, subject=subject)
+
+
+def _both_looked_inside(case: Case) -> bool:
+    return all(run.run.get("inside") for run in (case.runs.a, case.runs.b))

@@ -29,6 +29,7 @@ class Scope:
     steps: int
     level: str = "ops"
     window: StepRanges = ()
+    inside: bool = False
 
     def __str__(self) -> str:
         detail = (
@@ -38,7 +39,7 @@ class Scope:
             if self.level == "ops"
             else "one look at each"
         )
-        return f"up to {count(self.steps, 'step')}, {detail}"
+        return f"up to {count(self.steps, 'step')}, {detail}" + (", inside compiled calls too" if self.inside else "")
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ class Bench:
     def _plan(self, capture: Path, scope: Scope, remedies: Sequence[Remedy], save_op: OpToSave | None) -> Plan:
         return Plan(
             output=str(capture.absolute()),
-            options=Options(level=scope.level, steps=scope.window, budget=_VALUE_BUDGET),
+            options=Options(level=scope.level, steps=scope.window, budget=_VALUE_BUDGET, inside=scope.inside),
             stop_after=scope.steps,
             snippets=tuple(snippet for remedy in remedies for snippet in (remedy.paste, remedy.narrowing) if snippet),
             seed_at=tuple(remedy.seed_at for remedy in remedies if remedy.seed_at),

@@ -11,6 +11,7 @@ from bisect_repro.diagnosis.outcome import Outcome
 from bisect_repro.diagnosis.wording import count, listing, sentence
 from bisect_repro.errors import RunError
 from bisect_repro.experiments.bench import Bench, BoundReachedError, Scope
+from bisect_repro.experiments.inside import is_too_coarse, look_inside
 from bisect_repro.experiments.proof import Prover
 from bisect_repro.experiments.remedies import Remedy, lines_to_paste
 from bisect_repro.experiments.replay import replay
@@ -135,6 +136,15 @@ class Investigation:
                 "The difference did not recur when every op was recorded. It is rare, or recording slows a race away."
             )
             return None
+        outside = trial.scope
+        if is_too_coarse(trial, finding):
+            closer = look_inside(trials, trial, finding, self._remedies)
+            if isinstance(closer, str):
+                self._notes.append(closer)
+            elif closer.finding:
+                self._first_diverged = closer if self._first_diverged is trial else self._first_diverged
+                trial, finding = closer, closer.finding
+                self._findings[-1] = finding
         finding, reproducer = replay(trials, trial, finding, self._remedies)
         self._findings[-1] = finding
         self._reproducers += filter(None, [reproducer])
@@ -147,6 +157,8 @@ class Investigation:
                 for other in trial.outcome.findings[1:]
                 if other.cause not in {each.cause for each in proof.findings}
             ]
+        elif trial.scope != outside:
+            return trials.run(outside, self._remedies, "go on without looking inside")
         return proof.trial
 
     def _confirm(self, trials: Trials) -> bool:

@@ -13,7 +13,7 @@ from bisect_repro.experiments.remedies import Remedy
 from bisect_repro.experiments.trials import Trial, Trials
 from bisect_repro.launch.background import end_of_log, run_logged
 from bisect_repro.plan import OpToSave
-from bisect_repro.trace.events import Kind, Role
+from bisect_repro.trace.events import Kind, Role, Tag
 from bisect_repro.trace.reader import Reader
 
 _KERNEL_CAUSES = (
@@ -49,6 +49,8 @@ def replay(trials: Trials, trial: Trial, finding: Finding, remedies: list[Remedy
             read.slot.shape for read in other.of_role(Role.INPUT)
         ]
         if event.site.kind is not Kind.OP or event.site.op != finding.op or not same_inputs:
+            return Replayed(finding)
+        if Tag.SHADOW in event.site.tags:
             return Replayed(finding)
         before = sum(
             earlier.site.op == finding.op and earlier.index < event.index for earlier in a.events(event.step, Kind.OP)

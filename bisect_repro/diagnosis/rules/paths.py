@@ -17,6 +17,8 @@ def compiled_against_eager(case: Case) -> Explanation | None:
     runs = case.runs
     if case.fork:
         compiled = {side for side, event in case.fork.events() if event.site.kind is Kind.CALL}
+        if not all(case.fork.unpaired.values()):  # an extra compiled call, with no eager work in its place
+            return None
     elif not runs.traced and case.pair.kind is Kind.LAYER:
         compiled = {
             side

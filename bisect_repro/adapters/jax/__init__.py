@@ -1,0 +1,1 @@
+"""The adapter for JAX, with Flax and Optax."""

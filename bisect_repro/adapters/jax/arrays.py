@@ -1,0 +1,118 @@
+"""Reading JAX's arrays, and what is remembered of each."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from bisect_repro.adapters.jax import private
+from bisect_repro.adapters.jax.places import Place
+from bisect_repro.trace.arrays import Array, digest_array, numpy_dtype
+from bisect_repro.trace.events import NO_EVENT, Holds, Note, Role, Slot, scalar_digest
+
+_NUMBERS = (bool, int, float)
+
+
+class Spec(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...] = ()
+    device: str = ""  # empty for a plain number
+    note: Note = Note.NONE
+
+
+_INT, _FLOAT, _UNREADABLE = Spec("int"), Spec("float"), Spec("unknown", (), "cpu", Note.UNSEEN)
+
+
+class Seen:
+    """What is known of one value. Arrays never change, so each is digested once."""
+
+    __slots__ = ("derived", "digest", "is_key", "owner", "place", "shown", "source", "spec")
+
+    def __init__(self, digest: int, spec: Spec, is_key: bool = False) -> None:
+        self.digest = digest
+        self.spec = spec
+        self.is_key = is_key
+        self.source = NO_EVENT
+        self.derived = False
+        self.owner: object = None  # the recording whose events `source` counts
+        self.place: Place | None = None  # of the op that wrote it
+        self.shown: tuple[str, ...] = ()  # the layers as whose output or gradient it has been recorded
+
+
+@lru_cache(maxsize=2**16)
+def slot_of(role: Role, name: str, spec: Spec, holds: Holds) -> Slot:
+    if not spec.device:
+        return Slot(Role.SCALAR, name, spec.dtype, holds=holds)
+    return Slot(role, name, spec.dtype, spec.shape, (), spec.device, spec.note, holds)
+
+
+def storage_of(value: Any) -> Any:
+    """Typed and raw keys are wrapped and unwrapped without an op, so a key is known by the array beneath it."""
+    return private.key_data(value) if type(value) is private.KeyArray else value
+
+
+def is_array(value: Any) -> bool:
+    return type(storage_of(value)) is private.Array
+
+
+def examine(value: Any) -> Seen:
+    stored = storage_of(value)
+    if type(stored) is private.Array:
+        return _examine_array(stored, stored is not value)
+    if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and not value.ndim):
+        value = value.item() if isinstance(value.item(), _NUMBERS) else value
+    if isinstance(value, _NUMBERS):
+        return Seen(scalar_digest(value), _FLOAT if isinstance(value, float) else _INT)
+    array = to_numpy(value)
+    if array is None:
+        return Seen(0, _UNREADABLE)
+    return Seen(digest_array(array), Spec(array.dtype.name, array.shape, "cpu"), _looks_like_key(array))
+
+
+def _examine_array(array: Any, is_key: bool) -> Seen:
+    if array.is_deleted():
+        return Seen(0, _UNREADABLE)
+    spec, in_place, raw_key = _describe(array.aval, array.sharding)
+    if in_place:
+        try:
+            return Seen(xxh3_64_intdigest(array), spec, is_key or raw_key)
+        except (BufferError, TypeError):  # it is not stored in row-major order
+            pass
+    values = to_numpy(array)
+    if values is None:
+        return Seen(0, spec._replace(note=Note.UNSEEN))
+    return Seen(digest_array(values), spec._replace(shape=values.shape), is_key or raw_key)
+
+
+@lru_cache(maxsize=4096)
+def _describe(aval: Any, sharding: Any) -> tuple[Spec, bool, bool]:
+    """Also whether its memory can be digested where it lies, and whether it has the form of a raw key."""
+    devices = sorted(sharding.addressable_devices, key=lambda device: device.id)
+    platform = devices[0].platform if devices else "cpu"
+    device = "cpu" if platform == "cpu" else f"{'cuda' if platform == 'gpu' else platform}:{devices[0].id}"
+    in_place = platform == "cpu" and len(sharding.device_set) == 1 and aval.dtype.isbuiltin == 1
+    return Spec(aval.dtype.name, tuple(aval.shape), device), in_place, _looks_like_key(aval)
+
+
+def _looks_like_key(array: Any) -> bool:
+    """`jax.random.PRNGKey` gives plain pairs of numbers, which have no type of their own."""
+    return bool(array.dtype == np.uint32 and array.shape[-1:] == (2,))
+
+
+def to_numpy(value: Any) -> Array | None:
+    """On a CPU this is a view, and JAX will not donate a buffer while a view of it lives. So never keep one."""
+    stored = storage_of(value)
+    if type(stored) is private.Array:
+        if stored.is_deleted():
+            return None
+        if not (stored.is_fully_addressable or stored.is_fully_replicated):
+            shards = [np.ravel(jax.device_get(shard.data)) for shard in stored.addressable_shards]
+            return np.concatenate(shards) if shards else None
+        array = np.asarray(stored) if _describe(stored.aval, stored.sharding)[1] else jax.device_get(stored)
+    elif isinstance(stored, (np.ndarray, np.generic, *_NUMBERS, complex)):
+        array = np.asarray(stored)
+    else:
+        return None  # a mutable reference or a token
+    return array if numpy_dtype(array.dtype.name) is not None and array.dtype.kind not in "OSU" else None

@@ -1,0 +1,167 @@
+"""Steps in wherever JAX executes something, and sends it to be recorded as an op or as a compiled call."""
+
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from types import FrameType
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import jax
+
+from bisect_repro.adapters.jax import catalog, flax_models, private
+from bisect_repro.adapters.jax.arrays import examine
+from bisect_repro.adapters.jax.calls import Calls
+from bisect_repro.adapters.jax.observer import Observer, Value
+from bisect_repro.adapters.jax.ops import Ops, operand_name, result_name
+from bisect_repro.adapters.jax.places import Place
+from bisect_repro.adapters.jax.programs import Program
+from bisect_repro.adapters.jax.training import Training
+from bisect_repro.trace.events import Kind, Phase, Settings
+
+Call = Callable[[], Any]
+
+_UPDATING = ("add", "sub", "subtract")
+_MAX_PROGRAMS = 64  # for one function
+
+
+class Dispatch:
+    def __init__(self, observer: Observer, training: Training, ops: Ops) -> None:
+        self._observer = observer
+        self._recorder = observer.recorder
+        self._training = training
+        self._ops = ops
+        self._calls = Calls(observer, training, ops)
+        self._programs: WeakKeyDictionary[Any, dict[Hashable, Program]] = WeakKeyDictionary()
+        self._stages: WeakKeyDictionary[Any, private.Traced] = WeakKeyDictionary()
+
+    def install(self) -> None:
+        """Replacing `jax.jit` would miss the functions made before the capture, and all of JAX's own."""
+        self._intercept(private.Jitted, "__call__", self._jitted)
+        private.set_vectorcall(private.Jitted, False)
+        self._intercept(*private.TRANSFORMED_JIT, self._transformed)
+        self._intercept(*private.COMPILED_CALL, self._precompiled)
+        self._hand_on_trace(*private.LOWERING, private.traced_of)
+        self._hand_on_trace(*private.COMPILING, self._stages.get)
+
+    def _intercept(self, owner: Any, name: str, prepare: Callable[..., Call | None]) -> None:
+        original, observer = getattr(owner, name), self._observer
+
+        def intercepted(*args: Any, **kwargs: Any) -> Any:
+            if not (private.executes() and observer.listening()):
+                return original(*args, **kwargs)
+            recorded, call = None, partial(original, *args, **kwargs)
+            with observer:
+                frame = sys._getframe().f_back
+                place = observer.place(frame)
+                if self._recorder.options.inside or not place.by_keras:
+                    recorded = prepare(call, place, frame, args, kwargs)
+            return recorded() if recorded else self._observer.unrecorded(call)
+
+        observer.patches.replace(owner, name, intercepted)
+
+    def _hand_on_trace(self, owner: Any, name: str, find: Callable[[Any], private.Traced | None]) -> None:
+        """An executable made ahead of time no longer knows its jaxpr."""
+        original = getattr(owner, name)
+
+        def next_stage(stage: Any, /, *args: Any, **kwargs: Any) -> Any:
+            result = original(stage, *args, **kwargs)
+            with self._observer:
+                if traced := find(stage):
+                    self._stages[result] = traced
+            return result
+
+        self._observer.patches.replace(owner, name, next_stage)
+
+    def _jitted(self, call: Call, place: Place, frame: FrameType, given: Any, kwargs: dict[str, Any]) -> Call | None:
+        function, args = given[0], given[1:]
+        source = private.source_of(function)
+        if source is None:
+            return partial(self.op, "a compiled function", call, place, jax.tree.leaves((args, kwargs)), (), Kind.CALL)
+        name = source.partition(" at ")[0]
+        if private.is_one_primitive(function):
+            op, name = None if name in catalog.CONTROL_FLOW else catalog.primitive_name(name), f"lax.{name}"
+        else:
+            op = catalog.function_name(name, source) if catalog.is_part_of_jax(source) else None
+        try:
+            signature, leaves = private.signature(function, args, kwargs)
+            program = None if op else self._programs.setdefault(function, {}).get(signature)
+            traced = None if op or program else private.trace(function, args, kwargs)
+        except Exception:
+            return None  # the real call raises the same error, in the user's own terms
+        if op:
+            return partial(self.op, op, call, place, leaves, _static(function, args, kwargs))
+        if traced:
+            known = self._training.known(leaves) | flax_models.known_arguments(frame, leaves)
+            static = _static(function, args, kwargs) + flax_models.modes(frame)
+            program = Program(name, traced, place, self._observer.stacks, known, static)
+            self._keep(function, signature, program)
+        assert program is not None
+        return partial(self._calls.run, program, leaves, place, call)
+
+    def _transformed(self, call: Call, place: Place, _: FrameType, leaves: Any, params: dict[str, Any]) -> Call:
+        jaxpr, name = params["jaxpr"], params["name"]
+        source = private.source_of_jaxpr(jaxpr)
+        if catalog.is_part_of_jax(source):
+            return partial(self.op, catalog.function_name(name, source), call, place, leaves)
+        return self._from_trace(jaxpr, name, private.Traced(jaxpr), call, place, leaves)
+
+    def _precompiled(self, call: Call, place: Place, _: FrameType, given: Any, kwargs: dict[str, Any]) -> Call:
+        traced, leaves = self._stages.get(given[0]), jax.tree.leaves((given[1:], kwargs))
+        if traced is None:
+            return partial(self.op, "a compiled function", call, place, leaves, (), Kind.CALL)
+        name = private.source_of_jaxpr(traced.jaxpr).partition(" at ")[0]
+        return self._from_trace(given[0], name, traced, call, place, leaves)
+
+    def _from_trace(
+        self, owner: Any, name: str, traced: private.Traced, call: Call, place: Place, leaves: Sequence[Any]
+    ) -> Call:
+        key = place.phase, place.scopes
+        program = self._programs.setdefault(owner, {}).get(key)
+        if program is None:
+            program = Program(name, traced, place, self._observer.stacks, self._training.known(leaves))
+            self._keep(owner, key, program)
+        return partial(self._calls.run, program, leaves, place, call)
+
+    def _keep(self, owner: Any, key: Hashable, program: Program) -> None:
+        programs = self._programs[owner]
+        if len(programs) >= _MAX_PROGRAMS:
+            del programs[next(iter(programs))]
+        programs[key] = program
+
+    def op(
+        self,
+        op: str,
+        call: Call,
+        place: Place,
+        leaves: Sequence[Any],
+        arguments: Settings = (),
+        kind: Kind = Kind.OP,
+        name_of: Callable[[int], str] = operand_name,
+    ) -> Any:
+        if place.by_keras:
+            return self._observer.unrecorded(call)
+        observer, training, inputs = self._observer, self._training, None
+        updating = bool(leaves) and training.awaits_update(leaves[0]) and catalog.short(op) in _UPDATING
+        updating = updating and place.phase in (None, Phase.OPTIMIZER)
+        if place.phase is Phase.OPTIMIZER:
+            training.optimizer_found()
+        if updating:
+            place = place._replace(phase=Phase.OPTIMIZER)
+        with observer:
+            if self._recorder.active and (observer.tracks_layers or kind is Kind.CALL):
+                inputs = [Value(name_of(number), observer.see(leaf, place), leaf) for number, leaf in enumerate(leaves)]
+                self._ops.note_crossings(inputs, place)
+        result = self._observer.unrecorded(call)
+        with observer:
+            if inputs is not None:
+                arrays = jax.tree.leaves(result)
+                outputs = [Value(result_name(number), examine(array), array) for number, array in enumerate(arrays)]
+                observer.written(outputs, *self._ops.record(op, place, inputs, outputs, arguments, kind), place)
+        if updating:
+            training.parameter_adjusted(leaves[0], jax.tree.leaves(result)[0], place)
+        return result
+
+
+def _static(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Settings:
+    return catalog.arguments_of(private.static_arguments(function, args, kwargs))

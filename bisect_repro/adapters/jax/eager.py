@@ -1,0 +1,102 @@
+"""Hooks for what a script does outside `jit`: seeding a key, taking a gradient, applying an update."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from types import FrameType, ModuleType
+from typing import Any
+
+from bisect_repro.adapters.jax import catalog, private
+from bisect_repro.adapters.jax.dispatch import Dispatch
+from bisect_repro.adapters.jax.observer import Observer
+from bisect_repro.adapters.jax.places import Place
+from bisect_repro.adapters.jax.training import Named, Training, named_leaves
+from bisect_repro.recording.generators import Seed
+from bisect_repro.recording.values import Keep
+from bisect_repro.trace.events import Holds, Kind, Look, Phase, Seeding
+
+
+class EagerHooks:
+    def __init__(self, observer: Observer, training: Training, dispatch: Dispatch) -> None:
+        self._observer = observer
+        self._recorder = observer.recorder
+        self._training = training
+        self._dispatch = dispatch
+
+    def install(self) -> None:
+        self._wrap(*private.SEEDING, self._seed)
+        self._wrap(*private.PULLBACK, self._differentiate)
+        self._observer.context.imports.when_imported("optax", self._watch_optax)
+
+    def _watch_optax(self, optax: ModuleType) -> None:
+        self._wrap(optax, "apply_updates", self._apply_updates)
+
+    def _wrap(self, owner: Any, name: str, hook: Callable[..., Any]) -> None:
+        original = getattr(owner, name)
+
+        @functools.wraps(original)
+        def hooked(*args: Any, **kwargs: Any) -> Any:
+            return hook(original, sys._getframe(1), *args, **kwargs)
+
+        self._observer.patches.replace(owner, name, hooked)
+
+    def _seed(self, original: Callable[..., Any], frame: FrameType, seeds: Any, *args: Any, **kwargs: Any) -> Any:
+        """One op with the seed as its argument, in place of several that convert and rearrange it."""
+        watch = self._observer.context.generators
+        if watch.pinned_lines and not getattr(seeds, "shape", ()):
+            pinned = watch.pinned(Seed(Seeding.SEEDED, watch.stacks.at(frame).frames), lambda _: None)
+            seeds = seeds if pinned.value is None else pinned.value
+        call, place = partial(original, seeds, *args, **kwargs), self._observer.eager_place(frame)
+        return self._dispatch.op(catalog.SEEDING, call, place, [seeds], name_of=lambda _: "seed") if place else call()
+
+    def _differentiate(self, original: Callable[..., Any], frame: FrameType, *args: Any, **kwargs: Any) -> Any:
+        place = frame.f_code.co_name == private.GRADIENT_FUNCTION and self._observer.eager_place(frame)
+        if not place:
+            return original(*args, **kwargs)
+        training, parameters, place = self._training, [], place._replace(phase=Phase.FORWARD)
+        with self._observer:
+            parameters = _named(args[1:])
+            self._recorder.training_began()
+            if self._recorder.active:
+                state = training.values(parameters, place._replace(phase=None), Holds.PARAMETER)
+                training.look_at_model(state, place, tuple(name for name, _ in parameters))
+        with self._differentiating():
+            loss, pullback, *extra = original(*args, **kwargs)
+        self._look(Kind.LOSS, "loss", lambda: [("loss", loss)], place)
+        return loss, partial(self._pull_back, pullback, parameters, place), *extra
+
+    def _pull_back(self, pullback: Callable[..., Any], parameters: Named, place: Place, cotangent: Any) -> Any:
+        with self._differentiating():
+            gradients = pullback(cotangent)
+        backward = place._replace(phase=Phase.BACKWARD)
+        self._look(Kind.STATE, Look.GRADIENTS, partial(_named, gradients), backward, Holds.GRADIENT)
+        self._training.gradients_computed(parameters)
+        return gradients
+
+    @contextmanager
+    def _differentiating(self) -> Iterator[None]:
+        self._training.differentiating = True
+        try:
+            yield
+        finally:
+            self._training.differentiating = False
+
+    def _look(self, kind: Kind, op: str, named: Callable[[], Named], at: Place, holds: Holds = Holds.NOTHING) -> None:
+        with self._observer:
+            if self._recorder.active:
+                self._training.look(kind, op, self._training.values(named(), at, holds), at, Keep.VALUES)
+
+    def _apply_updates(self, original: Callable[..., Any], frame: FrameType, *args: Any, **kwargs: Any) -> Any:
+        place = self._observer.eager_place(frame)
+        if place:
+            self._training.update_began()
+        parameters = original(*args, **kwargs)
+        if place:
+            self._training.updated(named_leaves(parameters, "params"), place)
+        return parameters
+
+
+def _named(arguments: tuple[Any, ...]) -> Named:
+    return named_leaves(arguments[0] if len(arguments) == 1 else arguments, "params")

@@ -1,0 +1,168 @@
+"""What the adapter's hooks share: the recorder, and what is known of each array."""
+
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from types import FrameType, TracebackType
+from typing import Any, NamedTuple
+
+from bisect_repro.adapters.jax import advice, places, private, settings
+from bisect_repro.adapters.jax.arrays import Seen, examine, slot_of, storage_of, to_numpy
+from bisect_repro.adapters.jax.places import Place
+from bisect_repro.recording.context import Context
+from bisect_repro.recording.patches import Patches
+from bisect_repro.recording.recorder import Reading
+from bisect_repro.recording.values import Keep
+from bisect_repro.trace.events import Entry, Holds, Kind, Phase, Role, Site, Tag
+
+_MEMORY = "_bisect_repro_seen"  # kept on the array, so that it lasts exactly as long
+_MAX_REMEMBERED = 50_000
+_NOWHERE = Place()
+_COPY = frozenset({Tag.COPY})
+
+
+class Value(NamedTuple):
+    """A value under the name that it has in one event."""
+
+    name: str
+    seen: Seen
+    array: Any
+    holds: Holds = Holds.NOTHING
+
+    def reading(self, role: Role) -> Reading:
+        name, seen, array, holds = self
+        slot = slot_of(role, name, seen.spec, holds or (Holds.KEY if seen.is_key else Holds.NOTHING))
+        return Reading(slot, seen.digest, seen.source, partial(to_numpy, array))
+
+
+class Observer:
+    """As a context manager it hides JAX's work from our hooks, and our own errors from the user's training."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.recorder = context.recorder
+        self.stacks = context.recorder.stacks
+        self.patches = Patches()
+        self.tracks_ops = context.recorder.options.level == "ops"
+        self.tracks_layers = context.recorder.options.level != "steps"
+        self.depth = 0  # above zero inside recorded work, whose parts are not recorded again
+        self.initialising = False
+        self._thread = threading.get_ident()
+        self._token = object()
+        self._results: dict[int, Seen] = {}
+        self._introduced = False
+
+    def __enter__(self) -> None:
+        self.depth += 1
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> bool:
+        self.depth -= 1
+        if isinstance(error, Exception):
+            self.recorder.fail(error)
+        return isinstance(error, Exception)
+
+    def unrecorded(self, call: Callable[[], Any]) -> Any:
+        """For the user's own work, whose errors are theirs to see."""
+        self.depth += 1
+        try:
+            return call()
+        finally:
+            self.depth -= 1
+
+    def listening(self) -> bool:
+        if threading.get_ident() == self._thread:
+            return not self.depth and self.recorder.alive
+        # Callbacks run in other threads while the recorded one waits for their call.
+        if not self.depth:
+            self.recorder.blind_spot("Work in threads other than the one that began the recording was not observed.")
+        return False
+
+    def place(self, frame: FrameType | None) -> Place:
+        """Where eager work is being done."""
+        libraries = set(map(places.library_of, places.library_files(frame, self.stacks)))
+        place = places.within(_NOWHERE, private.current_name_stack())
+        phase = Phase.SETUP if self.initialising else place.phase
+        if phase is None and "optax" in libraries:
+            phase = Phase.OPTIMIZER
+        return Place(
+            phase,
+            place.scopes,
+            self.stacks.at(frame).frames,
+            place.differentiated,
+            place.recomputed,
+            False,
+            "keras" in libraries,
+        )
+
+    def eager_place(self, frame: FrameType | None) -> Place | None:
+        """The same, and None too under a transformation or wherever nothing is to be recorded."""
+        if private.outside_transformations() and self.listening():
+            with self:
+                place = self.place(frame)
+                return None if place.by_keras else place
+        return None
+
+    def site(self, kind: Kind, op: str, place: Place) -> Site:
+        self.introduce()
+        phase = place.phase or self.recorder.phase
+        if phase is Phase.OPTIMIZER and not self.recorder.training_seen:
+            phase = Phase.SETUP
+        elif place.recomputed:
+            phase = Phase.BACKWARD
+        return Site(kind, op, phase, (), place.stack, place.module, place.model)
+
+    def introduce(self) -> None:
+        """Not at import: other frameworks import JAX, and asking for its devices would fix its configuration."""
+        if not self._introduced:
+            self._introduced = True
+            self.recorder.writer.note("environment", settings.describe_platform())
+            self.recorder.writer.note("advice", advice.ADVICE)
+
+    def known(self, value: Any) -> Seen | None:
+        seen: Seen | None = getattr(storage_of(value), _MEMORY, None)
+        return seen if seen is not None and seen.owner is self._token else None
+
+    def see(self, value: Any, place: Place, keep: Keep = Keep.ENTRY) -> Seen:
+        """What is known of a value that is about to be read. One that no recorded op wrote enters here."""
+        seen = self.known(value)
+        if seen is None:
+            seen = examine(value)
+            if seen.spec.device and self.tracks_ops:
+                self._enter(value, seen, place, keep)
+            self.remember(value, seen)
+        return seen
+
+    def _enter(self, value: Any, seen: Seen, place: Place, keep: Keep) -> None:
+        readings = [Value("values", seen, value).reading(Role.OUTPUT)]
+        site = self.site(Kind.ENTRY, Entry.NEW, place)
+        # A move to another device, or out to NumPy and back, is no op. The digest shows where the values came from.
+        original = self._results.get(seen.digest)
+        if original and original.spec[:2] == seen.spec[:2]:
+            readings.insert(0, Value("original", original, None).reading(Role.INPUT))
+            seen.derived = original.derived
+            site = site._replace(tags=_COPY, derived=seen.derived)
+        seen.source = self.recorder.emit(site, readings, keep=keep)
+
+    def remember(self, value: Any, seen: Seen) -> None:
+        stored = storage_of(value)
+        if type(stored) is private.Array:
+            seen.owner = self._token
+            setattr(stored, _MEMORY, seen)
+
+    def written(self, outputs: Iterable[Value], event: int, derived: bool, place: Place | None = None) -> None:
+        """Note the writer of real results."""
+        if len(self._results) > _MAX_REMEMBERED:
+            self._results.clear()
+        for _, seen, array, _ in outputs:
+            seen.source, seen.derived, seen.place = event, derived, place
+            self.remember(array, seen)
+            self._results[seen.digest] = seen
+
+    def emit(self, site: Site, inputs: Sequence[Value], outputs: Sequence[Value], link: int = -1) -> int:
+        readings = [value.reading(Role.INPUT) for value in inputs] + [value.reading(Role.OUTPUT) for value in outputs]
+        return self.recorder.emit(site, readings, link)
+
+    def look(self, site: Site, values: Sequence[Value], keep: Keep = Keep.NOTHING) -> None:
+        readings = [value.reading(Role.OUTPUT) for value in values if value.seen.spec.device]
+        if readings:
+            self.recorder.emit(site, readings, keep=keep)

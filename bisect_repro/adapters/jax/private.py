@@ -1,0 +1,183 @@
+"""Everything that this adapter takes from JAX's internals. tests/test_jax_private.py checks each assumption."""
+
+import ctypes
+import os
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from types import CodeType, WrapperDescriptorType
+from typing import Any, NamedTuple
+
+import jax
+from jax._src import api, config, core, pjit, source_info_util, stages, tree_util
+from jax._src.array import ArrayImpl
+from jax._src.lib import _jax, jax_jit
+
+try:
+    from jax._src.random import prng
+except ImportError:  # before JAX 0.10
+    from jax._src import prng  # type: ignore[attr-defined, no-redef]
+
+FOLDER = os.path.dirname(jax.__file__) + os.sep
+
+Array: Any = ArrayImpl
+KeyArray: Any = prng.PRNGKeyArray
+Literal: Any = core.Literal
+# Every piece of work that JAX executes, a single eager op included, is a call of one of these.
+Jitted: Any = _jax.PjitFunction
+
+# Each is an owner and the name of a function in it.
+TRANSFORMED_JIT = pjit.jit_p, "impl"  # runs a jitted function that grad or vmap has rewritten
+SEEDING = prng, "random_seed"
+PULLBACK = api, "vjp"
+LOWERING = stages.Traced, "lower"
+COMPILING = stages.Lowered, "compile"
+COMPILED_CALL = stages.Compiled, "__call__"
+
+GRADIENT_FUNCTION = "value_and_grad_f"  # the caller of PULLBACK in `jax.grad`
+TRACING_FUNCTION = "_trace_for_jit"  # frames outside it belong to whichever call happened to be first
+RECOMPUTATION_SCOPE = "rematted_computation"
+
+_HAS_VECTORCALL = 1 << 11
+_FLAGS_POSITION = 21  # of tp_flags in a type object, counted in pointers
+
+
+def set_vectorcall(kind: type, enabled: bool) -> None:
+    """With this flag on, Python 3.11 bypasses a replaced `__call__`. Later versions clear it by themselves."""
+    flags = ctypes.c_ulong.from_address(id(kind) + _FLAGS_POSITION * ctypes.sizeof(ctypes.c_void_p))
+    if flags.value != kind.__flags__:
+        raise RuntimeError("this Python lays out its types in an unknown way")
+    flags.value = flags.value | _HAS_VECTORCALL if enabled else flags.value & ~_HAS_VECTORCALL
+
+
+def is_native(method: Any) -> bool:
+    return isinstance(method, WrapperDescriptorType)
+
+
+def is_tracer(value: Any) -> bool:
+    return isinstance(value, core.Tracer)
+
+
+def executes() -> bool:
+    """Whether a jitted function called now runs compiled, as opposed to being traced or run as plain Python."""
+    return bool(core.trace_ctx.trace is core.eval_trace and not config.disable_jit.value)
+
+
+def outside_transformations() -> bool:
+    return bool(core.trace_state_clean())
+
+
+def key_data(key: Any) -> Any:
+    return key._base_array
+
+
+def source_of(function: Any) -> str | None:
+    """Where a jitted function is defined, as `name at file:line`. None if it wraps a finished executable."""
+    info = getattr(function, "_jit_info", None)
+    return None if info is None else str(info.fun_sourceinfo)
+
+
+def source_of_jaxpr(jaxpr: Any) -> str:
+    return str(opened(jaxpr)[0].debug_info.func_src_info or "")
+
+
+def is_one_primitive(function: Any) -> bool:
+    return hasattr(function._fun, "_apply_primitive")
+
+
+def signature(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Hashable, list[Any]]:
+    """What decides which program a call runs, and the call's leaves in that program's order."""
+    info = function._jit_info
+    structure, leaves = jax_jit.parse_arguments(
+        args,
+        tuple(kwargs.values()),
+        tuple(kwargs),
+        info.static_argnums,
+        info.static_argnames,
+        tree_util.tracing_registry,
+    )
+    types = tuple([leaf.aval if type(leaf) is ArrayImpl else core.shaped_abstractify(leaf) for leaf in leaves])
+    return (structure, types, config.trace_context()), leaves
+
+
+class Traced(NamedTuple):
+    jaxpr: Any
+    hoisted: Sequence[Any] = ()  # closed-over values that come before the arguments
+
+
+def trace(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced:
+    """The real call shares this trace, so the user's Python still runs once."""
+    return traced_of(function.trace(*args, **kwargs))
+
+
+def traced_of(stage: Any) -> Traced:
+    return Traced(stage.jaxpr, stage._consts)
+
+
+def static_arguments(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    info = function._jit_info
+    names = list(info.fun_signature.parameters) if info.fun_signature else []
+    for position in sorted(number % len(args) for number in info.static_argnums if -len(args) <= number < len(args)):
+        yield names[position] if position < len(names) else str(position), args[position]
+    yield from ((name, kwargs[name]) for name in sorted(info.static_argnames) if name in kwargs)
+
+
+def opened(jaxpr: Any) -> tuple[Any, Sequence[Any]]:
+    """A jaxpr, and the values that it closes over."""
+    return (jaxpr.jaxpr, jaxpr.consts) if isinstance(jaxpr, core.ClosedJaxpr) else (jaxpr, ())
+
+
+def paths_of(jaxpr: Any) -> tuple[list[str], list[str]]:
+    """The pytree path of each argument and each result, or "" where a transformation has lost it."""
+    inner = opened(jaxpr)[0]
+    info = inner.debug_info.resolve_result_paths()
+    names, results = list(info.arg_names or ()), list(info.result_paths or ())
+    return (
+        [""] * (len(inner.invars) - len(names)) + names
+        if len(names) <= len(inner.invars)
+        else [""] * len(inner.invars),
+        results if len(results) == len(inner.outvars) else [""] * len(inner.outvars),
+    )
+
+
+def current_name_stack() -> Any:
+    return source_info_util.current_name_stack()
+
+
+def split_name_stack(stack: Any) -> tuple[list[str], list[str]]:
+    """The named scopes, and the transformations such as jvp and transpose."""
+    scopes = [entry.name for entry in stack.stack if type(entry) is source_info_util.Scope]
+    return scopes, [entry.name for entry in stack.stack if type(entry) is not source_info_util.Scope]
+
+
+def frames_of(equation: Any) -> list[tuple[CodeType, int]]:
+    """The code and the instruction of each frame at the time of tracing, innermost first."""
+    traceback = equation.source_info.traceback
+    return list(zip(*traceback.raw_frames(), strict=True)) if traceback else []
+
+
+def line_of(code: CodeType, instruction: int) -> int:
+    return int(_jax.Traceback.code_addr2line(code, instruction))
+
+
+def evaluate(equation: Any, operands: list[Any]) -> list[Any]:
+    primitive = equation.primitive
+    with equation.ctx.manager:
+        result = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
+    return list(result) if primitive.multiple_results else [result]
+
+
+def compiled(jaxpr: Any) -> Callable[..., list[Any]]:
+    inner, constants = opened(jaxpr)
+    return jax.jit(lambda *operands: core.eval_jaxpr(inner, constants, *operands))
+
+
+def has_effects(equation: Any) -> bool:
+    """A "pure" callback declares no effect, but runs the user's Python, which may draw, count or print."""
+    if equation.effects or equation.primitive.name.endswith("callback"):
+        return True
+    return any(has_effects(inner) for jaxpr in core.jaxprs_in_params(equation.params) for inner in jaxpr.eqns)
+
+
+def backend_started() -> bool:
+    from jax._src import xla_bridge
+
+    return bool(xla_bridge.backends_are_initialized())

@@ -1,0 +1,79 @@
+"""One compiled program, and the outline by which a reader can tell how two programs differ."""
+
+import json
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from xxhash import xxh3_64_hexdigest
+
+from bisect_repro.adapters.jax import catalog, private
+from bisect_repro.adapters.jax.arrays import Seen
+from bisect_repro.adapters.jax.equations import Equation, read_body
+from bisect_repro.adapters.jax.places import Place
+from bisect_repro.adapters.jax.roles import Known, Roles
+from bisect_repro.recording.stacks import Stacks
+from bisect_repro.trace.events import Settings, Stack, Tag
+
+_MAX_OUTLINE = 20_000
+
+
+class Program:
+    def __init__(
+        self,
+        name: str,
+        traced: private.Traced,
+        place: Place,
+        stacks: Stacks,
+        known: Mapping[int, Known],
+        static: Settings = (),
+    ) -> None:
+        self.name = name
+        self.static = static
+        self.hoisted = list(traced.hoisted)
+        self.body = read_body(traced.jaxpr, place._replace(stack=()), (), stacks)
+        self.constants = self.body.all_constants()
+        self.seen_constants: dict[int, Seen] = {}  # NumPy arrays are compiled in as they were at the first call
+        shifted = {position + len(self.hoisted): entry for position, entry in known.items()}
+        self.roles = Roles(self.body, self.constants, shifted)
+        equations = list(self.body.walk())
+        self.model = next((equation.place.model for equation in equations if equation.place.model), None)
+        self.draws = any(Tag.RANDOM in catalog.tags_of(equation.op) for equation in equations)
+        self.races_on_gpus = any(catalog.races_on_gpus(equation.op) for equation in equations)
+        self.calls_back = any(
+            equation.primitive.endswith("callback") and bool(equation.raw.outvars) for equation in equations
+        )
+        self._equations = equations
+
+    @cached_property
+    def digest(self) -> str:
+        return xxh3_64_hexdigest(json.dumps([_describe(equation) for equation in self._equations]).encode())
+
+    def outline(self) -> dict[str, Any]:
+        stacks: dict[Stack, int] = {}
+        rows = [
+            [
+                *_describe(equation),
+                equation.place.module,
+                equation.place.phase,
+                stacks.setdefault(equation.place.stack, len(stacks)),
+                Tag.RANDOM in catalog.tags_of(equation.op),
+            ]
+            for equation in self._equations[:_MAX_OUTLINE]
+        ]
+        return {"digest": self.digest, "stacks": list(stacks), "equations": rows}
+
+
+def _describe(equation: Equation) -> tuple[str, list[str], list[str], dict[str, Any]]:
+    """The op, the types of its results, the numbers compiled into it, and its other arguments."""
+    raw = equation.raw
+    types = [str(getattr(variable.aval, "dtype", "")) for variable in raw.outvars[:1]]
+    numbers = [_number(atom.val) for atom in raw.invars if type(atom) is private.Literal]
+    return equation.op, types, numbers, dict(equation.arguments)
+
+
+def _number(value: Any) -> str:
+    if getattr(value, "size", 1) != 1:
+        return "an array"
+    plain = value.item() if hasattr(value, "item") else value
+    return repr(float(plain) if isinstance(plain, float) else int(plain) if isinstance(plain, int) else plain)

@@ -1,0 +1,32 @@
+"""Looks inside compiled calls, where a finding says no more than that one of them differs."""
+
+from dataclasses import replace
+
+from bisect_repro.diagnosis.findings import Cause, Finding
+from bisect_repro.errors import RunError
+from bisect_repro.experiments.remedies import Remedy
+from bisect_repro.experiments.trials import Trial, Trials
+from bisect_repro.trace.events import Kind
+from bisect_repro.trace.reader import Reader
+
+_COARSE = (Kind.CALL, Kind.LAYER, Kind.LOSS, Kind.GRADIENT, Kind.STATE)
+# These arise before the call that shows them, and their findings already name that place.
+_ARISE_OUTSIDE = (Cause.RNG, Cause.DATA, Cause.HASH_ORDER, Cause.STATE_REUSE)
+_MARGIN = 2  # a race may strike a step later in a rerun
+
+
+def is_too_coarse(trial: Trial, finding: Finding) -> bool:
+    if trial.scope.inside or (finding.cause in _ARISE_OUTSIDE and not finding.alternatives):
+        return False
+    with Reader(trial.first.capture) as run:
+        return bool(run.advice.get("looks inside")) and run.event(finding.events[0]).site.kind in _COARSE
+
+
+def look_inside(trials: Trials, coarse: Trial, finding: Finding, remedies: list[Remedy]) -> Trial | str:
+    """A trial with a finer finding, or a note that says why there is none."""
+    scope = replace(coarse.scope, steps=min(coarse.scope.steps, finding.step + _MARGIN), inside=True)
+    try:
+        trial = trials.run(scope, remedies, f"look inside {finding.op}")
+    except RunError as error:
+        return f"Looking inside {finding.op} failed: {str(error).splitlines()[-1][:300]}"
+    return trial if trial.finding else f"The difference in {finding.op} did not recur when it was looked inside."
