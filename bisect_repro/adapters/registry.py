@@ -3,7 +3,7 @@
 from importlib import import_module
 from types import ModuleType
 
-ADAPTERS = {"torch": "pytorch"}
+ADAPTERS = {"torch": "pytorch", "jax": "jax"}
 
 
 def adapter_module(framework: str, part: str) -> ModuleType:

@@ -87,7 +87,7 @@ class Scanner:
         scan.paired += len(aligned.a)
         tracer, starts = Tracer(runs), 0
         for pair in runs.pairs(step, differing=True):
-            operands = counted_operands(pair)
+            operands = [] if Tag.SHADOW in pair.a.site.tags else counted_operands(pair)
             if operands:
                 roots = tracer.roots(pair, operands)
             elif scan.noticed is None or not self._has_model:
@@ -111,9 +111,12 @@ class Scanner:
         site = pair.a.site
         if pair.kind not in (Kind.OP, Kind.CALL, Kind.ENTRY, Kind.BATCH) or not pair.differing(Role.OUTPUT):
             return []
+        if Tag.SHADOW in site.tags:
+            return []
         if not self._has_model:
             return self._side_tracer.roots(pair)
-        if not site.derived or Tag.VIEW in site.tags or not pair.of_role(Role.OUTPUT)[0].differ:
+        only_extras = pair.kind is not Kind.CALL and not pair.of_role(Role.OUTPUT)[0].differ
+        if not site.derived or Tag.VIEW in site.tags or only_extras:
             return []
         return [root for root in self._side_tracer.roots(pair) if not _is_bookkeeping(root)]
 

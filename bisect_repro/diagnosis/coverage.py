@@ -47,7 +47,7 @@ def harmless(runs: Runs, scan: Scan, findings: list[Finding]) -> list[dict[str, 
         for recurring in scan.aside.values()
         if _begins_here(recurring.first)
     ]
-    same_scope = all(runs.a.run.get(name) == runs.b.run.get(name) for name in ("level", "layers"))
+    same_scope = all(runs.a.run.get(name) == runs.b.run.get(name) for name in ("level", "layers", "inside"))
     for extra in scan.extra.values() if same_scope else ():
         if runs.same_length or extra.first.step < min(runs.a.last_step, runs.b.last_step):
             text = (

@@ -56,7 +56,7 @@ def behind_round_trip(case: Case) -> Case:
     ]
     for pair in sorted(earlier, key=lambda pair: -pair.a.index):
         left = {(both.a.digest, both.b.digest) for both in pair.differing(Role.OUTPUT)}
-        if pair.kind is not Kind.OP or not left:
+        if pair.kind not in (Kind.OP, Kind.CALL) or not left:
             continue
         unchanged = root.kind is Kind.ENTRY and not left.isdisjoint(arrived)
         # Indices that a library draws are left to the data rules, which describe the rows and the loader too.

@@ -65,6 +65,7 @@ class Holds(StrEnum):
     OPTIMIZER = "optimizer state"
     HYPERPARAMETER = "hyperparameter"
     SCALER = "loss scale"
+    KEY = "random key"  # a generator's state that is passed around as a value, or a number that one is made from
 
 
 class Look(StrEnum):
@@ -115,6 +116,7 @@ class Tag(StrEnum):
     COLLECTIVE = "collective"
     LEAVES = "leaves"  # its result goes on into plain Python or NumPy
     POLLED = "polled"  # a draw noticed afterwards, so its stack is where it was noticed
+    SHADOW = "shadow"  # from a second run of a compiled call, op by op; it locates a difference and never decides one
 
 
 class Frame(NamedTuple):
