@@ -153,7 +153,7 @@ class Scanner:
         for pair in runs.pairs(step, differing=True):
             if runs.mixed_digests and not any(both.differ for both in pair.operands):
                 continue
-            operands = counted_operands(pair)
+            operands = [] if Tag.SHADOW in pair.a.site.tags else counted_operands(pair)
             if operands or pair.a.index == self._also_counts:
                 roots = tracer.roots(pair, operands)
             elif Tag.BY_HAND in pair.a.site.tags and pair.kind is Kind.RECORD and pair.unmatched(Role.OUTPUT):
@@ -177,9 +177,12 @@ class Scanner:
         site = pair.a.site
         if pair.kind not in (Kind.OP, Kind.CALL, Kind.ENTRY, Kind.BATCH) or not pair.differing(Role.OUTPUT):
             return []
+        if Tag.SHADOW in site.tags:
+            return []
         if not self._has_model:
             return self._side_tracer.roots(pair)
-        if not site.derived or Tag.VIEW in site.tags or not pair.of_role(Role.OUTPUT)[0].differ:
+        only_extras = pair.kind is not Kind.CALL and not pair.of_role(Role.OUTPUT)[0].differ
+        if not site.derived or Tag.VIEW in site.tags or only_extras:
             return []
         return [root for root in self._side_tracer.roots(pair) if not _is_bookkeeping(root)]
 
