@@ -44,6 +44,8 @@ def remedies_for(finding: Finding, advice: dict[str, Any]) -> Iterator[Remedy]:
     """`advice` is what the framework's adapter wrote into the capture."""
     if finding.cause is Cause.HASH_ORDER:
         yield FIX_HASH_SEED
+    for entry in advice.get("remedies for", {}).get(finding.subject, []):
+        yield Remedy(finding.cause, entry["name"], **_snippets(entry))
     for suspect in finding.suspects:
         yield from _seed(suspect, advice)
     if finding.cause is Cause.UNINITIALIZED and (stack := finding.origin or finding.stack):
@@ -55,14 +57,23 @@ def remedies_for(finding: Finding, advice: dict[str, Any]) -> Iterator[Remedy]:
         Remedy(finding.cause, entry["name"], **_snippets(entry))
         for entry in advice.get("remedies", {}).get(finding.cause, [])
     ]
-    module = advice.get("module", "")
     if not settings and finding.cause in (Cause.THREADS, Cause.KERNEL_CHOICE, Cause.PRECISION):
-        lines = [line for line in finding.fix if line.startswith(f"{module}.")]
-        settings = [Remedy(finding.cause, line, Snippet(module, f"import {module}\n{line}")) for line in lines]
+        settings = list(_fixes_that_are_code(finding, advice))
     for remedy in settings:
         yield remedy
         if finding.cause is not Cause.ATOMIC_REDUCTION:
             yield _held(remedy)
+
+
+def _fixes_that_are_code(finding: Finding, advice: dict[str, Any]) -> Iterator[Remedy]:
+    """A fix begins with the framework's name, or with the short name that its users import it as."""
+    own = advice.get("module", "")
+    modules = {own: own} | advice.get("imported as", {})
+    for line in finding.fix:
+        name = line.partition(".")[0]
+        if module := modules.get(name):
+            imported = f"import {module}" if name == module else f"import {module} as {name}"
+            yield Remedy(finding.cause, line, Snippet(module, f"{imported}\n{line}"))
 
 
 def guesses_for(finding: Finding, advice: dict[str, Any]) -> list[Remedy]:

@@ -6,6 +6,7 @@ import os
 import sys
 import time
 from functools import partial
+from importlib.util import find_spec
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -36,7 +37,8 @@ def after_recording_began(plan: Plan, session: Session) -> None:
 
 
 def _zero_fresh_memory(framework: str, plan: Plan, session: Session, _: ModuleType) -> None:
-    adapter_module(framework, "fresh_memory").zero_at(set(plan.zero_at), session.stacks)
+    if find_spec(f"bisect_repro.adapters.{ADAPTERS[framework]}.fresh_memory"):  # few hand out unfilled memory
+        adapter_module(framework, "fresh_memory").zero_at(set(plan.zero_at), session.stacks)
 
 
 def _save_op(plan: Plan, session: Session, _: ModuleType) -> None:

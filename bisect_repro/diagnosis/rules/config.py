@@ -20,7 +20,9 @@ def mode(case: Case) -> Explanation | None:
         modes = layer.differing_setting("mode")
         if modes and bare_path(layer.a.site.module) in paths:
             evidence = [wording.sentence(f"the mode of {wording.layer(layer.a.site.module)} is {wording.both(*modes)}")]
-            fix = ["Call model.train() before training resumes, and model.eval() before evaluating."]
+            fix = case.fix("mode") or [
+                "Call model.train() before training resumes, and model.eval() before evaluating."
+            ]
             return Explanation(
                 Cause.CONFIG, "one run is in train mode and the other in eval mode", evidence, fix, subject="mode"
             )
@@ -28,7 +30,8 @@ def mode(case: Case) -> Explanation | None:
 
 
 def hyperparameters(case: Case) -> Explanation | None:
-    look = case.look(Look.OPTIMIZER) if case.pair.a.site.phase is Phase.OPTIMIZER else None
+    whole_step = case.pair.kind is Kind.CALL and case.same_inputs  # the update is somewhere inside
+    look = case.look(Look.OPTIMIZER) if whole_step or case.pair.a.site.phase is Phase.OPTIMIZER else None
     if look is None or (
         case.state and case.state.holds in (Holds.GRADIENT, Holds.OPTIMIZER) and case.pair.kind is Kind.STATE
     ):

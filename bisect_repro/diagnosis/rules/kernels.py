@@ -8,6 +8,7 @@ from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.case import Case
 from bisect_repro.diagnosis.findings import Cause, Explanation
 from bisect_repro.diagnosis.influences import Influence, device_of, influences
+from bisect_repro.diagnosis.rules.calls import lines_of_inner_op
 from bisect_repro.trace.events import Holds, Kind, Phase, Role, Tag
 
 _SUMMARIES = {
@@ -103,12 +104,16 @@ def _racing(case: Case) -> Iterator[Explanation]:
     if racing:
         event = racing[0]
         workers = f"{event.setting('threads')} threads" if device_of(event) == "cpu" else "many GPU threads"
-        evidence = [f"It adds or writes from {workers} in no fixed order."]
+        inner = event.setting("racing op")  # of a compiled call
+        origin = lines_of_inner_op(case, inner) if inner else ()
+        who = f"It holds {inner} at {wording.line(origin)}, which" if inner else "It"
+        evidence = [f"{who} adds or writes from {workers} in no fixed order."]
         yield Explanation(
             Cause.ATOMIC_REDUCTION,
             "threads race inside one kernel",
             evidence,
             case.fix("atomic-reduction"),
+            origin,
             subject=event.site.op,
         )
 

@@ -48,7 +48,7 @@ def not_restored(case: Case) -> Explanation | None:
         return None
     what, key = _RESTORE.get(state.holds, (str(state), ""))
     evidence = [f"Run {side} was resumed, and {state} is not what run {wording.OTHER[side]} had at this step."]
-    fix = case.fix(key) or [
+    fix = case.fix(key or "restore state") or [
         f"Save {state.name} in the checkpoint and load it. A tensor joins state_dict() if it is a buffer."
     ]
     return Explanation(Cause.CONFIG, f"the checkpoint did not restore {what}", evidence, fix, subject=what)
@@ -154,7 +154,7 @@ def _being_initialised(case: Case) -> bool:
 
 
 def _fix(case: Case, state: NamedState | None) -> list[str]:
-    if state and state.holds is Holds.BUFFER and "running_" in state.name:
+    if state and state.holds is Holds.BUFFER and ("running_" in state.name or "moving_" in state.name):
         return case.fix("running statistics")
     return [
         (

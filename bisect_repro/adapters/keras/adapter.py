@@ -1,0 +1,106 @@
+"""Attaches the Keras hooks to a recording, and takes them off again."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from importlib import import_module
+from typing import Any
+
+import keras
+
+from bisect_repro.adapters.keras import private
+from bisect_repro.adapters.keras.back_end import BackEnd
+from bisect_repro.adapters.keras.census import Census
+from bisect_repro.adapters.keras.layers import Layers
+from bisect_repro.adapters.keras.names import Names
+from bisect_repro.adapters.keras.observer import Observer
+from bisect_repro.adapters.keras.optimizers import Optimizers
+from bisect_repro.adapters.keras.seeds import Seeds
+from bisect_repro.errors import UsageError
+from bisect_repro.plan import OpToSave
+from bisect_repro.recording.context import Context
+from bisect_repro.recording.recorder import Reading, Scope
+from bisect_repro.recording.variables import Meaning
+from bisect_repro.trace.events import Holds
+
+_BACK_ENDS = {"tensorflow": "OnTensorFlow", "jax": "OnJax", "torch": "OnTorch"}
+
+
+class FrameworkAdapter:
+    def __init__(self, context: Context) -> None:
+        observer = self._observer = Observer(context)
+        self._census = Census(complete=context.from_start)
+        # Made at first use: Keras and TensorFlow import each other, so either may be unfinished when this is built.
+        self._back_end = cache(self._make_back_end)
+        seeds = Seeds(observer, self._back_end, self._census.add)
+        self._names = Names(self._census, seeds.stream_of)
+        self._parts = (
+            seeds,
+            Layers(observer, self._names, self._back_end),
+            Optimizers(observer, self._names, self._back_end),
+        )
+
+    def _make_back_end(self) -> BackEnd:
+        name = keras.config.backend()
+        if name not in _BACK_ENDS:
+            return BackEnd(self._observer, self._names)
+        kind: type[BackEnd] = getattr(import_module(f"{__package__}.on_{name}"), _BACK_ENDS[name])
+        return kind(self._observer, self._names)
+
+    def attach(self) -> None:
+        observer, recorder = self._observer, self._observer.recorder
+        observer.wrap(keras.layers.Layer, "__init__", self._construct)
+        observer.wrap(private.Optimizer, "__init__", self._construct)
+        for part in self._parts:
+            part.install()
+        for kind in ("train", "test", "predict") if keras.config.backend() == "jax" else ():
+            observer.wrap(keras.Model, f"make_{kind}_function", partial(self._make_function, kind))
+        # A window of steps needs the right clock from the start, and the optimizer may be older than the capture.
+        if recorder.options.steps and self._census.of_kind(private.Optimizer):
+            recorder.optimizer_found()
+
+    def _construct(self, original: Callable[..., None], thing: Any, /, *args: Any, **kwargs: Any) -> None:
+        original(thing, *args, **kwargs)
+        with self._observer.guard:
+            self._census.add(thing)
+            if isinstance(thing, private.Optimizer):
+                self._observer.recorder.optimizer_found()
+
+    def _make_function(self, kind: str, original: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
+        result = original(model, *args, **kwargs)
+        with self._observer.guard:
+            self._back_end().watch_steps(model, kind)
+        return result
+
+    def meaning_of(self, variable: Any) -> Meaning | None:
+        """Of a TensorFlow variable, if a Keras variable wraps it."""
+        return self._names.meaning_of_value(variable)
+
+    def scope_of(self, layer: Any) -> Scope | None:
+        place = self._names.place_of(layer)
+        return Scope(None, place.path, place.model)
+
+    def owns(self, value: Any) -> bool:
+        return isinstance(value, private.Variable)
+
+    def reading(self, name: str, tensor: Any) -> Reading:
+        with self._back_end().guard:
+            for held in self._back_end().held([tensor]):
+                return held._replace(slot=held.slot._replace(name=name, holds=Holds.NOTHING))
+        raise UsageError(f"Cannot record {name!r}: the variable has no value at this moment.")
+
+    def name_model(self, model: Any) -> bool:
+        if isinstance(model, keras.layers.Layer):
+            self._names.register(model)
+        return isinstance(model, keras.layers.Layer)
+
+    def save_op(self, wanted: OpToSave) -> None:
+        """The back end's adapter records the ops."""
+
+    def finish(self) -> None:
+        if self._observer.recorder.active and self._observer.listening() and self._names.meanings.items():
+            with self._back_end().guard:
+                self._back_end().finish()
+
+    def detach(self) -> None:
+        self._observer.attached = False
+        self._observer.patches.remove()

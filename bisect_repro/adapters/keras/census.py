@@ -1,0 +1,28 @@
+"""The layers, optimizers and seed generators of the process, in the order in which they were made."""
+
+import gc
+import weakref
+from typing import Any
+
+import keras
+
+from bisect_repro.adapters.keras import private
+
+KINDS = keras.layers.Layer, private.Optimizer, keras.random.SeedGenerator
+
+
+class Census:
+    def __init__(self, *, complete: bool) -> None:
+        self._members: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._complete = complete
+
+    def add(self, thing: Any) -> None:
+        self._members[id(thing)] = thing
+
+    def of_kind(self, kind: type) -> list[Any]:
+        if not self._complete:  # some are older than the capture
+            self._complete = True
+            for thing in gc.get_objects():
+                if issubclass(type(thing), KINDS) and "name" in vars(thing):
+                    self.add(thing)
+        return [thing for thing in list(self._members.values()) if issubclass(type(thing), kind)]

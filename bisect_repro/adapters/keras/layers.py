@@ -1,0 +1,96 @@
+"""Layer calls that run at once, as in an eager loop: their paths, activations and activation gradients."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import keras
+
+from bisect_repro.adapters.keras import private
+from bisect_repro.adapters.keras.back_end import BackEnd
+from bisect_repro.adapters.keras.names import Names
+from bisect_repro.adapters.keras.observer import Observer
+from bisect_repro.recording.recorder import Reading, Scope
+from bisect_repro.recording.values import Keep
+from bisect_repro.recording.variables import site_here
+from bisect_repro.trace.events import Kind, Phase, Role, Site
+
+Named = list[tuple[str, Any]]
+
+
+class Entered(NamedTuple):
+    site: Site | None  # None if the layer's boundary is not recorded
+    inputs: list[Reading]
+
+
+class Layers:
+    def __init__(self, observer: Observer, names: Names, back_end: Callable[[], BackEnd]) -> None:
+        self._observer = observer
+        self._recorder = observer.recorder
+        self._names = names
+        self._back_end = back_end
+
+    def install(self) -> None:
+        self._observer.wrap(keras.layers.Layer, "__call__", self._call)
+
+    def _call(self, original: Callable[..., Any], layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        back_end, recorder, call = self._back_end(), self._recorder, partial(original, layer, *args, **kwargs)
+        if not back_end.listening():
+            return call()
+        named = [*((f"input.{position}", value) for position, value in enumerate(args)), *sorted(kwargs.items())]
+        training = kwargs.get("training")
+        mode = ("train" if training else "eval") if isinstance(training, bool) else None
+        outer = recorder.scope
+        if back_end.is_tracing() or not self._is_real(layer, args, outer):
+            return back_end.trace_layer(layer, mode, named, call)
+        entered = None
+        try:
+            with back_end.guard:
+                entered = self._enter(back_end, layer, mode, named)
+            result = call()
+            if entered and entered.site and recorder.active:
+                with back_end.guard:
+                    self._leave(back_end, entered.site, entered.inputs, result)
+        finally:
+            recorder.scope = outer
+        if outer.phase is None:
+            back_end.guard.repeat(recorder.model_call_finished)
+        return result
+
+    def _is_real(self, layer: Any, args: tuple[Any, ...], outer: Scope) -> bool:
+        """A layer with no weights that is called on its own, such as an augmentation, is no model."""
+        if private.is_rehearsal() or any(isinstance(leaf, keras.KerasTensor) for leaf in keras.tree.flatten(args)):
+            return False
+        if outer.module is not None or self._names.is_placed(layer):
+            return True
+        return isinstance(layer, keras.Model) or bool(layer.weights)
+
+    def _enter(self, back_end: BackEnd, layer: Any, mode: str | None, named: Named) -> Entered:
+        recorder, outer, place = self._recorder, self._recorder.scope, self._names.place_of(layer)
+        outermost = outer.module is None and outer.phase is not Phase.BACKWARD
+        if outermost:
+            self._observer.advise()
+            recorder.training_began()
+        settings = (("mode", mode),) if mode else outer.settings or (("mode", "eval"),)
+        recomputed = outer.phase is Phase.BACKWARD  # rematerialisation runs the forward pass again
+        recorder.scope = Scope(outer.phase if recomputed else Phase.FORWARD, place.path, place.model, settings)
+        # A Sequential passes its input on to a functional model of the same layers.
+        repeated = not outermost and (outer.module, outer.model) == (place.path, place.model)
+        wanted = outermost or (recorder.options.level != "steps" and recorder.options.wants_layer(place.path))
+        if recomputed or repeated or not (wanted and recorder.active):
+            return Entered(None, [])
+        site = site_here(recorder, Kind.LAYER, type(layer).__name__, self._observer.stack())
+        inputs = back_end.look_inside(named)
+        if outermost:
+            self._observer.context.generators.poll(site.stack)
+            weights = [weight for weight in layer.weights if not self._names.meaning_of(weight).stream]
+            back_end.calls.look_at_model(place.model, back_end.held(weights), site.stack)
+            if inputs:
+                recorder.emit(site._replace(kind=Kind.INPUT, op="model input", settings=()), inputs, keep=Keep.BATCH)
+        inputs = [reading._replace(slot=reading.slot._replace(role=Role.INPUT)) for reading in inputs]
+        return Entered(site._replace(settings=site.settings + back_end.settings(), derived=True), inputs)
+
+    def _leave(self, back_end: BackEnd, site: Site, inputs: list[Reading], result: Any) -> None:
+        index = self._recorder.emit(site, [*inputs, *back_end.look_inside([("output", result)])], keep=Keep.VALUES)
+        if self._recorder.options.level != "steps":
+            back_end.follow_gradients(site, index, result)

@@ -1,0 +1,181 @@
+"""What each layer and variable is to its model. A name is given at first use, and then kept."""
+
+import re
+import weakref
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import keras
+
+from bisect_repro.adapters.keras import paths, private
+from bisect_repro.adapters.keras.census import Census
+from bisect_repro.recording.generators import Stream
+from bisect_repro.recording.variables import Meaning, Optimizer, UniqueNames
+from bisect_repro.trace.events import Holds, Settings
+
+T = TypeVar("T")
+
+
+class ByIdentity(Generic[T]):
+    """Keras variables compare by value, so they cannot be keys."""
+
+    def __init__(self) -> None:
+        self._entries: dict[int, tuple[weakref.ref[Any], T]] = {}
+
+    def get(self, thing: Any) -> T | None:
+        entry = self._entries.get(id(thing))
+        return entry[1] if entry else None
+
+    def set(self, thing: Any, value: T) -> T:
+        key, entries = id(thing), self._entries
+        entries[key] = weakref.ref(thing, lambda _: entries.pop(key, None)), value
+        return value
+
+    def items(self) -> list[tuple[Any, T]]:
+        return [(thing, value) for ref, value in list(self._entries.values()) if (thing := ref()) is not None]
+
+
+class Place(NamedTuple):
+    model: str
+    path: str
+
+
+class Names:
+    def __init__(self, census: Census, stream_of: Callable[[Any], Stream]) -> None:
+        self.meanings: ByIdentity[Meaning] = ByIdentity()
+        self._by_value: ByIdentity[Meaning | None] = ByIdentity()
+        self._wraps_variables = keras.config.backend() == "tensorflow"
+        self._census = census
+        self._stream_of = stream_of
+        self._places: ByIdentity[Place] = ByIdentity()
+        self._optimizers: ByIdentity[Optimizer] = ByIdentity()
+        self._first_model: str | None = None
+        self._labels, self._names = UniqueNames(), UniqueNames()
+
+    def place_of(self, layer: Any) -> Place:
+        if self._places.get(layer) is None:
+            self.register(self._root_of(layer))
+        place = self._places.get(layer)
+        assert place is not None
+        return place
+
+    def is_placed(self, layer: Any) -> bool:
+        return self._places.get(layer) is not None
+
+    def _root_of(self, layer: Any) -> Any:
+        """Layers do not know their parents, and a training step can call a model's parts without calling the model."""
+        layers = self._census.of_kind(keras.layers.Layer)
+        inner = {id(child) for parent in layers for child in private.sublayers(parent)}
+        families = (paths.family(root) for root in layers if id(root) not in inner)
+        holders = [family for family in families if any(member is layer for member in family)]
+        return max(holders, key=len)[0] if holders else layer
+
+    def register(self, root: Any) -> None:
+        known = self._places.get(root)
+        if known is None:
+            known = Place(self._labels(type(root).__name__ if private.serial_number(root) else root.name), "")
+            self._first_model = self._first_model or known.model
+        for path, layer in paths.layer_paths(root):
+            if self._places.get(layer) is None:
+                self._places.set(layer, Place(known.model, paths.join(known.path, path) if path else known.path))
+
+    def meaning_of(self, variable: Any) -> Meaning:
+        return self.meanings.get(variable) or self._find(lambda each: each is variable) or self._loose(variable)
+
+    def meaning_of_value(self, value: Any) -> Meaning | None:
+        return self._by_value.get(value) or self._find(lambda each: private.value_of(each) is value)
+
+    def _find(self, is_wanted: Callable[[Any], bool]) -> Meaning | None:
+        """Name a variable, and those that belong to the same layer or optimizer."""
+        owners: list[tuple[type, Callable[[Any], list[Any]], Callable[[Any], object]]] = [
+            (keras.layers.Layer, _variables_of_layer, self._name_layer),
+            (private.Optimizer, lambda optimizer: list(optimizer.variables), self.name_optimizer),
+            (keras.random.SeedGenerator, lambda generator: [generator.state], self._name_generator),
+        ]
+        for kind, variables_of, name in owners:
+            for owner in self._census.of_kind(kind):
+                for found in filter(is_wanted, variables_of(owner)):
+                    name(owner)
+                    return self.meanings.get(found)
+        return None
+
+    def _loose(self, variable: Any) -> Meaning:
+        """A metric's total, or a variable that belongs to no layer."""
+        name = re.sub(r"_[0-9]+(?=/|$)", "", variable.path).replace("/", ".")
+        return self.meanings.set(variable, Meaning(self._names(name), Holds.ATTRIBUTE))
+
+    def _give(self, variable: Any, meaning: Meaning) -> None:
+        if self.meanings.get(variable) is None:
+            self.meanings.set(variable, meaning._replace(name=self._names(meaning.name)))
+        if self._wraps_variables and (value := private.value_of(variable)) is not None:
+            self._by_value.set(value, self.meanings.get(variable))
+
+    def _name_layer(self, layer: Any) -> None:
+        model, path = self.place_of(layer)
+        prefix = path if model == self._first_model else paths.join(model, path).rstrip(".")
+        attributes = paths.attribute_names(layer)
+        for variable, trainable in private.own_variables(layer):
+            name = attributes.get(id(variable)) or re.sub(r"^(variable)_[0-9]+$", r"\1", variable.name)
+            self._give(
+                variable, Meaning(paths.join(prefix, name), Holds.PARAMETER if trainable else Holds.BUFFER, model, path)
+            )
+        for generator in private.own_seed_generators(layer):
+            name = paths.join(prefix, "seed_generator")
+            self._give(generator.state, Meaning(name, Holds.ATTRIBUTE, model, path, stream=self._stream_of(generator)))
+
+    def _name_generator(self, generator: Any) -> None:
+        self._give(generator.state, Meaning("seed_generator", Holds.ATTRIBUTE, stream=self._stream_of(generator)))
+
+    def name_optimizer(self, optimizer: Any) -> Optimizer:
+        known = self._optimizers.get(optimizer) or self._optimizers.set(
+            optimizer, Optimizer(self._labels("optimizer"), partial(_hyperparameters, weakref.ref(optimizer)))
+        )
+        unnamed = [variable for variable in optimizer.variables if self.meanings.get(variable) is None]
+        trained = {
+            each.path.replace("/", "_"): each
+            for each in private.trained_by(optimizer)
+            if unnamed and hasattr(each, "path")
+        }
+        owners = [optimizer, *filter(None, [getattr(optimizer, "inner_optimizer", None)])]
+        for variable in unnamed:
+            if any(variable is private.learning_rate_of(owner) for owner in owners):
+                name = "learning_rate" if known.label == "optimizer" else f"{known.label}.learning_rate"
+                self._give(variable, Meaning(name, Holds.HYPERPARAMETER, optimizer=known))
+            else:
+                counts = variable is private.counter_of(owners[-1])
+                name = f"{known.label}.{self._slot_name(variable.name, trained)}"
+                self._give(variable, Meaning(name, Holds.OPTIMIZER, optimizer=known, counts_updates=counts))
+        return known
+
+    def _slot_name(self, name: str, trained: dict[str, Any]) -> str:
+        """Keras names a moment after its variable's path, which holds serial numbers."""
+        for cut in reversed([match.start() for match in re.finditer("_", name)]):
+            if name[:cut] in trained:
+                return f"{self.meaning_of(trained[name[:cut]]).name}.{name[cut + 1 :]}"
+        return name
+
+
+def _variables_of_layer(layer: Any) -> list[Any]:
+    states = [generator.state for generator in private.own_seed_generators(layer)]
+    return [*(variable for variable, _ in private.own_variables(layer)), *states]
+
+
+def _hyperparameters(reference: "weakref.ref[Any]") -> Settings:
+    optimizer = reference()
+    optimizer = getattr(optimizer, "inner_optimizer", optimizer)
+    if optimizer is None:
+        return ()
+    found = [("optimizer", type(optimizer).__name__), *_plain_attributes(optimizer, "")]
+    schedule = private.learning_rate_of(optimizer)
+    if isinstance(schedule, keras.optimizers.schedules.LearningRateSchedule):
+        found += [("schedule", type(schedule).__name__), *_plain_attributes(schedule, "schedule.")]
+    return tuple(found)
+
+
+def _plain_attributes(thing: Any, prefix: str) -> Settings:
+    return tuple(
+        (prefix + name, value)
+        for name, value in vars(thing).items()
+        if type(value) in (int, float, bool, str) and name[0] != "_" and name not in ("name", "built")
+    )

@@ -1,0 +1,228 @@
+"""Keras on JAX. Its steps are pure functions of a state that it passes along, so we look at that state on its way."""
+
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import keras
+import numpy as np
+
+from bisect_repro.adapters.keras import private
+from bisect_repro.adapters.keras.back_end import BackEnd, is_numbers
+from bisect_repro.adapters.keras.names import ByIdentity, Names
+from bisect_repro.adapters.keras.observer import Observer
+from bisect_repro.recording.named import leaves
+from bisect_repro.recording.recorder import Reading
+from bisect_repro.recording.stateful_calls import Usage, look_at
+from bisect_repro.recording.values import Keep
+from bisect_repro.recording.variables import Cell, Form, record_entry, site_here
+from bisect_repro.trace.arrays import digest_array
+from bisect_repro.trace.events import NO_EVENT, Holds, Kind, Phase, Role, Site
+
+_OUTSIDE = "Of Keras's compiled steps, only the batches, variables and results were observed. --inside shows their ops."
+
+
+class ArrayCell(Cell):
+    __slots__ = ("array",)
+
+    def __init__(self) -> None:
+        super().__init__(lambda: np.asarray(self.array()))
+        self.array: Callable[[], Any] = lambda: None
+
+    def take(self, array: Any) -> bool:
+        """Returns whether the values are others than before."""
+        if array is self.array():
+            return False
+        values, before = np.asarray(array), (self.form, self.digest)
+        known = not self.stale and (values.shape, values.dtype) == (self.form.shape, self.form.dtype)
+        form = self.form if known else Form(values.dtype.name, values.shape, _device_of(array))
+        self.array = weakref.ref(array)
+        self.hold(form, digest_array(values), values)
+        return (self.form, self.digest) != before
+
+
+def _device_of(array: Any) -> str:
+    device = next(iter(array.devices())) if isinstance(array, jax.Array) else None
+    return (
+        "cpu" if device is None or device.platform == "cpu" else f"{device.platform.replace('gpu', 'cuda')}:{device.id}"
+    )
+
+
+class OnJax(BackEnd):
+    def __init__(self, observer: Observer, names: Names) -> None:
+        super().__init__(observer, names)
+        self._cells: ByIdentity[ArrayCell] = ByIdentity()
+        self._in_step = False
+        observer.wrap(private.Variable, "assign", self._assign)
+
+    def listening(self) -> bool:
+        return not self._in_step
+
+    def is_tracing(self) -> bool:
+        return private.is_traced_by_jax()
+
+    def is_tensor(self, value: Any) -> bool:
+        return isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer)
+
+    def _cell(self, variable: Any, *, named: bool = True) -> ArrayCell:
+        cell = self._cells.get(variable) or self._cells.set(variable, ArrayCell())
+        if named and not cell.meaning.holds:
+            cell.mean(self.names.meaning_of(variable))
+        return cell
+
+    def _freshen(self, cell: ArrayCell, array: Any) -> None:
+        if (cell.take(array) or cell.source == NO_EVENT) and not cell.meaning.stream:
+            cell.source = record_entry(self.recorder, cell.reading(Role.OUTPUT), self.observer.stack())
+
+    def held(self, variables: Iterable[Any]) -> list[Reading]:
+        cells = []
+        for variable in variables:
+            if self.is_tensor(value := private.value_of(variable)):
+                cells.append(self._cell(variable))
+                self._freshen(cells[-1], value)
+        return list(map(look_at, cells))
+
+    def state_of(self, generator: Any) -> int | None:
+        value = private.value_of(generator.state)
+        return digest_array(np.asarray(value)) if self.is_tensor(value) else None
+
+    def initialised(self, variable: Any, site: Site, draw: Reading) -> None:
+        self._wrote(variable, site, [draw])
+
+    def _wrote(self, variable: Any, site: Site, inputs: list[Reading]) -> None:
+        cell, value = self._cell(variable, named=False), private.value_of(variable)
+        if self.is_tensor(value) and cell.take(value) and self.recorder.options.level == "ops":
+            cell.source = self.recorder.emit(
+                site, [*inputs, Reading(cell.form.slot(Role.OUTPUT, "output"), cell.digest)]
+            )
+
+    def _assign(self, original: Callable[..., Any], variable: Any, value: Any) -> Any:
+        result = original(variable, value)
+        cell, held = self._cell(variable, named=False), private.value_of(variable)
+        if held is cell.array() or self._in_step or private.is_stateless() or not self.recorder.active:
+            return result
+        with self.guard:
+            if self.recorder.scope.phase:  # computed by a layer or an optimizer
+                site = site_here(self.recorder, Kind.OP, "assign", self.observer.stack())
+                inputs = self.look_inside([("value", held)], Role.INPUT)
+                self._wrote(variable, site._replace(derived=cell.meaning.model is not None), inputs)
+            elif self.is_tensor(held):
+                self._freshen(cell, held)
+        return result
+
+    def watch_steps(self, model: Any, kind: str) -> None:
+        """`kind` is train, test or predict."""
+        function = getattr(model, f"{kind}_function")
+        if not (isinstance(function, Step) and function.back_end is self):
+            plain = function.function if isinstance(function, Step) else function
+            setattr(model, f"{kind}_function", Step(self, plain, weakref.ref(model), kind))
+
+    def run_step(self, step: "Step", state: Sequence[Sequence[Any]], iterator: Iterator[Any]) -> Any:
+        batch, recorder = next(iterator), self.recorder
+        before = None
+        with self.guard:
+            before = self._before(step, state, batch)
+        self._in_step = recorder.steps_held = True  # JAX's adapter sees the same call, and must not count it too
+        try:
+            results, new_state = step.function(state, iter([batch]))
+        finally:
+            self._in_step = recorder.steps_held = False
+        with self.guard:
+            updates = step.updates(batch)
+            if before:
+                self._after(step, *before, results, new_state, updated=bool(updates))
+            self.guard.repeat(recorder.update_finished if updates else recorder.model_call_finished, updates or 1)
+        return results, new_state
+
+    def _before(self, step: "Step", state: Sequence[Sequence[Any]], batch: Any) -> tuple[Site, list[Reading]] | None:
+        recorder, arrays = self.recorder, [array for group in state for array in group]
+        self.observer.advise()
+        recorder.training_began()
+        if not recorder.active:
+            return None
+        if len(arrays) != len(step.cells):
+            step.cells = [self._cell(variable) for variable in step.variables()]
+            step.usage = Usage(step.cells, [cell for cell in step.cells if step.may_write(cell)])
+        if not recorder.options.inside:
+            recorder.blind_spot(_OUTSIDE)
+        site = step.site(self.observer.stack())
+        self.observer.context.generators.poll(site.stack)
+        for cell, array in zip(step.cells, arrays, strict=True):
+            self._freshen(cell, array)
+        data = self._read(batch, "input")
+        loaded = Site(Kind.BATCH, "Keras's data adapter", Phase.DATA, stack=site.stack)
+        renamed = [
+            each._replace(slot=each.slot._replace(name=each.slot.name.replace("input", "batch"))) for each in data
+        ]
+        index = recorder.emit(loaded, renamed, keep=Keep.ENTRY)
+        data = [reading._replace(source=index) for reading in data]
+        return site, self.calls.look_before(site, data, data, step.usage)
+
+    def _after(
+        self, step: "Step", site: Site, inputs: list[Reading], results: Any, state: Sequence[Any], *, updated: bool
+    ) -> None:
+        written = set(step.usage.written)
+        for cell, array in zip(step.cells, (array for group in state for array in group), strict=True):
+            if cell.meaning.stream and digest_array(np.asarray(array)) != cell.digest:
+                inputs.append(self.calls.draw_from(cell, site))
+            elif cell not in written:  # a call hands back even what it did not change
+                cell.array = weakref.ref(array)
+            cell.take(array)
+        readings = self._read(results, "result")
+        changed = [cell for cell in step.usage.written if not cell.meaning.stream]
+        if not updated:  # an inference step moves the state of few layers, and must not pass for the others' writer
+            before = {reading.slot.name: reading.digest for reading in inputs}
+            changed = [c for c in changed if c.meaning.holds is Holds.ATTRIBUTE or before[c.meaning.name] != c.digest]
+        index = self.calls.record(site, inputs, readings, changed)
+        self.calls.look_after(site, index, readings, step.usage, updated=updated)
+
+    def _read(self, nest: Any, name: str) -> list[Reading]:
+        readings = []
+        for path, array in leaves(nest, name, lambda value: self.is_tensor(value) or is_numbers(value)):
+            values = np.asarray(array)
+            slot = Form(values.dtype.name, values.shape, _device_of(array)).slot(Role.OUTPUT, path)
+            readings.append(Reading(slot, digest_array(values), array=partial(np.asarray, array)))
+        return readings
+
+
+class Step:
+    """Stands in for a model's train, test or predict function. Once the capture is over, it only passes calls on."""
+
+    def __init__(self, back_end: OnJax, function: Callable[..., Any], model: "weakref.ref[Any]", kind: str) -> None:
+        self.back_end = back_end
+        self.function = function
+        self.cells: list[ArrayCell] = []
+        self.usage = Usage((), ())
+        self._model = model
+        self._kind = kind
+
+    def __call__(self, state: Any, iterator: Any) -> Any:
+        if self.back_end.observer.listening() and self.back_end.listening():
+            return self.back_end.run_step(self, state, iterator)
+        return self.function(state, iterator)
+
+    def variables(self) -> list[Any]:
+        """In the order of the state."""
+        model: Any = self._model()
+        of_optimizer = model.optimizer.variables if self._kind == "train" else []
+        of_metrics = model.metrics_variables if self._kind != "predict" else []
+        return [*model.trainable_variables, *model.non_trainable_variables, *of_optimizer, *of_metrics]
+
+    def may_write(self, cell: Cell) -> bool:
+        holds = cell.meaning.holds
+        return holds is not Holds.HYPERPARAMETER and (self._kind == "train" or holds is not Holds.PARAMETER)
+
+    def updates(self, batch: Any) -> int:
+        model: Any = self._model()
+        if self._kind != "train" or model.steps_per_execution == 1:
+            return int(self._kind == "train")
+        return len(batch) if private.is_list_of_batches(batch) else len(keras.tree.flatten(batch)[0])
+
+    def site(self, stack: Any) -> Site:
+        model: Any = self._model()
+        training = self._kind == "train"
+        settings = (("XLA", bool(model.jit_compile)), ("mode", "train" if training else "eval"))
+        op = "the training step" if training else "the inference step"
+        return Site(Kind.CALL, op, Phase.FORWARD, (), stack, "", self.usage.model, settings=settings, derived=True)

@@ -1,0 +1,69 @@
+"""Paths for a model's layers that are the same each time that the model is built."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+
+from bisect_repro.adapters.keras import private
+
+_GRAPHS = keras.Function, keras.Sequential
+
+
+def join(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
+def family(root: Any) -> list[Any]:
+    members = {id(root): root}
+    waiting = [root]
+    while waiting:
+        fresh = [layer for layer in private.sublayers(waiting.pop()) if id(layer) not in members]
+        members |= {id(layer): layer for layer in fresh}
+        waiting += fresh
+    return list(members.values())
+
+
+def layer_paths(root: Any) -> Iterator[tuple[str, Any]]:
+    """A layer goes by the attribute that holds it, or else by its name, numbered as if no other model had been built."""
+    lowest: dict[str, int] = {}
+    for prefix, number in filter(None, map(private.serial_number, family(root))):
+        lowest[prefix] = min(number, lowest.get(prefix, number))
+    seen = {id(root)}
+
+    def walk(path: str, layer: Any) -> Iterator[tuple[str, Any]]:
+        yield path, layer
+        attributes = {} if isinstance(layer, _GRAPHS) else attribute_names(layer)
+        for child in private.sublayers(layer):
+            if id(child) in seen:
+                continue
+            seen.add(id(child))
+            # A built Sequential keeps a functional model of its own layers, which is no part of their paths.
+            inner = isinstance(layer, keras.Sequential) and child not in layer.layers
+            yield from walk(path if inner else join(path, attributes.get(id(child)) or _name(child, lowest)), child)
+
+    return walk("", root)
+
+
+def _name(layer: Any, lowest: dict[str, int]) -> str:
+    serial = private.serial_number(layer)
+    if serial is None:
+        return str(layer.name)
+    number = serial[1] - lowest[serial[0]]
+    return f"{serial[0]}_{number}" if number else serial[0]
+
+
+def attribute_names(layer: Any) -> dict[int, str]:
+    """By the identity of what each public attribute holds, with one level of lists and dicts."""
+    names: dict[int, str] = {}
+    held = {**vars(layer), **vars(layer).get("_modules", {})}  # on PyTorch, sublayers are kept apart
+    for name, value in held.items():
+        if name.startswith("_"):
+            continue
+        items = (
+            enumerate(value) if isinstance(value, list | tuple) else value.items() if isinstance(value, dict) else ()
+        )
+        for key, item in items:
+            names.setdefault(id(item), f"{name}.{key}")
+        names[id(value)] = name
+    return names

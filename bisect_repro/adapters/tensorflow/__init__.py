@@ -1,0 +1,1 @@
+"""TensorFlow: eager ops, `tf.function` calls, gradient tapes, datasets and generators."""

@@ -1,0 +1,83 @@
+"""Attaches the TensorFlow hooks to a recording, and takes them off again."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from bisect_repro.adapters.tensorflow import private
+from bisect_repro.adapters.tensorflow.datasets import Datasets
+from bisect_repro.adapters.tensorflow.functions import Functions
+from bisect_repro.adapters.tensorflow.generators import Generators
+from bisect_repro.adapters.tensorflow.observer import Observer
+from bisect_repro.adapters.tensorflow.ops import Ops
+from bisect_repro.adapters.tensorflow.shadow import Shadow
+from bisect_repro.adapters.tensorflow.tapes import Tapes
+from bisect_repro.adapters.tensorflow.tensors import Tensors
+from bisect_repro.adapters.tensorflow.updates import Updates
+from bisect_repro.adapters.tensorflow.variables import Variables
+from bisect_repro.errors import UsageError
+from bisect_repro.plan import OpToSave
+from bisect_repro.recording.context import Context
+from bisect_repro.recording.recorder import Reading
+from bisect_repro.trace.events import Role
+
+
+class FrameworkAdapter:
+    """It runs no op until the script has, since TensorFlow's thread settings are fixed by the first."""
+
+    def __init__(self, context: Context) -> None:
+        observer = self.observer = Observer(context)
+        tensors = self.tensors = Tensors(observer)
+        variables = self.variables = Variables(observer, tensors)
+        generators, updates = Generators(observer, variables), Updates(observer, variables)
+        datasets = Datasets(observer, tensors, generators)
+        self._ops = Ops(observer, tensors, variables, generators, datasets, updates)
+        self.tapes = Tapes(observer, tensors, variables, self._ops, updates)
+        shadow = Shadow(observer, tensors, variables, self._ops, self.tapes)
+        functions = Functions(observer, tensors, variables, generators, updates, shadow)
+        self._parts = variables, generators, datasets, self.tapes, functions
+
+    def attach(self) -> None:
+        self.observer.recorder.stacks.original_line = private.original_line
+        for wrapper in self.observer.context.generators.wrappers:
+            private.hide_from_autograph(wrapper)
+        for part in self._parts:
+            part.install()
+        private.add_op_callback(self._ops.callback)
+
+    def owns(self, value: Any) -> bool:
+        return isinstance(value, tf.Tensor | tf.Variable)
+
+    def reading(self, name: str, tensor: Any) -> Reading:
+        if not tf.executing_eagerly():
+            raise UsageError(f"Cannot record {name!r} inside a tf.function. Return it, and record the result.")
+        if isinstance(tensor, tf.Variable):
+            cell = self.variables.of_variable(tensor)
+            if cell is None:  # distributed
+                return self.tensors.look(name, tf.convert_to_tensor(tensor))
+            self.variables.freshen([cell])
+            return cell.reading(Role.OUTPUT)._replace(slot=cell.form.slot(Role.OUTPUT, name))
+        return self.tensors.look(name, tensor)
+
+    def name_model(self, model: Any) -> bool:
+        if not isinstance(model, tf.Module):
+            return False
+        for path, variable in private.variables_by_path(model):
+            if cell := self.variables.of_variable(variable):
+                cell.label = path
+        return True
+
+    def save_op(self, wanted: OpToSave) -> None:
+        self.observer.recorder.writer.note("saved op", {"problem": "only PyTorch ops can be replayed"})
+
+    def finish(self) -> None:
+        if self.observer.recorder.active and self.observer.listening():
+            with self.observer.guard:
+                self.variables.look_at_end()
+
+    def detach(self) -> None:
+        self.observer.attached = False
+        private.remove_op_callback(self._ops.callback)
+        self.tapes.remove()
+        self.observer.patches.remove()
+        self.tensors.known.clear()

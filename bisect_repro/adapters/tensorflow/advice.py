@@ -1,0 +1,79 @@
+"""What the capture tells a reader about TensorFlow: which facts can change which ops, and the lines that fix a cause."""
+
+from bisect_repro.trace.events import Tag
+
+GLOBAL_GENERATOR = "TensorFlow's global generator"
+EXPLICIT_GENERATOR = "a tf.random.Generator"
+
+_SAME_MACHINE = "Run both on the same hardware and versions, or compare with --tolerant."
+_DETERMINISM = "tf.config.experimental.enable_op_determinism()"
+_SEED = "tf.random.set_seed(0)"
+_THREADS = "tf.config.threading.set_intra_op_parallelism_threads({})"
+_IMPORT = "import tensorflow as tf"
+
+
+def _influence(fact: str, cause: str, fix: str, tags: list[Tag] | None = None, device: str = "") -> dict[str, object]:
+    return {"fact": fact, "cause": cause, "tags": tags, "device": device, "fix": fix}
+
+
+def _remedy(name: str, *lines: str) -> dict[str, str]:
+    return {"name": name, "module": "tensorflow", "paste": "\n".join([_IMPORT, *lines])}
+
+
+# In a fix, {} stands for the first run's value. With no tags, a fact can change any op that rounds.
+INFLUENCES = [
+    _influence("threads", "threads", _THREADS, device="cpu"),
+    _influence("XLA", "kernel-choice", "Use the same jit_compile setting in both runs, or compare with --tolerant."),
+    _influence("op determinism", "kernel-choice", f"Call {_DETERMINISM} in both runs or in neither."),
+    _influence(
+        "TF32",
+        "precision",
+        "tf.config.experimental.enable_tensor_float_32_execution({})",
+        [Tag.MATMUL, Tag.CONVOLUTION, Tag.RNN],
+        "cuda",
+    ),
+    _influence("TF_ENABLE_ONEDNN_OPTS", "kernel-choice", "", None, "cpu"),
+    _influence("TF_XLA_FLAGS", "kernel-choice", ""),
+    _influence("ONEDNN_MAX_CPU_ISA", "platform", "", None, "cpu"),
+    _influence("cpu", "platform", _SAME_MACHINE, None, "cpu"),
+    _influence("tensorflow", "platform", _SAME_MACHINE),
+]
+
+ADVICE = {
+    "module": "tensorflow",
+    "imported as": {"tf": "tensorflow"},
+    "looks inside": True,
+    "influences": INFLUENCES,
+    "fixes": {
+        "atomic-reduction": [_DETERMINISM],
+        "restore optimizer": [
+            "Put the optimizer in the tf.train.Checkpoint, or save the whole model with model.save()."
+        ],
+        "restore schedule": ["Save and restore the optimizer with the model: the schedule follows its iterations."],
+        "restore state": ["Put that variable in the checkpoint and restore it."],
+        "mode": ["Pass the same value of training in both runs."],
+    },
+    "remedies": {
+        "atomic-reduction": [
+            _remedy("op determinism", _DETERMINISM),
+            # With op determinism on, a random op with no seed raises.
+            _remedy("op determinism and a seed", _DETERMINISM, _SEED),
+            _remedy("one thread", _THREADS.format(1)),
+        ],
+    },
+}
+
+# Also true of a script that uses TensorFlow only to load data.
+DATA_ADVICE = {
+    "fixes": {
+        f"seed {GLOBAL_GENERATOR}": [_SEED],
+        f"seed {EXPLICIT_GENERATOR}": ["tf.random.Generator.from_seed(0)"],
+        f"restore {GLOBAL_GENERATOR}": [
+            "Its state cannot be saved. Draw from a tf.random.Generator in the checkpoint."
+        ],
+        f"restore {EXPLICIT_GENERATOR}": ["Put the generator in the tf.train.Checkpoint."],
+        "parallel stage": [_DETERMINISM],
+    },
+    "remedies for": {"parallel stage": [_remedy("op determinism", _DETERMINISM)]},
+    "seeds": {GLOBAL_GENERATOR: _remedy("a seed", _SEED)},
+}

@@ -1,0 +1,232 @@
+"""Calls of `tf.function`, each recorded from outside as one event with the variables that it read and wrote."""
+
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from bisect_repro.adapters.tensorflow import private, settings, tracing
+from bisect_repro.adapters.tensorflow.generators import Generators
+from bisect_repro.adapters.tensorflow.graphs import Survey
+from bisect_repro.adapters.tensorflow.observer import Observer
+from bisect_repro.adapters.tensorflow.program import Program
+from bisect_repro.adapters.tensorflow.shadow import Shadow
+from bisect_repro.adapters.tensorflow.tensors import RESOURCE, UNSEEN, Tensors
+from bisect_repro.adapters.tensorflow.updates import Updates
+from bisect_repro.adapters.tensorflow.variables import VariableCell, Variables
+from bisect_repro.recording.recorder import Reading
+from bisect_repro.recording.stateful_calls import Usage
+from bisect_repro.trace.events import Holds, Kind, Phase, Role, Settings, Site, Tag
+
+_OUTSIDE = "Inside tf.function only each call's inputs, variables and outputs were observed. --inside shows its ops."
+_SHADOW = (
+    "The ops and layers inside tf.function come from running its graph a second time, op by op. That leaves the run "
+    "alone, but can round differently from the real call, and its stateful random ops draw other numbers."
+)
+_BATCHES = (
+    "A tf.function takes batches from an iterator itself, as with steps_per_execution, so they were not observed."
+)
+_PYTHON = "A tf.function calls back into Python, and what that code reads and returns was not observed."
+_OTHER_THREAD = "TensorFlow calls in threads other than the one that began the recording were not observed."
+_KERAS_NAMES = {"one_step_on_data", "multi_step_on_iterator", "one_step_on_data_distributed", "predict_function"}
+
+
+@dataclass
+class Function:
+    """What is kept of one traced function from call to call."""
+
+    survey: Survey
+    name: str
+    settings: Settings
+    handles: tuple[int, ...] | None = None
+    used: Sequence[VariableCell] = ()
+    written: Sequence[VariableCell] = ()
+    usage: Usage | None = None
+    program: Program | None = None
+
+
+@dataclass
+class Running:
+    function: Function
+    usage: Usage
+    counted: int  # what the optimizers' counters said before the call
+    site: Site | None = None  # None outside the recorded steps
+    inputs: Sequence[Reading] = ()
+
+
+class Functions:
+    def __init__(
+        self,
+        observer: Observer,
+        tensors: Tensors,
+        variables: Variables,
+        generators: Generators,
+        updates: Updates,
+        shadow: Shadow,
+    ) -> None:
+        self._observer = observer
+        self._recorder = observer.recorder
+        self._tensors = tensors
+        self._variables = variables
+        self._generators = generators
+        self._updates = updates
+        self._shadow = shadow
+        self._functions: weakref.WeakKeyDictionary[Any, Function] = weakref.WeakKeyDictionary()
+
+    def install(self) -> None:
+        self._observer.wrap(*private.FUNCTION_CALL, self._call, elsewhere=_OTHER_THREAD)
+
+    def _call(self, original: Callable[..., Any], atomic: Any, *arguments: Any) -> Any:
+        if not tf.executing_eagerly() or not all(isinstance(given, private.EagerTensor) for given in arguments):
+            return original(atomic, *arguments)
+        running = None
+        with self._observer.guard:
+            running = self._before(atomic, arguments)
+        if running is None:
+            return original(atomic, *arguments)
+        try:
+            outputs = self._observer.unheard(original, atomic, *arguments)
+        except BaseException:
+            for cell in running.function.written:
+                cell.forget()
+            raise
+        with self._observer.guard:
+            self._after(running, outputs or ())
+        return outputs
+
+    def _function_of(self, atomic: Any, arguments: Sequence[Any]) -> Function:
+        function = self._functions.get(atomic)
+        if function is None:
+            graph, on_gpu = atomic.graph, any("GPU" in given.device for given in arguments)
+            survey = Survey(graph, self._recorder.stacks, on_gpu)
+            mode = tracing.notes_of(graph).mode
+            in_force = (
+                ("XLA", private.is_compiled_by_xla(atomic)),
+                *survey.settings,
+                *((("mode", mode),) if mode else ()),
+            )
+            function = self._functions[atomic] = Function(survey, graph.name, in_force)
+            self._declare(survey)
+        handles = tuple(id(given) for given in arguments if private.type_number(given) == RESOURCE)
+        if handles != function.handles or any(cell.handle() is None for cell in function.used):
+            function.handles = handles
+            self._find_variables(function, arguments)
+        return function
+
+    def _declare(self, survey: Survey) -> None:
+        recorder = self._recorder
+        for applies, text in ((survey.takes_batches, _BATCHES), (survey.calls_python, _PYTHON)):
+            if applies:
+                recorder.blind_spot(text)
+        recorder.blind_spot(_SHADOW if self._looks_inside else _OUTSIDE)
+        if survey.race:
+            recorder.writer.note("inner op", {"op": survey.race[0], "stack": survey.race[1]})
+
+    @property
+    def _looks_inside(self) -> bool:
+        return self._recorder.options.inside and self._recorder.options.level != "steps"
+
+    def _find_variables(self, function: Function, arguments: Sequence[Any]) -> None:
+        survey, used = function.survey, {}
+        for position, given in enumerate(arguments):
+            if private.type_number(given) == RESOURCE and (cell := self._variables.of_handle(given)):
+                used[cell] = used.get(cell, False) or position not in survey.read_only
+        function.used, function.written = list(used), [cell for cell, written in used.items() if written]
+        self._variables.refresh([cell for cell in used if cell.stale])
+        # A variable made inside a function gets its value from a call of its own, before it has a place in a model.
+        for cell in used:
+            if not cell.form.note:
+                self._variables.name(cell, trained=survey.has_gradient)
+        function.usage = Usage(function.used, function.written)
+        if any(cell.form.note for cell in used):
+            function.handles = None
+
+    def _before(self, atomic: Any, arguments: Sequence[Any]) -> Running:
+        function, recorder, calls = self._function_of(atomic, arguments), self._recorder, self._observer.calls
+        survey, usage = function.survey, function.usage
+        assert usage is not None
+        self._observer.advise()
+        if usage.models:
+            recorder.training_began()
+        kernels = self._generators.state_of_kernel(survey.seeds, id(atomic)) if survey.seeds else None
+        if not recorder.active:
+            self._variables.refresh([cell for cell in function.written if cell.meaning.counts_updates and cell.stale])
+            return Running(function, usage, usage.updates_counted())
+        site = self._site(function, usage)
+        self._observer.context.generators.poll(site.stack)
+        self._variables.freshen(function.used)
+        given = [
+            self._tensors.look(f"input.{n}" if n < survey.arguments else f"captured.{n - survey.arguments}", tensor)
+            for n, tensor in enumerate(arguments)
+            if private.type_number(tensor) != RESOURCE
+        ]
+        batch = [reading for reading in given if reading.slot.name.startswith("input")]
+        inputs = calls.look_before(site, batch if recorder.scope.phase is None else [], given, usage)
+        inputs += [calls.draw_from(cell, site) for cell in usage.generators]
+        if survey.takes_batches or survey.calls_python:
+            inputs.append(Reading(UNSEEN.slot(Role.INPUT, "batches" if survey.takes_batches else "Python code"), 0))
+        drawn = []
+        if kernels and survey.draw:
+            drawn = [calls.draw(*kernels, site._replace(op=survey.draw[0], stack=(*survey.draw[1], *site.stack)))]
+        if self._looks_inside:
+            function.program = function.program or Program(atomic.graph, recorder.stacks)
+            self._shadow.run(function.program, arguments, site, drawn)
+        return Running(function, usage, usage.updates_counted(), site, [*inputs, *drawn])
+
+    def _site(self, function: Function, usage: Usage) -> Site:
+        scope, survey = self._recorder.scope, function.survey
+        in_force, tags = function.settings + settings.kernel_settings(), survey.tags
+        if survey.race and not private.determinism_is_on():
+            in_force, tags = (*in_force, ("racing op", survey.race[0])), tags | {Tag.RACING}
+        if function.name in _KERAS_NAMES:
+            op = "the training step" if usage.optimizers else "the inference step"
+        else:
+            op = f"tf.function {private.without_serial_numbers(function.name)}"
+        return Site(
+            Kind.CALL,
+            op,
+            scope.phase or (Phase.FORWARD if usage.models else self._recorder.idle_phase),
+            stack=self._observer.stack(),
+            module=scope.module if scope.model or not usage.models else "",
+            model=scope.model or usage.model,
+            settings=in_force,
+            tags=tags,
+            derived=any(cell.derived for cell in usage.used),
+        )
+
+    def _after(self, running: Running, outputs: Sequence[Any]) -> None:
+        function, usage, site, recorder = running.function, running.usage, running.site, self._recorder
+        if site is None:
+            for cell in function.written:
+                cell.forget()
+        self._variables.refresh([cell for cell in function.written if site or cell.meaning.counts_updates])
+        trains = function.survey.has_gradient and any(cell.meaning.holds is Holds.PARAMETER for cell in usage.weights)
+        updates = max(usage.updates_counted() - running.counted, 1) if usage.counters else int(trains)
+        outermost = recorder.scope.phase is None
+        if site is not None:
+            self._record(running, site, outputs, updated=bool(updates), outermost=outermost)
+        if updates and outermost:
+            self._updates.due.clear()
+            self._observer.guard.repeat(recorder.update_finished, updates)
+        elif function.written and self._updates.due:
+            self._updates.wrote(function.written)
+        elif usage.models and outermost:
+            recorder.model_call_finished()
+
+    def _record(self, running: Running, site: Site, outputs: Sequence[Any], *, updated: bool, outermost: bool) -> None:
+        names, calls = running.function.survey.result_names, self._observer.calls
+        # Outputs beyond the named ones are kept for the backward pass, and some are work space.
+        results = [
+            self._tensors.result(names[n] if n < len(names) else f"saved.{n}", tensor, ignored=n >= len(names))
+            for n, tensor in enumerate(outputs)
+        ]
+        readings = [reading for reading, _ in results]
+        index = calls.record(site, running.inputs, readings, running.function.written)
+        for _, known in results:
+            known.source, known.derived = index, site.derived
+        if self._observer.tracks_ops:
+            self._variables.publish(running.function.written)
+        if outermost:
+            calls.look_after(site, index, readings, running.usage, updated=updated)

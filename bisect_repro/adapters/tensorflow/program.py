@@ -1,0 +1,104 @@
+"""A traced graph as a list of ops that can be run one at a time."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from bisect_repro.adapters.tensorflow import catalog, private, tracing
+from bisect_repro.adapters.tensorflow.catalog import OpInfo, Use
+from bisect_repro.adapters.tensorflow.graphs import all_ops, called_graphs, frames_of
+from bisect_repro.adapters.tensorflow.tracing import Place
+from bisect_repro.recording.stacks import Stacks
+from bisect_repro.trace.events import Stack
+
+_LOOPS = ("While", "StatelessWhile")
+_ONLY_READ = ("ResourceGather", "ResourceGatherNd", "VariableShape", "LookupTableFindV2", "LookupTableSizeV2")
+
+
+class Instruction(NamedTuple):
+    name: str
+    number: int
+    op: OpInfo
+    inputs: list[str]
+    outputs: list[str]
+    attributes: tuple[Any, ...]
+    place: Place
+    stack: Stack
+    constant: Any
+    safe: bool  # running it again changes nothing but variables, of which it is given copies
+    inner: list["Program"]  # the graphs that it runs, if they are to be run op by op as well
+
+
+class Program:
+    def __init__(self, graph: Any, stacks: Stacks) -> None:
+        self.notes = tracing.notes_of(graph)
+        self.inputs = [tensor.name for tensor in graph.inputs]
+        self.outputs = [tensor.name for tensor in graph.outputs]
+        self._stacks = stacks
+        self._starts = [start for start, _ in self.notes.turns]
+        self.instructions: dict[str, Instruction] = {}
+        for op in graph.get_operations():
+            self._add(op)
+        self.spent_after = self._last_uses()
+
+    def _last_uses(self) -> dict[str, list[str]]:
+        """For each op, the tensors that can be freed once it has run."""
+        kept = set(self.outputs)
+        for mark in self.notes.marks:
+            named = [*mark.inputs, *mark.outputs, *(each for _, tensors in mark.variables for each in tensors)]
+            kept.update(name for _, name in named)
+        last = {name: each.name for each in self.instructions.values() for name in (*each.outputs, *each.inputs)}
+        spent = defaultdict(list)
+        for tensor in last.keys() - kept:
+            spent[last[tensor]].append(tensor)
+        return spent
+
+    def _add(self, op: Any) -> None:
+        if op.name in self.instructions or op.type in ("Placeholder", "NoOp"):
+            return
+        for given in op.inputs:  # taking a loop's gradient gives the loop inputs that are younger than itself
+            self._add(given.op)
+        info, number = catalog.info(op.type), private.op_number(op)
+        place, stack = self.notes.turns[bisect_left(self._starts, number) - 1][1], frames_of(op, self._stacks)
+        if forward := self.instructions.get(place.forward_op or ""):
+            place, stack = place._replace(layer=forward.place.layer), forward.stack
+        # A loop with no state, such as an RNN's, is far quicker as one op.
+        whole = op.type in _LOOPS and all(_only_reads(each) for graph in called_graphs(op) for each in all_ops(graph))
+        entered = info.calls and info.use is Use.COMPUTES and not whole
+        self.instructions[op.name] = Instruction(
+            op.name,
+            number,
+            info,
+            [tensor.name for tensor in op.inputs],
+            [tensor.name for tensor in op.outputs],
+            () if op.type == "Const" else _attributes(op),
+            place,
+            stack,
+            tf.constant(tf.make_ndarray(op.get_attr("value")), op.outputs[0].dtype) if op.type == "Const" else None,
+            whole or (not info.calls and (_only_reads(op) or info.seeded or info.use is Use.WRITES)),
+            [Program(graph, self._stacks) for graph in called_graphs(op)] if entered else [],
+        )
+
+
+def _only_reads(op: Any) -> bool:
+    info = catalog.info(op.type)
+    harmless = info.use is Use.READS or op.type in _ONLY_READ or info.calls or op.type == "Assert"
+    return "PyFunc" not in op.type and (harmless or not private.is_stateful(op))
+
+
+def _attributes(op: Any) -> tuple[Any, ...]:
+    return tuple(
+        item for each in op.op_def.attr for item in (each.name, _eager_form(op.get_attr(each.name), each.type))
+    )
+
+
+def _eager_form(value: Any, kind: str) -> Any:
+    if kind.startswith("list("):
+        return [_eager_form(item, kind[5:-1]) for item in value]
+    if kind == "type":
+        return value.as_datatype_enum
+    if kind == "shape":
+        return None if value.unknown_rank else [None if axis.size < 0 else axis.size for axis in value.dim]
+    return value.name if kind == "func" else value

@@ -1,0 +1,41 @@
+"""The settings and facts that can change what a TensorFlow kernel computes."""
+
+import os
+from functools import cache
+
+import tensorflow as tf
+
+from bisect_repro.adapters.tensorflow import private
+from bisect_repro.trace.events import Setting, Settings
+
+
+def describe_build() -> dict[str, Setting]:
+    return {"tensorflow": tf.__version__}
+
+
+@cache
+def _default_threads() -> int:
+    """TensorFlow reads this once, when it makes its thread pool."""
+    chosen = os.environ.get("TF_NUM_INTRAOP_THREADS", "")
+    if chosen.isdecimal() and int(chosen):
+        return int(chosen)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def threads() -> int:
+    return int(tf.config.threading.get_intra_op_parallelism_threads()) or _default_threads()
+
+
+def kernel_settings() -> Settings:
+    return (
+        ("threads", threads()),
+        ("op determinism", private.determinism_is_on()),
+        ("TF32", tf.config.experimental.tensor_float_32_execution_enabled()),
+    )
+
+
+@cache
+def device_name(full_name: str) -> str:
+    """As other adapters spell it."""
+    kind, _, number = full_name.rpartition("device:")[2].lower().partition(":")
+    return "cpu" if kind in ("cpu", "") else f"{'cuda' if kind == 'gpu' else kind}:{number}"
