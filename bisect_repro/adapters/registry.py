@@ -3,7 +3,7 @@
 from importlib import import_module
 from types import ModuleType
 
-ADAPTERS = {"torch": "pytorch"}
+ADAPTERS = {"keras": "keras", "tensorflow": "tensorflow", "torch": "pytorch"}
 
 
 def adapter_module(framework: str, part: str) -> ModuleType:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.case import Case
 from bisect_repro.diagnosis.findings import SAME_INPUTS, Cause, Explanation
-from bisect_repro.diagnosis.rules import config, data, files, kernels, memory, paths, precision, rng, state
+from bisect_repro.diagnosis.rules import calls, config, data, files, kernels, memory, paths, precision, rng, state
 from bisect_repro.trace.events import Kind, Note
 
 RULES: tuple[Callable[[Case], Explanation | None], ...] = (
@@ -15,6 +15,7 @@ RULES: tuple[Callable[[Case], Explanation | None], ...] = (
     state.not_restored,
     config.mode,
     rng.differing_state,
+    calls.drawn_for_call,
     precision.other_dtype,
     memory.uninitialized,
     paths.compiled_against_eager,
@@ -23,10 +24,13 @@ RULES: tuple[Callable[[Case], Explanation | None], ...] = (
     state.seen_between_looks,
     rng.draw_inside_layer,
     state.differed_at_start,
+    calls.parallel_stage,
     data.from_outside,
     config.arguments,
     paths.other_backend,
     paths.control_flow,
+    calls.other_graph,
+    calls.unseen_input,
     kernels.same_inputs,
 )
 

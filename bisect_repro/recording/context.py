@@ -19,6 +19,7 @@ class Context:
     imports: ImportWatcher
     from_start: bool  # the recording began with the process
     become_worker: Callable[[str], None]
+    adapters: "list[Adapter]"  # all that are attached, for a library that runs on top of another
 
 
 class Adapter(Protocol):

@@ -72,6 +72,7 @@ class Recorder:
         self.alive = True
         self.active = options.wants_step(0)
         self.training_seen = False
+        self.steps_held = False  # set by an adapter that counts the step itself, while the one beneath it runs
         self.unseen_tensors = 0
         self.lines_to_follow: list[Frame] = []
         self.on_step: list[Callable[[], None]] = []
@@ -125,12 +126,14 @@ class Recorder:
             self._begin_step(0)
 
     def update_finished(self) -> None:
+        if self.steps_held:
+            return
         self.optimizer_found()
         self._updated_since_mark = True
         self._begin_step(self.step + 1)
 
     def model_call_finished(self) -> None:
-        if self.clock is Clock.MODEL_CALLS:
+        if self.clock is Clock.MODEL_CALLS and not self.steps_held:
             self._begin_step(self.step + 1)
 
     def mark_step(self) -> None:

@@ -3,6 +3,7 @@
 import linecache
 import os
 import sys
+from collections.abc import Callable
 from enum import Enum
 from types import FrameType
 
@@ -40,6 +41,8 @@ class Stacks:
         self.user_files: list[str] = []
         # A frame whose stack is known. Walks stop there, which keeps them short inside deep models.
         self.anchor: tuple[FrameType | None, Node]
+        # For frameworks that run a rewritten copy of the user's function.
+        self.original_line: Callable[[tuple[str, int, str]], tuple[str, int, str]] = lambda line: line
         self._root = Node(())
         self._owners: dict[str, Owner] = {}
         self.folder = os.getcwd() + os.sep
@@ -93,7 +96,7 @@ class Stacks:
         if self._nodes > _MAX_NODES:  # generated code can make new stacks forever
             self._nodes = 0
             self._root.callees.clear()
-        file, number, function = line
+        file, number, function = self.original_line(line)
         frames = (self.frame(file, number or 0, function), *caller.frames[: _MAX_DEPTH - 1])
         # Code run from a string is a launcher's or a generated method, unless it is all there is.
         node = caller.callees[line] = Node(tuple(frame for frame in frames if frame.file != "<string>") or frames)

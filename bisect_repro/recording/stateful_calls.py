@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from bisect_repro.recording.context import Context
 from bisect_repro.recording.generators import Stream
 from bisect_repro.recording.recorder import Reading, scalar_reading
@@ -97,7 +99,7 @@ class StatefulCalls:
     def draw_from(self, cell: Cell, site: Site) -> Reading:
         meaning = cell.meaning
         assert meaning.stream is not None
-        site = site._replace(op="random numbers", module=meaning.module, model=meaning.model)
+        site = site._replace(op=meaning.drawn_by, module=meaning.module, model=meaning.model)
         reading = self.draw(meaning.stream, cell.digest, site, meaning.name)
         cell.source = reading.source
         return reading
@@ -131,8 +133,9 @@ def look_at(cell: Cell) -> Reading:
 
 
 def hyperparameter_reading(name: str, value: float) -> Reading:
-    # Held as float32, 0.001 would be shown as 0.00100000004750. Nine digits still tell any two such numbers apart.
-    return scalar_reading(name, float(f"{value:.9g}"), Holds.HYPERPARAMETER)
+    """Held as float32, 0.001 would be shown as 0.0010000000475. Its shortest spelling is as exact."""
+    single = np.float32(value)
+    return scalar_reading(name, float(str(single)) if float(single) == value else value, Holds.HYPERPARAMETER)
 
 
 def _loss_among(results: Sequence[Reading]) -> list[Reading]:

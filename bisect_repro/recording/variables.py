@@ -24,6 +24,7 @@ class Meaning(NamedTuple):
     optimizer: Optimizer | None = None
     counts_updates: bool = False
     stream: Stream | None = None  # if it is a generator's state
+    drawn_by: str = ""  # the name of a draw from that generator
 
 
 @runtime_checkable
@@ -32,7 +33,10 @@ class Namer(Protocol):
 
     def meaning_of(self, variable: Any) -> Meaning | None: ...
 
-    def scope_of(self, layer: Any) -> Scope | None: ...
+    def scope_of(self, layer: Any) -> Scope: ...
+
+    def line_of(self, layer: Any) -> Stack:
+        """Where the user made the layer, if that was seen."""
 
 
 class Form(NamedTuple):

@@ -98,7 +98,9 @@ class Session:
         self.generators.sink = events
         if isinstance(backlog, Backlog) and recorder.active:
             backlog.replay(events)
-        return Context(recorder, self.generators, events, self.imports, self._from_start, self._become_worker)
+        return Context(
+            recorder, self.generators, events, self.imports, self._from_start, self._become_worker, self.adapters
+        )
 
     def _become_worker(self, name: str) -> None:
         log = self._worker_log if self._forked else log_path(self._spool, os.getppid())

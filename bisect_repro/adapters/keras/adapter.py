@@ -11,7 +11,7 @@ from bisect_repro.adapters.keras import private
 from bisect_repro.adapters.keras.back_end import BackEnd
 from bisect_repro.adapters.keras.census import Census
 from bisect_repro.adapters.keras.layers import Layers
-from bisect_repro.adapters.keras.names import Names
+from bisect_repro.adapters.keras.names import ByIdentity, Names
 from bisect_repro.adapters.keras.observer import Observer
 from bisect_repro.adapters.keras.optimizers import Optimizers
 from bisect_repro.adapters.keras.seeds import Seeds
@@ -20,7 +20,7 @@ from bisect_repro.plan import OpToSave
 from bisect_repro.recording.context import Context
 from bisect_repro.recording.recorder import Reading, Scope
 from bisect_repro.recording.variables import Meaning
-from bisect_repro.trace.events import Holds
+from bisect_repro.trace.events import Holds, Stack
 
 _BACK_ENDS = {"tensorflow": "OnTensorFlow", "jax": "OnJax", "torch": "OnTorch"}
 
@@ -32,6 +32,7 @@ class FrameworkAdapter:
         # Made at first use: Keras and TensorFlow import each other, so either may be unfinished when this is built.
         self._back_end = cache(self._make_back_end)
         seeds = Seeds(observer, self._back_end, self._census.add)
+        self._lines: ByIdentity[Stack] = ByIdentity()
         self._names = Names(self._census, seeds.stream_of)
         self._parts = (
             seeds,
@@ -62,6 +63,7 @@ class FrameworkAdapter:
         original(thing, *args, **kwargs)
         with self._observer.guard:
             self._census.add(thing)
+            self._lines.set(thing, _line_that_makes(self._observer.stack()))
             if isinstance(thing, private.Optimizer):
                 self._observer.recorder.optimizer_found()
 
@@ -75,9 +77,12 @@ class FrameworkAdapter:
         """Of a TensorFlow variable, if a Keras variable wraps it."""
         return self._names.meaning_of_value(variable)
 
-    def scope_of(self, layer: Any) -> Scope | None:
+    def scope_of(self, layer: Any) -> Scope:
         place = self._names.place_of(layer)
         return Scope(None, place.path, place.model)
+
+    def line_of(self, layer: Any) -> Stack:
+        return self._lines.get(layer) or ()
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, private.Variable)
@@ -104,3 +109,8 @@ class FrameworkAdapter:
     def detach(self) -> None:
         self._observer.attached = False
         self._observer.patches.remove()
+
+
+def _line_that_makes(stack: Stack) -> Stack:
+    """A layer of the user's own passes through its `super().__init__()`, which says nothing of where it is used."""
+    return tuple(frame for frame in stack if "__init__(" not in frame.source)[:1]

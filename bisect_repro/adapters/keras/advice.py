@@ -4,6 +4,7 @@ from bisect_repro.recording import python_random
 
 INITIALIZER = "a Keras initializer"
 SEED_GENERATOR = "a Keras SeedGenerator"
+SEED_DRAW = "SeedGenerator.next"
 
 _SEED = "keras.utils.set_random_seed(0)"
 _SAVE_ALL = "Save the whole model with model.save() and resume with keras.models.load_model()."

@@ -9,6 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import keras
 
 from bisect_repro.adapters.keras import paths, private
+from bisect_repro.adapters.keras.advice import SEED_DRAW
 from bisect_repro.adapters.keras.census import Census
 from bisect_repro.recording.generators import Stream
 from bisect_repro.recording.variables import Meaning, Optimizer, UniqueNames
@@ -121,11 +122,13 @@ class Names:
                 variable, Meaning(paths.join(prefix, name), Holds.PARAMETER if trainable else Holds.BUFFER, model, path)
             )
         for generator in private.own_seed_generators(layer):
-            name = paths.join(prefix, "seed_generator")
-            self._give(generator.state, Meaning(name, Holds.ATTRIBUTE, model, path, stream=self._stream_of(generator)))
+            self._name_generator(generator, paths.join(prefix, "seed_generator"), model, path)
 
-    def _name_generator(self, generator: Any) -> None:
-        self._give(generator.state, Meaning("seed_generator", Holds.ATTRIBUTE, stream=self._stream_of(generator)))
+    def _name_generator(
+        self, generator: Any, name: str = "seed_generator", model: str | None = None, path: str | None = None
+    ) -> None:
+        stream = self._stream_of(generator)
+        self._give(generator.state, Meaning(name, Holds.ATTRIBUTE, model, path, stream=stream, drawn_by=SEED_DRAW))
 
     def name_optimizer(self, optimizer: Any) -> Optimizer:
         known = self._optimizers.get(optimizer) or self._optimizers.set(

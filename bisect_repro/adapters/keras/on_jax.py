@@ -223,6 +223,6 @@ class Step:
     def site(self, stack: Any) -> Site:
         model: Any = self._model()
         training = self._kind == "train"
-        settings = (("XLA", bool(model.jit_compile)), ("mode", "train" if training else "eval"))
+        settings = (("jit_compile", bool(model.jit_compile)), ("mode", "train" if training else "eval"))
         op = "the training step" if training else "the inference step"
         return Site(Kind.CALL, op, Phase.FORWARD, (), stack, "", self.usage.model, settings=settings, derived=True)

@@ -70,7 +70,7 @@ class Seeds:
         if real and self._recorder.active and isinstance(generator.state, private.Variable):
             with back_end.guard:
                 if (state := back_end.state_of(generator)) is not None:
-                    site = site_here(self._recorder, Kind.DRAW, "random numbers", self._observer.stack())
+                    site = site_here(self._recorder, Kind.DRAW, advice.SEED_DRAW, self._observer.stack())
                     draw = back_end.calls.draw(self.stream_of(generator), state, site)
         if draw is None:
             return call()

@@ -23,10 +23,10 @@ def _remedy(name: str, *lines: str) -> dict[str, str]:
 # In a fix, {} stands for the first run's value. With no tags, a fact can change any op that rounds.
 INFLUENCES = [
     _influence("threads", "threads", _THREADS, device="cpu"),
-    _influence("XLA", "kernel-choice", "Use the same jit_compile setting in both runs, or compare with --tolerant."),
+    _influence("jit_compile", "kernel-choice", "Use the same jit_compile setting in both runs, or compare with --tolerant."),
     _influence("op determinism", "kernel-choice", f"Call {_DETERMINISM} in both runs or in neither."),
     _influence(
-        "TF32",
+        "tensor_float_32",
         "precision",
         "tf.config.experimental.enable_tensor_float_32_execution({})",
         [Tag.MATMUL, Tag.CONVOLUTION, Tag.RNN],

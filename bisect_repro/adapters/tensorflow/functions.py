@@ -103,7 +103,7 @@ class Functions:
             survey = Survey(graph, self._recorder.stacks, on_gpu)
             mode = tracing.notes_of(graph).mode
             in_force = (
-                ("XLA", private.is_compiled_by_xla(atomic)),
+                ("jit_compile", private.is_compiled_by_xla(atomic)),
                 *survey.settings,
                 *((("mode", mode),) if mode else ()),
             )

@@ -106,7 +106,7 @@ class Generators:
         if cell.meaning.stream is None:
             self.advise()
             stream = Stream(advice.EXPLICIT_GENERATOR, Seed(Seeding.UNKNOWN))
-            cell.mean(Meaning(self._unique("generator"), Holds.ATTRIBUTE, stream=stream))
+            cell.mean(Meaning(self._unique("generator"), Holds.ATTRIBUTE, stream=stream, drawn_by="RngReadAndSkip"))
         assert cell.meaning.stream is not None
         return cell.meaning.stream
 

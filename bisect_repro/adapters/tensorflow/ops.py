@@ -92,7 +92,7 @@ class Ops:
             self._generators.restored(stream)
         elif outputs and self._recorder.active:  # it returns the state that it found
             form, digest, _ = examine(outputs[0])
-            site = site_here(self._recorder, Kind.DRAW, "random numbers", self._observer.stack())
+            site = site_here(self._recorder, Kind.DRAW, op.name, self._observer.stack())
             self._tensors.remember(
                 outputs[0], form, digest, self._observer.calls.draw(stream, digest, site).source, False
             )

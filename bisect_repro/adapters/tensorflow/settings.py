@@ -30,7 +30,7 @@ def kernel_settings() -> Settings:
     return (
         ("threads", threads()),
         ("op determinism", private.determinism_is_on()),
-        ("TF32", tf.config.experimental.tensor_float_32_execution_enabled()),
+        ("tensor_float_32", tf.config.experimental.tensor_float_32_execution_enabled()),
     )
 
 

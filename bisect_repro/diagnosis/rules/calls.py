@@ -40,7 +40,7 @@ def other_graph(case: Case) -> Explanation | None:
         evidence = [opening, f"Its graph computes in {wording.both(*types)}."]
         fix = ["Use the same dtype or mixed-precision policy in both runs, or compare with --tolerant."]
         return Explanation(Cause.PRECISION, "the runs compute in different types", evidence, fix, subject="dtype")
-    if pair.differing_setting("XLA"):
+    if pair.differing_setting("jit_compile"):
         return None
     if pair.differing_setting("graph ops"):
         evidence = [opening, "The runs traced it into graphs with different ops."]
