@@ -1,6 +1,8 @@
 """What the launcher asks of the processes it starts. It travels as a file in a spool folder that they all share."""
 
+import itertools
 import json
+import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -43,6 +45,19 @@ class Plan:
     def save(self, spool: Path) -> None:
         (spool / "plan.json").write_text(json.dumps(asdict(self)))
 
+    def claim_output(self, spool: Path, part: Path, rank: int = 0) -> None:
+        """Move a capture to its rank's output or, if another process of the command has taken that, beside it."""
+        first = _sibling(Path(self.output), f"rank{rank}") if rank else Path(self.output)
+        for number in itertools.count():
+            target = _sibling(first, f"process{number + 1}") if number else first
+            try:
+                with open(spool / f"claim-{rank}-{number}", "x") as claim:
+                    claim.write(str(target))
+            except FileExistsError:
+                continue
+            os.replace(part, target)
+            return
+
     @classmethod
     def load(cls, spool: Path) -> Self:
         fields = {name: _tuples(value) for name, value in json.loads((spool / "plan.json").read_text()).items()}
@@ -56,6 +71,6 @@ def _tuples(value: Any) -> Any:
     return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
-def sibling(output: Path, label: str) -> Path:
+def _sibling(output: Path, label: str) -> Path:
     """Where a further training process of the same command writes: a.h5 has a.rank1.h5 beside it."""
     return output.with_name(f"{output.stem}.{label}{output.suffix}")

@@ -3,7 +3,7 @@
 from importlib import import_module
 from types import ModuleType
 
-ADAPTERS = {"torch": "pytorch", "jax": "jax"}
+ADAPTERS = {"jax": "jax", "keras": "keras", "tensorflow": "tensorflow", "torch": "pytorch"}
 
 
 def adapter_module(framework: str, part: str) -> ModuleType:

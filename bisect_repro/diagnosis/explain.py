@@ -5,8 +5,10 @@ from collections.abc import Callable, Collection
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.case import Case
 from bisect_repro.diagnosis.findings import SAME_INPUTS, Cause, Explanation
-from bisect_repro.diagnosis.rules import by_hand, collective, config, data, files, kernels, memory, paths, precision, rng, state
 from bisect_repro.diagnosis.rules import (
+    by_hand,
+    calls,
+    collective,
     compiled,
     config,
     data,
@@ -33,6 +35,7 @@ RULES: tuple[Callable[[Case], Explanation | None], ...] = (
     keys.differing_key,
     compiled.arguments,
     compiled.precision_argument,
+    calls.drawn_for_call,
     precision.other_dtype,
     memory.uninitialized,
     paths.compiled_against_eager,
@@ -41,12 +44,15 @@ RULES: tuple[Callable[[Case], Explanation | None], ...] = (
     state.seen_between_looks,
     rng.draw_inside_layer,
     state.differed_at_start,
+    calls.parallel_stage,
     data.from_outside,
     config.arguments,
     paths.other_backend,
     paths.control_flow,
     compiled.other_program,
     compiled.callback,
+    calls.other_graph,
+    calls.unseen_input,
     kernels.same_inputs,
 )
 

@@ -45,7 +45,7 @@ def _follow(stream: Path, spool: Spool, plan: Plan, done: threading.Event) -> No
     part = stream.with_suffix(".h5")
     recorder = Recorder(part, plan.options, Stacks())
     recorder.writer.note("run", {"from start": True})
-    recorder.on_training.append(lambda: spool.claim(part))
+    recorder.on_training.append(lambda: plan.claim_output(spool.folder, part))
 
     def enough() -> str:
         if plan.stop_after is None or recorder.step < plan.stop_after:

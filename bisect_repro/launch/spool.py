@@ -1,6 +1,5 @@
 """The folder through which the launcher and the recorded processes talk."""
 
-import itertools
 import os
 import shutil
 import tempfile
@@ -9,7 +8,7 @@ from typing import Self
 
 from bisect_repro.errors import UsageError
 from bisect_repro.launch.clients import stream_variables
-from bisect_repro.plan import SPOOL_VARIABLE, Plan, sibling
+from bisect_repro.plan import SPOOL_VARIABLE, Plan
 
 _HOOK_FOLDER = Path(__file__).resolve().parent.parent / "startup" / "hook"
 
@@ -37,18 +36,6 @@ class Spool:
         search_path = os.pathsep.join(filter(None, [str(_HOOK_FOLDER), os.environ.get("PYTHONPATH")]))
         ours = {"PYTHONPATH": search_path, SPOOL_VARIABLE: str(self.folder)}
         return {**os.environ, **ours, **stream_variables(self._plan, self.streams)}
-
-    def claim(self, part: Path) -> None:
-        """Move a capture to the output or, if another process of the command has taken that, beside it."""
-        for number in itertools.count():
-            target = sibling(self._output, f"process{number + 1}") if number else self._output
-            try:
-                with open(self.folder / f"claim-False-{number}", "x") as claim:  # as a recorded process names it
-                    claim.write(str(target))
-            except FileExistsError:
-                continue
-            os.replace(part, target)
-            return
 
     def claimed(self) -> list[Path]:
         """The captures of the processes that trained."""

@@ -42,7 +42,7 @@ class Run:
         if self._joins and process.launched:
             if self.path:
                 print(f"bisect-repro: {self.path.name} is not written: this run has its own output.", file=sys.stderr)
-            self._record_into(process.launched[0])
+            self._record_into(process.launched[-1])
         elif self.path:
             self._open(self.path)
         self._running = True

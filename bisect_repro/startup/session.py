@@ -100,7 +100,14 @@ class Session:
         if isinstance(backlog, Backlog) and recorder.active:
             backlog.replay(events)
         return Context(
-            recorder, self.generators, events, self.imports, self._from_start, self._become_worker, self._join_ranks
+            recorder,
+            self.generators,
+            events,
+            self.imports,
+            self._from_start,
+            self._become_worker,
+            self._join_ranks,
+            self.adapters,
         )
 
     def _become_worker(self, name: str) -> None:
