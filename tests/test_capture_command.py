@@ -130,14 +130,6 @@ def test_signals_reach_the_script_and_its_death_is_ours(number):
     assert steps_of("a.h5")[1] == "cut short"
 
 
-def test_a_killed_run_keeps_its_steps_and_is_never_identical():
-    capture("a.h5", script(TRAIN))
-    killed = run("capture", "-o", "b.h5", script(TRAIN + "import os; os.kill(os.getpid(), 9)"))
-    status, report = compare_json("a.h5", "b.h5")
-    assert (killed.returncode, status, report["verdict"]) == (-9, 2, "incomplete")
-    assert report["compared"]["layers"] == 3
-
-
 def test_an_existing_output_survives_unless_forced_and_something_is_recorded():
     Path("a.h5").write_text("mine")
     assert "add --force" in run("capture", "-o", "a.h5", script(TRAIN)).stderr

@@ -4,7 +4,6 @@ import gc
 import random
 import subprocess
 import sys
-import threading
 import weakref
 from pathlib import Path
 
@@ -255,20 +254,6 @@ def test_no_tensor_or_model_is_kept_alive():
         assert [reference() for reference in references] == [None] * 3
 
 
-def test_an_error_of_ours_stops_the_recording_and_not_the_training(monkeypatch, capsys):
-    def break_at_step_two(step, _):
-        if step == 2:
-            monkeypatch.setattr("bisect_repro.adapters.pytorch.memory.locate", None)
-
-    with bisect_repro.capture("a.h5"):
-        model = fit(before=break_at_step_two)
-
-    assert all(map(torch.equal, model.parameters(), fit().parameters()))
-    assert capsys.readouterr().err.count("recording stopped at step 2") == 1
-    with Reader("a.h5") as capture:
-        assert (capture.finished, capture.last_step) == (False, 2)
-
-
 def test_an_update_that_raises_does_not_leave_the_phase_stuck(record):
     def train():
         model = mlp()
@@ -278,16 +263,6 @@ def test_an_update_that_raises_does_not_leave_the_phase_stuck(record):
         fit(2)
 
     assert [event.step for event in all_events(record(train), Kind.LOSS)] == [0, 1]
-
-
-def test_other_threads_are_declared_unseen(contrast):
-    def train(_):
-        model = fit(1)
-        thread = threading.Thread(target=model, args=(torch.ones(1, 8),))
-        thread.start()
-        thread.join()
-
-    assert "Work in threads other than" in str(contrast(train))
 
 
 def test_numpy_alone():

@@ -60,6 +60,9 @@ def main() -> None:
     except (BisectReproError, OSError) as error:
         note(str(error))
         sys.exit(TROUBLE)
+    except MemoryError:
+        note("there is not enough memory for these captures. Record fewer steps with --steps, or a coarser --level.")
+        sys.exit(TROUBLE)
     except Exception as error:
         if os.environ.get("BISECT_REPRO_DEBUG"):
             traceback.print_exc()

@@ -10,6 +10,7 @@ from bisect_repro.comparison.roots import Fork, Root
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import Scan, counted_operands
 from bisect_repro.trace.events import Event, Holds, Kind, Look, Operand, Role
+from bisect_repro.trace.reader import Reader
 
 _GENERAL_FIXES = {
     "seed Python's random module": ["random.seed(0)"],
@@ -23,6 +24,10 @@ _GENERAL_FIXES = {
     ],
     "restore a private random.Random": ["Save the generator's getstate() in the checkpoint and pass it to setstate()."],
 }
+
+
+def fix_for(run: Reader, key: str) -> list[str]:
+    return list((_GENERAL_FIXES | run.advice.get("fixes", {})).get(key, []))
 
 
 class NamedState(NamedTuple):
@@ -57,9 +62,7 @@ class Case:
         return replace(self, root=root)
 
     def fix(self, key: str) -> list[str]:
-        fixes = self.runs.a.advice.get("fixes")
-        found = (_GENERAL_FIXES | fixes if isinstance(fixes, dict) else _GENERAL_FIXES).get(key, [])
-        return list(map(str, found)) if isinstance(found, list) else []
+        return fix_for(self.runs.a, key)
 
     @cached_property
     def operands(self) -> Operands | None:

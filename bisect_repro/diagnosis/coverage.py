@@ -14,10 +14,9 @@ _MAX_LISTED = 20
 
 
 def describe_run(run: Reader) -> dict[str, Any]:
-    command = run.run.get("command")
     return {
         "path": str(run.path),
-        "command": list(map(str, command)) if isinstance(command, list) else [],
+        "command": run.run.get("command", []),
         "from_start": bool(run.run.get("from start")),
         "level": run.level,
         "steps": run.last_step,

@@ -35,14 +35,13 @@ def link_between(run: Reader, source: Stack, target: Stack) -> Link:
     start = source[0]
     if start[:2] == target[0][:2]:
         return Link.SAME_LINE
-    notes = (note for note in run.notes("reach") if isinstance(note, dict))
-    reach = next((note for note in notes if (note.get("file"), note.get("line")) == start[:2]), None)
+    reach = next((note for note in run.notes("reach") if (note["file"], note["line"]) == start[:2]), None)
     if reach is None:
         return Link.UNKNOWN
     here = [frame for frame in target if frame.file == start.file]
-    if any(frame.line in reach.get("lines", ()) for frame in here):
+    if any(frame.line in reach["lines"] for frame in here):
         return Link.REACHES
-    return Link.UNKNOWN if not here or reach.get("leaves_file") else Link.NONE
+    return Link.UNKNOWN if not here or reach["leaves_file"] else Link.NONE
 
 
 def behind_round_trip(case: Case) -> Case:

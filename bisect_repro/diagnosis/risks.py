@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.case import fix_for
 from bisect_repro.diagnosis.findings import Cause, frames_to_json
 from bisect_repro.trace.definitions import decode_stack
 from bisect_repro.trace.events import Event, Kind, Role, Seeding, Stack, Tag
@@ -38,14 +39,8 @@ def _risk(cause: Cause, summary: str, stack: Stack, origin: Stack, fix: list[str
     }
 
 
-def _fix(run: Reader, key: str) -> list[str]:
-    fixes = run.advice.get("fixes")
-    found = fixes.get(key) if isinstance(fixes, dict) else None
-    return list(map(str, found)) if isinstance(found, list) else []
-
-
 def _unseeded_risk(run: Reader, generator: str, how: str, drawn_at: Stack, made_at: Stack) -> dict[str, Any]:
-    fix = _fix(run, f"seed {generator}") or ["Give it a fixed seed before this draw."]
+    fix = fix_for(run, f"seed {generator}") or ["Give it a fixed seed before this draw."]
     origin = made_at if how == Seeding.ENTROPY and made_at[:1] != drawn_at[:1] else ()
     return _risk(Cause.RNG, f"a draw from {generator}, which {_UNSEEDED[Seeding(how)]}", drawn_at, origin, fix)
 
@@ -88,8 +83,8 @@ def _kernels(run: Reader) -> Iterator[dict[str, Any]]:
         if Tag.RACING in site.tags:
             where = f" in the backward pass of {wording.layer(site.module)}" if site.phase == "backward" else ""
             summary = f"{site.op}{where} can add or write in racing order"
-            yield _risk(Cause.ATOMIC_REDUCTION, summary, site.stack, (), _fix(run, Cause.ATOMIC_REDUCTION))
+            yield _risk(Cause.ATOMIC_REDUCTION, summary, site.stack, (), fix_for(run, Cause.ATOMIC_REDUCTION))
     timed = (site for site in run.sites if Tag.CUDNN in site.tags and dict(site.settings).get("cudnn.benchmark"))
     if first := next(timed, None):
         summary = "cudnn.benchmark is on, so each run may choose other algorithms"
-        yield _risk(Cause.CUDNN_ALGORITHM, summary, first.stack, (), _fix(run, Cause.CUDNN_ALGORITHM))
+        yield _risk(Cause.CUDNN_ALGORITHM, summary, first.stack, (), fix_for(run, Cause.CUDNN_ALGORITHM))

@@ -56,9 +56,7 @@ def _agreed_before(runs: Runs, first: Pair, name: str) -> bool:
 
 
 def _earlier_states(run: Reader, draw: Event, name: str, most: int = 1_000) -> set[object]:
-    states: set[object] = {
-        note.get("state") for note in run.notes("first state") if isinstance(note, dict) and note.get("name") == name
-    }
+    states: set[object] = {note["state"] for note in run.notes("first state") if note["name"] == name}
     while len(states) < most and (source := draw.of_role(Role.GENERATOR)[0].source) >= 0:
         draw = run.event(source)
         states.add(draw.of_role(Role.GENERATOR)[0].digest)

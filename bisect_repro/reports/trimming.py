@@ -16,7 +16,7 @@ from bisect_repro.errors import NotComparableError
 from bisect_repro.reports.privacy import Scrubber
 from bisect_repro.trace.events import Settings, Site
 from bisect_repro.trace.reader import Reader
-from bisect_repro.trace.trim import all_notes, write_trimmed
+from bisect_repro.trace.trim import write_trimmed
 
 NAMES = {"A": "a.h5", "B": "b.h5"}
 
@@ -88,7 +88,7 @@ def _options(offset: int | None, tolerance: Tolerance | None) -> list[str]:
 
 
 def _write(run: Reader, side: str, excerpt: Excerpt, kept: Values, path: Path, scrubber: Scrubber) -> Path:
-    notes = [(name, scrubber.json(note)) for name, note in all_notes(run)]
+    notes = [(name, scrubber.json(note)) for name, note in run.all_notes()]
     notes += [
         ("run", {"trimmed": True, "masked": kept.label or run.run.get("masked")}),
         ("end", {"step": run.last_step}),

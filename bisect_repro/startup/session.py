@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from bisect_repro.adapters.registry import ADAPTERS, adapter_module
 from bisect_repro.options import Options
+from bisect_repro.recording import threads
 from bisect_repro.recording.generators import Backlog, GeneratorWatch
 from bisect_repro.recording.imports import ImportWatcher
 from bisect_repro.recording.numpy_random import NumpyGenerators
@@ -44,6 +45,7 @@ class Session:
 
     def open(self) -> None:
         _open_sessions.add(self)
+        self._watch_threads()
         self.imports.when_imported("random", self._watch_python)
         self.imports.when_imported("numpy.random", self._watch_numpy)
         self.imports.when_imported("numba.core", self._spare_functions)
@@ -57,6 +59,18 @@ class Session:
         NumpyGenerators(self.generators, random).install()
         if self._compiler_in_use:
             self.generators.functions.remove()
+
+    def _watch_threads(self) -> None:
+        def declare(recorder: "Recorder") -> None:
+            recorder.blind_spot(threads.UNSEEN)
+
+        def noticed() -> None:
+            if self._context:
+                declare(self.recorder)
+            elif declare not in self.on_recorder:
+                self.on_recorder.append(declare)
+
+        threads.watch_threads(self.stacks, self.generators.methods, noticed)
 
     def _spare_functions(self, _: ModuleType) -> None:
         """Numba compiles `np.random.rand` and its kin by identity. Their draws are still found, by polling."""

@@ -1,5 +1,6 @@
 """The metadata stream: one JSON line for each stack, group of settings, site and note."""
 
+import io
 import json
 from collections import defaultdict
 from typing import Any
@@ -7,6 +8,9 @@ from typing import Any
 from xxhash import xxh3_64_intdigest
 
 from bisect_repro.trace.events import Frame, Holds, Kind, Note, Phase, Role, Settings, Site, Slot, Stack, bare_path
+from bisect_repro.trace.shapes import MAX_DIMENSIONS, SHAPES, fits, is_shallow
+
+MAX_LINE_BYTES = 2**26
 
 
 def encode_line(*fields: object) -> bytes:
@@ -56,12 +60,16 @@ class Definitions:
         self.notes: dict[str, list[Any]] = defaultdict(list)
         self._stacks: list[Stack] = []
         self._settings: list[Settings] = []
-        for line in stream.splitlines():
-            self._add(*json.loads(line))
+        for line in io.BytesIO(stream):
+            if len(line) > MAX_LINE_BYTES:
+                raise ValueError(f"a line is longer than {MAX_LINE_BYTES // 2**20} MiB")
+            self._add(*json.loads(line.decode("ascii")))
 
     def _add(self, what: str, value: Any) -> None:
         if what == "site":
-            self.sites.append(self._site(value))
+            self.sites.append(_checked(self._site(value)))
+        elif not (is_shallow(value) and fits(value, SHAPES.get(what, object))):
+            raise ValueError(f"a line of {what[:40]!r} is malformed")
         elif what == "stack":
             self._stacks.append(decode_stack(value))
         elif what == "settings":
@@ -86,6 +94,14 @@ class Definitions:
         )
 
 
+def _checked(site: Site) -> Site:
+    roles = [slot.role for slot in site.slots]
+    needed = {Kind.DRAW: Role.GENERATOR, Kind.ENTRY: Role.OUTPUT}.get(site.kind)
+    if not site.op or (needed and needed not in roles):
+        raise ValueError(f"a site of the kind {site.kind} lacks its op or an operand")
+    return site
+
+
 def decode_stack(frames: list[list[Any]]) -> Stack:
     return tuple(Frame(str(file), int(line), str(function), str(source)) for file, line, function, source in frames)
 
@@ -102,6 +118,8 @@ def _slot(
     digest: str,
 ) -> Slot:
     sizes, steps = tuple(map(int, shape)), tuple(map(int, strides))
+    if len(sizes) > MAX_DIMENSIONS or not all(-1 <= size < 2**63 for size in sizes):
+        raise ValueError("a tensor has an impossible shape")
     return Slot(Role(role), str(name), str(dtype), sizes, steps, str(device), Note(note), Holds(holds), str(digest))
 
 

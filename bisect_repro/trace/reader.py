@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from bisect_repro.options import LEVELS
 from bisect_repro.trace.arrays import Array, numpy_dtype, row_digests
 from bisect_repro.trace.definitions import Definitions
-from bisect_repro.trace.events import Event, Kind, Operand
+from bisect_repro.trace.events import NO_EVENT, Event, Kind, Operand
 from bisect_repro.trace.layout import Clock, Form
 from bisect_repro.trace.sketch import BUCKETS, sketch
 from bisect_repro.trace.tables import Advance, Tables
@@ -46,7 +46,7 @@ class Reader:
         try:
             definitions = Definitions(self._tables.read("metadata").tobytes())
         except (ValueError, TypeError, LookupError, RecursionError, OverflowError) as error:
-            raise self._tables.damaged(f"its metadata cannot be read ({error!r})") from error
+            raise self._tables.damaged(f"its metadata cannot be read ({str(error)[:200]})") from error
         self.sites = definitions.sites
         self._notes = definitions.notes
         self.count = self._tables.lengths["events"]
@@ -69,9 +69,12 @@ class Reader:
     def notes(self, name: str) -> list[Any]:
         return self._notes.get(name, [])
 
+    def all_notes(self) -> list[tuple[str, Any]]:
+        return [(name, note) for name, notes in self._notes.items() for note in notes]
+
     def merged(self, name: str) -> dict[str, Any]:
         """Notes that are mappings, with later ones overriding earlier ones."""
-        return {key: value for note in self.notes(name) if isinstance(note, dict) for key, value in note.items()}
+        return {key: value for note in self.notes(name) for key, value in note.items()}
 
     @cached_property
     def run(self) -> dict[str, Any]:
@@ -87,7 +90,7 @@ class Reader:
         advice: dict[str, Any] = {}
         for note in self.notes("advice"):
             for key, value in note.items():
-                known = advice.get(key, type(value)())
+                known = advice[key] if type(advice.get(key)) is type(value) else type(value)()
                 advice[key] = (
                     known | value if isinstance(value, dict) else known + value if isinstance(value, list) else value
                 )
@@ -107,12 +110,12 @@ class Reader:
 
     @property
     def rank(self) -> int:
-        return rank if isinstance(rank := self.run.get("rank"), int) else 0
+        return int(self.run.get("rank", 0))
 
     @property
     def ranks(self) -> int:
         """How many ranks the run had."""
-        return ranks if isinstance(ranks := self.run.get("ranks"), int) else 1
+        return int(self.run.get("ranks", 1))
 
     @property
     def finished(self) -> bool:
@@ -121,9 +124,7 @@ class Reader:
     @cached_property
     def last_step(self) -> int:
         """The step in which the run ended, whether or not that step was recorded."""
-        recorded = max(self.steps, default=0)
-        reached = self.ending.get("step")
-        return max(recorded, reached) if isinstance(reached, int) else recorded
+        return int(max(self.ending.get("step", 0), *self.steps, 0))
 
     def _read_steps(self) -> dict[int, Span]:
         rows = self._tables.read("steps")
@@ -193,15 +194,23 @@ class Reader:
         offsets = np.zeros(len(sites) + 1, np.intp)
         np.cumsum(self._slot_counts[sites], out=offsets[1:])
         first = int(events["operands"][0]) if len(events) else 0
+        # Events that shared operands would let a small file ask for endless work.
+        if first + int(offsets[-1]) != self._first_operand(stop) and len(events):
+            raise self._tables.damaged("its events and operands do not line up")
         operands = self._tables.read("operands", first, first + int(offsets[-1]))
         return Rows(sites, offsets, np.ascontiguousarray(operands["digest"]), operands["source"], events["link"])
+
+    def _first_operand(self, index: int) -> int:
+        if index == self.count:
+            return self._tables.lengths["operands"]
+        return int(self._tables.read("events", index, index + 1)["operands"][0])
 
     def event(self, index: int) -> Event:
         rows = self.rows(index, index + 1)
         site = self.sites[rows.sites[0]]
         sources, link = rows.sources.tolist(), int(rows.links[0])
-        if max([link, *sources]) >= index:
-            raise self._tables.damaged("an event refers to a later one")
+        if not all(NO_EVENT <= other < index for other in (link, *sources)):
+            raise self._tables.damaged("an event refers to one that did not come before it")
         columns = enumerate(zip(site.slots, rows.digests.tolist(), sources, strict=True))
         operands = tuple(Operand(index, position, *operand) for position, operand in columns)
         return Event(index, self.step_of(index), site, operands, link)
@@ -225,6 +234,8 @@ class Reader:
     @cached_property
     def _values(self) -> tuple[NDArray[np.uint64], Array]:
         rows = self._tables.read("values")
+        if rows["size"].sum(dtype=np.float64) > self._tables.lengths["heap"]:
+            raise self._tables.damaged("its stored values overlap")
         events = np.ascontiguousarray(rows["event"])
         if (events[1:] >= events[:-1]).all():
             return events, rows

@@ -1,5 +1,6 @@
 """Opening a file that may be damaged or from a stranger, and reading only its committed rows."""
 
+import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,6 +17,10 @@ from bisect_repro.trace.layout import COMMIT, FORMAT_VERSION, MAGIC, TABLES
 
 _MAX_CHUNK_BYTES = 2**24
 _READ_BYTES = 2**21
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_CHECKSUMMED_VERSION = 3
+# These tables are read whole, so their lengths are bounded.
+MAX_ROWS = {"metadata": 2**30, "steps": 2**25, "values": 2**28, "commits": 2**25}
 _HDF5_ERRORS = (OSError, KeyError, ValueError, RuntimeError, TypeError, OverflowError)
 
 _ACCESS = {"locking": False, "rdcc_nbytes": 0}  # with no chunk cache, rows go straight to their array
@@ -82,6 +87,8 @@ class Tables:
             raise self.damaged(f"its {name} table has the wrong type")
         if layout == h5py.h5d.CHUNKED and properties.get_chunk()[0] * dtype.itemsize > _MAX_CHUNK_BYTES:
             raise self.damaged(f"its {name} table has oversized chunks")
+        if handle.shape[0] > MAX_ROWS.get(name, math.inf):
+            raise CaptureFileError(f"{self.path} is too large: its {name} table has over {MAX_ROWS[name]:,} rows.")
         return h5py.Dataset(handle, readonly=True)
 
     def _committed_lengths(self, advance: Advance | None) -> dict[str, int]:
@@ -93,15 +100,16 @@ class Tables:
         lengths = dict.fromkeys(TABLES, 0)
         cursors = [_Cursor(dataset, advance) for dataset in self._datasets.values()]
         room = [len(dataset) for dataset in self._datasets.values()]
-        commits = table[:].tolist()
+        count = len(table)
+        commits = (commit for part in _Cursor(table, None).until(count) for commit in part.tolist())
         for number, (*ends, expected) in enumerate(commits, 1):
             stored = sum(end * dtype.itemsize for end, dtype in zip(ends, TABLES.values(), strict=True))
             fits = stored <= size and all(map(le, lengths.values(), ends)) and all(map(le, ends, room))
             parts = (part for cursor, end in zip(cursors, ends, strict=True) for part in cursor.until(end))
             if not fits or checksum(ends, parts) != expected:
-                if number == len(commits):
+                if number == count and self._file.swmr_mode:
                     break  # the writer was killed during its last commit
-                raise self.damaged(f"commit {number} of {len(commits)} fails its checksum")
+                raise self.damaged(f"commit {number} of {count} fails its checksum")
             lengths = dict(zip(TABLES, ends, strict=True))
         return lengths
 
@@ -151,14 +159,19 @@ def _open(path: Path) -> h5py.File:
         raise CaptureFileError(f"{path} cannot be read: permission denied.")
     if path.stat().st_size == 0:
         raise CaptureFileError(f"{path} is empty.")
+    with open(path, "rb") as file:
+        start = file.read(len(_SIGNATURE) + 1)
+    if not start.startswith(_SIGNATURE):
+        raise CaptureFileError(f"{path} is not a capture: it is not an HDF5 file.")
+    # In older versions HDF5's own structures have no checksums, and damage to them can crash it.
+    if len(start) > len(_SIGNATURE) and start[-1] != _CHECKSUMMED_VERSION:
+        raise CaptureFileError(f"{path} is an HDF5 file, but not a bisect-repro capture.")
     try:
         return h5py.File(path, "r", **_ACCESS)
     except OSError as error:
-        if "signature" in str(error):
-            raise CaptureFileError(f"{path} is not a capture: it is not an HDF5 file.") from error
         if "already open" not in str(error) and "SWMR" not in str(error):
             raise CaptureFileError(f"{path} is truncated or damaged: {error}") from error
     try:
         return h5py.File(path, "r", swmr=True, **_ACCESS)  # its writer was killed, or is still running
     except OSError as error:
-        raise CaptureFileError(f"{path} cannot be opened while it is being written: {error}") from error
+        raise CaptureFileError(f"{path} was not closed, and is damaged or still being written: {error}") from error

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from bisect_repro.trace.definitions import Encoder, encode_line
 from bisect_repro.trace.events import NO_EVENT, Event, Site
 from bisect_repro.trace.journal import Journal
 from bisect_repro.trace.layout import TABLES, Clock, Form
-from bisect_repro.trace.reader import Reader
 
 
 class Stored(NamedTuple):
@@ -67,7 +66,3 @@ def write_trimmed(
         )
     finally:
         journal.close()
-
-
-def all_notes(reader: Reader) -> list[tuple[str, Any]]:
-    return [(name, note) for name, notes in reader._notes.items() for note in notes]

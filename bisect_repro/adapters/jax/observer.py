@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from bisect_repro.adapters.jax import advice, places, private, settings
 from bisect_repro.adapters.jax.arrays import Seen, examine, slot_of, storage_of, to_numpy
 from bisect_repro.adapters.jax.places import Place
+from bisect_repro.recording import threads
 from bisect_repro.recording.context import Context
 from bisect_repro.recording.patches import Patches
 from bisect_repro.recording.recorder import Reading
@@ -74,7 +75,7 @@ class Observer:
             return not self.depth and self.recorder.alive
         # Callbacks run in other threads while the recorded one waits for their call.
         if not self.depth:
-            self.recorder.blind_spot("Work in threads other than the one that began the recording was not observed.")
+            self.recorder.blind_spot(threads.UNSEEN)
         return False
 
     def place(self, frame: FrameType | None) -> Place:

@@ -14,6 +14,7 @@ from bisect_repro.adapters.pytorch.digests import Digests, Spec
 from bisect_repro.adapters.pytorch.layouts import layout_of, locate
 from bisect_repro.adapters.pytorch.memory import Memory
 from bisect_repro.adapters.pytorch.tensors import digest_of_parts, resolved
+from bisect_repro.recording import threads
 from bisect_repro.recording.context import Context
 from bisect_repro.recording.named import leaves
 from bisect_repro.recording.patches import Patches
@@ -75,7 +76,7 @@ class Observer:
             return False
         if threading.get_ident() == self.thread or (self.recorder.scope.phase == "backward" and private.running_node()):
             return True
-        self.recorder.blind_spot("Work in threads other than the one that began the recording was not observed.")
+        self.recorder.blind_spot(threads.UNSEEN)
         return False
 
     def site(self, kind: Kind, op: str, frame: FrameType | Stack | None) -> Site:

@@ -15,7 +15,7 @@ _LOOK_INSIDE = "Capture both runs with --inside to see where."
 
 def lines_of_inner_op(case: Case, op: Setting) -> Stack:
     """Where the user wrote an op that the adapter found in a graph."""
-    notes = (note for note in case.runs.a.notes("inner op") if isinstance(note, dict) and note.get("op") == op)
+    notes = (note for note in case.runs.a.notes("inner op") if note["op"] == op)
     return next((decode_stack(note["stack"]) for note in notes), ())
 
 

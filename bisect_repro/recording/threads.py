@@ -1,0 +1,41 @@
+"""Only one thread is recorded. This notices the others, so that the capture can say so."""
+
+import functools
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+
+from bisect_repro.recording.patches import Patches
+from bisect_repro.recording.stacks import Owner, Stacks
+
+UNSEEN = "Work in threads other than the one that began the recording was not observed."
+
+
+def watch_threads(stacks: Stacks, patches: Patches, noticed: Callable[[], None]) -> None:
+    """Libraries keep threads for progress bars, queues and logs. One counts if the user's code or a pool runs in it."""
+    own = threading.get_ident()
+    for thread, innermost in sys._current_frames().items():
+        files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(innermost))
+        if thread != own and any(stacks.owner(file) is Owner.USER for file in files):
+            noticed()
+
+    original = threading.Thread.start
+
+    @functools.wraps(original)
+    def start(thread: threading.Thread) -> None:
+        caller = sys._getframe(1).f_code.co_filename
+        if stacks.owner(caller) is Owner.USER or (_is_pool(caller) and _asked_for_by_user(stacks)):
+            noticed()
+        original(thread)
+
+    patches.replace(threading.Thread, "start", start)
+
+
+def _is_pool(file: str) -> bool:
+    return file.replace("\\", "/").endswith(("concurrent/futures/thread.py", "multiprocessing/dummy/__init__.py"))
+
+
+def _asked_for_by_user(stacks: Stacks) -> bool:
+    owners = (stacks.owner(frame.f_code.co_filename) for frame, _ in traceback.walk_stack(sys._getframe()))
+    return next((owner for owner in owners if owner in (Owner.USER, Owner.LIBRARY)), None) is Owner.USER

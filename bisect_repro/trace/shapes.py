@@ -1,0 +1,74 @@
+"""The shape that each line of metadata must have. It is checked once, so that no reader has to doubt a stranger's."""
+
+from typing import Any
+
+MAX_NESTING = 32
+MAX_DIMENSIONS = 64
+
+# A shape is a type, a set of shapes to choose from, a tuple of shapes by position, a list of one shape that repeats,
+# or a dict of fields. A field that ends in "?" may be left out, and `str` as a key stands for every other field.
+_NOTHING = type(None)
+_SETTING = frozenset({str, int, float, bool, _NOTHING})
+_TEXT_OR_NONE = frozenset({str, _NOTHING})
+_FRAME = (str, int, str, str)
+_STACK = [_FRAME]
+_PAIRS = [(str, _SETTING)]
+_ENDING = {"reason?": str, "step?": int, "clock?": int, "other processes?": [str]}
+
+SHAPES: dict[str, Any] = {
+    "stack": _STACK,
+    "settings": _PAIRS,
+    "run": {"command?": [str], "folder?": str, "level?": str, "rank?": int, "ranks?": int, "masked?": _TEXT_OR_NONE},
+    "environment": {str: _SETTING},
+    "advice": {
+        "fixes?": {str: [str]},
+        "implementation options?": [str],
+        "influences?": [{"fact": str, "cause": str, "tags": object, "device": str, "fix": str}],
+    },
+    "worker draw": {
+        "worker": str,
+        "generator": str,
+        "method": str,
+        "state": int,
+        "stack": _STACK,
+        "seed": {"how": str, "stack": _STACK},
+    },
+    "first state": {"name": str, "state": int},
+    "set order": _FRAME,
+    "reach": {"file": str, "line": int, "lines": [int], "leaves_file": bool},
+    "leftover file": {"path": str, "stack": _STACK},
+    "inner op": {"op": str, "stack": _STACK},
+    "blind spot": str,
+    "unseen": {"tensors": int},
+    "end": _ENDING | {"status?": str},
+    "exit": _ENDING,
+}
+
+
+def fits(value: Any, shape: Any) -> bool:
+    if isinstance(shape, type):
+        return type(value) is shape or shape is object
+    if isinstance(shape, frozenset):
+        return type(value) in shape
+    if isinstance(shape, dict):
+        return type(value) is dict and _fields_fit(value, shape)
+    if type(value) is not list:
+        return False
+    if isinstance(shape, tuple):
+        return len(value) == len(shape) and all(map(fits, value, shape))
+    return all(fits(item, shape[0]) for item in value)
+
+
+def _fields_fit(fields: dict[str, Any], shape: dict[Any, Any]) -> bool:
+    if str in shape:
+        return all(fits(item, shape[str]) for item in fields.values())
+    return all(
+        fits(fields[name], its_shape) if (name := key.removesuffix("?")) in fields else key.endswith("?")
+        for key, its_shape in shape.items()
+    )
+
+
+def is_shallow(value: Any, room: int = MAX_NESTING) -> bool:
+    if not isinstance(value, list | dict):
+        return True
+    return room > 0 and all(is_shallow(item, room - 1) for item in (value.values() if type(value) is dict else value))
