@@ -14,10 +14,9 @@ _MAX_LISTED = 20
 
 
 def describe_run(run: Reader) -> dict[str, Any]:
-    command = run.run.get("command")
     return {
         "path": str(run.path),
-        "command": list(map(str, command)) if isinstance(command, list) else [],
+        "command": run.run.get("command", []),
         "from_start": bool(run.run.get("from start")),
         "level": run.level,
         "steps": run.last_step,
@@ -51,7 +50,7 @@ def harmless(runs: Runs, scan: Scan, findings: list[Finding]) -> list[dict[str, 
         for recurring in scan.aside.values()
         if _begins_here(recurring.first)
     ]
-    same_scope = all(runs.a.run.get(name) == runs.b.run.get(name) for name in ("level", "layers"))
+    same_scope = all(runs.a.run.get(name) == runs.b.run.get(name) for name in ("level", "layers", "inside"))
     for extra in scan.extra.values() if same_scope else ():
         if runs.same_length or extra.first.step < min(runs.a.last_step, runs.b.last_step):
             text = (

@@ -35,14 +35,13 @@ def link_between(run: Reader, source: Stack, target: Stack) -> Link:
     start = source[0]
     if start[:2] == target[0][:2]:
         return Link.SAME_LINE
-    notes = (note for note in run.notes("reach") if isinstance(note, dict))
-    reach = next((note for note in notes if (note.get("file"), note.get("line")) == start[:2]), None)
+    reach = next((note for note in run.notes("reach") if (note["file"], note["line"]) == start[:2]), None)
     if reach is None:
         return Link.UNKNOWN
     here = [frame for frame in target if frame.file == start.file]
-    if any(frame.line in reach.get("lines", ()) for frame in here):
+    if any(frame.line in reach["lines"] for frame in here):
         return Link.REACHES
-    return Link.UNKNOWN if not here or reach.get("leaves_file") else Link.NONE
+    return Link.UNKNOWN if not here or reach["leaves_file"] else Link.NONE
 
 
 def behind_round_trip(case: Case) -> Case:
@@ -56,7 +55,7 @@ def behind_round_trip(case: Case) -> Case:
     ]
     for pair in sorted(earlier, key=lambda pair: -pair.a.index):
         left = {(both.a.digest, both.b.digest) for both in pair.differing(Role.OUTPUT)}
-        if pair.kind is not Kind.OP or not left:
+        if pair.kind not in (Kind.OP, Kind.CALL) or not left:
             continue
         unchanged = root.kind is Kind.ENTRY and not left.isdisjoint(arrived)
         # Indices that a library draws are left to the data rules, which describe the rows and the loader too.
@@ -80,6 +79,8 @@ def differing_draws(case: Case) -> list[Candidate]:
             link = Link.UNKNOWN if polled else link_between(case.runs.a, draw.a.site.stack, root.a.site.stack)
             # A draw that differed in earlier steps with no effect is unlikely to start having one.
             idle_before = recurring.steps > 2 and link <= Link.UNKNOWN
+            if Tag.SNAPSHOT in draw.a.site.tags:  # its line is only where it was noticed, which proves no tie
+                idle_before = recurring.steps > 1
             if link is not Link.NONE and not idle_before:
                 found[draw.a.index] = Candidate(draw, link)
     return sorted(found.values(), key=lambda candidate: (-candidate.link, -candidate.draw.a.index))

@@ -20,6 +20,7 @@ class Context:
     from_start: bool  # the recording began with the process
     become_worker: Callable[[str], None]
     join_ranks: Callable[[], None]  # the process has become one rank of a distributed run
+    adapters: "list[Adapter]"  # all that are attached, for a library that runs on top of another
 
 
 class Adapter(Protocol):

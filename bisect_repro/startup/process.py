@@ -1,19 +1,20 @@
 """Records a whole process, as the launcher's plan asks."""
 
 import atexit
-import itertools
 import os
 import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bisect_repro.plan import Plan, sibling
+from bisect_repro.plan import Plan
 from bisect_repro.startup import interventions
 from bisect_repro.startup.session import Session
 
 if TYPE_CHECKING:
     from bisect_repro.recording.recorder import Recorder
+
+launched: list[Session] = []  # this process's session, which `bisect_repro.capture` joins
 
 
 def start(spool: str) -> None:
@@ -36,6 +37,7 @@ class ProcessCapture:
         self._session.on_forked_rank.append(self._start_again)
         interventions.before_recording(self._plan, self._session)
         self._session.open()
+        launched.append(self._session)
         interventions.after_recording_began(self._plan, self._session)
 
     def _recording_began(self, recorder: "Recorder") -> None:
@@ -53,17 +55,7 @@ class ProcessCapture:
         Finalize(None, capture._close, exitpriority=0)  # multiprocessing's forked children skip atexit
 
     def _claim_output(self) -> None:
-        output, rank = Path(self._plan.output), self._session.recorder.rank
-        first = sibling(output, f"rank{rank}") if rank else output
-        later = (sibling(first, f"process{number}") for number in itertools.count(2))
-        for number, target in enumerate(itertools.chain([first], later)):
-            try:
-                with open(self._spool / f"claim-{rank}-{number}", "x") as claim:
-                    claim.write(str(target))
-            except FileExistsError:
-                continue
-            os.replace(self._part, target)
-            return
+        self._plan.claim_output(self._spool, self._part, self._session.recorder.rank)
 
     def _stop_if_done(self) -> None:
         limit, recorder = self._plan.stop_after, self._session.recorder

@@ -65,6 +65,7 @@ class Holds(StrEnum):
     OPTIMIZER = "optimizer state"
     HYPERPARAMETER = "hyperparameter"
     SCALER = "loss scale"
+    KEY = "random key"  # a generator's state that is passed around as a value, or a number that one is made from
 
 
 class Look(StrEnum):
@@ -117,6 +118,10 @@ class Tag(StrEnum):
     REPLICATED = "replicated"  # a look at parameters that every rank should hold alike
     LEAVES = "leaves"  # its result goes on into plain Python or NumPy
     POLLED = "polled"  # a draw noticed afterwards, so its stack is where it was noticed
+    BY_HAND = "by hand"  # described by the script, so it may have inputs that were not named
+    DATA = "data"  # the script says that these values come from outside
+    SNAPSHOT = "snapshot"  # draws known only by the state that they left, which is the operand
+    SHADOW = "shadow"  # from a second run of a compiled call, op by op; it locates a difference and never decides one
 
 
 class Frame(NamedTuple):

@@ -3,7 +3,7 @@
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.case import Case, NamedState
 from bisect_repro.diagnosis.findings import Cause, Explanation
-from bisect_repro.trace.events import NO_EVENT, Event, Holds, Kind, Look, Phase, Role
+from bisect_repro.trace.events import NO_EVENT, Event, Holds, Kind, Look, Phase, Role, Tag
 
 _START_FRESH = "Build the model and the optimizer anew for each run, and remove any checkpoint that the last run left."
 _RESTORE = {
@@ -43,7 +43,8 @@ def inherited(case: Case) -> Explanation | None:
 def _comes_from_outside(case: Case) -> bool:
     if case.fork:
         return any(event.site.kind is Kind.ENTRY for _, event in case.fork.events()) and case.state is not None
-    return case.state is not None and (case.pair.kind is Kind.ENTRY or not case.runs.traced)
+    untraced = not case.runs.traced or Tag.BY_HAND in case.pair.a.site.tags
+    return case.state is not None and (case.pair.kind is Kind.ENTRY or untraced)
 
 
 def not_restored(case: Case) -> Explanation | None:
@@ -52,7 +53,7 @@ def not_restored(case: Case) -> Explanation | None:
         return None
     what, key = _RESTORE.get(state.holds, (str(state), ""))
     evidence = [f"Run {side} was resumed, and {state} is not what run {wording.OTHER[side]} had at this step."]
-    fix = case.fix(key) or [
+    fix = case.fix(key or "restore state") or [
         f"Save {state.name} in the checkpoint and load it. A tensor joins state_dict() if it is a buffer."
     ]
     return Explanation(Cause.CONFIG, f"the checkpoint did not restore {what}", evidence, fix, subject=what)
@@ -158,7 +159,7 @@ def _being_initialised(case: Case) -> bool:
 
 
 def _fix(case: Case, state: NamedState | None) -> list[str]:
-    if state and state.holds is Holds.BUFFER and "running_" in state.name:
+    if state and state.holds is Holds.BUFFER and ("running_" in state.name or "moving_" in state.name):
         return case.fix("running statistics")
     return [
         (
