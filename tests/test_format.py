@@ -15,7 +15,7 @@ def test_the_documented_h5py_lines_read_a_tensor(record):
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/format.md").read_text(), re.DOTALL)
     names = {}
     exec(code, names)
-    with bisect_repro.load("a.h5") as trace:
+    with h5py.File("a.h5"), bisect_repro.load("a.h5") as trace:  # both can have it open at once
         assert np.array_equal(names["tensor"], trace.activation(0, "0"))
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from bisect_repro.comparison.runs import AlignedStep, Runs
 from bisect_repro.trace.reader import Reader, Rows, Span
 
-_MAX_EVENTS_AT_ONCE = 2**17
+_MAX_EVENTS_AT_ONCE = 2**14
 
 
 class Shape(NamedTuple):

@@ -18,7 +18,7 @@ from bisect_repro.trace.sketch import BUCKETS, sketch
 from bisect_repro.trace.tables import Advance, Tables
 
 _PAGE = 4096
-_BULK = 2**17
+_BULK = 2**15
 
 
 class Span(NamedTuple):

@@ -169,6 +169,8 @@ def _open(path: Path) -> h5py.File:
     try:
         return h5py.File(path, "r", **_ACCESS)
     except OSError as error:
+        if "locking flag" in str(error):  # this process has it open with plain h5py too
+            return h5py.File(path, "r", rdcc_nbytes=0)
         if "already open" not in str(error) and "SWMR" not in str(error):
             raise CaptureFileError(f"{path} is truncated or damaged: {error}") from error
     try:

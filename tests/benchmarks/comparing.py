@@ -7,6 +7,7 @@ The captures repeat a recorded step of the MLP, which has about 100 ops. Ten mil
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -22,7 +23,8 @@ from bisect_repro.trace.reader import Reader
 PROGRAM = Path(sys.executable).with_name("bisect-repro")
 # A child of this process would start with PyTorch's memory on its account, so a small one measures.
 MEASURE = """
-import json, resource, subprocess, sys, time
+import json
+import os, resource, subprocess, sys, time
 started = time.perf_counter()
 done = subprocess.run(sys.argv[1:], capture_output=True, text=True)
 usage = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -45,6 +47,7 @@ def record(path, *, extra=False, fault=False):
 
 
 def measure(label, *arguments):
+    os.sync()  # or the time includes writing back the captures just made
     done = subprocess.run([sys.executable, "-c", MEASURE, PROGRAM, *arguments], capture_output=True, check=True)
     seconds, megabytes, output = json.loads(done.stdout)
     print(f"{label:34} {seconds:6.2f} s {megabytes:5.0f} MB   {output.splitlines()[0]}", flush=True)

@@ -16,6 +16,7 @@ import h5py
 import torch
 from models import MODELS
 from torch.utils._debug_mode import DebugMode
+from xxhash import xxh3_64_intdigest
 
 import bisect_repro
 from bisect_repro.trace.reader import Reader
@@ -52,10 +53,18 @@ def measure(name, options, path):
         with DebugMode(), DebugMode.log_tensor_hashes(hash_fn="hash_tensor"):
             step()
 
+    def hashing_step():
+        """The least that any level must read: the weights before and after, the gradients and both moments."""
+        step()
+        for weights, state in optimizer.state.items():
+            for tensor in (weights, weights.grad, state["exp_avg"], state["exp_avg_sq"], weights):
+                xxh3_64_intdigest(tensor.detach().cpu().contiguous().numpy().data)
+
     def recording(level, **more):
         return lambda: bisect_repro.capture(path, model=model, level=level, budget=0, force=True, **more)
 
-    variants = {"plain": contextlib.nullcontext, "DebugMode": contextlib.nullcontext}
+    unrecorded = {"plain": step, "DebugMode": debug_step, "hashing state": hashing_step}
+    variants = dict.fromkeys(unrecorded, contextlib.nullcontext)
     variants |= {"outside window": recording("ops", steps="1000000:")}
     variants |= {level: recording(level) for level in ("steps", "layers", "ops")}
     variants = {
@@ -66,9 +75,7 @@ def measure(name, options, path):
     for _ in range(options.rounds):
         for label, start in variants.items():
             with start():
-                times[label].append(
-                    seconds_per_step(debug_step if label == "DebugMode" else step, steps, options.device)
-                )
+                times[label].append(seconds_per_step(unrecorded.get(label, step), steps, options.device))
     plain = times.pop("plain")
     ratios = {label: statistics.median(map(float.__truediv__, found, plain)) for label, found in times.items()}
     return statistics.median(plain), ratios
