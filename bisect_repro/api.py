@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from bisect_repro.comparison.tolerance import Tolerance
@@ -21,6 +22,7 @@ def compare(
     tolerant: bool = False,
     rtol: float | None = None,
     atol: float | None = None,
+    names: Mapping[str, str] | None = None,
     step_offset: int | None = None,
     progress: bool = False,
 ) -> Report:
@@ -30,13 +32,16 @@ def compare(
         a, b: The capture files. The files of other ranks beside them are compared too; a folder gathers them.
         tolerant: Accept differences that rounding explains, with limits suited to each dtype.
         rtol, atol: Limits of your own, which imply `tolerant`.
+        names: Pairs the layers and recorded tensors of `a` with those of its port `b`. Implies `tolerant`.
         step_offset: The step of `a` at which `b` starts. It is found by itself for a resumed run.
         progress: Show progress bars, if stderr is a terminal.
     """
     for name, limit in (("rtol", rtol), ("atol", atol)):
         if limit is not None and not 0 <= limit < math.inf:
             raise UsageError(f"{name} must be a number of zero or more, not {limit}.")
-    tolerance = Tolerance(rtol, atol) if tolerant or rtol is not None or atol is not None else None
+    if not (names is None or isinstance(names, Mapping)):
+        raise UsageError("names must be a dict, as in names={'blocks.*.norm': 'Block_*.LayerNorm_0'}.")
+    tolerance = Tolerance(rtol, atol, names) if tolerant or (rtol, atol, names) != (None, None, None) else None
     with Bars(progress) as bars:
         return Report(diagnose_ranks(Path(a), Path(b), offset=step_offset, tolerance=tolerance, progress=bars))
 

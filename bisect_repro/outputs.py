@@ -1,6 +1,7 @@
 """Checks a path that we are about to write, before any work is spent."""
 
 import os
+import tempfile
 from pathlib import Path
 
 from bisect_repro.errors import UsageError
@@ -17,3 +18,11 @@ def check_output(path: Path, replace: bool = True, how_to_replace: str = "") -> 
         raise UsageError(f"Cannot write {path}: the folder {path.parent} does not exist.")
     if not os.access(path.parent, os.W_OK):
         raise UsageError(f"Cannot write {path}: no permission to write in {path.parent}.")
+
+
+def make_work_folder(output: Path) -> Path:
+    """Beside the output, so that a finished file is moved and never copied."""
+    try:
+        return Path(tempfile.mkdtemp(prefix=".bisect-repro-", dir=output.parent))
+    except OSError as error:
+        raise UsageError(f"Cannot write {output}: {error.strerror}.") from error

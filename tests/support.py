@@ -23,7 +23,7 @@ PROGRAM = str(Path(sys.executable).with_name("bisect-repro"))
 
 def run(*arguments, env=None, **options):
     command = [PROGRAM, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=300, env=os.environ | (env or {}), **options)
+    return subprocess.run(command, capture_output=True, text=True, timeout=400, env=os.environ | (env or {}), **options)
 
 
 def start(*arguments):

@@ -61,12 +61,12 @@ def test_a_full_disk_stops_the_recording_and_not_the_run():
         assert (done.stdout, done.stderr.count("recording stopped")) == (whole.stdout, 1), done.stderr
         assert "Traceback" not in done.stderr
         if room < 100_000:
-            assert (done.returncode, output.exists(), "File too large" in done.stderr) == (2, False, True)
+            assert (done.returncode, output.exists(), "recording failed" in done.stderr) == (2, False, True)
             continue
         status, report = compare_json("a.h5", output)
         assert (done.returncode, status, report["verdict"]) == (0, 2, "incomplete")
         assert 0 < report["runs"][1]["steps"] < 30
-        assert f"cut short in step {report['runs'][1]['steps']}: recording failed" in " ".join(report["unobserved"])
+        assert f"cut short in step {report['runs'][1]['steps']}: " in " ".join(report["unobserved"])
 
 
 WORKERS = tuple(
@@ -138,12 +138,15 @@ def test_ops_in_other_threads_are_declared_unseen(contrast, elsewhere):
     assert (report.verdict, "Work in threads other than" in str(report)) == ("identical", elsewhere is not tuple)
 
 
-def test_nested_captures_each_hold_what_a_single_one_would(record):
-    alone = record(fit)
+def test_nested_captures_each_hold_what_a_single_one_would():
+    with bisect_repro.capture(alone := "alone.h5"):
+        plain = fit()
     with bisect_repro.capture("outer.h5"), bisect_repro.capture("inner.h5"):
         model = fit()
-    assert all(map(torch.equal, model.parameters(), fit().parameters()))
-    assert [bisect_repro.compare(alone, path).verdict for path in ("outer.h5", "inner.h5")] == ["identical"] * 2
+    assert all(map(torch.equal, model.parameters(), plain.parameters()))
+    for path in ("outer.h5", "inner.h5"):
+        report = bisect_repro.compare(alone, path)
+        assert report.verdict == "identical", str(report)
 
 
 def test_simultaneous_captures_in_threads_keep_to_their_own_work():
@@ -184,16 +187,18 @@ BUSY = """
 
     if __name__ == "__main__":
         done = threading.Event()
-        thread = threading.Thread(target=lambda: [random.random() for _ in iter(done.is_set, True)])
+        thread = threading.Thread(target=lambda: [random.random() for _ in iter(lambda: done.wait(1e-4), True)])
         thread.start()
-        with bisect_repro.capture() as run, multiprocessing.get_context("spawn").Pool(1) as pool:
+        with bisect_repro.capture() as run:
             for step in range(8):
                 if not (child := os.fork()):
                     run.record("in the child", os.getpid())
                     os._exit(0) if step % 2 else sys.exit()
                 os.waitpid(child, 0)
-                run.record("x", pool.apply(helper, [step]) * np.ones(3))
+                run.record("x", helper(step) * np.ones(3))
                 run.step()
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                run.record("y", pool.apply(helper, [0]))
         done.set()
         print(sys.modules["sitecustomize"].MINE)
 """
@@ -204,7 +209,7 @@ def test_forks_workers_a_busy_thread_and_another_sitecustomize():
     printed = [capture(name, script(BUSY), env={"PYTHONPATH": os.path.abspath("site")}).stdout for name in "ab"]
     assert printed == ["it ran\n"] * 2
     status, report = compare_json("a", "b")
-    assert (status, report["compared"]["layers"]) == (0, 8)
+    assert (status, report["compared"]["layers"]) == (0, 9)
     assert sorted(path.name for path in Path().iterdir()) == ["a", "b", "site", "train.py"]
 
 

@@ -28,7 +28,12 @@ ALLOWED = {
     "__main__": {"cli"},
     **dict.fromkeys(LEAVES, frozenset()),
 }
-HOMES = {"h5py": "trace", "torch": "adapters", "typer": "cli", "jinja2": "reports"}
+HOMES = {
+    "h5py": "trace",
+    **dict.fromkeys(["torch", "jax", "flax", "optax", "tensorflow", "keras"], "adapters"),
+    "typer": "cli",
+    "jinja2": "reports",
+}
 
 
 def imports(path):

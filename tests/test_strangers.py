@@ -88,7 +88,7 @@ BAD = {
     "nested note": (appending(b'["note",' + b"[" * 40 + b"]" * 40 + b"]"), "malformed"),
     "long line": (appending(b'["note","' + b"x" * 2**26 + b'"]'), "longer than 64 MiB"),
     "wrong shape": (appending(b'["advice",{"influences":3}]'), "malformed"),
-    "shared operands": (setting("events", "operands", 0), "do not line up"),
+    "shared operands": (setting("events", "operands", 1), "do not line up"),
     "overlapping values": (setting("values", "size", 2**62), "overlap"),
 }
 

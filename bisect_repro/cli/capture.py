@@ -42,7 +42,7 @@ def capture(
     force: Annotated[bool, typer.Option("--force", help="Replace an existing output.")] = False,
 ) -> None:
     """Run a training command, unchanged, and record it."""
-    from bisect_repro.diagnosis.wording import listing
+    from bisect_repro.diagnosis.wording import count, listing
     from bisect_repro.experiments.capture import capture_command
     from bisect_repro.trace.ranks import other_ranks
 
@@ -63,7 +63,8 @@ def capture(
         first, *rest = captured.files
         others = f", and other processes to {listing((file.name for file in rest), 3)}" if rest else ""
         note(
-            f"recorded {captured.events:,} events in {captured.steps:,} steps to {output.with_name(first.name)}{others}"
+            f"recorded {count(captured.events, 'event')} in {count(captured.steps, 'step')} "
+            f"to {output.with_name(first.name)}{others}"
         )
     elif captured.status:
         note("nothing was recorded before the command failed.")

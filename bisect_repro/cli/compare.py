@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from bisect_repro.cli.streams import AsJson, BundleFile, IncludeValues, Outputs, ReportFiles, deliver
+from bisect_repro.errors import UsageError
 
 
 def compare(
@@ -19,6 +20,14 @@ def compare(
     atol: Annotated[
         float | None, typer.Option(help="Absolute limit on a tensor's RMS error. Implies --tolerant.")
     ] = None,
+    mapped: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--map",
+            metavar="A_NAME=B_NAME",
+            help="Pair a layer or recorded tensor with its name in a port. Can be repeated. Implies --tolerant.",
+        ),
+    ] = None,
     step_offset: Annotated[
         int | None, typer.Option(help="The step of A at which B starts. Found by itself for a resumed run.")
     ] = None,
@@ -33,6 +42,15 @@ def compare(
     from bisect_repro import api
 
     outputs = Outputs(as_json, report, bundle, include_values)
-    result = api.compare(a, b, tolerant=tolerant, rtol=rtol, atol=atol, step_offset=step_offset, progress=True)
+    result = api.compare(
+        a, b, tolerant=tolerant, rtol=rtol, atol=atol, names=_names(mapped), step_offset=step_offset, progress=True
+    )
     deliver(result, outputs)
     raise typer.Exit(result.exit_code)
+
+
+def _names(mapped: list[str] | None) -> dict[str, str] | None:
+    for entry in mapped or ():
+        if "=" not in entry:
+            raise UsageError(f"Cannot read --map {entry}. Write the name in A, then =, then the name in B.")
+    return dict(entry.split("=", 1) for entry in mapped) if mapped else None

@@ -27,6 +27,7 @@ def import_(
     force: Annotated[bool, typer.Option("--force", help="Replace an existing output.")] = False,
 ) -> None:
     """Make a capture from a stream that Julia, Java or another language wrote."""
+    from bisect_repro.diagnosis.wording import count
     from bisect_repro.stream.importing import import_stream
 
     options = Options(steps=parse_steps(steps), layers=tuple(layers or ()), budget=parse_size(budget))
@@ -34,6 +35,6 @@ def import_(
     if stream.exists():
         check_output(output, force, "add --force")
     imported = import_stream(stream, output, options)
-    note(f"imported {imported.events:,} events in {imported.steps:,} steps to {output}")
+    note(f"imported {count(imported.events, 'event')} in {count(imported.steps, 'step')} to {output}")
     if imported.status != "complete":
         note(f"the run was cut short: {imported.reason}.")

@@ -43,6 +43,8 @@ _NOTHING = Side(np.zeros(0, np.int64), np.zeros(0, np.intp), np.zeros(0, np.uint
 class Runs:
     """Steps go by run A's numbers: its step `n` is run B's step `n - offset`."""
 
+    by_name = False  # events are paired by the order and the place of their work
+
     def __init__(self, a: Reader, b: Reader, offset: int = 0, *, layers_only: bool = False) -> None:
         self.a, self.b, self.offset = a, b, offset
         self.mixed_digests = are_mixed(a, b)  # then only tensors with values or sketches can be compared

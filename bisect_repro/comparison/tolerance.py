@@ -1,7 +1,7 @@
 """Compares layers by size of error, for runs whose bits cannot agree."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from bisect_repro.comparison.measure import Gap, measure
@@ -25,6 +25,7 @@ class Tolerance:
 
     rtol: float | None = None
     atol: float | None = None
+    names: Mapping[str, str] | None = None  # pairs run A's named tensors with run B's, as for a port
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class DriftMeter:
     def run(self, advance: Callable[[int], object] | None = None) -> Drift:
         """A shadow run can show where an error begins, but only the real run can be beyond the limit."""
         drift = self._measure(advance)
-        if drift.first_too_large is None or self._really_too_large:
+        if drift.first_too_large is None or self._really_too_large or self._runs.by_name:
             return drift
         self._drift, self._skips_shadows = Drift(), True
         return self._measure(None)

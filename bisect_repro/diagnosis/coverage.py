@@ -140,6 +140,6 @@ def unobserved(runs: Runs) -> list[str]:
             "One run was digested on its device and the other on the host, so tensors were compared by their values "
             "and sketches. Capture both with --digest device to compare every op."
         )
-    elif runs.level != "ops":
+    elif runs.level != "ops" and not runs.by_name:
         notes.append("Single ops were not compared." if runs.level == "layers" else "Only whole steps were compared.")
     return list(dict.fromkeys(notes))

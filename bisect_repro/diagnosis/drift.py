@@ -111,6 +111,7 @@ def tolerance_to_json(tolerance: Tolerance, drift: Drift, first_bit: Finding | N
     return {
         "rtol": tolerance.rtol,
         "atol": tolerance.atol,
+        "names": None if tolerance.names is None else dict(tolerance.names),
         "limit": (beyond or drift.worst).limit if drift.worst else None,  # type: ignore[union-attr]
         "first_bit_difference": first_bit.to_dict() if first_bit else None,
         "first_too_large": _place(beyond),

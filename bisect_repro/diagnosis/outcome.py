@@ -5,10 +5,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bisect_repro.comparison.inheritance import Inheritance, find_inheritance
+from bisect_repro.comparison.names import NameMap
+from bisect_repro.comparison.ports import PortRuns, are_different_frameworks
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import LOOKS, Scan, Scanner, has_model
-from bisect_repro.comparison.tolerance import DriftMeter, Tolerance
-from bisect_repro.diagnosis import coverage
+from bisect_repro.comparison.tolerance import Drift, DriftMeter, Tolerance
+from bisect_repro.diagnosis import coverage, ports
 from bisect_repro.diagnosis.case import Case
 from bisect_repro.diagnosis.describe import findings_of
 from bisect_repro.diagnosis.details import gather_details
@@ -46,7 +48,9 @@ def diagnose(
     details: bool = True,
     also_counts: int | None = None,
 ) -> Outcome:
-    runs, inheritance = line_up(a, b, offset)
+    runs, inheritance = line_up(a, b, offset, tolerance)
+    if tolerance and isinstance(runs, PortRuns):
+        return _diagnose_port(runs, tolerance, progress, details)
     scan = Scanner(runs, also_counts).run(progress("Comparing", len(runs.steps)))
     case = Case(runs, scan.roots[0], scan, inheritance) if scan.roots else None
     findings = findings_of(case) if case else []
@@ -64,10 +68,35 @@ def diagnose(
     return replace(outcome, details=gather_details(runs, scan, shown)) if details else outcome
 
 
-def line_up(a: Reader, b: Reader, offset: int | None) -> tuple[Runs, Inheritance | None]:
+def _diagnose_port(runs: PortRuns, tolerance: Tolerance, progress: Progress, details: bool) -> Outcome:
+    drift = DriftMeter(runs, tolerance).run(progress("Measuring", len(runs.steps)))
+    finding = ports.finding_in_port(runs, drift)
+    findings = [finding] if finding else []
+    notes = ["Only named tensors were compared.", *ports.unpaired_names(runs), *_unmeasured(drift)]
+    return Outcome(
+        verdict=_verdict(runs, bool(finding), exact=False),
+        findings=findings,
+        runs=[coverage.describe_run(runs.a), coverage.describe_run(runs.b)],
+        compared=coverage.amount_compared(runs, runs.steps, 0, drift.paired),
+        context=coverage.context(runs, findings),
+        unobserved=coverage.unobserved(runs) + notes,
+        tolerance=tolerance_to_json(tolerance, drift, None),
+        details=gather_details(runs, Scan(), finding) if details else None,
+    )
+
+
+def line_up(
+    a: Reader, b: Reader, offset: int | None, tolerance: Tolerance | None = None
+) -> tuple[Runs, Inheritance | None]:
+    if tolerance and (tolerance.names is not None or are_different_frameworks(a, b)):
+        port = PortRuns(a, b, offset or 0, NameMap(tolerance.names or {}))
+        _check_comparable(port)
+        ports.check_names(port)
+        return port, None
     inheritance = find_inheritance(a, b)
     runs = Runs(a, b, offset if offset is not None else inheritance.offset if inheritance else 0)
     _check_comparable(runs)
+    _check_related(runs)
     return runs, inheritance
 
 
@@ -91,17 +120,18 @@ def _within(tolerance: Tolerance, outcome: Outcome, runs: Runs, case: Case | Non
         )
     findings = [finding_beyond_tolerance(case, layers, drift, first_bit)] if drift.first_too_large else []
     notes = ["Tolerances apply to layers, gradients and recorded tensors; other ops were not measured."]
-    if drift.unmeasured:
-        notes.append(
-            f"{drift.unmeasured:,} tensors differ and have neither values nor a sketch, so they were not measured."
-        )
     return replace(
         outcome,
         verdict=_verdict(runs, bool(findings), exact=False),
         findings=findings,
         compared=coverage.amount_compared(layers, layers.steps, 0, drift.layers),
-        unobserved=outcome.unobserved + notes,
+        unobserved=outcome.unobserved + notes + _unmeasured(drift),
     )
+
+
+def _unmeasured(drift: Drift) -> list[str]:
+    note = f"{drift.unmeasured:,} tensors differ and were not measured, because their values were not kept."
+    return [note] if drift.unmeasured else []
 
 
 def _verdict(runs: Runs, diverged: bool, exact: bool) -> Verdict:
@@ -134,6 +164,15 @@ def _check_comparable(runs: Runs) -> None:
         raise NotComparableError(
             f"The captures share no step: {spans[0]}, and {spans[1]}. Use --step-offset to line them up."
         )
+
+
+def _check_related(runs: Runs) -> None:
+    frameworks = [run.advice.get("module") for run in (runs.a, runs.b)]
+    if all(frameworks) and frameworks[0] != frameworks[1]:
+        raise NotComparableError(
+            f"{runs.a.path} and {runs.b.path} come from different frameworks, which never agree bit for bit. "
+            "Compare them with --tolerant."
+        )
     names = [_named_tensors(run) for run in (runs.a, runs.b)]
     lines = [{frame.source for site in run.sites for frame in site.stack[:1]} for run in (runs.a, runs.b)]
     if all(names) and names[0].isdisjoint(names[1]) and len(lines[0] & lines[1]) < min(map(len, lines)) / 2:
@@ -157,5 +196,5 @@ def _check_something_was_paired(runs: Runs) -> None:
 def _unrelated(runs: Runs) -> NotComparableError:
     return NotComparableError(
         f"{runs.a.path} and {runs.b.path} share no layer, weight or recorded tensor. "
-        "They seem to come from unrelated programs."
+        "They seem to come from unrelated programs. If one is a port of the other, pair their names with --map."
     )

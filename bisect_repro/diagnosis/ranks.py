@@ -90,7 +90,7 @@ class _Ranks:
         advance, earliest = self._progress("Comparing", len(self._shared), "rank"), math.inf
         for rank in self._shared:
             with self._open(rank) as (a, b):
-                runs = line_up(a, b, self._offset)[0]
+                runs = line_up(a, b, self._offset, self._tolerance)[0]
                 scan = Scanner(runs).run(until=earliest + 1)
                 noticed = math.inf if scan.step is None else scan.step
                 snapshots = last_snapshots(a), last_snapshots(b)

@@ -2,12 +2,12 @@
 
 import os
 import shutil
-import tempfile
 from pathlib import Path
 from typing import Self
 
 from bisect_repro.errors import UsageError
 from bisect_repro.launch.clients import stream_variables
+from bisect_repro.outputs import make_work_folder
 from bisect_repro.plan import SPOOL_VARIABLE, Plan
 
 _HOOK_FOLDER = Path(__file__).resolve().parent.parent / "startup" / "hook"
@@ -19,13 +19,13 @@ class Spool:
         self._output = Path(plan.output)
 
     def __enter__(self) -> Self:
+        self.folder = make_work_folder(self._output)
         try:
-            # Beside the output, so that a finished file is moved and never copied.
-            self.folder = Path(tempfile.mkdtemp(prefix=".bisect-repro-", dir=self._output.parent))
             self._plan.save(self.folder)
             self.streams = self.folder / "streams"
             self.streams.mkdir()
         except OSError as error:
+            self.__exit__()
             raise UsageError(f"Cannot write {self._output}: {error.strerror}.") from error
         return self
 
@@ -51,7 +51,7 @@ class Spool:
             python = note.read_text()
             return f"{python} cannot import bisect_repro. Install bisect-repro into that environment (Python 3.11+)."
         for note in self.folder.glob("failed-*"):
-            return f"The recorder could not start: {note.read_text()}"
+            return f"The recording failed at its start: {note.read_text() or 'the disk is full'}"
         streamed = any(self.streams.glob("*.jsonl"))
         if not (streamed or (self.folder / "started").exists()):
             return (

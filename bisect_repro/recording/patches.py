@@ -8,12 +8,15 @@ _ABSENT = object()
 _IMMUTABLE_TYPE = 1 << 8
 
 
-@dataclass
+@dataclass(eq=False)
 class _Patch:
     owner: Any
     name: str
     original: Any
     replacement: Any
+
+
+_buried: list[_Patch] = []
 
 
 class Patches:
@@ -36,8 +39,13 @@ class Patches:
                 _assign(patch.owner, patch.name, patch.replacement)
 
     def remove(self) -> None:
-        self.lift()
+        """Captures in several threads end in any order. A patch beneath another's goes once that one has."""
+        _buried.extend(self._patches)
         self._patches.clear()
+        while on_top := [patch for patch in _buried if vars(patch.owner).get(patch.name) is patch.replacement]:
+            for patch in on_top:
+                _assign(patch.owner, patch.name, patch.original)
+                _buried.remove(patch)
 
 
 def _assign(owner: Any, name: str, value: Any) -> None:

@@ -1,6 +1,7 @@
 """The recording in progress: where in the run we are, and when to commit."""
 
 import contextlib
+import re
 import sys
 import threading
 import time
@@ -52,6 +53,12 @@ def scalar_reading(name: str, value: int | float, holds: Holds = Holds.NOTHING) 
     return Reading(scalar_slot(name, value, holds), scalar_digest(value))
 
 
+def _describe(error: Exception) -> str:
+    """HDF5 buries the one useful phrase in a line of addresses."""
+    phrase = re.search(r"error message = '([^']+)'", str(error))
+    return f"{type(error).__name__}: {phrase[1] if phrase else error}"
+
+
 class Scope(NamedTuple):
     """The part of the program that is running. Outside every part, the phase is None."""
 
@@ -80,6 +87,7 @@ class Recorder:
         self.on_step: list[Callable[[], None]] = []
         self.on_commit: list[Callable[[], None]] = []
         self.on_training: list[Callable[[], None]] = []
+        self.on_failure: list[Callable[[str], object]] = []
         self.commit_blockers: list[Callable[[], bool]] = []
         self.rank_finders: list[Callable[[], tuple[int, int] | None]] = [rank_from_environment]
         self.rank = 0
@@ -197,7 +205,7 @@ class Recorder:
         """Stop recording and let the training go on."""
         if not self.alive:
             return
-        reason = f"{type(error).__name__}: {error}"
+        reason = _describe(error)
         try:
             self._write_ending("cut short", f"recording failed with {reason}")
         except Exception:
@@ -205,6 +213,8 @@ class Recorder:
         self.alive = self.active = False
         with contextlib.suppress(OSError, ValueError):
             print(f"bisect-repro: recording stopped at step {self.step} ({reason}). The run goes on.", file=sys.stderr)
+            for callback in self.on_failure:
+                callback(reason)
 
     def _write_ending(self, status: str, reason: str) -> None:
         self.writer.note("end", {"status": status, "reason": reason, "step": self.step, "clock": self.clock})

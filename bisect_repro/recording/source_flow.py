@@ -26,12 +26,14 @@ class _Statement(NamedTuple):
     escapes: bool
 
 
-def parse(file: str) -> ast.Module | None:
+def parse(file: str, tries: int = 3) -> ast.Module | None:
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse("".join(linecache.getlines(file)))
     except (SyntaxError, ValueError, RecursionError):
         return None
+    except SystemError:  # Python 3.11's parser trips if another thread parses at the same time
+        return parse(file, tries - 1) if tries else None
 
 
 class Flow:

@@ -98,5 +98,10 @@ def _why_not(inputs: Path, archive: zipfile.ZipFile, include_values: bool) -> st
 def _readme(said: list[str], command: list[str]) -> str:
     lines = ["A bisect-repro bundle. Open report.html first.", "", *said]
     if command:
-        lines += ["", "To get the result again, with no framework installed:", "", "    " + " ".join(command)]
+        lines += [
+            "",
+            "To get the result again, with no framework installed:",
+            "",
+            "    " + phrases.printable(phrases.shell(command)),
+        ]
     return "\n".join(lines) + "\n"

@@ -34,7 +34,7 @@ def headline(report: Json) -> str:
         return "No difference so far, but part of one run is missing"
     if report["verdict"] == "identical":
         return "Runs are identical in everything that was recorded"
-    if report["tolerance"] and report["tolerance"]["first_bit_difference"]:
+    if report["tolerance"] and (report["tolerance"]["first_bit_difference"] or report["tolerance"]["largest"]):
         return "Runs agree within tolerance"
     return "Runs are equivalent: nothing that differs reaches the model"
 

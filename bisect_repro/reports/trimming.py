@@ -5,13 +5,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bisect_repro.comparison.inheritance import find_inheritance
-from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import Scanner
 from bisect_repro.comparison.tolerance import Tolerance
 from bisect_repro.diagnosis.excerpts import Excerpt, propose
 from bisect_repro.diagnosis.masking import Masked, Values
-from bisect_repro.diagnosis.outcome import Outcome, diagnose
+from bisect_repro.diagnosis.outcome import Outcome, diagnose, line_up
 from bisect_repro.errors import NotComparableError
 from bisect_repro.reports.privacy import Scrubber
 from bisect_repro.trace.events import Settings, Site
@@ -31,10 +29,9 @@ class Trimmed(NamedTuple):
 def trim_captures(
     paths: Sequence[Path], outcome: Outcome, folder: Path, scrubber: Scrubber, include_values: bool
 ) -> Trimmed:
-    tolerance = Tolerance(outcome.tolerance["rtol"], outcome.tolerance["atol"]) if outcome.tolerance else None
+    tolerance = Tolerance(*(outcome.tolerance[key] for key in ("rtol", "atol", "names"))) if outcome.tolerance else None
     with Reader(paths[0]) as a, Reader(paths[1]) as b:
-        inheritance = find_inheritance(a, b)
-        runs = Runs(a, b, outcome.compared.get("step_offset", 0))
+        runs, inheritance = line_up(a, b, outcome.compared.get("step_offset", 0), tolerance)
         offset = None if runs.offset == (inheritance.offset if inheritance else 0) else runs.offset
         again = partial(diagnose, offset=offset, tolerance=tolerance, details=False)
         # The findings of `check` may come from other captures than these two.
@@ -84,7 +81,12 @@ def _matching_parts(wanted: list[Any], got: list[Any]) -> int:
 
 def _options(offset: int | None, tolerance: Tolerance | None) -> list[str]:
     given = {"--step-offset": offset, "--rtol": tolerance and tolerance.rtol, "--atol": tolerance and tolerance.atol}
-    return ["--tolerant"] * bool(tolerance) + [f"{name}={value}" for name, value in given.items() if value is not None]
+    names = (tolerance.names if tolerance else None) or {}
+    return [
+        *["--tolerant"] * bool(tolerance),
+        *(f"{name}={value}" for name, value in given.items() if value is not None),
+        *(f"--map={own}={other}" for own, other in names.items()),
+    ]
 
 
 def _write(run: Reader, side: str, excerpt: Excerpt, kept: Values, path: Path, scrubber: Scrubber) -> Path:

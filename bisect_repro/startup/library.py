@@ -3,7 +3,6 @@
 import os
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import TracebackType
@@ -11,7 +10,7 @@ from typing import Any, Self
 
 from bisect_repro.errors import UsageError
 from bisect_repro.options import DEFAULT_BUDGET, Options, parse_size, parse_steps
-from bisect_repro.outputs import check_output
+from bisect_repro.outputs import check_output, make_work_folder
 from bisect_repro.startup import process
 from bisect_repro.startup.scribe import Scribe
 from bisect_repro.startup.session import Session
@@ -51,7 +50,7 @@ class Run:
     def _open(self, path: Path) -> None:
         check_output(path, self._force, "pass force=True")
         self._process = os.getpid()
-        self._spool = Path(tempfile.mkdtemp(prefix=".bisect-repro-", dir=path.parent))
+        self._spool = make_work_folder(path)
         part = self._spool / "capture.h5"
         session = self._own_session = Session(part, self._options, self._spool, from_start=False)
         try:

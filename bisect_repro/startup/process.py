@@ -43,6 +43,7 @@ class ProcessCapture:
     def _recording_began(self, recorder: "Recorder") -> None:
         recorder.on_training.append(self._claim_output)
         recorder.on_step.append(self._stop_if_done)
+        recorder.on_failure.append((self._spool / f"failed-{os.getpid()}").write_text)
         atexit.register(self._close)  # after h5py's own handlers, so that it runs before them
 
     def _start_again(self) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 import weakref
 from collections.abc import Callable
 from functools import partial
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from bisect_repro.recording.recorder import Recorder
 
 _open_sessions: "weakref.WeakSet[Session]" = weakref.WeakSet()
+_patching = threading.RLock()  # captures in two threads wrap the same functions
 
 
 class Session:
@@ -44,6 +46,10 @@ class Session:
         self._compiler_in_use = False
 
     def open(self) -> None:
+        with _patching:
+            self._watch_everything()
+
+    def _watch_everything(self) -> None:
         _open_sessions.add(self)
         self._watch_threads()
         self.imports.when_imported("random", self._watch_python)
@@ -152,9 +158,10 @@ class Session:
                     adapter.finish()
                 self.recorder.close(status, reason)
         finally:
-            self.imports.remove()
-            self._detach_adapters()
-            self.generators.remove()
+            with _patching:
+                self.imports.remove()
+                self._detach_adapters()
+                self.generators.remove()
 
     def _detach_adapters(self) -> None:
         while self.adapters:
@@ -167,6 +174,8 @@ class Session:
 
 
 def _after_fork() -> None:
+    global _patching
+    _patching = threading.RLock()
     for session in _open_sessions:
         session.leave_to_parent()
 

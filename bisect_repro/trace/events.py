@@ -168,6 +168,7 @@ class Operand:
     slot: Slot
     digest: int
     source: int
+    axes: tuple[int, ...] = ()  # if given, the slot has the shape of the stored values with their axes in this order
 
     @property
     def number(self) -> int | float:

@@ -69,6 +69,10 @@ class Journal:
         """Make every later write go nowhere, HDF5's own at exit included: for a forked child, or after a failure."""
         with open(os.devnull, "r+b") as nowhere:
             os.dup2(nowhere.fileno(), self._descriptor)
+        # Closing would try to extend the null device, and h5py would print that failure.
+        for handle in (self._file.id, *(dataset.id for dataset in self._datasets.values())):
+            if handle.valid:
+                h5py.h5i.inc_ref(handle)
 
 
 def append_note(path: Path, name: str, value: object) -> None:

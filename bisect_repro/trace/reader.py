@@ -98,7 +98,10 @@ class Reader:
 
     @cached_property
     def ending(self) -> dict[str, Any]:
-        ending = {"status": "cut short", "reason": "it was killed, or is still running"} | self.merged("end")
+        ending = {
+            "status": "cut short",
+            "reason": "it was killed, ran out of disk space, or is still running",
+        } | self.merged("end")
         if ending["status"] == "complete" and (failure := self.merged("exit")):  # seen only by the launcher
             return ending | {"status": "cut short", "reason": failure.get("reason")}
         return ending
@@ -257,11 +260,13 @@ class Reader:
         shape = operand.slot.shape
         if len(data) != math.prod(shape) * dtype.itemsize or min(shape, default=0) < 0:
             raise self._tables.damaged("a stored tensor does not have its declared size")
+        if operand.axes:
+            return data.view(dtype).reshape(np.take(shape, np.argsort(operand.axes))).transpose(operand.axes)
         return data.view(dtype).reshape(shape)
 
     def sketch(self, operand: Operand) -> NDArray[np.float64] | None:
         data = self.stored(operand.event, operand.position, Form.SKETCH)
-        if data is not None and len(data) == BUCKETS * 8:
+        if data is not None and len(data) == BUCKETS * 8 and not operand.axes:
             return data.view("<f8")
         values = self.value(operand)
         return None if values is None else sketch(values)

@@ -1,0 +1,116 @@
+"""Pairs the tensors of a model and its port by name. Their ops, and the order of their work, have nothing in common."""
+
+import math
+from collections import defaultdict
+from dataclasses import replace
+from functools import lru_cache
+from itertools import permutations
+
+import numpy as np
+
+from bisect_repro.comparison.measure import measure
+from bisect_repro.comparison.names import NameMap
+from bisect_repro.comparison.pairs import Operands, Pair
+from bisect_repro.comparison.runs import AlignedStep, Runs
+from bisect_repro.trace.events import Event, Kind, Operand, Role, Site, bare_path
+from bisect_repro.trace.reader import Reader
+
+_NAMED = (Kind.LAYER, Kind.RECORD, Kind.LOSS, Kind.GRADIENT)
+_MAX_AXES = 5
+
+Key = tuple[bool, str]  # whether it is a gradient, and the name
+
+
+def are_different_frameworks(a: Reader, b: Reader) -> bool:
+    return a.advice.get("module") != b.advice.get("module")
+
+
+def name_of(site: Site) -> str:
+    return str(site.op) if site.kind in (Kind.RECORD, Kind.LOSS) else bare_path(site.module) or ""
+
+
+def names_in(run: Reader) -> list[str]:
+    return list(dict.fromkeys(name_of(site) for site in run.sites if site.kind in _NAMED))
+
+
+class PortRuns(Runs):
+    """A layer of one run may pair with a recorded tensor of the other."""
+
+    by_name = True
+
+    def __init__(self, a: Reader, b: Reader, offset: int, names: NameMap) -> None:
+        super().__init__(a, b, offset, layers_only=True)
+        self.names = names
+        self._pair = lru_cache(maxsize=4096)(self._read_pair)
+
+    def pair(self, index_a: int, index_b: int) -> Pair:
+        return self._pair(index_a, index_b)
+
+    def partner(self, side: str, index: int) -> int | None:
+        aligned = self.aligned(self.a.step_of(index) if side == "A" else self.b.step_of(index) + self.offset)
+        own, other = (aligned.a, aligned.b) if side == "A" else (aligned.b, aligned.a)
+        return next(iter(other[own == index].tolist()), None)
+
+    def _read_pair(self, index_a: int, index_b: int) -> Pair:
+        """Only outputs are compared. Where there is one on each side, they pair whatever they are called."""
+        a, b = self.a.event(index_a), self.b.event(index_b)
+        own, other = a.of_role(Role.OUTPUT), b.of_role(Role.OUTPUT)
+        by_part = {_part(b, operand): operand for operand in other}
+        if len(own) == len(other) == 1:
+            by_part = {_part(a, own[0]): other[0]}
+        matched = [self._like(each, by_part[_part(a, each)]) for each in own if _part(a, each) in by_part]
+        return Pair(replace(a, operands=tuple(own)), replace(b, operands=tuple(matched)))
+
+    def _like(self, own: Operand, other: Operand) -> Operand:
+        """With run A's name and, if only the order of the axes differs, its shape: channels first against last."""
+        shape, stored = own.slot.shape, other.slot.shape
+        renamed = replace(other, slot=other.slot._replace(name=own.slot.name))
+        reshaped = replace(renamed, slot=renamed.slot._replace(shape=shape))
+        if [size for size in shape if size != 1] == [size for size in stored if size != 1]:
+            return reshaped
+        if sorted(shape) != sorted(stored) or len(shape) > _MAX_AXES:
+            return renamed
+        orders = [axes for axes in permutations(range(len(shape))) if tuple(stored[axis] for axis in axes) == shape]
+        # The digest is that of another order, so it must not pass for equal.
+        views = [replace(reshaped, axes=axes, digest=own.digest ^ 1) for axes in orders]
+        return min(views, key=lambda view: self._error(Operands(own, view)))
+
+    def _error(self, operands: Operands) -> float:
+        gap = measure(self, operands)
+        return gap.relative if gap else math.inf
+
+    def _align(self, step: int) -> AlignedStep:
+        theirs = _calls(self.b, step - self.offset)
+        found = [
+            pair
+            for (gradient, name), own in _calls(self.a, step).items()
+            if (other := theirs.get((gradient, self.names.translate(name))))
+            for pair in self._pair_calls(own, other)
+        ]
+        a, b = np.array(sorted(found), np.int64).reshape(-1, 2).T
+        sites = np.array([self.a.rows(index, index + 1).sites[0] for index in a.tolist()], np.intp)
+        nothing = np.zeros(0, np.int64)
+        return AlignedStep(a, b, sites, np.ones(len(a), np.bool_), nothing, nothing)
+
+    def _pair_calls(self, own: list[int], other: list[int]) -> list[tuple[int, int]]:
+        """One run may call a layer once more, before the others to initialise it or after them to evaluate."""
+        count = min(len(own), len(other))
+        from_start = list(zip(own[:count], other[:count], strict=True))
+        from_end = list(zip(own[-count:], other[-count:], strict=True))
+        if from_start == from_end:
+            return from_start
+        return min(from_start, from_end, key=lambda calls: sum(map(self._error, self.pair(*calls[0]).operands)))
+
+
+def _calls(run: Reader, step: int) -> dict[Key, list[int]]:
+    calls = defaultdict(list)
+    for event in run.events(step, *_NAMED):
+        calls[event.site.kind is Kind.GRADIENT, name_of(event.site)].append(event.index)
+    return calls
+
+
+def _part(event: Event, operand: Operand) -> str:
+    """Which of an event's outputs this is, such as `.0` or `.logits`."""
+    return operand.slot.name.removeprefix(
+        str(event.site.op) if event.site.kind in (Kind.RECORD, Kind.LOSS) else "output"
+    )
