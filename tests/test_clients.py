@@ -92,11 +92,13 @@ JAVA = r"""
                 Random random = run.generator("random", new Random(1));
                 run.record("matrix", new float[][] {{1, 2, 3}, {4, 5, 6}});
                 run.record("columns", BisectRepro.tensor(new int[] {1, 4, 2, 5, 3, 6}, 2, 3).columnMajor());
-                run.record("odd \"é\"\n", Map.of("ragged", new long[][] {{1}, {2, 3}}, "flag", true, "none", new byte[0]));
+                long[][] ragged = {{1}, {2, 3}};
+                run.record("odd \"é\"\n", Map.of("ragged", ragged, "flag", true, "none", new byte[0]));
                 run.record("large", new double[20_000], Map.of("limit", Float.NaN, "mode", Thread.State.NEW));
                 run.layerGradient("dense", "Dense", 0.5f);
                 run.config("rate", 0.1f);
-                for (Runnable bad : List.<Runnable>of(() -> run.record("x", "text"), () -> BisectRepro.tensor(new int[3], 2))) {
+                Runnable text = () -> run.record("x", "text"), misshapen = () -> BisectRepro.tensor(new int[3], 2);
+                for (Runnable bad : List.of(text, misshapen)) {
                     try {
                         bad.run();
                         System.exit(1);

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from bisect_repro.errors import BisectReproError, UsageError
 from bisect_repro.options import Options
+from bisect_repro.plan import Plan
 from bisect_repro.recording.recorder import Recorder
 from bisect_repro.recording.stacks import Stacks
 from bisect_repro.stream.fields import LineError, NotJsonError, parse
@@ -42,7 +43,7 @@ def import_stream(stream: Path, output: Path, options: Options) -> Imported:
     done.set()
     with tempfile.TemporaryDirectory(prefix=".bisect-repro-", dir=output.parent) as folder:
         recorder = Recorder(Path(folder, "capture.h5"), options, Stacks())
-        imported = read_into(recorder, stream, done)
+        imported = _read_into(recorder, stream, done)
         if not recorder.training_seen:
             where = " in the steps chosen" if options.steps else ""
             raise StreamError(f"{stream} holds no tensor{where}, so there is nothing to import.")
@@ -50,7 +51,26 @@ def import_stream(stream: Path, output: Path, options: Options) -> Imported:
     return imported
 
 
-def read_into(
+def follow_stream(stream: Path, plan: Plan, spool: Path, done: threading.Event) -> None:
+    """Import a stream while a launched command writes it."""
+    part = stream.with_suffix(".h5")
+    recorder = Recorder(part, plan.options, Stacks())
+    recorder.writer.note("run", {"from start": True})
+    recorder.on_training.append(lambda: plan.claim_output(spool, part))
+
+    def enough() -> str:
+        if plan.stop_after is None or recorder.step < plan.stop_after:
+            return ""
+        (spool / "stopped").touch()
+        return f"it was stopped after {plan.stop_after} steps"
+
+    try:
+        _read_into(recorder, stream, done, live=True, enough=enough)
+    except StreamError as error:
+        raise StreamError("The command's stream " + str(error).removeprefix(f"{stream.parent}{os.sep}")) from None
+
+
+def _read_into(
     recorder: Recorder, stream: Path, done: threading.Event, *, live: bool = False, enough: Callable[[], str] = str
 ) -> Imported:
     """Reads until `done` is set and nothing is left, or `enough` gives a reason to stop. Closes the recorder.
