@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import FIXTURES, capture, compare_json, fit, mlp
+from support import FIXTURES, capture, compare_json, fit, mlp, script
 from torch import nn
 
 import bisect_repro
@@ -36,6 +36,59 @@ def test_recording_is_neutral_and_equal_runs_are_identical(record):
     train()
     assert bisect_repro.compare(record(train), record(train)).verdict == "identical"
     assert torch.equal(weights[0], weights[1])
+
+
+def copy_to_host():
+    product = torch.randn(4096, 4096, device="cuda")
+    host = (product @ product).to("cpu", non_blocking=True)
+    torch.cuda.synchronize()
+    host.sum()
+
+
+def view_before_waiting():
+    side = torch.cuda.Stream()
+    with torch.cuda.stream(side):
+        product = torch.randn(4096, 4096, device="cuda")
+        product = product @ product
+    rows = product[1:]
+    torch.cuda.current_stream().wait_stream(side)
+    rows.sum().item()
+
+
+def opaque_buffers():
+    inputs = torch.randn(5, 2, 16, device="cuda")
+    nn.LSTM(16, 16, num_layers=2, dropout=0.1).cuda()(inputs)
+    nn.MultiheadAttention(16, 2, dropout=0.1).cuda()(inputs, inputs, inputs, need_weights=False)
+
+
+def graph():
+    values, captured = torch.randn(100, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(captured):
+        result = values + torch.rand_like(values)
+    captured.replay()
+    result.sum().item()
+
+
+@pytest.mark.parametrize("work", [copy_to_host, view_before_waiting, opaque_buffers, graph])
+def test_equal_runs_agree(record, work):
+    def seeded():
+        torch.manual_seed(0)
+        work()
+
+    seeded()  # the first graph and the first RNN set up more than later ones
+    assert bisect_repro.compare(record(seeded), record(seeded)).verdict == "identical"
+
+
+def test_a_seed_given_before_cuda_starts():
+    path = script("""
+        import sys, torch
+        torch.cuda.manual_seed_all(int(sys.argv[1]))
+        torch.rand(4, device="cuda")
+    """)
+    capture("a.h5", path, "1")
+    capture("b.h5", path, "2")
+    finding = compare_json("a.h5", "b.h5")[1]["findings"][0]
+    assert (finding["cause"], finding["origin"][0]["line"]) == ("rng", 3)
 
 
 def test_benchmark_mode():

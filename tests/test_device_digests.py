@@ -9,7 +9,7 @@ import torch
 from support import batch, evidence, fit, mlp, only_finding, update
 
 import bisect_repro
-from bisect_repro.adapters.pytorch import device_queue
+from bisect_repro.adapters.pytorch import device_queue, device_streams
 from bisect_repro.adapters.pytorch.device_math import digest_sums, sketch_sums
 from bisect_repro.trace.reader import Reader
 from bisect_repro.trace.sketch import BLOCK, sketch
@@ -144,3 +144,47 @@ def test_results_are_fetched_once_for_each_commit_and_never_during_graph_capture
         capturing[0] = False
     with bisect_repro.load("a.h5") as trace:
         assert trace.activation(2, "3").shape == (12, 2)
+
+
+class StandInStream:
+    def __init__(self, name, log):
+        self.name, self.log, self.unfinished = name, log, []
+
+    def wait_stream(self, other):
+        self.log.append(f"{self.name} waits for {other.name}")
+
+    def synchronize(self):
+        self.log.append(f"the host waits for {self.name}")
+        while self.unfinished:
+            self.unfinished.pop()()
+
+
+def test_a_view_on_another_stream_is_read_in_its_turn(record, monkeypatch):
+    log = []
+    streams = [StandInStream("side", log), StandInStream("main", log)]
+    monkeypatch.setattr(device_streams, "current_stream", lambda _: streams[-1])
+
+    def work():
+        values = torch.ones(100)
+        streams.pop()
+        torch.ones(100)
+        log.append("view")
+        values[:50]
+
+    record(work, digest="device")
+    assert log[:3] == ["view", "side waits for main", "main waits for side"]
+    assert sorted(log[3:]) == ["the host waits for main", "the host waits for side"]
+
+
+def test_pinned_memory_is_read_only_when_the_copy_to_it_is_done(contrast, monkeypatch):
+    stream = StandInStream("main", [])
+    monkeypatch.setattr(device_streams, "current_stream", lambda _: stream)
+    monkeypatch.setattr(torch.Tensor, "is_pinned", lambda _: True)
+
+    def work(late):
+        torch.ones(3)  # the GPU is now in use
+        memory = np.full(100, 0.0 if late else 7.0)
+        stream.unfinished.append(lambda: memory.fill(7))
+        torch.from_numpy(memory).sum()
+
+    assert contrast(work, digest="device").verdict == "identical"

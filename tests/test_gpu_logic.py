@@ -1,18 +1,19 @@
 """The reasoning about CUDA ops, on captures written by hand, and kernel names on the CPU."""
 
+import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from support import evidence, only_finding
+from support import evidence, only_finding, sources
 
 import bisect_repro
 from bisect_repro.adapters.pytorch import settings
-from bisect_repro.adapters.pytorch.advice import ADVICE
+from bisect_repro.adapters.pytorch.advice import ADVICE, DEVICE_GENERATOR
 from bisect_repro.adapters.pytorch.kernels import kernels_beneath
 from bisect_repro.adapters.pytorch.races import may_race
-from bisect_repro.trace.events import NO_EVENT, Kind, Phase, Role, Site, Slot, Tag
+from bisect_repro.trace.events import NO_EVENT, Kind, Phase, Role, Seeding, Site, Slot, Tag
 from bisect_repro.trace.layout import Form
 from bisect_repro.trace.reader import Reader
 from bisect_repro.trace.writer import Writer
@@ -90,22 +91,44 @@ def test_two_causes_that_both_fit_are_both_named():
     assert (finding.confidence, {finding.cause, *finding.alternatives}) == ("possible", {"platform", "cudnn-algorithm"})
 
 
+ROW, GRID, IDS = torch.ones(9), torch.ones(3, 3), torch.arange(9)
+
+
 @pytest.mark.parametrize(
-    ("op", "device", "mode", "races"),
+    ("op", "arguments", "device", "mode", "races"),
     [
-        ("index_add_", "cuda:0", "off", True),
-        ("index_add_", "cuda:0", "warn only", False),
-        ("index_add_", "cpu", "off", False),
-        ("upsample_bilinear2d_backward", "cuda:0", "off", True),
-        ("upsample_nearest2d_backward", "cuda:0", "off", False),
-        ("_scaled_dot_product_efficient_attention_backward", "cuda:0", "warn only", True),
-        ("_scaled_dot_product_efficient_attention_backward", "cuda:0", "on", False),
-        ("mm", "cuda:0", "off", False),
+        ("index_add_", {"self": ROW}, "cuda:0", "off", True),
+        ("index_add_", {"self": IDS}, "cuda:0", "off", False),
+        ("index_add_", {"self": ROW}, "cuda:0", "warn only", False),
+        ("index_add_", {"self": ROW}, "cpu", "off", False),
+        ("index_reduce", {"self": ROW, "reduce": "mean"}, "cuda:0", "warn only", True),
+        ("index_put_", {"self": ROW, "indices": [IDS]}, "cuda:0", "off", True),
+        ("index_put_", {"self": ROW, "indices": [IDS > 2]}, "cuda:0", "off", False),
+        ("scatter_", {"self": ROW, "src": ROW}, "cuda:0", "off", True),
+        ("scatter_", {"self": ROW, "value": 1}, "cuda:0", "off", False),
+        ("scatter_reduce", {"self": ROW, "reduce": "amax"}, "cuda:0", "off", False),
+        ("scatter_reduce", {"self": ROW, "reduce": "sum"}, "cuda:0", "warn only", False),
+        ("scatter_reduce", {"self": ROW, "reduce": "prod"}, "cuda:0", "warn only", True),
+        ("cumsum", {"self": ROW, "dim": -1}, "cuda:0", "off", True),
+        ("cumsum", {"self": IDS, "dim": 0}, "cuda:0", "off", False),
+        ("cumsum", {"self": GRID, "dim": 0}, "cuda:0", "off", False),
+        ("cumprod", {"self": ROW, "dim": 0}, "cuda:0", "warn only", True),
+        ("bincount", {"self": IDS}, "cuda:0", "off", False),
+        ("nll_loss2d_forward", {"reduction": 0}, "cuda:0", "off", False),
+        ("nll_loss2d_forward", {"reduction": 1}, "cuda:0", "off", True),
+        ("median", {"self": GRID, "dim": 0}, "cuda:0", "off", True),
+        ("upsample_bilinear2d_backward", {}, "cuda:0", "off", True),
+        ("upsample_nearest2d_backward", {}, "cuda:0", "off", False),
+        ("_scaled_dot_product_efficient_attention_backward", {}, "cuda:0", "warn only", True),
+        ("_scaled_dot_product_efficient_attention_backward", {}, "cuda:0", "on", False),
+        ("mm", {}, "cuda:0", "off", False),
     ],
 )
-def test_table_of_races(op, device, mode, races):
-    assert hasattr(torch.ops.aten, op)
-    assert may_race(op, {}, device, {"deterministic algorithms": mode, "threads": 2}) == races
+def test_table_of_races(op, arguments, device, mode, races):
+    packet = getattr(torch.ops.aten, op)
+    schemas = [getattr(packet, overload)._schema for overload in packet.overloads()]
+    assert any(arguments.keys() <= {argument.name for argument in schema.arguments} for schema in schemas)
+    assert may_race(op, arguments, device, {"deterministic algorithms": mode, "threads": 2}) == races
 
 
 def test_every_declared_cuda_setting_can_be_read():
@@ -113,6 +136,7 @@ def test_every_declared_cuda_setting_can_be_read():
     declared = {entry["fact"] for entry in ADVICE["influences"]}
     assert read.keys() <= declared
     assert (read["CUDA matmul precision"], read["cudnn.benchmark"]) == ("ieee", False)
+    assert "cudnn.benchmark" not in dict(settings.kernel_settings(frozenset({Tag.CUDNN, Tag.RNN}), "cuda:0"))
 
 
 def test_kernels_are_joined_through_the_launch_and_not_by_time():
@@ -138,7 +162,9 @@ def test_kernels_are_joined_through_the_launch_and_not_by_time():
         event("kernel", "ours", 50, 2, 2, thread=7),
         event("kernel", "another thread's", 15, 2, 3, thread=7),
     ]
-    assert kernels_beneath(events, op) == ["ours"]
+    assert kernels_beneath(events, op, on_gpu=True) == ["ours"]
+    without_cupti = [op, event("cpu_op", "aten::cudnn_convolution", 11, 5)]
+    assert kernels_beneath(without_cupti, op, on_gpu=True) == []
 
 
 def test_on_a_cpu_the_profiler_names_the_ops_beneath(record):
@@ -149,3 +175,55 @@ def test_on_a_cpu_the_profiler_names_the_ops_beneath(record):
         (convolution,) = [event for event in capture.events(0) if event.site.op == "aten.convolution"]
         assert "aten::mkldnn_convolution" in capture.kernels(convolution)
         assert convolution.setting("backend") == "Mkldnn"
+
+
+def test_a_failing_profiler_ends_the_recording_and_not_the_run(record, monkeypatch, capsys):
+    monkeypatch.setattr(torch.profiler.profile, "start", lambda _: 1 / 0)
+    products = []
+    record(lambda: products.append(GRID @ GRID), kernels=True)
+    assert products[0].sum() == 27
+    assert "recording stopped" in capsys.readouterr().err
+
+
+def test_a_convolution_in_inference_mode_has_its_back_end(record):
+    @torch.inference_mode()
+    def work():
+        torch.nn.Conv2d(16, 32, 3, padding="same")(torch.ones(8, 16, 24, 24))
+        torch.nn.ConvTranspose2d(16, 32, 3)(torch.ones(8, 16, 24, 24))
+
+    with Reader(record(work)) as capture:
+        backends = [dict(site.settings).get("backend") for site in capture.sites if site.op.startswith("aten.conv")]
+    assert backends == ["Mkldnn", "MkldnnTranspose"]
+
+
+def test_a_seed_that_waits_for_cuda_to_start_keeps_its_generator_and_line(contrast, monkeypatch):
+    def work(other):
+        stand_in = torch.Generator()
+        torch.cuda.manual_seed_all(1 + other)
+        monkeypatch.setattr(torch.cuda, "default_generators", (stand_in,))
+        stand_in.manual_seed(1 + other)  # as CUDA does when it starts
+        torch.rand(4, generator=stand_in)
+
+    finding = only_finding(contrast(work), "rng")
+    assert f"{DEVICE_GENERATOR} was seeded differently" in evidence(finding)
+    assert "manual_seed_all" in sources(finding)
+
+
+def test_a_generator_restored_by_a_device_thread_keeps_its_history(record):
+    def backward(hook):
+        leaf = torch.ones((), requires_grad=True)
+        leaf.register_hook(lambda _: hook())
+        leaf.clone().backward()
+
+    def restore():
+        torch.set_rng_state(torch.get_rng_state())
+
+    def in_device_thread():
+        thread = threading.Thread(target=backward, args=(restore,))
+        thread.start()
+        thread.join()
+
+    with Reader(record(lambda: (torch.rand(4), backward(in_device_thread)))) as capture:
+        (restored,) = [event for event in capture.events(0) if event.site.op == Seeding.RESTORED]
+        (draw,) = [event for event in capture.events(0) if event.site.op == "aten.rand"]
+        assert restored.of_role(Role.GENERATOR)[0].source == draw.index

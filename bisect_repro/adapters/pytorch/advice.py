@@ -39,6 +39,10 @@ INFLUENCES = [
         "torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = {}",
         [Tag.MATMUL],
     ),
+    _influence(
+        "float16 accumulation", "precision", "torch.backends.cuda.matmul.allow_fp16_accumulation = {}", [Tag.MATMUL]
+    ),
+    _influence("CUDA BLAS library", "kernel-choice", "torch.backends.cuda.preferred_blas_library({!r})", [Tag.MATMUL]),
     _influence("NVIDIA_TF32_OVERRIDE", "precision", "", [Tag.MATMUL, Tag.CUDNN], "cuda"),
     _influence("ONEDNN_DEFAULT_FPMATH_MODE", "precision", "", [Tag.ONEDNN], "cpu"),
     _influence("DNNL_DEFAULT_FPMATH_MODE", "precision", "", [Tag.ONEDNN], "cpu"),

@@ -27,7 +27,7 @@ ALLOCATIONS = _names(
 )
 _OVERWRITERS = _names(
     "copy_ fill_ zero_ uniform_ normal_ bernoulli_ random_ exponential_ cauchy_ log_normal_ geometric_ "
-    "_foreach_copy_ _foreach_zero_"
+    "_foreach_copy_ _foreach_zero_ _flash_attention_forward_no_dropout_inplace"
 )
 _SHAPE_ONLY = re.compile(r"new_\w+|\w+_like|is_same_size|is_pinned|sym_\w+|record_stream|_has_same_storage_numel")
 _COPIES = _names("clone _to_copy to contiguous copy_ detach alias lift_fresh_copy _pin_memory pin_memory")
@@ -55,15 +55,19 @@ _SCRATCH_OUTPUTS = {
     "miopen_rnn": (3, 4),
     "cudnn_batch_norm": (3,),
     "_batch_norm_with_update": (3,),
+    "_batch_norm_no_update": (3,),
     "_batch_norm_impl_index": (3,),
     "_cudnn_init_dropout_state": (0,),
     "_ctc_loss": (1,),
+    "nll_loss2d_forward": (1,),  # on CUDA with no reduction, in older releases
     "_embedding_bag": (1, 2, 3),
     "_embedding_bag_forward_only": (1, 2, 3),
     "embedding_bag": (1, 2, 3),
     "_scaled_dot_product_flash_attention": (2, 3, 6, 7, 8),
     "_scaled_dot_product_efficient_attention": (1, 2, 3),
     "_scaled_dot_product_cudnn_attention": (2, 3, 6, 7, 8),
+    "_scaled_dot_product_fused_attention_overrideable": (2, 3, 6, 7, 8),
+    "_cudnn_attention_forward": (2, 3, 6, 7, 8),
     "_flash_attention_forward": (2, 3, 4),
     "_efficient_attention_forward": (1, 2, 3),
 }
@@ -131,6 +135,8 @@ class OpInfo:
             return Use.SHAPE
         if position == 0 and (self.aliasing or self.base in _GATHERS):
             return Use.GLANCE
+        if argument.name == "dropout_state":  # cuDNN's opaque buffer, which may be older than the recorded steps
+            return Use.SHAPE
         if argument.name == "all_gather_output" and self.filled_views:
             return Use.SHAPE
         if namespace == "c10d":

@@ -7,6 +7,7 @@ from xxhash import xxh3_64_intdigest
 
 from bisect_repro.adapters.pytorch import private
 from bisect_repro.adapters.pytorch.device_math import digest_sums, sketch_sums
+from bisect_repro.adapters.pytorch.device_streams import Streams, capturing
 from bisect_repro.adapters.pytorch.layouts import Layout
 from bisect_repro.adapters.pytorch.tensors import capturing_graph, is_huge_broadcast, to_array
 from bisect_repro.recording.recorder import Recorder
@@ -34,8 +35,11 @@ class Later:
 
 
 class DeviceQueue:
-    def __init__(self, recorder: Recorder) -> None:
+    """Autograd runs a thread for each device, so the recorder's lock guards the queue."""
+
+    def __init__(self, recorder: Recorder, streams: Streams) -> None:
         self._recorder = recorder
+        self._streams = streams
         self._sums: list[torch.Tensor] = []
         self._fetched: list[int] = []
         self._sketches: list[tuple[int, int, torch.Tensor]] = []
@@ -45,21 +49,23 @@ class DeviceQueue:
         recorder.commit_blockers.append(self._capturing)
 
     def digest(self, tensor: torch.Tensor, layout: Layout, as_stored: bool) -> int:
-        if len(self._sums) >= _MAX_WAITING:
-            self.fetch()
         tensor = private.raw_view(tensor)
         if as_stored:
             tensor = tensor.as_strided((tensor.numel(),), (1,))
         elif is_huge_broadcast(layout):
             tensor = tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
-        self._sums.append(digest_sums(_flat(tensor)))
-        self._devices.add(tensor.device)
-        return Later(self._fetched, len(self._sums) - 1)  # type: ignore[return-value]
+        with self._recorder.lock:
+            if len(self._sums) >= _MAX_WAITING:
+                self.fetch()
+            with self._streams.reading(tensor):
+                self._sums.append(digest_sums(_flat(tensor)))
+            self._devices.add(tensor.device)
+            return Later(self._fetched, len(self._sums) - 1)  # type: ignore[return-value]
 
     def keep(self, tensor: torch.Tensor, layout: Layout, event: int, position: int, what: Keep) -> None:
         if layout.numpy_dtype is None or is_huge_broadcast(layout) or capturing_graph(tensor):
             return
-        with private.no_torch_function(), private.no_dispatch():
+        with private.no_torch_function(), private.no_dispatch(), self._streams.reading(tensor):
             self._devices.add(tensor.device)
             for form in self._recorder.values.forms(layout.nbytes, what):
                 if form is Form.SKETCH:
@@ -70,12 +76,12 @@ class DeviceQueue:
                     self._recorder.writer.pending_bytes += layout.nbytes
 
     def fetch(self) -> None:
-        """The only place that waits for a device. Results come from any stream, so it waits for them all."""
         if not self._devices:
             return
         with private.no_torch_function(), private.no_dispatch():
+            self._streams.wait_for_reads()
             for device in self._devices:
-                if device.type != "cpu":
+                if device.type not in ("cpu", "cuda"):
                     torch.accelerator.synchronize(device)
             self._fetched += [xxh3_64_intdigest(sums.tobytes()) for sums in _to_host(self._sums)]
             sketches = _to_host([sums for _, _, sums in self._sketches])
@@ -87,7 +93,7 @@ class DeviceQueue:
 
     def _capturing(self) -> bool:
         """Waiting for the device would break a CUDA graph that is being captured."""
-        return any(device.type == "cuda" for device in self._devices) and torch.cuda.is_current_stream_capturing()
+        return bool(self._devices) and capturing()
 
 
 def _flat(tensor: torch.Tensor) -> torch.Tensor:

@@ -6,6 +6,7 @@ import torch
 from xxhash import xxh3_64_intdigest
 
 from bisect_repro.adapters.pytorch.device_queue import DeviceQueue
+from bisect_repro.adapters.pytorch.device_streams import Streams
 from bisect_repro.adapters.pytorch.layouts import UNREADABLE, Geometry, Layout
 from bisect_repro.adapters.pytorch.tensors import ADDRESS_SPACE, capturing_graph, host_digest, is_backed, to_array
 from bisect_repro.recording.recorder import Reading, Recorder
@@ -14,12 +15,15 @@ from bisect_repro.trace.layout import DEVICE_DIGEST
 
 Spec = tuple[Layout, Note]
 _MAX_SLOTS = 100_000
+_GRAPHS = "Work inside CUDA graphs was not observed, and neither was what their replays wrote."
 
 
 class Digests:
     def __init__(self, recorder: Recorder) -> None:
         self._where = recorder.options.digest
-        self._queue = DeviceQueue(recorder)
+        self._recorder = recorder
+        self._streams = Streams()
+        self._queue = DeviceQueue(recorder, self._streams)
         self._cpu_on_host = self._where != "device"
         self._slots: dict[tuple[Role, str, Spec, Holds], Slot] = {}
 
@@ -38,6 +42,8 @@ class Digests:
     ) -> int | None:
         """The digest of a tensor's memory, or None if it cannot be read. One from a device cannot yet be compared."""
         offset, layout = geometry
+        if layout.is_cpu and self._streams.gpus and not self._streams.has_arrived(tensor):
+            return None
         if layout.is_cpu and self._cpu_on_host and (as_stored or layout.mark == 0):
             try:
                 address = tensor.data_ptr()
@@ -45,11 +51,15 @@ class Digests:
                 return None
             if address and offset + layout.span <= storage.nbytes():
                 return xxh3_64_intdigest(ADDRESS_SPACE[address : address + layout.nbytes])
-        if not self.on_device(layout):
-            return host_digest(tensor, storage, geometry, as_stored)
-        if capturing_graph(tensor) or not is_backed(tensor, storage, geometry):
+        if capturing_graph(tensor):
+            self._recorder.blind_spot(_GRAPHS)
             return None
-        return self._queue.digest(tensor, layout, as_stored)
+        if self.on_device(layout):
+            return self._queue.digest(tensor, layout, as_stored) if is_backed(tensor, storage, geometry) else None
+        if layout.is_cpu:
+            return host_digest(tensor, storage, geometry, as_stored)
+        with self._streams.reading(tensor):
+            return host_digest(tensor, storage, geometry, as_stored)
 
     def slot(self, role: Role, name: str, spec: Spec, holds: Holds = Holds.NOTHING) -> Slot:
         slot = self._slots.get((role, name, spec, holds))

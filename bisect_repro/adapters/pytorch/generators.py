@@ -3,7 +3,8 @@
 import sys
 import weakref
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
+from threading import get_ident
 from types import FrameType
 from typing import Any
 
@@ -12,24 +13,29 @@ from xxhash import xxh3_64_intdigest
 
 from bisect_repro.adapters.pytorch import private
 from bisect_repro.adapters.pytorch.advice import CPU_GENERATOR, DEVICE_GENERATOR, EXPLICIT_GENERATOR
+from bisect_repro.adapters.pytorch.device_streams import capturing
 from bisect_repro.adapters.pytorch.observer import Observer
 from bisect_repro.adapters.pytorch.tensors import ADDRESS_SPACE
-from bisect_repro.recording.generators import Draw, Stream
+from bisect_repro.recording.generators import Draw, Seed, Stream
 from bisect_repro.recording.stacks import Owner
-from bisect_repro.trace.events import Seeding, Stack
+from bisect_repro.trace.events import NO_EVENT, Seeding, Stack
 
 _MAX_UNSEEDED = 1024
 
 
 def state_of(generator: torch.Generator) -> int:
     if generator.device.type == "cuda":
-        if torch.cuda.is_current_stream_capturing():
+        if capturing():
             return 0  # the offset cannot be read while a graph is captured
-        return xxh3_64_intdigest(f"{generator.initial_seed()} {generator.get_offset()}".encode())
+        return _cuda_state(generator, generator.get_offset())
     with private.no_torch_function(), private.no_dispatch():
         state = generator.get_state()
         start = state.data_ptr()
         return xxh3_64_intdigest(ADDRESS_SPACE[start : start + state.numel()])
+
+
+def _cuda_state(generator: torch.Generator, offset: int) -> int:
+    return xxh3_64_intdigest(f"{generator.initial_seed()} {offset}".encode())
 
 
 def default_generators() -> list[torch.Generator]:
@@ -52,12 +58,17 @@ class Generators:
         self._streams: dict[int, Stream] = {}
         self._manual_seed = torch.Generator.manual_seed
         self._unseeded: dict[int, tuple[Stream, int]] = {}
+        self._deferred: Seed | None = None
 
     def install(self) -> None:
         watch, kind = self._watch, torch.Generator
         watch.methods.replace(kind, "manual_seed", self._wrap(kind.manual_seed, Seeding.SEEDED))
         watch.methods.replace(kind, "seed", self._wrap(kind.seed, Seeding.ENTROPY))
         watch.methods.replace(kind, "set_state", self._wrap(kind.set_state, Seeding.RESTORED))
+        for name in ("manual_seed", "manual_seed_all"):
+            wrapper = self._wrap_deferring(getattr(torch.cuda, name))
+            for owner in (torch.cuda, torch.cuda.random):
+                self._observer.patches.replace(owner, name, wrapper)
         self.poll(())
 
     def stream_of(self, generator: torch.Generator, state: int | None = None) -> Stream:
@@ -65,15 +76,25 @@ class Generators:
         stream = self._streams.get(identity)
         if stream is not None:
             return stream
-        if any(identity == private.generator_identity(default) for default in default_generators()):
-            seed = self._watch.unseeded
-            if seed.how is Seeding.UNKNOWN:
-                seed = seed._replace(value=generator.initial_seed())
-            name = CPU_GENERATOR if generator.device.type == "cpu" else DEVICE_GENERATOR
-            return self._streams.setdefault(identity, Stream(name, seed, shared=True))
+        on_cpu = identity == private.generator_identity(torch.default_generator)
+        # CUDA's are seeded as it starts, before it counts as initialised.
+        if on_cpu or identity in map(private.generator_identity, torch.cuda.default_generators):
+            return self._streams.setdefault(identity, self._default_stream(generator, on_cpu))
         # We hold no object to watch for its death, and addresses are reused. An unbroken state shows it is the same.
         stream, last_state = self._unseeded.get(identity, (None, None))
         return stream if stream and last_state == state else Stream(EXPLICIT_GENERATOR, self._watch.unseeded)
+
+    def _default_stream(self, generator: torch.Generator, on_cpu: bool) -> Stream:
+        seed = self._watch.unseeded
+        if seed.how is Seeding.UNKNOWN:
+            seed = seed._replace(value=generator.initial_seed())
+        if on_cpu:
+            return Stream(CPU_GENERATOR, seed, shared=True)
+        # Its seed is recorded at its first draw, so that neither the count of GPUs nor the time CUDA starts shows.
+        stream = Stream(DEVICE_GENERATOR, seed)
+        if seed.how is Seeding.NEVER and torch.cuda.is_initialized():
+            stream.polled_state = _cuda_state(generator, 0)
+        return stream
 
     def drew(self, generator: torch.Generator, stream: Stream, event: int, state_after: int) -> None:
         stream.last_event = event
@@ -106,6 +127,19 @@ class Generators:
         watch.wrappers.append(seed)
         return seed
 
+    def _wrap_deferring(self, original: Callable[..., None]) -> Callable[..., None]:
+        """Until CUDA starts these only queue the seed, so its line must be remembered."""
+
+        @wraps(original)
+        def seed(*args: Any, **kwargs: Any) -> None:
+            if not (self._watch.paused or torch.cuda.is_initialized()):
+                with self._observer.guard():
+                    self._deferred = self._watch.seed_here(Seeding.SEEDED, None, sys._getframe().f_back)
+            original(*args, **kwargs)
+
+        private.hide_from_dynamo(seed)
+        return seed
+
     def _seeded(self, generator: torch.Generator, how: Seeding, before: int | None, caller: FrameType | None) -> None:
         watch, identity = self._watch, private.generator_identity(generator)
         stream = self.stream_of(generator, before)
@@ -114,16 +148,27 @@ class Generators:
             weakref.finalize(generator, self._streams.pop, identity, None).atexit = False
         value = generator.initial_seed() if how is Seeding.SEEDED else None
         seed = watch.seed_here(how, value, caller, before if how is Seeding.RESTORED else None)
+        if self._deferred and how is Seeding.SEEDED and stream.name == DEVICE_GENERATOR:
+            seed = seed if torch.cuda.is_initialized() else self._deferred._replace(value=seed.value)
         seed = watch.pinned(seed, partial(self._manual_seed, generator))
-        polled = stream.shared and not self._observer.tracks_ops and not self.in_worker
+        polled = stream.name != EXPLICIT_GENERATOR and not self._observer.tracks_ops and not self.in_worker
         if polled and before is not None:
             watch.poll_one(stream, before, seed.stack)
-        watch.note_seed(stream, seed)
+        self._note_seed(stream, seed)
         if polled:
             stream.polled_state = state_of(generator)
         if self.in_worker and _called_by_user(self._observer, caller):
             # A worker's ops are not recorded, so its own seeding stands in for the draws that follow.
             watch.sink.drew(stream, Draw("draws", state_of(generator), seed.stack))
+
+    def _note_seed(self, stream: Stream, seed: Seed) -> None:
+        """Activation checkpointing restores generators during backward, which on a GPU runs in another thread."""
+        observer, last_event = self._observer, stream.last_event
+        self._watch.note_seed(stream, seed)
+        in_autograd_thread = get_ident() != observer.thread and private.running_node() and observer.listening()
+        if in_autograd_thread and last_event != NO_EVENT and observer.recorder.active:
+            stream.last_event = last_event
+            self._watch.sink.seeded(stream, seed)
 
 
 def _called_by_user(observer: Observer, frame: FrameType | None) -> bool:

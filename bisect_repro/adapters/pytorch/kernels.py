@@ -3,8 +3,10 @@
 import json
 import tempfile
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from threading import get_ident
 from typing import Any
 
 import numpy as np
@@ -12,14 +14,15 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from bisect_repro.adapters.pytorch import private
+from bisect_repro.adapters.pytorch.device_streams import capturing
 from bisect_repro.recording.recorder import Recorder
 from bisect_repro.trace.layout import Form
 
 TraceEvent = Mapping[str, Any]
 
 
-def kernels_beneath(events: Iterable[TraceEvent], op: TraceEvent) -> list[str]:
-    """The device kernels that an op launched, in order, or the ops beneath it if it launched none.
+def kernels_beneath(events: Iterable[TraceEvent], op: TraceEvent, *, on_gpu: bool) -> list[str]:
+    """The kernels that an op launched on a GPU, in order, or the ops beneath it on a CPU.
 
     A kernel runs later and on another timeline, so it is joined to its op through the launch call's correlation id.
     """
@@ -31,12 +34,13 @@ def kernels_beneath(events: Iterable[TraceEvent], op: TraceEvent) -> list[str]:
         and (event.get("pid"), event.get("tid")) == (op.get("pid"), op.get("tid"))
         and op["ts"] <= event["ts"] <= event["ts"] + event["dur"] <= op["ts"] + op["dur"]
     ]
+    if not on_gpu:
+        return [event["name"] for event in inside if _category(event) in ("cpu_op", "operator")]
     launches = [
         _correlation(event) for event in inside if _category(event) in ("cuda_runtime", "cuda_driver", "runtime")
     ]
     kernels = {_correlation(event): event["name"] for event in timed if _category(event) == "kernel"}
-    launched = [kernels[launch] for launch in launches if launch in kernels]
-    return launched or [event["name"] for event in inside if _category(event) in ("cpu_op", "operator")]
+    return [kernels[launch] for launch in launches if launch in kernels]
 
 
 def _category(event: TraceEvent) -> str:
@@ -54,29 +58,45 @@ class KernelNames:
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._profile: profile | None = None
+        self._finished: dict[int, tuple[profile, bool]] = {}  # by thread, with whether the op ran on a GPU
 
     def run(self, op: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self._profile = None
-        on_gpu = torch.cuda.is_initialized()
-        if private.profiler_running() or (on_gpu and torch.cuda.is_current_stream_capturing()):
+        self._finished.pop(get_ident(), None)
+        if private.profiler_running() or capturing():
             self._recorder.blind_spot("Kernel names were not recorded under the script's own profiler or CUDA graph.")
             return op(*args, **kwargs)
+        on_gpu = any(isinstance(value, torch.Tensor) and value.is_cuda for value in args)
         activities = [ProfilerActivity.CPU, ProfilerActivity.CUDA] if on_gpu else [ProfilerActivity.CPU]
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="torch.profiler")
-            with profile(activities=activities) as self._profile, torch.profiler.record_function(self._LABEL):
-                return op(*args, **kwargs)
+        profiling = ExitStack()
+        with self._harmless():
+            self._finished[get_ident()] = profiling.enter_context(profile(activities=activities)), on_gpu
+            profiling.enter_context(torch.profiler.record_function(self._LABEL))
+        try:
+            return op(*args, **kwargs)
+        finally:
+            with self._harmless():
+                profiling.close()
+
+    @contextmanager
+    def _harmless(self) -> Iterator[None]:
+        """The profiler's warnings and errors are ours, not the script's."""
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                yield
+        except Exception as error:
+            self._recorder.fail(error)
 
     def attach(self, event: int) -> None:
-        if self._profile is None:
+        profiled, on_gpu = self._finished.pop(get_ident(), (None, False))
+        if profiled is None:
             return
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "trace.json")
-            self._profile.export_chrome_trace(str(path))
+            profiled.export_chrome_trace(str(path))
             events = json.loads(path.read_text())["traceEvents"]
         label = next(
             item for item in events if item.get("name") == self._LABEL and _category(item) == "user_annotation"
         )
-        names = "\n".join(kernels_beneath(events, label))
-        self._recorder.writer.keep(event, 0, Form.KERNELS, np.frombuffer(names.encode(), np.uint8))
+        # Without CUPTI no GPU kernel is listed, and two empty lists would read as the same algorithm.
+        if names := "\n".join(kernels_beneath(events, label, on_gpu=on_gpu)):
+            self._recorder.writer.keep(event, 0, Form.KERNELS, np.frombuffer(names.encode(), np.uint8))

@@ -13,14 +13,22 @@ _INDEX_PUT = re.compile(r"_?(unsafe_)?index_put(_impl)?_?|put_?")
 # A CPU does fewer updates than these on one thread.
 _SERIAL_ADDS, _SERIAL_WRITES = 2**15, 3000
 _CUDA_ALWAYS = re.compile(
-    r"(index_add|index_copy|index_reduce|scatter|scatter_add|scatter_reduce|put|cumsum)_?"
-    r"|bincount|histc|max_unpool\dd|_ctc_loss_backward|nll_loss2d_forward|_embedding_bag_(dense_)?backward"
+    r"(index_copy|put)_?|histc|max_unpool\dd|_ctc_loss_backward|_embedding_bag_(dense_)?backward"
     r"|embedding_dense_backward|grid_sampler_\dd_backward|cudnn_grid_sampler_backward"
     r"|(avg_pool3d|_?adaptive_(avg|max)_pool[23]d|max_pool3d_with_indices|fractional_max_pool\dd)_backward"
     r"|_?upsample_(linear1d|bilinear2d|bicubic2d|trilinear3d)(_aa)?_backward"
     r"|(reflection|replication)_pad\dd_backward"
-    r"|_scaled_dot_product_(flash|efficient|cudnn)_attention_backward|_(flash|efficient)_attention_backward"
+    r"|_scaled_dot_product_(flash|efficient|cudnn)_attention_backward|_(flash|efficient|cudnn)_attention_backward"
+    r"|torchvision\._((ps_)?roi_(align|pool)|deform_conv2d)_backward"
 )
+_CUDA_SUMS = re.compile(r"(index_add|index_reduce|scatter_add|scatter_reduce)_?")
+_CUDA_SCANS = re.compile(r"(cumsum|cumprod)_?|_?logcumsumexp")
+# These have a deterministic kernel, which "warn only" also selects.
+_CUDA_CURED = re.compile(
+    r"(index_add|index_copy|cumsum)_?|_?(unsafe_)?index_put(_impl)?_?|embedding_dense_backward"
+    r"|max_pool3d_with_indices_backward"
+)
+_NO_REDUCTION = 0
 
 
 def may_race(name: str, arguments: Mapping[str, Any], device: str, settings: Mapping[str, Setting]) -> bool:
@@ -28,11 +36,8 @@ def may_race(name: str, arguments: Mapping[str, Any], device: str, settings: Map
     if mode == "on":
         return False
     if device.startswith("cuda"):
-        if mode == "warn only" and re.match(r"_?index|scatter|cumsum|embedding", name):
-            return False  # these have a deterministic kernel, which this mode also selects
-        if _INDEX_PUT.fullmatch(name) and "index" in name:
-            return not arguments.get("accumulate")  # accumulation sorts first; assignment keeps the last writer
-        return bool(_CUDA_ALWAYS.fullmatch(name))
+        cured = _CUDA_CURED.fullmatch(name) or (name.startswith("scatter") and arguments.get("reduce") != "prod")
+        return not (mode == "warn only" and cured) and _races_on_cuda(name, arguments)
     if mode == "warn only" or settings.get("threads") == 1:
         return False
     if _INDEX_PUT.fullmatch(name):
@@ -40,6 +45,31 @@ def may_race(name: str, arguments: Mapping[str, Any], device: str, settings: Map
             return arguments["self"].dtype == torch.float32 and _updates(arguments) >= _SERIAL_ADDS
         return _updates(arguments) >= _SERIAL_WRITES
     return name in ("index_copy", "index_copy_", "max_unpool2d", "max_unpool3d")
+
+
+def _races_on_cuda(name: str, arguments: Mapping[str, Any]) -> bool:
+    if _INDEX_PUT.fullmatch(name) and "index" in name:
+        # Accumulation sorts first; assignment keeps the last writer.
+        return not arguments.get("accumulate") and _updates(arguments) > 1
+    if _CUDA_SUMS.fullmatch(name):
+        return _rounds(arguments["self"].dtype) and arguments.get("reduce") not in ("amax", "amin")
+    if _CUDA_SCANS.fullmatch(name):  # only a single row is scanned by many blocks
+        values = arguments["self"]
+        single_row = values.ndim > 0 and values.numel() == values.shape[arguments["dim"]]
+        return single_row and _rounds(arguments.get("dtype") or values.dtype)
+    if name in ("scatter", "scatter_"):
+        return "src" in arguments  # writers of one scalar agree
+    if name == "bincount":
+        return arguments.get("weights") is not None
+    if name == "nll_loss2d_forward":
+        return bool(arguments["reduction"] != _NO_REDUCTION)
+    if name in ("median", "nanmedian"):
+        return "dim" in arguments  # any of the equal values may give the index
+    return bool(_CUDA_ALWAYS.fullmatch(name))
+
+
+def _rounds(dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point or dtype.is_complex
 
 
 def _updates(arguments: Mapping[str, Any]) -> int:

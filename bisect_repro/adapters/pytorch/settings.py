@@ -1,5 +1,6 @@
 """The settings that change PyTorch's numbers, and the facts about the build and the devices."""
 
+import contextlib
 import functools
 import re
 from collections.abc import Callable, Mapping
@@ -13,6 +14,9 @@ from bisect_repro.trace.events import Setting, Settings, Tag
 
 _MODES = ("off", "warn only", "on")
 _SMALLEST_DOUBLE = 5e-324
+# In inference mode these arrive whole, with their default arguments left out.
+_WHOLE_CONVOLUTION = re.compile(r"conv(_transpose)?\dd")
+_CONVOLUTION_DEFAULTS = {"stride": [1], "padding": [0], "dilation": [1], "output_padding": [0], "groups": 1}
 
 
 def _precision(value: str) -> str:
@@ -22,7 +26,6 @@ def _precision(value: str) -> str:
 _ONEDNN = {"mkldnn.enabled": lambda: backends.mkldnn.enabled}
 _CUDNN = {
     "cudnn.enabled": lambda: backends.cudnn.enabled,
-    "cudnn.benchmark": lambda: backends.cudnn.benchmark,
     "cudnn.deterministic": lambda: backends.cudnn.deterministic,
 }
 _ATTENTION = {
@@ -44,8 +47,14 @@ _READERS: dict[tuple[str, str], Mapping[str, Callable[[], Any]]] = {
         "CUDA matmul precision": lambda: _precision(backends.cuda.matmul.fp32_precision),
         "float16 reduction": lambda: backends.cuda.matmul.allow_fp16_reduced_precision_reduction,
         "bfloat16 reduction": lambda: backends.cuda.matmul.allow_bf16_reduced_precision_reduction,
+        "float16 accumulation": lambda: backends.cuda.matmul.allow_fp16_accumulation,
+        "CUDA BLAS library": lambda: backends.cuda.preferred_blas_library().name.lower(),
     },
-    ("cuda", Tag.CONVOLUTION): _CUDNN | {"cuDNN convolution precision": lambda: _precision(_cudnn.conv.fp32_precision)},
+    ("cuda", Tag.CONVOLUTION): {
+        **_CUDNN,
+        "cudnn.benchmark": lambda: backends.cudnn.benchmark,  # only convolutions are timed
+        "cuDNN convolution precision": lambda: _precision(_cudnn.conv.fp32_precision),
+    },
     ("cuda", Tag.RNN): _CUDNN | {"cuDNN RNN precision": lambda: _precision(_cudnn.rnn.fp32_precision)},
     ("cuda", Tag.CUDNN): _CUDNN,
     ("cuda", Tag.ATTENTION): _ATTENTION,
@@ -98,9 +107,13 @@ def autocast_setting() -> Settings:
 
 def backend_of(name: str, arguments: Mapping[str, Any]) -> str | None:
     """The back end that runs a convolution, RNN or attention op."""
+    if whole := _WHOLE_CONVOLUTION.fullmatch(name):
+        given = {key: value for key, value in arguments.items() if not isinstance(value, str)}  # as padding="same"
+        name, arguments = "convolution", _CONVOLUTION_DEFAULTS | given | {"transposed": bool(whole[1])}
     if name in ("convolution", "_convolution", "convolution_backward"):
         try:
-            return private.convolution_backend(dict(arguments))
+            # It is the one back end that PyTorch's Python enum does not name.
+            return private.convolution_backend(dict(arguments)).replace("???", "MkldnnTranspose")
         except (RuntimeError, TypeError):
             return None
     match = re.search(r"cudnn|miopen|mkldnn|flash|efficient", name)
@@ -121,4 +134,7 @@ def describe_device(device: str) -> dict[str, Setting]:
     if not device.startswith("cuda"):
         return {}
     properties = torch.cuda.get_device_properties(device)
-    return {"GPU": f"{properties.name} (sm_{properties.major}{properties.minor})", "cuDNN": backends.cudnn.version()}
+    facts: dict[str, Setting] = {"GPU": f"{properties.name} (sm_{properties.major}{properties.minor})"}
+    with contextlib.suppress(RuntimeError):  # cuDNN does not suit this build or GPU, and the run may not need it
+        facts["cuDNN"] = backends.cudnn.version()
+    return facts
