@@ -36,6 +36,7 @@ _ATTENTION = {
 }
 _mkldnn: Any = backends.mkldnn
 _cudnn: Any = backends.cudnn
+_cuda: Any = backends.cuda
 # The older `allow_tf32` getters raise after ordinary use of the newer setters; these never do.
 _READERS: dict[tuple[str, str], Mapping[str, Callable[[], Any]]] = {
     ("cpu", Tag.MATMUL): _ONEDNN | {"CPU matmul precision": lambda: _precision(_mkldnn.matmul.fp32_precision)},
@@ -48,7 +49,7 @@ _READERS: dict[tuple[str, str], Mapping[str, Callable[[], Any]]] = {
         "float16 reduction": lambda: backends.cuda.matmul.allow_fp16_reduced_precision_reduction,
         "bfloat16 reduction": lambda: backends.cuda.matmul.allow_bf16_reduced_precision_reduction,
         "float16 accumulation": lambda: backends.cuda.matmul.allow_fp16_accumulation,
-        "CUDA BLAS library": lambda: backends.cuda.preferred_blas_library().name.lower(),
+        "CUDA BLAS library": lambda: _cuda.preferred_blas_library().name.lower(),
     },
     ("cuda", Tag.CONVOLUTION): {
         **_CUDNN,
