@@ -61,6 +61,12 @@ def opaque_buffers():
     nn.MultiheadAttention(16, 2, dropout=0.1).cuda()(inputs, inputs, inputs, need_weights=False)
 
 
+def ctc_with_lengths_on_the_host():
+    scores = torch.randn(9, 2, 5, device="cuda").log_softmax(2)
+    labels = torch.ones(2, 3, dtype=torch.long, device="cuda")
+    nn.functional.ctc_loss(scores, labels, torch.tensor([9, 7]), torch.tensor([3, 2]))
+
+
 def graph():
     values, captured = torch.randn(100, device="cuda"), torch.cuda.CUDAGraph()
     with torch.cuda.graph(captured):
@@ -69,7 +75,9 @@ def graph():
     result.sum().item()
 
 
-@pytest.mark.parametrize("work", [copy_to_host, view_before_waiting, opaque_buffers, graph])
+@pytest.mark.parametrize(
+    "work", [copy_to_host, view_before_waiting, opaque_buffers, ctc_with_lengths_on_the_host, graph]
+)
 def test_equal_runs_agree(record, work):
     def seeded():
         torch.manual_seed(0)

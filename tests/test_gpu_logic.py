@@ -227,3 +227,17 @@ def test_a_generator_restored_by_a_device_thread_keeps_its_history(record):
         (restored,) = [event for event in capture.events(0) if event.site.op == Seeding.RESTORED]
         (draw,) = [event for event in capture.events(0) if event.site.op == "aten.rand"]
         assert restored.of_role(Role.GENERATOR)[0].source == draw.index
+
+
+def test_a_buffer_with_gaps_is_not_digested_even_if_it_is_older_than_the_capture(contrast):
+    scores, lengths = torch.zeros(9, 2, 5).log_softmax(2), ([9, 4], [3, 1])
+    labels = torch.ones(2, 3, dtype=torch.long)
+    loss, log_alpha = torch.ops.aten._ctc_loss(scores, labels, *lengths)
+    buffers = [log_alpha.clone(), log_alpha.clone()]
+    for garbage, buffer in enumerate(buffers):
+        buffer[1, 4:] = garbage
+
+    def work(second):
+        torch.ops.aten._ctc_loss_backward(torch.ones(2), scores, labels, *lengths, loss, buffers[second], 0)
+
+    assert contrast(work).verdict == "identical"

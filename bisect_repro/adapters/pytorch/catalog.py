@@ -71,6 +71,8 @@ _SCRATCH_OUTPUTS = {
     "_flash_attention_forward": (2, 3, 4),
     "_efficient_attention_forward": (1, 2, 3),
 }
+# Such buffers as arguments, where the op that made them may not have been recorded.
+_SCRATCH_INPUTS = _names("dropout_state log_alpha")
 # Outputs that are views of an argument, and that the op has filled though its schema does not say so.
 _FILLED_VIEWS = {"fsdp.all_gather_copy_in": (0,)}
 # These write some elements of their target. The value names the argument that supplies them.
@@ -135,7 +137,7 @@ class OpInfo:
             return Use.SHAPE
         if position == 0 and (self.aliasing or self.base in _GATHERS):
             return Use.GLANCE
-        if argument.name == "dropout_state":  # cuDNN's opaque buffer, which may be older than the recorded steps
+        if argument.name in _SCRATCH_INPUTS:
             return Use.SHAPE
         if argument.name == "all_gather_output" and self.filled_views:
             return Use.SHAPE
