@@ -5,7 +5,7 @@ import pytest
 
 import bisect_repro
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support", "report_support", "kills", "capture_damage")
 
 
 def pytest_collection_finish():

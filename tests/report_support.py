@@ -1,6 +1,7 @@
 """What the tests of reports share: the program run in this process, and reports to render."""
 
 import sys
+import zipfile
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +12,7 @@ import torch
 from support import fit
 from torch import nn
 
+import bisect_repro
 from bisect_repro.cli.main import main
 from bisect_repro.diagnosis.findings import Confidence, Verdict
 from bisect_repro.diagnosis.outcome import diagnose
@@ -29,6 +31,28 @@ class Done(NamedTuple):
     status: int
     out: str
     err: str
+
+
+def unpack(report, **options):
+    said = " ".join(report.save_bundle("ticket.zip", **options))
+    with zipfile.ZipFile("ticket.zip") as archive:
+        archive.extractall("ticket")
+    return said
+
+
+def essence(report):
+    fields = report.to_dict()
+    names = ("cause", "confidence", "summary", "step", "op", "module", "stack", "origin", "loss_step")
+    return fields["verdict"], [{name: finding[name] for name in names} for finding in fields["findings"]]
+
+
+def compared_again(report, **options):
+    """Compares the captures in a report's bundle, which must give the same result."""
+    said = unpack(report)
+    again = bisect_repro.compare("ticket/a.h5", "ticket/b.h5", **options)
+    assert essence(again) == essence(report)
+    assert "Comparing the trimmed captures" not in said
+    return again
 
 
 def program(capsys, *arguments):

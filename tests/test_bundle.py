@@ -1,73 +1,20 @@
 """A bundle gives the finding again, anywhere, and holds no data unless asked."""
 
 import json
-import platform
-import runpy
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from report_support import checked, extra_draw, program, write_pair
-from support import FIXTURES, capture, fit
-from test_fixtures import FAULTS
+from report_support import checked, compared_again, essence, extra_draw, program, unpack, write_pair
+from support import fit
 from torch import nn
 
 import bisect_repro
 from bisect_repro.trace.arrays import digest_array, row_digests
 from bisect_repro.trace.reader import Reader
-
-NEED_THEIR_OWN_PROCESS = {"hash_order", "platform_instructions", "rng_seeded_late", "unexplained"}
-
-
-@pytest.fixture(autouse=True)
-def settings_restored():
-    threads, onednn = torch.get_num_threads(), torch.backends.mkldnn.enabled
-    yield
-    torch.set_num_threads(threads)
-    torch.backends.mkldnn.enabled = onednn
-
-
-def unpack(report, **options):
-    said = " ".join(report.save_bundle("ticket.zip", **options))
-    with zipfile.ZipFile("ticket.zip") as archive:
-        archive.extractall("ticket")
-    return said
-
-
-def essence(report):
-    fields = report.to_dict()
-    names = ("cause", "confidence", "summary", "step", "op", "module", "stack", "origin", "loss_step")
-    return fields["verdict"], [{name: finding[name] for name in names} for finding in fields["findings"]]
-
-
-def compared_again(report, **options):
-    said = unpack(report)
-    again = bisect_repro.compare("ticket/a.h5", "ticket/b.h5", **options)
-    assert essence(again) == essence(report)
-    assert "Comparing the trimmed captures" not in said
-    return again
-
-
-@pytest.mark.parametrize("name", FAULTS)
-def test_each_fixture_gives_its_finding_again(name, monkeypatch):
-    fault, path = FAULTS[name], FIXTURES / f"{name}.py"
-    if fault.cause == "platform" and platform.machine() not in ("x86_64", "AMD64"):
-        pytest.skip("needs an x86 CPU")
-    for output, arguments, env in (("a.h5", fault.a, None), ("b.h5", fault.b, fault.env_b)):
-        if name in NEED_THEIR_OWN_PROCESS:
-            capture(output, path, *arguments.split(), env=env)
-            continue
-        monkeypatch.setattr(sys, "argv", [str(path), *arguments.split()])
-        with bisect_repro.capture(output):
-            runpy.run_path(str(path), run_name="__main__")
-
-    again = compared_again(bisect_repro.compare("a.h5", "b.h5"))
-
-    assert again.findings[0].cause == fault.cause
 
 
 def test_a_generator_history_reaches_back_past_the_steps_kept_whole(contrast):

@@ -32,6 +32,15 @@ def loop(steps, inputs="torch.ones(4)", before=""):
     )
 
 
+def numpy_loop(steps, values="np.ones(4)", before=""):
+    """For what `check` does whatever the framework. It starts five times sooner."""
+    return script(
+        f"import os, random, sys, time\nimport numpy as np\nimport bisect_repro\n{before}\n"
+        f"with bisect_repro.capture() as run:\n    for step in range({steps}):\n"
+        f"        print('step', step, flush=True)\n        run.data('x', {values})\n        run.step()\n"
+    )
+
+
 def check(*arguments):
     done = run("check", "--json", "--folder", "checked", *arguments)
     assert done.stdout, done.stderr
@@ -79,7 +88,7 @@ def test_a_remedy_for_one_line(name, cause):
 
 
 def test_no_difference_is_stated_with_its_extent_and_the_script_is_stopped():
-    done = run("check", "--max-steps", 5, "--runs", 3, loop(10**9))
+    done = run("check", "--max-steps", 5, "--runs", 3, numpy_loop(10**9))
     assert done.returncode == 0
     assert "No difference in 3 runs of 5 steps" in done.stdout
     assert "deterministic" not in done.stdout
@@ -98,20 +107,20 @@ def test_a_late_fault_is_found_cheaply_then_zoomed_in_on():
 
 
 def test_only_the_generators_that_matter_are_credited():
-    mixed = "torch.tensor(np.full(4, np.random.rand() + 0 * random.random() + private.random(), 'float32'))"
-    report = check(loop(2, mixed, "private = random.Random()"))[1]
+    mixed = "np.random.rand() + 0 * random.random() + private.random()"
+    report = check(numpy_loop(2, mixed, "private = random.Random()"))[1]
     assert verdicts(report) == [("rng", "proven")] * 2
     assert report["check"]["paste"] == ["import numpy.random", "numpy.random.seed(0)"]
-    assert report["check"]["edits"] == ["Pass a fixed seed at train.py:6."]
+    assert report["check"]["edits"] == ["Pass a fixed seed at train.py:4."]
 
 
 def test_a_hash_that_no_set_gives_away_is_found_by_experiment():
-    report = check(loop(2, "torch.tensor([hash('word') % 1000 / 1000] * 4)"))[1]
+    report = check(numpy_loop(2, "[hash('word') % 1000 / 1000] * 4"))[1]
     assert (verdicts(report), report["check"]["paste"]) == ([("hash-order", "proven")], [])
 
 
 def test_what_no_remedy_removes_is_not_proven():
-    report = check(loop(2, "torch.tensor([time.time() % 1] * 4)"))[1]
+    report = check(numpy_loop(2, "[time.time() % 1] * 4"))[1]
     assert (verdicts(report), report["check"]["verified"]) == ([("data", "likely")], False)
 
 
@@ -145,13 +154,13 @@ def test_the_report_says_when_recording_disturbs_the_run():
 
 
 def test_a_failing_script_gets_the_end_of_its_log():
-    done = run("check", loop(2, "1 / 0"))
+    done = run("check", numpy_loop(2, "1 / 0"))
     assert (done.returncode, done.stdout) == (2, "")
     assert "ZeroDivisionError" in done.stderr.splitlines()[-1]
 
 
 def test_the_bound_on_runs_gives_what_is_known():
-    status, report = check("--max-reruns", 2, loop(2, "torch.ones(4) * random.random()"))
+    status, report = check("--max-reruns", 2, numpy_loop(2, "random.random()"))
     assert (status, verdicts(report)) == (1, [("rng", "likely")])
     assert report["check"]["stopped"] == "the limit of 2 runs was reached"
 
@@ -161,7 +170,7 @@ def test_ctrl_c_gives_what_is_known_and_leaves_no_process():
         "if os.path.exists('checked/run3.log'):\n    import subprocess\n"
         "    print(subprocess.Popen(['sleep', '600']).pid, os.getpid(), flush=True)\n    time.sleep(600)"
     )
-    process = start("check", "--json", "--folder", "checked", loop(2, "torch.ones(4) * random.random()", hang))
+    process = start("check", "--json", "--folder", "checked", numpy_loop(2, "random.random()", hang))
     log = Path("checked/run3.log")
     while process.poll() is None and not (log.exists() and log.read_text().endswith("\n")):
         time.sleep(0.05)

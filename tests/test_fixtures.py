@@ -1,4 +1,4 @@
-"""Each fixture, captured twice through the command line, gets its cause, step and line."""
+"""Each fixture, captured twice through the command line, gets its cause, step and line. So does its bundle."""
 
 import platform
 import subprocess
@@ -7,7 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+from report_support import compared_again
 from support import FIXTURES, capture, compare_json
+
+import bisect_repro
 
 
 class Fault(NamedTuple):
@@ -62,6 +65,7 @@ def test_fault_is_named(name):
     assert fault.says in " ".join([finding["summary"], *finding["evidence"]])
     named = {frame["line"] for frame in finding["stack"] + finding["origin"] if Path(frame["file"]).name == path.name}
     assert marked_lines(path) <= named
+    assert compared_again(bisect_repro.compare("a.h5", "b.h5")).findings[0].cause == fault.cause
 
 
 def test_the_reproducible_fixture_agrees_and_is_not_disturbed():

@@ -1,13 +1,15 @@
-"""The capture file: what plain h5py can read, and what a damaged one does."""
+"""The capture file: what plain h5py can read, and that old ones still open."""
 
 import re
 import shutil
 
 import h5py
 import numpy as np
-from support import ROOT, fit
+import pytest
+from support import FIXTURES, ROOT, fit
 
 import bisect_repro
+from bisect_repro.trace.layout import FORMAT_VERSION
 
 
 def test_the_documented_h5py_lines_read_a_tensor(record):
@@ -17,6 +19,19 @@ def test_the_documented_h5py_lines_read_a_tensor(record):
     exec(code, names)
     with h5py.File("a.h5"), bisect_repro.load("a.h5") as trace:  # both can have it open at once
         assert np.array_equal(names["tensor"], trace.activation(0, "0"))
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_capture_of_every_format_version_opens_whole(version):
+    a, b = (FIXTURES / "captures" / f"format{version}-{side}.h5" for side in "ab")
+    (finding,) = bisect_repro.compare(a, b).findings
+    assert (finding.cause, finding.step, finding.op, finding.module) == ("rng", 2, "aten.bernoulli_", "2")
+    assert finding.origin[0].source.startswith('print("sample"')
+    assert (finding.difference["differing"], finding.difference["size"]) == (57, 384)
+    with bisect_repro.load(a) as trace:
+        assert (trace.steps, trace.environment["torch"]) == ([0, 1, 2, 3, 4, 5], "2.13.0+cpu")
+        assert np.array_equal(trace.activation(1, "1"), trace.activation(1, "0").clip(0))
+        assert trace.parameter_gradient(1, "3.weight").shape == (3, 24)
 
 
 def test_the_digest_of_a_step_does_not_depend_on_when_commits_fell(record, monkeypatch):

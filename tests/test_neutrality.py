@@ -55,6 +55,14 @@ def ops_that_notice_a_mode():
         return [values.grad, *spectra, torch.linalg.matrix_norm(square, "nuc")]
 
 
+def ctc_loss():
+    scores = torch.randn(12, 3, 5, requires_grad=True)
+    lengths = torch.tensor([12, 10, 9]), torch.tensor([4, 3, 2])
+    loss = nn.functional.ctc_loss(scores.log_softmax(2), torch.randint(1, 5, (3, 4)), *lengths)
+    loss.backward()
+    return [loss, scores.grad]
+
+
 def checkpointing_and_second_derivatives():
     model, inputs = mlp(), torch.randn(4, 8, requires_grad=True)
     for reentrant in (True, False):
@@ -111,6 +119,7 @@ WORK = [
     transformer,
     convolution_and_lstm,
     ops_that_notice_a_mode,
+    ctc_loss,
     checkpointing_and_second_derivatives,
     closure,
     autocast,

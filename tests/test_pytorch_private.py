@@ -30,6 +30,14 @@ def test_a_mode_can_be_pushed_hidden_and_popped():
     assert mode.calls == 1
 
 
+def test_the_callbacks_that_end_a_backward_pass_count_as_part_of_it():
+    seen, leaf = [], torch.ones(1, requires_grad=True)
+    engine = torch.autograd.Variable._execution_engine
+    leaf.register_hook(lambda _: engine.queue_callback(lambda: seen.append(private.in_backward())))
+    leaf.sum().backward()
+    assert (seen, private.in_backward()) == ([True], False)
+
+
 def test_autograd_numbers_its_nodes_in_order():
     number, running = private.next_sequence_number(), []
     result = torch.ones(1, requires_grad=True).sin()

@@ -28,7 +28,7 @@ COLOURS = """() => [...document.querySelectorAll('main *')]
 def browser():
     found = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
     if found is None:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs Chromium on PATH")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Chromium on PATH")
     with sync_playwright() as driver:
         yield driver.chromium.launch(executable_path=found, args=QUIET)
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 from capture_damage import fuzz, rewrite
-from support import capture, compare_json, fit, run, script
+from support import ROOT, capture, compare_json, fit, run, script
 
 import bisect_repro
 from bisect_repro.errors import CaptureFileError, NotComparableError, UsageError
@@ -150,7 +150,6 @@ def test_paths_with_spaces_and_other_scripts():
 WATCHED = """
 import json, sys
 import bisect_repro.api
-from bisect_repro.reports import html
 seen = []
 sys.addaudithook(lambda event, arguments: seen.append((event, str(arguments[0]) if arguments else "")))
 report = bisect_repro.compare(*sys.argv[1:])
@@ -162,8 +161,9 @@ print(json.dumps([report.findings[0].stack[0].file, seen]))
 def test_reading_opens_no_other_file_and_runs_no_code(record):
     a, b = record(fit), record(lambda: fit(before=lambda *_: torch.rand(1)))
     source, seen = json.loads(subprocess.check_output([sys.executable, "-c", WATCHED, a, b]))
-    opened = {target for event, target in seen if event == "open" and not target.startswith(sys.prefix)}
-    assert {target for target in opened if not target.startswith(sys.base_prefix)} == {str(a), str(b)}
+    libraries = (sys.prefix, sys.base_prefix, str(ROOT / "bisect_repro"))
+    opened = {target for event, target in seen if event == "open" and not target.startswith(libraries)}
+    assert opened == {str(a), str(b)}
     assert Path(source).is_file()
     assert not {event.partition(".")[0] for event, _ in seen} & {"pickle", "subprocess", "ctypes"}
 

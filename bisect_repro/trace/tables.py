@@ -35,8 +35,9 @@ class Tables:
         try:
             with self._reading():
                 self._check_format()
+                commits = self._vetted("commits", COMMIT)  # first, so that a live writer's tables are no older
                 self._datasets = {name: self._vetted(name, dtype) for name, dtype in TABLES.items()}
-                self.lengths = self._committed_lengths(advance)
+                self.lengths = self._committed_lengths(commits, advance)
         except CaptureFileError:
             self._file.close()
             raise
@@ -91,9 +92,8 @@ class Tables:
             raise CaptureFileError(f"{self.path} is too large: its {name} table has over {MAX_ROWS[name]:,} rows.")
         return h5py.Dataset(handle, readonly=True)
 
-    def _committed_lengths(self, advance: Advance | None) -> dict[str, int]:
+    def _committed_lengths(self, table: h5py.Dataset, advance: Advance | None) -> dict[str, int]:
         """Trust only commits whose checksum holds: missing data reads as zeros, and zeros compare equal."""
-        table = self._vetted("commits", COMMIT)
         size = os.path.getsize(self.path)
         if len(table) * COMMIT.itemsize > size:
             raise self.damaged("it declares more commits than it has room for")

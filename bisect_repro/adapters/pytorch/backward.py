@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import Any
@@ -42,7 +43,8 @@ class Backward:
         def run_backward(outputs: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
             if observer.paused or not recorder.active or not observer.listening():
                 return original(outputs, *args, **kwargs)
-            outer = recorder.scope, observer.stacks.anchor, links.backward_call
+            outer = recorder.scope, observer.stacks.anchor, links.backward_call, links.on_device_thread
+            links.on_device_thread = threading.get_ident() != observer.thread
             fills_gradients = kwargs.get("accumulate_grad", True) and recorder.scope.phase is not Phase.BACKWARD
             handles: list[Any] = []
             with observer.guard():
@@ -53,7 +55,7 @@ class Backward:
                     with observer.guard():
                         self._state.gradients(observer.stacks.at(sys._getframe()).frames)
             finally:
-                recorder.scope, observer.stacks.anchor, links.backward_call = outer
+                recorder.scope, observer.stacks.anchor, links.backward_call, links.on_device_thread = outer
                 for handle in handles:
                     handle.remove()
             observer.after_backward = fills_gradients

@@ -15,7 +15,8 @@ from bisect_repro.adapters.pytorch.op_saver import OpSaver
 from bisect_repro.adapters.pytorch.ops import OpRecorder
 
 # Under any mode these compute singular vectors or eigenvectors too, with an algorithm that rounds differently.
-_MODE_SHY_COMPOSITES = ("linalg_svdvals", "linalg_eigvalsh", "linalg_eigvals")
+# `ctc_loss` would divide a loss on the GPU by lengths on the CPU, and raise.
+_MODE_SHY_COMPOSITES = ("linalg_svdvals", "linalg_eigvalsh", "linalg_eigvals", "ctc_loss.Tensor")
 
 
 class QuietMode(private.TorchDispatchMode):
@@ -82,7 +83,8 @@ class RecordingMode(QuietMode):
         self._library = torch.library.Library("aten", "IMPL")
         with warnings.catch_warnings(action="ignore"):
             for name in _MODE_SHY_COMPOSITES:
-                kernel = self._shielded(getattr(torch.ops.aten, name).default)
+                base, _, overload = name.partition(".")
+                kernel = self._shielded(getattr(getattr(torch.ops.aten, base), overload or "default"))
                 for key in ("AutogradCPU", "AutogradCUDA"):
                     self._library.impl(name, kernel, key)
         self.follow_window()

@@ -19,6 +19,7 @@ class ForwardLinks:
 
     def __init__(self, scope_of_parameter: Callable[[Any], Scope | None]) -> None:
         self.backward_call: Node | None = None
+        self.on_device_thread = False  # each thread numbers its nodes from 0, so that one's numbers are not ours
         self._scope_of_parameter = scope_of_parameter
         self._ring: dict[int, tuple[int, Forward]] = {}
         self._next = private.next_sequence_number()
@@ -41,7 +42,7 @@ class ForwardLinks:
             return None
         number = private.sequence_number(node)
         known = self._ring.get(number % _REMEMBERED)
-        if known and known[0] == number:
+        if known and known[0] == number and not self.on_device_thread:
             return known[1]
         if self.backward_call is None:
             return None

@@ -74,7 +74,7 @@ class Observer:
         """Whether a hook should act. Autograd's device threads count as the recorded thread."""
         if self.paused or not self.recorder.alive or private.is_jit_tracing():
             return False
-        if threading.get_ident() == self.thread or (self.recorder.scope.phase == "backward" and private.running_node()):
+        if threading.get_ident() == self.thread or (self.recorder.scope.phase == "backward" and private.in_backward()):
             return True
         self.recorder.blind_spot(threads.UNSEEN)
         return False

@@ -41,6 +41,11 @@ def pop_mode(mode: TorchDispatchMode) -> bool:
     return True
 
 
+def in_backward() -> bool:
+    """Unlike `running_node`, this also holds in the callbacks that end a backward pass, as DDP's and FSDP's do."""
+    return torch._C._current_graph_task_id() != -1
+
+
 def schema(op: Any) -> Any:
     return op._schema
 

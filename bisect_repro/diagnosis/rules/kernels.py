@@ -189,6 +189,7 @@ def _kernel_names(case: Case) -> Iterator[Explanation]:
 def cudnn_not_involved(case: Case) -> list[str]:
     events = case.pair.a, case.pair.b
     on_gpu = case.pair.kind is Kind.OP and all(device_of(event) == "cuda" for event in events)
-    return (
-        ["cuDNN did not run this op."] if on_gpu and not any(Tag.CUDNN in event.site.tags for event in events) else []
-    )
+    # In inference mode an op can arrive whole, and choose cuDNN where we do not see it.
+    whole = case.pair.a.site.phase is Phase.FORWARD and case.pair.a.setting("grad mode") is False
+    ruled_out = on_gpu and not any(Tag.CUDNN in event.site.tags for event in events)
+    return ["cuDNN did not run this op."] if ruled_out and (case.pair.a.setting("backend") or not whole) else []

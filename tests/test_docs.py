@@ -1,0 +1,68 @@
+"""The examples in the README and the docs run, and the links lead somewhere."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import FIXTURES, ROOT
+
+from bisect_repro.diagnosis.findings import Cause
+
+README = (ROOT / "README.md").read_text(encoding="utf-8")
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(text, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+def steady(report):
+    """The report's words, without the figures that change from run to run."""
+    return re.sub(r"\d[\d,.e+-]*", "N", " ".join(report.split()))
+
+
+def test_the_readme_commands_print_what_it_shows():
+    shutil.copytree(FIXTURES, "fixtures")
+    Path(".venv").symlink_to(sys.prefix)  # stands in for the set-up, which CI runs
+    commands = [part.strip() for block in blocks(README, "sh") for part in re.split("&&|\n", block)]
+    ours = [command for command in commands if command.startswith((".venv/bin/bisect-repro", "bisect-repro"))]
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+
+    done = [subprocess.run(each, shell=True, capture_output=True, text=True, env=os.environ | path) for each in ours]
+
+    assert [each.returncode for each in done] == [1, 0, 0, 1], [each.stderr for each in done]
+    (shown,) = blocks(README, "text")
+    assert all(steady(part) in steady(done[0].stdout) for part in shown.split("[…]")), done[0].stdout
+    assert "an extra draw in run B" in Path("report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/usage.md", "docs/check.md", "docs/frameworks.md"])
+def test_python_examples_run(page):
+    (example,) = blocks((ROOT / page).read_text(encoding="utf-8"), "python")
+    names = {}
+    exec(example, names)
+    assert "bisect_repro" in names
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_paths_exist(page):
+    text = page.read_text(encoding="utf-8")
+    for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / file if file else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{file}#{anchor}"
+    named = re.findall(r"(?<![\w/])(?:fixtures|tests)/[\w/]+\.\w+", text)
+    assert [path for path in named if "NAME" not in path and not (ROOT / path).exists()] == []
+
+
+def test_every_cause_has_a_section_and_every_page_is_listed():
+    assert set(Cause) <= anchors(ROOT / "docs/causes.md")
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in README] == []
