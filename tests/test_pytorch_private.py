@@ -76,12 +76,14 @@ def test_a_compiled_call_passes_the_switch_twice_with_its_arguments_and_result(m
     def switch(callback):
         frame = inspect.currentframe().f_back
         if private.is_compiled_call(frame):
-            seen.append(private.compiled_call_parts(frame)[1::2])
+            seen.append(private.compiled_call_parts(frame)[1])
+            if len(seen) == 2:
+                private.with_compiled_result(frame, seen.append)
         return original(callback)
 
     monkeypatch.setattr(dynamo, private.DYNAMO_SWITCH, switch)
     compiled(torch.tensor(1))
-    assert (dynamo.__name__, seen) == (private.DYNAMO_MODULE, [((1,), None), ((1,), 2)])
+    assert (dynamo.__name__, seen) == (private.DYNAMO_MODULE, [(1,), (1,), 2])
 
 
 def test_module_internals():

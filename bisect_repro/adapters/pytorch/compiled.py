@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
@@ -57,7 +58,7 @@ class CompiledCalls:
             frame = sys._getframe(1)
             if self._running is not None:
                 if self._running.frame is frame:
-                    self._leave(self._running)
+                    private.with_compiled_result(frame, partial(self._leave, self._running))
             elif private.is_compiled_call(frame) and self._observer.listening():
                 self._enter(frame)
             return original(callback)
@@ -83,7 +84,7 @@ class CompiledCalls:
 
     def _look_before(self, frame: FrameType) -> Running:
         observer, recorder = self._observer, self._recorder
-        function, args, kwargs, _ = private.compiled_call_parts(frame)
+        function, args, kwargs = private.compiled_call_parts(frame)
         recorder.blind_spot("Inside torch.compile only each call's inputs and outputs were observed.")
         self._hooks.backward.graph_may_have_opaque_nodes = True
         stack, state = observer.stacks.at(frame).frames, []
@@ -104,7 +105,7 @@ class CompiledCalls:
         inputs = observer.look_inside([*named, *((name, tensor) for name, tensor, _, _ in state)], Role.INPUT)
         return Running(frame, inputs, state, [(generator, state_of(generator)) for generator in default_generators()])
 
-    def _leave(self, running: Running) -> None:
+    def _leave(self, running: Running, result: Any) -> None:
         observer, recorder = self._observer, self._recorder
         self._running = None
         self._set_paused(False)
@@ -112,14 +113,13 @@ class CompiledCalls:
         with observer.guard():
             changed = [entry for entry in running.state if private.version(entry[1]) != entry[3]]
             if recorder.active:
-                self._record(running, changed)
+                self._record(running, result, changed)
         if recorder.scope.phase is None and running.state:
             updated = any(holds is Holds.PARAMETER for _, _, holds, _ in changed)
             observer.advance(recorder.update_finished if updated else recorder.model_call_finished)
 
-    def _record(self, running: Running, changed: list[tuple[str, torch.Tensor, Holds, int]]) -> None:
+    def _record(self, running: Running, result: Any, changed: list[tuple[str, torch.Tensor, Holds, int]]) -> None:
         observer, generators = self._observer, self._hooks.generators
-        result = private.compiled_call_parts(running.frame)[3]
         inputs, draws = list(running.inputs), []
         for generator, before in running.generator_states:
             after = state_of(generator)

@@ -58,6 +58,7 @@ class Generators:
         self._streams: dict[int, Stream] = {}
         self._manual_seed = torch.Generator.manual_seed
         self._unseeded: dict[int, tuple[Stream, int]] = {}
+        self._held: dict[int, torch.Generator] = {}
         self._deferred: Seed | None = None
 
     def install(self) -> None:
@@ -145,7 +146,7 @@ class Generators:
         stream = self.stream_of(generator, before)
         if identity not in self._streams:
             self._streams[identity] = stream
-            weakref.finalize(generator, self._streams.pop, identity, None).atexit = False
+            self._forget_when_freed(generator, identity)
         value = generator.initial_seed() if how is Seeding.SEEDED else None
         seed = watch.seed_here(how, value, caller, before if how is Seeding.RESTORED else None)
         if self._deferred and how is Seeding.SEEDED and stream.name == DEVICE_GENERATOR:
@@ -160,6 +161,15 @@ class Generators:
         if self.in_worker and _called_by_user(self._observer, caller):
             # A worker's ops are not recorded, so its own seeding stands in for the draws that follow.
             watch.sink.drew(stream, Draw("draws", state_of(generator), seed.stack))
+
+    def _forget_when_freed(self, generator: torch.Generator, identity: int) -> None:
+        try:
+            weakref.finalize(generator, self._streams.pop, identity, None).atexit = False
+        except TypeError:  # older versions take no weak reference, so hold it and its address is not reused
+            self._held[identity] = generator
+            if len(self._held) % _MAX_UNSEEDED == 0:
+                for unused in [key for key in self._held if sys.getrefcount(self._held[key]) <= 2]:
+                    del self._held[unused], self._streams[unused]
 
     def _note_seed(self, stream: Stream, seed: Seed) -> None:
         """Activation checkpointing restores generators during backward, which on a GPU runs in another thread."""

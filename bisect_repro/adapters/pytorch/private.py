@@ -169,10 +169,24 @@ def is_compiled_call(frame: FrameType) -> bool:
     return frame.f_code.co_name == "compile_wrapper"
 
 
-def compiled_call_parts(frame: FrameType) -> tuple[Any, Any, Any, Any]:
-    """The function, arguments, keyword arguments and, once it has returned, result of a compiled call."""
+def compiled_call_parts(frame: FrameType) -> tuple[Any, Any, Any]:
+    """The function, arguments and keyword arguments of a compiled call."""
     names = frame.f_locals
-    return names.get("fn"), names.get("args", ()), names.get("kwargs", {}), names.get("result")
+    return names.get("fn"), names.get("args", ()), names.get("kwargs", {})
+
+
+def with_compiled_result(frame: FrameType, callback: Callable[[Any], None]) -> None:
+    """For the end of a compiled call. Older versions keep the result in no variable, so it is caught on return."""
+    if "result" in frame.f_code.co_varnames or sys.getprofile() is not None:
+        callback(frame.f_locals.get("result"))
+        return
+
+    def catch(returning: FrameType, event: str, result: Any) -> None:
+        if returning is frame and event == "return":
+            sys.setprofile(None)
+            callback(result)
+
+    sys.setprofile(catch)
 
 
 def profiler_running() -> bool:
