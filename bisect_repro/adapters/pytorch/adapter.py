@@ -48,7 +48,7 @@ class FrameworkAdapter:
         recorder.on_step.append(self._step_began)
         for part in (self._generators, self._layers, self._optimizers, backward, Loaders(observer, self._generators)):
             part.install()
-        hooks = Hooks(self._layers, self._optimizers, backward, self._generators)
+        hooks = Hooks(self._layers, self._optimizers, backward, self._generators, self._mode)
         compiled = CompiledCalls(observer, self._models, self._state, self._links, hooks)
         observer.context.imports.when_imported(private.DYNAMO_MODULE, compiled.install)
         recorder.rank_finders.append(collectives.membership)

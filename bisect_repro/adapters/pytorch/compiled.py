@@ -11,6 +11,7 @@ from torch import nn
 
 from bisect_repro.adapters.pytorch import private
 from bisect_repro.adapters.pytorch.backward import Backward
+from bisect_repro.adapters.pytorch.dispatch import RecordingMode
 from bisect_repro.adapters.pytorch.generators import Generators, default_generators, state_of
 from bisect_repro.adapters.pytorch.layers import Layers
 from bisect_repro.adapters.pytorch.links import ForwardLinks
@@ -29,6 +30,7 @@ class Hooks(NamedTuple):
     optimizers: Optimizers
     backward: Backward
     generators: Generators
+    mode: RecordingMode | None
 
 
 class Running(NamedTuple):
@@ -49,6 +51,7 @@ class CompiledCalls:
         self._links = links
         self._hooks = hooks
         self._running: Running | None = None
+        self._popped: RecordingMode | None = None
 
     def install(self, dynamo: ModuleType) -> None:
         """All compiled functions, even those older than the capture, switch Dynamo on and off through one name."""
@@ -74,6 +77,9 @@ class CompiledCalls:
             running = self._look_before(frame)
         self._running = running
         self._set_paused(True)
+        # Older versions compile again at each call under a mode, and in the end fall back to eager.
+        mode = None if private.has_saved_dispatch_keys(frame) else self._hooks.mode
+        self._popped = mode if mode and private.pop_mode(mode) else None
 
     def _set_paused(self, paused: bool) -> None:
         observer, watch = self._observer, self._observer.context.generators
@@ -109,6 +115,8 @@ class CompiledCalls:
         observer, recorder = self._observer, self._recorder
         self._running = None
         self._set_paused(False)
+        if self._popped:
+            private.push_mode(self._popped)
         changed = []
         with observer.guard():
             changed = [entry for entry in running.state if private.version(entry[1]) != entry[3]]

@@ -82,6 +82,21 @@ class Layers:
 
         private.hide_from_dynamo(call_module)
         self.patch.replace(*private.MODULE_CALL, call_module)
+        self._spare_compile()
+
+    def _spare_compile(self) -> None:
+        """`Module.compile` hands the module's call to the compiler, which must get the real one."""
+        original = nn.Module.compile
+
+        @functools.wraps(original)
+        def compile_module(*args: Any, **kwargs: Any) -> None:
+            self.patch.lift()
+            try:
+                original(*args, **kwargs)
+            finally:
+                self.patch.reapply()
+
+        self._observer.patches.replace(nn.Module, "compile", compile_module)
 
     def _enter(self, module: nn.Module, args: Any, kwargs: dict[str, Any], frame: FrameType) -> LayerCall | None:
         observer, recorder = self._observer, self._recorder

@@ -169,6 +169,11 @@ def is_compiled_call(frame: FrameType) -> bool:
     return frame.f_code.co_name == "compile_wrapper"
 
 
+def has_saved_dispatch_keys(frame: FrameType) -> bool:
+    """Whether a compiled call puts back the dispatcher's state from before the switch. Then no mode may leave."""
+    return "saved_include_set" in frame.f_code.co_varnames
+
+
 def compiled_call_parts(frame: FrameType) -> tuple[Any, Any, Any]:
     """The function, arguments and keyword arguments of a compiled call."""
     names = frame.f_locals
