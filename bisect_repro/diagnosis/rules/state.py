@@ -3,6 +3,7 @@
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.case import Case, NamedState
 from bisect_repro.diagnosis.findings import Cause, Explanation
+from bisect_repro.diagnosis.outside import Link, differing_draws
 from bisect_repro.trace.events import NO_EVENT, Event, Holds, Kind, Look, Phase, Role, Tag
 
 _START_FRESH = "Build the model and the optimizer anew for each run, and remove any checkpoint that the last run left."
@@ -207,6 +208,11 @@ def _extra_calls(case: Case) -> list[tuple[str, Event]]:
     ]
 
 
+def _drawn_in_set_up(case: Case) -> bool:
+    """Weights that the script makes with NumPy enter from outside too, though it made them inside the capture."""
+    return case.pair.a.site.phase is Phase.SETUP and any(each.link >= Link.REACHES for each in differing_draws(case))
+
+
 def differed_at_start(case: Case) -> Explanation | None:
     """The model's state entered from outside: loaded from a file, or made before the recording began."""
     state, runs = case.state, case.runs
@@ -222,7 +228,7 @@ def differed_at_start(case: Case) -> Explanation | None:
         return Explanation(
             Cause.UNEXPLAINED, "the runs parted before the recorded steps", evidence, ["Capture the earlier steps too."]
         )
-    if runs.a.run.get("from start"):
+    if runs.a.run.get("from start") or _drawn_in_set_up(case):
         return None
     evidence = [wording.sentence(f"{state} already differs when the captures begin")]
     if state.holds is not Holds.PARAMETER:
