@@ -12,7 +12,7 @@ from bisect_repro.diagnosis.case import Case
 from bisect_repro.diagnosis.explain import explain
 from bisect_repro.diagnosis.findings import Cause, Confidence, Explanation, Finding
 from bisect_repro.diagnosis.outside import behind_round_trip
-from bisect_repro.diagnosis.rules.compiled import whereabouts
+from bisect_repro.diagnosis.rules.compiled import located, whereabouts
 from bisect_repro.diagnosis.rules.paths import first_unpaired
 from bisect_repro.trace.events import Event, Kind, Phase, Role, Tag
 
@@ -103,7 +103,7 @@ def _event_to_show(case: Case, explanation: Explanation) -> Event:
         first = first_unpaired(case.fork)
         event = fused[-1] if fused and explanation.cause is Cause.KERNEL_CHOICE else first[1] if first else case.pair.a
         return event if event.step in (case.pair.a.step, case.pair.b.step) else case.pair.a
-    return case.pair.a
+    return located(case)
 
 
 def gap_to_json(what: str, gap: Gap) -> dict[str, Any]:

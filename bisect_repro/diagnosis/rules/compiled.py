@@ -13,10 +13,11 @@ from bisect_repro.diagnosis.influences import influences
 from bisect_repro.diagnosis.outside import Link, differing_draws, link_between
 from bisect_repro.diagnosis.rules.kernels import state_influence
 from bisect_repro.diagnosis.seeding import explain_draw
-from bisect_repro.trace.events import Kind, Role, Seeding, Stack, Tag
+from bisect_repro.trace.events import Event, Kind, Phase, Role, Seeding, Stack, Tag
 
 LOOK_INSIDE = "Capture both runs with --inside, or use check, to see the op and the layer."
 _SAME_PRECISION = "Use the same dtype and matmul precision in both runs, or compare with --tolerant."
+_SHAPE_PROGRAMS = (Cause.PRECISION, Cause.CONFIG, Cause.PLATFORM)
 
 
 def enclosing_call(case: Case) -> Pair | None:
@@ -45,7 +46,9 @@ def arguments(case: Case) -> Explanation | None:
         return None
     stack, names = call.a.site.stack, wording.listing(name for name, _, _ in changes)
     evidence = [f"The argument {name} of {call.a.site.op} is {wording.both(a, b)}." for name, a, b in changes[:6]]
-    fix = [f"Find where {names} comes from at {wording.line(stack)}, and make it the same in both runs."]
+    fix = case.fix(f"argument {changes[0][0].rpartition('.')[2]}") or [
+        f"Give {call.a.site.op} the same {names} in both runs at {wording.line(stack)}."
+    ]
     found = Explanation(Cause.CONFIG, f"an argument of {call.a.site.op} differs", evidence, fix, stack, subject=names)
     return _unless_drawn(case.about(Root(call)), found, stack)
 
@@ -75,9 +78,6 @@ def other_program(case: Case) -> Explanation | None:
     evidence = [opening, *found.evidence, *map(state_influence, facts)]
     fix = [each.fix for each in facts if each.cause is found.cause] or found.fix
     return _unless_drawn(case, replace(found, evidence=evidence, fix=fix, origin=stack, alternatives=rivals), stack)
-
-
-_SHAPE_PROGRAMS = (Cause.PRECISION, Cause.CONFIG, Cause.PLATFORM)
 
 
 def _explain_change(change: ProgramChange, stack: Stack) -> Explanation:
@@ -144,6 +144,16 @@ def callback(case: Case) -> Explanation | None:
     fix = ["Make the callback return the same values in both runs, or pass them in as an argument."]
     rivals = [Cause.RNG, Cause.DATA]
     return Explanation(Cause.UNEXPLAINED, "values from a callback may differ", evidence, fix, alternatives=rivals)
+
+
+def located(case: Case) -> Event:
+    """The root's event. A call that was traced into two programs gets the pass and layer where they part."""
+    pair = case.pair
+    traced_otherwise = _is_whole_call(case) and pair.differing_setting("program")
+    change = first_change(case.runs.a, pair.a, case.runs.b, pair.b) if traced_otherwise else None
+    if change is None or change.shown.phase not in list(Phase):
+        return pair.a
+    return replace(pair.a, site=pair.a.site._replace(phase=Phase(change.shown.phase), module=change.shown.module))
 
 
 def whereabouts(case: Case) -> list[str]:
