@@ -1,6 +1,7 @@
 """What the capture tells a reader about JAX: which facts can change a result, and the lines that fix a cause."""
 
 _SAME_MACHINE = "Run both on the same hardware and versions, or compare with --tolerant."
+_SAME_MODE = "Put the model in the same mode in both runs: after model.eval(), call model.train() again."
 _DETERMINISTIC = 'os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_gpu_deterministic_ops=true"'
 
 
@@ -30,6 +31,8 @@ ADVICE = {
     ],
     "fixes": {
         "atomic-reduction": [_DETERMINISTIC],
+        "argument deterministic": [_SAME_MODE],
+        "argument use_running_average": [_SAME_MODE],
         "restore optimizer": ["Save the optimizer's state in the checkpoint, and go on from it and not from init()."],
         "restore state": ["Save it in the checkpoint, and load it with the parameters."],
     },

@@ -13,6 +13,7 @@ from bisect_repro.trace.arrays import Array, digest_array, numpy_dtype
 from bisect_repro.trace.events import NO_EVENT, Holds, Note, Role, Slot, scalar_digest
 
 _NUMBERS = (bool, int, float)
+_MAX_FORMS = 4096
 
 
 class Spec(NamedTuple):
@@ -28,7 +29,7 @@ _INT, _FLOAT, _UNREADABLE = Spec("int"), Spec("float"), Spec("unknown", (), "cpu
 class Seen:
     """What is known of one value. Arrays never change, so each is digested once."""
 
-    __slots__ = ("derived", "digest", "is_key", "owner", "place", "shown", "source", "spec")
+    __slots__ = ("derived", "digest", "is_gradient", "is_key", "owner", "place", "shown", "source", "spec")
 
     def __init__(self, digest: int, spec: Spec, is_key: bool = False) -> None:
         self.digest = digest
@@ -36,13 +37,15 @@ class Seen:
         self.is_key = is_key
         self.source = NO_EVENT
         self.derived = False
+        self.is_gradient = False  # or made from one, on the way to an update
         self.owner: object = None  # the recording whose events `source` counts
         self.place: Place | None = None  # of the op that wrote it
         self.shown: tuple[str, ...] = ()  # the layers as whose output or gradient it has been recorded
 
 
 @lru_cache(maxsize=2**16)
-def slot_of(role: Role, name: str, spec: Spec, holds: Holds) -> Slot:
+def slot_of(role: Role, name: str, spec: Spec, holds: Holds, is_key: bool) -> Slot:
+    holds = holds or (Holds.KEY if is_key else Holds.NOTHING)
     if not spec.device:
         return Slot(Role.SCALAR, name, spec.dtype, holds=holds)
     return Slot(role, name, spec.dtype, spec.shape, (), spec.device, spec.note, holds)
@@ -68,13 +71,13 @@ def examine(value: Any) -> Seen:
     array = to_numpy(value)
     if array is None:
         return Seen(0, _UNREADABLE)
-    return Seen(digest_array(array), Spec(array.dtype.name, array.shape, "cpu"), _looks_like_key(array))
+    return Seen(digest_array(array), Spec(_name_of(array.dtype), array.shape, "cpu"), _looks_like_key(array))
 
 
 def _examine_array(array: Any, is_key: bool) -> Seen:
     if array.is_deleted():
         return Seen(0, _UNREADABLE)
-    spec, in_place, raw_key = _describe(array.aval, array.sharding)
+    spec, in_place, raw_key, _, _ = _form_of(array)
     if in_place:
         try:
             return Seen(xxh3_64_intdigest(array), spec, is_key or raw_key)
@@ -86,14 +89,31 @@ def _examine_array(array: Any, is_key: bool) -> Seen:
     return Seen(digest_array(values), spec._replace(shape=values.shape), is_key or raw_key)
 
 
-@lru_cache(maxsize=4096)
-def _describe(aval: Any, sharding: Any) -> tuple[Spec, bool, bool]:
-    """Also whether its memory can be digested where it lies, and whether it has the form of a raw key."""
-    devices = sorted(sharding.addressable_devices, key=lambda device: device.id)
-    platform = devices[0].platform if devices else "cpu"
-    device = "cpu" if platform == "cpu" else f"{'cuda' if platform == 'gpu' else platform}:{devices[0].id}"
-    in_place = platform == "cpu" and len(sharding.device_set) == 1 and aval.dtype.isbuiltin == 1
-    return Spec(aval.dtype.name, tuple(aval.shape), device), in_place, _looks_like_key(aval)
+class _Form(NamedTuple):
+    spec: Spec
+    in_place: bool  # its memory can be digested where it lies
+    raw_key: bool
+    aval: Any  # held with the sharding, so that no other object gets the ids by which this is found
+    sharding: Any
+
+
+_forms: dict[tuple[int, int], _Form] = {}
+
+
+def _form_of(array: Any) -> _Form:
+    """A compiled call gives its results the same two objects every time, and hashing them is slow."""
+    aval, sharding = array.aval, array.sharding
+    form = _forms.get((id(aval), id(sharding)))
+    if form is None:
+        if len(_forms) >= _MAX_FORMS:
+            _forms.clear()
+        first = min(sharding.addressable_devices, key=lambda device: device.id, default=None)
+        platform = first.platform if first else "cpu"
+        device = f"{'cuda' if platform == 'gpu' else platform}:{first.id}" if first and platform != "cpu" else "cpu"
+        in_place = platform == "cpu" and len(sharding.device_set) == 1 and aval.dtype.isbuiltin == 1
+        spec = Spec(_name_of(aval.dtype), tuple(aval.shape), device)
+        form = _forms[id(aval), id(sharding)] = _Form(spec, in_place, _looks_like_key(aval), aval, sharding)
+    return form
 
 
 def _looks_like_key(array: Any) -> bool:
@@ -110,9 +130,14 @@ def to_numpy(value: Any) -> Array | None:
         if not (stored.is_fully_addressable or stored.is_fully_replicated):
             shards = [np.ravel(jax.device_get(shard.data)) for shard in stored.addressable_shards]
             return np.concatenate(shards) if shards else None
-        array = np.asarray(stored) if _describe(stored.aval, stored.sharding)[1] else jax.device_get(stored)
+        array = np.asarray(stored) if _form_of(stored).in_place else jax.device_get(stored)
     elif isinstance(stored, (np.ndarray, np.generic, *_NUMBERS, complex)):
         array = np.asarray(stored)
     else:
         return None  # a mutable reference or a token
-    return array if numpy_dtype(array.dtype.name) is not None and array.dtype.kind not in "OSU" else None
+    return array if numpy_dtype(_name_of(array.dtype)) is not None and array.dtype.kind not in "OSU" else None
+
+
+@lru_cache(maxsize=256)
+def _name_of(dtype: Any) -> str:
+    return str(dtype.name)  # which NumPy works out anew each time

@@ -1,7 +1,7 @@
 """A compiled call, seen from outside: its inputs and results by path, and the looks that its program allows."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 
@@ -15,12 +15,7 @@ from bisect_repro.adapters.jax.roles import STATE, Port
 from bisect_repro.adapters.jax.shadow import Held, run_shadow
 from bisect_repro.adapters.jax.training import Named, Training
 from bisect_repro.recording.values import Keep
-from bisect_repro.trace.events import NO_EVENT, Holds, Kind, Look, Phase, Tag
-
-
-class _Before(NamedTuple):
-    inputs: list[Value]
-    shadow: int
+from bisect_repro.trace.events import Holds, Kind, Look, Phase, Tag
 
 
 class Calls:
@@ -32,7 +27,7 @@ class Calls:
         self._outlined: set[str] = set()
 
     def run(self, program: Program, leaves: Sequence[Any], place: Place, call: Callable[[], Any]) -> Any:
-        observer, roles, before = self._observer, program.roles, None
+        observer, roles, inputs = self._observer, program.roles, None
         given = [*program.hoisted, *leaves, *program.constants]
         if place.by_keras:
             with observer:
@@ -45,16 +40,16 @@ class Calls:
             if roles.runs_model:
                 self._recorder.training_began()
             if self._recorder.active:
-                before = self._look_before(program, given, place)  # the call may use up its donated inputs
+                inputs = self._look_before(program, given, place)  # the call may use up its donated inputs
         result = observer.unrecorded(call)
         results, state = jax.tree.leaves(result), None
         with observer:
-            if before:
-                state = self._look_after(program, before, given, results, place)
+            if inputs is not None:
+                state = self._look_after(program, inputs, given, results, place)
         self._count_step(program, given, results, place, state)
         return result
 
-    def _look_before(self, program: Program, given: Sequence[Any], place: Place) -> _Before:
+    def _look_before(self, program: Program, given: Sequence[Any], place: Place) -> list[Value]:
         roles, training = program.roles, self._training
         self._observer.context.generators.poll(place.stack)
         inputs = [self._input(program, port, given, place) for port in roles.inputs]
@@ -64,14 +59,14 @@ class Calls:
             feeding = [value for port, value in zip(roles.inputs, inputs, strict=True) if _is_batch(port)]
             batch = [value for value in feeding if not value.seen.is_key]
             training.look(Kind.INPUT, program.name, batch, place._replace(phase=Phase.DATA), Keep.BATCH)
-        return _Before(inputs, self._shadow(program, inputs, place))
+        self._shadow(program, inputs, place)
+        return inputs
 
-    def _shadow(self, program: Program, inputs: list[Value], place: Place) -> int:
-        if not (self._recorder.options.inside and self._observer.tracks_layers):
-            return NO_EVENT
-        ports = zip(program.roles.inputs, inputs, strict=True)
-        held = {port.position: Held(value.array, value.seen) for port, value in ports}
-        return run_shadow(self._observer, program, held, place)
+    def _shadow(self, program: Program, inputs: list[Value], place: Place) -> None:
+        if self._recorder.options.inside and self._observer.tracks_layers:
+            ports = zip(program.roles.inputs, inputs, strict=True)
+            held = {port.position: Held(value.array, value.seen) for port, value in ports}
+            run_shadow(self._observer, program, held, place)
 
     def _input(self, program: Program, port: Port, given: Sequence[Any], place: Place) -> Value:
         value = given[port.position]
@@ -84,12 +79,12 @@ class Calls:
         return Value(port.name, seen, value, port.holds)
 
     def _look_after(
-        self, program: Program, before: _Before, given: Sequence[Any], results: Sequence[Any], place: Place
+        self, program: Program, inputs: list[Value], given: Sequence[Any], results: Sequence[Any], place: Place
     ) -> list[Value]:
         """Returns the model's new state."""
         observer, roles = self._observer, program.roles
         outputs = [Value(p.name, examine(results[p.position]), results[p.position], p.holds) for p in roles.results]
-        derived = roles.runs_model or any(value.seen.derived for value in before.inputs)
+        derived = roles.runs_model or any(value.seen.derived for value in inputs)
         tags = racing_tags(outputs) if program.races_on_gpus else frozenset()
         if program.draws and not derived:
             tags |= {Tag.RANDOM, Tag.LEAVES}
@@ -101,9 +96,10 @@ class Calls:
             derived=derived,
         )
         self._outline(program)
-        event = observer.emit(site, before.inputs, outputs, before.shadow)
+        event = observer.emit(site, inputs, outputs)
         observer.written(outputs, event, derived, place if place.scopes else None)
         for port, value in zip(roles.results, outputs, strict=True):
+            value.seen.is_gradient = port.holds is Holds.GRADIENT
             if roles.runs_model and not (port.of_model or port.holds in STATE):
                 value.seen.derived = False
         for result, argument in roles.passed_through.items():

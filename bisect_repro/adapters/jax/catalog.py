@@ -35,6 +35,7 @@ _TAGS = {
 # A result of these is still the same state, changed: `p - lr * g` is the parameter `p`.
 ADJUSTING = {"add", "sub", "subtract", "mul", "multiply", "div", "true_divide", "select_n", "where", "clip", "clamp"}
 ADJUSTING |= {"convert_element_type", "copy", "reshape", "squeeze", "broadcast_in_dim", "sharding_constraint", "pvary"}
+ADJUSTING |= {"stop_gradient", "psum", "psum_invariant"}
 _ATOMIC_ON_GPUS = {"scatter-add", "scatter_add", "scatter-mul", "scatter", "select_and_scatter_add"}
 _PLAIN = (bool, int, float, str, type(None), enum.Enum, np.dtype, np.generic)
 # They say how a result is stored or which of a primitive's rules apply, not what is computed.
@@ -42,7 +43,8 @@ _NO_ARGUMENTS = {"name", "inline", "keep_unused", "donated_invars", "symbolic_ze
 
 
 def is_part_of_jax(source: str) -> bool:
-    return private.FOLDER in source
+    """What `pmap` compiles is defined in JAX too, but it is the user's function."""
+    return private.FOLDER in source and private.PMAP_FILE not in source
 
 
 @lru_cache(maxsize=4096)

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from types import FrameType
-from typing import Any
+from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
 
 import jax
@@ -44,7 +44,7 @@ class Dispatch:
         self._hand_on_trace(*private.LOWERING, private.traced_of)
         self._hand_on_trace(*private.COMPILING, self._stages.get)
 
-    def _intercept(self, owner: Any, name: str, prepare: Callable[..., Call | None]) -> None:
+    def _intercept(self, owner: Any, name: str, prepare: Callable[..., Call]) -> None:
         original, observer = getattr(owner, name), self._observer
 
         def intercepted(*args: Any, **kwargs: Any) -> Any:
@@ -73,31 +73,40 @@ class Dispatch:
 
         self._observer.patches.replace(owner, name, next_stage)
 
-    def _jitted(self, call: Call, place: Place, frame: FrameType, given: Any, kwargs: dict[str, Any]) -> Call | None:
+    def _jitted(self, call: Call, place: Place, frame: FrameType, given: Any, kwargs: dict[str, Any]) -> Call:
         function, args = given[0], given[1:]
         source = private.source_of(function)
         if source is None:
-            return partial(self.op, "a compiled function", call, place, jax.tree.leaves((args, kwargs)), (), Kind.CALL)
+            return self._opaque(call, place, (args, kwargs))
+        try:
+            signature, leaves = private.signature(function, args, kwargs)
+        except (TypeError, ValueError, OverflowError):  # the real call says the same, in the user's own terms
+            return self._opaque(call, place, (args, kwargs))
         name = source.partition(" at ")[0]
         if private.is_one_primitive(function):
             op, name = None if name in catalog.CONTROL_FLOW else catalog.primitive_name(name), f"lax.{name}"
         else:
             op = catalog.function_name(name, source) if catalog.is_part_of_jax(source) else None
-        try:
-            signature, leaves = private.signature(function, args, kwargs)
-            program = None if op else self._programs.setdefault(function, {}).get(signature)
-            traced = None if op or program else private.trace(function, args, kwargs)
-        except Exception:
-            return None  # the real call raises the same error, in the user's own terms
         if op:
             return partial(self.op, op, call, place, leaves, _static(function, args, kwargs))
-        if traced:
+        key = signature, place.phase, place.scopes
+        program = self._programs.setdefault(function, {}).get(key)
+        if program is None:
+            try:
+                traced = private.trace(function, args, kwargs)
+            except Exception as error:  # the user's own, and making the real call would run their Python again
+                return partial(_raise, error)
             known = self._training.known(leaves) | flax_models.known_arguments(frame, leaves)
             static = _static(function, args, kwargs) + flax_models.modes(frame)
+            if mapped := private.pmapped_call(frame):
+                name, paths, fixed = mapped
+                traced, static = traced._replace(argument_paths=paths), catalog.arguments_of(fixed)
             program = Program(name, traced, place, self._observer.stacks, known, static)
-            self._keep(function, signature, program)
-        assert program is not None
+            self._keep(function, key, program)
         return partial(self._calls.run, program, leaves, place, call)
+
+    def _opaque(self, call: Call, place: Place, arguments: Any) -> Call:
+        return partial(self.op, "a compiled function", call, place, jax.tree.leaves(arguments), (), Kind.CALL)
 
     def _transformed(self, call: Call, place: Place, _: FrameType, leaves: Any, params: dict[str, Any]) -> Call:
         jaxpr, name = params["jaxpr"], params["name"]
@@ -107,11 +116,11 @@ class Dispatch:
         return self._from_trace(jaxpr, name, private.Traced(jaxpr), call, place, leaves)
 
     def _precompiled(self, call: Call, place: Place, _: FrameType, given: Any, kwargs: dict[str, Any]) -> Call:
-        traced, leaves = self._stages.get(given[0]), jax.tree.leaves((given[1:], kwargs))
+        traced, arguments = self._stages.get(given[0]), (given[1:], kwargs)
         if traced is None:
-            return partial(self.op, "a compiled function", call, place, leaves, (), Kind.CALL)
+            return self._opaque(call, place, arguments)
         name = private.source_of_jaxpr(traced.jaxpr).partition(" at ")[0]
-        return self._from_trace(given[0], name, traced, call, place, leaves)
+        return self._from_trace(given[0], name, traced, call, place, jax.tree.leaves(arguments))
 
     def _from_trace(
         self, owner: Any, name: str, traced: private.Traced, call: Call, place: Place, leaves: Sequence[Any]
@@ -161,6 +170,10 @@ class Dispatch:
         if updating:
             training.parameter_adjusted(leaves[0], jax.tree.leaves(result)[0], place)
         return result
+
+
+def _raise(error: Exception) -> NoReturn:
+    raise error
 
 
 def _static(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Settings:

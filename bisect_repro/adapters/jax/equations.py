@@ -8,7 +8,7 @@ from typing import Any
 from bisect_repro.adapters.jax import catalog, places, private
 from bisect_repro.adapters.jax.places import Place
 from bisect_repro.recording.stacks import Stacks
-from bisect_repro.trace.events import Settings, Stack
+from bisect_repro.trace.events import Settings
 
 # For each primitive that runs other jaxprs, the parameters that hold them.
 _BODIES = {
@@ -17,7 +17,6 @@ _BODIES = {
     "cond": ("branches",),
     "jit": ("jaxpr",),
     "remat2": ("jaxpr",),
-    "checkpoint": ("jaxpr",),
     "shard_map": ("jaxpr",),
     "closed_call": ("call_jaxpr",),
     "custom_jvp_call": ("call_jaxpr",),
@@ -76,20 +75,19 @@ class Body:
         return list({id(value): value for body in bodies for value in body.constants}.values())
 
 
-def read_body(closed: Any, outer: Place, called_from: Stack, stacks: Stacks) -> Body:
+def read_body(closed: Any, outer: Place, stacks: Stacks) -> Body:
     jaxpr, constants = private.opened(closed)
-    return Body(closed, jaxpr, constants, [_read(raw, outer, called_from, stacks) for raw in jaxpr.eqns])
+    return Body(closed, jaxpr, constants, [_read(raw, outer, stacks) for raw in jaxpr.eqns])
 
 
-def _read(raw: Any, outer: Place, called_from: Stack, stacks: Stacks) -> Equation:
-    name, place = raw.primitive.name, places.of_equation(raw, outer, called_from, stacks)
-    held = [raw.params[key] for key in _BODIES.get(name, ()) if key in raw.params]
+def _read(raw: Any, outer: Place, stacks: Stacks) -> Equation:
+    name, place = raw.primitive.name, places.of_equation(raw, outer, stacks)
+    held = [raw.params[key] for key in _BODIES.get(name, ())]
     jaxprs = [jaxpr for entry in held for jaxpr in (entry if isinstance(entry, tuple) else [entry])]
-    if name not in (*catalog.CONTROL_FLOW, "shard_map") and jaxprs:
+    if name in ("jit", "custom_jvp_call"):
         source = private.source_of_jaxpr(jaxprs[0])
         # JAX's own functions are traced once and shared, so the lines inside them are those of another call.
-        if catalog.is_part_of_jax(source) and name in ("jit", "custom_jvp_call"):
+        if catalog.is_part_of_jax(source):
             return Equation(raw, catalog.function_name(raw.params.get("name") or source.split()[0], source), place, [])
-    inner_callers = place.stack if name == "jit" else called_from
-    bodies = [read_body(jaxpr, place, inner_callers, stacks) for jaxpr in jaxprs]
+    bodies = [read_body(jaxpr, place, stacks) for jaxpr in jaxprs]
     return Equation(raw, catalog.primitive_name(name), place, bodies)

@@ -37,8 +37,15 @@ class FlaxModels:
         self._calls = _Calls()
 
     def install(self) -> None:
-        self._observer.context.imports.when_imported("flax.linen", self._watch_linen)
-        self._observer.context.imports.when_imported("flax.nnx", self._watch_nnx)
+        for name, watch in (("flax.linen", self._watch_linen), ("flax.nnx", self._watch_nnx)):
+            self._observer.context.imports.when_imported(name, functools.partial(self._try_to_watch, watch))
+
+    def _try_to_watch(self, watch: Callable[[ModuleType], None], package: ModuleType) -> None:
+        try:
+            watch(package)
+        except (AttributeError, KeyError) as error:
+            text = f"This version of {package.__name__} is not supported ({error!r}), so layers may go unnamed."
+            self._observer.recorder.blind_spot(text)
 
     def _wrap(self, owner: type, name: str, hook: Callable[..., Any]) -> None:
         original = vars(owner)[name]
@@ -69,10 +76,10 @@ class FlaxModels:
 
     def _watch_nnx(self, nnx: ModuleType) -> None:
         """NNX opens no scopes of its own. A scope is only a label, and does not change what is compiled."""
-        inherited = nnx.Module.__init_subclass__.__func__
+        own = vars(nnx.Module).get("__init_subclass__")
 
         def new_class(kind: type, /, **kwargs: Any) -> None:
-            inherited(kind, **kwargs)
+            (own.__get__(None, kind) if own else super(nnx.Module, kind).__init_subclass__)(**kwargs)
             self._watch_class(kind)
 
         self._observer.patches.replace(nnx.Module, "__init_subclass__", classmethod(new_class))

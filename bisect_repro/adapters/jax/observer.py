@@ -32,7 +32,7 @@ class Value(NamedTuple):
 
     def reading(self, role: Role) -> Reading:
         name, seen, array, holds = self
-        slot = slot_of(role, name, seen.spec, holds or (Holds.KEY if seen.is_key else Holds.NOTHING))
+        slot = slot_of(role, name, seen.spec, holds, seen.is_key)
         return Reading(slot, seen.digest, seen.source, partial(to_numpy, array))
 
 
@@ -48,10 +48,10 @@ class Observer:
         self.tracks_layers = context.recorder.options.level != "steps"
         self.depth = 0  # above zero inside recorded work, whose parts are not recorded again
         self.initialising = False
+        self.in_use = False  # the program has done something with JAX
         self._thread = threading.get_ident()
         self._token = object()
         self._results: dict[int, Seen] = {}
-        self._introduced = False
 
     def __enter__(self) -> None:
         self.depth += 1
@@ -114,8 +114,8 @@ class Observer:
 
     def introduce(self) -> None:
         """Not at import: other frameworks import JAX, and asking for its devices would fix its configuration."""
-        if not self._introduced:
-            self._introduced = True
+        if not self.in_use:
+            self.in_use = True
             self.recorder.writer.note("environment", settings.describe_platform())
             self.recorder.writer.note("advice", advice.ADVICE)
 
@@ -159,11 +159,20 @@ class Observer:
             self.remember(array, seen)
             self._results[seen.digest] = seen
 
-    def emit(self, site: Site, inputs: Sequence[Value], outputs: Sequence[Value], link: int = -1) -> int:
-        readings = [value.reading(Role.INPUT) for value in inputs] + [value.reading(Role.OUTPUT) for value in outputs]
-        return self.recorder.emit(site, readings, link)
+    def emit(self, site: Site, inputs: Sequence[Value], outputs: Sequence[Value]) -> int:
+        return self.recorder.emit(site, _digests(Role.INPUT, inputs) + _digests(Role.OUTPUT, outputs))
 
     def look(self, site: Site, values: Sequence[Value], keep: Keep = Keep.NOTHING) -> None:
-        readings = [value.reading(Role.OUTPUT) for value in values if value.seen.spec.device]
-        if readings:
-            self.recorder.emit(site, readings, keep=keep)
+        arrays = [value for value in values if value.seen.spec.device]
+        if arrays and keep is Keep.NOTHING:
+            self.emit(site, (), arrays)
+        elif arrays:
+            self.recorder.emit(site, [value.reading(Role.OUTPUT) for value in arrays], keep=keep)
+
+
+def _digests(role: Role, values: Iterable[Value]) -> list[Any]:
+    """Readings whose values are not kept. There are several for each parameter in each step, so plain tuples."""
+    return [
+        (slot_of(role, name, seen.spec, holds, seen.is_key), seen.digest, seen.source, None, None)
+        for name, seen, _, holds in values
+    ]

@@ -28,9 +28,10 @@ def racing_tags(outputs: Sequence[Value]) -> frozenset[str]:
 
 
 class Ops:
-    def __init__(self, observer: Observer, tags: frozenset[str] = _NO_TAGS) -> None:
+    def __init__(self, observer: Observer, tags: frozenset[str] = _NO_TAGS, phase: Phase | None = None) -> None:
         self._observer = observer
         self._tags = tags  # of every event
+        self._phase = phase  # of ops that show no other
 
     def record(
         self,
@@ -44,6 +45,11 @@ class Ops:
         """Returns the event, and whether the outputs are computed from the model."""
         observer = self._observer
         derived = any(value.seen.derived for value in inputs)
+        updating = place.phase in (None, Phase.OPTIMIZER) and any(value.seen.is_gradient for value in inputs)
+        for value in outputs:
+            value.seen.is_gradient = updating or place.phase is Phase.BACKWARD
+        if place.phase is None:
+            place = place._replace(phase=Phase.OPTIMIZER if updating else self._phase)
         if not observer.tracks_ops and kind is Kind.OP:
             return NO_EVENT, derived
         tags = catalog.tags_of(op) | self._tags

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterable
 from functools import lru_cache
 from types import CodeType, FrameType
@@ -11,10 +12,6 @@ from bisect_repro.adapters.jax import private
 from bisect_repro.recording.stacks import Owner, Stacks
 from bisect_repro.trace.events import Phase, Stack
 
-_OPTAX = f"{os.sep}optax{os.sep}"
-_OPTAX_LOSSES = f"{_OPTAX}losses{os.sep}"
-_FLAX = f"{os.sep}flax{os.sep}"
-_KERAS = f"{os.sep}keras{os.sep}"
 _LAYER_SCOPE = re.compile(r"[\w.]+")  # einsum names a scope after its subscripts
 _MAX_DEPTH = 32
 
@@ -78,32 +75,27 @@ def _without_repeat(scopes: list[str], transformations: list[str]) -> list[str]:
     return scopes[:half] if "transpose" in transformations and scopes[:half] == scopes[half:] else scopes
 
 
-def of_equation(equation: Any, outer: Place, called_from: Stack, stacks: Stacks) -> Place:
-    """`called_from` holds the frames around the jitted function that the equation is in."""
+def of_equation(equation: Any, outer: Place, stacks: Stacks) -> Place:
+    """An equation's own frames end where the function that holds it, such as a loop's body, was entered."""
     place, frames = within(outer, equation.source_info.name_stack), private.frames_of(equation)
-    end = next((depth for depth, (code, _) in enumerate(frames) if code.co_name == private.TRACING_FUNCTION), None)
-    own = [
+    own = tuple(
         stacks.frame(code.co_filename, private.line_of(code, instruction), code.co_name)
-        for code, instruction in frames[:end]
+        for code, instruction in frames
         if stacks.owner(code.co_filename) is Owner.USER and code.co_filename != "<string>"
-    ]
-    # Control flow outside any jit is traced on the spot, and its frames are the call's own.
-    stack = (*own, *called_from) if end is not None else tuple(own[:1]) + called_from
-    return _by_library(place._replace(stack=stack[:_MAX_DEPTH]), [code for code, _ in frames[:end]])
+    )
+    # What a transformation adds to a body has the frames of the whole loop or call.
+    stack = outer.stack if own == outer.stack[: len(own)] else (*own, *outer.stack)
+    return _by_library(place._replace(stack=stack[:_MAX_DEPTH]), [code for code, _ in frames])
 
 
 def _by_library(place: Place, codes: list[CodeType]) -> Place:
-    if any(code.co_name == "init_with_output" and _FLAX in code.co_filename for code in codes):
+    if any(code.co_name == "init_with_output" and library_of(code.co_filename) == "flax" for code in codes):
         return place._replace(phase=Phase.SETUP)
-    optimizing = [code for code in codes if _is_optimizer(code.co_filename)]
+    optimizing = [code for code in codes if library_of(code.co_filename) == "optax"]
     if optimizing and place.phase in (None, Phase.OPTIMIZER):
         applies = place.applies_update or any(code.co_name == "apply_updates" for code in optimizing)
         return place._replace(phase=Phase.OPTIMIZER, applies_update=applies)
     return place
-
-
-def _is_optimizer(file: str) -> bool:
-    return _OPTAX in file and _OPTAX_LOSSES not in file
 
 
 def library_files(frame: FrameType | None, stacks: Stacks) -> Iterable[str]:
@@ -115,4 +107,10 @@ def library_files(frame: FrameType | None, stacks: Stacks) -> Iterable[str]:
 
 @lru_cache(maxsize=4096)
 def library_of(file: str) -> str:
-    return "keras" if _KERAS in file else "optax" if _is_optimizer(file) else ""
+    """By the package's own folder, since an environment or a project may have the same name."""
+    for name in ("flax", "keras", "optax"):
+        for folder in getattr(sys.modules.get(name), "__path__", ()):
+            if file.startswith(folder + os.sep):
+                is_loss = name == "optax" and file.startswith(os.path.join(folder, "losses"))
+                return "" if is_loss else name
+    return ""

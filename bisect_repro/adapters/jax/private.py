@@ -1,22 +1,24 @@
 """Everything that this adapter takes from JAX's internals. tests/test_jax_private.py checks each assumption."""
 
 import ctypes
+import inspect
 import os
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from types import CodeType, WrapperDescriptorType
+from collections.abc import Hashable, Iterator, Sequence
+from types import CodeType, FrameType, WrapperDescriptorType
 from typing import Any, NamedTuple
 
 import jax
-from jax._src import api, config, core, pjit, source_info_util, stages, tree_util
+from jax._src import api, config, core, pjit, source_info_util, stages, tree_util, xla_bridge
 from jax._src.array import ArrayImpl
 from jax._src.lib import _jax, jax_jit
 
 try:
     from jax._src.random import prng
-except ImportError:  # before JAX 0.10
+except ImportError:  # where it was before it moved
     from jax._src import prng  # type: ignore[attr-defined, no-redef]
 
 FOLDER = os.path.dirname(jax.__file__) + os.sep
+PMAP_FILE = os.path.join(FOLDER, "_src", "pmap.py")
 
 Array: Any = ArrayImpl
 KeyArray: Any = prng.PRNGKeyArray
@@ -33,18 +35,34 @@ COMPILING = stages.Lowered, "compile"
 COMPILED_CALL = stages.Compiled, "__call__"
 
 GRADIENT_FUNCTION = "value_and_grad_f"  # the caller of PULLBACK in `jax.grad`
-TRACING_FUNCTION = "_trace_for_jit"  # frames outside it belong to whichever call happened to be first
 RECOMPUTATION_SCOPE = "rematted_computation"
 
+_OLDEST = (0, 10)
 _HAS_VECTORCALL = 1 << 11
 _FLAGS_POSITION = 21  # of tp_flags in a type object, counted in pointers
 
 
-def set_vectorcall(kind: type, enabled: bool) -> None:
-    """With this flag on, Python 3.11 bypasses a replaced `__call__`. Later versions clear it by themselves."""
+def check() -> None:
+    """Raises unless everything is there that is patched, or used where an error would reach the user's script."""
+    if jax.__version_info__ < _OLDEST:
+        raise RuntimeError("it is too old")
+    for owner, name in (TRANSFORMED_JIT, SEEDING, PULLBACK, LOWERING, COMPILING, COMPILED_CALL):
+        getattr(owner, name)
+    for use in (executes, outside_transformations, current_name_stack, backend_started):
+        use()
+    _flags_of(Jitted)
+
+
+def _flags_of(kind: type) -> ctypes.c_ulong:
     flags = ctypes.c_ulong.from_address(id(kind) + _FLAGS_POSITION * ctypes.sizeof(ctypes.c_void_p))
     if flags.value != kind.__flags__:
         raise RuntimeError("this Python lays out its types in an unknown way")
+    return flags
+
+
+def set_vectorcall(kind: type, enabled: bool) -> None:
+    """With this flag on, Python 3.11 bypasses a replaced `__call__`. Later versions clear it by themselves."""
+    flags = _flags_of(kind)
     flags.value = flags.value | _HAS_VECTORCALL if enabled else flags.value & ~_HAS_VECTORCALL
 
 
@@ -101,6 +119,7 @@ def signature(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> t
 class Traced(NamedTuple):
     jaxpr: Any
     hoisted: Sequence[Any] = ()  # closed-over values that come before the arguments
+    argument_paths: Sequence[str] = ()  # where the jaxpr's own say nothing
 
 
 def trace(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced:
@@ -120,16 +139,30 @@ def static_arguments(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any
     yield from ((name, kwargs[name]) for name in sorted(info.static_argnames) if name in kwargs)
 
 
+def pmapped_call(frame: FrameType | None) -> tuple[str, list[str], list[tuple[str, Any]]] | None:
+    """`pmap` hands a bare list of arrays to `jit`. Its frame has the function's name, paths and static arguments."""
+    if frame is None or frame.f_code.co_filename != PMAP_FILE:
+        return None
+    args, kwargs = frame.f_locals["args"], frame.f_locals["kwargs"]
+    made_with = inspect.getclosurevars(frame.f_locals["infer_params"]).nonlocals
+    info, fixed = made_with["wrapped_fun"].debug_info, made_with["static_broadcasted_tuple"]
+    values = [value for position, value in enumerate(args) if position not in fixed]
+    names = [*(info.arg_names or ()), *(f"args[{position}]" for position in range(len(values)))]
+    named = [*zip(names, values, strict=False), *sorted(kwargs.items())]
+    paths = [name + jax.tree_util.keystr(path) for name, tree in named for path, _ in jax.tree.leaves_with_path(tree)]
+    return info.func_name, paths, [(f"number {position}", args[position]) for position in fixed]
+
+
 def opened(jaxpr: Any) -> tuple[Any, Sequence[Any]]:
     """A jaxpr, and the values that it closes over."""
     return (jaxpr.jaxpr, jaxpr.consts) if isinstance(jaxpr, core.ClosedJaxpr) else (jaxpr, ())
 
 
-def paths_of(jaxpr: Any) -> tuple[list[str], list[str]]:
+def paths_of(jaxpr: Any, arguments: Sequence[str] = ()) -> tuple[list[str], list[str]]:
     """The pytree path of each argument and each result, or "" where a transformation has lost it."""
     inner = opened(jaxpr)[0]
     info = inner.debug_info.resolve_result_paths()
-    names, results = list(info.arg_names or ()), list(info.result_paths or ())
+    names, results = list(arguments or info.arg_names or ()), list(info.result_paths or ())
     return (
         [""] * (len(inner.invars) - len(names)) + names
         if len(names) <= len(inner.invars)
@@ -158,16 +191,15 @@ def line_of(code: CodeType, instruction: int) -> int:
     return int(_jax.Traceback.code_addr2line(code, instruction))
 
 
-def evaluate(equation: Any, operands: list[Any]) -> list[Any]:
+def evaluate(equation: Any, *operands: Any) -> list[Any]:
     primitive = equation.primitive
     with equation.ctx.manager:
         result = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
     return list(result) if primitive.multiple_results else [result]
 
 
-def compiled(jaxpr: Any) -> Callable[..., list[Any]]:
-    inner, constants = opened(jaxpr)
-    return jax.jit(lambda *operands: core.eval_jaxpr(inner, constants, *operands))
+def evaluate_jaxpr(jaxpr: Any, *operands: Any) -> list[Any]:
+    return core.eval_jaxpr(*opened(jaxpr), *operands)
 
 
 def has_effects(equation: Any) -> bool:
@@ -178,6 +210,4 @@ def has_effects(equation: Any) -> bool:
 
 
 def backend_started() -> bool:
-    from jax._src import xla_bridge
-
     return bool(xla_bridge.backends_are_initialized())

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from bisect_repro.adapters.jax import catalog, private
@@ -31,11 +32,11 @@ class Program:
         self.name = name
         self.static = static
         self.hoisted = list(traced.hoisted)
-        self.body = read_body(traced.jaxpr, place._replace(stack=()), (), stacks)
+        self.body = read_body(traced.jaxpr, place._replace(stack=()), stacks)
         self.constants = self.body.all_constants()
         self.seen_constants: dict[int, Seen] = {}  # NumPy arrays are compiled in as they were at the first call
         shifted = {position + len(self.hoisted): entry for position, entry in known.items()}
-        self.roles = Roles(self.body, self.constants, shifted)
+        self.roles = Roles(self.body, self.constants, shifted, traced.argument_paths)
         equations = list(self.body.walk())
         self.model = next((equation.place.model for equation in equations if equation.place.model), None)
         self.draws = any(Tag.RANDOM in catalog.tags_of(equation.op) for equation in equations)
@@ -68,12 +69,10 @@ def _describe(equation: Equation) -> tuple[str, list[str], list[str], dict[str, 
     """The op, the types of its results, the numbers compiled into it, and its other arguments."""
     raw = equation.raw
     types = [str(getattr(variable.aval, "dtype", "")) for variable in raw.outvars[:1]]
-    numbers = [_number(atom.val) for atom in raw.invars if type(atom) is private.Literal]
+    numbers = [_number(atom) for atom in raw.invars if type(atom) is private.Literal]
     return equation.op, types, numbers, dict(equation.arguments)
 
 
-def _number(value: Any) -> str:
-    if getattr(value, "size", 1) != 1:
-        return "an array"
-    plain = value.item() if hasattr(value, "item") else value
-    return repr(float(plain) if isinstance(plain, float) else int(plain) if isinstance(plain, int) else plain)
+def _number(literal: Any) -> str:
+    """In the fewest digits that its type needs, which are those that the user wrote."""
+    return "an array" if literal.aval.shape else str(np.asarray(literal.val).astype(literal.aval.dtype)[()])

@@ -59,11 +59,11 @@ def unique(names: Sequence[str], fallbacks: Sequence[str]) -> list[str]:
 
 
 class Roles:
-    def __init__(self, body: Body, constants: Sequence[Any], known: Mapping[int, Known]) -> None:
+    def __init__(self, body: Body, constants: Sequence[Any], known: Mapping[int, Known], paths: Sequence[str]) -> None:
         jaxpr, self._known = body.jaxpr, known
         self._dataflow = Dataflow(body, constants)
         self._flows = self._dataflow.results
-        argument_paths, result_paths = private.paths_of(body.closed)
+        argument_paths, result_paths = private.paths_of(body.closed, paths)
         self._inputs = _ports(argument_paths, jaxpr.invars, "argument") + _constant_ports(constants, len(jaxpr.invars))
         positions = {variable: position for position, variable in enumerate(jaxpr.invars)}
         self.passed_through = {

@@ -10,6 +10,7 @@ from bisect_repro.adapters.jax import private
 from bisect_repro.trace.events import Setting, Settings
 
 _OPTIONS = ("jax_enable_x64", "jax_default_matmul_precision", "jax_threefry_partitionable", "jax_default_prng_impl")
+_UNSET = {"jax_default_matmul_precision": "default"}
 
 
 def describe_platform() -> dict[str, Setting]:
@@ -26,9 +27,6 @@ def describe_platform() -> dict[str, Setting]:
 def in_force() -> Settings:
     config: Any = jax.config
     return tuple([(name, getattr(config, name) or _UNSET.get(name, False)) for name in _OPTIONS])
-
-
-_UNSET = {"jax_default_matmul_precision": "default"}
 
 
 def asks_for_determinism() -> bool:

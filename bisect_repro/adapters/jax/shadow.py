@@ -20,12 +20,13 @@ from bisect_repro.adapters.jax.ops import Ops, operand_name, result_name
 from bisect_repro.adapters.jax.places import Place
 from bisect_repro.adapters.jax.programs import Program
 from bisect_repro.recording.values import Keep
-from bisect_repro.trace.events import NO_EVENT, Holds, Kind, Look, Phase, Settings, Stack, Tag
+from bisect_repro.trace.events import Holds, Kind, Look, Phase, Settings, Tag
 
 MAX_EQUATIONS = 100_000  # in one call; beyond it, each turn of a loop is one event
+MAX_TURNS = 100_000  # of a while loop, whose test the shadow's own rounding might never meet
 
 _SHADOW = frozenset({Tag.SHADOW})
-_compiled_bodies: "WeakKeyDictionary[Any, Callable[..., list[Any]]]" = WeakKeyDictionary()
+_compiled_work: "WeakKeyDictionary[Any, Callable[..., list[Any]]]" = WeakKeyDictionary()
 
 
 class Held(NamedTuple):
@@ -36,15 +37,14 @@ class Held(NamedTuple):
 Operands = Sequence[Held | None]  # None for what only a side effect could have produced
 
 
-def run_shadow(observer: Observer, program: Program, inputs: Mapping[int, Held], caller: Place) -> int:
-    """Returns the event that lists the shadow's results. `inputs` are by position, and their buffers still live."""
+def run_shadow(observer: Observer, program: Program, inputs: Mapping[int, Held], caller: Place) -> None:
+    """Its last event lists its results. `inputs` are by position, and their buffers still live."""
     try:
         with jax.debug_nans(False), jax.debug_infs(False), jax.transfer_guard("allow"), jax.debug_key_reuse(False):
-            return _Shadow(observer, program, inputs, caller).run()
+            _Shadow(observer, program, inputs, caller).run()
     except Exception as error:  # the real call may yet succeed, or raise the error that the user should see
         reason = str(error).partition("\n")[0][:200]
         observer.recorder.blind_spot(f"The shadow run of {program.name} failed ({type(error).__name__}: {reason}).")
-        return NO_EVENT
 
 
 class _Shadow:
@@ -52,21 +52,21 @@ class _Shadow:
         self._observer = observer
         self._program = program
         self._caller = caller
-        self._ops = Ops(observer, _SHADOW)
+        self._ops = Ops(observer, _SHADOW, caller.phase)
         self._left = MAX_EQUATIONS
         self._gradient_names = program.roles.gradient_names()
         count = len(program.body.jaxpr.invars)
         self._arguments = [inputs.get(position) for position in range(count)]
         self._constants = {id(value): inputs.get(count + number) for number, value in enumerate(program.constants)}
 
-    def run(self) -> int:
+    def run(self) -> None:
         observer, roles = self._observer, self._program.roles
         results = self._body(self._program.body, self._arguments)
         pairs = [(port, results[port.position]) for port in roles.results]
         values = [Value(port.name, held.seen, held.array, port.holds) for port, held in pairs if held]
         self._ops.note_crossings([value for value in values if not value.holds], self._caller)
         site = observer.site(Kind.OP, f"the shadow of {self._program.name}", self._caller)
-        return observer.emit(site._replace(tags=_SHADOW | {Tag.VIEW}), values, ())
+        observer.emit(site._replace(tags=_SHADOW | {Tag.VIEW}), values, ())
 
     def _body(self, body: Body, operands: Operands) -> list[Held | None]:
         known = dict(zip(body.jaxpr.invars, operands, strict=True))
@@ -96,9 +96,9 @@ class _Shadow:
             return unknown
         if equation.bodies:
             self._observer.recorder.blind_spot("In the shadow run, a whole pmap or shard_map is one op.")
-            work = _compiled_bodies.setdefault(equation, jax.jit(partial(_evaluate, equation.raw)))
-        else:
-            work = partial(_evaluate, equation.raw)
+        work: Callable[..., Any] = partial(private.evaluate, equation.raw)
+        if equation.bodies or equation.primitive == "device_put":  # which, run by itself, may donate its operand
+            work = _compiled(equation, work)
         self._note_gradients(equation, operands)
         return self._op(equation.op, equation.place, work, operands, equation.arguments) or unknown
 
@@ -110,7 +110,7 @@ class _Shadow:
         if len(inputs) < len(operands):
             return []
         self._left -= 1
-        place = place._replace(stack=self._stack(place))
+        place = place._replace(stack=(*place.stack, *self._caller.stack))
         if not op.endswith(" results"):  # what a loop stacks is mostly saved for the backward pass
             self._ops.note_crossings(inputs, place)
         arrays = work(*[value.array for value in inputs])
@@ -119,9 +119,6 @@ class _Shadow:
         for value in outputs:
             value.seen.source, value.seen.derived, value.seen.place = event, derived, place
         return [Held(value.array, value.seen) for value in outputs]
-
-    def _stack(self, place: Place) -> Stack:
-        return (*place.stack, *self._caller.stack)
 
     def _note_gradients(self, equation: Equation, operands: Operands) -> None:
         """A parameter's gradient never leaves a compiled step, but it does leave the backward pass."""
@@ -138,7 +135,7 @@ class _Shadow:
         self._observer.recorder.blind_spot(
             f"After {MAX_EQUATIONS:,} equations of one call, the shadow run records each turn of a loop as one op."
         )
-        work = _compiled_bodies.get(body) or _compiled_bodies.setdefault(body, private.compiled(body.closed))
+        work = _compiled(body, partial(private.evaluate_jaxpr, body.closed))
         return self._op(f"a turn of {equation.op}", equation.place, work, operands)
 
     def _scan(self, equation: Equation, operands: Operands) -> list[Held | None]:
@@ -163,12 +160,16 @@ class _Shadow:
         test, body = equation.bodies
         carry = list(operands[tested + fixed :])
         if test.jaxpr.outvars[0].aval.shape:  # under vmap, each row stops at its own turn
-            work = partial(_evaluate, equation.raw)
+            work = partial(private.evaluate, equation.raw)
             return [] if equation.has_effects else self._op(equation.op, equation.place, work, operands)
-        while goes_on := self._turn(equation, test, [*operands[:tested], *carry])[0]:
+        for _ in range(MAX_TURNS):
+            goes_on = self._turn(equation, test, [*operands[:tested], *carry])[0]
+            if goes_on is None:
+                return []
             if not goes_on.array:
                 return carry
             carry = self._turn(equation, body, [*operands[tested : tested + fixed], *carry])
+        self._observer.recorder.blind_spot(f"The shadow run gave up on a while loop after {MAX_TURNS:,} turns.")
         return []
 
     def _cond(self, equation: Equation, operands: Operands) -> list[Held | None]:
@@ -180,8 +181,10 @@ class _Shadow:
         return self._op("lax.cond results", equation.place, lambda _, *results: results, [index, *chosen]) or chosen
 
 
-def _evaluate(equation: Any, *operands: Any) -> list[Any]:
-    return private.evaluate(equation, list(operands))
+def _compiled(owner: Equation | Body, work: Callable[..., Any]) -> Callable[..., Any]:
+    if owner not in _compiled_work:
+        _compiled_work[owner] = jax.jit(lambda *operands: work(*operands))
+    return _compiled_work[owner]
 
 
 @jax.jit

@@ -95,7 +95,7 @@ class Training:
                 values = self.values(parameters, place, Holds.PARAMETER) if values is None else values
                 self.look(Kind.STATE, Look.UPDATE, values, place)
                 for value in values:
-                    value.seen.derived = True
+                    value.seen.derived, value.seen.is_gradient = True, False
         self._advance(self._recorder.update_finished)
 
     def _advance(self, count: Callable[[], None]) -> None:

@@ -1,7 +1,7 @@
 """A generator whose state is a value that the script passes around, as JAX's keys are."""
 
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from bisect_repro.comparison.roots import Fork
 from bisect_repro.diagnosis import wording
@@ -10,7 +10,7 @@ from bisect_repro.diagnosis.findings import Cause, Explanation, Suspect
 from bisect_repro.diagnosis.outside import Link, differing_draws
 from bisect_repro.diagnosis.seeding import explain_draw
 from bisect_repro.trace.arrays import is_inexact
-from bisect_repro.trace.events import Holds, Kind, Role, Seeding, Tag
+from bisect_repro.trace.events import NO_EVENT, Event, Holds, Kind, Role, Seeding, Tag
 
 _NAME = "a random key"
 
@@ -82,6 +82,7 @@ def _other_history(case: Case, fork: Fork) -> Explanation:
         return Explanation(Cause.RNG, "the runs use keys of different origin", evidence, fix, stack, subject=_NAME)
     ((side, events),) = extra.items()
     work = next((event for event in events if Tag.RANDOM in event.site.tags), events[0])
+    work = _really_extra(case, side, work)
     evidence = [
         opening,
         f"Only run {side} advanced it, with {wording.work(work)} at {wording.lines(work.site.stack)}, "
@@ -90,6 +91,30 @@ def _other_history(case: Case, fork: Fork) -> Explanation:
     fix = ["Give that work a key of its own, and leave the one used for training as it is."]
     summary = f"an extra draw in run {side} shifted {_NAME}"
     return Explanation(Cause.RNG, summary, evidence, fix, work.site.stack, subject=_NAME)
+
+
+def _really_extra(case: Case, side: str, unpaired: Event) -> Event:
+    """An extra split does to the key just what the other run's next split does, so those two get paired.
+
+    The extra one is then the paired one, if its partner is from the line of the split that was left over.
+    """
+    found = event = unpaired
+    while (source := _source_of_key(event)) != NO_EVENT and (other := case.runs.partner(side, source)) is not None:
+        event, partner = case.runs.side(side).event(source), case.runs.side("A" if side == "B" else "B").event(other)
+        if _frames_shared(partner, unpaired) <= _frames_shared(event, unpaired):
+            break
+        found = event if Tag.RANDOM in event.site.tags else found
+    return found
+
+
+def _source_of_key(event: Event) -> int:
+    return next((read.source for read in event.of_role(Role.INPUT) if read.slot.holds is Holds.KEY), NO_EVENT)
+
+
+def _frames_shared(one: Event, other: Event) -> int:
+    """From the innermost outwards, and by their text, since the script may have been edited between the runs."""
+    frames = zip(one.site.stack, other.site.stack, strict=False)
+    return sum(1 for _ in takewhile(lambda both: both[0].source == both[1].source, frames))
 
 
 def _first_use(case: Case) -> list[str]:

@@ -1,0 +1,77 @@
+"""Attaches the JAX hooks to a recording, and takes them off again."""
+
+import sys
+from typing import Any
+
+from bisect_repro.adapters.jax import private
+from bisect_repro.adapters.jax.arrays import examine, is_array
+from bisect_repro.adapters.jax.dispatch import Dispatch
+from bisect_repro.adapters.jax.eager import EagerHooks
+from bisect_repro.adapters.jax.flax_models import FlaxModels
+from bisect_repro.adapters.jax.observer import Observer, Value
+from bisect_repro.adapters.jax.ops import Ops
+from bisect_repro.adapters.jax.places import Place
+from bisect_repro.adapters.jax.training import Training
+from bisect_repro.errors import UsageError
+from bisect_repro.plan import OpToSave
+from bisect_repro.recording.context import Context
+from bisect_repro.recording.recorder import Reading
+from bisect_repro.trace.events import Role
+
+
+class Hooks:
+    def __init__(self, context: Context) -> None:
+        self._observer = Observer(context)
+        self._training = Training(self._observer)
+        self._ops = Ops(self._observer)
+
+    def attach(self) -> None:
+        observer = self._observer
+        observer.stacks.library_folders.append(private.FOLDER)
+        dispatch = Dispatch(observer, self._training, self._ops)
+        dispatch.install()
+        EagerHooks(observer, self._training, dispatch).install()
+        FlaxModels(observer, self._training, self._ops).install()
+
+    def owns(self, value: Any) -> bool:
+        return is_array(value) or private.is_tracer(value)
+
+    def reading(self, name: str, tensor: Any) -> Reading:
+        if private.is_tracer(tensor):
+            raise UsageError(
+                f"Cannot record {name!r} inside jit, grad or vmap, where it has no values yet. "
+                "Return it from the function, and record it outside."
+            )
+        observer = self._observer
+        observer.introduce()
+        value = Value(name, observer.known(tensor) or examine(tensor), tensor)
+        if observer.recorder.active and observer.listening():
+            with observer:
+                self._ops.note_crossings([value], Place())
+        return value.reading(Role.OUTPUT)
+
+    def name_model(self, model: Any) -> bool:
+        """Flax's layers are named from the outermost module that is called, so there is nothing to keep."""
+        packages = (sys.modules.get(name) for name in ("flax.linen", "flax.nnx"))
+        return any(isinstance(model, package.Module) for package in packages if package)
+
+    def save_op(self, wanted: OpToSave) -> None:
+        recorder = self._observer.recorder
+
+        def decline() -> None:
+            if self._observer.in_use:
+                recorder.writer.note("saved op", {"problem": "only PyTorch's ops can be saved"})
+
+        recorder.on_commit.append(decline)
+
+    def finish(self) -> None:
+        if self._observer.recorder.active:
+            with self._observer:
+                self._training.finish()
+
+    def detach(self) -> None:
+        self._observer.depth += 1
+        self._observer.patches.remove()
+        self._training.forget()
+        if private.is_native(private.Jitted.__call__):  # unless an outer capture still needs it off
+            private.set_vectorcall(private.Jitted, True)
