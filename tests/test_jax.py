@@ -85,6 +85,14 @@ def test_an_evaluation_that_only_one_run_makes_is_harmless(contrast):
     assert contrast(train).verdict == "equivalent"
 
 
+def test_an_average_of_the_weights_counts_though_it_never_feeds_the_model(contrast):
+    def train(faulty):
+        blend = jax.jit(lambda old, new, decay: jax.tree.map(lambda a, b: decay * a + (1 - decay) * b, old, new))
+        blend(initial(), fit(), 0.5 if faulty else 0.9)
+
+    assert "decay" in evidence(only_finding(contrast(train), "config"))
+
+
 def test_a_program_compiled_ahead_of_time_is_recorded_like_any_other(record):
     def train():
         fit(step=compiled_update(Net()).lower(initial(), OPTIMIZER.init(initial()), rows(0)).compile())
@@ -165,6 +173,17 @@ def test_nnx_variables_keep_their_names_and_stale_statistics_are_state(record):
     with bisect_repro.load(paths[0]) as trace:
         assert list(trace.activations(1)) == list(reversed(trace.activation_gradients(1))) == ["norm", ""]
     assert "model(rows(9))" in sources(only_finding(bisect_repro.compare(*paths), "state-reuse", step=2))
+
+
+def test_an_nnx_model_passed_to_plain_jit_shows_its_mode(contrast):
+    predict = jax.jit(lambda model, x: model(x))
+
+    def run(faulty):
+        model = Normed()
+        (model.eval if faulty else model.train)()
+        predict(model, rows(0))
+
+    assert "norm.use_running_average" in evidence(only_finding(contrast(run), "config"))
 
 
 def test_pmap_keeps_its_name_paths_and_steps(record):

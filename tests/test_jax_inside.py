@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax_support import OPTIMIZER, Net, bits, compiled_update, fit, initial, loss_of, notes, rows, scaled, update
-from support import FIXTURES, only_finding, run
+from support import FIXTURES, evidence, only_finding, run
 
 import bisect_repro
 from bisect_repro.adapters.jax import shadow
@@ -57,8 +57,9 @@ def test_the_shadow_finds_the_equation_and_computes_the_true_gradients(work, rec
     phase = "backward" if work is in_custom_vjp else "forward"
     assert (finding.op, finding.module, finding.phase) == ("lax.mul", "block", phase)
     callers = [frame.function for frame in finding.stack]
-    assert work.__name__ in callers
-    assert callers.count("loss_of") == callers.count("fit") == 1
+    assert callers[0] == ("in_custom_vjp" if work is in_custom_vjp else "scaled")
+    if work is not in_remat:  # JAX inlines its forward half, and drops the callers as it does
+        assert callers.count(work.__name__) == callers.count("loss_of") == 1
     assert results[0] == bits(fit(Net(work), steps=1))
     assert notes(paths[0], "blind spot") == []
     # The first momentum is the gradient itself.
@@ -67,6 +68,17 @@ def test_the_shadow_finds_the_equation_and_computes_the_true_gradients(work, rec
         np.testing.assert_allclose(trace.parameter_gradient(0, "first.kernel"), real["first"]["kernel"], atol=1e-4)
         np.testing.assert_allclose(trace.activation_gradient(0, "first").sum(0), real["first"]["bias"], atol=1e-4)
         assert list(trace.activations(0)) == ["first", "block", "head", ""]
+
+
+@pytest.mark.parametrize("inside", [False, True])
+def test_a_static_argument_of_one_of_jaxs_own_functions_is_named(inside, contrast):
+    def train(faulty):
+        jax.jit(lambda x: jnp.cumsum(x, axis=int(faulty)))(rows(0))
+
+    finding = only_finding(contrast(train, inside=inside), "config")
+
+    assert "The argument axis of" in evidence(finding)
+    assert "0 in run A and 1 in run B" in evidence(finding)
 
 
 def test_equal_runs_agree_with_and_without_a_shadow(record):

@@ -10,6 +10,8 @@ from jax_support import bits, events, fit, notes, rows
 
 import bisect_repro
 from bisect_repro.adapters.jax import places, private
+from bisect_repro.adapters.jax.programs import Program
+from bisect_repro.recording.stacks import Stacks
 from bisect_repro.trace.events import Kind
 
 
@@ -20,11 +22,8 @@ def test_a_signature_tells_programs_apart_and_lists_leaves_in_the_programs_order
     signature, leaves = private.signature(function, (3, {"x": x}), {"b": b, "a": a})
 
     assert list(map(id, leaves)) == [id(x), id(a), id(b)]
-    assert private.paths_of(private.trace(function, (3, {"x": x}), {"b": b, "a": a}).jaxpr)[0] == [
-        "tree['x']",
-        "a",
-        "b",
-    ]
+    traced = private.trace(function, (3, {"x": x}), {"b": b, "a": a})
+    assert private.paths_of(traced.jaxpr)[0] == ["tree['x']", "a", "b"]
     assert signature == private.signature(function, (3, {"x": x}), {"b": 5.0, "a": a})[0]
     assert signature != private.signature(function, (4, {"x": x}), {"b": b, "a": a})[0]
     assert signature != private.signature(function, (3, {"x": x}), {"b": b, "a": a[:1]})[0]
@@ -65,6 +64,23 @@ def test_a_jitted_function_under_grad_is_recorded(record):
     calls = events(record(jax.grad(inner), jnp.asarray(rows(0))), Kind.CALL)
 
     assert [(call.site.op, call.site.phase) for call in calls] == [("inner", "forward"), ("inner", "backward")]
+
+
+def test_methods_that_call_each_other_are_one_layer():
+    place = places.Place(scopes=("Net.encode", "Net", "cell.body", "cell", "gate", "ab,bc->ac"))
+
+    assert (place.model, place.layers) == ("Net", ("", "cell", "cell.gate"))
+
+
+def test_a_scatter_beneath_one_of_jaxs_own_functions_is_known_to_race_on_a_gpu():
+    def races(function):
+        traced = private.trace(jax.jit(function), (rows(0),), {})
+        return Program("step", traced, places.Place(), Stacks(), {}).races_on_gpus
+
+    def looked_up(table):
+        return jnp.take(table, jnp.arange(2), axis=0).sum()
+
+    assert (races(looked_up), races(jax.grad(looked_up))) == (False, True)
 
 
 def test_a_folder_that_is_only_named_after_a_library_is_not_that_library():

@@ -119,12 +119,13 @@ class Calls:
     def _look_at_results(self, program: Program, outputs: list[Value], place: Place) -> None:
         roles, look = program.roles, self._training.look
         others, losses, gradients = [], [], []
+        trains = roles.updates or roles.differentiates  # else new state, such as an average of weights, is its output
         for port, value in zip(roles.results, outputs, strict=True):
             if port is roles.loss:
                 losses.append(value._replace(name="loss"))
             elif port.holds is Holds.GRADIENT:
                 gradients.append(value)
-            elif port.of_model and not port.holds:
+            elif port.of_model and (not port.holds or (port.holds is Holds.BUFFER and not trains)):
                 others.append(value._replace(name=f"output{port.name.removeprefix('result')}"))
         if not self._training.differentiating:  # there, most results are only saved for the backward pass
             look(Kind.LAYER, program.name, others, place, Keep.VALUES)

@@ -96,8 +96,9 @@ class Dispatch:
                 traced = private.trace(function, args, kwargs)
             except Exception as error:  # the user's own, and making the real call would run their Python again
                 return partial(_raise, error)
-            known = self._training.known(leaves) | flax_models.known_arguments(frame, leaves)
-            static = _static(function, args, kwargs) + flax_models.modes(frame)
+            objects = flax_models.objects_given(frame, (args, kwargs))
+            known = self._training.known(leaves) | flax_models.known_arguments(objects, leaves)
+            static = _static(function, args, kwargs) + flax_models.modes(objects)
             if mapped := private.pmapped_call(frame):
                 name, paths, fixed = mapped
                 traced, static = traced._replace(argument_paths=paths), catalog.arguments_of(fixed)

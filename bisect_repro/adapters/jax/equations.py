@@ -43,6 +43,15 @@ class Equation:
     def has_effects(self) -> bool:
         return private.has_effects(self.raw)
 
+    @cached_property
+    def parts(self) -> list[Any]:
+        """Its own raw equation, and those beneath it if it is taken as one op, as `jnp.take` is."""
+        return [self.raw, *(() if self.bodies else private.equations_within(self.raw))]
+
+    @cached_property
+    def races_on_gpus(self) -> bool:
+        return any(catalog.races_on_gpus(part.primitive.name) for part in self.parts)
+
 
 @dataclass(eq=False)
 class Body:

@@ -181,29 +181,34 @@ def _parameters(model: Any) -> Named:
     return [(name, leaf) for name, leaf, holds in _variables(model) if holds is Holds.PARAMETER]
 
 
-def _modules_given(frame: FrameType | None) -> Iterator[Any]:
-    """`nnx.jit` passes on bare lists of arrays. Their names are in the modules that it was given."""
+def objects_given(frame: FrameType | None, arguments: Any) -> list[Any]:
+    """NNX's modules and optimizers in a jitted call. `nnx.jit` passes on bare arrays, but its frame still has them."""
+    kind = getattr(sys.modules.get("flax.nnx"), "Pytree", None)
+    if kind is None:
+        return []
+    given = [arguments]
     for _ in range(_FRAMES_SEARCHED):
         if frame is None or not frame.f_globals.get("__name__", "").startswith("flax.nnx"):
             break
-        given = [*frame.f_locals.get("args", ()), *frame.f_locals.get("kwargs", {}).values()]
-        yield from filter(sys.modules["flax.nnx"].graph.is_node, given)
+        given += [frame.f_locals.get("args"), frame.f_locals.get("kwargs")]
         frame = frame.f_back
+    leaves = jax.tree.leaves(given, is_leaf=lambda node: isinstance(node, kind))
+    return [leaf for leaf in leaves if isinstance(leaf, kind)]
 
 
-def known_arguments(frame: FrameType | None, leaves: Sequence[Any]) -> dict[int, Known]:
+def known_arguments(objects: Sequence[Any], leaves: Sequence[Any]) -> dict[int, Known]:
     found: dict[int, Known] = {}
-    for node in _modules_given(frame):
+    for node in objects:
         for name, leaf, holds in _variables(node):
             found.setdefault(id(leaf), Known(name, holds))
     return {position: found[id(leaf)] for position, leaf in enumerate(leaves) if id(leaf) in found}
 
 
-def modes(frame: FrameType | None) -> Settings:
+def modes(objects: Sequence[Any]) -> Settings:
     """What `model.train()` and `model.eval()` set, which is as good as a static argument."""
     found = {
         ".".join([*map(str, path), name]): str(vars(module)[name])
-        for node in _modules_given(frame)
+        for node in objects
         for path, module in sys.modules["flax.nnx"].iter_modules(node)
         for name in ("deterministic", "use_running_average")
         if isinstance(vars(module).get(name), bool)

@@ -41,6 +41,7 @@ class Ops:
         outputs: Sequence[Value],
         arguments: Settings = (),
         kind: Kind = Kind.OP,
+        scatters: bool = False,
     ) -> tuple[int, bool]:
         """Returns the event, and whether the outputs are computed from the model."""
         observer = self._observer
@@ -55,7 +56,7 @@ class Ops:
         tags = catalog.tags_of(op) | self._tags
         if Tag.RANDOM in tags and not self._tags and not any(value.seen.is_key for value in outputs):
             tags |= {Tag.LEAVES}  # a permutation often goes on to index a NumPy array
-        if catalog.races_on_gpus(op):
+        if scatters or catalog.races_on_gpus(op):
             tags |= racing_tags(outputs)
         site = observer.site(kind, op, place)
         site = site._replace(arguments=arguments, settings=settings.in_force(), tags=tags, derived=derived)

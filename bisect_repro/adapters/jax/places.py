@@ -44,10 +44,12 @@ class Place(NamedTuple):
 def _path(scopes: tuple[str, ...]) -> tuple[str | None, tuple[str, ...]]:
     """Flax opens a scope for each method call: the outermost has the class's name, and the others a layer's."""
     names: list[str] = []
+    in_method = False
     for scope in filter(_LAYER_SCOPE.fullmatch, scopes):
         name, _, method = scope.partition(".")
-        if not (method and names and names[-1] == name):
+        if not ((method or in_method) and names[-1:] == [name]):  # else one of its methods has called another
             names.append(name)
+        in_method = bool(method)
     root = next((depth for depth, name in enumerate(names) if name[:1].isupper()), None)
     inner = names if root is None else names[root + 1 :]
     paths = [".".join(inner[: depth + 1]) for depth in range(len(inner))]

@@ -1,4 +1,4 @@
-"""Everything that this adapter takes from JAX's internals. tests/test_jax_private.py checks each assumption."""
+"""Everything that this adapter takes from JAX's internals. tests/test_jax*.py check each assumption."""
 
 import ctypes
 import inspect
@@ -202,11 +202,18 @@ def evaluate_jaxpr(jaxpr: Any, *operands: Any) -> list[Any]:
     return core.eval_jaxpr(*opened(jaxpr), *operands)
 
 
+def equations_within(equation: Any) -> Iterator[Any]:
+    for jaxpr in core.jaxprs_in_params(equation.params):
+        for inner in jaxpr.eqns:
+            yield inner
+            yield from equations_within(inner)
+
+
 def has_effects(equation: Any) -> bool:
-    """A "pure" callback declares no effect, but runs the user's Python, which may draw, count or print."""
-    if equation.effects or equation.primitive.name.endswith("callback"):
+    """A "pure" callback declares no effect, but runs the user's Python. A collective declares one, and is pure."""
+    if any(not isinstance(effect, core.NamedAxisEffect) for effect in equation.effects):
         return True
-    return any(has_effects(inner) for jaxpr in core.jaxprs_in_params(equation.params) for inner in jaxpr.eqns)
+    return any(each.primitive.name.endswith("callback") for each in (equation, *equations_within(equation)))
 
 
 def backend_started() -> bool:

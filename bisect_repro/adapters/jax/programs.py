@@ -18,6 +18,9 @@ from bisect_repro.trace.events import Settings, Stack, Tag
 
 _MAX_OUTLINE = 20_000
 
+# An op, the type of its result, the numbers compiled into it, and its other arguments.
+Description = tuple[str, list[str], list[str], dict[str, Any]]
+
 
 class Program:
     def __init__(
@@ -40,37 +43,38 @@ class Program:
         equations = list(self.body.walk())
         self.model = next((equation.place.model for equation in equations if equation.place.model), None)
         self.draws = any(Tag.RANDOM in catalog.tags_of(equation.op) for equation in equations)
-        self.races_on_gpus = any(catalog.races_on_gpus(equation.op) for equation in equations)
-        self.calls_back = any(
-            equation.primitive.endswith("callback") and bool(equation.raw.outvars) for equation in equations
-        )
-        self._equations = equations
+        self.races_on_gpus = any(equation.races_on_gpus for equation in equations)
+        self._parts = [(equation, part) for equation in equations for part in equation.parts]
+        self.calls_back = any(part.primitive.name.endswith("callback") and part.outvars for _, part in self._parts)
+
+    @cached_property
+    def _descriptions(self) -> list[Description]:
+        return [_describe(equation, part) for equation, part in self._parts]
 
     @cached_property
     def digest(self) -> str:
-        return xxh3_64_hexdigest(json.dumps([_describe(equation) for equation in self._equations]).encode())
+        return xxh3_64_hexdigest(json.dumps(self._descriptions).encode())
 
     def outline(self) -> dict[str, Any]:
         stacks: dict[Stack, int] = {}
         rows = [
             [
-                *_describe(equation),
+                *description,
                 equation.place.module,
                 equation.place.phase,
                 stacks.setdefault(equation.place.stack, len(stacks)),
                 Tag.RANDOM in catalog.tags_of(equation.op),
             ]
-            for equation in self._equations[:_MAX_OUTLINE]
+            for description, (equation, _) in zip(self._descriptions[:_MAX_OUTLINE], self._parts, strict=False)
         ]
         return {"digest": self.digest, "stacks": list(stacks), "equations": rows}
 
 
-def _describe(equation: Equation) -> tuple[str, list[str], list[str], dict[str, Any]]:
-    """The op, the types of its results, the numbers compiled into it, and its other arguments."""
-    raw = equation.raw
-    types = [str(getattr(variable.aval, "dtype", "")) for variable in raw.outvars[:1]]
-    numbers = [_number(atom) for atom in raw.invars if type(atom) is private.Literal]
-    return equation.op, types, numbers, dict(equation.arguments)
+def _describe(equation: Equation, part: Any) -> Description:
+    types = [str(getattr(variable.aval, "dtype", "")) for variable in part.outvars[:1]]
+    numbers = [_number(atom) for atom in part.invars if type(atom) is private.Literal]
+    beneath = {} if part is equation.raw else {"primitive": part.primitive.name}
+    return equation.op, types, numbers, beneath | dict(catalog.arguments_of(sorted(part.params.items())))
 
 
 def _number(literal: Any) -> str:

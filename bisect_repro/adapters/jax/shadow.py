@@ -20,7 +20,7 @@ from bisect_repro.adapters.jax.ops import Ops, operand_name, result_name
 from bisect_repro.adapters.jax.places import Place
 from bisect_repro.adapters.jax.programs import Program
 from bisect_repro.recording.values import Keep
-from bisect_repro.trace.events import Holds, Kind, Look, Phase, Settings, Tag
+from bisect_repro.trace.events import Holds, Kind, Look, Phase, Tag
 
 MAX_EQUATIONS = 100_000  # in one call; beyond it, each turn of a loop is one event
 MAX_TURNS = 100_000  # of a while loop, whose test the shadow's own rounding might never meet
@@ -100,10 +100,10 @@ class _Shadow:
         if equation.bodies or equation.primitive == "device_put":  # which, run by itself, may donate its operand
             work = _compiled(equation, work)
         self._note_gradients(equation, operands)
-        return self._op(equation.op, equation.place, work, operands, equation.arguments) or unknown
+        return self._op(equation.op, equation.place, work, operands, equation) or unknown
 
     def _op(
-        self, op: str, place: Place, work: Callable[..., Any], operands: Operands, arguments: Settings = ()
+        self, op: str, place: Place, work: Callable[..., Any], operands: Operands, equation: Equation | None = None
     ) -> list[Held | None]:
         """Empty if an operand is unknown."""
         inputs = [Value(operand_name(number), held.seen, held.array) for number, held in enumerate(operands) if held]
@@ -115,7 +115,8 @@ class _Shadow:
             self._ops.note_crossings(inputs, place)
         arrays = work(*[value.array for value in inputs])
         outputs = [Value(result_name(number), examine(array), array) for number, array in enumerate(arrays)]
-        event, derived = self._ops.record(op, place, inputs, outputs, arguments)
+        arguments, scatters = (equation.arguments, equation.races_on_gpus) if equation else ((), False)
+        event, derived = self._ops.record(op, place, inputs, outputs, arguments, scatters=scatters)
         for value in outputs:
             value.seen.source, value.seen.derived, value.seen.place = event, derived, place
         return [Held(value.array, value.seen) for value in outputs]

@@ -63,11 +63,16 @@ def precision_argument(case: Case) -> Explanation | None:
 
 
 def other_program(case: Case) -> Explanation | None:
-    pair, runs = case.pair, case.runs
-    if not (_is_whole_call(case) and pair.differing_setting("program")):
+    """A root in a shadow run can be an op with a body of its own, such as `shard_map`, that holds the change."""
+    opaque = case.same_inputs and not case.pair.differing_arguments()
+    pair, runs = case.pair if _is_whole_call(case) else enclosing_call(case) if opaque else None, case.runs
+    if pair is None or not pair.differing_setting("program"):
         return None
     change = first_change(runs.a, pair.a, runs.b, pair.b)
-    opening = f"{pair.a.site.op} had identical inputs in both runs, but was traced into different programs."
+    within_root = change and change.a and {*case.pair.a.site.stack} <= {*change.a.stack, *pair.a.site.stack}
+    if pair is not case.pair and not within_root:
+        return None
+    opening = f"{case.pair.a.site.op} had identical inputs in both runs, but was traced into different programs."
     if change is None:
         summary = "the runs compile different programs"
         return Explanation(Cause.CONFIG, summary, [opening], [LOOK_INSIDE], alternatives=[Cause.CONTROL_FLOW])
