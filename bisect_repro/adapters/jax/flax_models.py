@@ -78,7 +78,7 @@ class FlaxModels:
         """NNX opens no scopes of its own. A scope is only a label, and does not change what is compiled."""
         own = vars(nnx.Module).get("__init_subclass__")
 
-        def new_class(kind: type, /, **kwargs: Any) -> None:
+        def new_class(kind: Any, /, **kwargs: Any) -> None:
             (own.__get__(None, kind) if own else super(nnx.Module, kind).__init_subclass__)(**kwargs)
             self._watch_class(kind)
 
@@ -150,7 +150,7 @@ class FlaxModels:
             self._training.look(Kind.LAYER, type(model).__name__, outputs, forward, Keep.VALUES)
 
 
-def _subclasses(kind: type) -> Iterator[type]:
+def _subclasses(kind: Any) -> Iterator[type]:
     for child in kind.__subclasses__():
         yield child
         yield from _subclasses(child)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 from jax._src import api, config, core, pjit, source_info_util, stages, tree_util, xla_bridge
 from jax._src.array import ArrayImpl
-from jax._src.lib import _jax, jax_jit
+from jax._src.lib import _jax, jax_jit  # type: ignore[attr-defined]
 
 try:
     from jax._src.random import prng

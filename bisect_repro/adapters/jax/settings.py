@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 import jax
-import jaxlib
+import jaxlib.version
 
 from bisect_repro.adapters.jax import private
 from bisect_repro.trace.events import Setting, Settings
@@ -14,7 +14,7 @@ _UNSET = {"jax_default_matmul_precision": "default"}
 
 
 def describe_platform() -> dict[str, Setting]:
-    facts: dict[str, Setting] = {"jax": jax.__version__, "jaxlib": jaxlib.__version__}
+    facts: dict[str, Setting] = {"jax": jax.__version__, "jaxlib": jaxlib.version.__version__}
     if "XLA_FLAGS" in os.environ:
         facts["XLA_FLAGS"] = os.environ["XLA_FLAGS"]
     # XLA makes one thread for each CPU that the process may use.
