@@ -37,8 +37,15 @@ class FlaxModels:
         self._calls = _Calls()
 
     def install(self) -> None:
-        self._observer.context.imports.when_imported("flax.linen", self._watch_linen)
-        self._observer.context.imports.when_imported("flax.nnx", self._watch_nnx)
+        for name, watch in (("flax.linen", self._watch_linen), ("flax.nnx", self._watch_nnx)):
+            self._observer.context.imports.when_imported(name, functools.partial(self._try_to_watch, watch))
+
+    def _try_to_watch(self, watch: Callable[[ModuleType], None], package: ModuleType) -> None:
+        try:
+            watch(package)
+        except (AttributeError, KeyError) as error:
+            text = f"This version of {package.__name__} is not supported ({error!r}), so layers may go unnamed."
+            self._observer.recorder.blind_spot(text)
 
     def _wrap(self, owner: type, name: str, hook: Callable[..., Any]) -> None:
         original = vars(owner)[name]
@@ -69,10 +76,10 @@ class FlaxModels:
 
     def _watch_nnx(self, nnx: ModuleType) -> None:
         """NNX opens no scopes of its own. A scope is only a label, and does not change what is compiled."""
-        inherited = nnx.Module.__init_subclass__.__func__
+        own = vars(nnx.Module).get("__init_subclass__")
 
-        def new_class(kind: type, /, **kwargs: Any) -> None:
-            inherited(kind, **kwargs)
+        def new_class(kind: Any, /, **kwargs: Any) -> None:
+            (own.__get__(None, kind) if own else super(nnx.Module, kind).__init_subclass__)(**kwargs)
             self._watch_class(kind)
 
         self._observer.patches.replace(nnx.Module, "__init_subclass__", classmethod(new_class))
@@ -143,7 +150,7 @@ class FlaxModels:
             self._training.look(Kind.LAYER, type(model).__name__, outputs, forward, Keep.VALUES)
 
 
-def _subclasses(kind: type) -> Iterator[type]:
+def _subclasses(kind: Any) -> Iterator[type]:
     for child in kind.__subclasses__():
         yield child
         yield from _subclasses(child)
@@ -174,29 +181,34 @@ def _parameters(model: Any) -> Named:
     return [(name, leaf) for name, leaf, holds in _variables(model) if holds is Holds.PARAMETER]
 
 
-def _modules_given(frame: FrameType | None) -> Iterator[Any]:
-    """`nnx.jit` passes on bare lists of arrays. Their names are in the modules that it was given."""
+def objects_given(frame: FrameType | None, arguments: Any) -> list[Any]:
+    """NNX's modules and optimizers in a jitted call. `nnx.jit` passes on bare arrays, but its frame still has them."""
+    kind = getattr(sys.modules.get("flax.nnx"), "Pytree", None)
+    if kind is None:
+        return []
+    given = [arguments]
     for _ in range(_FRAMES_SEARCHED):
         if frame is None or not frame.f_globals.get("__name__", "").startswith("flax.nnx"):
             break
-        given = [*frame.f_locals.get("args", ()), *frame.f_locals.get("kwargs", {}).values()]
-        yield from filter(sys.modules["flax.nnx"].graph.is_node, given)
+        given += [frame.f_locals.get("args"), frame.f_locals.get("kwargs")]
         frame = frame.f_back
+    leaves = jax.tree.leaves(given, is_leaf=lambda node: isinstance(node, kind))
+    return [leaf for leaf in leaves if isinstance(leaf, kind)]
 
 
-def known_arguments(frame: FrameType | None, leaves: Sequence[Any]) -> dict[int, Known]:
+def known_arguments(objects: Sequence[Any], leaves: Sequence[Any]) -> dict[int, Known]:
     found: dict[int, Known] = {}
-    for node in _modules_given(frame):
+    for node in objects:
         for name, leaf, holds in _variables(node):
             found.setdefault(id(leaf), Known(name, holds))
     return {position: found[id(leaf)] for position, leaf in enumerate(leaves) if id(leaf) in found}
 
 
-def modes(frame: FrameType | None) -> Settings:
+def modes(objects: Sequence[Any]) -> Settings:
     """What `model.train()` and `model.eval()` set, which is as good as a static argument."""
     found = {
         ".".join([*map(str, path), name]): str(vars(module)[name])
-        for node in _modules_given(frame)
+        for node in objects
         for path, module in sys.modules["flax.nnx"].iter_modules(node)
         for name in ("deterministic", "use_running_average")
         if isinstance(vars(module).get(name), bool)
