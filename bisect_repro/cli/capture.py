@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from bisect_repro.cli.recording import Budget, Force, Layers, Steps
 from bisect_repro.cli.streams import note
 from bisect_repro.errors import RunError
 from bisect_repro.launch.command import resolve
@@ -21,15 +22,9 @@ def capture(
     level: Annotated[
         str, typer.Option(metavar="ops|layers|steps", help="Every op, module boundaries, or one look at each step.")
     ] = "ops",
-    steps: Annotated[
-        str | None, typer.Option(metavar="RANGES", help="Record only these steps, such as 0,100:110.")
-    ] = None,
-    layers: Annotated[
-        list[str] | None, typer.Option(metavar="GLOB", help="Keep activations only for these layers. Can be repeated.")
-    ] = None,
-    budget: Annotated[
-        str, typer.Option(metavar="SIZE", help="Space for tensor values. Beyond it they get sketches.")
-    ] = "128MB",
+    steps: Steps = None,
+    layers: Layers = None,
+    budget: Budget = "128MB",
     kernels: Annotated[
         bool, typer.Option("--kernels", help="Record kernel names too, through the profiler. Slow.")
     ] = False,
@@ -39,7 +34,7 @@ def capture(
     digest: Annotated[
         str, typer.Option(metavar="auto|host|device", help="Where to digest tensors. By default, where they are.")
     ] = "auto",
-    force: Annotated[bool, typer.Option("--force", help="Replace an existing output.")] = False,
+    force: Force = False,
 ) -> None:
     """Run a training command, unchanged, and record it."""
     from bisect_repro.diagnosis.wording import count, listing

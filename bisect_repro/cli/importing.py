@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from bisect_repro.cli.recording import Budget, Force, Layers, Steps
 from bisect_repro.cli.streams import note
 from bisect_repro.options import Options, parse_size, parse_steps
 from bisect_repro.outputs import check_output
@@ -15,16 +16,10 @@ def import_(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="The HDF5 file to write.  [default: STREAM.h5]")
     ] = None,
-    steps: Annotated[
-        str | None, typer.Option(metavar="RANGES", help="Import only these steps, such as 0,100:110.")
-    ] = None,
-    layers: Annotated[
-        list[str] | None, typer.Option(metavar="GLOB", help="Keep activations only for these layers. Can be repeated.")
-    ] = None,
-    budget: Annotated[
-        str, typer.Option(metavar="SIZE", help="Space for tensor values. Beyond it they get sketches.")
-    ] = "128MB",
-    force: Annotated[bool, typer.Option("--force", help="Replace an existing output.")] = False,
+    steps: Steps = None,
+    layers: Layers = None,
+    budget: Budget = "128MB",
+    force: Force = False,
 ) -> None:
     """Make a capture from a stream that Julia, Java or another language wrote."""
     from bisect_repro.diagnosis.wording import count
