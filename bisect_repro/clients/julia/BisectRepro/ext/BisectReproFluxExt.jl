@@ -2,7 +2,7 @@
 module BisectReproFluxExt
 
 using BisectRepro: BisectRepro, Fields, Run, emit, field_key, join_path, leaves, recording, write_line, writing
-using Flux: Flux, Functors, Optimisers
+using Flux: Flux, Functors, Optimisers, Zygote
 using Flux.ChainRulesCore: ChainRulesCore, NoTangent, unthunk
 
 # Flux's other layers call their parts in ways of their own, so they are recorded whole.
@@ -25,6 +25,26 @@ Functors.@leaf Place
 Flux.@layer :ignore Watched trainable = (watched_layer,)
 
 unwrap(layer::Watched) = getfield(layer, :watched_layer)
+
+# A mutable layer's gradient is a running total in a Ref. Every public kind of rule would copy it, and so change the
+# gradient of a layer that is called twice.
+function Zygote._pullback(::Zygote.AContext, ::typeof(unwrap), layer::Watched)
+    pullback(::Nothing) = nothing
+    pullback(gradient) = (nothing, (watched_layer = gradient, place = nothing))
+    return unwrap(layer), pullback
+end
+
+"The model as it was before `watch`, sharing its arrays."
+bare(model) = Functors.fmap(model; exclude = node -> node isa Watched || Functors.isleaf(node)) do node
+    node isa Watched ? bare(unwrap(node)) : node
+end
+
+# A checkpoint has the same form whether or not its run was recorded.
+Flux.state(model::Watched) = Flux.state(bare(model))
+Flux.loadmodel!(model::Watched, source; options...) = (Flux.loadmodel!(bare(model), bare(source); options...); model)
+
+# A copy of the model writes to the same stream, and not to a copy of its buffers.
+Base.deepcopy_internal(run::Run, ::IdDict) = run
 
 # Code that reaches into a layer, as in `model[1].weight`, goes on working.
 Base.getproperty(layer::Watched, name::Symbol) =
