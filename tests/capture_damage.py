@@ -30,12 +30,24 @@ from bisect_repro.trace.reader import Reader
 ODD = [None, True, -1, 0, 2**31, 2**64, 10**400, 0.5, float("nan"), "", "x" * 5000, "\ud800", "../../a", [], {}]
 ODD += [[[[]]], [2**40, 2**40], [0, -1], "float64", "bool", "op", "seed", "draw", "entry", "state", "scalar", "out"]
 ODD += ["generator", "in", "unwritten", "{0.__class__}"]
-FAULTS = {
-    "none": {},
-    "draw": {"before": lambda step, _: step == 1 and torch.rand(1)},
-    "data": {"prepare": lambda step, inputs: torch.from_numpy(inputs.numpy()[:: -1 if step == 1 else 1].copy())},
-    "path": {"prepare": lambda step, inputs: inputs.tanh() if step == 1 else inputs},
-}
+FAULTS = ["none", "draw", "numpy", "data", "path", "threads"]
+READINGS = np.random.default_rng(0).normal(size=(8, 100_000)).astype("float32")
+
+
+def train(fault):
+    noise, threads = np.random.default_rng(0), torch.get_num_threads()
+
+    def prepare(step, inputs):
+        now = fault if step == 1 else ""
+        torch.rand(int(now == "draw"))
+        noise.random(int(now == "numpy"))
+        torch.set_num_threads(2 if now == "threads" else 1)
+        offset = torch.stack([row.sum() for row in torch.from_numpy(READINGS)]) / 300 + noise.random()
+        inputs = torch.from_numpy(inputs.numpy()[:: -1 if now == "data" else 1].copy()) + offset
+        return inputs.tanh() if now == "path" else inputs
+
+    fit(2, prepare=prepare)
+    torch.set_num_threads(threads)
 
 
 def damage_bytes(source, path, chance):
@@ -108,10 +120,10 @@ def fuzz(count, seed=0):
     sources = {name: Path(f"{name}.h5") for name in FAULTS}
     for name, path in sources.items():
         with bisect_repro.capture(path, budget="2kB"):
-            fit(2, **FAULTS[name])
+            train(name)
     good, bad = Path(shutil.copy(sources["none"], "good.h5")), Path("bad.h5")
     truth = {name: outcome(good, path, False) for name, path in sources.items()}
-    assert list(truth.values()) == ["identical", "diverged", "diverged", "diverged"]
+    assert list(truth.values()) == ["identical"] + ["diverged"] * 5
     counts = Counter()
     for number in range(count):
         chance = random.Random(f"{seed} {number}")

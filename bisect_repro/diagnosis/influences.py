@@ -32,6 +32,7 @@ def influences(runs: Runs, events_a: list[Event], events_b: list[Event]) -> list
         from_environment = fact in runs.a.environment or fact in runs.b.environment
         if (
             values[0] != values[1]
+            and entry["cause"] in set(Cause)
             and (from_environment or None not in values)
             and any(_reaches(entry, e) for e in events)
         ):

@@ -90,10 +90,12 @@ class Reader:
         advice: dict[str, Any] = {}
         for note in self.notes("advice"):
             for key, value in note.items():
-                known = advice[key] if type(advice.get(key)) is type(value) else type(value)()
-                advice[key] = (
-                    known | value if isinstance(value, dict) else known + value if isinstance(value, list) else value
-                )
+                known = advice.get(key)
+                if isinstance(known, dict) and isinstance(value, dict):
+                    value = known | value
+                elif isinstance(known, list) and isinstance(value, list):
+                    value = known + value
+                advice[key] = value
         return advice
 
     @cached_property

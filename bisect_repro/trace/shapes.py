@@ -5,8 +5,8 @@ from typing import Any
 MAX_NESTING = 32
 MAX_DIMENSIONS = 64
 
-# A shape is a type, a set of shapes to choose from, a tuple of shapes by position, a list of one shape that repeats,
-# or a dict of fields. A field that ends in "?" may be left out, and `str` as a key stands for every other field.
+# A shape is a type, a set of types to choose from, a tuple of shapes by position, a list of one shape that repeats, a
+# test, or a dict of fields. A field that ends in "?" may be left out, and `str` as a key stands for any field.
 _NOTHING = type(None)
 _SETTING = frozenset({str, int, float, bool, _NOTHING})
 _TEXT_OR_NONE = frozenset({str, _NOTHING})
@@ -14,6 +14,11 @@ _FRAME = (str, int, str, str)
 _STACK = [_FRAME]
 _PAIRS = [(str, _SETTING)]
 _ENDING = {"reason?": str, "step?": int, "clock?": int, "other processes?": [str]}
+
+
+def _tags(value: Any) -> bool:
+    return value is None or fits(value, [str])
+
 
 SHAPES: dict[str, Any] = {
     "stack": _STACK,
@@ -23,7 +28,7 @@ SHAPES: dict[str, Any] = {
     "advice": {
         "fixes?": {str: [str]},
         "implementation options?": [str],
-        "influences?": [{"fact": str, "cause": str, "tags": object, "device": str, "fix": str}],
+        "influences?": [{"fact": str, "cause": str, "tags": _tags, "device": str, "fix": str}],
     },
     "worker draw": {
         "worker": str,
@@ -48,6 +53,8 @@ SHAPES: dict[str, Any] = {
 def fits(value: Any, shape: Any) -> bool:
     if isinstance(shape, type):
         return type(value) is shape or shape is object
+    if callable(shape):
+        return bool(shape(value))
     if isinstance(shape, frozenset):
         return type(value) in shape
     if isinstance(shape, dict):

@@ -81,7 +81,7 @@ def _fitting(case: Case) -> Iterator[Explanation]:
         differing = [influence for influence in differing if influence.cause is not Cause.KERNEL_CHOICE]
     yield from _racing(case)
     yield from _layout(case)
-    ranked = sorted(differing, key=lambda influence: list(_RANK).index(influence.cause))
+    ranked = [influence for cause in _RANK for influence in differing if influence.cause is cause]
     for cause, group in groupby(ranked, key=lambda influence: influence.cause):
         facts = list(group)
         fixes = list(dict.fromkeys(influence.fix for influence in facts))
