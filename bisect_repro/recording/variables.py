@@ -106,10 +106,10 @@ def site_here(recorder: Recorder, kind: Kind, op: str, stack: Stack) -> Site:
     return Site(kind, op, recorder.phase, (), stack, scope.module, scope.model, settings=scope.settings)
 
 
-def record_entry(recorder: Recorder, values: Reading, stack: Stack) -> int:
+def record_entry(recorder: Recorder, values: Reading, stack: Stack, tags: frozenset[str] = frozenset()) -> int:
     """Values that no recorded work wrote. Only the ops level leads tensors back to their writers."""
     if recorder.options.level != "ops" or values.slot.note is not Note.NONE:
         return NO_EVENT
     slot = values.slot._replace(role=Role.OUTPUT, name="values", holds=Holds.NOTHING)
-    site = site_here(recorder, Kind.ENTRY, Entry.NEW, stack)._replace(settings=())
+    site = site_here(recorder, Kind.ENTRY, Entry.NEW, stack)._replace(settings=(), tags=tags)
     return recorder.emit(site, [Reading(slot, values.digest, array=values.array)], keep=Keep.ENTRY)

@@ -15,6 +15,7 @@ from bisect_repro.adapters.keras.names import ByIdentity, Names
 from bisect_repro.adapters.keras.observer import Observer
 from bisect_repro.adapters.keras.optimizers import Optimizers
 from bisect_repro.adapters.keras.seeds import Seeds
+from bisect_repro.adapters.registry import ADAPTERS
 from bisect_repro.errors import UsageError
 from bisect_repro.plan import OpToSave
 from bisect_repro.recording.context import Context
@@ -28,7 +29,7 @@ _BACK_ENDS = {"tensorflow": "OnTensorFlow", "jax": "OnJax", "torch": "OnTorch"}
 class FrameworkAdapter:
     def __init__(self, context: Context) -> None:
         observer = self._observer = Observer(context)
-        self._census = Census(complete=context.from_start)
+        self._census = Census(self._found_older, complete=context.from_start)
         # Made at first use: Keras and TensorFlow import each other, so either may be unfinished when this is built.
         self._back_end = cache(self._make_back_end)
         seeds = Seeds(observer, self._back_end, self._census.add)
@@ -41,23 +42,27 @@ class FrameworkAdapter:
         )
 
     def _make_back_end(self) -> BackEnd:
-        name = keras.config.backend()
-        if name not in _BACK_ENDS:
-            return BackEnd(self._observer, self._names)
-        kind: type[BackEnd] = getattr(import_module(f"{__package__}.on_{name}"), _BACK_ENDS[name])
-        return kind(self._observer, self._names)
+        observer, name = self._observer, keras.config.backend()
+        if name in _BACK_ENDS and _is_attached(name, observer.context):
+            with observer.guard:
+                kind: type[BackEnd] = getattr(import_module(f"{__package__}.on_{name}"), _BACK_ENDS[name])
+                return kind(observer, self._names)
+        observer.recorder.blind_spot(f"Keras ran on {name}, whose ops and compiled steps were not observed.")
+        return BackEnd(observer, self._names)
 
     def attach(self) -> None:
-        observer, recorder = self._observer, self._observer.recorder
+        observer = self._observer
         observer.wrap(keras.layers.Layer, "__init__", self._construct)
         observer.wrap(private.Optimizer, "__init__", self._construct)
         for part in self._parts:
             part.install()
         for kind in ("train", "test", "predict") if keras.config.backend() == "jax" else ():
             observer.wrap(keras.Model, f"make_{kind}_function", partial(self._make_function, kind))
-        # A window of steps needs the right clock from the start, and the optimizer may be older than the capture.
-        if recorder.options.steps and self._census.of_kind(private.Optimizer):
-            recorder.optimizer_found()
+
+    def _found_older(self, thing: Any) -> None:
+        """A window of steps needs the right clock before the first update."""
+        if isinstance(thing, private.Optimizer) and self._observer.recorder.options.steps:
+            self._observer.recorder.optimizer_found()
 
     def _construct(self, original: Callable[..., None], thing: Any, /, *args: Any, **kwargs: Any) -> None:
         original(thing, *args, **kwargs)
@@ -107,8 +112,14 @@ class FrameworkAdapter:
                 self._back_end().finish()
 
     def detach(self) -> None:
-        self._observer.attached = False
-        self._observer.patches.remove()
+        self._observer.remove()
+        if self._back_end.cache_info().currsize:
+            self._back_end().detach()
+
+
+def _is_attached(framework: str, context: Context) -> bool:
+    module = f"bisect_repro.adapters.{ADAPTERS[framework]}.adapter"
+    return any(type(adapter).__module__ == module for adapter in context.adapters)
 
 
 def _line_that_makes(stack: Stack) -> Stack:

@@ -93,6 +93,9 @@ class BackEnd:
     def watch_steps(self, model: Any, kind: str) -> None:
         """Called once a model has made its train, test or predict function."""
 
+    def detach(self) -> None:
+        pass
+
     def finish(self) -> None:
         models: dict[str, list[Any]] = {}
         for variable, meaning in sorted(self.names.meanings.items(), key=lambda entry: entry[1].name):

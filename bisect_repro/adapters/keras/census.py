@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -12,7 +13,8 @@ KINDS = keras.layers.Layer, private.Optimizer, keras.random.SeedGenerator
 
 
 class Census:
-    def __init__(self, *, complete: bool) -> None:
+    def __init__(self, found_older: Callable[[Any], None], *, complete: bool) -> None:
+        self._found_older = found_older
         self._members: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._complete = complete
 
@@ -25,4 +27,5 @@ class Census:
             for thing in gc.get_objects():
                 if issubclass(type(thing), KINDS) and "name" in vars(thing):
                     self.add(thing)
+                    self._found_older(thing)
         return [thing for thing in list(self._members.values()) if issubclass(type(thing), kind)]

@@ -13,7 +13,7 @@ from bisect_repro.adapters.keras.advice import SEED_DRAW
 from bisect_repro.adapters.keras.census import Census
 from bisect_repro.recording.generators import Stream
 from bisect_repro.recording.variables import Meaning, Optimizer, UniqueNames
-from bisect_repro.trace.events import Holds, Settings
+from bisect_repro.trace.events import Holds, Setting, Settings
 
 T = TypeVar("T")
 
@@ -91,7 +91,7 @@ class Names:
         """Name a variable, and those that belong to the same layer or optimizer."""
         owners: list[tuple[type, Callable[[Any], list[Any]], Callable[[Any], object]]] = [
             (keras.layers.Layer, _variables_of_layer, self._name_layer),
-            (private.Optimizer, lambda optimizer: list(optimizer.variables), self.name_optimizer),
+            (private.Optimizer, lambda optimizer: list(optimizer.variables), self._name_outermost),
             (keras.random.SeedGenerator, lambda generator: [generator.state], self._name_generator),
         ]
         for kind, variables_of, name in owners:
@@ -130,23 +130,26 @@ class Names:
         stream = self._stream_of(generator)
         self._give(generator.state, Meaning(name, Holds.ATTRIBUTE, model, path, stream=stream, drawn_by=SEED_DRAW))
 
+    def _name_outermost(self, optimizer: Any) -> None:
+        """One that wraps others makes one update of theirs."""
+        others = self._census.of_kind(private.Optimizer)
+        wrappers = [each for each in others if optimizer in private.inner_optimizers(each)]
+        self.name_optimizer(max(wrappers, key=lambda each: len(each.variables), default=optimizer))
+
     def name_optimizer(self, optimizer: Any) -> Optimizer:
         known = self._optimizers.get(optimizer) or self._optimizers.set(
             optimizer, Optimizer(self._labels("optimizer"), partial(_hyperparameters, weakref.ref(optimizer)))
         )
         unnamed = [variable for variable in optimizer.variables if self.meanings.get(variable) is None]
-        trained = {
-            each.path.replace("/", "_"): each
-            for each in private.trained_by(optimizer)
-            if unnamed and hasattr(each, "path")
-        }
-        owners = [optimizer, *filter(None, [getattr(optimizer, "inner_optimizer", None)])]
+        owners = [optimizer, *private.inner_optimizers(optimizer)] if unnamed else []
+        weights = (each for owner in owners for each in private.trained_by(owner))
+        trained = {each.path.replace("/", "_"): each for each in weights if hasattr(each, "path")}
         for variable in unnamed:
             if any(variable is private.learning_rate_of(owner) for owner in owners):
                 name = "learning_rate" if known.label == "optimizer" else f"{known.label}.learning_rate"
                 self._give(variable, Meaning(name, Holds.HYPERPARAMETER, optimizer=known))
             else:
-                counts = variable is private.counter_of(owners[-1])
+                counts = variable is private.counter_of(optimizer)
                 name = f"{known.label}.{self._slot_name(variable.name, trained)}"
                 self._give(variable, Meaning(name, Holds.OPTIMIZER, optimizer=known, counts_updates=counts))
         return known
@@ -165,14 +168,13 @@ def _variables_of_layer(layer: Any) -> list[Any]:
 
 
 def _hyperparameters(reference: "weakref.ref[Any]") -> Settings:
-    optimizer = reference()
-    optimizer = getattr(optimizer, "inner_optimizer", optimizer)
-    if optimizer is None:
-        return ()
-    found = [("optimizer", type(optimizer).__name__), *_plain_attributes(optimizer, "")]
-    schedule = private.learning_rate_of(optimizer)
-    if isinstance(schedule, keras.optimizers.schedules.LearningRateSchedule):
-        found += [("schedule", type(schedule).__name__), *_plain_attributes(schedule, "schedule.")]
+    outer = reference()
+    found: list[tuple[str, Setting]] = []
+    for number, optimizer in enumerate([] if outer is None else private.inner_optimizers(outer) or [outer]):
+        prefix, schedule = f"{number}." if number else "", private.learning_rate_of(optimizer)
+        found += [(f"{prefix}optimizer", type(optimizer).__name__), *_plain_attributes(optimizer, prefix)]
+        if isinstance(schedule, keras.optimizers.schedules.LearningRateSchedule):
+            found += [(f"{prefix}schedule", type(schedule).__name__), *_plain_attributes(schedule, f"{prefix}schedule.")]
     return tuple(found)
 
 

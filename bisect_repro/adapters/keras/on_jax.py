@@ -55,6 +55,7 @@ class OnJax(BackEnd):
         super().__init__(observer, names)
         self._cells: ByIdentity[ArrayCell] = ByIdentity()
         self._in_step = False
+        self._watched: weakref.WeakSet[Step] = weakref.WeakSet()
         observer.wrap(private.Variable, "assign", self._assign)
 
     def listening(self) -> bool:
@@ -116,8 +117,13 @@ class OnJax(BackEnd):
         """`kind` is train, test or predict."""
         function = getattr(model, f"{kind}_function")
         if not (isinstance(function, Step) and function.back_end is self):
-            plain = function.function if isinstance(function, Step) else function
-            setattr(model, f"{kind}_function", Step(self, plain, weakref.ref(model), kind))
+            step = Step(self, function, weakref.ref(model), kind)
+            setattr(model, f"{kind}_function", step)
+            self._watched.add(step)
+
+    def detach(self) -> None:
+        for step in self._watched:
+            step.remove()
 
     def run_step(self, step: "Step", state: Sequence[Sequence[Any]], iterator: Iterator[Any]) -> Any:
         batch, recorder = next(iterator), self.recorder
@@ -188,7 +194,7 @@ class OnJax(BackEnd):
 
 
 class Step:
-    """Stands in for a model's train, test or predict function. Once the capture is over, it only passes calls on."""
+    """Stands in for a model's train, test or predict function."""
 
     def __init__(self, back_end: OnJax, function: Callable[..., Any], model: "weakref.ref[Any]", kind: str) -> None:
         self.back_end = back_end
@@ -202,6 +208,11 @@ class Step:
         if self.back_end.observer.listening() and self.back_end.listening():
             return self.back_end.run_step(self, state, iterator)
         return self.function(state, iterator)
+
+    def remove(self) -> None:
+        model, name = self._model(), f"{self._kind}_function"
+        if getattr(model, name, None) is self:
+            setattr(model, name, self.function)
 
     def variables(self) -> list[Any]:
         """In the order of the state."""

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import keras
+
 from bisect_repro.adapters.keras import private
 from bisect_repro.adapters.keras.back_end import BackEnd
 from bisect_repro.adapters.keras.names import Names
@@ -21,7 +23,9 @@ class Optimizers:
         self._back_end = back_end
 
     def install(self) -> None:
-        self._observer.wrap(private.Optimizer, "apply", self._apply)
+        exported = (kind for kind in vars(keras.optimizers).values() if isinstance(kind, type))
+        for kind in (private.Optimizer, *(kind for kind in exported if "apply" in vars(kind))):
+            self._observer.wrap(kind, "apply", self._apply)
 
     def _apply(
         self, original: Callable[..., None], optimizer: Any, grads: Any, trainable_variables: Any = None

@@ -47,12 +47,20 @@ def value_of(variable: Any) -> Any:
     return getattr(variable, "_value", None)
 
 
+def inner_optimizers(optimizer: Any) -> list[Any]:
+    """Those that a LossScaleOptimizer or a MultiOptimizer leaves the work to, at any depth."""
+    scaled = getattr(optimizer, "inner_optimizer", None)
+    direct = [scaled] if scaled else getattr(optimizer, "_inner_optimizers", [])
+    return [each for inner in direct for each in (inner, *inner_optimizers(inner))]
+
+
 def counter_of(optimizer: Any) -> Any:
-    return optimizer._iterations
+    """A LossScaleOptimizer never advances its own."""
+    return getattr(optimizer, "inner_optimizer", optimizer)._iterations
 
 
 def learning_rate_of(optimizer: Any) -> Any:
-    return optimizer._learning_rate
+    return getattr(optimizer, "_learning_rate", None)
 
 
 def serial_number(thing: Any) -> tuple[str, int] | None:

@@ -76,8 +76,7 @@ class FrameworkAdapter:
                 self.variables.look_at_end()
 
     def detach(self) -> None:
-        self.observer.attached = False
+        self.observer.remove()
         private.remove_op_callback(self._ops.callback)
         self.tapes.remove()
-        self.observer.patches.remove()
         self.tensors.known.clear()

@@ -76,7 +76,11 @@ class Functions:
         self._functions: weakref.WeakKeyDictionary[Any, Function] = weakref.WeakKeyDictionary()
 
     def install(self) -> None:
-        self._observer.wrap(*private.FUNCTION_CALL, self._call, elsewhere=_OTHER_THREAD)
+        self._observer.wrap(*private.FUNCTION_CALL, self._call, self._missed)
+
+    def _missed(self) -> None:
+        if not self._observer.on_own_thread() and private.tracing_graph() is None:
+            self._recorder.blind_spot(_OTHER_THREAD)
 
     def _call(self, original: Callable[..., Any], atomic: Any, *arguments: Any) -> Any:
         if not tf.executing_eagerly() or not all(isinstance(given, private.EagerTensor) for given in arguments):
@@ -172,7 +176,7 @@ class Functions:
             drawn = [calls.draw(*kernels, site._replace(op=survey.draw[0], stack=(*survey.draw[1], *site.stack)))]
         if self._looks_inside:
             function.program = function.program or Program(atomic.graph, recorder.stacks)
-            self._shadow.run(function.program, arguments, site, drawn)
+            self._shadow.run(function.program, survey.result_names, arguments, site, drawn[0].digest if drawn else 0)
         return Running(function, usage, usage.updates_counted(), site, [*inputs, *drawn])
 
     def _site(self, function: Function, usage: Usage) -> Site:

@@ -167,7 +167,7 @@ class Ops:
         return Reading(cell.form.slot(Role.INPUT, name), cell.digest, cell.source)
 
     def _site(self, op: OpInfo, inputs: Sequence[Any], attributes: Any, readings: list[Reading], derived: bool) -> Site:
-        scope, tags = self._recorder.scope, op.tags
+        scope, tags = self._recorder.scope, op.tags | self._observer.tags
         if readings and catalog.races(op.name, readings[-1].slot.device.startswith("cuda"), inputs):
             tags |= {Tag.RACING}
         if derived or op.use is Use.WRITES or not tags.isdisjoint(_WORTH_ADVICE):

@@ -26,10 +26,8 @@ EagerTensor = ops.EagerTensor
 SymbolicTensor = ops.SymbolicTensor
 KernelError = core._NotOkStatusException
 Variable = resource_variable_ops.BaseResourceVariable
-FUNCTION_CALL = (
-    atomic_function.AtomicFunction,
-    "call_flat",
-)  # beneath every tf.function, saved model and their gradients
+AssignedVariable = resource_variable_ops._UnreadVariable  # what an assignment returns: a second object for one handle
+FUNCTION_CALL = atomic_function.AtomicFunction, "call_flat"  # beneath every tf.function, saved model and gradient
 NEW_ITERATOR = iterator_ops.OwnedIterator, "_create_iterator"
 OP_SEEDS = random_seed, "get_seed"
 GLOBAL_SEED = context.Context, "_set_global_seed"

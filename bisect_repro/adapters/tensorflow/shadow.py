@@ -3,7 +3,7 @@
 The real call follows, untouched. No Python of the user's runs again, and an op with any other effect is left out.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,12 +17,13 @@ from bisect_repro.adapters.tensorflow.program import Instruction, Program
 from bisect_repro.adapters.tensorflow.tapes import Tapes
 from bisect_repro.adapters.tensorflow.tensors import RESOURCE, Tensors
 from bisect_repro.adapters.tensorflow.tracing import Mark, Named, Place
-from bisect_repro.adapters.tensorflow.variables import Variables
+from bisect_repro.adapters.tensorflow.variables import VariableCell, Variables
 from bisect_repro.recording.recorder import Reading, Scope
 from bisect_repro.recording.values import Keep
 from bisect_repro.recording.variables import Meaning, site_here
-from bisect_repro.trace.events import NO_EVENT, Kind, Phase, Role, Site, Stack
+from bisect_repro.trace.events import NO_EVENT, Kind, Phase, Role, Site, Stack, Tag
 
+_SHADOW = frozenset({Tag.SHADOW})
 _LEFT_OUT = (
     "Inside a tf.function, {} cannot be run a second time, so it and the ops that depend on it were not observed."
 )
@@ -49,20 +50,33 @@ class Shadow:
         self._variables = variables
         self._ops = ops
         self._tapes = tapes
-        self._draw: list[Reading] = []
+        self._state = 0
         self._call_stack: Stack = ()
 
-    def run(self, program: Program, arguments: Sequence[Any], site: Site, draw: list[Reading]) -> None:
-        """`draw` leads to the state of the kernels that draw in the real call, if there are any."""
+    def run(self, program: Program, names: Sequence[str], arguments: Sequence[Any], site: Site, state: int) -> None:
+        """`names` are those of its results. `state` stands for that of the kernels that draw in the real call."""
         recorder, observer = self._recorder, self._observer
-        self._draw, self._call_stack = draw, site.stack
-        outer = recorder.scope, observer.stack_override, self._ops.link
+        self._state, self._call_stack = state, site.stack
+        outer = recorder.scope, observer.stack_override, observer.tags, self._ops.link
         try:
+            observer.tags = _SHADOW
             copies = {id(given): self._copy(given) for given in arguments}
             scope = Scope(site.phase, recorder.scope.module, recorder.scope.model)
-            self._run_graph(program, [copies[id(given)] for given in arguments], scope, site.stack)
+            results = self._run_graph(program, [copies[id(given)] for given in arguments], scope, site.stack)
+            if observer.tracks_ops:
+                self._list_results(site, dict(zip(names, results, strict=False)), self._cells_of(copies.values()))
         finally:
-            recorder.scope, observer.stack_override, self._ops.link = outer
+            recorder.scope, observer.stack_override, observer.tags, self._ops.link = outer
+
+    def _list_results(self, call: Site, results: dict[str, Any], copies: list[VariableCell]) -> None:
+        """Under the real call's names, so that a real difference can be followed into the shadow."""
+        readings = [self._tensors.look(name, value, Role.INPUT) for name, value in results.items() if value is not None]
+        readings += [copy.reading(Role.INPUT) for copy in copies]
+        site = call._replace(kind=Kind.OP, op=f"the shadow of {call.op}", settings=(), tags=_SHADOW | {Tag.VIEW})
+        self._recorder.emit(site, readings)
+
+    def _cells_of(self, values: Iterable[Any]) -> list[VariableCell]:
+        return [cell for value in values if (cell := self._variables.cells.get(id(value)))]
 
     def _copy(self, given: Any) -> Any:
         cell = self._variables.of_handle(given) if private.type_number(given) == RESOURCE else None
@@ -105,8 +119,7 @@ class Shadow:
             return self._run_inner(instruction, inputs)
         if any(given is None for given in inputs) or op.name == "Assert":
             return None
-        cells = [self._variables.cells.get(id(given)) for given in inputs] if op.use is Use.WRITES else []
-        written = [cell for cell in cells if cell]
+        written = self._cells_of(inputs) if op.use is Use.WRITES else []
         if not instruction.safe or (op.use is Use.WRITES and not (written and all(c.is_copy for c in written))):
             if instruction.outputs:
                 self._recorder.blind_spot(_LEFT_OUT.format(op.name))
@@ -118,10 +131,7 @@ class Shadow:
             return None
         if self._observer.tracks_ops and op.use not in (Use.PLUMBING, Use.BATCH):
             self._ops.link = frame.events.get(instruction.place.forward_op or "", NO_EVENT)
-            further = self._draw if op.seeded else []
-            frame.events[instruction.name] = self._ops.record(
-                op, inputs, instruction.attributes, outputs, written, further
-            )
+            frame.events[instruction.name] = self._ops.record(op, inputs, instruction.attributes, outputs, written)
         return outputs
 
     def _attributes(self, instruction: Instruction) -> tuple[Any, ...]:
@@ -129,7 +139,7 @@ class Shadow:
         if not instruction.op.seeded:
             return instruction.attributes
         named = dict(zip(instruction.attributes[::2], instruction.attributes[1::2], strict=True))
-        named["seed"] = (named["seed"] ^ self._draw[0].digest) % 2**62 + 2**32
+        named["seed"] = (named["seed"] ^ self._state) % 2**62 + 2**32
         return tuple(item for pair in named.items() for item in pair)
 
     def _run_inner(self, instruction: Instruction, inputs: list[Any]) -> list[Any] | None:
@@ -172,7 +182,7 @@ class Shadow:
             or not recorder.scope.module
         ):
             site = site_here(recorder, mark.kind, mark.op, self._observer.stack())
-            site = site._replace(settings=site.settings + settings.kernel_settings(), derived=True)
+            site = site._replace(settings=site.settings + settings.kernel_settings(), tags=_SHADOW, derived=True)
             inputs, outputs = self._looks(frame, mark.inputs, Role.INPUT), self._looks(frame, mark.outputs)
             if outputs:
                 frame.layers[id(mark)] = site, recorder.emit(site, [*inputs, *outputs], keep=Keep.VALUES)

@@ -161,7 +161,7 @@ class Tapes:
         if readings:
             site = Site(Kind.STATE, Look.GRADIENTS, Phase.BACKWARD, (), self._observer.stack(), None, model)
             held = [reading._replace(slot=reading.slot._replace(holds=Holds.GRADIENT)) for reading in readings]
-            self._recorder.emit(site, held, NO_EVENT, Keep.VALUES)
+            self._recorder.emit(site._replace(tags=self._observer.tags), held, NO_EVENT, Keep.VALUES)
 
     def _mark_loss(self, graph: Any, target: Any) -> None:
         with self._observer.guard:

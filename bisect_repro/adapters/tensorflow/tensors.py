@@ -98,7 +98,7 @@ class Tensors:
         if held and held[0] == form:
             return self.remember(tensor, form, digest, *held[1:])
         values = Reading(form.slot(Role.OUTPUT, ""), digest, array=partial(array_of, tensor))
-        source = record_entry(self._observer.recorder, values, self._observer.stack())
+        source = record_entry(self._observer.recorder, values, self._observer.stack(), self._observer.tags)
         return self.remember(tensor, form, digest, source, False)
 
     def look(self, name: str, tensor: Any, role: Role = Role.OUTPUT) -> Reading:

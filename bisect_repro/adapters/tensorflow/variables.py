@@ -50,16 +50,19 @@ class Variables:
         # Not through `wrap`: a variable made while our hooks are off must be known too.
         def construct(variable: Any, *args: Any, **kwargs: Any) -> None:
             original(variable, *args, **kwargs)
-            cell = self.cells.get(id(private.handle_of(variable)))
-            if cell is None or cell.variable() is None:  # each assignment returns a second object for one handle
+            try:  # not under the guard, whose depth belongs to the recorded thread
                 self._register(variable, new=True)
+            except Exception as error:
+                self._observer.recorder.fail(error)
 
         self._observer.patches.replace(private.Variable, "__init__", construct)
 
     def _register(self, variable: Any, *, new: bool) -> None:
         handle = private.handle_of(variable)
-        if isinstance(handle, private.EagerTensor) and type(variable).__name__ != "_UnreadVariable":
-            cell = self.cells.get(id(handle)) or self.add(handle, variable.dtype.as_datatype_enum)
+        if not isinstance(handle, private.EagerTensor) or isinstance(variable, private.AssignedVariable):
+            return
+        cell = self.cells.get(id(handle)) or self.add(handle, variable.dtype.as_datatype_enum)
+        if cell.variable() is None:
             cell.variable = weakref.ref(variable)
             stack = self._observer.stack() if new and self._observer.on_own_thread() else ()
             if stack and "Variable(" in stack[0].source and (assigned := _ASSIGNED_NAME.match(stack[0].source)):

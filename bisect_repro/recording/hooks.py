@@ -1,0 +1,65 @@
+"""What the hooks of one adapter share: when they listen, and how they stand in for a framework's functions."""
+
+import functools
+import inspect
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from bisect_repro.recording.context import Context
+from bisect_repro.recording.guard import Guard
+from bisect_repro.recording.patches import Patches
+from bisect_repro.trace.events import Stack
+
+
+class Hooks:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.recorder = context.recorder
+        self.guard = Guard(context.recorder)
+        self.patches = Patches()
+        self.attached = True
+        self._thread = threading.get_ident()
+
+    def listening(self) -> bool:
+        return self.attached and self.recorder.alive and not self.guard.depth and self.on_own_thread()
+
+    def on_own_thread(self) -> bool:
+        return threading.get_ident() == self._thread
+
+    def stack(self) -> Stack:
+        return self.recorder.stacks.at(sys._getframe(1)).frames
+
+    def wrap(
+        self, owner: Any, name: str, hook: Callable[..., Any], missed: Callable[[], None] | None = None
+    ) -> Callable[..., Any]:
+        """Have `hook(original, *args, **kwargs)` stand in for a function while we listen. Otherwise call `missed`."""
+        original = getattr(owner, name)
+        _check_fit(original, hook)
+
+        @functools.wraps(original)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if self.listening():
+                return hook(original, *args, **kwargs)
+            if missed:
+                missed()
+            return original(*args, **kwargs)
+
+        self.patches.replace(owner, name, wrapper)
+        return wrapper
+
+    def remove(self) -> None:
+        self.attached = False
+        self.patches.remove()
+
+
+def _check_fit(original: Callable[..., Any], hook: Callable[..., Any]) -> None:
+    """A release that changes a signature must fail now, and not in the middle of the user's call."""
+    parameters = inspect.signature(original).parameters.values()
+    positional = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    keywords = {each.name: each for each in parameters if each.kind is each.KEYWORD_ONLY}
+    try:
+        inspect.signature(hook).bind(original, *positional, **keywords)
+    except TypeError:
+        raise TypeError(f"{original.__qualname__} takes other arguments than expected") from None
