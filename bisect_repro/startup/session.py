@@ -1,5 +1,6 @@
 """One capture in one process: the generator watch, the recorder, and an adapter for each framework in use."""
 
+import contextlib
 import os
 import sys
 import weakref
@@ -77,11 +78,21 @@ class Session:
         self._compiler_in_use = True
         self.generators.functions.remove()
 
-    def _attach(self, framework: str, _: ModuleType) -> None:
-        if not self._forked:
-            adapter = adapter_module(framework, "adapter").FrameworkAdapter(self.context)
-            self.adapters.append(adapter)
-            adapter.attach()
+    def _attach(self, framework: str, module: ModuleType) -> None:
+        if self._forked:
+            return
+        context, attached = self.context, len(self.adapters)
+        try:
+            self.adapters.append(adapter_module(framework, "adapter").FrameworkAdapter(context))
+            self.adapters[-1].attach()
+        except Exception as error:  # a release whose internals have moved, perhaps imported only for its logging
+            while len(self.adapters) > attached:
+                with contextlib.suppress(Exception):
+                    self.adapters.pop().detach()
+            release = f"{framework} {getattr(module, '__version__', '')}".strip()
+            problem = f"{release} is not supported ({type(error).__name__}: {error}), so its work was not recorded."
+            context.recorder.blind_spot(problem)
+            print(f"bisect-repro: {problem} The run goes on.", file=sys.stderr)
 
     @property
     def recorder(self) -> "Recorder":
