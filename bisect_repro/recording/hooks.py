@@ -36,7 +36,8 @@ class Hooks:
     ) -> Callable[..., Any]:
         """Have `hook(original, *args, **kwargs)` stand in for a function while we listen. Otherwise call `missed`."""
         original = getattr(owner, name)
-        _check_fit(original, hook)
+        signature = inspect.signature(original)
+        _check_fit(original, signature, hook)
 
         @functools.wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -46,6 +47,7 @@ class Hooks:
                 missed()
             return original(*args, **kwargs)
 
+        wrapper.__signature__ = signature  # type: ignore[attr-defined]  # Keras reads it with getfullargspec
         self.patches.replace(owner, name, wrapper)
         return wrapper
 
@@ -54,9 +56,9 @@ class Hooks:
         self.patches.remove()
 
 
-def _check_fit(original: Callable[..., Any], hook: Callable[..., Any]) -> None:
+def _check_fit(original: Callable[..., Any], signature: inspect.Signature, hook: Callable[..., Any]) -> None:
     """A release that changes a signature must fail now, and not in the middle of the user's call."""
-    parameters = inspect.signature(original).parameters.values()
+    parameters = signature.parameters.values()
     positional = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
     keywords = {each.name: each for each in parameters if each.kind is each.KEYWORD_ONLY}
     try:

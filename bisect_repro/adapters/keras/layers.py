@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import keras
 
-from bisect_repro.adapters.keras import private
+from bisect_repro.adapters.keras import paths, private
 from bisect_repro.adapters.keras.back_end import BackEnd
 from bisect_repro.adapters.keras.names import Names
 from bisect_repro.adapters.keras.observer import Observer
@@ -84,6 +84,7 @@ class Layers:
         if outermost:
             self._observer.context.generators.poll(site.stack)
             weights = [weight for weight in layer.weights if not self._names.meaning_of(weight).stream]
+            weights += [state for each in paths.family(layer) for state in private.recurrent_state(each)]
             back_end.calls.look_at_model(place.model, back_end.held(weights), site.stack)
             if inputs:
                 recorder.emit(site._replace(kind=Kind.INPUT, op="model input", settings=()), inputs, keep=Keep.BATCH)

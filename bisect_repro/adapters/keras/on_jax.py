@@ -235,5 +235,5 @@ class Step:
         model: Any = self._model()
         training = self._kind == "train"
         settings = (("jit_compile", bool(model.jit_compile)), ("mode", "train" if training else "eval"))
-        op = "the training step" if training else "the inference step"
+        op = f"{self._kind}_step"
         return Site(Kind.CALL, op, Phase.FORWARD, (), stack, "", self.usage.model, settings=settings, derived=True)

@@ -36,6 +36,13 @@ def own_variables(layer: Any) -> Iterator[tuple[Any, bool]]:
     """Each with whether it was made trainable, which freezing the layer does not change."""
     yield from ((variable, True) for variable in getattr(layer, "_trainable_variables", ()))
     yield from ((variable, False) for variable in getattr(layer, "_non_trainable_variables", ()))
+    yield from ((variable, False) for variable in recurrent_state(layer))
+
+
+def recurrent_state(layer: Any) -> list[Any]:
+    """A stateful RNN leaves it out of its weights."""
+    states = getattr(layer, "states", None) if isinstance(layer, keras.layers.RNN) else None
+    return [state for state in keras.tree.flatten(states) if isinstance(state, Variable)] if states else []
 
 
 def own_seed_generators(layer: Any) -> list[Any]:

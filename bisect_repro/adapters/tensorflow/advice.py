@@ -4,6 +4,7 @@ from bisect_repro.trace.events import Tag
 
 GLOBAL_GENERATOR = "TensorFlow's global generator"
 EXPLICIT_GENERATOR = "a tf.random.Generator"
+OP_GENERATOR = "the generator of an op with its own seed"
 
 _SAME_MACHINE = "Run both on the same hardware and versions, or compare with --tolerant."
 _DETERMINISM = "tf.config.experimental.enable_op_determinism()"

@@ -30,7 +30,8 @@ _BATCHES = (
 )
 _PYTHON = "A tf.function calls back into Python, and what that code reads and returns was not observed."
 _OTHER_THREAD = "TensorFlow calls in threads other than the one that began the recording were not observed."
-_KERAS_NAMES = {"one_step_on_data", "multi_step_on_iterator", "one_step_on_data_distributed", "predict_function"}
+_KERAS_STEPS = ("one_step_on_data", "multi_step_on_iterator")
+_KERAS_PREDICTIONS = ("one_step_on_data_distributed", "multi_step_on_data")
 
 
 @dataclass
@@ -154,7 +155,7 @@ class Functions:
         self._observer.advise()
         if usage.models:
             recorder.training_began()
-        kernels = self._generators.state_of_kernel(survey.seeds, id(atomic)) if survey.seeds else None
+        kernels = self._generators.states_of(survey.seeds, id(atomic)) if survey.seeds else []
         if not recorder.active:
             self._variables.refresh([cell for cell in function.written if cell.meaning.counts_updates and cell.stale])
             return Running(function, usage, usage.updates_counted())
@@ -172,11 +173,12 @@ class Functions:
         if survey.takes_batches or survey.calls_python:
             inputs.append(Reading(UNSEEN.slot(Role.INPUT, "batches" if survey.takes_batches else "Python code"), 0))
         drawn = []
-        if kernels and survey.draw:
-            drawn = [calls.draw(*kernels, site._replace(op=survey.draw[0], stack=(*survey.draw[1], *site.stack)))]
+        if survey.draw:
+            drawing = site._replace(op=survey.draw[0], stack=(*survey.draw[1], *site.stack))
+            drawn = self._generators.record_draws(kernels, drawing)
         if self._looks_inside:
             function.program = function.program or Program(atomic.graph, recorder.stacks)
-            self._shadow.run(function.program, survey.result_names, arguments, site, drawn[0].digest if drawn else 0)
+            self._shadow.run(function.program, survey.result_names, arguments, site, sum(each.digest for each in drawn))
         return Running(function, usage, usage.updates_counted(), site, [*inputs, *drawn])
 
     def _site(self, function: Function, usage: Usage) -> Site:
@@ -184,8 +186,10 @@ class Functions:
         in_force, tags = function.settings + settings.kernel_settings(), survey.tags
         if survey.race and not private.determinism_is_on():
             in_force, tags = (*in_force, ("racing op", survey.race[0])), tags | {Tag.RACING}
-        if function.name in _KERAS_NAMES:
-            op = "the training step" if usage.optimizers else "the inference step"
+        if function.name in _KERAS_STEPS:
+            op = "train_step" if survey.has_gradient else "test_step"
+        elif function.name in _KERAS_PREDICTIONS:
+            op = "predict_step"
         else:
             op = f"tf.function {private.without_serial_numbers(function.name)}"
         return Site(

@@ -3,7 +3,8 @@
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from numbers import Integral
 from typing import Any
 
 import tensorflow as tf
@@ -13,8 +14,11 @@ from bisect_repro.adapters.tensorflow import advice, private
 from bisect_repro.adapters.tensorflow.observer import Observer
 from bisect_repro.adapters.tensorflow.variables import VariableCell, Variables
 from bisect_repro.recording.generators import Seed, Stream
+from bisect_repro.recording.recorder import Reading
 from bisect_repro.recording.variables import Meaning, UniqueNames, site_here
-from bisect_repro.trace.events import Holds, Kind, Seeding
+from bisect_repro.trace.events import Holds, Kind, Seeding, Site
+
+Seeds = tuple[int, int]  # a kernel's: one from the global seed, one from its op
 
 # A kernel's state cannot be read, but its seeds and the number of its runs since the last seeding stand for it.
 # Kernels outlive a capture, and so do these counts.
@@ -28,9 +32,10 @@ class Generators:
         self._variables = variables
         self._watch = observer.context.generators
         earlier = private.global_seed()
-        known = Seed(Seeding.UNKNOWN, value=earlier if isinstance(earlier, int) else None)
+        known = self._watch.unseeded if earlier is None else Seed(Seeding.UNKNOWN, value=_number(earlier))
         self._seeded = Stream(advice.GLOBAL_GENERATOR, known, shared=True)
         self._unseeded = Stream(advice.GLOBAL_GENERATOR, Seed(Seeding.NEVER), shared=True)
+        self._own: dict[Seeds, Stream] = {}  # for the ops that were given a seed
         self._unique = UniqueNames()
         self._advised = False
 
@@ -61,27 +66,43 @@ class Generators:
             pinned = self._watch.pinned(noted, lambda value: self._unwatched(original, context, value))
             self._watch.note_seed(self._seeded, pinned)
 
-    def _get_seeds(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        seeds = self._unwatched(original, *args, **kwargs)
+    def _get_seeds(self, original: Callable[..., Any], op_seed: Any) -> Any:
+        own = None
         with self._observer.guard:
-            if self._observer.recorder.active and _for_a_dataset():
-                stream, state = self.state_of_kernel(tuple(seed or 0 for seed in seeds), counted=False)
-                site = site_here(self._observer.recorder, Kind.DRAW, "a dataset's draw", self._observer.stack())
-                self._observer.calls.draw(stream, state, site)
-        return seeds
+            if (given := _number(op_seed)) is not None:
+                own = self._watch.pinned(self._watch.seed_here(Seeding.SEEDED, given, sys._getframe()), lambda _: None)
+                op_seed = op_seed if own.value == given else own.value
+        found = self._unwatched(original, op_seed)
+        with self._observer.guard:
+            seeds = _number(found[0]) or 0, _number(found[1]) or 0
+            if own and seeds not in self._own:
+                if len(self._own) > _MAX_COUNTED:
+                    self._own.clear()
+                self._own[seeds] = Stream(advice.OP_GENERATOR, own)
+            # A seed that is computed in a graph has no value yet.
+            if self._observer.recorder.active and (own or op_seed is None) and _for_a_dataset():
+                site = site_here(self._observer.recorder, Kind.DRAW, "tf.data", self._observer.stack())
+                self.record_draws(self.states_of([seeds], counted=False), site)
+        return found
 
-    def state_of_kernel(
-        self, seeds: tuple[Any, ...], owner: object = None, *, counted: bool = True
-    ) -> tuple[Stream, int]:
-        """The stream that a run of stateful kernels draws from, and its state. `seeds` has two numbers for each."""
+    def states_of(
+        self, kernels: Sequence[Seeds], owner: object = None, *, counted: bool = True
+    ) -> list[tuple[Stream, int]]:
+        """The streams that one run of stateful kernels depends on, with their states. The global one comes first."""
         self.advise()
-        if any(pair == (0, 0) for pair in zip(seeds[::2], seeds[1::2], strict=True)):
-            return self._unseeded, int.from_bytes(os.urandom(8))  # as the kernel itself does
+        if (0, 0) in kernels:
+            return [(self._unseeded, int.from_bytes(os.urandom(8)))]  # as the kernel itself does
         if len(_runs) > _MAX_COUNTED:  # each eager op has seeds of its own, and runs once
             for key in [key for key, count in _runs.items() if count == 1]:
                 del _runs[key]
-        _runs[seeds, owner] += counted
-        return self._seeded, xxh3_64_intdigest(repr((seeds, _runs[seeds, owner])).encode())
+        _runs[*kernels, owner] += counted
+        runs, own = _runs[*kernels, owner], [seeds for seeds in kernels if seeds in self._own]
+        shared = [seeds[0] if seeds in own else (seeds, runs) for seeds in kernels]
+        states = [(self._seeded, shared), *((self._own[seeds], [seeds[1], runs]) for seeds in own)]
+        return [(stream, xxh3_64_intdigest(repr(state).encode())) for stream, state in states]
+
+    def record_draws(self, states: Sequence[tuple[Stream, int]], site: Site) -> list[Reading]:
+        return [self._observer.calls.draw(*state, site, f"seed.{n}") for n, state in enumerate(states)]
 
     def _construct(self, original: Callable[..., None], generator: Any, *args: Any, **kwargs: Any) -> None:
         original(generator, *args, **kwargs)
@@ -112,6 +133,12 @@ class Generators:
 
     def restored(self, stream: Stream) -> None:
         self._watch.note_seed(stream, self._watch.seed_here(Seeding.RESTORED, None, sys._getframe()))
+
+
+def _number(seed: Any) -> int | None:
+    if isinstance(seed, private.EagerTensor):
+        seed = private.plain_number(seed)
+    return int(seed) if isinstance(seed, Integral) else None
 
 
 def _for_a_dataset() -> bool:

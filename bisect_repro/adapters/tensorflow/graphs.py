@@ -43,7 +43,7 @@ def frames_of(op: Any, stacks: Stacks) -> Stack:
     frames = list(op.traceback or ())
     start = next((depth for depth, frame in enumerate(frames) if frame.name == private.TRACER), 0)
     own = [frame for frame in frames[start:] if stacks.owner(frame.filename) is Owner.USER]
-    return tuple(stacks.frame(frame.filename, frame.lineno, frame.name) for frame in reversed(own))
+    return tuple(stacks.frame(frame.filename, frame.lineno or 0, frame.name or "<lambda>") for frame in reversed(own))
 
 
 class Survey:
@@ -60,7 +60,7 @@ class Survey:
         self.calls_python = any(op.type in _CALLS_PYTHON for op in ops)
         self.tags = _KINDS_OF_WORK & frozenset().union(*(info.tags for info in infos))
         draws = [op for op, info in zip(ops, infos, strict=True) if info.seeded]
-        self.seeds = tuple(op.get_attr(name) for op in draws for name in ("seed", "seed2"))
+        self.seeds = [(op.get_attr("seed"), op.get_attr("seed2")) for op in draws]
         blamed = [op for op in draws if not (op.get_attr("seed") or op.get_attr("seed2"))] or draws
         self.draw = (blamed[0].type, frames_of(blamed[0], stacks)) if blamed else None
         racing = [op for op in ops if catalog.races(op.type, on_gpu, op.inputs)]

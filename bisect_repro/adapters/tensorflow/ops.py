@@ -74,16 +74,17 @@ class Ops:
 
     def _draw(self, op: OpInfo, inputs: Sequence[Any], attributes: Any, outputs: Sequence[Any]) -> None:
         seeds = _attribute(attributes, "seed") or 0, _attribute(attributes, "seed2") or 0
-        stream, state = self._generators.state_of_kernel(seeds, op.name)
+        states = self._generators.states_of([seeds], op.name)
         if not self._recorder.active:
             return
+        site = site_here(self._recorder, Kind.DRAW, op.name, self._observer.stack())
         if self._observer.tracks_ops:
-            drawn = self._observer.context.generator_events.state_reading(stream, state)
-            stream.last_event = self.record(op, inputs, attributes, outputs, [], [drawn])
+            stream, state = states.pop()
+            drawn = self._generators.record_draws(states, site)
+            drawn.append(self._observer.context.generator_events.state_reading(stream, state))
+            stream.last_event = self.record(op, inputs, attributes, outputs, [], drawn)
         else:
-            self._observer.calls.draw(
-                stream, state, site_here(self._recorder, Kind.DRAW, op.name, self._observer.stack())
-            )
+            self._generators.record_draws(states, site)
 
     def _move_generator(self, op: OpInfo, cell: VariableCell, outputs: Sequence[Any]) -> None:
         stream = self._generators.stream_of(cell)

@@ -91,7 +91,7 @@ def value_of(variable: Any) -> Any:
 
 def whole_of(variable: Any) -> Any:
     """The mirrored variable that this is one copy of, or itself."""
-    container = getattr(variable, "_distributed_container", None)
+    container = getattr(handle_of(variable), "_distributed_container", None)
     return container() if container else variable
 
 
@@ -142,8 +142,8 @@ def original_line(line: tuple[str, int, str]) -> tuple[str, int, str]:
     if "__autograph_generated_file" not in line[0]:
         return line
     mapper = tf_stack._source_mapper_stacks[tf_stack._get_thread_key()][-1]
-    found: tuple[str, int, str] = mapper.get_effective_source_map().get(line[:2], line)
-    return found
+    file, number, function = mapper.get_effective_source_map().get(line[:2], line)
+    return file, number, function or "<lambda>"
 
 
 def hide_from_autograph(function: Callable[..., Any]) -> None:

@@ -8,9 +8,10 @@ from bisect_repro.diagnosis.findings import Cause, Explanation
 from bisect_repro.diagnosis.outside import Link, differing_draws
 from bisect_repro.diagnosis.seeding import explain_draw
 from bisect_repro.trace.definitions import decode_stack
-from bisect_repro.trace.events import NO_EVENT, Kind, Note, Role, Setting, Stack
+from bisect_repro.trace.events import NO_EVENT, Holds, Kind, Note, Role, Setting, Stack
 
-_LOOK_INSIDE = "Capture both runs with --inside to see where."
+_LOOK_INSIDE = "Capture both runs with --inside, or use check, to see the op and the layer."
+_TRAINED = (Holds.PARAMETER, Holds.BUFFER, Holds.OPTIMIZER)
 
 
 def lines_of_inner_op(case: Case, op: Setting) -> Stack:
@@ -34,7 +35,7 @@ def drawn_for_call(case: Case) -> Explanation | None:
 def other_graph(case: Case) -> Explanation | None:
     pair = case.pair
     if pair.kind is not Kind.CALL or not case.same_inputs:
-        return None
+        return _other_variables(case)
     opening = wording.sentence(f"{wording.work(pair.a)} had identical inputs in both runs and gave different outputs")
     if types := pair.differing_setting("graph types"):
         evidence = [opening, f"Its graph computes in {wording.both(*types)}."]
@@ -56,6 +57,22 @@ def other_graph(case: Case) -> Explanation | None:
         return replace(drawn, evidence=evidence + drawn.evidence, alternatives=[Cause.CONFIG])
     summary = "a value that was fixed when the function was traced differs"
     return Explanation(Cause.CONFIG, summary, evidence, [_LOOK_INSIDE], alternatives=[Cause.RNG] * bool(draws))
+
+
+def _other_variables(case: Case) -> Explanation | None:
+    pair = case.pair
+    if pair.a.setting("jit_compile") is None or case.fork or pair.differing(Role.INPUT):
+        return None
+    alone = [(side, read.slot.name) for side, read in pair.unmatched(Role.INPUT) if read.slot.holds in _TRAINED]
+    if not alone:
+        return None
+    evidence = [
+        f"Only in run {side} does {pair.a.site.op} use {wording.listing(names)}."
+        for side in "AB"
+        if (names := [name for reader, name in alone if reader == side])
+    ]
+    fix = ["Use the same layers and optimizer in both runs. Compiling a model again starts a fresh optimizer."]
+    return Explanation(Cause.CONFIG, "the runs use different variables", evidence, fix, uncertain=True)
 
 
 def unseen_input(case: Case) -> Explanation | None:
