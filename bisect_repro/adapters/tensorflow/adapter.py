@@ -30,7 +30,7 @@ class FrameworkAdapter:
         tensors = self.tensors = Tensors(observer)
         variables = self.variables = Variables(observer, tensors)
         generators, updates = Generators(observer, variables), Updates(observer, variables)
-        datasets = Datasets(observer, tensors, generators)
+        datasets = Datasets(observer, tensors, variables, generators)
         self._ops = Ops(observer, tensors, variables, generators, datasets, updates)
         self.tapes = Tapes(observer, tensors, variables, self._ops, updates)
         shadow = Shadow(observer, tensors, variables, self._ops, self.tapes)

@@ -8,16 +8,18 @@ from bisect_repro.adapters.tensorflow import private
 from bisect_repro.adapters.tensorflow.generators import Generators
 from bisect_repro.adapters.tensorflow.graphs import first_draw, frames_of
 from bisect_repro.adapters.tensorflow.observer import Observer
-from bisect_repro.adapters.tensorflow.tensors import Tensors
+from bisect_repro.adapters.tensorflow.tensors import RESOURCE, Tensors
+from bisect_repro.adapters.tensorflow.variables import Variables
 from bisect_repro.recording.values import Keep
 from bisect_repro.recording.variables import site_here
 from bisect_repro.trace.events import Kind, Phase, Settings
 
 
 class Datasets:
-    def __init__(self, observer: Observer, tensors: Tensors, generators: Generators) -> None:
+    def __init__(self, observer: Observer, tensors: Tensors, variables: Variables, generators: Generators) -> None:
         self._observer = observer
         self._tensors = tensors
+        self._variables = variables
         self._generators = generators
         self._settings: dict[int, Settings] = {}  # by iterator, and by the optional values that iterators give
 
@@ -29,15 +31,21 @@ class Datasets:
         with self._observer.guard:
             resource = private.iterator_resource(iterator)
             if isinstance(resource, private.EagerTensor):
-                self._label(resource, self._describe(dataset))
+                stages = list(private.stages_of(dataset))
+                self._share_variables(stages)
+                self._label(resource, () if private.determinism_is_on() else self._describe(stages))
+
+    def _share_variables(self, stages: list[Any]) -> None:
+        for given in (given for stage in stages for given in private.captured_by(stage)):
+            if private.type_number(given) == RESOURCE and (cell := self._variables.of_handle(given)):
+                cell.shared = True
 
     def _label(self, tensor: Any, settings: Settings) -> None:
         if settings:
             self._settings[id(tensor)] = settings
             weakref.finalize(tensor, self._settings.pop, id(tensor), None)
 
-    def _describe(self, dataset: Any) -> Settings:
-        stages = [] if private.determinism_is_on() else list(private.stages_of(dataset))
+    def _describe(self, stages: list[Any]) -> Settings:
         graphs = list(filter(None, map(private.parallel_function_of, stages)))
         for draw in filter(None, map(first_draw, graphs)):
             self._generators.advise()

@@ -1,4 +1,4 @@
-"""Every private TensorFlow name that we use. tests/test_tensorflow.py exercises each of them."""
+"""Every private TensorFlow name that we use. tests/test_tensorflow*.py exercise each of them."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -111,6 +111,11 @@ def parallel_function_of(stage: Any) -> Any:
     if not isinstance(calls, EagerTensor) or values_of(calls) == 1:
         return None
     return next((wrapper.function.graph for wrapper in stage._functions()), None)
+
+
+def captured_by(stage: Any) -> Iterator[Any]:
+    for wrapper in stage._functions():
+        yield from (given for given in wrapper.function.captured_inputs if isinstance(given, EagerTensor))
 
 
 def gives_up_order(stage: Any) -> bool:

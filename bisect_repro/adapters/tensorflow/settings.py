@@ -14,16 +14,14 @@ def describe_build() -> dict[str, Setting]:
 
 
 @cache
-def _default_threads() -> int:
-    """TensorFlow reads this once, when it makes its thread pool."""
-    chosen = os.environ.get("TF_NUM_INTRAOP_THREADS", "")
-    if chosen.isdecimal() and int(chosen):
-        return int(chosen)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def threads() -> int:
-    return int(tf.config.threading.get_intra_op_parallelism_threads()) or _default_threads()
+    """Slow to ask for, and fixed once the first op has run."""
+    if chosen := int(tf.config.threading.get_intra_op_parallelism_threads()):
+        return chosen
+    text = os.environ.get("TF_NUM_INTRAOP_THREADS", "")
+    if text.isdecimal() and int(text):
+        return int(text)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def kernel_settings() -> Settings:
@@ -34,7 +32,6 @@ def kernel_settings() -> Settings:
     )
 
 
-@cache
 def device_name(full_name: str) -> str:
     """As other adapters spell it."""
     kind, _, number = full_name.rpartition("device:")[2].lower().partition(":")

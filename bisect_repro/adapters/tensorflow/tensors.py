@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -45,17 +45,21 @@ def _dtype_name(number: int) -> str:
     return str(tf.as_dtype(number).name)
 
 
+@lru_cache(maxsize=4096)
+def _form(number: int, shape: tuple[int, ...], device: str) -> Form:
+    return Form(_dtype_name(number), shape, settings.device_name(device))
+
+
 def examine(tensor: Any) -> tuple[Form, int, Array | None]:
     number = private.type_number(tensor)
     if number in _OPAQUE:
         return Form(_dtype_name(number), note=Note.IGNORED), 0, None
-    array = private.values_of(tensor)
-    if not isinstance(array, np.ndarray):
-        array = np.asarray(array, object if number == _STRING else None)
-    form = Form(_dtype_name(number), array.shape, settings.device_name(tensor.device))
+    array = np.asarray(private.values_of(tensor), object if number == _STRING else None)
+    form = _form(number, array.shape, tensor.device)
     if number == _STRING:
         return form, xxh3_64_intdigest(b"".join(b"%d:%b" % (len(text), text) for text in array.flat)), None
-    return form, digest_array(array), array
+    # A tensor is always in row-major order, but only NumPy's own types can lend their memory as it is.
+    return form, xxh3_64_intdigest(array.data) if array.dtype.isbuiltin == 1 else digest_array(array), array
 
 
 def array_of(tensor: Any) -> Array | None:

@@ -21,7 +21,7 @@ _ASSIGNED_NAME = re.compile(r"(?:self\.)?(\w+)\s*(?::[^=]+)?=[^=]")
 
 
 class VariableCell(Cell):
-    __slots__ = ("dtype", "handle", "is_copy", "label", "variable")
+    __slots__ = ("dtype", "handle", "is_copy", "label", "shared", "variable")
 
     def __init__(self, handle: "weakref.ref[Any]", dtype: int) -> None:
         super().__init__(partial(_read, handle, dtype))
@@ -29,6 +29,7 @@ class VariableCell(Cell):
         self.dtype = dtype
         self.variable: Callable[[], Any] = lambda: None
         self.label = ""
+        self.shared = False  # with a dataset, which can write it from threads that we do not hear
         self.is_copy = False  # made for a look inside a function
 
 
@@ -114,8 +115,7 @@ class Variables:
     def freshen(self, cells: Iterable[VariableCell]) -> None:
         """Bring cells up to date before they are read. A value that we did not see written enters here."""
         unsourced = self._observer.tracks_ops
-        # Datasets advance generators from threads that we do not hear.
-        wanted = [c for c in cells if c.stale or c.meaning.stream or (unsourced and c.source == NO_EVENT)]
+        wanted = [c for c in cells if c.stale or c.shared or (unsourced and c.source == NO_EVENT and not c.meaning.stream)]
         self.refresh(wanted)
         for cell in wanted:
             if cell.source == NO_EVENT and not cell.meaning.stream and unsourced:
