@@ -24,8 +24,11 @@ def small(optimizer="sgd", **options):
     return model
 
 
-def branched():
+def branched(earlier_layers=0):
     """Taps in a graph change the order of this model's sums, and would leave a sequential one alone."""
+    keras.backend.clear_session(free_memory=False)
+    for _ in range(earlier_layers):
+        layers.Dense(1)
     keras.utils.set_random_seed(0)
     inputs = features = keras.Input((8,))
     for _ in range(2):
@@ -51,6 +54,11 @@ def test_a_branched_model_keeps_its_bits_and_shows_its_layers():
         assert {"dense", "dense_5", "add_1", "dropout", "head", ""} <= set(trace.layers(3))
         by_hand = trace.activation(3, "dropout").T @ trace.activation_gradient(3, "head")
         np.testing.assert_allclose(trace.parameter_gradient(3, "head.kernel"), by_hand, rtol=1e-4, atol=1e-5)
+
+
+def test_layer_names_that_change_the_order_of_sums(contrast):
+    finding = only_finding(contrast(lambda faulty: fit(branched(6 * faulty))), "kernel-choice")
+    assert "clear_session()" in finding.fix[0]
 
 
 def test_an_eager_branched_model_keeps_its_bits_and_shows_its_layers():

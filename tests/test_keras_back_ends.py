@@ -35,4 +35,5 @@ def test_back_end(back_end):
     finding = only_finding(bisect_repro.compare("inside.h5", "layer.h5"), "config", 0)
     assert (finding.module, finding.stack[0].source) == ("hidden", "return super().call(features) * self.gain")
     with bisect_repro.load("inside.h5") as trace:
+        assert {"hidden", "dropout", "dense"} <= set(trace.layers(1))
         assert trace.activation(1, "hidden").shape == trace.activation_gradient(1, "hidden").shape == (16, 8)

@@ -98,7 +98,7 @@ def test_an_ops_own_seed_is_told_from_the_global_one(contrast, compiled):
 
     finding = only_finding(contrast(train), "rng", 0)
     assert "70 in run A and 71 in run B" in evidence(finding)
-    assert "seed=70 + faulty" in finding.origin[0].source
+    assert "seed=70 + faulty" in sources(finding)
 
 
 def dataset():

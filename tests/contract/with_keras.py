@@ -18,7 +18,11 @@ class Hidden(keras.layers.Dense):
 
 
 keras.utils.set_random_seed(0)
-memory, hidden, dropout = keras.layers.SimpleRNN(16, stateful=True), Hidden(16, name="hidden"), keras.layers.Dropout(0.2)
+memory, hidden, dropout = (
+    keras.layers.SimpleRNN(16, stateful=True),
+    Hidden(16, name="hidden"),
+    keras.layers.Dropout(0.2),
+)
 sequences = keras.Input((1, 8), batch_size=12)
 features = memory(sequences)
 model = keras.Model(sequences, keras.layers.Dense(2)(dropout(features + hidden(features))))

@@ -100,6 +100,7 @@ class FrameworkAdapter:
 
     def name_model(self, model: Any) -> bool:
         if isinstance(model, keras.layers.Layer):
+            self._census.complete()
             self._names.register(model)
         return isinstance(model, keras.layers.Layer)
 

@@ -81,8 +81,8 @@ class BackEnd:
         """A digest of a seed generator's state, or None if the back end is not about to draw for real."""
         return self.look("state", private.value_of(generator.state)).digest
 
-    def drew(self, generator: Any, seed: Any, draw: Reading) -> None:
-        """`seed` is what the generator gave."""
+    def drew(self, generator: Any, seed: Any, draw: Reading | None) -> None:
+        """`seed` is what the generator gave. `draw` is None if that was not recorded."""
 
     def initialised(self, variable: Any, site: Site, draw: Reading) -> None:
         pass

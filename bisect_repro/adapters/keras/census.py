@@ -21,11 +21,15 @@ class Census:
     def add(self, thing: Any) -> None:
         self._members[id(thing)] = thing
 
-    def of_kind(self, kind: type) -> list[Any]:
-        if not self._complete:  # some are older than the capture
+    def complete(self) -> None:
+        """Find those that are older than the capture. It is slow, so it waits until Keras is used."""
+        if not self._complete:
             self._complete = True
             for thing in gc.get_objects():
                 if issubclass(type(thing), KINDS) and "name" in vars(thing):
                     self.add(thing)
                     self._found_older(thing)
+
+    def of_kind(self, kind: type) -> list[Any]:
+        self.complete()
         return [thing for thing in list(self._members.values()) if issubclass(type(thing), kind)]

@@ -174,7 +174,10 @@ def _hyperparameters(reference: "weakref.ref[Any]") -> Settings:
         prefix, schedule = f"{number}." if number else "", private.learning_rate_of(optimizer)
         found += [(f"{prefix}optimizer", type(optimizer).__name__), *_plain_attributes(optimizer, prefix)]
         if isinstance(schedule, keras.optimizers.schedules.LearningRateSchedule):
-            found += [(f"{prefix}schedule", type(schedule).__name__), *_plain_attributes(schedule, f"{prefix}schedule.")]
+            found += [
+                (f"{prefix}schedule", type(schedule).__name__),
+                *_plain_attributes(schedule, f"{prefix}schedule."),
+            ]
     return tuple(found)
 
 

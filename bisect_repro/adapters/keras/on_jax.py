@@ -11,6 +11,7 @@ import numpy as np
 
 from bisect_repro.adapters.keras import private
 from bisect_repro.adapters.keras.back_end import BackEnd, is_numbers
+from bisect_repro.adapters.keras.jax_scopes import Scopes
 from bisect_repro.adapters.keras.names import ByIdentity, Names
 from bisect_repro.adapters.keras.observer import Observer
 from bisect_repro.recording.named import leaves
@@ -57,6 +58,8 @@ class OnJax(BackEnd):
         self._in_step = False
         self._watched: weakref.WeakSet[Step] = weakref.WeakSet()
         observer.wrap(private.Variable, "assign", self._assign)
+        if self.recorder.options.inside:
+            Scopes(observer, names).install()
 
     def listening(self) -> bool:
         return not self._in_step

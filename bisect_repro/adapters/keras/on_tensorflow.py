@@ -91,8 +91,11 @@ class OnTensorFlow(BackEnd):
         self._adapter.variables.refresh([cell])
         return cell.digest
 
-    def drew(self, generator: Any, seed: Any, draw: Reading) -> None:
-        self._adapter.tensors.remember(seed, *examine(seed)[:2], draw.source, False)
+    def drew(self, generator: Any, seed: Any, draw: Reading | None) -> None:
+        if cell := self._cell(generator.state):
+            cell.stale = True
+        if draw:
+            self._adapter.tensors.remember(seed, *examine(seed)[:2], draw.source, False)
 
     def initialised(self, variable: Any, site: Site, draw: Reading) -> None:
         cell = self._cell(variable)

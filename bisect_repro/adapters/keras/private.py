@@ -17,6 +17,7 @@ Optimizer = base_optimizer.BaseOptimizer
 RandomInitializer = random_initializers.RandomInitializer
 Variable = keras.src.backend.Variable
 INITIALIZE = Variable, "_initialize_with_initializer"
+OPEN_SCOPE = keras.layers.Layer, "_open_name_scope"
 
 
 def is_rehearsal() -> bool:
@@ -84,6 +85,10 @@ def trained_by(optimizer: Any) -> list[Any]:
 
 def is_traced_by_jax() -> bool:
     return bool(jax_utils.is_in_jax_tracing_scope())
+
+
+def replace_jax_scope(scope: Any, replacement: Any) -> None:
+    scope._jax_name_scope = replacement
 
 
 def is_list_of_batches(batch: Any) -> bool:

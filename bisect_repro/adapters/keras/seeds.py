@@ -66,14 +66,13 @@ class Seeds:
 
     def _next(self, original: Callable[..., Any], generator: Any, *args: Any, **kwargs: Any) -> Any:
         back_end, call, draw = self._back_end(), partial(original, generator, *args, **kwargs), None
-        real = back_end.listening() and not (back_end.is_tracing() or private.is_rehearsal())
-        if real and self._recorder.active and isinstance(generator.state, private.Variable):
-            with back_end.guard:
-                if (state := back_end.state_of(generator)) is not None:
-                    site = site_here(self._recorder, Kind.DRAW, advice.SEED_DRAW, self._observer.stack())
-                    draw = back_end.calls.draw(self.stream_of(generator), state, site)
-        if draw is None:
+        if not back_end.listening() or back_end.is_tracing() or private.is_rehearsal():
             return call()
+        with back_end.guard:
+            readable = self._recorder.active and isinstance(generator.state, private.Variable)
+            if readable and (state := back_end.state_of(generator)) is not None:
+                site = site_here(self._recorder, Kind.DRAW, advice.SEED_DRAW, self._observer.stack())
+                draw = back_end.calls.draw(self.stream_of(generator), state, site)
         seed = back_end.unheard(call)
         with back_end.guard:
             back_end.drew(generator, seed, draw)

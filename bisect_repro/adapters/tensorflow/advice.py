@@ -5,6 +5,7 @@ from bisect_repro.trace.events import Tag
 GLOBAL_GENERATOR = "TensorFlow's global generator"
 EXPLICIT_GENERATOR = "a tf.random.Generator"
 OP_GENERATOR = "the generator of an op with its own seed"
+NAME_ORDER = "The alphabetical order of the graph's ops"
 
 _SAME_MACHINE = "Run both on the same hardware and versions, or compare with --tolerant."
 _DETERMINISM = "tf.config.experimental.enable_op_determinism()"
@@ -26,6 +27,12 @@ INFLUENCES = [
     _influence("threads", "threads", _THREADS, device="cpu"),
     _influence(
         "jit_compile", "kernel-choice", "Use the same jit_compile setting in both runs, or compare with --tolerant."
+    ),
+    _influence(
+        NAME_ORDER,
+        "kernel-choice",
+        "TensorFlow orders a graph's sums by name. Give the layers the same names in both runs: "
+        "call keras.backend.clear_session() before building the model.",
     ),
     _influence("op determinism", "kernel-choice", f"Call {_DETERMINISM} in both runs or in neither."),
     _influence(

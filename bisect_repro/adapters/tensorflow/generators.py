@@ -121,6 +121,7 @@ class Generators:
         if tf.executing_eagerly() and (cell := self._variables.of_variable(generator.state)):
             seed = self._watch.pinned(self._watch.seed_here(how, value, sys._getframe()), generator.reset_from_seed)
             self._watch.note_seed(self.stream_of(cell), seed)
+            cell.stale = True
 
     def stream_of(self, cell: VariableCell) -> Stream:
         """Makes the variable a generator's state, if it was not known as one."""

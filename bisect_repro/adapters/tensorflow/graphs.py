@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 from xxhash import xxh3_64_hexdigest
 
-from bisect_repro.adapters.tensorflow import catalog, private
+from bisect_repro.adapters.tensorflow import advice, catalog, private
 from bisect_repro.recording.stacks import Owner, Stacks
 from bisect_repro.trace.events import Settings, Stack, Tag
 
@@ -66,6 +66,8 @@ class Survey:
         racing = [op for op in ops if catalog.races(op.type, on_gpu, op.inputs)]
         self.race = (racing[0].type, frames_of(racing[0], stacks)) if racing else None
         self._types = sorted(op.type for op in ops)
+        # Grappler orders the terms of a sum by name, and Keras's names count the layers of the whole process.
+        self._name_order = sorted(range(len(ops)), key=[op.name for op in ops].__getitem__)
         self._constants = sorted(_constant(op) for op in ops if op.type == "Const")
         self._floats = sorted({out.dtype.name for op in ops for out in op.outputs if out.dtype.is_floating})
 
@@ -76,6 +78,7 @@ class Survey:
             ("graph types", ", ".join(self._floats)),
             ("graph ops", xxh3_64_hexdigest(" ".join(self._types).encode())),
             ("graph constants", xxh3_64_hexdigest(" ".join(self._constants).encode())),
+            (advice.NAME_ORDER, xxh3_64_hexdigest(repr(self._name_order).encode())),
         )
 
 

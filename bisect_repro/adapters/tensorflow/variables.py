@@ -115,7 +115,9 @@ class Variables:
     def freshen(self, cells: Iterable[VariableCell]) -> None:
         """Bring cells up to date before they are read. A value that we did not see written enters here."""
         unsourced = self._observer.tracks_ops
-        wanted = [c for c in cells if c.stale or c.shared or (unsourced and c.source == NO_EVENT and not c.meaning.stream)]
+        wanted = [
+            c for c in cells if c.stale or c.shared or (unsourced and c.source == NO_EVENT and not c.meaning.stream)
+        ]
         self.refresh(wanted)
         for cell in wanted:
             if cell.source == NO_EVENT and not cell.meaning.stream and unsourced:
