@@ -16,7 +16,7 @@ ADVICE = {
         f"seed {INITIALIZER}": [_SEED],
         f"seed {SEED_GENERATOR}": [_SEED],
         f"restore {SEED_GENERATOR}": [
-            "Saved models leave out the state of seed generators. Save model.variables, which holds it, and assign it back."
+            "Saved models leave out seed generators. Save model.variables, which holds them, and assign it back."
         ],
         f"isolate {SEED_GENERATOR}": ["with keras.StatelessScope(): ..."],
         "restore optimizer": [_SAVE_ALL],

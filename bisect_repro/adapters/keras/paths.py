@@ -25,7 +25,7 @@ def family(root: Any) -> list[Any]:
 
 
 def layer_paths(root: Any) -> Iterator[tuple[str, Any]]:
-    """A layer goes by the attribute that holds it, or else by its name, numbered as if no other model had been built."""
+    """A layer goes by the attribute that holds it, or else by its name, numbered as if no other model existed."""
     lowest: dict[str, int] = {}
     for prefix, number in filter(None, map(private.serial_number, family(root))):
         lowest[prefix] = min(number, lowest.get(prefix, number))

@@ -1,4 +1,4 @@
-"""What the capture tells a reader about TensorFlow: which facts can change which ops, and the lines that fix a cause."""
+"""What the capture tells a reader about TensorFlow: which facts can change which ops, and how to fix each cause."""
 
 from bisect_repro.trace.events import Tag
 
