@@ -54,6 +54,9 @@ def test_a_branched_model_keeps_its_bits_and_shows_its_layers():
         assert {"dense", "dense_5", "add_1", "dropout", "head", ""} <= set(trace.layers(3))
         by_hand = trace.activation(3, "dropout").T @ trace.activation_gradient(3, "head")
         np.testing.assert_allclose(trace.parameter_gradient(3, "head.kernel"), by_hand, rtol=1e-4, atol=1e-5)
+    with Reader("c.h5") as capture:
+        forward = [event.site for event in capture.events(3, "op") if event.site.phase == "forward"]
+    assert [site.op for site in forward if site.module == "head"] == ["MatMul", "BiasAdd"]
 
 
 def test_layer_names_that_change_the_order_of_sums(contrast):

@@ -132,12 +132,6 @@ def graph_called(graph: Any, name: str) -> Any:
     return None
 
 
-def op_number(op: Any) -> int:
-    """Its graph's `version` once the op had been added."""
-    number: int = op._id
-    return number
-
-
 def is_stateful(op: Any) -> bool:
     return bool(op._is_stateful)
 

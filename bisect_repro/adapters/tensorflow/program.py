@@ -39,6 +39,8 @@ class Program:
         self._stacks = stacks
         self._starts = [start for start, _ in self.notes.turns]
         self.instructions: dict[str, Instruction] = {}
+        # The graph's `version` once each op had been added.
+        self._numbers = {op.name: number for number, op in enumerate(graph.get_operations(), 1)}
         for op in graph.get_operations():
             self._add(op)
         self.spent_after = self._last_uses()
@@ -60,7 +62,7 @@ class Program:
             return
         for given in op.inputs:  # taking a loop's gradient gives the loop inputs that are younger than itself
             self._add(given.op)
-        info, number = catalog.info(op.type), private.op_number(op)
+        info, number = catalog.info(op.type), self._numbers[op.name]
         place, stack = self.notes.turns[bisect_left(self._starts, number) - 1][1], frames_of(op, self._stacks)
         if forward := self.instructions.get(place.forward_op or ""):
             place, stack = place._replace(layer=forward.place.layer), forward.stack
