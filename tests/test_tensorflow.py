@@ -235,7 +235,8 @@ def test_a_program_that_does_not_use_it_gets_nothing_from_its_adapters(record):
 
 
 def test_check_finds_the_racing_op_in_a_function_and_proves_its_remedy():
-    done = run("check", "--json", "--", FIXTURES / "tensorflow" / "scatter_race.py")
+    without_keras = {"TF_USE_LEGACY_KERAS": "1"}  # TensorFlow then starts much sooner
+    done = run("check", "--json", "--", FIXTURES / "tensorflow" / "scatter_race.py", env=without_keras)
 
     (finding,) = json.loads(done.stdout)["findings"]
     assert (finding["cause"], finding["confidence"]) == ("atomic-reduction", "proven")
