@@ -139,11 +139,10 @@ def test_a_generator_that_a_dataset_moves_is_read_anew(record):
         generator = tf.random.Generator.from_seed(0)
         draw = tf.function(lambda: generator.normal([1]))
         batches = iter(tf.data.Dataset.range(1).map(lambda _: generator.normal([1])))
-        for work in (draw, lambda: next(batches), draw):
-            work()
-            states.append(generator.state.numpy())
+        draw()
+        next(batches)
+        draw()
 
-    states = []
     with Reader(record(train)) as capture:
         events = list(capture.events(0, "call"))
     left, found = events[0].of_role("out")[-1], events[-1].of_role("in")[-1]
@@ -213,8 +212,10 @@ def test_recording_by_hand_and_naming_a_module():
             loss = tf.reduce_sum(module.blocks[0] ** 2)
         tape.gradient(loss, module.blocks)
         capture.record("both", {"loss": loss, "weights": module.blocks[0], "half": tf.ones(2, tf.bfloat16)})
+        capture.record("empty", tf.zeros((0, 3)))
 
     with bisect_repro.load("a.h5") as trace:
+        assert trace.recorded(0, "empty").shape == (0, 3)
         assert trace.parameter_gradient(0, "blocks.0").tolist() == [2, 4]
         assert (trace.recorded(0, "both.loss"), trace.recorded(0, "both.weights").tolist()) == (5, [1, 2])
 

@@ -37,7 +37,7 @@ class ArrayCell(Cell):
         if array is self.array():
             return False
         values, before = np.asarray(array), (self.form, self.digest)
-        known = not self.stale and (values.shape, values.dtype) == (self.form.shape, self.form.dtype)
+        known = not self.stale and values.shape == self.form.shape and values.dtype == self.form.dtype
         form = self.form if known else Form(values.dtype.name, values.shape, _device_of(array))
         self.array = weakref.ref(array)
         self.hold(form, digest_array(values), values)

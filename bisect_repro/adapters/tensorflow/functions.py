@@ -134,7 +134,8 @@ class Functions:
         return self._recorder.options.inside and self._recorder.options.level != "steps"
 
     def _find_variables(self, function: Function, arguments: Sequence[Any]) -> None:
-        survey, used = function.survey, {}
+        survey = function.survey
+        used: dict[VariableCell, bool] = {}  # with whether each is written
         for position, given in enumerate(arguments):
             if private.type_number(given) == RESOURCE and (cell := self._variables.of_handle(given)):
                 used[cell] = used.get(cell, False) or position not in survey.read_only

@@ -149,7 +149,8 @@ class Tapes:
             if not self._recorder.active:
                 return
             for each, gradient in zip(followed, of_layers, strict=True):
-                self.look_at_layer_gradient(*each.call, self._tensors.look_inside(each.name, gradient))
+                layer, index = each.call
+                self.look_at_layer_gradient(layer, index, self._tensors.look_inside(each.name, gradient))
             readings = [r for cell, gradient in trained for r in self._tensors.look_inside(cell.meaning.name, gradient)]
             self.look_at_variable_gradients(readings, trained[0][0].meaning.model if trained else None)
 
