@@ -11,7 +11,7 @@ from support import FIXTURES, evidence, fit, only_finding, run, sources
 from tensorflow_support import X, Y, bits, blind_spots, captured, steps_of, unseeded_afterwards, verdict  # noqa: F401
 
 import bisect_repro
-from bisect_repro.adapters.tensorflow import private
+from bisect_repro.adapters.tensorflow import private, settings
 from bisect_repro.trace.reader import Reader
 
 
@@ -235,11 +235,33 @@ def test_a_program_that_does_not_use_it_gets_nothing_from_its_adapters(record):
     assert "tf." not in notes and "keras" not in notes
 
 
-def test_check_finds_the_racing_op_in_a_function_and_proves_its_remedy():
-    without_keras = {"TF_USE_LEGACY_KERAS": "1"}  # TensorFlow then starts much sooner
-    done = run("check", "--json", "--", FIXTURES / "tensorflow" / "scatter_race.py", env=without_keras)
+def test_a_racing_op_and_its_remedy(record):
+    if settings.threads() < 2:
+        pytest.skip("needs two cores")
+    source = np.random.default_rng(0)
+    change = tf.IndexedSlices(source.standard_normal((200_000, 64), "float32"), source.integers(2000, size=200_000))
+
+    def scatter():
+        table = tf.Variable(tf.zeros((2000, 64)))
+        for _ in range(3):
+            table.scatter_add(change)
+
+    paths = record(scatter), record(scatter)
+    only_finding(bisect_repro.compare(*paths), "atomic-reduction")
+    with Reader(paths[0]) as capture:
+        remedy = capture.advice["remedies"]["atomic-reduction"][0]["paste"]
+    try:
+        exec(remedy)
+        assert verdict(record(scatter), record(scatter)) == "identical"
+    finally:
+        private.config.disable_op_determinism()
+
+
+def test_check_looks_inside_a_function_by_itself():
+    """It is stopped before it tries remedies, since each run takes seconds to import TensorFlow."""
+    done = run("check", "--json", "--max-reruns", 4, "--", FIXTURES / "tensorflow" / "scatter_race.py")
 
     (finding,) = json.loads(done.stdout)["findings"]
-    assert (finding["cause"], finding["confidence"]) == ("atomic-reduction", "proven")
-    assert (finding["op"], finding["stack"][0]["source"][-7:]) == ("ResourceScatterAdd", "# fault")
+    assert (finding["cause"], finding["op"]) == ("atomic-reduction", "ResourceScatterAdd")
+    assert finding["stack"][0]["source"].endswith("# fault")
     assert "enable_op_determinism()" in " ".join(finding["fix"])
