@@ -11,6 +11,7 @@ import numpy as np
 
 from bisect_repro.adapters.keras import private
 from bisect_repro.adapters.keras.back_end import BackEnd, is_numbers
+from bisect_repro.adapters.keras.jax_scopes import Scopes
 from bisect_repro.adapters.keras.names import ByIdentity, Names
 from bisect_repro.adapters.keras.observer import Observer
 from bisect_repro.recording.named import leaves
@@ -36,7 +37,7 @@ class ArrayCell(Cell):
         if array is self.array():
             return False
         values, before = np.asarray(array), (self.form, self.digest)
-        known = not self.stale and (values.shape, values.dtype) == (self.form.shape, self.form.dtype)
+        known = not self.stale and values.shape == self.form.shape and values.dtype == self.form.dtype
         form = self.form if known else Form(values.dtype.name, values.shape, _device_of(array))
         self.array = weakref.ref(array)
         self.hold(form, digest_array(values), values)
@@ -55,7 +56,10 @@ class OnJax(BackEnd):
         super().__init__(observer, names)
         self._cells: ByIdentity[ArrayCell] = ByIdentity()
         self._in_step = False
+        self._watched: weakref.WeakSet[Step] = weakref.WeakSet()
         observer.wrap(private.Variable, "assign", self._assign)
+        if self.recorder.options.inside:
+            Scopes(observer, names).install()
 
     def listening(self) -> bool:
         return not self._in_step
@@ -116,8 +120,13 @@ class OnJax(BackEnd):
         """`kind` is train, test or predict."""
         function = getattr(model, f"{kind}_function")
         if not (isinstance(function, Step) and function.back_end is self):
-            plain = function.function if isinstance(function, Step) else function
-            setattr(model, f"{kind}_function", Step(self, plain, weakref.ref(model), kind))
+            step = Step(self, function, weakref.ref(model), kind)
+            setattr(model, f"{kind}_function", step)
+            self._watched.add(step)
+
+    def detach(self) -> None:
+        for step in self._watched:
+            step.remove()
 
     def run_step(self, step: "Step", state: Sequence[Sequence[Any]], iterator: Iterator[Any]) -> Any:
         batch, recorder = next(iterator), self.recorder
@@ -188,7 +197,7 @@ class OnJax(BackEnd):
 
 
 class Step:
-    """Stands in for a model's train, test or predict function. Once the capture is over, it only passes calls on."""
+    """Stands in for a model's train, test or predict function."""
 
     def __init__(self, back_end: OnJax, function: Callable[..., Any], model: "weakref.ref[Any]", kind: str) -> None:
         self.back_end = back_end
@@ -202,6 +211,11 @@ class Step:
         if self.back_end.observer.listening() and self.back_end.listening():
             return self.back_end.run_step(self, state, iterator)
         return self.function(state, iterator)
+
+    def remove(self) -> None:
+        model, name = self._model(), f"{self._kind}_function"
+        if getattr(model, name, None) is self:
+            setattr(model, name, self.function)
 
     def variables(self) -> list[Any]:
         """In the order of the state."""
@@ -224,5 +238,5 @@ class Step:
         model: Any = self._model()
         training = self._kind == "train"
         settings = (("jit_compile", bool(model.jit_compile)), ("mode", "train" if training else "eval"))
-        op = "the training step" if training else "the inference step"
+        op = f"{self._kind}_step"
         return Site(Kind.CALL, op, Phase.FORWARD, (), stack, "", self.usage.model, settings=settings, derived=True)

@@ -1,4 +1,4 @@
-"""Every private Keras name that we use. tests/test_keras.py exercises each of them."""
+"""Every private Keras name that we use. tests/test_keras*.py exercise each of them."""
 
 import re
 from collections.abc import Iterator
@@ -17,6 +17,7 @@ Optimizer = base_optimizer.BaseOptimizer
 RandomInitializer = random_initializers.RandomInitializer
 Variable = keras.src.backend.Variable
 INITIALIZE = Variable, "_initialize_with_initializer"
+OPEN_SCOPE = keras.layers.Layer, "_open_name_scope"
 
 
 def is_rehearsal() -> bool:
@@ -36,6 +37,13 @@ def own_variables(layer: Any) -> Iterator[tuple[Any, bool]]:
     """Each with whether it was made trainable, which freezing the layer does not change."""
     yield from ((variable, True) for variable in getattr(layer, "_trainable_variables", ()))
     yield from ((variable, False) for variable in getattr(layer, "_non_trainable_variables", ()))
+    yield from ((variable, False) for variable in recurrent_state(layer))
+
+
+def recurrent_state(layer: Any) -> list[Any]:
+    """A stateful RNN leaves it out of its weights."""
+    states = getattr(layer, "states", None) if isinstance(layer, keras.layers.RNN) else None
+    return [state for state in keras.tree.flatten(states) if isinstance(state, Variable)] if states else []
 
 
 def own_seed_generators(layer: Any) -> list[Any]:
@@ -47,12 +55,20 @@ def value_of(variable: Any) -> Any:
     return getattr(variable, "_value", None)
 
 
+def inner_optimizers(optimizer: Any) -> list[Any]:
+    """Those that a LossScaleOptimizer or a MultiOptimizer leaves the work to, at any depth."""
+    scaled = getattr(optimizer, "inner_optimizer", None)
+    direct = [scaled] if scaled else getattr(optimizer, "_inner_optimizers", [])
+    return [each for inner in direct for each in (inner, *inner_optimizers(inner))]
+
+
 def counter_of(optimizer: Any) -> Any:
-    return optimizer._iterations
+    """A LossScaleOptimizer never advances its own."""
+    return getattr(optimizer, "inner_optimizer", optimizer)._iterations
 
 
 def learning_rate_of(optimizer: Any) -> Any:
-    return optimizer._learning_rate
+    return getattr(optimizer, "_learning_rate", None)
 
 
 def serial_number(thing: Any) -> tuple[str, int] | None:
@@ -69,6 +85,10 @@ def trained_by(optimizer: Any) -> list[Any]:
 
 def is_traced_by_jax() -> bool:
     return bool(jax_utils.is_in_jax_tracing_scope())
+
+
+def replace_jax_scope(scope: Any, replacement: Any) -> None:
+    scope._jax_name_scope = replacement
 
 
 def is_list_of_batches(batch: Any) -> bool:

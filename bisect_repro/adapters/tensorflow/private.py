@@ -1,4 +1,4 @@
-"""Every private TensorFlow name that we use. tests/test_tensorflow.py exercises each of them."""
+"""Every private TensorFlow name that we use. tests/test_tensorflow*.py exercise each of them."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -26,10 +26,8 @@ EagerTensor = ops.EagerTensor
 SymbolicTensor = ops.SymbolicTensor
 KernelError = core._NotOkStatusException
 Variable = resource_variable_ops.BaseResourceVariable
-FUNCTION_CALL = (
-    atomic_function.AtomicFunction,
-    "call_flat",
-)  # beneath every tf.function, saved model and their gradients
+AssignedVariable = resource_variable_ops._UnreadVariable  # what an assignment returns: a second object for one handle
+FUNCTION_CALL = atomic_function.AtomicFunction, "call_flat"  # beneath every tf.function, saved model and gradient
 NEW_ITERATOR = iterator_ops.OwnedIterator, "_create_iterator"
 OP_SEEDS = random_seed, "get_seed"
 GLOBAL_SEED = context.Context, "_set_global_seed"
@@ -93,7 +91,7 @@ def value_of(variable: Any) -> Any:
 
 def whole_of(variable: Any) -> Any:
     """The mirrored variable that this is one copy of, or itself."""
-    container = getattr(variable, "_distributed_container", None)
+    container = getattr(handle_of(variable), "_distributed_container", None)
     return container() if container else variable
 
 
@@ -115,6 +113,11 @@ def parallel_function_of(stage: Any) -> Any:
     return next((wrapper.function.graph for wrapper in stage._functions()), None)
 
 
+def captured_by(stage: Any) -> Iterator[Any]:
+    for wrapper in stage._functions():
+        yield from (given for given in wrapper.function.captured_inputs if isinstance(given, EagerTensor))
+
+
 def gives_up_order(stage: Any) -> bool:
     options = getattr(stage, "_options_attr", None)
     return getattr(stage, "_deterministic", None) == "false" or getattr(options, "deterministic", None) is False
@@ -129,12 +132,6 @@ def graph_called(graph: Any, name: str) -> Any:
     return None
 
 
-def op_number(op: Any) -> int:
-    """Its graph's `version` once the op had been added."""
-    number: int = op._id
-    return number
-
-
 def is_stateful(op: Any) -> bool:
     return bool(op._is_stateful)
 
@@ -144,8 +141,8 @@ def original_line(line: tuple[str, int, str]) -> tuple[str, int, str]:
     if "__autograph_generated_file" not in line[0]:
         return line
     mapper = tf_stack._source_mapper_stacks[tf_stack._get_thread_key()][-1]
-    found: tuple[str, int, str] = mapper.get_effective_source_map().get(line[:2], line)
-    return found
+    file, number, function = mapper.get_effective_source_map().get(line[:2], line)
+    return file, number, function or "<lambda>"
 
 
 def hide_from_autograph(function: Callable[..., Any]) -> None:

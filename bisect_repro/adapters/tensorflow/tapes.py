@@ -149,7 +149,8 @@ class Tapes:
             if not self._recorder.active:
                 return
             for each, gradient in zip(followed, of_layers, strict=True):
-                self.look_at_layer_gradient(*each.call, self._tensors.look_inside(each.name, gradient))
+                layer, index = each.call
+                self.look_at_layer_gradient(layer, index, self._tensors.look_inside(each.name, gradient))
             readings = [r for cell, gradient in trained for r in self._tensors.look_inside(cell.meaning.name, gradient)]
             self.look_at_variable_gradients(readings, trained[0][0].meaning.model if trained else None)
 
@@ -161,7 +162,7 @@ class Tapes:
         if readings:
             site = Site(Kind.STATE, Look.GRADIENTS, Phase.BACKWARD, (), self._observer.stack(), None, model)
             held = [reading._replace(slot=reading.slot._replace(holds=Holds.GRADIENT)) for reading in readings]
-            self._recorder.emit(site, held, NO_EVENT, Keep.VALUES)
+            self._recorder.emit(site._replace(tags=self._observer.tags), held, NO_EVENT, Keep.VALUES)
 
     def _mark_loss(self, graph: Any, target: Any) -> None:
         with self._observer.guard:

@@ -21,7 +21,7 @@ _ASSIGNED_NAME = re.compile(r"(?:self\.)?(\w+)\s*(?::[^=]+)?=[^=]")
 
 
 class VariableCell(Cell):
-    __slots__ = ("dtype", "handle", "is_copy", "label", "variable")
+    __slots__ = ("dtype", "handle", "is_copy", "label", "shared", "variable")
 
     def __init__(self, handle: "weakref.ref[Any]", dtype: int) -> None:
         super().__init__(partial(_read, handle, dtype))
@@ -29,6 +29,7 @@ class VariableCell(Cell):
         self.dtype = dtype
         self.variable: Callable[[], Any] = lambda: None
         self.label = ""
+        self.shared = False  # with a dataset, which can write it from threads that we do not hear
         self.is_copy = False  # made for a look inside a function
 
 
@@ -50,16 +51,19 @@ class Variables:
         # Not through `wrap`: a variable made while our hooks are off must be known too.
         def construct(variable: Any, *args: Any, **kwargs: Any) -> None:
             original(variable, *args, **kwargs)
-            cell = self.cells.get(id(private.handle_of(variable)))
-            if cell is None or cell.variable() is None:  # each assignment returns a second object for one handle
+            try:  # not under the guard, whose depth belongs to the recorded thread
                 self._register(variable, new=True)
+            except Exception as error:
+                self._observer.recorder.fail(error)
 
         self._observer.patches.replace(private.Variable, "__init__", construct)
 
     def _register(self, variable: Any, *, new: bool) -> None:
         handle = private.handle_of(variable)
-        if isinstance(handle, private.EagerTensor) and type(variable).__name__ != "_UnreadVariable":
-            cell = self.cells.get(id(handle)) or self.add(handle, variable.dtype.as_datatype_enum)
+        if not isinstance(handle, private.EagerTensor) or isinstance(variable, private.AssignedVariable):
+            return
+        cell = self.cells.get(id(handle)) or self.add(handle, variable.dtype.as_datatype_enum)
+        if cell.variable() is None:
             cell.variable = weakref.ref(variable)
             stack = self._observer.stack() if new and self._observer.on_own_thread() else ()
             if stack and "Variable(" in stack[0].source and (assigned := _ASSIGNED_NAME.match(stack[0].source)):
@@ -111,8 +115,9 @@ class Variables:
     def freshen(self, cells: Iterable[VariableCell]) -> None:
         """Bring cells up to date before they are read. A value that we did not see written enters here."""
         unsourced = self._observer.tracks_ops
-        # Datasets advance generators from threads that we do not hear.
-        wanted = [c for c in cells if c.stale or c.meaning.stream or (unsourced and c.source == NO_EVENT)]
+        wanted = [
+            c for c in cells if c.stale or c.shared or (unsourced and c.source == NO_EVENT and not c.meaning.stream)
+        ]
         self.refresh(wanted)
         for cell in wanted:
             if cell.source == NO_EVENT and not cell.meaning.stream and unsourced:
