@@ -1,10 +1,13 @@
 import gc
 import itertools
+import os
 
 import pytest
 
 import bisect_repro
 
+# Idle threads spin, which slows the other worker. A test that needs threads sets their number itself.
+os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 pytest.register_assert_rewrite("support", "report_support", "kills", "capture_damage")
 
 

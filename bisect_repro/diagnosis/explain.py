@@ -1,64 +1,58 @@
 """The table of rules. The first whose evidence is present explains a root."""
 
 from collections.abc import Callable, Collection
+from pkgutil import resolve_name
 
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.case import Case
 from bisect_repro.diagnosis.findings import SAME_INPUTS, Cause, Explanation
 from bisect_repro.diagnosis.rules import (
-    by_hand,
-    calls,
-    collective,
     compiled,
-    config,
-    data,
     files,
     kernels,
-    keys,
-    memory,
-    paths,
-    precision,
-    rng,
-    state,
 )
 from bisect_repro.trace.events import Kind, Note
 
-RULES: tuple[Callable[[Case], Explanation | None], ...] = (
-    by_hand.recorded_by_hand,
-    memory.corruption,
-    collective.differing_result,
-    state.inherited,
-    config.hyperparameters,
-    state.not_restored,
-    config.mode,
-    rng.differing_state,
-    keys.differing_key,
-    compiled.arguments,
-    compiled.precision_argument,
-    calls.drawn_for_call,
-    precision.other_dtype,
-    memory.uninitialized,
-    paths.compiled_against_eager,
-    state.stale_gradients,
-    state.left_by_other_work,
-    state.seen_between_looks,
-    rng.draw_inside_layer,
-    state.differed_at_start,
-    calls.parallel_stage,
-    data.from_outside,
-    config.arguments,
-    paths.other_backend,
-    paths.control_flow,
-    compiled.other_program,
-    compiled.callback,
-    calls.other_graph,
-    calls.unseen_input,
-    kernels.same_inputs,
+# Each is a file in `rules`, and a function in it.
+RULES = (
+    "by_hand.recorded_by_hand",
+    "memory.corruption",
+    "collective.differing_result",
+    "state.inherited",
+    "config.hyperparameters",
+    "state.not_restored",
+    "config.mode",
+    "rng.differing_state",
+    "keys.differing_key",
+    "compiled.arguments",
+    "compiled.precision_argument",
+    "calls.drawn_for_call",
+    "precision.other_dtype",
+    "memory.uninitialized",
+    "paths.compiled_against_eager",
+    "state.stale_gradients",
+    "state.left_by_other_work",
+    "state.seen_between_looks",
+    "rng.draw_inside_layer",
+    "state.differed_at_start",
+    "calls.parallel_stage",
+    "data.from_outside",
+    "config.arguments",
+    "paths.other_backend",
+    "paths.control_flow",
+    "compiled.other_program",
+    "compiled.callback",
+    "calls.other_graph",
+    "calls.unseen_input",
+    "kernels.same_inputs",
 )
+_FUNCTIONS: list[Callable[[Case], Explanation | None]] = [
+    resolve_name(f"bisect_repro.diagnosis.rules.{name.replace('.', ':')}") for name in RULES
+]
 
 
 def explain(case: Case, ruled_out: Collection[Cause] = ()) -> Explanation:
-    explanations = (rule(case) for rule in RULES)
+    explanations = (rule(case) for rule in _FUNCTIONS)
     best = next((found for found in explanations if found and found.cause not in ruled_out), None)
     return files.left_by_earlier_run(case, best) or best if best else _unexplained(case)
 

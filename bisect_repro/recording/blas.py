@@ -4,19 +4,13 @@ import warnings
 
 import numpy as np
 
+from bisect_repro.recording.advice import SAME_MACHINE, influence
 from bisect_repro.recording.environment import describe_environment
 from bisect_repro.trace.events import Settings, Tag
 
-_SAME_MACHINE = "Run both on the same hardware and versions, or compare with --tolerant."
-_FACTS = {
-    "BLAS threads": ("threads", "threadpoolctl.threadpool_limits({})"),
-    "BLAS": ("platform", _SAME_MACHINE),
-    "NumPy": ("platform", _SAME_MACHINE),
-    "CPU": ("platform", _SAME_MACHINE),
-}
 INFLUENCES = [
-    {"fact": fact, "cause": cause, "tags": [Tag.BY_HAND], "device": "", "fix": fix}
-    for fact, (cause, fix) in _FACTS.items()
+    influence("BLAS threads", "threads", "threadpoolctl.threadpool_limits({})", [Tag.BY_HAND]),
+    *(influence(fact, "platform", SAME_MACHINE, [Tag.BY_HAND]) for fact in ("BLAS", "NumPy", "CPU")),
 ]
 _ONE_THREAD = "import numpy\nimport threadpoolctl\nthreadpoolctl.threadpool_limits(1)"
 REMEDIES = {"threads": [{"name": "one BLAS thread", "module": "numpy", "paste": _ONE_THREAD}]}

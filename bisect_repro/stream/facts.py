@@ -3,6 +3,7 @@
 from xxhash import xxh3_64_intdigest
 
 from bisect_repro.plan import SEED_REQUEST
+from bisect_repro.recording.advice import influence
 from bisect_repro.recording.recorder import Reading, Recorder
 from bisect_repro.stream.fields import Fields, LineError, as_setting
 from bisect_repro.trace.events import NO_EVENT, Kind, Role, Setting, Settings, Site, Slot, Tag
@@ -52,8 +53,7 @@ class Facts:
             _check_room(len(self._values), "settings")
             self._recorder.writer.note("environment", {name: value})
             if cause != "none":
-                influence = {"fact": name, "cause": cause, "tags": None, "device": "", "fix": fix}
-                self._recorder.writer.note("advice", {"influences": [influence]})
+                self._recorder.writer.note("advice", {"influences": [influence(name, cause, fix)]})
         self._values[name] = value
         self.settings = tuple(sorted(self._values.items(), key=lambda item: item[0]))
 

@@ -1,71 +1,66 @@
 """What the capture tells a reader about PyTorch: which facts can change which ops, and the lines that fix a cause."""
 
+from bisect_repro.recording.advice import SAME_MACHINE, influence
 from bisect_repro.trace.events import Tag
 
 _CPU_LIBRARIES = [Tag.ONEDNN, Tag.MATMUL]
 
 
-def _influence(fact: str, cause: str, fix: str, tags: list[Tag] | None = None, device: str = "") -> dict[str, object]:
-    return {"fact": fact, "cause": cause, "tags": tags, "device": device, "fix": fix}
-
-
-_SAME_MACHINE = "Run both on the same hardware and versions, or compare with --tolerant."
 _ONE_ATTENTION = "with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH): ..."
 
-# In a fix, {} stands for the first run's value. With no tags, a fact can change any op that rounds.
 INFLUENCES = [
-    _influence("threads", "threads", "torch.set_num_threads({})", device="cpu"),
-    _influence("flush denormals", "precision", "torch.set_flush_denormal({})", device="cpu"),
-    _influence("autocast", "precision", "Use the same torch.autocast setting in both runs."),
-    _influence("CPU matmul precision", "precision", "torch.backends.mkldnn.matmul.fp32_precision = {!r}", [Tag.MATMUL]),
-    _influence(
+    influence("threads", "threads", "torch.set_num_threads({})", device="cpu"),
+    influence("flush denormals", "precision", "torch.set_flush_denormal({})", device="cpu"),
+    influence("autocast", "precision", "Use the same torch.autocast setting in both runs."),
+    influence("CPU matmul precision", "precision", "torch.backends.mkldnn.matmul.fp32_precision = {!r}", [Tag.MATMUL]),
+    influence(
         "CPU convolution precision", "precision", "torch.backends.mkldnn.conv.fp32_precision = {!r}", [Tag.CONVOLUTION]
     ),
-    _influence("CPU RNN precision", "precision", "torch.backends.mkldnn.rnn.fp32_precision = {!r}", [Tag.RNN]),
-    _influence("CUDA matmul precision", "precision", "torch.backends.cuda.matmul.fp32_precision = {!r}", [Tag.MATMUL]),
-    _influence(
+    influence("CPU RNN precision", "precision", "torch.backends.mkldnn.rnn.fp32_precision = {!r}", [Tag.RNN]),
+    influence("CUDA matmul precision", "precision", "torch.backends.cuda.matmul.fp32_precision = {!r}", [Tag.MATMUL]),
+    influence(
         "cuDNN convolution precision", "precision", "torch.backends.cudnn.conv.fp32_precision = {!r}", [Tag.CUDNN]
     ),
-    _influence("cuDNN RNN precision", "precision", "torch.backends.cudnn.rnn.fp32_precision = {!r}", [Tag.CUDNN]),
-    _influence(
+    influence("cuDNN RNN precision", "precision", "torch.backends.cudnn.rnn.fp32_precision = {!r}", [Tag.CUDNN]),
+    influence(
         "float16 reduction",
         "precision",
         "torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = {}",
         [Tag.MATMUL],
     ),
-    _influence(
+    influence(
         "bfloat16 reduction",
         "precision",
         "torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = {}",
         [Tag.MATMUL],
     ),
-    _influence(
+    influence(
         "float16 accumulation", "precision", "torch.backends.cuda.matmul.allow_fp16_accumulation = {}", [Tag.MATMUL]
     ),
-    _influence("CUDA BLAS library", "kernel-choice", "torch.backends.cuda.preferred_blas_library({!r})", [Tag.MATMUL]),
-    _influence("NVIDIA_TF32_OVERRIDE", "precision", "", [Tag.MATMUL, Tag.CUDNN], "cuda"),
-    _influence("ONEDNN_DEFAULT_FPMATH_MODE", "precision", "", [Tag.ONEDNN], "cpu"),
-    _influence("DNNL_DEFAULT_FPMATH_MODE", "precision", "", [Tag.ONEDNN], "cpu"),
-    _influence("mkldnn.enabled", "kernel-choice", "torch.backends.mkldnn.enabled = {}", [Tag.ONEDNN, Tag.RNN], "cpu"),
-    _influence("cudnn.enabled", "kernel-choice", "torch.backends.cudnn.enabled = {}", [Tag.CUDNN, Tag.RNN], "cuda"),
-    _influence("cudnn.benchmark", "cudnn-algorithm", "torch.backends.cudnn.benchmark = False", [Tag.CUDNN]),
-    _influence("cudnn.deterministic", "cudnn-algorithm", "torch.backends.cudnn.deterministic = True", [Tag.CUDNN]),
+    influence("CUDA BLAS library", "kernel-choice", "torch.backends.cuda.preferred_blas_library({!r})", [Tag.MATMUL]),
+    influence("NVIDIA_TF32_OVERRIDE", "precision", "", [Tag.MATMUL, Tag.CUDNN], "cuda"),
+    influence("ONEDNN_DEFAULT_FPMATH_MODE", "precision", "", [Tag.ONEDNN], "cpu"),
+    influence("DNNL_DEFAULT_FPMATH_MODE", "precision", "", [Tag.ONEDNN], "cpu"),
+    influence("mkldnn.enabled", "kernel-choice", "torch.backends.mkldnn.enabled = {}", [Tag.ONEDNN, Tag.RNN], "cpu"),
+    influence("cudnn.enabled", "kernel-choice", "torch.backends.cudnn.enabled = {}", [Tag.CUDNN, Tag.RNN], "cuda"),
+    influence("cudnn.benchmark", "cudnn-algorithm", "torch.backends.cudnn.benchmark = False", [Tag.CUDNN]),
+    influence("cudnn.deterministic", "cudnn-algorithm", "torch.backends.cudnn.deterministic = True", [Tag.CUDNN]),
     *(
-        _influence(f"{name} attention", "kernel-choice", _ONE_ATTENTION, [Tag.ATTENTION])
+        influence(f"{name} attention", "kernel-choice", _ONE_ATTENTION, [Tag.ATTENTION])
         for name in ("flash", "efficient", "cuDNN", "math")
     ),
-    _influence("NCCL_ALGO", "collective", "", [Tag.COLLECTIVE]),
-    _influence("NCCL_PROTO", "collective", "", [Tag.COLLECTIVE]),
-    _influence("ONEDNN_MAX_CPU_ISA", "platform", "", [Tag.ONEDNN], "cpu"),
-    _influence("DNNL_MAX_CPU_ISA", "platform", "", [Tag.ONEDNN], "cpu"),
-    _influence("MKL_CBWR", "platform", "", None, "cpu"),
-    _influence("MKL_ENABLE_INSTRUCTIONS", "platform", "", None, "cpu"),
-    _influence("CPU capability", "platform", "Set ATEN_CPU_CAPABILITY to the same value in both runs.", None, "cpu"),
-    _influence("cpu", "platform", _SAME_MACHINE, None, "cpu"),
-    _influence("torch", "platform", _SAME_MACHINE),
-    _influence("CUDA", "platform", _SAME_MACHINE, None, "cuda"),
-    _influence("GPU", "platform", _SAME_MACHINE, None, "cuda"),
-    _influence("cuDNN", "platform", _SAME_MACHINE, [Tag.CUDNN]),
+    influence("NCCL_ALGO", "collective", "", [Tag.COLLECTIVE]),
+    influence("NCCL_PROTO", "collective", "", [Tag.COLLECTIVE]),
+    influence("ONEDNN_MAX_CPU_ISA", "platform", "", [Tag.ONEDNN], "cpu"),
+    influence("DNNL_MAX_CPU_ISA", "platform", "", [Tag.ONEDNN], "cpu"),
+    influence("MKL_CBWR", "platform", "", None, "cpu"),
+    influence("MKL_ENABLE_INSTRUCTIONS", "platform", "", None, "cpu"),
+    influence("CPU capability", "platform", "Set ATEN_CPU_CAPABILITY to the same value in both runs.", None, "cpu"),
+    influence("cpu", "platform", SAME_MACHINE, None, "cpu"),
+    influence("torch", "platform", SAME_MACHINE),
+    influence("CUDA", "platform", SAME_MACHINE, None, "cuda"),
+    influence("GPU", "platform", SAME_MACHINE, None, "cuda"),
+    influence("cuDNN", "platform", SAME_MACHINE, [Tag.CUDNN]),
 ]
 
 # Optimizer options that choose how an update is computed, not what it is.

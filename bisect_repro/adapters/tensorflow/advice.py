@@ -1,5 +1,6 @@
 """What the capture tells a reader about TensorFlow: which facts can change which ops, and how to fix each cause."""
 
+from bisect_repro.recording.advice import SAME_MACHINE, influence
 from bisect_repro.trace.events import Tag
 
 GLOBAL_GENERATOR = "TensorFlow's global generator"
@@ -7,46 +8,40 @@ EXPLICIT_GENERATOR = "a tf.random.Generator"
 OP_GENERATOR = "the generator of an op with its own seed"
 NAME_ORDER = "The alphabetical order of the graph's ops"
 
-_SAME_MACHINE = "Run both on the same hardware and versions, or compare with --tolerant."
 _DETERMINISM = "tf.config.experimental.enable_op_determinism()"
 _SEED = "tf.random.set_seed(0)"
 _THREADS = "tf.config.threading.set_intra_op_parallelism_threads({})"
 _IMPORT = "import tensorflow as tf"
 
 
-def _influence(fact: str, cause: str, fix: str, tags: list[Tag] | None = None, device: str = "") -> dict[str, object]:
-    return {"fact": fact, "cause": cause, "tags": tags, "device": device, "fix": fix}
-
-
 def _remedy(name: str, *lines: str) -> dict[str, str]:
     return {"name": name, "module": "tensorflow", "paste": "\n".join([_IMPORT, *lines])}
 
 
-# In a fix, {} stands for the first run's value. With no tags, a fact can change any op that rounds.
 INFLUENCES = [
-    _influence("threads", "threads", _THREADS, device="cpu"),
-    _influence(
+    influence("threads", "threads", _THREADS, device="cpu"),
+    influence(
         "jit_compile", "kernel-choice", "Use the same jit_compile setting in both runs, or compare with --tolerant."
     ),
-    _influence(
+    influence(
         NAME_ORDER,
         "kernel-choice",
         "TensorFlow orders a graph's sums by name. Give the layers the same names in both runs: "
         "call keras.backend.clear_session() before building the model.",
     ),
-    _influence("op determinism", "kernel-choice", f"Call {_DETERMINISM} in both runs or in neither."),
-    _influence(
+    influence("op determinism", "kernel-choice", f"Call {_DETERMINISM} in both runs or in neither."),
+    influence(
         "tensor_float_32",
         "precision",
         "tf.config.experimental.enable_tensor_float_32_execution({})",
         [Tag.MATMUL, Tag.CONVOLUTION, Tag.RNN],
         "cuda",
     ),
-    _influence("TF_ENABLE_ONEDNN_OPTS", "kernel-choice", "", None, "cpu"),
-    _influence("TF_XLA_FLAGS", "kernel-choice", ""),
-    _influence("ONEDNN_MAX_CPU_ISA", "platform", "", None, "cpu"),
-    _influence("cpu", "platform", _SAME_MACHINE, None, "cpu"),
-    _influence("tensorflow", "platform", _SAME_MACHINE),
+    influence("TF_ENABLE_ONEDNN_OPTS", "kernel-choice", "", None, "cpu"),
+    influence("TF_XLA_FLAGS", "kernel-choice", ""),
+    influence("ONEDNN_MAX_CPU_ISA", "platform", "", None, "cpu"),
+    influence("cpu", "platform", SAME_MACHINE, None, "cpu"),
+    influence("tensorflow", "platform", SAME_MACHINE),
 ]
 
 ADVICE = {
