@@ -81,7 +81,7 @@ def test_generators_are_watched_from_before_the_framework_is_imported():
 
 def test_spawned_loader_workers_report_their_generators():
     path = script("""
-        import numpy as np, torch
+        import sys, numpy as np, torch
 
         def reseed(worker):
             np.random.seed()
@@ -96,15 +96,21 @@ def test_spawned_loader_workers_report_their_generators():
         if __name__ == "__main__":
             torch.manual_seed(0)
             model = torch.nn.Linear(2, 2)
-            options = {"num_workers": 1, "worker_init_fn": reseed, "multiprocessing_context": "spawn"}
+            options = {"num_workers": 1, "worker_init_fn": reseed, "multiprocessing_context": sys.argv[1]}
             for rows in torch.utils.data.DataLoader(Noise(), **options):
                 model(rows)
     """)
-    for output in ("a.h5", "b.h5"):
-        capture(output, path)
+    for output, method in (("a.h5", "spawn"), ("b.h5", "forkserver")):
+        capture(output, path, method)
     finding = compare_json("a.h5", "b.h5")[1]["findings"][0]
     assert (finding["cause"], finding["origin"][0]["source"]) == ("rng", "np.random.seed()")
     assert sorted(path.name for path in Path().glob("*.h5")) == ["a.h5", "b.h5"]
+
+
+def test_a_forked_child_that_imports_the_framework_itself_is_recorded():
+    child = f"multiprocessing.get_context('fork').Process(target=exec, args=[{TRAIN!r}, {{}}])"
+    capture("a.h5", script(f"import multiprocessing\n{child}.start()"))
+    assert steps_of("a.h5") == (3, "complete")
 
 
 def test_a_forked_child_leaves_the_capture_alone():

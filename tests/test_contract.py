@@ -10,7 +10,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import capture, compare_json, toolchain
+from support import capture, toolchain
+
+import bisect_repro
 
 PROGRAMS = sorted(Path(__file__).with_name("contract").glob("[wW]ith*.*"))
 FAULTY_STEP = 2
@@ -28,14 +30,14 @@ def test_contract(command):
     assert plain.startswith("result ")
     assert capture("a.h5", *command, "clean").stdout == plain
     capture("b.h5", *command, "clean")
-    assert compare_json("a.h5", "b.h5")[1]["verdict"] == "identical"
+    assert bisect_repro.compare("a.h5", "b.h5").verdict == "identical"
 
     for fault, cause in {"rng": "rng", "data": "data", "state": "state-reuse"}.items():
         assert capture(f"{fault}.h5", *command, fault).stdout != plain
-        finding = compare_json("a.h5", f"{fault}.h5")[1]["findings"][0]
-        assert (finding["cause"], finding["step"]) == (cause, FAULTY_STEP), finding
+        finding = bisect_repro.compare("a.h5", f"{fault}.h5").findings[0]
+        assert (finding.cause, finding.step) == (cause, FAULTY_STEP), finding
 
     assert capture("inside.h5", *command, "clean", options=["--inside"]).stdout == plain
     capture("layer.h5", *command, "layer", options=["--inside"])
-    finding = compare_json("inside.h5", "layer.h5")[1]["findings"][0]
-    assert (finding["step"], finding["module"]) == (FAULTY_STEP, "hidden"), finding
+    finding = bisect_repro.compare("inside.h5", "layer.h5").findings[0]
+    assert (finding.step, finding.module) == (FAULTY_STEP, "hidden"), finding

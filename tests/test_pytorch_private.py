@@ -5,6 +5,7 @@ import inspect
 import pytest
 import torch
 from torch import nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from bisect_repro.adapters.pytorch import private
 
@@ -84,6 +85,18 @@ def test_a_compiled_call_passes_the_switch_twice_with_its_arguments_and_result(m
     monkeypatch.setattr(dynamo, private.DYNAMO_SWITCH, switch)
     compiled(torch.tensor(1))
     assert (dynamo.__name__, seen) == (private.DYNAMO_MODULE, [(1,), (1,), 2])
+
+
+def test_optimizer_hooks_can_leave_during_a_step_and_spare_the_users_own():
+    seen, optimizer = [], torch.optim.SGD([torch.ones(1)])
+    private.set_optimizer_hooks("first", lambda *_: private.set_optimizer_hooks("first", None, None), None)
+    private.set_optimizer_hooks("second", lambda *_: seen.append("before"), lambda *_: seen.append("after"))
+    optimizer.step()
+    with register_optimizer_step_pre_hook(lambda *_: seen.append("user")):
+        private.set_optimizer_hooks("second", None, None)
+        optimizer.step()
+    optimizer.step()
+    assert seen == ["before", "after", "user"]
 
 
 def test_module_internals():

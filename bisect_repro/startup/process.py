@@ -4,6 +4,7 @@ import atexit
 import os
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,17 +25,19 @@ def start(spool: str) -> None:
 class ProcessCapture:
     """Every Python process of the command records into the spool. One that trains moves its file to the output."""
 
-    def __init__(self, spool: Path, *, forked: bool = False) -> None:
+    def __init__(self, spool: Path, *, parent: Plan | None = None) -> None:
         self._spool = spool
-        plan = Plan.load(spool)
-        self._plan = replace(plan, snippets=()) if forked else plan  # the parent has run them
+        self._plan = parent or Plan.load(spool)
+        self._imported_at_fork: set[str] = set()
         self._part = spool / f"part-{os.getpid()}.h5"
-        self._session = Session(self._part, self._plan.options, spool, from_start=not forked)
+        self._session = Session(self._part, self._plan.options, spool, from_start=parent is None)
 
     def open(self) -> None:
         (self._spool / "started").touch()
+        if self._plan.snippets:
+            os.register_at_fork(after_in_child=lambda: self._imported_at_fork.update(sys.modules))
         self._session.on_recorder.append(self._recording_began)
-        self._session.on_forked_rank.append(self._start_again)
+        self._session.on_forked_work.append(self._start_again)
         interventions.before_recording(self._plan, self._session)
         self._session.open()
         launched.append(self._session)
@@ -47,13 +50,17 @@ class ProcessCapture:
         atexit.register(self._close)  # after h5py's own handlers, so that it runs before them
 
     def _start_again(self) -> None:
-        """A forked child records nothing, unless it turns out to be a rank."""
-        from multiprocessing.util import Finalize
+        """A forked child records nothing, unless it becomes a rank or is the first to import a framework."""
+        from multiprocessing.util import Finalize, register_after_fork
 
         self._session.close("complete")
-        capture = ProcessCapture(self._spool, forked=True)
+        not_yet_run = tuple(snippet for snippet in self._plan.snippets if snippet.module not in self._imported_at_fork)
+        capture = ProcessCapture(self._spool, parent=replace(self._plan, snippets=not_yet_run))
         capture.open()
-        Finalize(None, capture._close, exitpriority=0)  # multiprocessing's forked children skip atexit
+        # multiprocessing's forked children skip atexit, and drop their finalizers as they start.
+        close_at_exit = partial(Finalize, None, capture._close, exitpriority=0)
+        close_at_exit()
+        register_after_fork(capture, lambda _: close_at_exit())
 
     def _claim_output(self) -> None:
         self._plan.claim_output(self._spool, self._part, self._session.recorder.rank)

@@ -33,7 +33,7 @@ class Session:
     def __init__(self, path: Path, options: Options, spool: Path, *, from_start: bool) -> None:
         self.adapters: list[Adapter] = []
         self.on_recorder: list[Callable[[Recorder], None]] = []
-        self.on_forked_rank: list[Callable[[], None]] = []
+        self.on_forked_work: list[Callable[[], None]] = []
         self.imports = ImportWatcher(self.fail)
         self.stacks = Stacks()
         self.generators = GeneratorWatch(self.stacks, self.fail, from_start=from_start)
@@ -86,6 +86,8 @@ class Session:
 
     def _attach(self, framework: str, module: ModuleType) -> None:
         if self._forked:
+            if self._context is None:  # the parent records nothing, as a fork server does not
+                self._start_again()
             return
         context, attached = self.context, len(self.adapters)
         try:
@@ -137,22 +139,26 @@ class Session:
             self.imports,
             self._from_start,
             self._become_worker,
-            self._join_ranks,
+            self._start_again,
             self.adapters,
         )
 
     def _become_worker(self, name: str) -> None:
-        log = self._worker_log if self._forked else log_path(self._spool, os.getppid())
+        from multiprocessing import parent_process
+
+        parent = parent_process()  # with a fork server, not the process that forked
+        log = log_path(self._spool, parent.pid or 0) if parent else self._worker_log
         self.recorder.abandon()
         self._detach_adapters()
         self.generators.take_over(WorkerLog(log, name))
 
-    def _join_ranks(self) -> None:
-        for callback in self.on_forked_rank if self._forked else ():
+    def _start_again(self) -> None:
+        """A forked child has turned out to do work of its own."""
+        for callback in self.on_forked_work if self._forked else ():
             try:
                 callback()
             except Exception as error:
-                print(f"bisect-repro: this rank cannot be recorded ({error!r}). The run goes on.", file=sys.stderr)
+                print(f"bisect-repro: this process cannot be recorded ({error!r}). The run goes on.", file=sys.stderr)
 
     def fail(self, error: Exception) -> None:
         if self._context:

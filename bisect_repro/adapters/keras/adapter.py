@@ -119,8 +119,8 @@ class FrameworkAdapter:
 
 
 def _is_attached(framework: str, context: Context) -> bool:
-    module = f"bisect_repro.adapters.{ADAPTERS[framework]}.adapter"
-    return any(type(adapter).__module__ == module for adapter in context.adapters)
+    package = f"bisect_repro.adapters.{ADAPTERS[framework]}."
+    return any(type(adapter).__module__.startswith(package) for adapter in context.adapters)
 
 
 def _line_that_makes(stack: Stack) -> Stack:

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.optim import Optimizer
-from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from bisect_repro.adapters.pytorch import private, settings
 from bisect_repro.adapters.pytorch.models import Models
@@ -35,7 +34,6 @@ class Optimizers:
         self._models = models
         self._state = state
         self._update: Update | None = None
-        self._handles: list[Any] = []
         self._searched = False
 
     def install(self) -> None:
@@ -48,11 +46,10 @@ class Optimizers:
             self._recorder.optimizer_found()
 
     def add_hooks(self) -> None:
-        self._handles = [register_optimizer_step_pre_hook(self._before), register_optimizer_step_post_hook(self._after)]
+        private.set_optimizer_hooks(self, self._before, self._after)
 
     def remove_hooks(self) -> None:
-        for handle in self._handles:
-            handle.remove()
+        private.set_optimizer_hooks(self, None, None)
 
     def _watch(self, kind: type, name: str, after: Callable[[Any], None]) -> None:
         original, observer = getattr(kind, name), self._observer

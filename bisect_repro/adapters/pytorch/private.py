@@ -84,6 +84,18 @@ def children(module: torch.nn.Module) -> dict[str, Any]:
 BOOKKEEPING = frozenset({*vars(torch.nn.Module()), "_flat_weights", "_flat_weight_refs", "_all_weights"})
 
 
+def set_optimizer_hooks(key: object, before: Callable[..., Any] | None, after: Callable[..., Any] | None) -> None:
+    """Add or remove a pair of global hooks. Another thread may be looping over them, so their table is replaced."""
+    module = sys.modules["torch.optim.optimizer"]
+    for name, hook in (("_global_optimizer_pre_hooks", before), ("_global_optimizer_post_hooks", after)):
+        table = getattr(module, name)
+        if not any(type(other) is int for other in table):  # else a user's handle refers to this very table
+            table = table.copy()
+        table.pop(key, None)
+        table.update({key: hook} if hook else {})
+        setattr(module, name, table)
+
+
 def loss_scale(scaler: Any) -> torch.Tensor | None:
     return scaler._scale  # type: ignore[no-any-return]
 
