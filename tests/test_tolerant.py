@@ -157,5 +157,5 @@ def test_sketches_estimate_the_error_within_a_factor_of_three(kind, shape):
 
 def test_ulps_count_across_zero():
     tiny = np.float32(1e-45)
-    assert gap_between(np.array([-tiny]), np.array([2 * tiny])).max_ulp == 3
+    assert gap_between(np.array([-tiny]), np.array([tiny + tiny])).max_ulp == 3
     assert gap_between(np.array([0.0]), np.array([-0.0])).differing == 1

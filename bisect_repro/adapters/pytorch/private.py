@@ -139,7 +139,7 @@ def group_rank(boxed_group: Any) -> int:
 
 def describe_object(argument: str, value: Any) -> str:
     """An op's argument that is neither a tensor nor a plain value."""
-    if argument == "reduce_op" and isinstance(value, torch.ScriptObject):
+    if argument == "reduce_op" and isinstance(value, torch.ScriptObject) and hasattr(value, "op"):
         return str(torch.distributed.ReduceOp.RedOpType(value.op()).name)  # type: ignore[attr-defined]
     return type(value).__name__
 
