@@ -37,8 +37,7 @@ def test_recording_is_neutral_and_equal_runs_agree(jobs, job):
     for rank in ("", ".rank1", ".rank2"):
         assert (jobs / job / f"plain{rank}.txt").read_text() == (jobs / job / f"a{rank}.txt").read_text()
     report = bisect_repro.compare(jobs / job / "a.h5", jobs / job / "b.h5")
-    # A hook that finishes in gloo's thread is seen only if the sum was already done, which is a matter of timing.
-    assert report.verdict == "identical" or (job, report.verdict) == ("compressed", "equivalent"), str(report)
+    assert report.verdict == "identical", str(report)
     assert (report.to_dict()["compared"]["ranks"], report.to_dict()["warnings"]) == (3, [])
 
 

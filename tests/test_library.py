@@ -265,6 +265,16 @@ def test_an_update_that_raises_does_not_leave_the_phase_stuck(record):
     assert [event.step for event in all_events(record(train), Kind.LOSS)] == [0, 1]
 
 
+def test_a_futures_callback_is_unobserved_even_when_it_runs_at_once(record):
+    def work():
+        future = torch.futures.Future()
+        future.set_result(torch.ones(2))
+        assert future.then(lambda done: done.value().neg()).wait().sum() == -2
+
+    ops = {event.site.op for event in all_events(record(work), Kind.OP)}
+    assert ("aten.neg" in ops, "aten.sum" in ops) == (False, True)
+
+
 def test_numpy_alone():
     for path, seed in (("a.h5", 1), ("b.h5", 2)):
         with bisect_repro.capture(path) as run:

@@ -34,7 +34,7 @@ def replacing(name, make):
 def flip(table, row, column):
     def change(file):
         value = file[table][row]
-        value[column] ^= 1
+        value[column] ^= np.uint64(1)
         file[table][row] = value
 
     return editing(change)

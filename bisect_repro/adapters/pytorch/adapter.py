@@ -55,6 +55,7 @@ class FrameworkAdapter:
         collectives.when_joining(observer.lasting_patches, observer.context.join_ranks)
         if self._mode:
             collectives.when_reallocated(observer.patches, observer.memory.reallocated)
+            collectives.around_callbacks(observer.patches, observer.in_future_callback)
             self._mode.install()
 
     def _step_began(self) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -67,6 +68,18 @@ def when_joining(patches: Patches, callback: Callable[[], None]) -> None:
             callback()
 
     patches.replace(owner, name, join)
+
+
+def around_callbacks(patches: Patches, unobserved: Callable[[], AbstractContextManager[None]]) -> None:
+    """A gloo future runs its callback here or in gloo's thread, whichever is later, so it is never recorded."""
+    original = getattr(*private.FUTURE_THEN)
+
+    def then(future: Any, callback: Any) -> Any:
+        with nullcontext() if torch.cuda.is_initialized() else unobserved():  # NCCL's always run here
+            return original(future, callback)
+
+    private.hide_from_dynamo(then)
+    patches.replace(*private.FUTURE_THEN, then)
 
 
 def when_reallocated(patches: Patches, callback: Callable[[torch.UntypedStorage], None]) -> None:

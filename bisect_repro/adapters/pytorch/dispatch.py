@@ -86,7 +86,7 @@ class RecordingMode(QuietMode):
                 base, _, overload = name.partition(".")
                 kernel = self._shielded(getattr(getattr(torch.ops.aten, base), overload or "default"))
                 for key in ("AutogradCPU", "AutogradCUDA"):
-                    self._library.impl(name, kernel, key)
+                    self._library.impl(name, kernel, key, allow_override=True)  # another capture may be open
         self.follow_window()
 
     def _shielded(self, op: Any) -> Callable[..., Any]:

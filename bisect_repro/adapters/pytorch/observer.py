@@ -2,7 +2,8 @@
 
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from types import FrameType, TracebackType
 from typing import Any
 
@@ -78,6 +79,18 @@ class Observer:
             return True
         self.recorder.blind_spot(threads.UNSEEN)
         return False
+
+    @contextmanager
+    def in_future_callback(self) -> Iterator[None]:
+        if not self.listening():
+            yield
+            return
+        self.recorder.blind_spot("Ops in the callbacks of futures, as in DDP's communication hooks, were not observed.")
+        self.paused = True
+        try:
+            yield
+        finally:
+            self.paused = False
 
     def site(self, kind: Kind, op: str, frame: FrameType | Stack | None) -> Site:
         scope = self.recorder.scope

@@ -23,6 +23,7 @@ MODULE_CALL = torch.nn.Module, "_call_impl"
 RUN_BACKWARD = torch.autograd, "_engine_run_backward"
 NEXT_BATCH = dataloader._BaseDataLoaderIter, "__next__"
 WORKER_LOOP = worker, "_worker_loop"
+FUTURE_THEN = torch._C.Future, "then"
 DYNAMO_MODULE = "torch._dynamo.eval_frame"
 DYNAMO_SWITCH = "_maybe_set_eval_frame"
 
