@@ -26,6 +26,16 @@ def test_however_a_run_ends_its_committed_steps_compare():
     assert [kills.cut_short(ending, chance) for ending in kills.ENDINGS] == ["incomplete"] * len(kills.ENDINGS)
 
 
+def test_freeing_a_tensor_runs_no_python_in_which_a_ctrl_c_would_be_lost():
+    calls = []
+    with bisect_repro.capture("a.h5"):
+        tensor = torch.ones(4)
+        sys.settrace(lambda frame, *_: calls.append(frame.f_code.co_name))
+        del tensor
+        sys.settrace(None)
+    assert calls == []
+
+
 def test_two_runs_cut_at_the_same_step_are_not_identical_and_a_difference_still_shows():
     def crash(path, scale):
         with pytest.raises(ZeroDivisionError), bisect_repro.capture(path):

@@ -1,6 +1,7 @@
 """Which event last wrote each tensor, and its digest then. Holds no tensor alive."""
 
 import weakref
+from functools import partial
 from typing import Any, Protocol
 
 import torch
@@ -50,8 +51,7 @@ class Flight:
 class Block(weakref.ref):  # type: ignore[type-arg]
     """One storage. `dense` is the offset, size, digest and epoch of the last unbroken range digested."""
 
-    __slots__ = ("dense", "derived", "flights", "key", "last_event", "outside", "unwritten", "views", "writer")
-    key: int
+    __slots__ = ("dense", "derived", "flights", "last_event", "outside", "unwritten", "views", "writer")
     writer: int
     last_event: int
     views: dict[Geometry, View]
@@ -304,17 +304,14 @@ class Memory:
                     block.writer = event
 
     def _new_block(self, storage: torch.UntypedStorage, outside: bool = False, derived: bool = False) -> Block:
-        block = Block(storage, self._freed)
-        block.key = id(storage)
+        # No Python code may run as a tensor is freed: a Ctrl-C that struck there would be swallowed.
+        block = Block(storage, partial(self._blocks.pop, id(storage)))
         block.writer = block.last_event = NO_EVENT
         block.views = {}
         block.dense = block.unwritten = block.flights = None
         block.derived, block.outside = derived, outside
-        self._blocks[block.key] = block
+        self._blocks[id(storage)] = block
         return block
-
-    def _freed(self, block: Any) -> None:
-        self._blocks.pop(block.key, None)
 
     def _remember(self, block: Block, geometry: Geometry, digest: int, spec: Spec, source: int) -> View:
         views = block.views
