@@ -175,10 +175,10 @@ class Reader:
     def steps_holding(self, digests: Collection[int]) -> list[int]:
         """The steps in which some operand has one of these digests."""
         wanted, steps = np.sort(np.array(list(digests), np.uint64)), set()
+        low_bits = np.zeros(2**20, np.bool_)  # a quick sieve, since nearly every operand fails
+        low_bits[wanted & 0xFFFFF] = True
         for first in range(0, self.count if digests else 0, _BULK):
             rows = self.rows(first, min(first + _BULK, self.count))
-            low_bits = np.zeros(2**20, np.bool_)  # a quick sieve, since nearly every operand fails
-            low_bits[wanted & 0xFFFFF] = True
             places = np.flatnonzero(low_bits[rows.digests.view(np.int64) & 0xFFFFF])
             events = np.searchsorted(rows.offsets, places[np.isin(rows.digests[places], wanted)], "right") - 1
             steps.update(np.searchsorted(self._step_ends, first + events, "right").tolist())

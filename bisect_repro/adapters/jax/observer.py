@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from types import FrameType, TracebackType
+from types import FrameType
 from typing import Any, NamedTuple
 
 from bisect_repro.adapters.jax import advice, places, private, settings
@@ -11,6 +11,7 @@ from bisect_repro.adapters.jax.arrays import Seen, examine, slot_of, storage_of,
 from bisect_repro.adapters.jax.places import Place
 from bisect_repro.recording import threads
 from bisect_repro.recording.context import Context
+from bisect_repro.recording.guard import Guard
 from bisect_repro.recording.patches import Patches
 from bisect_repro.recording.recorder import Reading
 from bisect_repro.recording.values import Keep
@@ -36,31 +37,22 @@ class Value(NamedTuple):
         return Reading(slot, seen.digest, seen.source, partial(to_numpy, array))
 
 
-class Observer:
+class Observer(Guard):
     """As a context manager it hides JAX's work from our hooks, and our own errors from the user's training."""
 
     def __init__(self, context: Context) -> None:
         self.context = context
+        super().__init__(context.recorder)
         self.recorder = context.recorder
         self.stacks = context.recorder.stacks
         self.patches = Patches()
         self.tracks_ops = context.recorder.options.level == "ops"
         self.tracks_layers = context.recorder.options.level != "steps"
-        self.depth = 0  # above zero inside recorded work, whose parts are not recorded again
         self.initialising = False
         self.in_use = False  # the program has done something with JAX
         self._thread = threading.get_ident()
         self._token = object()
         self._results: dict[int, Seen] = {}
-
-    def __enter__(self) -> None:
-        self.depth += 1
-
-    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> bool:
-        self.depth -= 1
-        if isinstance(error, Exception):
-            self.recorder.fail(error)
-        return isinstance(error, Exception)
 
     def unrecorded(self, call: Callable[[], Any]) -> Any:
         """For the user's own work, whose errors are theirs to see."""
