@@ -2,8 +2,8 @@
 
     python tests/capture_damage.py 2000
 
-Half of the files have damaged bytes, as from a bad copy. The others have altered contents under valid checksums, which
-gets past the first line of defence.
+Half of the files have damaged bytes, as from a bad copy, and half of those were never closed. The others have altered
+contents under valid checksums, which gets past the first line of defence.
 """
 
 import json
@@ -18,6 +18,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import torch
+from odd_values import replace_a_value
 from support import fit
 
 import bisect_repro
@@ -27,9 +28,7 @@ from bisect_repro.trace.journal import Journal
 from bisect_repro.trace.layout import TABLES
 from bisect_repro.trace.reader import Reader
 
-ODD = [None, True, -1, 0, 2**31, 2**64, 10**400, 0.5, float("nan"), "", "x" * 5000, "\ud800", "../../a", [], {}]
-ODD += [[[[]]], [2**40, 2**40], [0, -1], "float64", "bool", "op", "seed", "draw", "entry", "state", "scalar", "out"]
-ODD += ["generator", "in", "unwritten", "{0.__class__}"]
+WORDS = ["float64", "bool", "op", "seed", "draw", "entry", "state", "scalar", "out", "generator", "in", "unwritten"]
 FAULTS = ["none", "draw", "numpy", "data", "path", "threads"]
 READINGS = np.random.default_rng(0).normal(size=(8, 100_000)).astype("float32")
 
@@ -65,16 +64,6 @@ def damage_bytes(source, path, chance):
     path.write_bytes(data)
 
 
-def replace_a_value(node, chance):
-    key = chance.choice(list(node) if isinstance(node, dict) else range(len(node)))
-    if isinstance(node[key], dict | list) and node[key] and chance.random() < 0.8:
-        replace_a_value(node[key], chance)
-    elif chance.random() < 0.15:
-        del node[key]
-    else:
-        node[key] = chance.choice(ODD)
-
-
 def rewrite(source, path, change):
     with h5py.File(source) as file:
         tables = {name: file[name][:] for name in TABLES}
@@ -92,7 +81,7 @@ def alter_contents(source, path, chance):
             lines = [json.loads(line) for line in tables[name].tobytes().splitlines()]
             what = chance.choice(sorted({line[0] for line in lines}) + ["site"] * 6)
             alike = [line for line in lines if line[0] == what]
-            replace_a_value(chance.choice(alike), chance)
+            replace_a_value(chance.choice(alike), chance, WORDS)
             tables[name] = np.frombuffer("".join(json.dumps(line) + "\n" for line in lines).encode(), np.uint8)
             return
         column = tables[name][chance.choice(tables[name].dtype.names)]
@@ -121,6 +110,7 @@ def fuzz(count, seed=0):
     for name, path in sources.items():
         with bisect_repro.capture(path, budget="2kB"):
             train(name)
+            shutil.copy(path, path.with_suffix(".unclosed"))  # as a kill would leave it
     good, bad = Path(shutil.copy(sources["none"], "good.h5")), Path("bad.h5")
     truth = {name: outcome(good, path, False) for name, path in sources.items()}
     assert list(truth.values()) == ["identical"] + ["diverged"] * 5
@@ -131,6 +121,11 @@ def fuzz(count, seed=0):
         if number % 2:
             alter_contents(sources[name], bad, chance)
             counts["altered", "refused" if outcome(good, bad, number % 6 == 1) == "refused" else "compared"] += 1
+        elif number % 4:
+            damage_bytes(sources[name].with_suffix(".unclosed"), bad, chance)
+            verdict = outcome(good, bad, False)
+            assert verdict in ("refused", "incomplete", *["diverged"] * (name != "none")), number
+            counts["unclosed and damaged", verdict] += 1
         else:
             damage_bytes(sources[name], bad, chance)
             verdict = outcome(good, bad, False)

@@ -11,6 +11,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+from odd_values import replace_a_value
 
 import bisect_repro
 from bisect_repro.errors import NotComparableError
@@ -18,8 +19,7 @@ from bisect_repro.options import Options
 from bisect_repro.stream.importing import StreamError, import_stream
 
 SAMPLE = Path(__file__).resolve().parent.parent / "fixtures" / "streams" / "regression.jsonl"
-ODD = [None, True, -1, 0, 2**31, 2**64, 10**400, 0.5, 1e308, float("nan"), "", "x" * 5000, "\ud800", "../../a", [], {}]
-ODD += [[[[]]], [2**40, 2**40], [0, 2**62], {"dtype": "object"}, "float32", "F", "step", "end", "{0.__class__}"]
+WORDS = ["float32", "F", "step", "end"]
 
 
 def sample():
@@ -32,23 +32,12 @@ def sample():
     return b"".join([*lines[:-2], *more, *lines[-2:]]), np.arange(320, dtype="<f4").tobytes()
 
 
-def replace_a_value(node, rng):
-    keys = list(node) if isinstance(node, dict) else range(len(node))
-    key = rng.choice(keys)
-    if isinstance(node[key], dict | list) and node[key] and rng.random() < 0.75:
-        replace_a_value(node[key], rng)
-    elif rng.random() < 0.15:
-        del node[key]
-    else:
-        node[key] = rng.choice(ODD)
-
-
 def damage(text, raw, rng):
     lines, at = text.splitlines(keepends=True), rng.randrange(len(text))
     line, how = rng.randrange(len(lines)), rng.randrange(12)
     if how < 5:
         record = json.loads(lines[line])
-        replace_a_value(record, rng)
+        replace_a_value(record, rng, WORDS)
         lines[line] = json.dumps(record).encode() + b"\n"
     elif how == 5:
         lines.insert(rng.randrange(len(lines)), lines.pop(line) if rng.random() < 0.5 else lines[line])

@@ -19,6 +19,16 @@ from bisect_repro.launch.clients import CLIENTS, julia_load_path
 ROOT = Path(__file__).resolve().parent.parent
 FIXTURES = ROOT / "fixtures"
 PROGRAM = str(Path(sys.executable).with_name("bisect-repro"))
+NUMPY_LOOP = """
+    import numpy as np, bisect_repro
+    weights = np.ones((100, 100))
+    with bisect_repro.capture() as run:
+        for step in range(30):
+            weights = np.tanh(weights + step)
+            run.record("weights", weights)
+            run.step()
+    print(weights.sum())
+"""
 
 
 def run(*arguments, env=None, **options):

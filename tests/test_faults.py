@@ -1,9 +1,8 @@
-"""Runs that die, disks that fill, hooks that fail, and captures that meet threads, forks and each other."""
+"""Runs that die, hooks that fail, and captures that meet threads, forks and each other."""
 
 import itertools
 import os
 import random
-import resource
 import subprocess
 import sys
 import threading
@@ -13,7 +12,7 @@ from pathlib import Path
 import kills
 import pytest
 import torch
-from support import ROOT, batch, capture, compare_json, fit, mlp, run, script, update
+from support import NUMPY_LOOP, ROOT, batch, capture, compare_json, fit, mlp, run, script, update
 
 import bisect_repro
 from bisect_repro.errors import UsageError
@@ -44,39 +43,6 @@ def test_two_runs_cut_at_the_same_step_are_not_identical_and_a_difference_still_
 
     assert bisect_repro.compare(crash("a.h5", 1), crash("b.h5", 1)).verdict == "incomplete"
     assert bisect_repro.compare("a.h5", crash("c.h5", 2)).verdict == "diverged"
-
-
-NUMPY = """
-    import numpy as np, bisect_repro
-    weights = np.ones((100, 100))
-    with bisect_repro.capture() as run:
-        for step in range(30):
-            weights = np.tanh(weights + step)
-            run.record("weights", weights)
-            run.step()
-    print(weights.sum())
-"""
-
-
-def test_a_full_disk_stops_the_recording_and_not_the_run():
-    whole = capture("a.h5", script(NUMPY))
-    for number, room in enumerate([20_000, 900_000, 1_500_000]):
-        output = Path(f"full{number}.h5")
-
-        def limit(room=room):
-            resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
-
-        done = run("capture", "-o", output, "train.py", preexec_fn=limit)
-
-        assert (done.stdout, done.stderr.count("recording stopped")) == (whole.stdout, 1), done.stderr
-        assert "Traceback" not in done.stderr
-        if room < 100_000:
-            assert (done.returncode, output.exists(), "recording failed" in done.stderr) == (2, False, True)
-            continue
-        status, report = compare_json("a.h5", output)
-        assert (done.returncode, status, report["verdict"]) == (0, 2, "incomplete")
-        assert 0 < report["runs"][1]["steps"] < 30
-        assert f"cut short in step {report['runs'][1]['steps']}: " in " ".join(report["unobserved"])
 
 
 WORKERS = tuple(
@@ -223,7 +189,7 @@ def test_forks_workers_a_busy_thread_and_another_sitecustomize():
 
 
 def test_a_capture_command_inside_another():
-    inner = [sys.executable, "-m", "bisect_repro", "capture", "-o", "inner.h5", script(NUMPY)]
+    inner = [sys.executable, "-m", "bisect_repro", "capture", "-o", "inner.h5", script(NUMPY_LOOP)]
     done = run("capture", "-o", "outer.h5", "--", *inner)
     plain = subprocess.run([sys.executable, "train.py"], capture_output=True, text=True, check=True)
     assert (done.returncode, done.stdout, "nothing was recorded" in done.stderr) == (2, plain.stdout, True)

@@ -152,7 +152,7 @@ def test_a_callback_that_differs_is_not_blamed_on_the_compiler(contrast):
         offset[0] = int(faulty)
         step(rows(0))
 
-    assert "callback" in only_finding(contrast(train, inside=True), "unexplained").summary
+    assert "depends on Python code" in " ".join(only_finding(contrast(train, inside=True), "unexplained").evidence)
 
 
 def test_when_only_the_real_call_differs_it_is_inside_the_compiled_step(contrast):

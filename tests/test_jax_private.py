@@ -104,7 +104,7 @@ def test_an_unsupported_version_gives_one_warning_and_can_still_be_recorded_by_h
         run.record("bias", params["params"]["head"]["bias"])
 
     assert bits(params) == plain
-    assert capsys.readouterr().err.count(f"JAX {jax.__version__} is not supported") == 1
+    assert capsys.readouterr().err.count(f"jax {jax.__version__} is not supported") == 1
     assert any("is not supported" in text for text in notes("a.h5", "blind spot"))
     assert (len(events("a.h5", Kind.RECORD)), events("a.h5", Kind.CALL)) == (1, [])
 

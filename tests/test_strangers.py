@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 from capture_damage import fuzz, rewrite
-from support import ROOT, capture, compare_json, fit, run, script
+from support import PROGRAM, ROOT, capture, compare_json, fit, run, script
 
 import bisect_repro
 from bisect_repro.errors import CaptureFileError, NotComparableError, UsageError
@@ -112,6 +112,16 @@ def test_files_that_ask_for_too_much_are_refused_under_a_cap_on_memory_and_time(
         BAD[name][0](Path(shutil.copy(good, "bad.h5")))
         done = run("compare", good, "bad.h5", preexec_fn=cap, env={"OPENBLAS_NUM_THREADS": "1"})
         assert (done.returncode, done.stdout, BAD[name][1] in done.stderr) == (2, "", True), done.stderr
+
+
+def test_damage_to_the_structure_of_an_unclosed_file_is_not_waited_out(record):
+    with bisect_repro.capture("live.h5"):
+        fit(2)
+        data = bytearray(Path("live.h5").read_bytes())
+    data[data.index(b"EAHD") + 8] ^= 1  # the header of a table's index of chunks
+    Path("bad.h5").write_bytes(data)
+    done = subprocess.run([PROGRAM, "compare", record(fit, 2), "bad.h5"], capture_output=True, text=True, timeout=60)
+    assert (done.returncode, "bad.h5 is damaged" in done.stderr) == (2, True), done.stderr
 
 
 def test_the_same_file_twice(record):

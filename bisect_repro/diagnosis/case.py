@@ -9,7 +9,7 @@ from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.comparison.roots import Fork, Root
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import Scan, counted_operands
-from bisect_repro.trace.events import Event, Holds, Kind, Look, Operand, Role
+from bisect_repro.trace.events import Event, Holds, Kind, Look, Note, Operand, Role
 from bisect_repro.trace.reader import Reader
 
 _GENERAL_FIXES = {
@@ -79,6 +79,10 @@ class Case:
             self.fork or self.root.untraced or self.pair.differing(Role.INPUT) or self.pair.unmatched(Role.INPUT)
         )
         return is_work and equal
+
+    @property
+    def unseen_inputs(self) -> list[str]:
+        return [given.name for given in self.pair.of_role(Role.INPUT) if given.a.slot.note is Note.UNSEEN]
 
     @cached_property
     def state(self) -> NamedState | None:

@@ -9,10 +9,10 @@ from bisect_repro.comparison.pairs import Pair
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.case import Case
+from bisect_repro.diagnosis.compiled import located, whereabouts
 from bisect_repro.diagnosis.explain import explain
 from bisect_repro.diagnosis.findings import Cause, Confidence, Explanation, Finding
 from bisect_repro.diagnosis.outside import behind_round_trip
-from bisect_repro.diagnosis.rules.compiled import located, whereabouts
 from bisect_repro.diagnosis.rules.paths import first_unpaired
 from bisect_repro.trace.events import Event, Kind, Phase, Role, Tag
 

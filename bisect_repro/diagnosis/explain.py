@@ -3,14 +3,10 @@
 from collections.abc import Callable, Collection
 from pkgutil import resolve_name
 
-from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis import compiled, wording
 from bisect_repro.diagnosis.case import Case
 from bisect_repro.diagnosis.findings import SAME_INPUTS, Cause, Explanation
-from bisect_repro.diagnosis.rules import (
-    compiled,
-    files,
-    kernels,
-)
+from bisect_repro.diagnosis.rules import files, kernels
 from bisect_repro.trace.events import Kind, Note
 
 # Each is a file in `rules`, and a function in it.
@@ -24,8 +20,8 @@ RULES = (
     "config.mode",
     "rng.differing_state",
     "keys.differing_key",
-    "compiled.arguments",
-    "compiled.precision_argument",
+    "calls.arguments",
+    "precision.argument",
     "calls.drawn_for_call",
     "precision.other_dtype",
     "memory.uninitialized",
@@ -35,14 +31,14 @@ RULES = (
     "state.seen_between_looks",
     "rng.draw_inside_layer",
     "state.differed_at_start",
-    "calls.parallel_stage",
+    "pipelines.parallel_stage",
     "data.from_outside",
     "config.arguments",
     "paths.other_backend",
     "paths.control_flow",
-    "compiled.other_program",
-    "compiled.callback",
-    "calls.other_graph",
+    "programs.other_program",
+    "programs.other_graph",
+    "calls.other_variables",
     "calls.unseen_input",
     "kernels.same_inputs",
 )
@@ -61,7 +57,7 @@ def _unexplained(case: Case) -> Explanation:
     pair = case.pair
     if case.same_inputs:
         evidence = [
-            wording.sentence(f"{wording.work(pair.a)} had identical inputs in both runs and gave different outputs"),
+            wording.same_inputs(pair.a),
             "No recorded setting that can affect it differs"
             + (", and it is not known to race." if pair.kind is Kind.OP else "."),
             *kernels.cudnn_not_involved(case),

@@ -4,11 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from bisect_repro.comparison.inheritance import Inheritance, find_inheritance
-from bisect_repro.comparison.names import NameMap
-from bisect_repro.comparison.ports import PortRuns, are_different_frameworks
+from bisect_repro.comparison.ports import PortRuns
 from bisect_repro.comparison.runs import Runs
-from bisect_repro.comparison.scan import LOOKS, Scan, Scanner, has_model
+from bisect_repro.comparison.scan import Scan, Scanner
 from bisect_repro.comparison.tolerance import Drift, DriftMeter, Tolerance
 from bisect_repro.diagnosis import coverage, ports
 from bisect_repro.diagnosis.case import Case
@@ -16,8 +14,8 @@ from bisect_repro.diagnosis.describe import findings_of
 from bisect_repro.diagnosis.details import gather_details
 from bisect_repro.diagnosis.drift import finding_beyond_tolerance, tolerance_to_json
 from bisect_repro.diagnosis.findings import Finding, Verdict
+from bisect_repro.diagnosis.lining_up import check_something_was_paired, line_up
 from bisect_repro.errors import NotComparableError
-from bisect_repro.trace.events import Kind, Look, Role, bare_path
 from bisect_repro.trace.reader import Reader
 
 Progress = Callable[..., Callable[[int], object] | None]  # given a label, a total and perhaps a unit
@@ -54,15 +52,9 @@ def diagnose(
     scan = Scanner(runs, also_counts).run(progress("Comparing", len(runs.steps)))
     case = Case(runs, scan.roots[0], scan, inheritance) if scan.roots else None
     findings = findings_of(case) if case else []
-    outcome = Outcome(
-        verdict=verdict_of(runs, scan),
-        findings=findings,
-        runs=[coverage.describe_run(a), coverage.describe_run(b)],
-        compared=coverage.amount_compared(runs, scan.steps_compared, scan.ops, scan.layers),
-        harmless=coverage.harmless(runs, scan, findings),
-        context=coverage.context(runs, findings),
-        unobserved=coverage.unobserved(runs),
-    )
+    compared = coverage.amount_compared(runs, scan.steps_compared, scan.ops, scan.layers)
+    outcome = _outcome(runs, verdict_of(runs, scan), findings, compared)
+    outcome = replace(outcome, harmless=coverage.harmless(runs, scan, findings))
     outcome = _within(tolerance, outcome, runs, case, progress) if tolerance else outcome
     shown = next(iter(outcome.findings or findings), None)
     return replace(outcome, details=gather_details(runs, scan, shown)) if details else outcome
@@ -73,36 +65,30 @@ def _diagnose_port(runs: PortRuns, tolerance: Tolerance, progress: Progress, det
     finding = ports.finding_in_port(runs, drift)
     findings = [finding] if finding else []
     notes = ["Only named tensors were compared.", *ports.unpaired_names(runs), *_unmeasured(drift)]
-    return Outcome(
-        verdict=_verdict(runs, bool(finding), exact=False),
-        findings=findings,
-        runs=[coverage.describe_run(runs.a), coverage.describe_run(runs.b)],
-        compared=coverage.amount_compared(runs, runs.steps, 0, drift.paired),
-        context=coverage.context(runs, findings),
-        unobserved=coverage.unobserved(runs) + notes,
+    compared = coverage.amount_compared(runs, runs.steps, 0, drift.paired)
+    outcome = _outcome(runs, _verdict(runs, bool(finding), exact=False), findings, compared)
+    return replace(
+        outcome,
+        unobserved=outcome.unobserved + notes,
         tolerance=tolerance_to_json(tolerance, drift, None),
         details=gather_details(runs, Scan(), finding) if details else None,
     )
 
 
-def line_up(
-    a: Reader, b: Reader, offset: int | None, tolerance: Tolerance | None = None
-) -> tuple[Runs, Inheritance | None]:
-    if tolerance and (tolerance.names is not None or are_different_frameworks(a, b)):
-        port = PortRuns(a, b, offset or 0, NameMap(tolerance.names or {}))
-        _check_comparable(port)
-        ports.check_names(port)
-        return port, None
-    inheritance = find_inheritance(a, b)
-    runs = Runs(a, b, offset if offset is not None else inheritance.offset if inheritance else 0)
-    _check_comparable(runs)
-    _check_related(runs)
-    return runs, inheritance
+def _outcome(runs: Runs, verdict: Verdict, findings: list[Finding], compared: dict[str, Any]) -> Outcome:
+    return Outcome(
+        verdict=verdict,
+        findings=findings,
+        runs=[coverage.describe_run(runs.a), coverage.describe_run(runs.b)],
+        compared=compared,
+        context=coverage.context(runs, findings),
+        unobserved=coverage.unobserved(runs),
+    )
 
 
 def verdict_of(runs: Runs, scan: Scan) -> Verdict:
     if not scan.roots:
-        _check_something_was_paired(runs)
+        check_something_was_paired(runs)
     exact = not (scan.aside or scan.extra or runs.mixed_digests)
     return _verdict(runs, bool(scan.roots), exact or all(map(runs.agree_at, runs.steps)))
 
@@ -147,54 +133,3 @@ def _verdict(runs: Runs, diverged: bool, exact: bool) -> Verdict:
 def _window_ends_early(runs: Runs, windowed: object) -> bool:
     """Lengths do not matter if both runs went past the last step that was asked for."""
     return bool(windowed) and runs.steps[-1] < min(runs.a.last_step, runs.b.last_step + runs.offset)
-
-
-def _check_comparable(runs: Runs) -> None:
-    if runs.a.run.get("masked") != runs.b.run.get("masked"):
-        raise NotComparableError(
-            f"{(runs.a if runs.a.run.get('masked') else runs.b).path} comes from a bundle without values. Its digests "
-            "are masked, so it compares only with the other capture of that bundle. "
-            "A bundle made with --include-values has no such limit."
-        )
-    for run in (runs.a, runs.b):
-        if not run.count:
-            raise NotComparableError(f"{run.path} holds no events, so there is nothing to compare.")
-    if not runs.steps:
-        spans = [f"{run.path} has steps {min(run.steps)} to {max(run.steps)}" for run in (runs.a, runs.b)]
-        raise NotComparableError(
-            f"The captures share no step: {spans[0]}, and {spans[1]}. Use --step-offset to line them up."
-        )
-
-
-def _check_related(runs: Runs) -> None:
-    frameworks = [run.advice.get("module") for run in (runs.a, runs.b)]
-    if all(frameworks) and frameworks[0] != frameworks[1]:
-        raise NotComparableError(
-            f"{runs.a.path} and {runs.b.path} come from different frameworks, which never agree bit for bit. "
-            "Compare them with --tolerant."
-        )
-    names = [_named_tensors(run) for run in (runs.a, runs.b)]
-    lines = [{frame.source for site in run.sites for frame in site.stack[:1]} for run in (runs.a, runs.b)]
-    if all(names) and names[0].isdisjoint(names[1]) and len(lines[0] & lines[1]) < min(map(len, lines)) / 2:
-        raise _unrelated(runs)
-
-
-def _named_tensors(run: Reader) -> set[object]:
-    looks = [site for site in run.sites if site.kind is Kind.RECORD or site.op in (Look.MODEL, Look.UPDATE)]
-    return {(bare_path(slot.name), slot.shape) for site in looks for slot in site.slots if slot.role is Role.OUTPUT}
-
-
-def _check_something_was_paired(runs: Runs) -> None:
-    """Agreement must rest on something that both runs did."""
-    if not (runs.a.finished and runs.b.finished):
-        return
-    kinds = (*LOOKS, Kind.STATE) if has_model(runs) else (Kind.OP, Kind.CALL, Kind.ENTRY, Kind.RECORD)
-    if not any(any(runs.pairs(step, *kinds)) for step in runs.steps) and not all(map(runs.agree_at, runs.steps)):
-        raise _unrelated(runs)
-
-
-def _unrelated(runs: Runs) -> NotComparableError:
-    return NotComparableError(
-        f"{runs.a.path} and {runs.b.path} share no layer, weight or recorded tensor. "
-        "They seem to come from unrelated programs. If one is a port of the other, pair their names with --map."
-    )

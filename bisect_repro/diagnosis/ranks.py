@@ -13,7 +13,8 @@ from bisect_repro.comparison.survey import Beginning, Sent, beginning, differing
 from bisect_repro.comparison.tolerance import Tolerance
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.findings import Cause, Confidence, Finding, Verdict
-from bisect_repro.diagnosis.outcome import Outcome, Progress, diagnose, line_up, verdict_of
+from bisect_repro.diagnosis.lining_up import line_up
+from bisect_repro.diagnosis.outcome import Outcome, Progress, diagnose, verdict_of
 from bisect_repro.errors import NotComparableError, UsageError
 from bisect_repro.trace.ranks import rank_files
 from bisect_repro.trace.reader import Reader

@@ -66,6 +66,10 @@ def work(event: Event) -> str:
     return f"{site.op} in {site.via}" if site.kind is Kind.OP and names_a_class else site.op
 
 
+def same_inputs(event: Event) -> str:
+    return sentence(f"{work(event)} had identical inputs in both runs and gave different outputs")
+
+
 def tensor(pair: Pair, operands: Operands) -> str:
     site, slot = pair.a.site, operands.a.slot
     if slot.holds is Holds.GRADIENT:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bisect_repro.diagnosis.wording import count
-from bisect_repro.errors import BisectReproError, RunError
+from bisect_repro.errors import BisectReproError, RunError, UsageError
 from bisect_repro.experiments.capture import capture_command, describe_status
 from bisect_repro.experiments.remedies import Remedy
 from bisect_repro.launch.background import end_of_log, run_logged
@@ -90,7 +90,10 @@ class Bench:
                 command, {**environment, **variables}, log, lambda: self.seconds_left <= 0 or _lingers(stopped)
             )
 
-        captured = capture_command(self._plan(capture, scope, remedies, save_op), start)
+        try:
+            captured = capture_command(self._plan(capture, scope, remedies, save_op), start)
+        except UsageError as error:  # the folder can take no more captures
+            raise BoundReachedError(f"a capture could not be written ({str(error).rstrip('.')})") from error
         ending = {"status": "", "reason": ""}
         if captured.files:
             with Reader(captured.files[0]) as run:

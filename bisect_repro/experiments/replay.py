@@ -49,7 +49,7 @@ def replay(trials: Trials, trial: Trial, finding: Finding, remedies: list[Remedy
         ]
         if event.site.kind is not Kind.OP or event.site.op != finding.op or not same_inputs:
             return Replayed(finding)
-        if Tag.SHADOW in event.site.tags:
+        if Tag.SHADOW in event.site.tags or not a.advice.get("saves ops"):
             return Replayed(finding)
         before = sum(
             earlier.site.op == finding.op and earlier.index < event.index for earlier in a.events(event.step, Kind.OP)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from bisect_repro.plan import OpToSave
 from bisect_repro.recording.generator_events import GeneratorEvents
@@ -36,10 +36,15 @@ class Adapter(Protocol):
     def name_model(self, model: Any) -> bool:
         """Take layer paths from this model. Returns False if it belongs to another framework."""
 
-    def save_op(self, wanted: OpToSave) -> None:
-        """Write a reproducer for one op when it runs."""
-
     def finish(self) -> None:
         """Record the state in which the run ends."""
 
     def detach(self) -> None: ...
+
+
+@runtime_checkable
+class SavesOps(Protocol):
+    """An adapter whose advice says "saves ops"."""
+
+    def save_op(self, wanted: OpToSave) -> None:
+        """Write a reproducer for one op when it runs."""

@@ -66,6 +66,10 @@ def rank_from_environment() -> tuple[int, int] | None:
     return (int(rank), int(ranks)) if rank.isdecimal() and ranks.isdecimal() else None
 
 
+def usable_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def _cpu_name() -> str:
     try:
         with Path("/proc/cpuinfo").open() as lines:

@@ -4,26 +4,51 @@ import functools
 import inspect
 import sys
 import threading
-from collections.abc import Callable
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
 
 from bisect_repro.recording.context import Context
 from bisect_repro.recording.guard import Guard
 from bisect_repro.recording.patches import Patches
-from bisect_repro.trace.events import Stack
+from bisect_repro.trace.events import Setting, Stack
 
 
-class Hooks:
+class Hooks(ABC):
+    advice: ClassVar[Mapping[str, object]]
+
     def __init__(self, context: Context) -> None:
         self.context = context
         self.recorder = context.recorder
         self.guard = Guard(context.recorder)
         self.patches = Patches()
         self.attached = True
+        self.tracks_ops = context.recorder.options.level == "ops"
+        self.muted = False  # within work that is recorded as a whole
         self._thread = threading.get_ident()
+        self._advised = False
 
     def listening(self) -> bool:
-        return self.attached and self.recorder.alive and not self.guard.depth and self.on_own_thread()
+        return self.attached and self.recorder.alive and not (self.muted or self.guard.depth) and self.on_own_thread()
+
+    def unheard(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Run the user's work with our hooks off. Its errors are theirs to see."""
+        before, self.muted = self.muted, True
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self.muted = before
+
+    def advise(self) -> None:
+        """Called on real work and not at import, since frameworks import one another and leave them idle."""
+        if not self._advised:
+            self._advised = True
+            self.recorder.writer.note("environment", self.describe())
+            self.recorder.writer.note("advice", self.advice)
+
+    @abstractmethod
+    def describe(self) -> dict[str, Setting]:
+        """The framework's version, and other facts that can change a result."""
 
     def on_own_thread(self) -> bool:
         return threading.get_ident() == self._thread

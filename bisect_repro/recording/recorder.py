@@ -96,6 +96,7 @@ class Recorder:
         self._counts: Counter[str] = Counter()
         self._updated_since_mark = False
         self._last_commit = time.monotonic()
+        self._committed = self.step, self.clock
         self.writer.note("run", asdict(options) | {"tool": VERSION, "digest": DIGEST})
 
     @property
@@ -162,6 +163,13 @@ class Recorder:
             self.update_finished()
         self._updated_since_mark = False
 
+    def advance(self, count_step: Callable[[], None]) -> None:
+        """Count a step outside any guard: its callbacks may change the framework's state, or end the run."""
+        try:
+            count_step()
+        except Exception as error:
+            self.fail(error)
+
     def _begin_step(self, step: int) -> None:
         if not self.alive:
             return
@@ -190,7 +198,7 @@ class Recorder:
                 self._counts["unseen"] = self.unseen_tensors
                 self.writer.note("unseen", {"tensors": self.unseen_tensors})
             self.writer.commit()
-            self._last_commit = time.monotonic()
+            self._last_commit, self._committed = time.monotonic(), (self.step, self.clock)
 
     def close(self, status: str, reason: str = "") -> None:
         if not self.alive:
@@ -206,18 +214,27 @@ class Recorder:
         if not self.alive:
             return
         reason = _describe(error)
+        ending = "cut short", f"recording failed with {reason}"
         try:
-            self._write_ending("cut short", f"recording failed with {reason}")
+            self._write_ending(*ending)
         except Exception:
-            self.writer.disown()
+            self.step, self.clock = self._committed
+            self.writer.give_up("end", self._ending(*ending))
         self.alive = self.active = False
+        self.warn(f"recording stopped at step {self.step} ({reason}). The run goes on.", reason)
+
+    def warn(self, text: str, reason: str) -> None:
+        """The launcher gives `reason` if nothing at all gets recorded."""
         with contextlib.suppress(OSError, ValueError):
-            print(f"bisect-repro: recording stopped at step {self.step} ({reason}). The run goes on.", file=sys.stderr)
+            print(f"bisect-repro: {text}", file=sys.stderr)
             for callback in self.on_failure:
                 callback(reason)
 
+    def _ending(self, status: str, reason: str) -> dict[str, object]:
+        return {"status": status, "reason": reason, "step": self.step, "clock": self.clock}
+
     def _write_ending(self, status: str, reason: str) -> None:
-        self.writer.note("end", {"status": status, "reason": reason, "step": self.step, "clock": self.clock})
+        self.writer.note("end", self._ending(status, reason))
         self.commit()
         self.writer.close()
         self.alive = False

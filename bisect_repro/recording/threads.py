@@ -12,24 +12,40 @@ from bisect_repro.recording.stacks import Owner, Stacks
 UNSEEN = "Work in threads other than the one that began the recording was not observed."
 
 
-def watch_threads(stacks: Stacks, patches: Patches, noticed: Callable[[], None]) -> None:
+class ThreadWatch:
     """Libraries keep threads for progress bars, queues and logs. One counts if the user's code or a pool runs in it."""
-    own = threading.get_ident()
-    for thread, innermost in sys._current_frames().items():
-        files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(innermost))
-        if thread != own and any(stacks.owner(file) is Owner.USER for file in files):
-            noticed()
 
-    original = threading.Thread.start
+    def __init__(self, stacks: Stacks) -> None:
+        self._stacks = stacks
+        self._noticed = False
+        self._declare: Callable[[str], None] = lambda _: None
 
-    @functools.wraps(original)
-    def start(thread: threading.Thread) -> None:
-        caller = sys._getframe(1).f_code.co_filename
-        if stacks.owner(caller) is Owner.USER or (_is_pool(caller) and _asked_for_by_user(stacks)):
-            noticed()
-        original(thread)
+    def install(self, patches: Patches) -> None:
+        own, stacks = threading.get_ident(), self._stacks
+        for thread, innermost in sys._current_frames().items():
+            files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(innermost))
+            if thread != own and any(stacks.owner(file) is Owner.USER for file in files):
+                self._notice()
+        original = threading.Thread.start
 
-    patches.replace(threading.Thread, "start", start)
+        @functools.wraps(original)
+        def start(thread: threading.Thread) -> None:
+            caller = sys._getframe(1).f_code.co_filename
+            if stacks.owner(caller) is Owner.USER or (_is_pool(caller) and _asked_for_by_user(stacks)):
+                self._notice()
+            original(thread)
+
+        patches.replace(threading.Thread, "start", start)
+
+    def report_to(self, declare: Callable[[str], None]) -> None:
+        """A thread can start before there is a recording."""
+        self._declare = declare
+        if self._noticed:
+            declare(UNSEEN)
+
+    def _notice(self) -> None:
+        self._noticed = True
+        self._declare(UNSEEN)
 
 
 def _is_pool(file: str) -> bool:

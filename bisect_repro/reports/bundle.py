@@ -1,6 +1,5 @@
 """One zip file for a bug ticket: the reports, any reproducer, and both captures trimmed."""
 
-import shutil
 import tempfile
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from bisect_repro.diagnosis.outcome import Outcome
 from bisect_repro.errors import CaptureFileError
+from bisect_repro.outputs import drafting
 from bisect_repro.reports import phrases
 from bisect_repro.reports.privacy import Scrubber
 from bisect_repro.reports.trimming import NAMES, Trimmed, trim_captures
@@ -24,26 +24,27 @@ def write_bundle(
     scrubber: Scrubber,
     include_values: bool,
 ) -> list[str]:
-    """Returns sentences that say what went in. Nothing is left at `path` if the work fails."""
+    """Returns sentences that say what went in."""
     for capture in captures:
         if not capture.is_file():
             raise CaptureFileError(f"A bundle is cut from the captures, and {capture} no longer exists.")
-    with tempfile.TemporaryDirectory(prefix="bisect-repro-") as folder:
-        draft = Path(folder, "bundle.zip")
-        with zipfile.ZipFile(draft, "w") as archive:
-            for name, text in reports.items():
-                _add(archive, name, text.encode())
-            said, command = [f"Reports: {', '.join(reports)}."], []
-            if len(captures) == 2:
-                trimmed = trim_captures(captures, outcome, Path(folder), scrubber, include_values)
-                for file in trimmed.files:
-                    _add(archive, file.name, file.read_bytes())
-                said += _about_captures(trimmed, include_values)
-                command = ["bisect-repro", "compare", *NAMES.values(), *trimmed.options]
-            said += _add_reproducers(archive, outcome, scrubber, include_values)
-            said.append(phrases.privacy(include_values))
-            _add(archive, "README.txt", _readme(said, command).encode())
-        shutil.move(draft, path)
+    with (
+        drafting(path) as draft,
+        tempfile.TemporaryDirectory(prefix="bisect-repro-") as folder,
+        zipfile.ZipFile(draft, "w") as archive,
+    ):
+        for name, text in reports.items():
+            _add(archive, name, text.encode())
+        said, command = [f"Reports: {', '.join(reports)}."], []
+        if len(captures) == 2:
+            trimmed = trim_captures(captures, outcome, Path(folder), scrubber, include_values)
+            for file in trimmed.files:
+                _add(archive, file.name, file.read_bytes())
+            said += _about_captures(trimmed, include_values)
+            command = ["bisect-repro", "compare", *NAMES.values(), *trimmed.options]
+        said += _add_reproducers(archive, outcome, scrubber, include_values)
+        said.append(phrases.privacy(include_values))
+        _add(archive, "README.txt", _readme(said, command).encode())
     if path.stat().st_size > MAX_BYTES:
         said.append(f"It is larger than {MAX_BYTES // 10**6} MB, so a ticket may refuse it.")
     return said

@@ -9,7 +9,7 @@ import numpy as np
 
 from bisect_repro.diagnosis.inventory import Tensor
 from bisect_repro.errors import UsageError
-from bisect_repro.outputs import check_output
+from bisect_repro.outputs import check_output, drafting
 from bisect_repro.reports.phrases import plural
 from bisect_repro.trace.layout import Form
 from bisect_repro.trace.reader import Reader
@@ -31,7 +31,7 @@ def export(run: Reader, tensors: Sequence[Tensor], path: Path) -> str:
         )
     keys: set[str] = set()
     widened = 0
-    with zipfile.ZipFile(path, "w") as archive:
+    with drafting(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         for tensor in tensors:
             values = run.value(tensor.operand)
             if values is None:

@@ -12,7 +12,7 @@ from typing import Any
 from bisect_repro.diagnosis.findings import Finding, Verdict
 from bisect_repro.diagnosis.outcome import Outcome
 from bisect_repro.errors import UsageError
-from bisect_repro.outputs import check_output
+from bisect_repro.outputs import check_output, drafting
 from bisect_repro.reports import html, markdown, terminal
 from bisect_repro.reports.bundle import write_bundle
 from bisect_repro.reports.phrases import Json
@@ -85,7 +85,8 @@ class Report:
         """Write the report in the format that the file's ending names: .html, .md, .json or .txt."""
         path = Path(path)
         check_report_path(path)
-        path.write_text(self._render(path.suffix.lower(), include_values), encoding="utf-8")
+        with drafting(path) as draft:
+            draft.write_text(self._render(path.suffix.lower(), include_values), encoding="utf-8")
 
     def save_bundle(self, path: str | os.PathLike[str], *, include_values: bool = False) -> list[str]:
         """Write a .zip of the reports, any reproducer, and both captures trimmed. Returns what went in, as sentences.

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from bisect_repro.comparison.scan import Scanner
 from bisect_repro.comparison.tolerance import Tolerance
 from bisect_repro.diagnosis.excerpts import Excerpt, propose
+from bisect_repro.diagnosis.lining_up import line_up
 from bisect_repro.diagnosis.masking import Masked, Values
-from bisect_repro.diagnosis.outcome import Outcome, diagnose, line_up
+from bisect_repro.diagnosis.outcome import Outcome, diagnose
 from bisect_repro.errors import NotComparableError
 from bisect_repro.reports.privacy import Scrubber
 from bisect_repro.trace.events import Settings, Site

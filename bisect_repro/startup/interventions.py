@@ -42,7 +42,9 @@ def _zero_fresh_memory(framework: str, plan: Plan, session: Session, _: ModuleTy
 
 
 def _save_op(plan: Plan, session: Session, _: ModuleType) -> None:
-    if plan.save_op and session.adapters:
+    from bisect_repro.recording.context import SavesOps
+
+    if plan.save_op and session.adapters and isinstance(session.adapters[-1], SavesOps):
         session.adapters[-1].save_op(plan.save_op)
 
 

@@ -50,10 +50,7 @@ class Scribe:
         self._write(partial(self._hand.config, {path: _setting(leaf) for path, leaf in leaves}))
 
     def step(self) -> None:
-        try:
-            self._recorder.mark_step()
-        except Exception as error:
-            self._recorder.fail(error)
+        self._recorder.advance(self._recorder.mark_step)
 
     def _owned(self, value: Any) -> bool:
         return any(adapter.owns(value) for adapter in self._session.adapters)

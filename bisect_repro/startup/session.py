@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING
 
 from bisect_repro.adapters.registry import ADAPTERS, adapter_module
 from bisect_repro.options import Options
-from bisect_repro.recording import threads
 from bisect_repro.recording.generators import Backlog, GeneratorWatch
 from bisect_repro.recording.imports import ImportWatcher
 from bisect_repro.recording.numpy_random import NumpyGenerators
 from bisect_repro.recording.python_random import watch_python_random
 from bisect_repro.recording.stacks import Stacks
+from bisect_repro.recording.threads import ThreadWatch
 from bisect_repro.recording.workers import WorkerLog, WorkerLogReader, log_path
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ class Session:
         self.imports = ImportWatcher(self.fail)
         self.stacks = Stacks()
         self.generators = GeneratorWatch(self.stacks, self.fail, from_start=from_start)
+        self._threads = ThreadWatch(self.stacks)
         self._path = path
         self._options = options
         self._spool = spool
@@ -52,7 +53,7 @@ class Session:
 
     def _watch_everything(self) -> None:
         _open_sessions.add(self)
-        self._watch_threads()
+        self._threads.install(self.generators.methods)
         self.imports.when_imported("random", self._watch_python)
         self.imports.when_imported("numpy.random", self._watch_numpy)
         self.imports.when_imported("numba.core", self._spare_functions)
@@ -66,18 +67,6 @@ class Session:
         NumpyGenerators(self.generators, random).install()
         if self._compiler_in_use:
             self.generators.functions.remove()
-
-    def _watch_threads(self) -> None:
-        def declare(recorder: "Recorder") -> None:
-            recorder.blind_spot(threads.UNSEEN)
-
-        def noticed() -> None:
-            if self._context:
-                declare(self.recorder)
-            elif declare not in self.on_recorder:
-                self.on_recorder.append(declare)
-
-        threads.watch_threads(self.stacks, self.generators.methods, noticed)
 
     def _spare_functions(self, _: ModuleType) -> None:
         """Numba compiles `np.random.rand` and its kin by identity. Their draws are still found, by polling."""
@@ -93,14 +82,14 @@ class Session:
         try:
             self.adapters.append(adapter_module(framework, "adapter").FrameworkAdapter(context))
             self.adapters[-1].attach()
-        except Exception as error:  # a release whose internals have moved, perhaps imported only for its logging
+        except Exception as error:
+            from bisect_repro.adapters.unsupported import Unsupported
+
             while len(self.adapters) > attached:
                 with contextlib.suppress(Exception):
                     self.adapters.pop().detach()
-            release = f"{framework} {getattr(module, '__version__', '')}".strip()
-            problem = f"{release} is not supported ({type(error).__name__}: {error}), so its work was not recorded."
-            context.recorder.blind_spot(problem)
-            print(f"bisect-repro: {problem} The run goes on.", file=sys.stderr)
+            self.adapters.append(Unsupported(context.recorder, module, error))
+            self.adapters[-1].attach()
 
     @property
     def recorder(self) -> "Recorder":
@@ -128,6 +117,7 @@ class Session:
             SourceNotes(recorder).write,
             WorkerLogReader(self._worker_log, recorder.writer.note).copy,
         ]
+        self._threads.report_to(recorder.blind_spot)
         backlog, events = self.generators.sink, GeneratorEvents(recorder)
         self.generators.sink = events
         if isinstance(backlog, Backlog) and recorder.active:

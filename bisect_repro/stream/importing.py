@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import NamedTuple
 
 from bisect_repro.errors import BisectReproError, UsageError
 from bisect_repro.options import Options
+from bisect_repro.outputs import drafting
 from bisect_repro.plan import Plan
 from bisect_repro.recording.recorder import Recorder
 from bisect_repro.recording.stacks import Stacks
@@ -41,13 +41,12 @@ def import_stream(stream: Path, output: Path, options: Options) -> Imported:
         raise UsageError(f"{output} is part of the stream. Name another file to write.")
     done = threading.Event()
     done.set()
-    with tempfile.TemporaryDirectory(prefix=".bisect-repro-", dir=output.parent) as folder:
-        recorder = Recorder(Path(folder, "capture.h5"), options, Stacks())
+    with drafting(output) as draft:
+        recorder = Recorder(draft, options, Stacks())
         imported = _read_into(recorder, stream, done)
         if not recorder.training_seen:
             where = " in the steps chosen" if options.steps else ""
             raise StreamError(f"{stream} holds no tensor{where}, so there is nothing to import.")
-        os.replace(recorder.writer.path, output)
     return imported
 
 
@@ -81,14 +80,23 @@ def _read_into(
         contextlib.closing(Lines(stream, done)) as lines,
         contextlib.closing(RawBytes(stream.resolve().with_suffix(".bin"), done, release=live)) as raw,
     ):
+        records = Records(recorder, raw)
         status, reason = "cut short", "its stream could not be read to the end"
         try:
-            status, reason = _read(lines, Records(recorder, raw), enough, stream)
+            status, reason = _read(lines, records, enough, stream)
+            recorder.commit()
+        except OSError as error:
+            if not live:
+                recorder.abandon()
+                raise
+            recorder.fail(error)
+            with contextlib.suppress(LineError, OSError):  # read on, which frees the space that the stream takes
+                _read(lines, records, enough, stream)
         except LineError as error:
             raise _at(stream, lines.number, error) from None
         finally:
             recorder.close(status, reason)
-    if recorder.writer.pending:
+    if recorder.writer.pending and not live:
         raise BisectReproError(f"The capture of {stream} could not be written.")
     return Imported(recorder.step, recorder.writer.count, status, reason)
 

@@ -32,6 +32,7 @@ class Journal:
         self._datasets = {name: file[name] for name in (*TABLES, "commits")}
         self._lengths = {name: len(dataset) for name, dataset in self._datasets.items()}
         self._types = {name: dataset.id.get_type() for name, dataset in self._datasets.items()}
+        self._write_failed = False
         self._descriptor: int = file.id.get_vfd_handle()
 
     @classmethod
@@ -48,11 +49,27 @@ class Journal:
         """Lengths advance only at the end, so a commit that was interrupted can be made again."""
         lengths = {name: self._lengths[name] + len(rows.get(name, ())) for name in TABLES}
         added = {name: rows[name] for name in TABLES if len(rows.get(name, ()))}
-        for name, part in added.items():
-            self._write(name, part)
-        self._write("commits", np.array([(*lengths.values(), checksum(lengths.values(), added.values()))], COMMIT))
-        self._file.flush()
+        commit = np.array([(*lengths.values(), checksum(lengths.values(), added.values()))], COMMIT)
+        try:
+            for name, part in (added | {"commits": commit}).items():
+                self._write(name, part)
+            self._file.flush()
+        except Exception:
+            self._write_failed = True
+            raise
         self._lengths = lengths | {"commits": self._lengths["commits"] + 1}
+
+    def add_note(self, name: str, value: object) -> None:
+        self.commit({"metadata": np.frombuffer(encode_line(name, value), np.uint8)})
+
+    def end_with(self, name: str, value: object) -> None:
+        """Never raises. After a failed write the file stays unclosed, since closing would mark it as whole."""
+        with contextlib.suppress(Exception):
+            self.add_note(name, value)
+            if not self._write_failed:
+                self.close()
+                return
+        self.disown()
 
     def _write(self, name: str, rows: Array) -> None:
         # h5py's high-level slicing costs several times the write itself.
@@ -78,4 +95,4 @@ class Journal:
 def append_note(path: Path, name: str, value: object) -> None:
     """Add a note to a capture that was closed. One that was not is left alone: it already reads as cut short."""
     with contextlib.suppress(OSError), h5py.File(path, "r+", **_ACCESS) as file:
-        Journal(file).commit({"metadata": np.frombuffer(encode_line(name, value), np.uint8)})
+        Journal(file).add_note(name, value)

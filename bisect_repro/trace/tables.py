@@ -14,6 +14,7 @@ from bisect_repro.errors import CaptureFileError
 from bisect_repro.trace.arrays import Array
 from bisect_repro.trace.journal import checksum
 from bisect_repro.trace.layout import COMMIT, FORMAT_VERSION, MAGIC, TABLES
+from bisect_repro.trace.unclosed import FLAGS_AT, is_unclosed, open_unclosed
 
 _MAX_CHUNK_BYTES = 2**24
 _READ_BYTES = 2**21
@@ -160,20 +161,20 @@ def _open(path: Path) -> h5py.File:
     if path.stat().st_size == 0:
         raise CaptureFileError(f"{path} is empty.")
     with open(path, "rb") as file:
-        start = file.read(len(_SIGNATURE) + 1)
+        start = file.read(FLAGS_AT + 1)
     if not start.startswith(_SIGNATURE):
         raise CaptureFileError(f"{path} is not a capture: it is not an HDF5 file.")
     # In older versions HDF5's own structures have no checksums, and damage to them can crash it.
-    if len(start) > len(_SIGNATURE) and start[-1] != _CHECKSUMMED_VERSION:
+    if len(start) > len(_SIGNATURE) and start[len(_SIGNATURE)] != _CHECKSUMMED_VERSION:
         raise CaptureFileError(f"{path} is an HDF5 file, but not a bisect-repro capture.")
     try:
         return h5py.File(path, "r", **_ACCESS)
     except OSError as error:
         if "locking flag" in str(error):  # this process has it open with plain h5py too
             return h5py.File(path, "r", rdcc_nbytes=0)
-        if "already open" not in str(error) and "SWMR" not in str(error):
+        if not (is_unclosed(start) or "already open" in str(error) or "SWMR" in str(error)):
             raise CaptureFileError(f"{path} is truncated or damaged: {error}") from error
     try:
-        return h5py.File(path, "r", swmr=True, **_ACCESS)  # its writer was killed, or is still running
+        return open_unclosed(path)
     except OSError as error:
         raise CaptureFileError(f"{path} was not closed, and is damaged or still being written: {error}") from error

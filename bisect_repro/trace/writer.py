@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from xxhash import xxh3_64
 
+from bisect_repro.outputs import check_room
 from bisect_repro.trace.arrays import Array
 from bisect_repro.trace.definitions import Encoder, encode_line, fingerprint
 from bisect_repro.trace.events import Site
@@ -96,6 +97,7 @@ class Writer:
     def commit(self) -> None:
         self._end_part()
         rows = self._rows()
+        check_room(self.path.parent, sum(part.nbytes for part in rows.values()))
         if self._journal is None:
             self._journal = Journal.create(self.path)
         self._journal.commit(rows)
@@ -124,6 +126,11 @@ class Writer:
             "values": np.array(self._values, TABLES["values"]),
             "heap": np.frombuffer(b"".join(self._heap), np.uint8),
         }
+
+    def give_up(self, name: str, value: object) -> None:
+        """Drop what is pending, and end with one last note."""
+        if self._journal:
+            self._journal.end_with(name, value)
 
     def close(self) -> None:
         if self._journal:

@@ -1,63 +1,67 @@
-"""Chooses between recording JAX and, for a version whose internals we do not know, saying that we cannot."""
+"""Attaches the JAX hooks to a recording, and takes them off again."""
 
 import sys
 from typing import Any
 
-import jax
-
-from bisect_repro.plan import OpToSave
-from bisect_repro.recording.context import Adapter, Context
-from bisect_repro.recording.named import array_reading
+from bisect_repro.adapters.jax import private
+from bisect_repro.adapters.jax.arrays import examine, is_array
+from bisect_repro.adapters.jax.dispatch import Dispatch
+from bisect_repro.adapters.jax.eager import EagerHooks
+from bisect_repro.adapters.jax.flax_models import FlaxModels
+from bisect_repro.adapters.jax.observer import Observer, Value
+from bisect_repro.adapters.jax.ops import Ops
+from bisect_repro.adapters.jax.places import Place
+from bisect_repro.adapters.jax.training import Training
+from bisect_repro.errors import UsageError
+from bisect_repro.recording.context import Context
 from bisect_repro.recording.recorder import Reading
+from bisect_repro.trace.events import Role
 
 
-def _choose(context: Context) -> Adapter:
-    try:
-        from bisect_repro.adapters.jax import private
-        from bisect_repro.adapters.jax.hooks import Hooks
-
+class FrameworkAdapter:
+    def __init__(self, context: Context) -> None:
         private.check()
-    except Exception as error:
-        return Unsupported(context, f"{type(error).__name__}: {error}")
-    return Hooks(context)
-
-
-FrameworkAdapter = _choose
-
-
-class Unsupported:
-    """It says nothing until JAX has been used, since other frameworks import it and leave it idle."""
-
-    def __init__(self, context: Context, reason: str) -> None:
-        self._recorder = context.recorder
-        self._reason = reason
-        self._warned = False
+        self._observer = Observer(context)
+        self._training = Training(self._observer)
+        self._ops = Ops(self._observer)
 
     def attach(self) -> None:
-        self._recorder.on_commit.append(self._warn)
-
-    def _warn(self) -> None:
-        started = getattr(sys.modules.get("jax._src.xla_bridge"), "backends_are_initialized", lambda: True)
-        if not self._warned and started():
-            self._warned = True
-            text = f"JAX {jax.__version__} is not supported, so its work was not observed ({self._reason})."
-            self._recorder.blind_spot(text)
-            print(f"bisect-repro: {text} Use JAX 0.10, or record arrays with run.record.", file=sys.stderr)
+        observer = self._observer
+        observer.stacks.library_folders.append(private.FOLDER)
+        dispatch = Dispatch(observer, self._training, self._ops)
+        dispatch.install()
+        EagerHooks(observer, self._training, dispatch).install()
+        FlaxModels(observer, self._training, self._ops).install()
 
     def owns(self, value: Any) -> bool:
-        return False  # so its arrays are recorded by hand, as NumPy's are
+        return is_array(value) or private.is_tracer(value)
 
     def reading(self, name: str, tensor: Any) -> Reading:
-        return array_reading(name, tensor)
+        if private.is_tracer(tensor):
+            raise UsageError(
+                f"Cannot record {name!r} inside jit, grad or vmap, where it has no values yet. "
+                "Return it from the function, and record it outside."
+            )
+        observer = self._observer
+        observer.advise()
+        value = Value(name, observer.known(tensor) or examine(tensor), tensor)
+        if observer.recorder.active and observer.listening():
+            with observer.guard:
+                self._ops.note_crossings([value], Place())
+        return value.reading(Role.OUTPUT)
 
     def name_model(self, model: Any) -> bool:
-        return any(kind.__module__.startswith("flax.") for kind in type(model).__mro__)
-
-    def save_op(self, wanted: OpToSave) -> None:
-        """No op was recorded."""
+        """Flax's layers are named from the outermost module that is called, so there is nothing to keep."""
+        packages = (sys.modules.get(name) for name in ("flax.linen", "flax.nnx"))
+        return any(isinstance(model, package.Module) for package in packages if package)
 
     def finish(self) -> None:
-        self._warn()
+        if self._observer.recorder.active:
+            with self._observer.guard:
+                self._training.finish()
 
     def detach(self) -> None:
-        self._recorder.on_commit.remove(self._warn)
+        self._observer.remove()
+        self._training.forget()
+        if private.is_native(private.Jitted.__call__):  # unless an outer capture still needs it off
+            private.set_vectorcall(private.Jitted, True)

@@ -107,13 +107,19 @@ def _form_of(array: Any) -> _Form:
     if form is None:
         if len(_forms) >= _MAX_FORMS:
             _forms.clear()
-        first = min(sharding.addressable_devices, key=lambda device: device.id, default=None)
-        platform = first.platform if first else "cpu"
-        device = f"{'cuda' if platform == 'gpu' else platform}:{first.id}" if first and platform != "cpu" else "cpu"
-        in_place = platform == "cpu" and len(sharding.device_set) == 1 and aval.dtype.isbuiltin == 1
+        device = device_name(sharding)
+        in_place = device == "cpu" and len(sharding.device_set) == 1 and aval.dtype.isbuiltin == 1
         spec = Spec(_name_of(aval.dtype), tuple(aval.shape), device)
         form = _forms[id(aval), id(sharding)] = _Form(spec, in_place, _looks_like_key(aval), aval, sharding)
     return form
+
+
+def device_name(sharding: Any) -> str:
+    """The first of its devices, as other adapters spell it."""
+    first = min(sharding.addressable_devices, key=lambda device: device.id, default=None)
+    if first is None or first.platform == "cpu":
+        return "cpu"
+    return f"{'cuda' if first.platform == 'gpu' else first.platform}:{first.id}"
 
 
 def _looks_like_key(array: Any) -> bool:

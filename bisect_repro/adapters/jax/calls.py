@@ -30,20 +30,20 @@ class Calls:
         observer, roles, inputs = self._observer, program.roles, None
         given = [*program.hoisted, *leaves, *program.constants]
         if place.by_keras:
-            with observer:
+            with observer.guard:
                 if self._recorder.active and roles.differentiates:
                     self._shadow(program, [self._input(program, port, given, place) for port in roles.inputs], place)
-            return observer.unrecorded(call)
+            return observer.unheard(call)
         if roles.runs_model:
             place = place._replace(phase=place.phase or (Phase.FORWARD if roles.has_forward else Phase.OPTIMIZER))
-        with observer:
+        with observer.guard:
             if roles.runs_model:
                 self._recorder.training_began()
             if self._recorder.active:
                 inputs = self._look_before(program, given, place)  # the call may use up its donated inputs
-        result = observer.unrecorded(call)
+        result = observer.unheard(call)
         results, state = jax.tree.leaves(result), None
-        with observer:
+        with observer.guard:
             if inputs is not None:
                 state = self._look_after(program, inputs, given, results, place)
         self._count_step(program, given, results, place, state)
@@ -90,13 +90,14 @@ class Calls:
             tags |= {Tag.RANDOM, Tag.LEAVES}
         site = observer.site(Kind.CALL, program.name, place)._replace(
             arguments=program.static,
-            settings=(*settings.in_force(), ("program", program.digest), ("calls back", program.calls_back)),
+            settings=(*settings.in_force(), ("program", program.digest)),
             model=program.model or place.model,
             tags=tags,
             derived=derived,
         )
         self._outline(program)
-        event = observer.emit(site, inputs, outputs)
+        unseen = [Value("Python code", examine(None), None)] if program.calls_back else []
+        event = observer.emit(site, [*inputs, *unseen], outputs)
         observer.written(outputs, event, derived, place if place.scopes else None)
         for port, value in zip(roles.results, outputs, strict=True):
             value.seen.is_gradient = port.holds is Holds.GRADIENT
@@ -113,6 +114,10 @@ class Calls:
         if program.digest not in self._outlined:
             self._outlined.add(program.digest)
             self._recorder.writer.note("program", program.outline())
+            if program.calls_back:
+                self._recorder.blind_spot(
+                    "A jitted call calls back into Python, and what that returned was not observed."
+                )
             if not self._recorder.options.inside:
                 self._recorder.blind_spot("Of each jitted call, only the inputs and results were observed.")
 

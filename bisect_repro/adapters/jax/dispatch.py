@@ -51,12 +51,12 @@ class Dispatch:
             if not (private.executes() and observer.listening()):
                 return original(*args, **kwargs)
             recorded, call = None, partial(original, *args, **kwargs)
-            with observer:
+            with observer.guard:
                 frame = sys._getframe().f_back
                 place = observer.place(frame)
                 if self._recorder.options.inside or not place.by_keras:
                     recorded = prepare(call, place, frame, args, kwargs)
-            return recorded() if recorded else self._observer.unrecorded(call)
+            return recorded() if recorded else self._observer.unheard(call)
 
         observer.patches.replace(owner, name, intercepted)
 
@@ -66,7 +66,7 @@ class Dispatch:
 
         def next_stage(stage: Any, /, *args: Any, **kwargs: Any) -> Any:
             result = original(stage, *args, **kwargs)
-            with self._observer:
+            with self._observer.guard:
                 if traced := find(stage):
                     self._stages[result] = traced
             return result
@@ -150,7 +150,7 @@ class Dispatch:
         name_of: Callable[[int], str] = operand_name,
     ) -> Any:
         if place.by_keras:
-            return self._observer.unrecorded(call)
+            return self._observer.unheard(call)
         observer, training, inputs = self._observer, self._training, None
         updating = bool(leaves) and training.awaits_update(leaves[0]) and catalog.short(op) in _UPDATING
         updating = updating and place.phase in (None, Phase.OPTIMIZER)
@@ -158,12 +158,12 @@ class Dispatch:
             training.optimizer_found()
         if updating:
             place = place._replace(phase=Phase.OPTIMIZER)
-        with observer:
+        with observer.guard:
             if self._recorder.active and (observer.tracks_layers or kind is Kind.CALL):
                 inputs = [Value(name_of(number), observer.see(leaf, place), leaf) for number, leaf in enumerate(leaves)]
                 self._ops.note_crossings(inputs, place)
-        result = self._observer.unrecorded(call)
-        with observer:
+        result = self._observer.unheard(call)
+        with observer.guard:
             if inputs is not None:
                 arrays = jax.tree.leaves(result)
                 outputs = [Value(result_name(number), examine(array), array) for number, array in enumerate(arrays)]

@@ -56,7 +56,7 @@ class EagerHooks:
         if not place:
             return original(*args, **kwargs)
         training, parameters, place = self._training, [], place._replace(phase=Phase.FORWARD)
-        with self._observer:
+        with self._observer.guard:
             parameters = _named(args[1:])
             self._recorder.training_began()
             if self._recorder.active:
@@ -84,7 +84,7 @@ class EagerHooks:
             self._training.differentiating = False
 
     def _look(self, kind: Kind, op: str, named: Callable[[], Named], at: Place, holds: Holds = Holds.NOTHING) -> None:
-        with self._observer:
+        with self._observer.guard:
             if self._recorder.active:
                 self._training.look(kind, op, self._training.values(named(), at, holds), at, Keep.VALUES)
 

@@ -128,14 +128,14 @@ class FlaxModels:
         place = observer.eager_place(sys._getframe())
         if place is None or place.scopes or place.phase is not None:
             return call()
-        with observer:
+        with observer.guard:
             observer.recorder.training_began()
             if observer.recorder.active:
                 training.look_at_model(training.values(parameters(), place, Holds.PARAMETER), place, type(model))
                 batch = training.values(named_leaves(args, "input"), place)
                 training.look(Kind.INPUT, type(model).__name__, batch, place, Keep.BATCH)
         result = call()
-        with observer:
+        with observer.guard:
             if observer.recorder.active:
                 self._look_at_output(result, model, place)
         training.model_called()

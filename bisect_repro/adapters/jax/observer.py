@@ -1,7 +1,6 @@
 """What the adapter's hooks share: the recorder, and what is known of each array."""
 
-import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from types import FrameType
 from typing import Any, NamedTuple
@@ -11,11 +10,10 @@ from bisect_repro.adapters.jax.arrays import Seen, examine, slot_of, storage_of,
 from bisect_repro.adapters.jax.places import Place
 from bisect_repro.recording import threads
 from bisect_repro.recording.context import Context
-from bisect_repro.recording.guard import Guard
-from bisect_repro.recording.patches import Patches
+from bisect_repro.recording.hooks import Hooks
 from bisect_repro.recording.recorder import Reading
 from bisect_repro.recording.values import Keep
-from bisect_repro.trace.events import Entry, Holds, Kind, Phase, Role, Site, Tag
+from bisect_repro.trace.events import Entry, Holds, Kind, Phase, Role, Setting, Site, Tag
 
 _MEMORY = "_bisect_repro_seen"  # kept on the array, so that it lasts exactly as long
 _MAX_REMEMBERED = 50_000
@@ -37,36 +35,25 @@ class Value(NamedTuple):
         return Reading(slot, seen.digest, seen.source, partial(to_numpy, array))
 
 
-class Observer(Guard):
-    """As a context manager it hides JAX's work from our hooks, and our own errors from the user's training."""
+class Observer(Hooks):
+    advice = advice.ADVICE
 
     def __init__(self, context: Context) -> None:
-        self.context = context
-        super().__init__(context.recorder)
-        self.recorder = context.recorder
+        super().__init__(context)
         self.stacks = context.recorder.stacks
-        self.patches = Patches()
-        self.tracks_ops = context.recorder.options.level == "ops"
         self.tracks_layers = context.recorder.options.level != "steps"
         self.initialising = False
-        self.in_use = False  # the program has done something with JAX
-        self._thread = threading.get_ident()
         self._token = object()
         self._results: dict[int, Seen] = {}
 
-    def unrecorded(self, call: Callable[[], Any]) -> Any:
-        """For the user's own work, whose errors are theirs to see."""
-        self.depth += 1
-        try:
-            return call()
-        finally:
-            self.depth -= 1
+    def describe(self) -> dict[str, Setting]:
+        return settings.describe_platform()
 
     def listening(self) -> bool:
-        if threading.get_ident() == self._thread:
-            return not self.depth and self.recorder.alive
+        if super().listening():
+            return True
         # Callbacks run in other threads while the recorded one waits for their call.
-        if not self.depth:
+        if self.attached and not (self.muted or self.guard.depth):
             self.recorder.blind_spot(threads.UNSEEN)
         return False
 
@@ -90,26 +77,19 @@ class Observer(Guard):
     def eager_place(self, frame: FrameType | None) -> Place | None:
         """The same, and None too under a transformation or wherever nothing is to be recorded."""
         if private.outside_transformations() and self.listening():
-            with self:
+            with self.guard:
                 place = self.place(frame)
                 return None if place.by_keras else place
         return None
 
     def site(self, kind: Kind, op: str, place: Place) -> Site:
-        self.introduce()
+        self.advise()
         phase = place.phase or self.recorder.phase
         if phase is Phase.OPTIMIZER and not self.recorder.training_seen:
             phase = Phase.SETUP
         elif place.recomputed:
             phase = Phase.BACKWARD
         return Site(kind, op, phase, (), place.stack, place.module, place.model)
-
-    def introduce(self) -> None:
-        """Not at import: other frameworks import JAX, and asking for its devices would fix its configuration."""
-        if not self.in_use:
-            self.in_use = True
-            self.recorder.writer.note("environment", settings.describe_platform())
-            self.recorder.writer.note("advice", advice.ADVICE)
 
     def known(self, value: Any) -> Seen | None:
         seen: Seen | None = getattr(storage_of(value), _MEMORY, None)

@@ -7,6 +7,7 @@ import jax
 import jaxlib.version
 
 from bisect_repro.adapters.jax import private
+from bisect_repro.recording.environment import usable_cpus
 from bisect_repro.trace.events import Setting, Settings
 
 _OPTIONS = ("jax_enable_x64", "jax_default_matmul_precision", "jax_threefry_partitionable", "jax_default_prng_impl")
@@ -18,7 +19,7 @@ def describe_platform() -> dict[str, Setting]:
     if "XLA_FLAGS" in os.environ:
         facts["XLA_FLAGS"] = os.environ["XLA_FLAGS"]
     # XLA makes one thread for each CPU that the process may use.
-    facts["usable CPUs"] = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    facts["usable CPUs"] = usable_cpus()
     if private.backend_started():
         facts |= {"JAX device": jax.local_devices()[0].device_kind, "JAX device count": jax.device_count()}
     return facts

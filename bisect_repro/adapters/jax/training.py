@@ -1,6 +1,6 @@
 """Steps, and the looks at parameters, gradients and the loss. JAX has no model object, only trees of arrays."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -65,14 +65,14 @@ class Training:
         self._gradient_seen = True
         self._parameters, self._updated = parameters, []
         self._waiting = {id(array): name for name, array in parameters if is_array(array)}
-        self._advance(self._recorder.model_call_finished)
+        self._recorder.advance(self._recorder.model_call_finished)
 
     def model_called(self) -> None:
         if not (self._gradient_seen or self.differentiating):
-            self._advance(self._recorder.model_call_finished)
+            self._recorder.advance(self._recorder.model_call_finished)
 
     def optimizer_found(self) -> None:
-        self._advance(self._recorder.optimizer_found)
+        self._recorder.advance(self._recorder.optimizer_found)
 
     def update_began(self) -> None:
         self._waiting = {}  # so that its own additions do not end the step first
@@ -88,7 +88,7 @@ class Training:
 
     def updated(self, parameters: Named, place: Place, values: Sequence[Value] | None = None) -> None:
         self._parameters, self._waiting, self._updated = parameters, {}, []
-        with self._observer:
+        with self._observer.guard:
             self._recorder.training_began()
             if self._recorder.active:
                 place = place._replace(phase=Phase.OPTIMIZER)
@@ -96,13 +96,7 @@ class Training:
                 self.look(Kind.STATE, Look.UPDATE, values, place)
                 for value in values:
                     value.seen.derived, value.seen.is_gradient = True, False
-        self._advance(self._recorder.update_finished)
-
-    def _advance(self, count: Callable[[], None]) -> None:
-        try:
-            count()  # which ends the script, in an experiment that has seen enough
-        except Exception as error:
-            self._recorder.fail(error)
+        self._recorder.advance(self._recorder.update_finished)
 
     def finish(self) -> None:
         living = [(name, array) for name, array in self._parameters if is_array(array) and not array.is_deleted()]

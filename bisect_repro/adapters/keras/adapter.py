@@ -17,7 +17,6 @@ from bisect_repro.adapters.keras.optimizers import Optimizers
 from bisect_repro.adapters.keras.seeds import Seeds
 from bisect_repro.adapters.registry import ADAPTERS
 from bisect_repro.errors import UsageError
-from bisect_repro.plan import OpToSave
 from bisect_repro.recording.context import Context
 from bisect_repro.recording.recorder import Reading, Scope
 from bisect_repro.recording.variables import Meaning
@@ -103,9 +102,6 @@ class FrameworkAdapter:
             self._census.complete()
             self._names.register(model)
         return isinstance(model, keras.layers.Layer)
-
-    def save_op(self, wanted: OpToSave) -> None:
-        """The back end's adapter records the ops."""
 
     def finish(self) -> None:
         if self._observer.recorder.active and self._observer.listening() and self._names.meanings.items():

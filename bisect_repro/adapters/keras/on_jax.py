@@ -9,6 +9,7 @@ import jax
 import keras
 import numpy as np
 
+from bisect_repro.adapters.jax.arrays import device_name
 from bisect_repro.adapters.keras import private
 from bisect_repro.adapters.keras.back_end import BackEnd, is_numbers
 from bisect_repro.adapters.keras.jax_scopes import Scopes
@@ -45,10 +46,7 @@ class ArrayCell(Cell):
 
 
 def _device_of(array: Any) -> str:
-    device = next(iter(array.devices())) if isinstance(array, jax.Array) else None
-    return (
-        "cpu" if device is None or device.platform == "cpu" else f"{device.platform.replace('gpu', 'cuda')}:{device.id}"
-    )
+    return device_name(array.sharding) if isinstance(array, jax.Array) else "cpu"
 
 
 class OnJax(BackEnd):

@@ -118,6 +118,7 @@ REMEDIES = {
 
 ADVICE = {
     "module": "torch",
+    "saves ops": True,
     "influences": INFLUENCES,
     "fixes": FIXES,
     "implementation options": IMPLEMENTATION_OPTIONS,

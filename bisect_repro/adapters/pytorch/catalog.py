@@ -132,6 +132,9 @@ class OpInfo:
             (Tag.CONVOLUTION, Tag.RNN, Tag.ATTENTION, Tag.MATMUL, Tag.ONEDNN, Tag.CUDNN)
         )
 
+    def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        return dict(zip(self.argument_names, args, strict=False)) | kwargs
+
     def _use(self, namespace: str, position: int, argument: Any) -> Use:
         if position == 0 and _SHAPE_ONLY.fullmatch(self.base):
             return Use.SHAPE

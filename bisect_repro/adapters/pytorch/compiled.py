@@ -124,7 +124,7 @@ class CompiledCalls:
                 self._record(running, result, changed)
         if recorder.scope.phase is None and running.state:
             updated = any(holds is Holds.PARAMETER for _, _, holds, _ in changed)
-            observer.advance(recorder.update_finished if updated else recorder.model_call_finished)
+            recorder.advance(recorder.update_finished if updated else recorder.model_call_finished)
 
     def _record(self, running: Running, result: Any, changed: list[tuple[str, torch.Tensor, Holds, int]]) -> None:
         observer, generators = self._observer, self._hooks.generators

@@ -77,7 +77,7 @@ class Layers:
             finally:
                 recorder.scope, observer.stacks.anchor = call.outer_scope, call.outer_anchor
             if call.outermost:
-                observer.advance(recorder.model_call_finished)
+                recorder.advance(recorder.model_call_finished)
             return result
 
         private.hide_from_dynamo(call_module)

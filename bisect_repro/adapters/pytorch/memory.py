@@ -1,16 +1,15 @@
 """Which event last wrote each tensor, and its digest then. Holds no tensor alive."""
 
-import weakref
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
 
 from bisect_repro.adapters.pytorch import private
+from bisect_repro.adapters.pytorch.blocks import Arrivals, Block, Flight, Touched, View
+from bisect_repro.adapters.pytorch.composites import Composites
 from bisect_repro.adapters.pytorch.digests import Digests, Spec
 from bisect_repro.adapters.pytorch.layouts import Geometry, layout_of, locate
-from bisect_repro.adapters.pytorch.tensors import digest_of_parts
 from bisect_repro.adapters.pytorch.unwritten import Unwritten
 from bisect_repro.trace.events import NO_EVENT, Entry, Note
 
@@ -21,58 +20,6 @@ _MAX_VIEWS = 256
 _NONE, _PERMUTED, _IGNORED, _UNWRITTEN = Note.NONE, Note.PERMUTED, Note.IGNORED, Note.UNWRITTEN
 
 
-class View:
-    __slots__ = ("derived", "digest", "epoch", "source", "spec")
-
-    def __init__(self, digest: int, spec: Spec, source: int, epoch: int, derived: bool) -> None:
-        self.digest = digest
-        self.spec = spec
-        self.source = source
-        self.epoch = epoch
-        self.derived = derived
-
-
-class Flight:
-    """Memory that a collective is filling. It is digested when the program itself first reads it."""
-
-    __slots__ = ("dtype", "geometry", "launch", "maybe_running")
-
-    def __init__(self, dtype: torch.dtype, geometry: Geometry, launch: Any, maybe_running: bool) -> None:
-        self.dtype = dtype
-        self.geometry = geometry
-        self.launch = launch
-        self.maybe_running = maybe_running
-
-    def overlaps(self, geometry: Geometry) -> bool:
-        (start, layout), (other_start, other) = self.geometry, geometry
-        return start < other_start + other.span and other_start < start + layout.span
-
-
-class Block(weakref.ref):  # type: ignore[type-arg]
-    """One storage. `dense` is the offset, size, digest and epoch of the last unbroken range digested."""
-
-    __slots__ = ("dense", "derived", "flights", "last_event", "outside", "unwritten", "views", "writer")
-    writer: int
-    last_event: int
-    views: dict[Geometry, View]
-    dense: tuple[int, int, int, int] | None
-    derived: bool
-    outside: bool
-    unwritten: Unwritten | None
-    flights: list[Flight] | None
-
-
-Touched = tuple[View, Block | None]
-
-
-class Arrivals(Protocol):
-    """Records values that no op of the moment wrote, and returns the new event."""
-
-    def entered(self, tensor: torch.Tensor, how: Entry, digest: int, spec: Spec, last_touched: int) -> int: ...
-
-    def landed(self, launch: Any, digest: int, spec: Spec) -> int: ...
-
-
 class Memory:
     """Memory can change with no op, so a remembered digest is checked again once in each epoch."""
 
@@ -81,11 +28,11 @@ class Memory:
         self._digests = digests
         self._arrivals = arrivals
         self._blocks: dict[int, Block] = {}
-        self._others: Any = WeakIdKeyDictionary()  # sparse, nested and wrapper tensors
+        self._composites = Composites(self._blocks, arrivals)
 
     def forget(self) -> None:
         self._blocks.clear()
-        self._others.clear()
+        self._composites.forget()
 
     def block_of(self, tensor: torch.Tensor) -> Block | None:
         located = locate(tensor)
@@ -99,7 +46,7 @@ class Memory:
         """
         located = locate(tensor)
         if located is None:
-            return self._read_other(tensor)
+            return self._composites.read(tensor)
         storage, geometry = located
         block = self._blocks.get(id(storage))
         view = block.views.get(geometry) if block is not None else None
@@ -206,7 +153,7 @@ class Memory:
         """An op returned this tensor: new memory, or a view of memory that it did not write."""
         located = locate(tensor)
         if located is None:
-            return self._wrote_other(tensor, derived), None
+            return self._composites.wrote(tensor, derived), None
         storage, geometry = located
         offset, layout = geometry
         block = self._blocks.get(id(storage))
@@ -235,7 +182,7 @@ class Memory:
         """An op wrote into this tensor: every element if `filled`. If not `readable`, it may still be writing."""
         located = locate(tensor)
         if located is None:
-            return self._wrote_other(tensor, derived, readable), None
+            return self._composites.wrote(tensor, derived, readable), None
         storage, geometry = located
         layout = geometry[1]
         block = self._blocks.get(id(storage))
@@ -335,27 +282,3 @@ class Memory:
             return digest, (layout, _NONE)
         block.dense = offset, layout.nbytes, digest, self.epoch
         return (digest ^ mark, (layout, _PERMUTED)) if mark else (digest, (layout, _NONE))
-
-    def _read_other(self, tensor: torch.Tensor) -> View:
-        known: View | None = self._others.get(tensor)
-        view = self._describe_other(tensor, known.derived if known else False)
-        if known and (known.digest == view.digest or known.spec[1] is _IGNORED):
-            view.source = known.source
-        elif view.spec[1] is not Note.UNSEEN:
-            view.source = self._arrivals.entered(tensor, Entry.NEW, view.digest, view.spec, NO_EVENT)
-        return view
-
-    def _wrote_other(self, tensor: torch.Tensor, derived: bool, readable: bool = True) -> View:
-        if private.is_distributed(type(tensor)):  # it only wraps memory that we know, or that is still being filled
-            return View(0, (layout_of(tensor), _IGNORED), NO_EVENT, self.epoch, derived)
-        # The op may have written the inner tensors, which can also be used on their own.
-        for part in private.inner_tensors(tensor) or ():
-            if located := locate(part):
-                self._blocks.pop(id(located[0]), None)
-        return self._describe_other(tensor, derived, readable)
-
-    def _describe_other(self, tensor: torch.Tensor, derived: bool, readable: bool = True) -> View:
-        digest = digest_of_parts(tensor) if readable else 0
-        spec = layout_of(tensor), Note.UNSEEN if digest is None else _NONE if readable else _IGNORED
-        view = self._others[tensor] = View(digest or 0, spec, NO_EVENT, self.epoch, derived)
-        return view

@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import FrameType, TracebackType
 from typing import Any
@@ -149,13 +149,6 @@ class Observer:
         index = self.recorder.emit(site, [*inputs, *readings], link)
         self.memory.written_by(index, touched)
         return index
-
-    def advance(self, count_step: Callable[[], None]) -> None:
-        """Count a step outside any guard: the step's callbacks may change the dispatcher's state, or end the run."""
-        try:
-            count_step()
-        except Exception as error:
-            self.recorder.fail(error)
 
     def note_device(self, device: str) -> None:
         if device not in self._devices:

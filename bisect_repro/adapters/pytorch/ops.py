@@ -7,12 +7,12 @@ from typing import Any
 import torch
 
 from bisect_repro.adapters.pytorch import private, settings
+from bisect_repro.adapters.pytorch.blocks import Touched, View
 from bisect_repro.adapters.pytorch.catalog import SCATTERS, OpInfo, Use
 from bisect_repro.adapters.pytorch.collectives import Launch, uses_on_this_rank
 from bisect_repro.adapters.pytorch.generators import Generators, default_generator, state_of
 from bisect_repro.adapters.pytorch.layouts import layout_of, locate
 from bisect_repro.adapters.pytorch.links import ForwardLinks
-from bisect_repro.adapters.pytorch.memory import Touched, View
 from bisect_repro.adapters.pytorch.observer import Observer
 from bisect_repro.adapters.pytorch.op_sites import OUTPUTS, SiteParts, build_site
 from bisect_repro.recording.recorder import MAX_PENDING_EVENTS
@@ -69,7 +69,7 @@ class OpRecorder:
         if info.has_beta and kwargs.get("beta") == 0:
             uses = uses | {"self": _OVERWRITE if uses["self"] is _UPDATE else _SHAPE}
         elif info.collective:
-            uses, call.launch = uses_on_this_rank(info, dict(zip(uses, args)) | kwargs), Launch()  # noqa: B905
+            uses, call.launch = uses_on_this_rank(info, info.named(args, kwargs)), Launch()
         for (name, use), value in zip(info.positional if uses is info.uses else uses.items(), args):  # noqa: B905
             if type(value) is _Tensor:
                 self._tensor(call, name, value, use)
@@ -180,7 +180,7 @@ class OpRecorder:
         )
         known = self._sites.get(parts)
         if known is None:
-            known = self._define(parts, dict(zip(info.argument_names, args)) | kwargs, frame)  # noqa: B905
+            known = self._define(parts, info.named(args, kwargs), frame)
         writer = recorder.writer
         index = writer.add(known[0], call.digests, call.sources, link)
         recorder.unseen_tensors += known[1]
@@ -213,9 +213,11 @@ class OpRecorder:
     ) -> list[Touched]:
         info, memory = call.info, self._memory
         touched = []
-        maybe_running = info.collective and (dict(zip(info.argument_names, args)) | kwargs).get("async_op", True)  # noqa: B905
+        maybe_running = info.collective and info.named(args, kwargs).get("async_op", True)
         for name, target in call.targets:
-            filled = not call.garbage and (info.base not in SCATTERS or self._scatter_flags(op, info, args, kwargs))
+            filled = not call.garbage
+            if filled and info.base in SCATTERS and (unwritten := memory.unwritten(target)):
+                filled = unwritten.note_scatter(op, SCATTERS[info.base], info.named(args, kwargs))
             if info.collective:
                 touched.append(memory.launched(target, derived, call.launch, maybe_running))
             else:
@@ -248,23 +250,6 @@ class OpRecorder:
 
     def _grew(self, call: Call, tensor: torch.Tensor) -> bool:
         return call.info.base in ("resize_", "resize_as_") and tensor.numel() > torch.Size(call.key[1][0].shape).numel()
-
-    def _scatter_flags(self, op: Any, info: OpInfo, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-        """Repeat a scatter into fresh memory on its written flags. True if the whole target counts as written."""
-        unwritten, located = self._memory.unwritten(args[0]), locate(args[0])
-        arguments = dict(zip(info.argument_names, args)) | kwargs  # noqa: B905
-        if unwritten is None or located is None or arguments.get("accumulate") or arguments.get("reduce"):
-            return True
-        mask = unwritten.mask(located[1])
-        if mask is None:
-            return True
-        supplier = SCATTERS[info.base] if SCATTERS[info.base] in arguments else "value"
-        given = arguments[supplier]
-        flags = arguments["self"] = torch.from_numpy(mask.copy()).to(args[0].device)
-        arguments[supplier] = torch.ones_like(given, dtype=torch.bool) if isinstance(given, _Tensor) else True
-        op(**arguments)
-        mask[...] = flags.cpu().numpy()
-        return False
 
     def _define(
         self, parts: tuple[Any, ...], arguments: dict[str, Any], frame: FrameType | None

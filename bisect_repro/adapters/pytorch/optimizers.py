@@ -37,7 +37,7 @@ class Optimizers:
         self._searched = False
 
     def install(self) -> None:
-        self._watch(Optimizer, "__init__", lambda _: self._observer.advance(self._recorder.optimizer_found))
+        self._watch(Optimizer, "__init__", lambda _: self._recorder.advance(self._recorder.optimizer_found))
         self._watch(torch.amp.GradScaler, "scale", self._look_at_scaler)
         self.add_hooks()
         # A window of steps needs the right clock from the start, and the optimizer may be older than the capture.
@@ -89,7 +89,7 @@ class Optimizers:
         self.recover(frame)
         if self._update:
             return None  # a wrapper's update calls the inner optimizer's
-        observer.advance(recorder.optimizer_found)
+        recorder.advance(recorder.optimizer_found)
         closure = kwargs.get("closure") or (args[1] if len(args) > 1 else None)
         with observer.guard():
             recorder.training_began()
@@ -153,7 +153,7 @@ class Optimizers:
                 self._state.emit(Look.UPDATE, tensors, update.node.frames, model)
         self._restore(update)
         self._observer.after_backward = False
-        self._observer.advance(self._recorder.update_finished)
+        self._recorder.advance(self._recorder.update_finished)
 
     def _named_parameters(self, optimizer: Optimizer) -> tuple[str | None, list[tuple[str, torch.Tensor]]]:
         """The model that an optimizer trains, if it is one model, and a name for each parameter."""

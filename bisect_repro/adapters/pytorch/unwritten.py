@@ -1,9 +1,11 @@
 """Which elements of freshly allocated memory have been written. The rest holds garbage that must not be digested."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
-from bisect_repro.adapters.pytorch.layouts import Geometry
+from bisect_repro.adapters.pytorch.layouts import Geometry, locate
 from bisect_repro.adapters.pytorch.tensors import ADDRESS_SPACE
 from bisect_repro.trace.arrays import Array
 from bisect_repro.trace.events import Note
@@ -44,6 +46,22 @@ class Unwritten:
             return not geometry[1].nbytes
         mask = self.mask(geometry)
         return mask is None or bool(mask.all())
+
+    def note_scatter(self, op: Any, supplier: str, arguments: dict[str, Any]) -> bool:
+        """Repeat a scatter on the written flags. `supplier` names its values. True if all of its target is written."""
+        target = arguments["self"]
+        located = locate(target)
+        if located is None or arguments.get("accumulate") or arguments.get("reduce"):
+            return True
+        mask = self.mask(located[1])
+        if mask is None:
+            return True
+        supplier = supplier if supplier in arguments else "value"
+        given, flags = arguments[supplier], torch.from_numpy(mask.copy()).to(target.device)
+        ones = torch.ones_like(given, dtype=torch.bool) if isinstance(given, torch.Tensor) else True
+        op(**(arguments | {"self": flags, supplier: ones}))
+        mask[...] = flags.cpu().numpy()
+        return False
 
 
 def _probe(storage: torch.UntypedStorage) -> bytes:

@@ -16,7 +16,6 @@ from bisect_repro.adapters.tensorflow.tensors import Tensors
 from bisect_repro.adapters.tensorflow.updates import Updates
 from bisect_repro.adapters.tensorflow.variables import Variables
 from bisect_repro.errors import UsageError
-from bisect_repro.plan import OpToSave
 from bisect_repro.recording.context import Context
 from bisect_repro.recording.recorder import Reading
 from bisect_repro.trace.events import Role
@@ -66,9 +65,6 @@ class FrameworkAdapter:
             if cell := self.variables.of_variable(variable):
                 cell.label = path
         return True
-
-    def save_op(self, wanted: OpToSave) -> None:
-        self.observer.recorder.writer.note("saved op", {"problem": "only PyTorch ops can be replayed"})
 
     def finish(self) -> None:
         if self.observer.recorder.active and self.observer.listening():

@@ -6,11 +6,8 @@ from functools import cache
 import tensorflow as tf
 
 from bisect_repro.adapters.tensorflow import private
-from bisect_repro.trace.events import Setting, Settings
-
-
-def describe_build() -> dict[str, Setting]:
-    return {"tensorflow": tf.__version__}
+from bisect_repro.recording.environment import usable_cpus
+from bisect_repro.trace.events import Settings
 
 
 @cache
@@ -21,7 +18,7 @@ def threads() -> int:
     text = os.environ.get("TF_NUM_INTRAOP_THREADS", "")
     if text.isdecimal() and int(text):
         return int(text)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return usable_cpus()
 
 
 def kernel_settings() -> Settings:

@@ -6,9 +6,9 @@ from itertools import groupby
 
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.case import Case
+from bisect_repro.diagnosis.compiled import lines_of_inner_op
 from bisect_repro.diagnosis.findings import Cause, Explanation
 from bisect_repro.diagnosis.influences import Influence, device_of, influences
-from bisect_repro.diagnosis.rules.calls import lines_of_inner_op
 from bisect_repro.trace.events import Holds, Kind, Phase, Role, Tag
 
 _SUMMARIES = {

@@ -4,7 +4,9 @@ from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.case import Case
 from bisect_repro.diagnosis.findings import Cause, Explanation
 from bisect_repro.trace.arrays import is_inexact
-from bisect_repro.trace.events import Event, Role, Tag
+from bisect_repro.trace.events import Event, Kind, Role, Tag
+
+SAME_PRECISION = "Use the same dtype and matmul precision in both runs, or compare with --tolerant."
 
 
 def other_dtype(case: Case) -> Explanation | None:
@@ -50,3 +52,12 @@ def _narrows(event: Event) -> bool:
         and all(map(is_inexact, dtypes))
         and bool(event.of_role(Role.OUTPUT))
     )
+
+
+def argument(case: Case) -> Explanation | None:
+    changes = case.pair.differing_arguments() if case.pair.kind is Kind.OP and not case.fork else []
+    if [name for name, _, _ in changes] != ["precision"]:
+        return None
+    evidence = [f"The precision of {wording.work(case.pair.a)} is {wording.both(*changes[0][1:])}."]
+    summary = "the op computes in another precision"
+    return Explanation(Cause.PRECISION, summary, evidence, [SAME_PRECISION], subject="precision")

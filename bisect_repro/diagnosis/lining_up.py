@@ -1,0 +1,78 @@
+"""Lines up two captures, and refuses those that cannot be compared."""
+
+from bisect_repro.comparison.inheritance import Inheritance, find_inheritance
+from bisect_repro.comparison.names import NameMap
+from bisect_repro.comparison.ports import PortRuns, are_different_frameworks
+from bisect_repro.comparison.runs import Runs
+from bisect_repro.comparison.scan import LOOKS, has_model
+from bisect_repro.comparison.tolerance import Tolerance
+from bisect_repro.diagnosis import ports
+from bisect_repro.errors import NotComparableError
+from bisect_repro.trace.events import Kind, Look, Role, bare_path
+from bisect_repro.trace.reader import Reader
+
+
+def line_up(
+    a: Reader, b: Reader, offset: int | None, tolerance: Tolerance | None = None
+) -> tuple[Runs, Inheritance | None]:
+    if tolerance and (tolerance.names is not None or are_different_frameworks(a, b)):
+        port = PortRuns(a, b, offset or 0, NameMap(tolerance.names or {}))
+        _check_comparable(port)
+        ports.check_names(port)
+        return port, None
+    inheritance = find_inheritance(a, b)
+    runs = Runs(a, b, offset if offset is not None else inheritance.offset if inheritance else 0)
+    _check_comparable(runs)
+    _check_related(runs)
+    return runs, inheritance
+
+
+def _check_comparable(runs: Runs) -> None:
+    if runs.a.run.get("masked") != runs.b.run.get("masked"):
+        raise NotComparableError(
+            f"{(runs.a if runs.a.run.get('masked') else runs.b).path} comes from a bundle without values. Its digests "
+            "are masked, so it compares only with the other capture of that bundle. "
+            "A bundle made with --include-values has no such limit."
+        )
+    for run in (runs.a, runs.b):
+        if not run.count:
+            raise NotComparableError(f"{run.path} holds no events, so there is nothing to compare.")
+    if not runs.steps:
+        spans = [f"{run.path} has steps {min(run.steps)} to {max(run.steps)}" for run in (runs.a, runs.b)]
+        raise NotComparableError(
+            f"The captures share no step: {spans[0]}, and {spans[1]}. Use --step-offset to line them up."
+        )
+
+
+def _check_related(runs: Runs) -> None:
+    frameworks = [run.advice.get("module") for run in (runs.a, runs.b)]
+    if all(frameworks) and frameworks[0] != frameworks[1]:
+        raise NotComparableError(
+            f"{runs.a.path} and {runs.b.path} come from different frameworks, which never agree bit for bit. "
+            "Compare them with --tolerant."
+        )
+    names = [_named_tensors(run) for run in (runs.a, runs.b)]
+    lines = [{frame.source for site in run.sites for frame in site.stack[:1]} for run in (runs.a, runs.b)]
+    if all(names) and names[0].isdisjoint(names[1]) and len(lines[0] & lines[1]) < min(map(len, lines)) / 2:
+        raise _unrelated(runs)
+
+
+def _named_tensors(run: Reader) -> set[object]:
+    looks = [site for site in run.sites if site.kind is Kind.RECORD or site.op in (Look.MODEL, Look.UPDATE)]
+    return {(bare_path(slot.name), slot.shape) for site in looks for slot in site.slots if slot.role is Role.OUTPUT}
+
+
+def check_something_was_paired(runs: Runs) -> None:
+    """Agreement must rest on something that both runs did."""
+    if not (runs.a.finished and runs.b.finished):
+        return
+    kinds = (*LOOKS, Kind.STATE) if has_model(runs) else (Kind.OP, Kind.CALL, Kind.ENTRY, Kind.RECORD)
+    if not any(any(runs.pairs(step, *kinds)) for step in runs.steps) and not all(map(runs.agree_at, runs.steps)):
+        raise _unrelated(runs)
+
+
+def _unrelated(runs: Runs) -> NotComparableError:
+    return NotComparableError(
+        f"{runs.a.path} and {runs.b.path} share no layer, weight or recorded tensor. "
+        "They seem to come from unrelated programs. If one is a port of the other, pair their names with --map."
+    )
