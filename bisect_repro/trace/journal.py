@@ -94,5 +94,7 @@ class Journal:
 
 def append_note(path: Path, name: str, value: object) -> None:
     """Add a note to a capture that was closed. One that was not is left alone: it already reads as cut short."""
-    with contextlib.suppress(OSError), h5py.File(path, "r+", **_ACCESS) as file:
-        Journal(file).add_note(name, value)
+    with contextlib.suppress(OSError):
+        file = h5py.File(path, "r+", **_ACCESS)
+        file.swmr_mode = True  # so that a failed write costs only this note
+        Journal(file).end_with(name, value)
