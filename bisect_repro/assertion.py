@@ -1,15 +1,14 @@
 """`bisect_repro.assert_reproducible`, for test suites."""
 
-import contextlib
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 from bisect_repro.api import compare
-from bisect_repro.errors import UsageError
+from bisect_repro.errors import NotComparableError, UsageError
 from bisect_repro.options import Options
 from bisect_repro.reports.report import Report
-from bisect_repro.startup.library import Run
+from bisect_repro.startup.library import Run, record_result
 
 
 def assert_reproducible(
@@ -28,9 +27,14 @@ def assert_reproducible(
     with tempfile.TemporaryDirectory(prefix="bisect-repro-") as folder:
         first = _record(function, Path(folder, "call1.h5"), level)
         for number in range(2, runs + 1):
-            report = compare(
-                first, _record(function, Path(folder, f"call{number}.h5"), level), tolerant=tolerant, step_offset=0
-            )
+            later = _record(function, Path(folder, f"call{number}.h5"), level)
+            try:
+                report = compare(first, later, tolerant=tolerant, step_offset=0)
+            except NotComparableError as error:
+                raise NotComparableError(
+                    "The calls share nothing to compare. The function must run a framework's ops, or return arrays or "
+                    "numbers."
+                ) from error
             if report.exit_code:
                 raise AssertionError(f"\n{report}")
     return report
@@ -38,7 +42,5 @@ def assert_reproducible(
 
 def _record(function: Callable[[], object], path: Path, level: str) -> Path:
     with Run(path, Options(level=level), joins=False) as run:
-        result = function()
-        with contextlib.suppress(UsageError):  # it may return a model, or nothing
-            run.record("result", result)
+        record_result(run, function())
     return path

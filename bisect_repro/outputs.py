@@ -1,10 +1,11 @@
-"""The files that we write: checked before any work is spent, and never left half written."""
+"""What we write: files that are checked before any work is spent and never left half written, and notes."""
 
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from bisect_repro.errors import UsageError
@@ -14,23 +15,31 @@ _SPARE_BYTES = 2**24
 
 
 def check_output(path: Path, replace: bool = True, how_to_replace: str = "") -> None:
-    if path.is_dir():
+    if os.path.isdir(path):
         raise UsageError(f"{path} is a folder. Name a file to write.")
     if os.path.lexists(path) and not replace:
         raise UsageError(f"{path} already exists. Choose another name, or {how_to_replace} to replace it.")
-    if path.exists() and not path.is_file():
+    if os.path.lexists(path) and not _is_plain(path):
         raise UsageError(f"{path} is not a plain file. Name a file to write.")
-    if not path.parent.is_dir():
+    if not os.path.isdir(path.parent):
         raise UsageError(f"Cannot write {path}: the folder {path.parent} does not exist.")
     if not os.access(path.parent, os.W_OK):
         raise UsageError(f"Cannot write {path}: no permission to write in {path.parent}.")
+
+
+def _is_plain(path: Path) -> bool:
+    """A link to a file that does not exist yet counts, and a loop of links does not."""
+    target = os.path.realpath(path)
+    return os.path.isfile(target) or not os.path.lexists(target)
 
 
 def check_room(folder: Path, size: int) -> None:
     """A recording never takes a disk's last bytes. They are for the script's own logs, and for saying why it ended."""
     try:
         total, _, free = shutil.disk_usage(folder)
-    except OSError:
+    except OSError as error:
+        if error.errno is None:  # a TimeoutError from the script's signal handler
+            raise
         return
     if total and free - size < min(_SPARE_BYTES, total // 4):  # some network file systems give no total
         raise OSError(f"the disk is nearly full, with {free / 2**20:.1f} MiB left")
@@ -48,7 +57,7 @@ def make_work_folder(output: Path) -> Path:
 @contextmanager
 def drafting(path: Path) -> Iterator[Path]:
     """Gives a file to write, which takes the place of `path` only once it is whole."""
-    target = path.resolve()  # a link stays a link
+    target = Path(os.path.realpath(path))  # a link stays a link
     try:
         with tempfile.TemporaryDirectory(prefix=_WORK_PREFIX, dir=target.parent) as folder:
             draft = Path(folder, target.name)
@@ -62,3 +71,17 @@ def drafting(path: Path) -> Iterator[Path]:
 
 def _cannot_write(path: Path, error: OSError) -> UsageError:
     return UsageError(f"Cannot write {path}: {os.strerror(error.errno) if error.errno else error}.")
+
+
+def say(text: str) -> None:
+    """A note on stderr. One that cannot be written must change neither the run nor an exit status."""
+    stream, line = sys.stderr, f"bisect-repro: {text}\n"
+    redirected = stream is not sys.__stderr__
+    if stream is None:  # it was closed, and `print` would take stdout
+        return
+    with suppress(OSError, ValueError):
+        if redirected:
+            stream.write(line)
+        stream.flush()
+        if not redirected:  # past its buffer, where a failed write would fail again at exit
+            os.write(stream.fileno(), line.encode(stream.encoding, "backslashreplace"))

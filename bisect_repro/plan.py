@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -35,6 +36,7 @@ class OpToSave(NamedTuple):
 class Plan:
     output: str
     options: Options
+    replace: bool = False  # what is at the output
     stop_after: int | None = None  # end the script once this many steps are done
     snippets: tuple[Snippet, ...] = ()
     seed_at: tuple[Line, ...] = ()  # generators made or seeded on these lines get fixed seeds
@@ -46,13 +48,15 @@ class Plan:
         (spool / "plan.json").write_text(json.dumps(asdict(self)))
 
     def claim_output(self, spool: Path, part: Path, rank: int = 0) -> None:
-        """Move a capture to its rank's output or, if another process of the command has taken that, beside it."""
+        """Move a capture to its rank's output or, if another process has taken that, beside it."""
         first = _sibling(Path(self.output), f"rank{rank}") if rank else Path(self.output)
         for number in itertools.count():
             target = _sibling(first, f"process{number + 1}") if number else first
+            if os.path.lexists(target) and not self.replace:
+                continue
             try:
-                with open(spool / f"claim-{rank}-{number}", "x") as claim:
-                    claim.write(str(target))
+                with open(spool / f"claim-{rank}-{number}", "xb") as claim:
+                    claim.write(os.fsencode(target))
             except FileExistsError:
                 continue
             os.replace(part, target)
@@ -69,6 +73,15 @@ class Plan:
 
 def _tuples(value: Any) -> Any:
     return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
+def for_rank(output: Path, rank: int) -> Path:
+    """Where a rank writes, unless the script has itself put the rank in the path."""
+    return (
+        output
+        if not rank or re.search(rf"rank[_-]?0*{rank}(?![0-9])", str(output))
+        else _sibling(output, f"rank{rank}")
+    )
 
 
 def _sibling(output: Path, label: str) -> Path:

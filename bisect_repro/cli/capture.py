@@ -15,7 +15,7 @@ from bisect_repro.plan import Plan
 
 
 def capture(
-    output: Annotated[Path, typer.Option("--output", "-o", help="The HDF5 file to write.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The HDF5 file to write.")],
     command: Annotated[
         list[str] | None, typer.Argument(metavar="-- COMMAND...", help="A command, or a .py file.")
     ] = None,
@@ -53,7 +53,9 @@ def capture(
     words = resolve(command or [])
     for file in (output, *other_ranks(output).values()):
         check_output(file, force, "add --force")
-    captured = capture_command(Plan(output=str(output.absolute()), options=options), partial(run_in_foreground, words))
+    signals: list[int] = []
+    plan = Plan(output=str(output.absolute()), options=options, replace=force)
+    captured = capture_command(plan, partial(run_in_foreground, words, signals), signals)
     if captured.files:
         first, *rest = captured.files
         others = f", and other processes to {listing((file.name for file in rest), 3)}" if rest else ""

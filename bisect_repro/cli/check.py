@@ -18,13 +18,17 @@ def check(
         list[str] | None, typer.Argument(metavar="-- COMMAND...", help="A command, or a .py file.")
     ] = None,
     against: Annotated[str | None, typer.Option(metavar="'COMMAND'", help="Compare with this other command.")] = None,
-    runs: Annotated[int, typer.Option(min=2, help="Runs in each comparison. More find rarer faults.")] = 2,
-    max_steps: Annotated[int | None, typer.Option(min=1, help="Stop every run after this many steps.")] = None,
+    runs: Annotated[int, typer.Option(min=2, metavar="N", help="Runs in each comparison. More find rarer faults.")] = 2,
+    max_steps: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Stop every run after this many steps.")
+    ] = None,
     timeout: Annotated[float, typer.Option(min=1, metavar="SECONDS", help="Time for the whole check.")] = 3600,
     max_reruns: Annotated[
-        int | None, typer.Option(min=2, help="Runs for the whole check.  [default: 25 times --runs]")
+        int | None, typer.Option(min=2, metavar="N", help="Runs for the whole check.  [default: 25 times --runs]")
     ] = None,
-    folder: Annotated[Path | None, typer.Option(help="A new or empty folder for the captures and logs.")] = None,
+    folder: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A new or empty folder for the captures and logs.")
+    ] = None,
     as_json: AsJson = False,
     report: ReportFiles = None,
     bundle: BundleFile = None,

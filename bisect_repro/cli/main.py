@@ -1,6 +1,7 @@
 """The `bisect-repro` program, and the one place where errors become exit codes."""
 
 import contextlib
+import io
 import os
 import sys
 import traceback
@@ -53,6 +54,7 @@ def _program(
 
 
 def main() -> None:
+    sys.stdout, sys.stderr = (stream or io.StringIO() for stream in (sys.stdout, sys.stderr))  # None if it was closed
     with contextlib.suppress(AttributeError):
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from bisect_repro.errors import UsageError
+from bisect_repro.outputs import say
 from bisect_repro.reports import phrases, terminal
 
 if TYPE_CHECKING:
@@ -51,8 +52,7 @@ class Outputs:
 
 
 def note(text: str) -> None:
-    lines = "\n".join(phrases.printable(line) for line in text.split("\n"))
-    print(f"bisect-repro: {lines}", file=sys.stderr, flush=True)
+    say("\n".join(phrases.printable(line) for line in text.split("\n")))
 
 
 def deliver(report: "Report", outputs: Outputs) -> None:

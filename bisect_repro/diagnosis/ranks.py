@@ -16,7 +16,7 @@ from bisect_repro.diagnosis.findings import Cause, Confidence, Finding, Verdict
 from bisect_repro.diagnosis.lining_up import line_up
 from bisect_repro.diagnosis.outcome import Outcome, Progress, diagnose, verdict_of
 from bisect_repro.errors import NotComparableError, UsageError
-from bisect_repro.trace.ranks import rank_files
+from bisect_repro.trace.ranks import rank_files, rank_in_name
 from bisect_repro.trace.reader import Reader
 
 Files = Mapping[int, Path]
@@ -71,7 +71,9 @@ class _Ranks:
     @contextmanager
     def _open(self, rank: int, progress: Progress = lambda *_: None) -> Iterator[tuple[Reader, Reader]]:
         def read(path: Path) -> Reader:
-            return Reader(path, progress(f"Reading {path.name}", path.stat().st_size if path.is_file() else 0, "B"))
+            return Reader(
+                path, progress(f"Reading {path.name}", path.stat().st_size if os.path.isfile(path) else 0, "B")
+            )
 
         with read(self._files[0][rank]) as a, read(self._files[1][rank]) as b:
             if os.path.samefile(a.path, b.path):
@@ -155,7 +157,9 @@ class _Ranks:
         missing = self._missing(outcome)
         if not missing:
             return outcome
-        one_by_name = (list(self._files[0]) == [0] and outcome.runs[0]["rank"] > 0) or outcome.runs[0]["trimmed"]
+        one_by_name = outcome.runs[0]["trimmed"] or (
+            list(self._files[0]) == [0] and bool(rank_in_name(self._files[0][0]))
+        )
         verdict = outcome.verdict if outcome.findings or one_by_name else Verdict.INCOMPLETE
         note = wording.sentence(f"{name_ranks(missing)} could not be compared, for lack of a capture from each run")
         return replace(outcome, verdict=verdict, unobserved=[*outcome.unobserved, note])

@@ -1,8 +1,7 @@
 """One recorded run of a command."""
 
-import os
 import signal
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,8 +24,11 @@ class Captured:
     events: int = 0
 
 
-def capture_command(plan: Plan, run: Callable[[Mapping[str, str]], int]) -> Captured:
-    """`run` starts the command with the given environment, waits, and returns its status."""
+def capture_command(plan: Plan, run: Callable[[Mapping[str, str]], int], signals: Sequence[int] = ()) -> Captured:
+    """`run` starts the command with the given environment, waits, and returns its status.
+
+    By then `signals` holds those that asked it to end.
+    """
     output = Path(plan.output)
     earlier = {file: file.stat().st_mtime_ns for file in other_ranks(output).values()}
     with Spool(plan) as spool:
@@ -34,19 +36,20 @@ def capture_command(plan: Plan, run: Callable[[Mapping[str, str]], int]) -> Capt
             status = run(spool.environment())
         files = spool.claimed()
         if not files and (part := next(filter(_size, spool.unclaimed()), None)):
-            os.replace(part, output)
-            files = [output]
+            plan.claim_output(spool.folder, part)
+            files = spool.claimed()
         size = _size(files[0]) if files else None
         if size is None:
             return Captured(status, [], spool.why_nothing_was_recorded())
     for file, changed in earlier.items():  # ranks of the run that this one replaces
-        if file not in files and file.is_file() and file.stat().st_mtime_ns == changed:
+        if plan.replace and file not in files and file.is_file() and file.stat().st_mtime_ns == changed:
             file.unlink()
     ranks = set(other_ranks(output).values())
     if others := [file.name for file in files[1:] if file not in ranks]:
         append_note(files[0], "end", {"other processes": others})
-    for file in files if status else ():
-        append_note(file, "exit", {"status": status, "reason": describe_status(status)})
+    for file in files if status or signals else ():  # a script can stop early on a signal, and exit with 0
+        reason = describe_status(status) if status else f"it was sent {signal.Signals(signals[0]).name}"
+        append_note(file, "exit", {"status": status, "reason": reason})
     return Captured(status, files, "", *size)
 
 

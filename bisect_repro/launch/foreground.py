@@ -12,10 +12,10 @@ _FORWARDED = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 _FROM_KEYBOARD = ("SIGINT", "SIGQUIT")
 
 
-def run_in_foreground(command: Sequence[str], environment: Mapping[str, str]) -> int:
-    """Returns the exit status, or minus the signal that ended the command."""
+def run_in_foreground(command: Sequence[str], asked_to_end: list[int], environment: Mapping[str, str]) -> int:
+    """Returns the exit status, or minus the signal that ended the command. SIGINT and SIGTERM go in `asked_to_end`."""
     started: list[subprocess.Popen[bytes]] = []
-    with _forwarding_signals(started):
+    with _forwarding_signals(started, asked_to_end):
         try:
             started.append(subprocess.Popen(command, env=environment, close_fds=False))
         except OSError as error:
@@ -24,8 +24,10 @@ def run_in_foreground(command: Sequence[str], environment: Mapping[str, str]) ->
 
 
 @contextlib.contextmanager
-def _forwarding_signals(started: list["subprocess.Popen[bytes]"]) -> Iterator[None]:
+def _forwarding_signals(started: list["subprocess.Popen[bytes]"], asked_to_end: list[int]) -> Iterator[None]:
     def forward(number: int, _: object) -> None:
+        if number in (signal.SIGINT, signal.SIGTERM):
+            asked_to_end.append(number)
         # A terminal sends Ctrl-C to the whole foreground group, so the command already has it.
         if not (signal.Signals(number).name in _FROM_KEYBOARD and _in_foreground()):
             for process in started:

@@ -39,7 +39,7 @@ class Spool:
 
     def claimed(self) -> list[Path]:
         """The captures of the processes that trained."""
-        paths = [Path(claim.read_text()) for claim in self.folder.glob("claim-*")]
+        paths = [Path(os.fsdecode(claim.read_bytes())) for claim in self.folder.glob("claim-*")]
         return sorted((path for path in paths if path.is_file()), key=lambda path: (path != self._output, path))
 
     def unclaimed(self) -> list[Path]:
@@ -47,11 +47,13 @@ class Spool:
         return sorted(self.folder.glob("part-*.h5"), key=lambda part: -part.stat().st_size)
 
     def why_nothing_was_recorded(self) -> str:
+        if not self.folder.is_dir():
+            return f"The command deleted or moved {self._output.parent}, or emptied it. Write to another folder."
         for note in self.folder.glob("missing-*"):
-            python = note.read_text()
+            python = note.read_text(errors="replace")
             return f"{python} cannot import bisect_repro. Install bisect-repro into that environment (Python 3.11+)."
         for note in self.folder.glob("failed-*"):
-            return f"The recording failed at its start: {note.read_text() or 'the disk is full'}"
+            return f"The recording failed at its start: {note.read_text(errors='replace') or 'the disk is full'}"
         streamed = any(self.streams.glob("*.jsonl"))
         if not (streamed or (self.folder / "started").exists()):
             return (

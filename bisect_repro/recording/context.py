@@ -19,7 +19,8 @@ class Context:
     imports: ImportWatcher
     from_start: bool  # the recording began with the process
     become_worker: Callable[[str], None]
-    join_ranks: Callable[[], None]  # the process has become one rank of a distributed run
+    on_fork: list[Callable[[], None]]  # called in a forked child, which records nothing
+    start_again: Callable[[], None]  # until this says that it has become a rank, or trains a model of its own
     adapters: "list[Adapter]"  # all that are attached, for a library that runs on top of another
 
 

@@ -4,10 +4,11 @@ import ctypes
 import sys
 from collections import deque
 from hashlib import blake2b
-from types import FrameType, MethodType, ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from bisect_repro.recording.built_in import as_bound, as_method
 from bisect_repro.recording.generators import GeneratorWatch, Seed, Stream
 from bisect_repro.trace.events import Seeding
 
@@ -33,7 +34,8 @@ class NumpyGenerators:
         watch, random = self._watch, self._random
         self._watch_construction()
         for kind in (random.Generator, random.RandomState):
-            for name, method in list(vars(kind).items()):
+            for name in list(vars(kind)):
+                method = getattr(kind, name, None)
                 if callable(method) and not name.startswith("_") and name not in _NOT_DRAWS:
                     self._replace(kind, name, watch.watch_draws(method, self._stream_of, _state_of))
         legacy = random.RandomState
@@ -42,9 +44,9 @@ class NumpyGenerators:
         watch.also_poll(self._global, lambda: _state_of(self._shared))
 
     def _replace(self, kind: type, name: str, wrapper: Any) -> None:
-        self._watch.methods.replace(kind, name, wrapper)
+        self._watch.methods.replace(kind, name, as_method(wrapper, kind))
         if kind is self._random.RandomState and hasattr(getattr(self._random, name, None), "__self__"):
-            self._watch.functions.replace(self._random, name, MethodType(wrapper, self._shared))
+            self._watch.functions.replace(self._random, name, as_bound(wrapper, self._shared))
 
     def _watch_construction(self) -> None:
         watch, module = self._watch, self._random.bit_generator

@@ -1,10 +1,11 @@
 """Watching Python's `random` module and private `random.Random` generators."""
 
 from functools import partial
-from types import FrameType, MethodType, ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from bisect_repro.recording.built_in import as_bound, as_method
 from bisect_repro.recording.generators import GeneratorWatch, Stream
 from bisect_repro.trace.events import Seeding
 
@@ -46,6 +47,6 @@ def watch_python_random(watch: GeneratorWatch, random: ModuleType) -> None:
     wrappers["seed"] = watch.watch_seeding(random.Random.seed, seeded)
     wrappers["setstate"] = watch.watch_seeding(random.Random.setstate, restored)
     for name, wrapper in wrappers.items():
-        watch.methods.replace(random.Random, name, wrapper)
-        watch.functions.replace(random, name, MethodType(wrapper, shared))
+        watch.methods.replace(random.Random, name, as_method(wrapper, random.Random))
+        watch.functions.replace(random, name, as_bound(wrapper, shared))
     watch.also_poll(streams[shared], lambda: state_of(shared))

@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import sys
 import threading
 import time
 from collections import Counter
@@ -12,7 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bisect_repro.options import Options
+from bisect_repro.outputs import say
 from bisect_repro.recording.environment import rank_from_environment
+from bisect_repro.recording.signals import pass_on_if_theirs
 from bisect_repro.recording.stacks import Stacks
 from bisect_repro.recording.values import Keep, ValueKeeper
 from bisect_repro.trace.arrays import Array
@@ -135,11 +136,15 @@ class Recorder:
         self.idle_phase = Phase.DATA
         if not self.training_seen:
             self.training_seen = True
-            self.rank, ranks = next(filter(None, (find() for find in reversed(self.rank_finders))), (0, 1))
+            self.rank, ranks = self.find_rank()
             self.writer.note("run", {"rank": self.rank, "ranks": ranks})
             self.commit()
             for callback in self.on_training:
                 callback()
+
+    def find_rank(self) -> tuple[int, int]:
+        """This process's rank, and the number of ranks."""
+        return next(filter(None, (find() for find in reversed(self.rank_finders))), (0, 1))
 
     def optimizer_found(self) -> None:
         if self.clock is Clock.MODEL_CALLS:
@@ -211,9 +216,11 @@ class Recorder:
 
     def fail(self, error: Exception) -> None:
         """Stop recording and let the training go on."""
-        if not self.alive:
-            return
-        reason = _describe(error)
+        if self.alive:
+            self._stop(_describe(error))
+        pass_on_if_theirs(error)
+
+    def _stop(self, reason: str) -> None:
         ending = "cut short", f"recording failed with {reason}"
         try:
             self._write_ending(*ending)
@@ -225,8 +232,8 @@ class Recorder:
 
     def warn(self, text: str, reason: str) -> None:
         """The launcher gives `reason` if nothing at all gets recorded."""
+        say(text)
         with contextlib.suppress(OSError, ValueError):
-            print(f"bisect-repro: {text}", file=sys.stderr)
             for callback in self.on_failure:
                 callback(reason)
 

@@ -1,4 +1,4 @@
-"""Only one thread is recorded. This notices the others, so that the capture can say so."""
+"""Only one thread is recorded. This notices other threads and forks, so that the capture can say so."""
 
 import functools
 import sys
@@ -10,14 +10,15 @@ from bisect_repro.recording.patches import Patches
 from bisect_repro.recording.stacks import Owner, Stacks
 
 UNSEEN = "Work in threads other than the one that began the recording was not observed."
+_FORKED = "The script forked. What a child process does is not in this capture."
 
 
-class ThreadWatch:
+class OthersWatch:
     """Libraries keep threads for progress bars, queues and logs. One counts if the user's code or a pool runs in it."""
 
     def __init__(self, stacks: Stacks) -> None:
         self._stacks = stacks
-        self._noticed = False
+        self._noticed: set[str] = set()
         self._declare: Callable[[str], None] = lambda _: None
 
     def install(self, patches: Patches) -> None:
@@ -40,12 +41,16 @@ class ThreadWatch:
     def report_to(self, declare: Callable[[str], None]) -> None:
         """A thread can start before there is a recording."""
         self._declare = declare
-        if self._noticed:
-            declare(UNSEEN)
+        for text in sorted(self._noticed):
+            declare(text)
 
-    def _notice(self) -> None:
-        self._noticed = True
-        self._declare(UNSEEN)
+    def note_fork(self) -> None:
+        if _asked_for_by_user(self._stacks):  # not a loader's workers, which the adapter watches
+            self._notice(_FORKED)
+
+    def _notice(self, text: str = UNSEEN) -> None:
+        self._noticed.add(text)
+        self._declare(text)
 
 
 def _is_pool(file: str) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 from bisect_repro.diagnosis.findings import Finding, Verdict
 from bisect_repro.diagnosis.outcome import Outcome
-from bisect_repro.errors import UsageError
+from bisect_repro.errors import CaptureFileError, UsageError
 from bisect_repro.outputs import check_output, drafting
 from bisect_repro.reports import html, markdown, terminal
 from bisect_repro.reports.bundle import write_bundle
@@ -48,6 +48,7 @@ class Report:
     def __init__(self, outcome: Outcome) -> None:
         self._outcome = outcome
         self._captures = [Path(run["path"]).absolute() for run in outcome.runs]
+        self._versions = self._versions_now()
 
     @property
     def verdict(self) -> Verdict:
@@ -97,8 +98,18 @@ class Report:
         """
         path = Path(path)
         check_bundle_path(path)
+        for capture, then, now in zip(self._captures, self._versions, self._versions_now(), strict=True):
+            if now not in (then, None):
+                raise CaptureFileError(f"{capture} has changed since it was compared. Compare it again.")
         reports = {f"report{ending}": self._render(ending, include_values) for ending in _FORMATS}
         return write_bundle(path, self._outcome, self._captures, reports, self._scrubber, include_values)
+
+    def _versions_now(self) -> list[int | None]:
+        """None for a file that is gone, or may still be growing."""
+        return [
+            path.stat().st_mtime_ns if run["status"] != "cut short" and path.is_file() else None
+            for path, run in zip(self._captures, self._outcome.runs, strict=True)
+        ]
 
     def _render(self, ending: str, include_values: bool = False) -> str:
         return _FORMATS[ending](self.to_dict(details=True, include_values=include_values))

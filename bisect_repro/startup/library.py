@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import TracebackType
@@ -10,8 +9,10 @@ from typing import Any, Self
 
 from bisect_repro.errors import UsageError
 from bisect_repro.options import DEFAULT_BUDGET, Options, parse_size, parse_steps
-from bisect_repro.outputs import check_output, make_work_folder
+from bisect_repro.outputs import check_output, make_work_folder, say
+from bisect_repro.plan import for_rank
 from bisect_repro.startup import process
+from bisect_repro.startup.endings import describe_error
 from bisect_repro.startup.scribe import Scribe
 from bisect_repro.startup.session import Session
 from bisect_repro.trace.events import Phase
@@ -40,7 +41,8 @@ class Run:
             raise UsageError("This capture is already running.")
         if self._joins and process.launched:
             if self.path:
-                print(f"bisect-repro: {self.path.name} is not written: this run has its own output.", file=sys.stderr)
+                say(f"{self.path.name} is not written: this run has its own output.")
+            process.launched[-1].start_again()
             self._record_into(process.launched[-1])
         elif self.path:
             self._open(self.path)
@@ -48,7 +50,7 @@ class Run:
         return self
 
     def _open(self, path: Path) -> None:
-        check_output(path, self._force, "pass force=True")
+        check_output(path)
         self._process = os.getpid()
         self._spool = make_work_folder(path)
         part = self._spool / "capture.h5"
@@ -57,7 +59,9 @@ class Run:
             session.recorder.commit()
             session.open()
             self._record_into(session)
-            os.replace(part, path)
+            self.path = for_rank(path, session.recorder.find_rank()[0])
+            check_output(self.path, self._force, "pass force=True")
+            os.replace(part, self.path)
         except BaseException:
             self._close("cut short", "it could not start")
             raise
@@ -68,10 +72,18 @@ class Run:
         self._scribe = Scribe(session)
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
-        if kind is None or (isinstance(error, SystemExit) and not error.code):
-            self._close("complete", "")
-        else:
-            self._close("cut short", f"it ended with {kind.__name__}")
+        reason = describe_error(error)
+        if self._scribe and not self._own_session:
+            process.ending.block_ended(reason)
+        self._close("cut short" if reason else "complete", reason)
+
+    def __deepcopy__(self, _: object) -> Self:
+        """A model that keeps its run as an attribute can be copied, and the copy records into the same run."""
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """An unpickled run records nothing."""
+        return vars(self) | {"_model": None, "_own_session": None, "_scribe": None}
 
     def _close(self, status: str, reason: str) -> None:
         session, self._own_session = self._own_session, None
@@ -145,6 +157,12 @@ class Run:
         return self._scribe
 
 
+def record_result(run: Run, value: Any) -> None:
+    """Record the arrays and numbers in what a function returned, and pass over models, text and the like."""
+    if scribe := run._listening():
+        scribe.record_readable("result", value)
+
+
 def _check_name(method: str, name: object) -> None:
     if not isinstance(name, str) or not name:
         raise UsageError(f"The name comes first, and must be a string: run.{method}('x', x).")
@@ -169,7 +187,8 @@ def capture(
     that command's output and options apply.
 
     Args:
-        path: The file to write. With none, the block records only under one of those commands.
+        path: The file to write. With none, the block records only under one of those commands. In a distributed
+            run, rank 1 writes a.rank1.h5 beside a.h5.
         model: The model whose `named_modules()` give the layer paths. Models are found without it.
         level: "ops" for every op, "layers" for module boundaries, "steps" for one look at each step.
         steps: The steps to record, such as `range(10, 20)` or "0,100:110". All by default.

@@ -10,15 +10,18 @@ from typing import TYPE_CHECKING
 
 from bisect_repro.plan import Plan
 from bisect_repro.startup import interventions
+from bisect_repro.startup.endings import Ending
 from bisect_repro.startup.session import Session
 
 if TYPE_CHECKING:
     from bisect_repro.recording.recorder import Recorder
 
 launched: list[Session] = []  # this process's session, which `bisect_repro.capture` joins
+ending = Ending()
 
 
 def start(spool: str) -> None:
+    ending.watch_exits()
     ProcessCapture(Path(spool)).open()
 
 
@@ -46,14 +49,15 @@ class ProcessCapture:
     def _recording_began(self, recorder: "Recorder") -> None:
         recorder.on_training.append(self._claim_output)
         recorder.on_step.append(self._stop_if_done)
-        recorder.on_failure.append((self._spool / f"failed-{os.getpid()}").write_text)
+        recorder.on_failure.append(partial((self._spool / f"failed-{os.getpid()}").write_text, errors="replace"))
         atexit.register(self._close)  # after h5py's own handlers, so that it runs before them
 
     def _start_again(self) -> None:
-        """A forked child records nothing, unless it becomes a rank or is the first to import a framework."""
+        """A forked child records nothing, until it shows that it has training of its own to do."""
         from multiprocessing.util import Finalize, register_after_fork
 
         self._session.close("complete")
+        ending.in_forked_child()
         not_yet_run = tuple(snippet for snippet in self._plan.snippets if snippet.module not in self._imported_at_fork)
         capture = ProcessCapture(self._spool, parent=replace(self._plan, snippets=not_yet_run))
         capture.open()
@@ -75,8 +79,5 @@ class ProcessCapture:
         raise SystemExit(0)
 
     def _close(self) -> None:
-        error = getattr(sys, "last_value", None)
-        if error is None:
-            self._session.close("complete")
-        else:
-            self._session.close("cut short", f"it ended with {type(error).__name__}")
+        reason = ending.why_cut_short()
+        self._session.close("cut short" if reason else "complete", reason)

@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -38,6 +39,17 @@ class Scribe:
         self._write(
             partial(self._hand.record, name, tensors, read, phase or self._recorder.scope.phase or Phase.FORWARD)
         )
+
+    def record_readable(self, name: str, value: Any) -> None:
+        readings = []
+        with suppress(UsageError):  # it contains itself
+            for leaf in all_leaves(value, name, self._owned):
+                with suppress(UsageError):
+                    readings.append(self._reading(*leaf))
+                    self._framework_tensors |= self._owned(leaf[1])
+        if readings:
+            phase = self._recorder.phase if self._session.adapters else Phase.FORWARD
+            self._write(partial(self._hand.record, name, readings, given((), {}), phase))
 
     def data(self, name: str, value: Any) -> None:
         self._write(partial(self._hand.data, name, self._read(name, value)))

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -13,12 +12,14 @@ from typing import TYPE_CHECKING
 
 from bisect_repro.adapters.registry import ADAPTERS, adapter_module
 from bisect_repro.options import Options
+from bisect_repro.outputs import say
 from bisect_repro.recording.generators import Backlog, GeneratorWatch
 from bisect_repro.recording.imports import ImportWatcher
 from bisect_repro.recording.numpy_random import NumpyGenerators
 from bisect_repro.recording.python_random import watch_python_random
+from bisect_repro.recording.signals import pass_on_if_theirs
 from bisect_repro.recording.stacks import Stacks
-from bisect_repro.recording.threads import ThreadWatch
+from bisect_repro.recording.threads import OthersWatch
 from bisect_repro.recording.workers import WorkerLog, WorkerLogReader, log_path
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ class Session:
         self.imports = ImportWatcher(self.fail)
         self.stacks = Stacks()
         self.generators = GeneratorWatch(self.stacks, self.fail, from_start=from_start)
-        self._threads = ThreadWatch(self.stacks)
+        self.others = OthersWatch(self.stacks)
         self._path = path
         self._options = options
         self._spool = spool
@@ -45,6 +46,7 @@ class Session:
         self._context: Context | None = None
         self._worker_log = log_path(spool, os.getpid())
         self._forked = False
+        self._on_fork: list[Callable[[], None]] = []
         self._compiler_in_use = False
 
     def open(self) -> None:
@@ -53,7 +55,7 @@ class Session:
 
     def _watch_everything(self) -> None:
         _open_sessions.add(self)
-        self._threads.install(self.generators.methods)
+        self.others.install(self.generators.methods)
         self.imports.when_imported("random", self._watch_python)
         self.imports.when_imported("numpy.random", self._watch_numpy)
         self.imports.when_imported("numba.core", self._spare_functions)
@@ -76,7 +78,7 @@ class Session:
     def _attach(self, framework: str, module: ModuleType) -> None:
         if self._forked:
             if self._context is None:  # the parent records nothing, as a fork server does not
-                self._start_again()
+                self.start_again()
             return
         context, attached = self.context, len(self.adapters)
         try:
@@ -117,7 +119,7 @@ class Session:
             SourceNotes(recorder).write,
             WorkerLogReader(self._worker_log, recorder.writer.note).copy,
         ]
-        self._threads.report_to(recorder.blind_spot)
+        self.others.report_to(recorder.blind_spot)
         backlog, events = self.generators.sink, GeneratorEvents(recorder)
         self.generators.sink = events
         if isinstance(backlog, Backlog) and recorder.active:
@@ -129,7 +131,8 @@ class Session:
             self.imports,
             self._from_start,
             self._become_worker,
-            self._start_again,
+            self._on_fork,
+            self.start_again,
             self.adapters,
         )
 
@@ -142,20 +145,21 @@ class Session:
         self._detach_adapters()
         self.generators.take_over(WorkerLog(log, name))
 
-    def _start_again(self) -> None:
-        """A forked child has turned out to do work of its own."""
+    def start_again(self) -> None:
+        """If this is a forked child, it has turned out to do work of its own."""
         for callback in self.on_forked_work if self._forked else ():
             try:
                 callback()
             except Exception as error:
-                print(f"bisect-repro: this process cannot be recorded ({error!r}). The run goes on.", file=sys.stderr)
+                say(f"this process cannot be recorded ({error!r}). The run goes on.")
 
     def fail(self, error: Exception) -> None:
         if self._context:
             self.recorder.fail(error)
         else:
             self.generators.paused = True
-            print(f"bisect-repro: recording could not start ({error!r}). The run goes on.", file=sys.stderr)
+            say(f"recording could not start ({error!r}). The run goes on.")
+            pass_on_if_theirs(error)
 
     def close(self, status: str, reason: str = "") -> None:
         _open_sessions.discard(self)
@@ -178,6 +182,13 @@ class Session:
         self._forked = True
         if self._context:
             self.recorder.abandon()
+        while self._on_fork:
+            self._on_fork.pop()()
+
+
+def _note_fork() -> None:
+    for session in _open_sessions:
+        session.others.note_fork()
 
 
 def _after_fork() -> None:
@@ -188,4 +199,4 @@ def _after_fork() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(after_in_child=_after_fork, after_in_parent=_note_fork)

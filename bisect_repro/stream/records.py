@@ -43,7 +43,8 @@ class Records:
 
     def take(self, line: Fields) -> None:
         kind = line.choice("type", self._types)
-        if self.ending:
+        # A writer may learn of the error only after it has closed the stream.
+        if self.ending and not (kind == "end" and line.text("error") and self.ending[0] == "complete"):
             raise LineError("the stream has already ended. Give each run a file of its own")
         if self.started and kind == "start":
             raise LineError("the stream has already started. Give each run a file of its own")

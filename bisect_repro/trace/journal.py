@@ -1,7 +1,6 @@
 """Appending to the HDF5 file so that a kill or a full disk loses nothing already committed."""
 
 import contextlib
-import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Self
@@ -12,6 +11,7 @@ from xxhash import xxh3_64
 
 from bisect_repro.trace.arrays import Array
 from bisect_repro.trace.definitions import encode_line
+from bisect_repro.trace.descriptors import Descriptor, standard_streams_taken
 from bisect_repro.trace.layout import CHUNK_BYTES, COMMIT, FORMAT_VERSION, MAGIC, SMALL_CHUNK_BYTES, TABLES
 
 # With a chunk cache, HDF5 crashes at exit after a write has failed. Locks would stop readers of a live capture.
@@ -33,11 +33,12 @@ class Journal:
         self._lengths = {name: len(dataset) for name, dataset in self._datasets.items()}
         self._types = {name: dataset.id.get_type() for name, dataset in self._datasets.items()}
         self._write_failed = False
-        self._descriptor: int = file.id.get_vfd_handle()
+        self._descriptor = Descriptor(file.id.get_vfd_handle())
 
     @classmethod
     def create(cls, path: Path) -> Self:
-        file = h5py.File(path, "x", **_ACCESS)
+        with standard_streams_taken():
+            file = h5py.File(path, "x", **_ACCESS)
         file["format"] = np.frombuffer(f"{MAGIC} {FORMAT_VERSION}".encode(), np.uint8)
         for name, dtype in (TABLES | {"commits": COMMIT}).items():
             rows = CHUNK_BYTES.get(name, SMALL_CHUNK_BYTES) // dtype.itemsize
@@ -47,6 +48,7 @@ class Journal:
 
     def commit(self, rows: Mapping[str, Array]) -> None:
         """Lengths advance only at the end, so a commit that was interrupted can be made again."""
+        self._descriptor.check()
         lengths = {name: self._lengths[name] + len(rows.get(name, ())) for name in TABLES}
         added = {name: rows[name] for name in TABLES if len(rows.get(name, ()))}
         commit = np.array([(*lengths.values(), checksum(lengths.values(), added.values()))], COMMIT)
@@ -84,8 +86,11 @@ class Journal:
 
     def disown(self) -> None:
         """Make every later write go nowhere, HDF5's own at exit included: for a forked child, or after a failure."""
-        with open(os.devnull, "r+b") as nowhere:
-            os.dup2(nowhere.fileno(), self._descriptor)
+        if not self._descriptor.is_ours():
+            with self._descriptor.borrowed(), contextlib.suppress(Exception):
+                self._file.close()
+            return
+        self._descriptor.point_nowhere()
         # Closing would try to extend the null device, and h5py would print that failure.
         for handle in (self._file.id, *(dataset.id for dataset in self._datasets.values())):
             if handle.valid:

@@ -1,6 +1,7 @@
 """Finds the capture of each rank of a run."""
 
 import glob
+import os
 import re
 from pathlib import Path
 
@@ -13,10 +14,10 @@ _OTHER_PROCESS = re.compile(r"\.process[0-9]+$")
 
 def rank_files(path: Path) -> dict[int, Path]:
     """A file stands for itself and the ranks beside it, and a folder for every capture beneath it."""
-    if path.is_dir():
+    if os.path.isdir(path):
         return _in_folder(path)
     others = other_ranks(path)
-    return others if others and not path.exists() else {0: path} | others
+    return others if others and not os.path.exists(path) else {0: path} | others
 
 
 def other_ranks(path: Path) -> dict[int, Path]:
@@ -41,8 +42,13 @@ def _in_folder(folder: Path) -> dict[int, Path]:
     return dict(sorted(found.items()))
 
 
+def rank_in_name(file: Path) -> int | None:
+    named = _RANK_IN_NAME.search(file.stem)
+    return int(named[1]) if named else None
+
+
 def _rank_of(file: Path) -> int:
-    if named := _RANK_IN_NAME.search(file.stem):
-        return int(named[1])
+    if (named := rank_in_name(file)) is not None:
+        return named
     with Reader(file) as run:
         return run.rank

@@ -10,7 +10,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from bisect_repro.errors import CaptureFileError
+from bisect_repro.errors import CaptureFileError, UsageError
 from bisect_repro.trace.arrays import Array
 from bisect_repro.trace.journal import checksum
 from bisect_repro.trace.layout import COMMIT, FORMAT_VERSION, MAGIC, TABLES
@@ -32,6 +32,7 @@ Advance = Callable[[int], object]
 class Tables:
     def __init__(self, path: Path, advance: Advance | None = None) -> None:
         self.path = path
+        self._closed = False
         self._file = _open(path)
         try:
             with self._reading():
@@ -44,6 +45,8 @@ class Tables:
             raise
 
     def read(self, name: str, start: int = 0, stop: int | None = None) -> Array:
+        if self._closed:
+            raise UsageError(f"{self.path} has been closed. Load it again.")
         stop = self.lengths[name] if stop is None else stop
         if not 0 <= start <= stop <= self.lengths[name]:
             raise self.damaged(f"it refers to rows beyond the end of its {name} table")
@@ -51,6 +54,7 @@ class Tables:
             return _read(self._datasets[name], start, stop)
 
     def close(self) -> None:
+        self._closed = True
         self._file.close()
 
     def damaged(self, reason: str) -> CaptureFileError:
@@ -152,7 +156,7 @@ class _Cursor:
 
 
 def _open(path: Path) -> h5py.File:
-    if not path.exists():
+    if not os.path.exists(path):
         raise CaptureFileError(f"{path} does not exist.")
     if not path.is_file():
         raise CaptureFileError(f"{path} is {'a folder' if path.is_dir() else 'not a plain file'}, not a capture.")

@@ -19,6 +19,7 @@ from bisect_repro.adapters.jax.observer import Observer, Value
 from bisect_repro.adapters.jax.ops import Ops, operand_name, result_name
 from bisect_repro.adapters.jax.places import Place
 from bisect_repro.adapters.jax.programs import Program
+from bisect_repro.recording.signals import pass_on_if_theirs
 from bisect_repro.recording.values import Keep
 from bisect_repro.trace.events import Holds, Kind, Look, Phase, Tag
 
@@ -43,6 +44,7 @@ def run_shadow(observer: Observer, program: Program, inputs: Mapping[int, Held],
         with jax.debug_nans(False), jax.debug_infs(False), jax.transfer_guard("allow"), jax.debug_key_reuse(False):
             _Shadow(observer, program, inputs, caller).run()
     except Exception as error:  # the real call may yet succeed, or raise the error that the user should see
+        pass_on_if_theirs(error)
         reason = str(error).partition("\n")[0][:200]
         observer.recorder.blind_spot(f"The shadow run of {program.name} failed ({type(error).__name__}: {reason}).")
 

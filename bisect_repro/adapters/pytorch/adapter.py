@@ -1,6 +1,8 @@
 """Attaches the PyTorch hooks to a recording, and takes them off again."""
 
+import functools
 import os
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -52,11 +54,37 @@ class FrameworkAdapter:
         compiled = CompiledCalls(observer, self._models, self._state, self._links, hooks)
         observer.context.imports.when_imported(private.DYNAMO_MODULE, compiled.install)
         recorder.rank_finders.append(collectives.membership)
-        collectives.when_joining(observer.lasting_patches, observer.context.join_ranks)
+        collectives.when_joining(observer.lasting_patches, observer.context.start_again)
+        observer.context.on_fork.append(self._wait_for_own_model)
+        self._allow_swaps()
         if self._mode:
             collectives.when_reallocated(observer.patches, observer.memory.reallocated)
             collectives.around_callbacks(observer.patches, observer.in_future_callback)
             self._mode.install()
+
+    def _wait_for_own_model(self) -> None:
+        for kind in (torch.nn.Module, torch.optim.Optimizer):
+            self._observer.lasting_patches.replace(kind, "__init__", self._starting_again(kind.__init__))
+
+    def _starting_again(self, original: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(original)
+        def construct(thing: Any, /, *args: Any, **kwargs: Any) -> None:
+            self._observer.context.start_again()
+            original(thing, *args, **kwargs)
+
+        return construct
+
+    def _allow_swaps(self) -> None:
+        """`swap_tensors` refuses a tensor that has a weak reference. `Module.to` uses it for subclasses."""
+        original = torch.utils.swap_tensors
+
+        @functools.wraps(original)
+        def swap_tensors(t1: torch.Tensor, t2: torch.Tensor) -> None:
+            self._observer.memory.composites.drop(t1, t2)
+            with self._models.letting_go_of(t1, t2):
+                original(t1, t2)
+
+        self._observer.lasting_patches.replace(torch.utils, "swap_tensors", swap_tensors)
 
     def _step_began(self) -> None:
         memory, active = self._observer.memory, self._observer.recorder.active

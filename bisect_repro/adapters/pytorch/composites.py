@@ -23,6 +23,10 @@ class Composites:
     def forget(self) -> None:
         self._views.clear()
 
+    def drop(self, *tensors: torch.Tensor) -> None:
+        for tensor in tensors:
+            self._views.pop(tensor, None)
+
     def read(self, tensor: torch.Tensor) -> View:
         known: View | None = self._views.get(tensor)
         view = self._describe(tensor, known.derived if known else False)

@@ -28,11 +28,11 @@ class Memory:
         self._digests = digests
         self._arrivals = arrivals
         self._blocks: dict[int, Block] = {}
-        self._composites = Composites(self._blocks, arrivals)
+        self.composites = Composites(self._blocks, arrivals)
 
     def forget(self) -> None:
         self._blocks.clear()
-        self._composites.forget()
+        self.composites.forget()
 
     def block_of(self, tensor: torch.Tensor) -> Block | None:
         located = locate(tensor)
@@ -46,7 +46,7 @@ class Memory:
         """
         located = locate(tensor)
         if located is None:
-            return self._composites.read(tensor)
+            return self.composites.read(tensor)
         storage, geometry = located
         block = self._blocks.get(id(storage))
         view = block.views.get(geometry) if block is not None else None
@@ -153,7 +153,7 @@ class Memory:
         """An op returned this tensor: new memory, or a view of memory that it did not write."""
         located = locate(tensor)
         if located is None:
-            return self._composites.wrote(tensor, derived), None
+            return self.composites.wrote(tensor, derived), None
         storage, geometry = located
         offset, layout = geometry
         block = self._blocks.get(id(storage))
@@ -182,7 +182,7 @@ class Memory:
         """An op wrote into this tensor: every element if `filled`. If not `readable`, it may still be writing."""
         located = locate(tensor)
         if located is None:
-            return self._composites.wrote(tensor, derived, readable), None
+            return self.composites.wrote(tensor, derived, readable), None
         storage, geometry = located
         layout = geometry[1]
         block = self._blocks.get(id(storage))

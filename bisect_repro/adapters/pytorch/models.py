@@ -3,6 +3,7 @@
 import gc
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 from weakref import ref
 
@@ -94,6 +95,16 @@ class Models:
     def place_of_parameter(self, parameter: Any) -> Place | None:
         known = self._parameters.get(id(parameter))
         return known[1] if known and known[0]() is parameter else None
+
+    @contextmanager
+    def letting_go_of(self, *tensors: torch.Tensor) -> Iterator[None]:
+        places = [(tensor, self.place_of_parameter(tensor)) for tensor in tensors]
+        for tensor in tensors:
+            self._parameters.pop(id(tensor), None)
+        try:
+            yield
+        finally:
+            self._parameters |= {id(tensor): (ref(tensor), place) for tensor, place in places if place}
 
     def scope_of_parameter(self, parameter: Any) -> Scope | None:
         place = self.place_of_parameter(parameter)

@@ -23,8 +23,8 @@ def _record(spool: str) -> None:
         start(spool)
     except Exception as error:
         missing = isinstance(error, ImportError) and (error.name or "").startswith("bisect_repro")
-        with open(os.path.join(spool, ("missing-" if missing else "failed-") + str(os.getpid())), "w") as note:
-            note.write(sys.executable if missing else repr(error))
+        with open(os.path.join(spool, ("missing-" if missing else "failed-") + str(os.getpid())), "wb") as note:
+            note.write(os.fsencode(sys.executable if missing else ascii(error)))
 
 
 def _run_shadowed_module() -> None:

@@ -54,6 +54,7 @@ public final class BisectRepro implements AutoCloseable {
     private final Map<String, List<String>> sources = new HashMap<>();
     private final ByteBuffer buffer = ByteBuffer.allocate(1 << 16).order(ByteOrder.LITTLE_ENDIAN);
     private OutputStream lines, bytes; // null while there is nowhere to write
+    private boolean closed;
     private long offset, steps, stopAfter = Long.MAX_VALUE;
 
     /** A flat primitive array with a shape. */
@@ -132,6 +133,7 @@ public final class BisectRepro implements AutoCloseable {
         } catch (IOException error) {
             throw new UncheckedIOException("Cannot create " + path + " and its .bin file. Neither may exist yet", error);
         }
+        noteUncaughtError(Paths.get(path).toAbsolutePath());
         ProcessHandle.Info process = ProcessHandle.current().info();
         List<String> command = new ArrayList<>(List.of(process.command().orElse("java")));
         command.addAll(Arrays.asList(process.arguments().orElse(new String[0])));
@@ -253,6 +255,21 @@ public final class BisectRepro implements AutoCloseable {
         if (isRecording() && steps >= stopAfter) System.exit(0); // `check` needs only so many steps
     }
 
+    /** An error that leaves a try block closes the run as a clean end does. It shows only when nothing catches it. */
+    private void noteUncaughtError(Path path) {
+        Thread.UncaughtExceptionHandler next = Thread.currentThread().getUncaughtExceptionHandler();
+        Thread.currentThread().setUncaughtExceptionHandler((thread, error) -> {
+            try {
+                String line = json(fields("type", "end", "error", error.getClass().getName())) + "\n";
+                if (closed) Files.writeString(path, line, StandardOpenOption.APPEND);
+            } catch (IOException ignored) {
+                // the stream has been moved or imported
+            } finally {
+                next.uncaughtException(thread, error);
+            }
+        });
+    }
+
     /** End the recording. Without this, the run counts as cut short. */
     @Override
     public void close() {
@@ -260,6 +277,7 @@ public final class BisectRepro implements AutoCloseable {
             line(fields("type", "end"));
             bytes.close();
             lines.close();
+            closed = true;
             lines = null;
         });
     }

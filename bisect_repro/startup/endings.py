@@ -1,0 +1,76 @@
+"""How the script ended, judged from inside: a shell wrapper or a pipe can hide its exit status from the launcher."""
+
+import dis
+import functools
+import sys
+import threading
+import traceback
+from types import FrameType
+from typing import Any, NoReturn
+
+from bisect_repro.recording.signals import any_handler
+
+
+class Ending:
+    def __init__(self) -> None:
+        self._block_failed = ""
+        self._outermost: FrameType | None = None
+        self._unless_it_returns = ""
+
+    def watch_exits(self) -> None:
+        """Exit handlers are not told the status."""
+        original = sys.exit
+
+        @functools.wraps(original)
+        def exit(status: Any = None, /) -> NoReturn:
+            if threading.current_thread() is threading.main_thread():
+                frames = list(traceback.walk_stack(sys._getframe()))
+                failure = f"it called sys.exit({status if isinstance(status, int) else 1})" if status else ""
+                self._outermost = self._outermost or frames[-1][0]
+                self._unless_it_returns = "a signal ended it" if any_handler(frames) else failure
+            original(status)
+
+        exit.__module__ = "sys"
+        sys.exit = exit
+
+    def in_forked_child(self) -> None:
+        """multiprocessing catches a child's errors, so there the outermost frame is the one that it called."""
+        frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+        self._outermost = next((frame for frame in frames if frame.f_back and _starts_a_child(frame.f_back)), None)
+        self._unless_it_returns = "it ended with an error" if self._outermost else ""
+        self._block_failed = ""
+
+    def block_ended(self, reason: str) -> None:
+        """Of a `with bisect_repro.capture()` block. The script may catch what ended it."""
+        self._block_failed = self._block_failed or reason
+
+    def why_cut_short(self) -> str:
+        left_early = self._unless_it_returns if self._outermost and not _returned(self._outermost) else ""
+        return describe_error(_uncaught()) or left_early or self._block_failed
+
+
+def describe_error(error: BaseException | None) -> str:
+    """Empty for a clean end."""
+    if error is None:
+        return ""
+    if isinstance(error, SystemExit) and not error.code:
+        return "a signal ended it" if any_handler(traceback.walk_tb(error.__traceback__)) else ""
+    return f"it ended with {type(error).__name__}"
+
+
+def _uncaught() -> BaseException | None:
+    """pytest and IPython leave errors there too, which never reached the outermost frame."""
+    trace = getattr(sys, "last_traceback", None)
+    outermost = (
+        trace and not trace.tb_frame.f_back and trace.tb_frame.f_globals.get("__name__") in ("__main__", "runpy")
+    )
+    return getattr(sys, "last_value", None) if outermost else None
+
+
+def _starts_a_child(frame: FrameType) -> bool:
+    return (frame.f_globals.get("__name__"), frame.f_code.co_name) == ("multiprocessing.process", "_bootstrap")
+
+
+def _returned(frame: FrameType) -> bool:
+    """As opposed to being left by an exception."""
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN")
