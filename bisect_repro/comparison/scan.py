@@ -17,6 +17,7 @@ from bisect_repro.trace.events import Event, Holds, Kind, Look, Note, Role, Stac
 
 LOOKS = (Kind.INPUT, Kind.LAYER, Kind.LOSS, Kind.GRADIENT, Kind.RECORD)
 _MODEL_STATE = (Holds.PARAMETER, Holds.BUFFER, Holds.GRADIENT)
+_TRAINING_LOOKS = (Look.GRADIENTS, Look.UPDATE, Look.FINAL)
 _MAX_STARTS = 2_000
 _MAX_PLACES = 1_000
 _FEW_NUMBERS = 8
@@ -75,9 +76,15 @@ def counted_operands(pair: Pair) -> list[Operands]:
     return pair.differing(Role.OUTPUT) + pair.differing(Role.INPUT) if pair.kind in LOOKS else []
 
 
+def is_training(pair: Pair) -> bool:
+    """A look at what the weights learn from or become, as opposed to an evaluation or a probe."""
+    return pair.kind is Kind.LOSS or (pair.kind is Kind.STATE and pair.a.site.op in _TRAINING_LOOKS)
+
+
 class Scanner:
-    def __init__(self, runs: Runs, also_counts: int | None = None) -> None:
+    def __init__(self, runs: Runs, also_counts: int | None = None, *, training_only: bool = False) -> None:
         """`also_counts` is an event of run A whose inputs matter though this rank's model never sees them."""
+        self._training_only = training_only
         self._runs = runs
         self._also_counts = also_counts
         self._has_model = has_model(runs)
@@ -152,6 +159,10 @@ class Scanner:
         tracer, starts = Tracer(runs), 0
         for pair in runs.pairs(step, differing=True):
             if runs.mixed_digests and not any(both.differ for both in pair.operands):
+                continue
+            if self._training_only and not is_training(pair):
+                if scan.noticed is None:
+                    self._set_aside(pair)
                 continue
             operands = [] if Tag.SHADOW in pair.a.site.tags else counted_operands(pair)
             if operands or pair.a.index == self._also_counts:

@@ -77,6 +77,8 @@ def _what_differs(pair: Pair) -> str:
         return "A generator is seeded differently, and no draw from it reaches the model."
     if outputs := pair.differing(Role.OUTPUT):
         return wording.sentence(f"{wording.tensor(pair, outputs[0])} differs, and never reaches the model")
+    if pair.unmatched(Role.OUTPUT) and not pair.differing_arguments():
+        return "The runs hold tensors under different names here, and those that share a name agree."
     return f"An argument of {pair.a.site.op} differs, and the result does not."
 
 
@@ -91,6 +93,7 @@ def context(runs: Runs, findings: list[Finding]) -> list[dict[str, Any]]:
     subjects = {finding.subject for finding in findings} | {
         "string hash" for finding in findings if finding.cause == "hash-order"
     }
+    subjects |= {word for finding in findings for line in finding.fix for word in line.split() if word.isupper()}
     differing = [name for name in a | b if a.get(name) != b.get(name) and ((name in a and name in b) or name.isupper())]
     entries = [
         {"name": name, "a": a.get(name), "b": b.get(name), "relevant": name in subjects or f"{name} is " in evidence}

@@ -19,6 +19,7 @@ RULES = (
     "state.not_restored",
     "config.mode",
     "rng.differing_state",
+    "rng.redrawn_in_backward",
     "keys.differing_key",
     "calls.arguments",
     "precision.argument",

@@ -15,6 +15,7 @@ from bisect_repro.diagnosis.details import gather_details
 from bisect_repro.diagnosis.drift import finding_beyond_tolerance, tolerance_to_json
 from bisect_repro.diagnosis.findings import Finding, Verdict
 from bisect_repro.diagnosis.lining_up import check_something_was_paired, line_up
+from bisect_repro.diagnosis.training import with_effect_on_training
 from bisect_repro.errors import NotComparableError
 from bisect_repro.trace.reader import Reader
 
@@ -52,6 +53,8 @@ def diagnose(
     scan = Scanner(runs, also_counts).run(progress("Comparing", len(runs.steps)))
     case = Case(runs, scan.roots[0], scan, inheritance) if scan.roots else None
     findings = findings_of(case) if case else []
+    if case and not tolerance and also_counts is None:
+        findings = with_effect_on_training(case, findings)
     compared = coverage.amount_compared(runs, scan.steps_compared, scan.ops, scan.layers)
     outcome = _outcome(runs, verdict_of(runs, scan), findings, compared)
     outcome = replace(outcome, harmless=coverage.harmless(runs, scan, findings))

@@ -35,6 +35,10 @@ def link_between(run: Reader, source: Stack, target: Stack) -> Link:
     start = source[0]
     if start[:2] == target[0][:2]:
         return Link.SAME_LINE
+    for note in run.notes("reach across"):
+        into = [frame.line for frame in target if frame.file == note["into"]]
+        if (note["file"], note["line"]) == start[:2] and not set(into).isdisjoint(note["lines"]):
+            return Link.REACHES
     reach = next((note for note in run.notes("reach") if (note["file"], note["line"]) == start[:2]), None)
     if reach is None:
         return Link.UNKNOWN

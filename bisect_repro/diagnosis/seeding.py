@@ -1,5 +1,6 @@
 """Says why a generator's state differs at a draw."""
 
+import re
 from dataclasses import replace
 
 from bisect_repro.comparison.histories import Parting, find_parting, later_seed
@@ -10,7 +11,7 @@ from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.case import Case
 from bisect_repro.diagnosis.findings import Cause, Explanation, Suspect
 from bisect_repro.diagnosis.resume import generator_lost, position_lost
-from bisect_repro.trace.events import Event, Kind, Role, Seeding, Tag
+from bisect_repro.trace.events import Event, Kind, Role, Seeding, Stack, Tag
 
 
 def explain_draw(case: Case, draw: Pair) -> Explanation:
@@ -37,6 +38,15 @@ def explain_draw(case: Case, draw: Pair) -> Explanation:
     where = f"{drew} {when} {wording.line(draw.a.site.stack)}"
     first = f"{where} found {name} in a different state in each run."
     return replace(explanation, evidence=[first, *explanation.evidence], subject=explanation.subject or name)
+
+
+def seeding_fix(case: Case, generator: str, from_entropy_at: Stack) -> list[str]:
+    """The usual code, unless the user's line makes or seeds the generator with another function."""
+    code = case.fix(f"seed {generator}")
+    functions = [name for line in code for name in re.findall(r"\w+\(", line)[-1:]]
+    if from_entropy_at and not any(name in from_entropy_at[0].source for name in functions):
+        return [f"Use a fixed seed at {wording.line(from_entropy_at)}."]
+    return code
 
 
 def _moved_apart(draw: Pair) -> Explanation:
@@ -71,7 +81,6 @@ def _same_seeding(parting: Parting) -> bool:
 def _seeded_apart(case: Case, draw: Pair, parting: Parting, seed_a: Event, seed_b: Event) -> Explanation:
     name, seeds = parting.generator, Pair(seed_a, seed_b)
     hows = {seed_a.site.op, seed_b.site.op}
-    fix = case.fix(f"seed {name}")
     for side, seed in (("A", seed_a), ("B", seed_b)):
         other = seed_b if side == "A" else seed_a
         alone = case.runs.partner(side, seed.index) is None and seed.site.op in (Seeding.SEEDED, Seeding.RESTORED)
@@ -95,6 +104,7 @@ def _seeded_apart(case: Case, draw: Pair, parting: Parting, seed_a: Event, seed_
         if "private" in name:
             evidence.append("Global seeds do not reach a generator of its own.")
         suspects = [Suspect(name, stack, Seeding.ENTROPY)]
+        fix = seeding_fix(case, name, stack)
         return Explanation(Cause.RNG, f"{name} was given no seed", evidence, fix, stack, suspects=suspects)
     if Seeding.UNKNOWN in hows:
         return _differed_before_capture(case, name, seeds)

@@ -7,6 +7,7 @@ from bisect_repro.recording.source_flow import called_name
 
 _ORDERING_CALLS = frozenset(
     {"list", "tuple", "enumerate", "zip", "iter", "map", "filter", "join", "extend", "fromkeys"}
+    | {"Counter", "deque", "chain"}
 )
 _ORDER_BLIND_CALLS = frozenset({"sorted", "len", "set", "frozenset", "min", "max", "any", "all"})
 _SET_METHODS = frozenset({"union", "intersection", "difference", "symmetric_difference"})
@@ -14,7 +15,7 @@ _SET_METHODS = frozenset({"union", "intersection", "difference", "symmetric_diff
 
 def lines_ordering_a_set(tree: ast.AST) -> list[int]:
     sets = _names_of_sets(tree)
-    return sorted({node.lineno for node in _ordered(tree) if _is_set(node, sets)})
+    return sorted({node.lineno for node in _ordered(tree, sets) if _is_set(node, sets)})
 
 
 def _names_of_sets(tree: ast.AST) -> set[str]:
@@ -44,7 +45,7 @@ def _is_set(node: ast.expr, names: set[str]) -> bool:
     return isinstance(node, ast.SetComp)
 
 
-def _ordered(node: ast.AST) -> Iterator[ast.expr]:
+def _ordered(node: ast.AST, sets: set[str]) -> Iterator[ast.expr]:
     """The expressions whose order of iteration shows in a result."""
     if called_name(node) in _ORDER_BLIND_CALLS or isinstance(node, ast.SetComp):
         return
@@ -54,5 +55,10 @@ def _ordered(node: ast.AST) -> Iterator[ast.expr]:
         yield node.value
     elif isinstance(node, ast.Call) and called_name(node) in _ORDERING_CALLS:
         yield from node.args
+    elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+        if node.func.attr == "pop" and not node.args:
+            yield node.func.value
+        elif node.func.attr == "update" and not _is_set(node.func.value, sets):  # a dict or a Counter keeps the order
+            yield from node.args
     for child in ast.iter_child_nodes(node):
-        yield from _ordered(child)
+        yield from _ordered(child, sets)

@@ -46,18 +46,44 @@ class Flow:
         # Recording a value takes it nowhere.
         captures = [n for n in nodes if isinstance(n, ast.withitem) and called_name(n.context_expr) == "capture"]
         self._runs = {"run"} | {getattr(item.optional_vars, "id", "run") for item in captures}
+        self._tree = tree
         self._statements = list(self._read(tree.body, None))
 
     def reach(self, line: int) -> Reach:
+        reached = self._reached(line)
+        lines = sorted({number for statement in reached for number in statement.lines})
+        return Reach(lines or [line], not reached or any(statement.escapes for statement in reached))
+
+    def exports(self, line: int) -> set[str]:
+        """The top-level functions and variables through which another file can get what a line makes."""
+        top = {node.name for node in self._tree.body if isinstance(node, _Function)}
+        top |= self._names(name for node in self._tree.body if isinstance(node, ast.Assign) for name in node.targets)
+        return top & {name for statement in self._reached(line) for name in statement.writes}
+
+    def reach_of_imports(self, module: str, names: set[str]) -> list[int]:
+        """The lines that these names of another module can reach here."""
+        nodes = list(ast.walk(self._tree))
+        imported = [(node, alias) for node in nodes if isinstance(node, ast.ImportFrom) for alias in node.names]
+        own = [alias for node, alias in imported if (node.module or "").split(".")[-1] == module]
+        bare = {alias.asname or alias.name for alias in own if alias.name in names}
+        bare |= names if any(alias.name == "*" for alias in own) else set()
+        uses = [node.lineno for node in nodes if isinstance(node, ast.Name) and node.id in bare]
+        uses += [
+            node.lineno
+            for node in nodes
+            if isinstance(node, ast.Attribute)
+            and node.attr in names
+            and ast.unparse(node.value).split(".")[-1] == module
+        ]
+        return sorted({line for use in set(uses) for line in self.reach(use).lines})
+
+    def _reached(self, line: int) -> set[_Statement]:
         reached = {statement for statement in self._statements if line in statement.lines}
-        if not reached:
-            return Reach([line], True)
         while True:
             names = {name for statement in reached for name in statement.writes}
             more = {statement for statement in self._statements if statement.reads & names} - reached
             if not more:
-                lines = sorted({number for statement in reached for number in statement.lines})
-                return Reach(lines, any(statement.escapes for statement in reached))
+                return reached
             reached |= more
 
     def _read(self, body: Iterable[ast.stmt], function: str | None) -> Iterator[_Statement]:

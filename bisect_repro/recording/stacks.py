@@ -80,6 +80,10 @@ class Stacks:
                 self.user_files.append(file)
         return owner
 
+    def is_own(self, file: str) -> bool:
+        """As `owner`, for a file that has not been on a stack."""
+        return self._classify(file) is Owner.USER
+
     def importing_a_library(self, frame: FrameType | None) -> bool:
         while frame and self.owner(frame.f_code.co_filename) is not Owner.USER:
             if frame.f_code.co_filename.startswith("<frozen importlib"):

@@ -41,6 +41,8 @@ SHAPES: dict[str, Any] = {
     "first state": {"name": str, "state": int},
     "set order": _FRAME,
     "reach": {"file": str, "line": int, "lines": [int], "leaves_file": bool},
+    "reach across": {"file": str, "line": int, "into": str, "lines": [int]},
+    "mode switch": {"event": int, "step": int, "mode": str, "model": _TEXT_OR_NONE, "stack": _STACK},
     "leftover file": {"path": str, "stack": _STACK},
     "inner op": {"op": str, "stack": _STACK},
     "blind spot": str,

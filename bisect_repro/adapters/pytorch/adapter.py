@@ -16,6 +16,7 @@ from bisect_repro.adapters.pytorch.layers import Layers
 from bisect_repro.adapters.pytorch.links import ForwardLinks
 from bisect_repro.adapters.pytorch.loaders import Loaders
 from bisect_repro.adapters.pytorch.models import Models
+from bisect_repro.adapters.pytorch.modes import Modes
 from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
 from bisect_repro.adapters.pytorch.op_saver import OpSaver
 from bisect_repro.adapters.pytorch.ops import OpRecorder
@@ -48,7 +49,8 @@ class FrameworkAdapter:
         self._ops.on_new_op.append(backward.note_op)
         self._layers.before_model_call.append(self._optimizers.recover)
         recorder.on_step.append(self._step_began)
-        for part in (self._generators, self._layers, self._optimizers, backward, Loaders(observer, self._generators)):
+        loaders, modes = Loaders(observer, self._generators), Modes(observer, self._models)
+        for part in (self._generators, self._layers, self._optimizers, backward, loaders, modes):
             part.install()
         hooks = Hooks(self._layers, self._optimizers, backward, self._generators, self._mode)
         compiled = CompiledCalls(observer, self._models, self._state, self._links, hooks)

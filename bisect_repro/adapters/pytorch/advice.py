@@ -87,6 +87,7 @@ FIXES = {
     "cudnn-algorithm": ["torch.backends.cudnn.benchmark = False", "torch.backends.cudnn.deterministic = True"],
     "uninitialized": ["Fill the tensor before it is read: use torch.zeros, or a function from torch.nn.init."],
     "stale gradients": ["Call optimizer.zero_grad() before each backward pass, and after any extra one."],
+    "recomputation": ["Leave preserve_rng_state on in checkpoint(), and draw there only from the default generator."],
     "running statistics": ["Call model.eval() before the extra forward pass, and model.train() after it."],
     "buckets": [
         "Give DistributedDataParallel the same bucket_cap_mb in both runs, and reduce the same tensors together."

@@ -148,10 +148,11 @@ class OpRecorder:
         scope, phase, link = recorder.scope, recorder.scope.phase, NO_EVENT
         tracked = call.tracked and state[2]
         derived = call.derived or tracked or phase is _BACKWARD
+        node = observer.stacks.at(frame)
         if phase is _BACKWARD and scope.module is None and (forward := self._links.forward_of_running_node()):
-            link, scope, node = forward
-        else:
-            node = observer.stacks.at(frame)
+            link, scope, forward_node = forward
+            if node is self._links.backward_call or not node.frames:  # else in the user's own backward, or a hook
+                node = forward_node
         if phase is None:
             if tracked:
                 observer.after_backward = False

@@ -8,7 +8,9 @@ from bisect_repro.diagnosis.case import Case
 from bisect_repro.diagnosis.findings import Cause, Explanation
 from bisect_repro.diagnosis.outside import Link, differing_draws
 from bisect_repro.diagnosis.seeding import explain_draw
-from bisect_repro.trace.events import Holds, Kind, Look, Phase, Role, Setting, bare_path
+from bisect_repro.trace.definitions import decode_stack
+from bisect_repro.trace.events import Event, Holds, Kind, Look, Phase, Role, Setting, Stack, bare_path
+from bisect_repro.trace.reader import Reader
 
 _SPELLED_OUT = {"lr": "the learning rate (lr)"}
 
@@ -23,10 +25,24 @@ def mode(case: Case) -> Explanation | None:
             fix = case.fix("mode") or [
                 "Call model.train() before training resumes, and model.eval() before evaluating."
             ]
-            return Explanation(
-                Cause.CONFIG, "one run is in train mode and the other in eval mode", evidence, fix, subject="mode"
-            )
+            side = "AB"[modes[1] == "eval"]
+            origin = _switch_to_eval(case.runs.side(side), layer.a if side == "A" else layer.b)
+            if origin:
+                evidence.append(f"Run {side} last switched to eval mode at {wording.lines(origin)}.")
+            summary = "one run is in train mode and the other in eval mode"
+            return Explanation(Cause.CONFIG, summary, evidence, fix, origin, subject="mode")
     return None
+
+
+def _switch_to_eval(run: Reader, layer: Event) -> Stack:
+    # A bundle numbers its events anew, so there only the steps tell the order.
+    key, limit = ("step", layer.step) if run.run.get("trimmed") else ("event", layer.index)
+    own = [
+        note for note in run.notes("mode switch") if note[key] <= limit and note["model"] in (layer.site.model, None)
+    ]
+    return next(
+        (decode_stack(note["stack"]) for note in reversed(own) if note["mode"] == "eval" or not note["stack"]), ()
+    )
 
 
 def hyperparameters(case: Case) -> Explanation | None:

@@ -17,7 +17,7 @@ from bisect_repro.diagnosis.outside import (
     set_orderings,
 )
 from bisect_repro.diagnosis.resume import position_lost
-from bisect_repro.diagnosis.seeding import explain_draw
+from bisect_repro.diagnosis.seeding import explain_draw, seeding_fix
 from bisect_repro.diagnosis.snapshots import explain_snapshot
 from bisect_repro.trace.events import Frame, Kind, Role, Seeding, Tag
 
@@ -67,7 +67,7 @@ def with_no_op_behind(case: Case) -> Explanation | None:
         doubt = [Cause.RNG] * bool(draw_link) + [Cause.DATA] * (
             set_link < Link.REACHES or change.pattern not in _REARRANGED
         )
-        return replace(_hash_order(sets[0][0], evidence), alternatives=doubt)
+        return replace(_hash_order(case, sets[0][0], evidence), alternatives=doubt)
     if draw_link:
         explanation = (
             _drawn_in_worker(case, workers)
@@ -226,7 +226,7 @@ def _drawn_in_worker(case: Case, draws: list[WorkerDraw]) -> Explanation:
     ]
     how = "was given no seed" if draw.seeding in (Seeding.ENTROPY, Seeding.NEVER) else "differs"
     suspects = list(dict.fromkeys(Suspect(each.generator, each.seeded_at, each.seeding) for each in draws))
-    fix = case.fix(f"seed {draw.generator}")
+    fix = seeding_fix(case, draw.generator, draw.seeded_at if draw.seeding == Seeding.ENTROPY else ())
     return Explanation(
         Cause.RNG,
         f"{draw.generator} in a loader worker {how}",
@@ -239,11 +239,14 @@ def _drawn_in_worker(case: Case, draws: list[WorkerDraw]) -> Explanation:
     )
 
 
-def _hash_order(frame: Frame, evidence: list[str]) -> Explanation:
+def _hash_order(case: Case, frame: Frame, evidence: list[str]) -> Explanation:
     evidence = [
         *evidence,
         f"{wording.line((frame,))} puts a set in order, and the runs have different string hash seeds.",
     ]
+    seeds = {str(run.environment.get("PYTHONHASHSEED")) for run in (case.runs.a, case.runs.b)}
+    if len(seeds) == 1 and seeds.pop().isdecimal():
+        evidence.append("PYTHONHASHSEED is set only after Python has started, which does nothing.")
     fix = [f"Wrap the set at {wording.line((frame,))} in sorted(), or start Python with PYTHONHASHSEED=0."]
     return Explanation(
         Cause.HASH_ORDER, "the data follows the order of a set", evidence, fix, (frame,), subject="hash seed"

@@ -1,5 +1,7 @@
 """State that earlier work left behind."""
 
+from itertools import pairwise
+
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.case import Case, NamedState
 from bisect_repro.diagnosis.findings import Cause, Explanation
@@ -81,6 +83,8 @@ def stale_gradients(case: Case) -> Explanation | None:
         return None
     stale = {side: _from_earlier_pass(case, side, event) for side, event in (("A", case.pair.a), ("B", case.pair.b))}
     found = [(side, event) for side, event in stale.items() if event]
+    if len(found) != 1:  # with gradient accumulation, both runs add to an earlier pass
+        found = [(side, loss) for side in "AB" if (loss := _extra_pass(case, side))]
     if len(found) != 1:
         return None
     side, writer = found[0]
@@ -97,6 +101,20 @@ def stale_gradients(case: Case) -> Explanation | None:
         writer.site.stack,
         subject="gradients",
     )
+
+
+def _extra_pass(case: Case, side: str) -> Event | None:
+    """The start of a backward pass that only this run made, and whose result a later pass adds to."""
+    assert case.fork is not None
+    run, writer = case.runs.side(side), case.fork.writers[side]
+    losses = [loss for loss in run.events(writer.step, Kind.LOSS) if loss.index < writer.index]
+    backward = [event.index for event in case.fork.unpaired[side] if event.site.phase is Phase.BACKWARD]
+    for loss, following in pairwise(losses):
+        if case.runs.partner(side, loss.index) is None and any(
+            loss.index < each < following.index for each in backward
+        ):
+            return loss
+    return None
 
 
 def _from_earlier_pass(case: Case, side: str, reader: Event) -> Event | None:
