@@ -43,8 +43,8 @@ def explain_draw(case: Case, draw: Pair) -> Explanation:
 def seeding_fix(case: Case, generator: str, from_entropy_at: Stack) -> list[str]:
     """The usual code, unless the user's line makes or seeds the generator with another function."""
     code = case.fix(f"seed {generator}")
-    functions = [name for line in code for name in re.findall(r"\w+\(", line)[-1:]]
-    if from_entropy_at and not any(name in from_entropy_at[0].source for name in functions):
+    makers = {name for line in code for name in re.findall(r"\b[A-Z]\w+|\w+(?=\()", line)}
+    if from_entropy_at and makers.isdisjoint(re.findall(r"\w+", from_entropy_at[0].source)):
         return [f"Use a fixed seed at {wording.line(from_entropy_at)}."]
     return code
 
