@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 from bisect_repro.options import Options
 
 SPOOL_VARIABLE = "BISECT_REPRO_SPOOL"
+WORKER_SUFFIX = ".worker"  # marks the part of a worker that has run a model, and claims no output until it trains
 SEED_REQUEST = "stream generator "  # with a name, the module of a snippet that a stream's writer applies itself
 
 Line = tuple[str, int]  # a file as frames name it, and a line in it
@@ -56,7 +57,7 @@ class Plan:
                 continue
             try:
                 with open(spool / f"claim-{rank}-{number}", "xb") as claim:
-                    claim.write(os.fsencode(target))
+                    claim.write(os.fsencode(f"{os.getpid()} {target}"))
             except FileExistsError:
                 continue
             os.replace(part, target)

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 from support import capture, run, script, start, toolchain
 
-import bisect_repro
 from bisect_repro.trace.reader import Reader
 
 TRAIN = """
@@ -26,12 +25,19 @@ def in_child(then):
     child.join()
 
 """
+UNUSED = "def end(number, frame): del number, frame; sys.exit(0)\nsignal.signal(15, end)\n"
 ENDINGS = {
     "train(); sys.exit(0)": "",
     "train(); sys.exit(3)": "it called sys.exit(3)",
     "train(); sys.exit('no data')": "it called sys.exit(1)",
     "train(); 1 / 0": "it ended with ZeroDivisionError",
     "try: sys.exit(2)\nexcept SystemExit: train()": "",
+    "try: sys.exit(2)\nexcept SystemExit: pass\ntrain(); raise SystemExit(0)": "",
+    "try: sys.exit(2)\nfinally: train()": "it called sys.exit(2)",
+    "train(); exit(1)": "it called exit(1)",
+    "train(); signal.signal(15, lambda *_: quit()); signal.raise_signal(15)": "a signal ended it",
+    UNUSED + "train(); signal.raise_signal(15)": "a signal ended it",
+    "def end(*_): sys.exit(0)\nsignal.signal(15, end); train(); end()": "",
     "with bisect_repro.capture() as run: run.record('x', 1.0); raise SystemExit(1)": "it ended with SystemExit",
     "train(); signal.signal(15, lambda *_: sys.exit(0)); signal.raise_signal(15)": "a signal ended it",
     "in_child(tuple)": "",
@@ -85,30 +91,6 @@ def test_an_error_that_leaves_javas_try_block():
     assert (done.returncode, "IllegalStateException: no data" in done.stderr) == (1, True)
     assert run("import", "a.jsonl").returncode == 0
     assert reason("a.h5") == "it ended with java.lang.IllegalStateException"
-
-
-FORKING = """
-    import multiprocessing, torch
-
-    def train():
-        torch.manual_seed(0)
-        model = torch.nn.Linear(2, 1)
-        optimizer = torch.optim.SGD(model.parameters(), 0.1)
-        for _ in range(3):
-            model(torch.randn(3, 2)).sum().backward()
-            optimizer.step()
-
-    child = multiprocessing.get_context("fork").Process(target=train)
-    child.start()
-    child.join()
-"""
-
-
-def test_a_child_that_is_forked_after_torch_is_imported_and_trains_is_recorded():
-    for name in ("a.h5", "b.h5"):
-        capture(name, script(FORKING))
-    report = bisect_repro.compare("a.h5", "b.h5")
-    assert (report.verdict, report.to_dict()["compared"]["steps"]) == ("identical", 3)
 
 
 def test_a_run_that_goes_on_in_a_daemon_says_that_it_forked():

@@ -1,8 +1,13 @@
 """Recording JAX by default: compiled calls from outside, eager ops, keys, and what the reports say of them."""
 
 import functools
+import itertools
+import pickle
 import runpy
+import signal
 import sys
+import time
+from types import FunctionType
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +17,12 @@ import pytest
 from flax import linen, nnx
 from jax.sharding import NamedSharding, PartitionSpec
 from jax_support import OPTIMIZER, Net, bits, compiled_update, events, fit, initial, loss_of, notes, rows, update
-from support import FIXTURES, evidence, only_finding, sources
+from support import FIXTURES, capture, evidence, only_finding, script, sources
 
 import bisect_repro
+from bisect_repro.adapters.jax.calls import Calls
 from bisect_repro.trace.events import Holds, Kind, Role
+from bisect_repro.trace.reader import Reader
 
 
 def named(event, role):
@@ -268,3 +275,50 @@ def test_a_program_that_leaves_jax_idle_shows_no_sign_of_it():
 
     assert "jax" not in str([notes("a.h5", name) for name in ("blind spot", "environment", "advice")]).lower()
     assert not events("a.h5", Kind.STATE)
+
+
+def test_importing_optax_before_jax():
+    source = """
+        import optax, jax.numpy as jnp
+        weights = jnp.ones(3)
+        for _ in range(2):
+            weights = optax.apply_updates(weights, weights)
+        print(type(optax.__spec__).__module__)
+    """
+    assert capture("a.h5", script(source)).stdout == "_frozen_importlib\n"
+    with Reader("a.h5") as recorded:
+        assert (recorded.last_step, recorded.counts_updates) == (2, True)
+
+
+def test_every_function_that_a_module_offers_can_still_be_pickled():
+    def wrappers():
+        modules = [module for name, module in list(sys.modules.items()) if not name.startswith(("bisect_repro", "six"))]
+        found = (value for module in modules for value in list(getattr(module, "__dict__", {}).values()))
+        return {each for each in found if type(each) is FunctionType and "/bisect_repro/" in each.__code__.co_filename}
+
+    before = wrappers()
+    with bisect_repro.capture("a.h5"):
+        added = wrappers() - before
+        assert optax.apply_updates in added
+        assert [pickle.loads(pickle.dumps(each)) for each in added] == list(added)
+
+
+@pytest.mark.parametrize("steps", [2, 5])
+def test_ctrl_c_during_our_look_at_a_donating_call_leaves_the_script_its_weights(steps, monkeypatch):
+    double = jax.jit(lambda weights: weights * 2, donate_argnums=0)
+    look, looks = Calls._look_after, itertools.count()
+
+    def interrupted(*args):
+        if next(looks) == 1:
+            signal.raise_signal(signal.SIGINT)
+        return look(*args)
+
+    monkeypatch.setattr(Calls, "_look_after", interrupted)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with bisect_repro.capture("a.h5"), pytest.raises(KeyboardInterrupt):
+        weights = jnp.ones(3)
+        for _ in range(steps):
+            weights = double(weights)
+        time.sleep(30)
+    assert signal.signal(signal.SIGINT, previous) is signal.default_int_handler
+    assert weights.tolist() == [4, 4, 4]

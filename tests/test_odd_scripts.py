@@ -111,6 +111,13 @@ def test_copied_and_pickled_methods_of_generators_draw_the_same():
     assert recorded == copied_draws()
 
 
+def test_wrapped_methods_compare_and_explain_themselves_as_the_originals_do():
+    generator, help_text = random.Random(0), random.random.__doc__
+    with bisect_repro.capture("a.h5"):
+        assert len({generator.random, generator.random, random.Random(0).random}) == 2
+        assert generator.random.__doc__ == help_text
+
+
 def test_a_model_that_keeps_its_run_can_be_copied_and_pickled():
     with bisect_repro.capture("a.h5") as run:
         copy.deepcopy([run])[0].record("copied", 1.0)

@@ -22,7 +22,11 @@ def with_effect_on_training(case: Case, findings: list[Finding]) -> list[Finding
         return findings
     scan = Scanner(runs, training_only=True).run()
     if not scan.roots:
-        line = f"It does not reach the training: every loss, gradient and update agrees through step {last.a.step}."
+        which = "recorded " if runs.a.run.get("steps") or runs.b.run.get("steps") else ""
+        line = (
+            f"It does not reach the {which}training: "
+            f"every {which}loss, gradient and update agrees through step {last.a.step}."
+        )
         return findings if _buffers_differ(runs, last) else _saying(line, findings)
     known = {(root.pair.a.site.op, root.pair.a.site.stack) for root in case.scan.roots}
     if not runs.traced or any((root.pair.a.site.op, root.pair.a.site.stack) in known for root in scan.roots):

@@ -3,6 +3,7 @@
 import signal
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from bisect_repro.errors import CaptureFileError
@@ -34,10 +35,7 @@ def capture_command(plan: Plan, run: Callable[[Mapping[str, str]], int], signals
     with Spool(plan) as spool:
         with following_streams(spool, plan):
             status = run(spool.environment())
-        files = spool.claimed()
-        if not files and (part := next(filter(_size, spool.unclaimed()), None)):
-            plan.claim_output(spool.folder, part)
-            files = spool.claimed()
+        files = _collect(spool, plan)
         size = _size(files[0]) if files else None
         if size is None:
             return Captured(status, [], spool.why_nothing_was_recorded())
@@ -51,6 +49,26 @@ def capture_command(plan: Plan, run: Callable[[Mapping[str, str]], int], signals
         reason = describe_status(status) if status else f"it was sent {signal.Signals(signals[0]).name}"
         append_note(file, "exit", {"status": status, "reason": reason})
     return Captured(status, files, "", *size)
+
+
+def _collect(spool: Spool, plan: Plan) -> list[Path]:
+    spool.settle_names(_trains)
+    workers = spool.workers()
+    if files := spool.claimed():
+        if workers:
+            append_note(files[0], "blind spot", "Worker processes ran a model without training it, and were not kept.")
+        return files
+    for part in list(filter(_size, workers)) or islice(filter(_size, spool.unclaimed()), 1):
+        plan.claim_output(spool.folder, part)
+    return spool.claimed()
+
+
+def _trains(path: Path) -> bool:
+    try:
+        with Reader(path) as run:
+            return run.counts_updates
+    except CaptureFileError:
+        return False
 
 
 def describe_status(status: int) -> str:

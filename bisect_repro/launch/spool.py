@@ -2,13 +2,14 @@
 
 import os
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
 from bisect_repro.errors import UsageError
 from bisect_repro.launch.clients import stream_variables
 from bisect_repro.outputs import make_work_folder
-from bisect_repro.plan import SPOOL_VARIABLE, Plan
+from bisect_repro.plan import SPOOL_VARIABLE, WORKER_SUFFIX, Plan
 
 _HOOK_FOLDER = Path(__file__).resolve().parent.parent / "startup" / "hook"
 
@@ -39,8 +40,31 @@ class Spool:
 
     def claimed(self) -> list[Path]:
         """The captures of the processes that trained."""
-        paths = [Path(os.fsdecode(claim.read_bytes())) for claim in self.folder.glob("claim-*")]
-        return sorted((path for path in paths if path.is_file()), key=lambda path: (path != self._output, path))
+        return sorted(self._claims("*"), key=lambda path: (path != self._output, path))
+
+    def _claims(self, rank: str) -> dict[Path, int]:
+        """Each capture, in the order of the claims, with the id of its process."""
+        files = sorted(self.folder.glob(f"claim-{rank}-*"), key=lambda file: (len(file.name), file.name))
+        claims = (os.fsdecode(file.read_bytes()).partition(" ") for file in files)
+        return {Path(path): int(process) for process, _, path in claims if os.path.isfile(path)}
+
+    def settle_names(self, trains: Callable[[Path], bool]) -> None:
+        """Processes race for the names. Hand them out again: those that train first, in the order that they started."""
+        claims = self._claims("0")
+        if len(claims) < 2:
+            return
+        ordered = sorted(claims, key=lambda path: (not trains(path), claims[path]))
+        places = {path: path for path in claims}
+        for capture, name in zip(ordered, claims, strict=True):
+            if places[capture] != name:
+                displaced = next(each for each, place in places.items() if place == name)
+                _swap(places[capture], name, self.folder / "swapped")
+                places[displaced], places[capture] = places[capture], name
+
+    def workers(self) -> list[Path]:
+        """The captures of workers that ran a model and never trained it, in the order that they started."""
+        parts = (mark.with_suffix(".h5") for mark in self.folder.glob(f"*{WORKER_SUFFIX}"))
+        return sorted(filter(Path.is_file, parts), key=lambda part: (len(part.name), part.name))
 
     def unclaimed(self) -> list[Path]:
         """The captures of processes that used a framework and had no model, the largest first."""
@@ -70,3 +94,8 @@ class Spool:
             "The script ran no op or model of PyTorch, JAX or TensorFlow in its main thread. For other arrays, put the "
             "training inside `with bisect_repro.capture() as run:` and call run.record() and run.step()."
         )
+
+
+def _swap(first: Path, second: Path, spare: Path) -> None:
+    for source, target in ((first, spare), (second, first), (spare, second)):
+        os.replace(source, target)

@@ -11,9 +11,15 @@ from typing import Any, Self
 
 
 class _Bound(partial[Any]):
-    """A call through `partial` adds no frame between the wrapper and its caller."""
-
+    # A call through `partial` adds no frame between the wrapper and its caller.
     __slots__ = ()
+    __doc__ = property(lambda self: self.func.__doc__)  # type: ignore[assignment]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Bound) and self.func is other.func and self.args[0] is other.args[0]
+
+    def __hash__(self) -> int:
+        return hash((self.func, id(self.args[0])))
 
     def __getattr__(self, name: str) -> Any:
         if name not in ("__self__", "__name__", "__qualname__"):

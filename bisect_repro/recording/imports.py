@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 Callback = Callable[[ModuleType], None]
+_LOADING = "_initializing"  # private to importlib
 
 
 class ImportWatcher:
@@ -14,12 +15,16 @@ class ImportWatcher:
         self._on_error = on_error
         self._waiting: dict[str, list[Callback]] = {}
         self._searching: set[str] = set()
+        self._loaded: set[str] = set()
 
     def when_imported(self, name: str, callback: Callback) -> None:
-        if sys.modules.get(name) is not None:
-            callback(sys.modules[name])
+        module = sys.modules.get(name)
+        if module is not None and (name in self._loaded or not _is_loading(module)):
+            callback(module)
             return
         self._waiting.setdefault(name, []).append(callback)
+        if module is not None:  # as optax is, when its own import brings in JAX
+            _after_loading(module, self._notify)
         if self not in sys.meta_path:
             sys.meta_path.insert(0, self)
 
@@ -42,6 +47,7 @@ class ImportWatcher:
         return spec
 
     def _notify(self, module: ModuleType) -> None:
+        self._loaded.add(module.__name__)
         parent, _, name = module.__name__.rpartition(".")
         if parent in sys.modules:  # the import system does this only after we return, and a callback may need it
             setattr(sys.modules[parent], name, module)
@@ -50,6 +56,26 @@ class ImportWatcher:
                 callback(module)
             except Exception as error:
                 self._on_error(error)
+
+
+def _is_loading(module: ModuleType) -> bool:
+    return getattr(getattr(module, "__spec__", None), _LOADING, False) is True
+
+
+def _after_loading(module: ModuleType, notify: Callback) -> None:
+    """Its loader is already running, so the only sign of the end is the import system's clearing of a flag."""
+    spec: Any = module.__spec__
+    kind: Any = type(spec)
+    plain = next(base for base in kind.__mro__ if base.__module__ != __name__)  # beneath other captures' watches
+
+    def set_attribute(_: object, name: str, value: object) -> None:
+        kind.__setattr__(spec, name, value)
+        if name == _LOADING and not value:
+            object.__setattr__(spec, "__class__", plain)
+            if sys.modules.get(spec.name) is module:  # or the import has failed
+                notify(module)
+
+    spec.__class__ = type(kind.__name__, (kind,), {"__setattr__": set_attribute, "__module__": __name__})
 
 
 class _NotifyingLoader:

@@ -1,7 +1,9 @@
 """Replacing attributes in a way that can be undone."""
 
 import gc
+import sys
 from dataclasses import dataclass
+from types import FunctionType, ModuleType
 from typing import Any
 
 _ABSENT = object()
@@ -26,6 +28,8 @@ class Patches:
     def replace(self, owner: Any, name: str, replacement: Any) -> None:
         self._patches.append(_Patch(owner, name, vars(owner).get(name, _ABSENT), replacement))
         _assign(owner, name, replacement)
+        if isinstance(owner, ModuleType) and isinstance(replacement, FunctionType):
+            _name_for_pickle(replacement, owner, name)
 
     def lift(self) -> None:
         """Put the originals back. What someone else has since patched over ours is left alone."""
@@ -46,6 +50,12 @@ class Patches:
             for patch in on_top:
                 _assign(patch.owner, patch.name, patch.original)
                 _buried.remove(patch)
+
+
+def _name_for_pickle(function: FunctionType, module: ModuleType, name: str) -> None:
+    """Pickle looks a function up by its names. A wrapper has the original's, which may lead to the original."""
+    if getattr(sys.modules.get(function.__module__), function.__qualname__, None) is not function:
+        function.__module__, function.__qualname__ = module.__name__, name
 
 
 def _assign(owner: Any, name: str, value: Any) -> None:

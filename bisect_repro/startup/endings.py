@@ -1,5 +1,6 @@
 """How the script ended, judged from inside: a shell wrapper or a pipe can hide its exit status from the launcher."""
 
+import builtins
 import dis
 import functools
 import sys
@@ -15,7 +16,8 @@ class Ending:
     def __init__(self) -> None:
         self._block_failed = ""
         self._outermost: FrameType | None = None
-        self._unless_it_returns = ""
+        self._in_child = False
+        self._exit_called: str | None = None  # why that exit would cut the run short
 
     def watch_exits(self) -> None:
         """Exit handlers are not told the status."""
@@ -23,29 +25,51 @@ class Ending:
 
         @functools.wraps(original)
         def exit(status: Any = None, /) -> NoReturn:
-            if threading.current_thread() is threading.main_thread():
-                frames = list(traceback.walk_stack(sys._getframe()))
-                failure = f"it called sys.exit({status if isinstance(status, int) else 1})" if status else ""
-                self._outermost = self._outermost or frames[-1][0]
-                self._unless_it_returns = "a signal ended it" if any_handler(frames) else failure
+            self._note_exit("sys.exit", status)
             original(status)
 
         exit.__module__ = "sys"
         sys.exit = exit
+        if quitter := getattr(builtins, "exit", None):
+            self._watch_quitter(type(quitter))
+
+    def _watch_quitter(self, kind: Any) -> None:
+        original = kind.__call__
+
+        @functools.wraps(original)
+        def call(quitter: Any, code: Any = None) -> None:
+            self._note_exit(quitter.name, code)
+            original(quitter, code)
+
+        kind.__call__ = call
+
+    def _note_exit(self, function: str, status: Any) -> None:
+        if threading.current_thread() is threading.main_thread():
+            frames = list(traceback.walk_stack(sys._getframe()))
+            failure = f"it called {function}({status if isinstance(status, int) else 1})" if status else ""
+            self._outermost = self._outermost or frames[-1][0]
+            self._exit_called = "a signal ended it" if any_handler(frames) else failure
+
+    def carried_on(self) -> None:
+        """The script has made a step. Unless that is part of its clean-up, it has caught any earlier exit."""
+        if self._exit_called is not None and sys.exception() is None:
+            self._exit_called = None
 
     def in_forked_child(self) -> None:
         """multiprocessing catches a child's errors, so there the outermost frame is the one that it called."""
         frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
         self._outermost = next((frame for frame in frames if frame.f_back and _starts_a_child(frame.f_back)), None)
-        self._unless_it_returns = "it ended with an error" if self._outermost else ""
-        self._block_failed = ""
+        self._in_child, self._exit_called, self._block_failed = bool(self._outermost), None, ""
 
     def block_ended(self, reason: str) -> None:
         """Of a `with bisect_repro.capture()` block. The script may catch what ended it."""
         self._block_failed = self._block_failed or reason
 
     def why_cut_short(self) -> str:
-        left_early = self._unless_it_returns if self._outermost and not _returned(self._outermost) else ""
+        left_early = ""
+        if self._outermost and not _returned(self._outermost):
+            otherwise = "it ended with an error" if self._in_child else ""
+            left_early = otherwise if self._exit_called is None else self._exit_called
         return describe_error(_uncaught()) or left_early or self._block_failed
 
 

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bisect_repro.plan import Plan
+from bisect_repro.plan import WORKER_SUFFIX, Plan
 from bisect_repro.startup import interventions
 from bisect_repro.startup.endings import Ending
 from bisect_repro.startup.session import Session
@@ -32,6 +32,8 @@ class ProcessCapture:
         self._spool = spool
         self._plan = parent or Plan.load(spool)
         self._imported_at_fork: set[str] = set()
+        self._forked = parent is not None
+        self._claimed = False
         self._part = spool / f"part-{os.getpid()}.h5"
         self._session = Session(self._part, self._plan.options, spool, from_start=parent is None)
 
@@ -48,7 +50,7 @@ class ProcessCapture:
 
     def _recording_began(self, recorder: "Recorder") -> None:
         recorder.on_training.append(self._claim_output)
-        recorder.on_step.append(self._stop_if_done)
+        recorder.on_step += [self._claim_output, self._stop_if_done, ending.carried_on]
         recorder.on_failure.append(partial((self._spool / f"failed-{os.getpid()}").write_text, errors="replace"))
         atexit.register(self._close)  # after h5py's own handlers, so that it runs before them
 
@@ -67,11 +69,25 @@ class ProcessCapture:
         register_after_fork(capture, lambda _: close_at_exit())
 
     def _claim_output(self) -> None:
-        self._plan.claim_output(self._spool, self._part, self._session.recorder.rank)
+        from bisect_repro.trace.layout import Clock
+
+        recorder = self._session.recorder
+        if self._claimed or not recorder.training_seen:
+            return
+        if self._is_worker() and recorder.clock is Clock.MODEL_CALLS and recorder.find_rank()[1] == 1:
+            if not recorder.step:  # it may only score or prepare data for the process that trains
+                self._part.with_suffix(WORKER_SUFFIX).touch()
+            return
+        self._claimed = True
+        self._plan.claim_output(self._spool, self._part, recorder.rank)
+
+    def _is_worker(self) -> bool:
+        multiprocessing = sys.modules.get("multiprocessing")
+        return self._forked or bool(multiprocessing and multiprocessing.parent_process())
 
     def _stop_if_done(self) -> None:
         limit, recorder = self._plan.stop_after, self._session.recorder
-        if limit is None or recorder.step < limit:
+        if limit is None or recorder.step < limit or not self._claimed:
             return
         # Hooks stay on: this runs inside one, and the process is about to end.
         recorder.close("stopped", f"it was stopped after {limit} steps")

@@ -102,7 +102,7 @@ class Reader:
     def ending(self) -> dict[str, Any]:
         ending = {
             "status": "cut short",
-            "reason": "it was killed, ran out of disk space, or is still running",
+            "reason": "it was killed, could write no more to the capture, or is still running",
         } | self.merged("end")
         if ending["status"] == "complete" and (failure := self.merged("exit")):  # seen only by the launcher
             return ending | {"status": "cut short", "reason": failure.get("reason")}
@@ -131,9 +131,14 @@ class Reader:
         """The step in which the run ended, whether or not that step was recorded."""
         return int(max(self.ending.get("step", 0), *self.steps, 0))
 
+    @cached_property
+    def counts_updates(self) -> bool:
+        """As opposed to model calls, which are the steps of a run with no optimizer."""
+        clocks = self._tables.read("steps")["clock"]
+        return bool((clocks == Clock.UPDATES).any() or self.ending.get("clock") == Clock.UPDATES)
+
     def _read_steps(self) -> dict[int, Span]:
-        rows = self._tables.read("steps")
-        by_updates = bool((rows["clock"] == Clock.UPDATES).any()) or self.ending.get("clock") == Clock.UPDATES
+        rows, by_updates = self._tables.read("steps"), self.counts_updates
         steps: dict[int, Span] = {}
         start, previous, finished_parts = 0, None, 0
         for step, clock, end, digest in rows.tolist():

@@ -1,12 +1,13 @@
 """A compiled call, seen from outside: its inputs and results by path, and the looks that its program allows."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import jax
 
 from bisect_repro.adapters.jax import settings
-from bisect_repro.adapters.jax.arrays import examine, is_array
+from bisect_repro.adapters.jax.arrays import examine, is_array, storage_of
 from bisect_repro.adapters.jax.observer import Observer, Value
 from bisect_repro.adapters.jax.ops import Ops, racing_tags
 from bisect_repro.adapters.jax.places import Place
@@ -14,6 +15,7 @@ from bisect_repro.adapters.jax.programs import Program
 from bisect_repro.adapters.jax.roles import STATE, Port
 from bisect_repro.adapters.jax.shadow import Held, run_shadow
 from bisect_repro.adapters.jax.training import Named, Training
+from bisect_repro.recording.signals import holding_signals, release_signals
 from bisect_repro.recording.values import Keep
 from bisect_repro.trace.events import Holds, Kind, Look, Phase, Tag
 
@@ -29,6 +31,7 @@ class Calls:
     def run(self, program: Program, leaves: Sequence[Any], place: Place, call: Callable[[], Any]) -> Any:
         observer, roles, inputs = self._observer, program.roles, None
         given = [*program.hoisted, *leaves, *program.constants]
+        release_signals()
         if place.by_keras:
             with observer.guard:
                 if self._recorder.active and roles.differentiates:
@@ -42,11 +45,13 @@ class Calls:
             if self._recorder.active:
                 inputs = self._look_before(program, given, place)  # the call may use up its donated inputs
         result = observer.unheard(call)
-        results, state = jax.tree.leaves(result), None
-        with observer.guard:
-            if inputs is not None:
-                state = self._look_after(program, inputs, given, results, place)
-        self._count_step(program, given, results, place, state)
+        donated = any(is_array(leaf) and storage_of(leaf).is_deleted() for leaf in leaves)
+        with holding_signals() if donated else nullcontext():
+            results, state = jax.tree.leaves(result), None
+            with observer.guard:
+                if inputs is not None:
+                    state = self._look_after(program, inputs, given, results, place)
+            self._count_step(program, given, results, place, state)
         return result
 
     def _look_before(self, program: Program, given: Sequence[Any], place: Place) -> list[Value]:

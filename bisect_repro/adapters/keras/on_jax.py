@@ -17,6 +17,7 @@ from bisect_repro.adapters.keras.names import ByIdentity, Names
 from bisect_repro.adapters.keras.observer import Observer
 from bisect_repro.recording.named import leaves
 from bisect_repro.recording.recorder import Reading
+from bisect_repro.recording.signals import holding_signals, release_signals
 from bisect_repro.recording.stateful_calls import Usage, look_at
 from bisect_repro.recording.values import Keep
 from bisect_repro.recording.variables import Cell, Form, record_entry, site_here
@@ -127,6 +128,7 @@ class OnJax(BackEnd):
             step.remove()
 
     def run_step(self, step: "Step", state: Sequence[Sequence[Any]], iterator: Iterator[Any]) -> Any:
+        release_signals()
         batch, recorder = next(iterator), self.recorder
         before = None
         with self.guard:
@@ -136,7 +138,7 @@ class OnJax(BackEnd):
             results, new_state = step.function(state, iter([batch]))
         finally:
             self._in_step = recorder.steps_held = False
-        with self.guard:
+        with holding_signals(), self.guard:  # the call has used up the old state
             updates = step.updates(batch)
             if before:
                 self._after(step, *before, results, new_state, updated=bool(updates))
