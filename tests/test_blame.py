@@ -1,5 +1,6 @@
 """Reports name the line at fault, give a fix that fits it, and say whether the training itself is affected."""
 
+import functools
 import os
 
 import numpy as np
@@ -159,3 +160,47 @@ def test_a_set_in_a_helper_module_that_runs_no_op():
     assert (finding["cause"], finding["confidence"]) == ("hash-order", "likely")
     assert (os.path.basename(finding["origin"][0]["file"]), finding["origin"][0]["line"]) == ("helper.py", 10)
     assert "set only after Python has started" in " ".join(finding["evidence"])
+
+
+def test_a_cached_tensor_that_an_extra_call_changes_in_place(contrast):
+    def train(faulty):
+        offset = functools.cache(lambda: torch.linspace(0, 1, 2))
+
+        def shift(layer, inputs, output):
+            return output + offset().mul_(0.9)  # shared
+
+        def build():
+            model = mlp(0.0)
+            model[-1].register_forward_hook(shift)
+            return model
+
+        def probe(step, model):
+            if faulty and not step:
+                model(batch(9)[0])  # extra
+
+        fit(2, build=build, before=probe)
+
+    origin = only_finding(contrast(train), "state-reuse", 0).origin
+    assert [frame.source.rpartition("# ")[2] for frame in origin[:2]] == ["shared", "extra"]
+
+
+class Unsharded(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return (row * 2 for row in batch(0)[0])
+
+
+def test_a_stream_that_every_worker_repeats(contrast):
+    def train(faulty):
+        torch.manual_seed(0)
+        model = mlp(0.0)
+        for rows in torch.utils.data.DataLoader(Unsharded(), batch_size=4, num_workers=2 * faulty):
+            model(rows)
+
+    report = contrast(train)
+    assert "same num_workers" in only_finding(report, "data", 1).fix[0]
+    assert "changes nothing" not in str(report)
+
+
+def test_nothing_is_claimed_of_steps_that_were_not_recorded(contrast):
+    report = contrast(lambda _: fit(6, before=preview), steps="0:3")
+    assert "every recorded loss, gradient and update agrees through step 2" in evidence(report.findings[0])

@@ -51,19 +51,31 @@ def harmless(runs: Runs, scan: Scan, findings: list[Finding]) -> list[dict[str, 
         if _begins_here(recurring.first)
     ]
     same_scope = all(runs.a.run.get(name) == runs.b.run.get(name) for name in ("level", "layers", "inside"))
-    for extra in scan.extra.values() if same_scope else ():
-        if runs.same_length or extra.first.step < min(runs.a.last_step, runs.b.last_step):
-            text = (
-                f"Only run {extra.side} does this work ({wording.count(extra.events, 'event')}), "
-                "and it changes nothing."
-            )
-            entries.append(_entry(extra.first, text) | {"stack": frames_to_json(extra.first.site.stack[-1:])})
+    entries += _extra_work(runs, scan) if same_scope else ()
     kept: dict[object, dict[str, Any]] = {}
     for entry in entries:
         place = tuple((frame["file"], frame["line"]) for frame in entry["stack"][:1])
         if limit is None or (entry["step"] < limit and blamed.isdisjoint(place)):
             kept.setdefault(place, entry)
     return list(kept.values())[:_MAX_LISTED]
+
+
+def _extra_work(runs: Runs, scan: Scan) -> list[dict[str, Any]]:
+    forks = [root.fork for root in scan.roots if root.fork]
+    mattered = {event.site.stack[-1:] for fork in forks for _, event in fork.events()}
+    entries = []
+    for extra in scan.extra.values():
+        place = extra.first.site.stack[-1:]
+        after_the_end = not runs.same_length and extra.first.step >= min(runs.a.last_step, runs.b.last_step)
+        if place in mattered or after_the_end:
+            continue
+        if any(other.side != extra.side and other.first.site.stack[-1:] == place for other in scan.extra.values()):
+            text = "The runs do other work here, or do it in another order, and that changes nothing."
+        else:
+            events = wording.count(extra.events, "event")
+            text = f"Only run {extra.side} does this work ({events}), and it changes nothing."
+        entries.append(_entry(extra.first, text) | {"stack": frames_to_json(place)})
+    return entries
 
 
 def _begins_here(pair: Pair) -> bool:
@@ -79,7 +91,9 @@ def _what_differs(pair: Pair) -> str:
         return wording.sentence(f"{wording.tensor(pair, outputs[0])} differs, and never reaches the model")
     if pair.unmatched(Role.OUTPUT) and not pair.differing_arguments():
         return "The runs hold tensors under different names here, and those that share a name agree."
-    return f"An argument of {pair.a.site.op} differs, and the result does not."
+    if pair.kind is Kind.STATE:
+        return f"A setting recorded with the {pair.a.site.op} differs, and no tensor does."
+    return f"An argument of {wording.work(pair.a)} differs, and the result does not."
 
 
 def _entry(event: Event, text: str) -> dict[str, Any]:

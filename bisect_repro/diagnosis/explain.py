@@ -6,7 +6,7 @@ from pkgutil import resolve_name
 from bisect_repro.diagnosis import compiled, wording
 from bisect_repro.diagnosis.case import Case
 from bisect_repro.diagnosis.findings import SAME_INPUTS, Cause, Explanation
-from bisect_repro.diagnosis.rules import files, kernels
+from bisect_repro.diagnosis.rules import files, kernels, sets
 from bisect_repro.trace.events import Kind, Note
 
 # Each is a file in `rules`, and a function in it.
@@ -27,6 +27,7 @@ RULES = (
     "precision.other_dtype",
     "memory.uninitialized",
     "paths.compiled_against_eager",
+    "sets.reordered_work",
     "state.stale_gradients",
     "state.left_by_other_work",
     "state.seen_between_looks",
@@ -51,7 +52,11 @@ _FUNCTIONS: list[Callable[[Case], Explanation | None]] = [
 def explain(case: Case, ruled_out: Collection[Cause] = ()) -> Explanation:
     explanations = (rule(case) for rule in _FUNCTIONS)
     best = next((found for found in explanations if found and found.cause not in ruled_out), None)
-    return files.left_by_earlier_run(case, best) or best if best else _unexplained(case)
+    if best is None:
+        return _unexplained(case)
+    return files.left_by_earlier_run(case, best) or (
+        best if Cause.HASH_ORDER in ruled_out else sets.with_doubt(case, best)
+    )
 
 
 def _unexplained(case: Case) -> Explanation:

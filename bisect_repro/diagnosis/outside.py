@@ -138,5 +138,7 @@ def set_orderings(case: Case) -> list[tuple[Frame, Link]]:
     if case.runs.a.environment.get("string hash") == case.runs.b.environment.get("string hash"):
         return []
     frames = decode_stack(case.runs.a.notes("set order"))
-    links = [(frame, link_between(case.runs.a, (frame,), case.pair.a.site.stack)) for frame in frames]
+    stacks = {event.site.stack for event in (case.pair.a, *(case.fork.writers.values() if case.fork else ()))}
+    stacks = stacks - {()} or stacks
+    links = [(frame, max(link_between(case.runs.a, (frame,), stack) for stack in stacks)) for frame in frames]
     return sorted((entry for entry in links if entry[1] is not Link.NONE), key=lambda entry: -entry[1])

@@ -78,6 +78,8 @@ def _fixes_that_are_code(finding: Finding, advice: dict[str, Any]) -> Iterator[R
 
 def guesses_for(finding: Finding, advice: dict[str, Any]) -> list[Remedy]:
     """Tried together, and narrowed down only if they help."""
+    if finding.cause is Cause.STATE_REUSE:  # work in another order passes for work that only one run does
+        return [FIX_HASH_SEED]
     if finding.cause not in _WORTH_A_GUESS or finding.subject == SAME_INPUTS:
         return []
     names = [*_GLOBAL_SEEDS, *advice.get("seeds", {})]

@@ -1,7 +1,7 @@
 """Finds the lines of the user's code that put a set in order. That order follows the string hash seed."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from bisect_repro.recording.source_flow import called_name
 
@@ -13,14 +13,37 @@ _ORDER_BLIND_CALLS = frozenset({"sorted", "len", "set", "frozenset", "min", "max
 _SET_METHODS = frozenset({"union", "intersection", "difference", "symmetric_difference"})
 
 
-def lines_ordering_a_set(tree: ast.AST) -> list[int]:
+def lines_ordering_a_set(tree: ast.AST, imported: Iterable[ast.AST] = ()) -> list[int]:
+    """A set that is passed to the user's own function or class, here or in `imported`, counts if that orders it."""
     sets = _names_of_sets(tree)
-    return sorted({node.lineno for node in _ordered(tree, sets) if _is_set(node, sets)})
+    nodes = (node for each in (*imported, tree) for node in ast.walk(each))
+    callees = {node.name: node for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    passed = [
+        argument
+        for call in ast.walk(tree)
+        if isinstance(call, ast.Call) and (callee := callees.get(called_name(call)))
+        for parameter, argument in _bind(call, callee)
+        if _is_set(argument, sets) and _ordered_sets(callee, parameter) - _ordered_sets(callee)
+    ]
+    return sorted({node.lineno for node in (*_ordered_sets(tree), *passed)})
 
 
-def _names_of_sets(tree: ast.AST) -> set[str]:
-    """Names last bound to a set, and functions that return one."""
-    names: set[str] = set()
+def _bind(call: ast.Call, callee: ast.FunctionDef | ast.ClassDef) -> list[tuple[str, ast.expr]]:
+    methods = (node for node in callee.body if isinstance(node, ast.FunctionDef) and node.name == "__init__")
+    function = callee if isinstance(callee, ast.FunctionDef) else next(methods, None)
+    parameters = [each.arg for each in (*function.args.posonlyargs, *function.args.args)] if function else []
+    by_position = zip((name for name in parameters if name not in ("self", "cls")), call.args, strict=False)
+    return [*by_position, *((keyword.arg, keyword.value) for keyword in call.keywords if keyword.arg)]
+
+
+def _ordered_sets(tree: ast.AST, *given: str) -> set[ast.expr]:
+    sets = _names_of_sets(tree, *given)
+    return {node for node in _ordered(tree, sets) if _is_set(node, sets)}
+
+
+def _names_of_sets(tree: ast.AST, *given: str) -> set[str]:
+    """Names bound to a set, and functions that return one."""
+    names = set(given)
     statements = [node for node in ast.walk(tree) if isinstance(node, ast.Assign | ast.AnnAssign | ast.FunctionDef)]
     for node in sorted(statements, key=lambda statement: statement.lineno):
         if isinstance(node, ast.FunctionDef):

@@ -1,6 +1,7 @@
 """Facts from the user's source, noted while it is at hand: a reader of the capture may not have it."""
 
 import ast
+import functools
 import inspect
 import os
 import sys
@@ -18,6 +19,7 @@ class SourceNotes:
         self._flows: dict[str, Flow | None] = {}
         self._sets: set[tuple[str, int]] = set()
         self._exported_sets: dict[str, dict[int, set[str]]] = {}
+        self._parse_helper = functools.cache(parse)
         self._noted: set[tuple[str, int]] = set()
 
     def write(self) -> None:
@@ -26,10 +28,11 @@ class SourceNotes:
             tree = parse(file)
             self._flows[file] = flow = Flow(tree) if tree else None
             if tree and flow:
-                for line in lines_ordering_a_set(tree):
+                imported = {other: self._parse_helper(other) for other in self._own_imports(tree)}
+                for line in lines_ordering_a_set(tree, filter(None, imported.values())):
                     self._note_set(file, line)
                     self._note_reach(stacks.frame(file, line, "").file, line)
-                self._follow_imported_sets(file, tree, flow)
+                self._follow_imported_sets(file, flow, imported)
         while self._recorder.lines_to_follow:
             self._note_reach(*self._recorder.lines_to_follow.pop()[:2])
         for site in writer.new_sites:
@@ -42,12 +45,11 @@ class SourceNotes:
             self._sets.add((file, line))
             self._recorder.writer.note("set order", self._recorder.stacks.frame(file, line, ""))
 
-    def _follow_imported_sets(self, file: str, tree: ast.Module, flow: Flow) -> None:
+    def _follow_imported_sets(self, file: str, flow: Flow, imported: dict[str, ast.Module | None]) -> None:
         """A helper that builds a vocabulary in plain Python is on no op's stack."""
         folder = self._recorder.stacks.folder
-        for other in self._own_imports(tree):
+        for other, its_tree in imported.items():
             if other not in self._exported_sets:
-                its_tree = parse(other)
                 lines = lines_ordering_a_set(its_tree) if its_tree else []
                 its_flow = Flow(its_tree) if its_tree and lines else None
                 self._exported_sets[other] = {line: its_flow.exports(line) for line in lines} if its_flow else {}

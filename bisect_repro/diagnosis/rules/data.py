@@ -17,9 +17,10 @@ from bisect_repro.diagnosis.outside import (
     set_orderings,
 )
 from bisect_repro.diagnosis.resume import position_lost
+from bisect_repro.diagnosis.rules.sets import blame_set
 from bisect_repro.diagnosis.seeding import explain_draw, seeding_fix
 from bisect_repro.diagnosis.snapshots import explain_snapshot
-from bisect_repro.trace.events import Frame, Kind, Role, Seeding, Tag
+from bisect_repro.trace.events import Event, Kind, Phase, Role, Seeding, Setting, Tag
 
 NO_GENERATOR = "No generator that was observed, and could feed it, differs."
 _REARRANGED = (Pattern.REORDERED, Pattern.MOVED, Pattern.COLUMNS, Pattern.RELABELLED)
@@ -67,7 +68,8 @@ def with_no_op_behind(case: Case) -> Explanation | None:
         doubt = [Cause.RNG] * bool(draw_link) + [Cause.DATA] * (
             set_link < Link.REACHES or change.pattern not in _REARRANGED
         )
-        return replace(_hash_order(case, sets[0][0], evidence), alternatives=doubt)
+        explanation = blame_set(case, sets[0][0], "the data follows the order of a set", evidence)
+        return replace(explanation, alternatives=doubt)
     if draw_link:
         explanation = (
             _drawn_in_worker(case, workers)
@@ -86,7 +88,7 @@ def with_no_op_behind(case: Case) -> Explanation | None:
         Cause.DATA,
         _SUMMARIES[change.pattern],
         evidence,
-        [_FIXES.get(change.pattern, default)],
+        _loader_fix(case) or [_FIXES.get(change.pattern, default)],
         case.pair.a.site.stack,
         uncertain=_may_be_a_result(case) and change.pattern is not Pattern.REORDERED,
         subject=change.pattern,
@@ -110,7 +112,8 @@ def _enters_here(case: Case) -> bool:
             event.site.kind is Kind.ENTRY or not event.site.tags.isdisjoint((Tag.VIEW, Tag.COPY))
             for _, event in fork.events()
         )
-        return plain and not any(writer.site.derived for writer in fork.writers.values())
+        by_workers = any(map(_from_loader, fork.writers.values())) and case.state is None
+        return (plain or by_workers) and not any(writer.site.derived for writer in fork.writers.values())
     if pair.kind in (Kind.ENTRY, Kind.BATCH, Kind.RECORD):
         return not (
             pair.kind is Kind.RECORD and case.root.untraced and case.runs.traced and case.root.untraced.a.source >= 0
@@ -127,6 +130,11 @@ def _enters_here(case: Case) -> bool:
         not read.comparable and read.a.source >= 0 for read in pair.of_role(Role.INPUT)
     )
     return picks_rows or unread
+
+
+def _from_loader(writer: Event) -> bool:
+    """A worker's ops are not recorded, so its batch arrives ready-made."""
+    return writer.site.kind in (Kind.ENTRY, Kind.BATCH) and writer.site.phase is Phase.DATA
 
 
 def _best_view(case: Case) -> tuple[Pair, Operands | None, DataChange]:
@@ -153,7 +161,8 @@ def _how_it_enters(case: Case) -> list[str]:
     pair = case.pair
     if case.fork:
         places = [f"{wording.line(writer.site.stack)} (step {writer.step})" for writer in case.fork.writers.values()]
-        return [f"The runs use different tensors here, made at {wording.both(*places)}."]
+        where = places[0] if places[0] == places[1] else wording.both(*places)
+        return [f"The runs use different tensors here, made at {where}."]
     if changes := pair.differing_arguments():
         return [f"{pair.a.site.op} picks other rows: its {changes[0][0]} is {wording.both(*changes[0][1:])}."]
     if pair.kind in (Kind.ENTRY, Kind.OP):
@@ -167,13 +176,12 @@ def _describe(pair: Pair, operands: Operands | None, change: DataChange) -> list
         return []
     what, rows = wording.tensor(pair, operands), wording.listing(map(str, change.differing), 6)
     also = ", or the same labels under other numbers" if change.also_relabelled else ""
+    elsewhere = "in another batch of this step" if change.seen_at == pair.a.step else f"in step {change.seen_at}"
     texts = {
         Pattern.REORDERED: (
             f"{what} holds the same {change.rows:,} rows, reordered within the batch{also}: they differ at {rows}"
         ),
-        Pattern.MOVED: (
-            f"{what} is reordered across batches: rows that run B has here, run A has in step {change.seen_at}"
-        ),
+        Pattern.MOVED: f"{what} is reordered across batches: rows that run B has here, run A has {elsewhere}",
         Pattern.COLUMNS: f"{what} holds the same columns, reordered",
         Pattern.RELABELLED: f"{what} is relabelled: each value in run A always stands where run B has one other value",
         Pattern.CHANGED: f"{what} has changed values"
@@ -185,17 +193,24 @@ def _describe(pair: Pair, operands: Operands | None, change: DataChange) -> list
 
 
 def _loader_settings(case: Case) -> list[str]:
+    settings = _settings_of_loader(case)
+    shared = ", ".join(f"{name}={a}" for name, a, b in settings if a == b)
+    changed = [f"The loader's {name} is {wording.both(a, b)}." for name, a, b in settings if a != b]
+    return [*changed, f"The loader has {shared}."] if settings else []
+
+
+def _loader_fix(case: Case) -> list[str]:
+    changed = [name for name, a, b in _settings_of_loader(case) if a != b]
+    fix = f"Give the loader the same {wording.listing(changed)} in both runs, or make the dataset independent of that."
+    return [fix] if changed else []
+
+
+def _settings_of_loader(case: Case) -> list[tuple[str, Setting, Setting]]:
     batch = next((pair for pair in case.runs.pairs(case.pair.a.step, Kind.BATCH, differing=True)), None)
-    if batch is None or not batch.a.site.settings:
+    if batch is None:
         return []
-    a, b = dict(batch.a.site.settings), dict(batch.b.site.settings)
-    shared = ", ".join(f"{name}={value}" for name, value in a.items() if b.get(name) == value)
-    changed = [
-        f"The loader's {name} is {wording.both(value, b.get(name))}."
-        for name, value in a.items()
-        if b.get(name) != value
-    ]
-    return [*changed, f"The loader has {shared}."]
+    others = dict(batch.b.site.settings)
+    return [(name, value, others.get(name)) for name, value in batch.a.site.settings]
 
 
 def _drawn(case: Case, draws: list[Candidate]) -> Explanation:
@@ -236,18 +251,4 @@ def _drawn_in_worker(case: Case, draws: list[WorkerDraw]) -> Explanation:
         uncertain=len(suspects) > 1,
         subject=draw.generator,
         suspects=suspects,
-    )
-
-
-def _hash_order(case: Case, frame: Frame, evidence: list[str]) -> Explanation:
-    evidence = [
-        *evidence,
-        f"{wording.line((frame,))} puts a set in order, and the runs have different string hash seeds.",
-    ]
-    seeds = {str(run.environment.get("PYTHONHASHSEED")) for run in (case.runs.a, case.runs.b)}
-    if len(seeds) == 1 and seeds.pop().isdecimal():
-        evidence.append("PYTHONHASHSEED is set only after Python has started, which does nothing.")
-    fix = [f"Wrap the set at {wording.line((frame,))} in sorted(), or start Python with PYTHONHASHSEED=0."]
-    return Explanation(
-        Cause.HASH_ORDER, "the data follows the order of a set", evidence, fix, (frame,), subject="hash seed"
     )

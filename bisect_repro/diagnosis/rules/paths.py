@@ -43,7 +43,7 @@ def other_backend(case: Case) -> Explanation | None:
     fork = case.fork
     if fork is None or not all(fork.unpaired.values()):
         return None
-    a, b = fork.unpaired["A"], fork.unpaired["B"]
+    a, b = ([event for event in fork.unpaired[side] if event.site.kind in (Kind.OP, Kind.CALL)] for side in "AB")
     same_line = {event.site.stack[:1] for event in a} & {event.site.stack[:1] for event in b}
     switches = influences(case.runs, a, b)
     switches = [influence for influence in switches if influence.cause is Cause.KERNEL_CHOICE]
@@ -99,6 +99,8 @@ def _what_ran(fork: Fork, side: str) -> str:
     events, writer = fork.unpaired[side], fork.writers[side]
     if not events:
         return f"Run {side} takes the tensor from {wording.work(writer)} at {wording.line(writer.site.stack)}."
+    if all(event.site.kind is Kind.ENTRY for event in events):
+        return f"In run {side} no op computed the tensor. It enters at {wording.line(writer.site.stack)}."
     return (
         f"Only run {side} ran {_ops(events)}, "
         f"at {wording.listing((wording.line(event.site.stack) for event in reversed(events)), 3)}."
@@ -106,5 +108,6 @@ def _what_ran(fork: Fork, side: str) -> str:
 
 
 def _ops(events: list[Event]) -> str:
-    real = [event for event in events if Tag.VIEW not in event.site.tags] or events
+    ops = [event for event in events if event.site.kind is not Kind.ENTRY]
+    real = [event for event in ops if Tag.VIEW not in event.site.tags] or ops
     return wording.listing(event.site.op for event in reversed(real))

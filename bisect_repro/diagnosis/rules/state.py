@@ -146,16 +146,14 @@ def left_by_other_work(case: Case) -> Explanation | None:
         return None
     readers = {"A": case.pair.a, "B": case.pair.b}
     carried = any(writer.site.derived and writer.step < readers[side].step for side, writer in fork.writers.items())
+    carried = carried or any(_changed_by_extra_call(case, side, readers[side]) for side in "AB")
     if not carried and (state is None or case.pair.a.site.op == Look.UPDATE or _being_initialised(case)):
         return None
     # The writer that the other run lacks did the damage. If neither lacks it, the later one did.
-    side, writer = max(
-        fork.writers.items(), key=lambda item: (bool(fork.unpaired[item[0]]), item[1].step, item[1].site.derived)
-    )
+    side = max("AB", key=lambda each: _guilt(case, each, readers[each]))
+    writer = fork.writers[side]
     other = fork.writers[wording.OTHER[side]]
-    what = (
-        str(state) if state else f"a {wording.tensor_type(fork.operands.a.slot)} tensor carried over from earlier work"
-    )
+    what = str(state) if state else f"a {wording.tensor_type(fork.operands.a.slot)} tensor that is carried over"
     evidence = [
         wording.sentence(f"{what} differs when it is read here"),
         f"In run {side} its last writer is {wording.work(writer)} at "
@@ -173,6 +171,24 @@ def left_by_other_work(case: Case) -> Explanation | None:
     )
 
 
+def _guilt(case: Case, side: str, reader: Event) -> tuple[int, ...]:
+    assert case.fork is not None
+    writer = case.fork.writers[side]
+    return bool(case.fork.unpaired[side]), _changed_by_extra_call(case, side, reader), writer.step, writer.site.derived
+
+
+def _changed_by_extra_call(case: Case, side: str, reader: Event) -> bool:
+    """A model call that only this run made wrote in place to a tensor, as in a cache, that a later call reads."""
+    assert case.fork is not None
+    writer = case.fork.writers[side]
+    if not (writer.site.op.endswith("_") and writer.site.phase is Phase.FORWARD):
+        return False
+    calls = [call for step in {writer.step, reader.step} for call in case.runs.side(side).events(step, Kind.INPUT)]
+    own = max((call.index for call in calls if call.index < writer.index), default=None)
+    later = any(writer.index < call.index < reader.index for call in calls)
+    return later and own is not None and case.runs.partner(side, own) is None
+
+
 def _being_initialised(case: Case) -> bool:
     return case.fork is not None and all(writer.site.phase is Phase.SETUP for writer in case.fork.writers.values())
 
@@ -182,8 +198,8 @@ def _fix(case: Case, state: NamedState | None) -> list[str]:
         return case.fix("running statistics")
     return [
         (
-            f"Save {state.name if state else 'the state'} before the extra work "
-            "and put it back after, or run that work on a copy of the model."
+            f"Run the extra work on a copy of the model, or save {state.name if state else 'the tensor'} "
+            "and whatever else that work changes, and put them back after."
         )
     ]
 
