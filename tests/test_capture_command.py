@@ -54,6 +54,13 @@ def test_a_py_file_takes_its_own_flags_without_a_separator():
     assert (done.returncode, done.stdout, steps_of("a.h5")) == (0, "--level 9\n", (3, "complete"))
 
 
+def test_a_search_path_that_the_command_sets_with_env():
+    script(TRAIN + "import sys; print(sys.argv[1])", "src/trainer.py")
+    command = ["env", "-u", "NOTHING", "PYTHONPATH=src", sys.executable, "-m", "trainer", "PYTHONPATH=theirs"]
+    assert capture("a.h5", *command).stdout == "PYTHONPATH=theirs\n"
+    assert steps_of("a.h5") == (3, "complete")
+
+
 def test_installed_package_through_a_module_and_a_shell_wrapper():
     script(TRAIN, "site-packages/trainer/__main__.py")
     script("import torch; torch.ones(3).sum()", "prepare.py")

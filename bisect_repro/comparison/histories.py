@@ -33,9 +33,28 @@ def find_parting(runs: Runs, draw: Pair, states: Operands) -> Parting:
     depth_in_b = {_state(event): depth for depth, event in reversed(list(enumerate(chain_b)))}
     for depth, event in enumerate(chain_a):
         if event.site.kind is not Kind.SEED and _state(event) in depth_in_b:
-            since_a, since_b = chain_a[1 : depth + 1], chain_b[1 : depth_in_b[_state(event)] + 1]
+            depth_b = depth_in_b[_state(event)]
+            further = _to_extra_draw(runs, chain_a, chain_b, depth, depth_b)
+            since_a, since_b = chain_a[1 : depth + further + 1], chain_b[1 : depth_b + further + 1]
             return Parting(states.name, History(since_a[::-1], None), History(since_b[::-1], None))
     return Parting(states.name, _since_seed(chain_a), _since_seed(chain_b))
+
+
+def _to_extra_draw(runs: Runs, chain_a: list[Event], chain_b: list[Event], depth_a: int, depth_b: int) -> int:
+    """Draws of one size pass through the same states, so a run with one more goes on meeting the other's, a draw late.
+
+    Returns how much further back that extra draw lies.
+    """
+    since = [("A", draw) for draw in chain_a[1 : depth_a + 1]] + [("B", draw) for draw in chain_b[1 : depth_b + 1]]
+    if any(runs.partner(side, draw.index) is None for side, draw in since):
+        return 0
+    for further, (a, b) in enumerate(zip(chain_a[depth_a + 1 :], chain_b[depth_b + 1 :], strict=False), 1):
+        partners = runs.partner("A", a.index), runs.partner("B", b.index)
+        if Kind.SEED in (a.site.kind, b.site.kind) or partners[0] == b.index:
+            break
+        if None in partners:
+            return further
+    return 0
 
 
 def _chain(run: Reader, draw: Event) -> list[Event]:

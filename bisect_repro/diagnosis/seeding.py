@@ -198,13 +198,15 @@ def _shifted(case: Case, parting: Parting) -> Explanation:
                 "That shifts every later draw."
             )
         ]
-        fix = ["Give that draw a generator of its own" + (f", or put it inside: {isolate[0]}" if isolate else ".")]
+        fix = case.fix(f"extra draw in {draw.site.via}") or [
+            "Give that draw a generator of its own" + (f", or put it inside: {isolate[0]}" if isolate else ".")
+        ]
         return Explanation(Cause.RNG, f"an extra draw in run {side} shifted {name}", evidence, fix, draw.site.stack)
     if not (parting.a.draws and parting.b.draws):
         evidence = ["Both runs seeded it alike, so code that was not observed, such as another thread, drew from it."]
-        return Explanation(
-            Cause.RNG, f"something unobserved moved {name}", evidence, ["Give other threads generators of their own."]
-        )
+        fix = ["Give other threads generators of their own."]
+        seen = bool(parting.a.draws or parting.b.draws)  # one of these may be the extra one, and paired in error
+        return Explanation(Cause.RNG, f"something unobserved moved {name}", evidence, fix, uncertain=seen)
     last_equal = Pair(parting.a.draws[0], parting.b.draws[0])
     evidence = [
         (

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from bisect_repro.errors import RunError
+from bisect_repro.launch.command import keeping_hook
 
 _POLL = 0.02
 _GRACE = 3.0
@@ -19,7 +20,12 @@ def run_logged(command: Sequence[str], environment: Mapping[str, str], log: Path
     with open(log, "wb") as output:
         try:
             process = subprocess.Popen(
-                command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+                keeping_hook(command),
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
             )
         except OSError as error:
             raise RunError(f"Cannot run {command[0]}: {error.strerror}.") from error

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from bisect_repro.errors import RunError, UsageError
+from bisect_repro.launch.spool import search_path
 
 
 def resolve(words: Sequence[str]) -> list[str]:
@@ -25,3 +26,15 @@ def resolve(words: Sequence[str]) -> list[str]:
         hint = " Pass the command as separate words, without quotes." if " " in program else ""
         raise RunError(f"The command {program!r} was not found. Check its spelling and your PATH.{hint}")
     return list(words)
+
+
+def keeping_hook(words: Sequence[str]) -> list[str]:
+    """`env PYTHONPATH=src python train.py` would drop the folder through which the recorder gets in."""
+    command = list(words)
+    for position, word in enumerate(words[1:] if os.path.basename(words[0]) == "env" else (), 1):
+        name, equals, value = word.partition("=")
+        if not (equals or word.startswith("-") or words[position - 1] in ("-u", "-C")):
+            break
+        if name == "PYTHONPATH" and equals:
+            command[position] = f"PYTHONPATH={search_path(value)}"
+    return command

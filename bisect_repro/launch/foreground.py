@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 
 from bisect_repro.errors import RunError
+from bisect_repro.launch.command import keeping_hook
 
 _FORWARDED = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 _FROM_KEYBOARD = ("SIGINT", "SIGQUIT")
@@ -17,7 +18,7 @@ def run_in_foreground(command: Sequence[str], asked_to_end: list[int], environme
     started: list[subprocess.Popen[bytes]] = []
     with _forwarding_signals(started, asked_to_end):
         try:
-            started.append(subprocess.Popen(command, env=environment, close_fds=False))
+            started.append(subprocess.Popen(keeping_hook(command), env=environment, close_fds=False))
         except OSError as error:
             raise RunError(f"Cannot run {command[0]}: {error.strerror}.") from error
         return started[0].wait()

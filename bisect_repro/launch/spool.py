@@ -14,6 +14,10 @@ from bisect_repro.plan import SPOOL_VARIABLE, WORKER_SUFFIX, Plan
 _HOOK_FOLDER = Path(__file__).resolve().parent.parent / "startup" / "hook"
 
 
+def search_path(theirs: str | None) -> str:
+    return os.pathsep.join(filter(None, [str(_HOOK_FOLDER), theirs]))
+
+
 class Spool:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
@@ -34,8 +38,7 @@ class Spool:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def environment(self) -> dict[str, str]:
-        search_path = os.pathsep.join(filter(None, [str(_HOOK_FOLDER), os.environ.get("PYTHONPATH")]))
-        ours = {"PYTHONPATH": search_path, SPOOL_VARIABLE: str(self.folder)}
+        ours = {"PYTHONPATH": search_path(os.environ.get("PYTHONPATH")), SPOOL_VARIABLE: str(self.folder)}
         return {**os.environ, **ours, **stream_variables(self._plan, self.streams)}
 
     def claimed(self) -> list[Path]:
@@ -82,7 +85,8 @@ class Spool:
         if not (streamed or (self.folder / "started").exists()):
             return (
                 "No Python process loaded the recorder, and no other program wrote a stream. Python loads it through "
-                "PYTHONPATH, so drop Python's -I, -E or -S flag, and keep PYTHONPATH in any wrapper that sets it. "
+                "PYTHONPATH, so drop Python's -I, -E or -S flag, and have any wrapper add to the variable, "
+                "as in PYTHONPATH=src:$PYTHONPATH. "
                 "A Julia or Java program must call its client: see `bisect-repro client`. "
                 "For a container, run bisect-repro inside it."
             )

@@ -1,5 +1,6 @@
 """What the capture tells a reader about PyTorch: which facts can change which ops, and the lines that fix a cause."""
 
+from bisect_repro.adapters.pytorch.private import LOADER_START
 from bisect_repro.recording.advice import SAME_MACHINE, influence
 from bisect_repro.trace.events import Tag
 
@@ -76,6 +77,9 @@ FIXES = {
     f"seed {EXPLICIT_GENERATOR}": ["torch.Generator().manual_seed(0)"],
     f"isolate {CPU_GENERATOR}": ["with torch.random.fork_rng(): ..."],
     f"isolate {DEVICE_GENERATOR}": ["with torch.random.fork_rng(): ..."],
+    f"extra draw in {LOADER_START}": [
+        "Give that DataLoader generator=torch.Generator(). Each pass over it draws a seed, even with no shuffling."
+    ],
     f"restore {CPU_GENERATOR}": ["Save torch.get_rng_state() in the checkpoint and pass it to torch.set_rng_state()."],
     f"restore {DEVICE_GENERATOR}": [
         "Save torch.cuda.get_rng_state() in the checkpoint and pass it to torch.cuda.set_rng_state()."

@@ -22,6 +22,7 @@ deterministic_algorithms = torch._C._get_deterministic_algorithms
 MODULE_CALL = torch.nn.Module, "_call_impl"
 RUN_BACKWARD = torch.autograd, "_engine_run_backward"
 NEXT_BATCH = dataloader._BaseDataLoaderIter, "__next__"
+LOADER_START = dataloader._BaseDataLoaderIter.__init__.__qualname__
 WORKER_LOOP = worker, "_worker_loop"
 FUTURE_THEN = torch._C.Future, "then"
 DYNAMO_MODULE = "torch._dynamo.eval_frame"
