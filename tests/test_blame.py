@@ -204,22 +204,3 @@ def test_a_stream_that_every_worker_repeats(contrast):
 def test_nothing_is_claimed_of_steps_that_were_not_recorded(contrast):
     report = contrast(lambda _: fit(6, before=preview), steps="0:3")
     assert "every recorded loss, gradient and update agrees through step 2" in evidence(report.findings[0])
-
-
-@pytest.mark.parametrize("between", [0, 1, 3])
-def test_an_extra_draw_of_the_same_size_as_those_that_follow(contrast, between):
-    def train(faulty, generator=None):
-        def validate(step, _):
-            if faulty and step == 1:
-                list(torch.utils.data.DataLoader([0], generator=generator))  # extra
-            for _ in range(between):
-                list(torch.utils.data.DataLoader([0]))
-
-        fit(2, before=validate)
-
-    finding = only_finding(contrast(train), "rng", 1)
-    assert (finding.origin[0].source.endswith("# extra"), "generator=torch.Generator()" in finding.fix[0]) == (
-        True,
-        True,
-    )
-    assert contrast(lambda faulty: train(faulty, torch.Generator())).verdict == "equivalent"

@@ -231,3 +231,17 @@ class TestAssertReproducible:
     def test_refuses_a_result_in_place_of_a_function(self):
         with pytest.raises(UsageError, match="function itself"):
             bisect_repro.assert_reproducible(None)
+
+
+def test_a_set_is_no_longer_blamed_once_a_fixed_hash_seed_has_not_helped():
+    source = """
+        import sys, bisect_repro
+        rows = [float(number) for number in list(set(range(9)))]
+        with bisect_repro.capture() as run:
+            run.data("rows", rows[:: int(sys.argv[1])])
+    """
+    command = [sys.executable, str(script(source))]
+    done = run("check", "--json", "--against", shlex.join([*command, "-1"]), "--", *command, "1")
+    report = json.loads(done.stdout)
+    assert any("(hash-order)" in each["result"] for each in report["check"]["experiments"])
+    assert [finding["cause"] for finding in report["findings"]] == ["data"]

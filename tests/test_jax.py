@@ -1,5 +1,6 @@
 """Recording JAX by default: compiled calls from outside, eager ops, keys, and what the reports say of them."""
 
+import asyncio
 import functools
 import itertools
 import pickle
@@ -21,6 +22,7 @@ from support import FIXTURES, capture, evidence, only_finding, script, sources
 
 import bisect_repro
 from bisect_repro.adapters.jax.calls import Calls
+from bisect_repro.recording.held_signals import holding_signals
 from bisect_repro.trace.events import Holds, Kind, Role
 from bisect_repro.trace.reader import Reader
 
@@ -275,6 +277,16 @@ def test_a_program_that_leaves_jax_idle_shows_no_sign_of_it():
 
     assert "jax" not in str([notes("a.h5", name) for name in ("blind spot", "environment", "advice")]).lower()
     assert not events("a.h5", Kind.STATE)
+
+
+def test_an_event_loops_signals_are_not_held():
+    async def handler_while_holding():
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, print)
+        before = signal.getsignal(signal.SIGTERM)
+        with holding_signals():
+            return signal.getsignal(signal.SIGTERM) is before
+
+    assert asyncio.run(handler_while_holding())
 
 
 def test_importing_optax_before_jax():

@@ -177,7 +177,16 @@ def compiled_step(backend):
     return model
 
 
-@pytest.mark.parametrize("work", [compiled_module, compiled_in_place, compiled_step])
+def compiled_with_a_generator(backend):
+    model, generator = mlp(), random.Random(0)
+    scaled = torch.compile(lambda inputs: model(inputs + 1) * generator.uniform(1, 2), backend=backend)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for number in range(4):
+        update(scaled, optimizer, *batch(number))
+    return model
+
+
+@pytest.mark.parametrize("work", [compiled_module, compiled_in_place, compiled_step, compiled_with_a_generator])
 def test_the_compiler_sees_the_same_graphs(work):
     def compile_and_run():
         torch.compiler.reset()

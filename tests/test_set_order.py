@@ -99,3 +99,28 @@ def known(word, names):
 )
 def test_a_set_that_is_passed_counts_where_its_order_is_used(call, orders):
     assert lines_ordering_a_set(ast.parse(call), [ast.parse(HELPER)]) == [1] * orders
+
+
+@pytest.mark.parametrize(
+    ("code", "orders"),
+    [
+        ("for name in names:\n if name: model[name].requires_grad_(False)", False),
+        ("for name in names: model[name].frozen = True", False),
+        ("for name in names: init(model[name])", True),
+        ("for name in {'only'}: init(model[name])", False),
+        ("width = {name: 1 for name in names}; width['a']", False),
+        ("width = {name: 1 for name in names}; build(width)", True),
+        ("number = {name: at for at, name in enumerate(names)}; number['a']", True),
+        ("noise = {name: draw() for name in names}; noise['a']", True),
+    ],
+)
+def test_a_loop_counts_only_if_its_order_can_show(code, orders):
+    assert lines_ordering_a_set(ast.parse("names = set(x)\n" + code)) == [2] * orders
+
+
+def test_layers_built_in_another_order_with_no_set(under_two_seeds):
+    def build(order):
+        model = Towers(order(NAMES))
+        train(model, model.parameters())
+
+    assert "same order" in only_finding(under_two_seeds(build, [list, reversed]), "control-flow").fix[0]

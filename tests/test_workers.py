@@ -65,6 +65,7 @@ def test_check_does_not_stop_a_worker_that_only_scores():
     [
         ("started(score, 4).join(); started(score, 5).join()", [4, 5]),
         ("score(7); started(train, 3).join()", [3, 7]),
+        ("score(7); started(lambda: torch.nn.Linear(2, 1)(torch.ones(2)).backward()).join()", [1, 7]),
         (
             "go = multiprocessing.Event(); late = started(train, 2, go.wait)\n"
             "started(train, 3).join(); started(train, 4).join(); go.set(); late.join()",
@@ -75,3 +76,11 @@ def test_check_does_not_stop_a_worker_that_only_scores():
 def test_names_go_by_training_and_the_order_of_starting(code, expected):
     capture("a.h5", script(PARTS + code))
     assert steps_by_file() == dict(zip(["a.h5", "a.process2.h5", "a.process3.h5"], expected, strict=False))
+
+
+def test_the_capture_of_a_pools_worker_says_so():
+    capture("a.h5", script(PARTS + "multiprocessing.get_context('fork').Pool(1).map(train, [2])"))
+    capture("b.h5", script(PARTS + "started(train, 2).join()"))
+    for name, says in (("a.h5", True), ("b.h5", False)):
+        with Reader(name) as recorded:
+            assert any("worker of a pool" in note for note in recorded.notes("blind spot")) == says

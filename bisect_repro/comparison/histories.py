@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.comparison.runs import Runs
-from bisect_repro.trace.events import NO_EVENT, Event, Kind, Role
+from bisect_repro.trace.events import NO_EVENT, Event, Kind, Role, Seeding
 from bisect_repro.trace.reader import Reader
 
 _MAX_HISTORY = 20_000
@@ -31,13 +31,23 @@ class Parting:
 def find_parting(runs: Runs, draw: Pair, states: Operands) -> Parting:
     chain_a, chain_b = _chain(runs.a, draw.a), _chain(runs.b, draw.b)
     depth_in_b = {_state(event): depth for depth, event in reversed(list(enumerate(chain_b)))}
-    for depth, event in enumerate(chain_a):
+    rewound = _rewinds(runs, "A", chain_a[-1], chain_b) or _rewinds(runs, "B", chain_b[-1], chain_a)
+    for depth, event in enumerate(() if rewound else chain_a):
         if event.site.kind is not Kind.SEED and _state(event) in depth_in_b:
             depth_b = depth_in_b[_state(event)]
             further = _to_extra_draw(runs, chain_a, chain_b, depth, depth_b)
             since_a, since_b = chain_a[1 : depth + further + 1], chain_b[1 : depth_b + further + 1]
             return Parting(states.name, History(since_a[::-1], None), History(since_b[::-1], None))
     return Parting(states.name, _since_seed(chain_a), _since_seed(chain_b))
+
+
+def _rewinds(runs: Runs, side: str, seed: Event, other_chain: list[Event]) -> bool:
+    """Whether only one run seeds again after draws that both made. It may then meet the other's old states."""
+    if seed.site.op != Seeding.SEEDED or runs.partner(side, seed.index) is not None:
+        return False
+    partners = (runs.partner("B" if side == "A" else "A", draw.index) for draw in reversed(other_chain[:-1]))
+    first = next((partner for partner in partners if partner is not None), None)
+    return first is not None and first < seed.index
 
 
 def _to_extra_draw(runs: Runs, chain_a: list[Event], chain_b: list[Event], depth_a: int, depth_b: int) -> int:

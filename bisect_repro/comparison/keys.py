@@ -41,9 +41,9 @@ def place_key(site: Site) -> Hashable:
 
 
 def manner_key(site: Site) -> Hashable:
-    """Tells a validation pass from a training pass through the same lines."""
+    """Tells a validation pass from a training pass through the same lines, and a loader's draw from its sampler's."""
     settings = dict(site.settings)
-    return place_key(site), settings.get("mode"), settings.get("grad mode")
+    return place_key(site), settings.get("mode"), settings.get("grad mode"), site.via if Tag.RANDOM in site.tags else ""
 
 
 class SiteKeys:

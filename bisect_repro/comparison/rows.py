@@ -86,22 +86,23 @@ def _moved(runs: Runs, pair: Pair, operands: Operands, rows_a: Array, rows_b: Ar
     if not is_inexact(slot.dtype) and len(slot.shape) == 1:
         return None  # single labels turn up in every batch
     missing = set(Counter(rows_b.tolist()) - Counter(rows_a.tolist()))
-    wanted, first_step, own, repeats = len(missing), None, set(rows_a.tolist()), False
+    wanted, own, repeats = len(missing), set(rows_a.tolist()), False
+    new, shared = frozenset(missing), Counter[int]()
     for step in sorted(runs.a.steps, key=lambda step: abs(step - pair.a.step))[:_MAX_STEPS_SEARCHED]:
         for operand in _same_operand(runs.a, step, pair.a, operands.a):
             rows = runs.a.row_digests(operand)
             seen = set() if rows is None else set(rows.tolist())
             repeats |= step != pair.a.step and not own.isdisjoint(seen)
-            if not missing.isdisjoint(seen):
-                missing -= seen
-                first_step = step if first_step is None else first_step
+            missing -= seen
+            shared[step] += len(new & seen)
         if not missing:
             break
     # A short run has not seen every row, so it is enough that some turn up. Over several epochs nearly all must, since
     # the rows that an augmentation happens to spare turn up as well.
     enough = max(2, wanted * 0.75) if repeats else 2
     all_new = wanted > len(rows_b) // 2
-    return first_step if not missing or (all_new and wanted - len(missing) >= enough) else None
+    found = wanted and (not missing or (all_new and wanted - len(missing) >= enough))
+    return shared.most_common(1)[0][0] if found else None
 
 
 def _same_operand(run: Reader, step: int, like: Event, operand: Operand) -> list[Operand]:

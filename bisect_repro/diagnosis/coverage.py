@@ -63,17 +63,19 @@ def harmless(runs: Runs, scan: Scan, findings: list[Finding]) -> list[dict[str, 
 def _extra_work(runs: Runs, scan: Scan) -> list[dict[str, Any]]:
     forks = [root.fork for root in scan.roots if root.fork]
     mattered = {event.site.stack[-1:] for fork in forks for _, event in fork.events()}
+    effect = "the runs still agree just after it" if scan.roots else "it changes nothing"
     entries = []
     for extra in scan.extra.values():
         place = extra.first.site.stack[-1:]
         after_the_end = not runs.same_length and extra.first.step >= min(runs.a.last_step, runs.b.last_step)
-        if place in mattered or after_the_end:
+        resuming = runs.offset and extra.side == "AB"[runs.offset > 0] and not extra.first.step
+        if place in mattered or after_the_end or resuming:
             continue
         if any(other.side != extra.side and other.first.site.stack[-1:] == place for other in scan.extra.values()):
-            text = "The runs do other work here, or do it in another order, and that changes nothing."
+            text = f"The runs do other work here, or do it in another order, and {effect}."
         else:
             events = wording.count(extra.events, "event")
-            text = f"Only run {extra.side} does this work ({events}), and it changes nothing."
+            text = f"Only run {extra.side} does this work ({events}), and {effect}."
         entries.append(_entry(extra.first, text) | {"stack": frames_to_json(place)})
     return entries
 

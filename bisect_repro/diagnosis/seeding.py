@@ -27,6 +27,8 @@ def explain_draw(case: Case, draw: Pair) -> Explanation:
         and parting.b.seed
         and Pair(parting.a.seed, parting.b.seed).differing(Role.SCALAR)
     ):
+        if parent := _draw_behind_seed(case, Pair(parting.a.seed, parting.b.seed)):
+            return explain_draw(case, parent)
         # Samplers reseed from the epoch or the batch number.
         return position_lost(case, _different_seeds(case, name, Pair(parting.a.seed, parting.b.seed)).evidence)
     if parting.a.seed and parting.b.seed and not _same_seeding(parting):
@@ -139,7 +141,7 @@ def _differed_before_capture(case: Case, name: str, seeds: Pair) -> Explanation:
         evidence = [f"When the captures began, its seed was {wording.both(values[0].a.number, values[0].b.number)}."]
     else:
         evidence = ["Its state already differed when the captures began: it is unseeded, or earlier work drew from it."]
-    fix = [f"Seed it at the start of each run: {line}" for line in case.fix(f"seed {name}")]
+    fix = [f"Give it the same seed at the start of each run: {line}" for line in case.fix(f"seed {name}")]
     suspects = [Suspect(name, (), Seeding.UNKNOWN)]
     return Explanation(Cause.RNG, f"{name} was not seeded inside the capture", evidence, fix, suspects=suspects)
 
@@ -156,7 +158,7 @@ def _different_seeds(case: Case, name: str, seeds: Pair) -> Explanation:
     if parent:
         explanation = explain_draw(case, parent)
         return replace(explanation, evidence=[*evidence, "That seed was itself drawn.", *explanation.evidence])
-    fix = [f"Pass the same seed in both runs at {wording.line(stack)}."]
+    fix = case.fix(f"seed in {seeds.a.site.via}") or [f"Pass the same seed in both runs at {wording.line(stack)}."]
     suspects = [Suspect(name, stack, Seeding.SEEDED)]
     return Explanation(Cause.RNG, f"{name} was seeded differently", evidence, fix, stack, suspects=suspects)
 

@@ -66,7 +66,7 @@ def _collect(spool: Spool, plan: Plan) -> list[Path]:
 def _trains(path: Path) -> bool:
     try:
         with Reader(path) as run:
-            return run.counts_updates
+            return run.counts_updates or bool(run.sites_of(Kind.LOSS).any())
     except CaptureFileError:
         return False
 

@@ -50,7 +50,9 @@ class Prover:
             return self._credit(kept | dict.fromkeys(guesses, blamed), trial, certain=None)
         if trial:
             self._failures.append("It remained with the hash seed and every global seed fixed.")
-        findings = [self._finding] if blamed is self._finding else [self._finding, blamed]
+        # Only the source spoke for a set, so a difference that outlasts a fixed hash seed refutes it.
+        stands = blamed is not self._finding and self._finding.cause is not Cause.HASH_ORDER
+        findings = [self._finding, blamed] if stands else [blamed]
         return Proof([*findings[:-1], replace(findings[-1], evidence=findings[-1].evidence + self._failures)], [], None)
 
     def _try(self, remedies: list[Remedy], why: str) -> Trial | None:

@@ -22,6 +22,8 @@ class _Bound(partial[Any]):
         return hash((self.func, id(self.args[0])))
 
     def __getattr__(self, name: str) -> Any:
+        if name == "__func__":  # by which torch.compile tells that a generator's methods are those of its class
+            return self.func
         if name not in ("__self__", "__name__", "__qualname__"):
             raise AttributeError(name)
         return self.args[0] if name == "__self__" else getattr(self.func, name)

@@ -82,6 +82,7 @@ class Recorder:
         self.alive = True
         self.active = options.wants_step(0)
         self.training_seen = False
+        self.backward_seen = False  # updates made by hand count no step, but their gradients show
         self.steps_held = False  # set by an adapter that counts the step itself, while the one beneath it runs
         self.unseen_tensors = 0
         self.lines_to_follow: list[Frame] = []

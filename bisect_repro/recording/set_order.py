@@ -10,6 +10,9 @@ _ORDERING_CALLS = frozenset(
     | {"Counter", "deque", "chain"}
 )
 _ORDER_BLIND_CALLS = frozenset({"sorted", "len", "set", "frozenset", "min", "max", "any", "all"})
+_COMMUTING_CALLS = frozenset(
+    {"requires_grad_", "eval", "train", "zero_", "zeros_", "discard", "pop", "print", "info", "warning", "makedirs"}
+)
 _SET_METHODS = frozenset({"union", "intersection", "difference", "symmetric_difference"})
 
 
@@ -38,7 +41,35 @@ def _bind(call: ast.Call, callee: ast.FunctionDef | ast.ClassDef) -> list[tuple[
 
 def _ordered_sets(tree: ast.AST, *given: str) -> set[ast.expr]:
     sets = _names_of_sets(tree, *given)
-    return {node for node in _ordered(tree, sets) if _is_set(node, sets)}
+    return {node for node in _ordered(tree, sets) if _is_set(node, sets)} - set(_order_cannot_show(tree))
+
+
+def _order_cannot_show(tree: ast.AST) -> Iterator[ast.expr]:
+    """What is iterated only to set flags, or to fill a table that is only looked up."""
+    nodes = list(ast.walk(tree))
+    looked_up = {node.value for node in nodes if isinstance(node, ast.Subscript)}
+    looked_up |= {node.value for node in nodes if isinstance(node, ast.Attribute) and node.attr == "get"}
+    looked_up |= {node.comparators[0] for node in nodes if isinstance(node, ast.Compare)}
+    read = (node for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load))
+    used_whole = {name.id for name in read if name not in looked_up}
+    tables = {name.id for name in looked_up if isinstance(name, ast.Name)} - used_whole
+    for node in nodes:
+        if isinstance(node, ast.For) and all(map(_commutes, node.body)):
+            yield node.iter
+        elif isinstance(node, ast.Assign) and isinstance(table := node.value, ast.DictComp):
+            computes = any(isinstance(part, ast.Call) for part in ast.walk(table.value))
+            if not computes and all(ast.unparse(target) in tables for target in node.targets):
+                yield from (loop.iter for loop in table.generators)
+
+
+def _commutes(node: ast.stmt) -> bool:
+    if isinstance(node, ast.If | ast.For):
+        return all(map(_commutes, node.body + node.orelse))
+    if isinstance(node, ast.Assign):
+        return isinstance(node.value, ast.Constant) and all(isinstance(each, ast.Attribute) for each in node.targets)
+    if isinstance(node, ast.Expr):
+        return called_name(node.value) in _COMMUTING_CALLS
+    return isinstance(node, ast.Assert | ast.Raise | ast.Continue | ast.Pass | ast.Delete)
 
 
 def _names_of_sets(tree: ast.AST, *given: str) -> set[str]:
@@ -57,7 +88,8 @@ def _names_of_sets(tree: ast.AST, *given: str) -> set[str]:
 
 def _is_set(node: ast.expr, names: set[str]) -> bool:
     if isinstance(node, ast.Set):
-        return not all(isinstance(item, ast.Constant) and isinstance(item.value, int | float) for item in node.elts)
+        numbers = all(isinstance(item, ast.Constant) and isinstance(item.value, int | float) for item in node.elts)
+        return not numbers and (len(node.elts) > 1 or isinstance(node.elts[0], ast.Starred))
     if isinstance(node, ast.Call):
         called = called_name(node)
         return called in ("set", "frozenset") or called in _SET_METHODS or called + "()" in names

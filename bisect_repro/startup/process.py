@@ -3,8 +3,10 @@
 import atexit
 import os
 import sys
+import traceback
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,6 +27,13 @@ def start(spool: str) -> None:
     ProcessCapture(Path(spool)).open()
 
 
+def _runs_a_pools_task() -> bool:
+    """A forked worker has its parent's frames too, so only those since its own start count."""
+    modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe()))
+    own = takewhile(lambda module: module != "multiprocessing.process", modules)
+    return not {"multiprocessing.pool", "concurrent.futures.process"}.isdisjoint(own)
+
+
 class ProcessCapture:
     """Every Python process of the command records into the spool. One that trains moves its file to the output."""
 
@@ -33,7 +42,7 @@ class ProcessCapture:
         self._plan = parent or Plan.load(spool)
         self._imported_at_fork: set[str] = set()
         self._forked = parent is not None
-        self._claimed = False
+        self._claimed = self._pool_checked = False
         self._part = spool / f"part-{os.getpid()}.h5"
         self._session = Session(self._part, self._plan.options, spool, from_start=parent is None)
 
@@ -74,7 +83,12 @@ class ProcessCapture:
         recorder = self._session.recorder
         if self._claimed or not recorder.training_seen:
             return
-        if self._is_worker() and recorder.clock is Clock.MODEL_CALLS and recorder.find_rank()[1] == 1:
+        if not self._pool_checked:
+            self._pool_checked = True
+            if _runs_a_pools_task():
+                recorder.blind_spot("This is one worker of a pool, which may give it other tasks in each run.")
+        trains = recorder.clock is Clock.UPDATES or recorder.backward_seen
+        if self._is_worker() and not trains and recorder.find_rank()[1] == 1:
             if not recorder.step:  # it may only score or prepare data for the process that trains
                 self._part.with_suffix(WORKER_SUFFIX).touch()
             return
@@ -95,5 +109,6 @@ class ProcessCapture:
         raise SystemExit(0)
 
     def _close(self) -> None:
+        self._claim_output()
         reason = ending.why_cut_short()
         self._session.close("cut short" if reason else "complete", reason)

@@ -44,9 +44,10 @@ class Calls:
                 self._recorder.training_began()
             if self._recorder.active:
                 inputs = self._look_before(program, given, place)  # the call may use up its donated inputs
-        result = observer.unheard(call)
-        donated = any(is_array(leaf) and storage_of(leaf).is_deleted() for leaf in leaves)
-        with holding_signals() if donated else nullcontext():
+        with holding_signals() if program.donates else nullcontext():
+            result = observer.unheard(call)
+            if program.donates is None:  # so a first call, which compiles, can still be interrupted
+                program.donates = any(is_array(leaf) and storage_of(leaf).is_deleted() for leaf in leaves)
             results, state = jax.tree.leaves(result), None
             with observer.guard:
                 if inputs is not None:

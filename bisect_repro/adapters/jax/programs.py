@@ -34,6 +34,7 @@ class Program:
     ) -> None:
         self.name = name
         self.static = static
+        self.donates: bool | None = None  # known after its first call
         self.hoisted = list(traced.hoisted)
         self.body = read_body(traced.jaxpr, place._replace(stack=()), stacks)
         self.constants = self.body.all_constants()

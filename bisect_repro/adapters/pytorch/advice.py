@@ -80,6 +80,9 @@ FIXES = {
     f"extra draw in {LOADER_START}": [
         "Give that DataLoader generator=torch.Generator(). Each pass over it draws a seed, even with no shuffling."
     ],
+    "seed in DistributedSampler.__iter__": [
+        "Give the sampler the same seed in both runs, and call sampler.set_epoch(epoch) before each epoch in both."
+    ],
     f"restore {CPU_GENERATOR}": ["Save torch.get_rng_state() in the checkpoint and pass it to torch.set_rng_state()."],
     f"restore {DEVICE_GENERATOR}": [
         "Save torch.cuda.get_rng_state() in the checkpoint and pass it to torch.cuda.set_rng_state()."

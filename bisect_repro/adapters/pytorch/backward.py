@@ -41,6 +41,7 @@ class Backward:
 
         @functools.wraps(original)
         def run_backward(outputs: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
+            recorder.backward_seen = True
             if observer.paused or not recorder.active or not observer.listening():
                 return original(outputs, *args, **kwargs)
             outer = recorder.scope, observer.stacks.anchor, links.backward_call, links.on_device_thread

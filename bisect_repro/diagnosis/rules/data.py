@@ -17,10 +17,10 @@ from bisect_repro.diagnosis.outside import (
     set_orderings,
 )
 from bisect_repro.diagnosis.resume import position_lost
-from bisect_repro.diagnosis.rules.sets import blame_set
+from bisect_repro.diagnosis.rules.sets import blame_set, same_command
 from bisect_repro.diagnosis.seeding import explain_draw, seeding_fix
 from bisect_repro.diagnosis.snapshots import explain_snapshot
-from bisect_repro.trace.events import Event, Kind, Phase, Role, Seeding, Setting, Tag
+from bisect_repro.trace.events import Event, Holds, Kind, Phase, Role, Seeding, Setting, Tag
 
 NO_GENERATOR = "No generator that was observed, and could feed it, differs."
 _REARRANGED = (Pattern.REORDERED, Pattern.MOVED, Pattern.COLUMNS, Pattern.RELABELLED)
@@ -58,6 +58,7 @@ def with_no_op_behind(case: Case) -> Explanation | None:
     just_resumed = case.resumed and case.pair.a.step == case.runs.steps[0]
     if just_resumed and not (differing_draws(case) or case.state or _may_be_a_result(case)):
         return position_lost(case, evidence)
+    changed = [name for name, a, b in _settings_of_loader(case) if a != b]
     draws, workers, sets = differing_draws(case), differing_worker_draws(case), set_orderings(case)
     draw_link = max([candidate.link for candidate in draws] + [Link.REACHES] * bool(workers), default=Link.NONE)
     # Every two runs hash strings differently, so that counts only beside a set whose order shows in the data.
@@ -66,7 +67,7 @@ def with_no_op_behind(case: Case) -> Explanation | None:
     )
     if set_link and (set_link, change.pattern in _REARRANGED) > (draw_link, change.pattern is not Pattern.RELABELLED):
         doubt = [Cause.RNG] * bool(draw_link) + [Cause.DATA] * (
-            set_link < Link.REACHES or change.pattern not in _REARRANGED
+            set_link < Link.REACHES or change.pattern not in _REARRANGED or not same_command(case)
         )
         explanation = blame_set(case, sets[0][0], "the data follows the order of a set", evidence)
         return replace(explanation, alternatives=doubt)
@@ -79,20 +80,35 @@ def with_no_op_behind(case: Case) -> Explanation | None:
         doubt = [Cause.HASH_ORDER] * (set_link >= draw_link) + [Cause.DATA] * (
             draw_link < Link.REACHES and case.pair.a.step > draws[0].draw.a.step
         )
-        return replace(explanation, evidence=evidence + explanation.evidence, alternatives=doubt)
+        # A loader's settings decide how often it draws. They cannot explain a missing seed.
+        fix = (
+            explanation.fix if explanation.suspects else [_after_loader_fix(changed, each) for each in explanation.fix]
+        )
+        return replace(explanation, evidence=evidence + explanation.evidence, alternatives=doubt, fix=fix)
     if _may_be_a_result(case) and not (change.pattern in _REARRANGED and _may_be_data(case.pair)):
         return None
-    evidence.append(NO_GENERATOR)
+    if case.fork and case.state and case.state.holds is Holds.PARAMETER and not any(case.fork.unpaired.values()):
+        return _weights_traded(case, evidence)
+    if not changed:  # workers, for one, draw from generators of their own
+        evidence.append(NO_GENERATOR)
     default = f"Find what {wording.line(case.pair.a.site.stack)} reads, and make it the same in both runs."
     return Explanation(
         Cause.DATA,
         _SUMMARIES[change.pattern],
         evidence,
-        _loader_fix(case) or [_FIXES.get(change.pattern, default)],
+        [_after_loader_fix(changed, _FIXES.get(change.pattern, default))],
         case.pair.a.site.stack,
         uncertain=_may_be_a_result(case) and change.pattern is not Pattern.REORDERED,
         subject=change.pattern,
     )
+
+
+def _weights_traded(case: Case, evidence: list[str]) -> Explanation:
+    assert case.fork is not None
+    made = case.fork.writers["A"].site.stack
+    evidence = [*evidence, "Both runs made both tensors, and gave them to different layers."]
+    fix = [f"Build and call the layers in the same order in both runs. They are built at {wording.line(made)}."]
+    return Explanation(Cause.CONTROL_FLOW, "the layers are built or called in another order", evidence, fix, made)
 
 
 def _may_be_a_result(case: Case) -> bool:
@@ -181,7 +197,7 @@ def _describe(pair: Pair, operands: Operands | None, change: DataChange) -> list
         Pattern.REORDERED: (
             f"{what} holds the same {change.rows:,} rows, reordered within the batch{also}: they differ at {rows}"
         ),
-        Pattern.MOVED: f"{what} is reordered across batches: rows that run B has here, run A has {elsewhere}",
+        Pattern.MOVED: f"{what} is reordered across batches: some rows that run B has here, run A has {elsewhere}",
         Pattern.COLUMNS: f"{what} holds the same columns, reordered",
         Pattern.RELABELLED: f"{what} is relabelled: each value in run A always stands where run B has one other value",
         Pattern.CHANGED: f"{what} has changed values"
@@ -199,10 +215,9 @@ def _loader_settings(case: Case) -> list[str]:
     return [*changed, f"The loader has {shared}."] if settings else []
 
 
-def _loader_fix(case: Case) -> list[str]:
-    changed = [name for name, a, b in _settings_of_loader(case) if a != b]
-    fix = f"Give the loader the same {wording.listing(changed)} in both runs, or make the dataset independent of that."
-    return [fix] if changed else []
+def _after_loader_fix(changed: list[str], fix: str) -> str:
+    first = f"Give the loader the same {wording.listing(changed)} in both runs."
+    return f"{first} If they still differ, {fix[0].lower()}{fix[1:]}" if changed else fix
 
 
 def _settings_of_loader(case: Case) -> list[tuple[str, Setting, Setting]]:

@@ -21,10 +21,15 @@ def reordered_work(case: Case) -> Explanation | None:
     frame = _reaching_set(case)
     if frame is None or not (_same_work(case.runs, fork) if fork else _same_arguments(case)):
         return None
+    if any(draw.link >= Link.REACHES for draw in differing_draws(case)):
+        return None  # that draw is known to differ, and the set's order is only supposed to
     evidence = [f"Both runs do the same work in another order, so {case.state or 'a tensor'} differs here."]
     explanation = blame_set(case, frame, "the work follows the order of a set", evidence)
-    drawn = any(draw.link >= Link.REACHES for draw in differing_draws(case))
-    return replace(explanation, alternatives=[Cause.RNG] * drawn)
+    return replace(explanation, alternatives=[] if same_command(case) else [Cause.CONFIG])
+
+
+def same_command(case: Case) -> bool:
+    return case.runs.a.run.get("command") == case.runs.b.run.get("command")
 
 
 def _reaching_set(case: Case) -> Frame | None:
@@ -64,9 +69,8 @@ def _same_arguments(case: Case) -> bool:
 
 def with_doubt(case: Case, explanation: Explanation) -> Explanation:
     """One command that gives other arguments or paths each time may take them from a set."""
-    same_command = case.runs.a.run.get("command") == case.runs.b.run.get("command")
     vague = explanation.cause in (Cause.CONFIG, Cause.CONTROL_FLOW) and not case.resumed
-    frame = _reaching_set(case) if same_command and vague else None
+    frame = _reaching_set(case) if vague and same_command(case) else None
     if frame is None:
         return explanation
     evidence = [*explanation.evidence, _puts_in_order(frame)]
