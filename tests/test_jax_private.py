@@ -118,7 +118,7 @@ def test_an_unsupported_version_that_is_left_idle_is_not_mentioned(record, monke
 
 
 def test_internals_that_change_unnoticed_stop_the_recording_and_not_the_training(record, monkeypatch, capsys):
-    monkeypatch.delattr(private.jax_jit, "parse_arguments")
+    monkeypatch.setattr(private, "jax_jit", object())  # ours alone, since JAX itself needs the real one
     results = []
 
     record(lambda: results.append(bits(fit())))

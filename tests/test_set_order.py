@@ -118,9 +118,10 @@ def test_a_loop_counts_only_if_its_order_can_show(code, orders):
     assert lines_ordering_a_set(ast.parse("names = set(x)\n" + code)) == [2] * orders
 
 
-def test_layers_built_in_another_order_with_no_set(under_two_seeds):
-    def build(order):
-        model = Towers(order(NAMES))
+def test_layers_built_in_another_order_under_one_hash_seed(contrast):
+    def build(faulty):
+        torch.manual_seed(0)
+        model = Towers(NAMES[::-1] if faulty else NAMES)
         train(model, model.parameters())
 
-    assert "same order" in only_finding(under_two_seeds(build, [list, reversed]), "control-flow").fix[0]
+    assert "same order" in only_finding(contrast(build), "control-flow").fix[0]

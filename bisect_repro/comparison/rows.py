@@ -87,22 +87,24 @@ def _moved(runs: Runs, pair: Pair, operands: Operands, rows_a: Array, rows_b: Ar
         return None  # single labels turn up in every batch
     missing = set(Counter(rows_b.tolist()) - Counter(rows_a.tolist()))
     wanted, own, repeats = len(missing), set(rows_a.tolist()), False
-    new, shared = frozenset(missing), Counter[int]()
+    new, shared, first_seen = frozenset(missing), Counter[int](), None
     for step in sorted(runs.a.steps, key=lambda step: abs(step - pair.a.step))[:_MAX_STEPS_SEARCHED]:
         for operand in _same_operand(runs.a, step, pair.a, operands.a):
             rows = runs.a.row_digests(operand)
             seen = set() if rows is None else set(rows.tolist())
             repeats |= step != pair.a.step and not own.isdisjoint(seen)
+            first_seen = step if first_seen is None and not new.isdisjoint(seen) else first_seen
             missing -= seen
-            shared[step] += len(new & seen)
-        if not missing:
+            if len(seen) <= len(rows_a):  # a batch, and not the whole dataset, which holds every row
+                shared[step] = max(shared[step], len(new & seen))
+        if not missing and shared.total() >= wanted:
             break
     # A short run has not seen every row, so it is enough that some turn up. Over several epochs nearly all must, since
     # the rows that an augmentation happens to spare turn up as well.
     enough = max(2, wanted * 0.75) if repeats else 2
     all_new = wanted > len(rows_b) // 2
     found = wanted and (not missing or (all_new and wanted - len(missing) >= enough))
-    return shared.most_common(1)[0][0] if found else None
+    return max(+shared, key=shared.__getitem__, default=first_seen) if found else None
 
 
 def _same_operand(run: Reader, step: int, like: Event, operand: Operand) -> list[Operand]:

@@ -81,7 +81,7 @@ class ProcessCapture:
         from bisect_repro.trace.layout import Clock
 
         recorder = self._session.recorder
-        if self._claimed or not recorder.training_seen:
+        if self._claimed or not (recorder.training_seen and recorder.alive):
             return
         if not self._pool_checked:
             self._pool_checked = True
