@@ -75,7 +75,9 @@ def test_a_sampler_that_is_not_told_the_epoch(contrast):
 
 def test_changed_data_beside_another_number_of_workers(contrast):
     def train(faulty):
-        epochs(DataLoader(TensorDataset(*batch(int(faulty))), 4, num_workers=1 + faulty), [0])
+        inputs, labels = ROWS.tensors
+        rows = TensorDataset(torch.from_numpy(inputs.numpy() + faulty), labels)
+        epochs(DataLoader(rows, 4, num_workers=1 + faulty), [0])
 
     assert "If they still differ, find what" in only_finding(contrast(train), "data", 0).fix[0]
 
