@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import batch, evidence, fit, mlp, only_finding, update
+from support import batch, capture, compare_json, evidence, fit, mlp, only_finding, script, update
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 ROWS = TensorDataset(*batch(0))
@@ -111,3 +111,18 @@ def test_an_extra_draw_of_the_same_size_as_those_that_follow(contrast, between):
         True,
     )
     assert contrast(lambda faulty: train(faulty, torch.Generator())).verdict == "equivalent"
+
+
+def test_a_late_seeding_inside_a_library_is_not_for_the_user_to_move():
+    source = """
+        import bisect_repro, random
+        from trainer import train
+        with bisect_repro.capture() as run:
+            run.record("weights", random.random())
+            train()
+    """
+    script("import random\ndef train(): random.seed(0)", "site-packages/trainer.py")
+    for name in ("a.h5", "b.h5"):
+        capture(name, script(source), env={"PYTHONPATH": "site-packages"})
+    (finding,) = compare_json("a.h5", "b.h5")[1]["findings"]
+    assert finding["fix"] == ["Seed it yourself above train.py:5: random.seed(0)"]

@@ -129,7 +129,11 @@ def _never_seeded(case: Case, name: str, only: str, draw: Event, first_draw: Eve
     fix = case.fix(f"seed {name}")
     if seed:
         evidence = [f"It is seeded at {wording.line(seed.site.stack)}, which runs only after this draw."]
-        fix = [f"Move the seeding at {wording.line(seed.site.stack)} above {wording.line(first_draw.site.stack[-1:])}."]
+        first = wording.line(first_draw.site.stack[-1:])
+        if seed.site.stack and "seed" not in seed.site.stack[0].source.lower():  # as a trainer does, given the model
+            fix = [f"Seed it yourself above {first}" + (f": {fix[0]}" if fix else ".")]
+        else:
+            fix = [f"Move the seeding at {wording.line(seed.site.stack)} above {first}."]
         return Explanation(Cause.RNG, f"{name} was seeded too late", evidence, fix, draw.site.stack, suspects=suspects)
     evidence = [f"{f'Run {only} never seeded it' if only else 'Nothing seeded it'} before this draw."]
     return Explanation(Cause.RNG, f"{name} was never seeded", evidence, fix, draw.site.stack, suspects=suspects)
