@@ -10,6 +10,7 @@ import contextlib
 import statistics
 import tempfile
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 import h5py
@@ -100,6 +101,9 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "benchmark.h5")
         for name in options.models:
+            if name == "distilgpt2" and not find_spec("transformers"):
+                print(f"{name:12} needs the transformers package")
+                continue
             plain, ratios = measure(name, options, path)
             cells = "  ".join(f"{label} {ratio:.2f}" for label, ratio in ratios.items())
             size = f"  {bytes_per_op(path):.0f} bytes per op" if "ops" in ratios else ""
