@@ -1,4 +1,4 @@
-"""Several captures on the back end that KERAS_BACKEND names. Prints what tests/test_keras_back_ends.py asserts on."""
+"""Several captures on the back end that KERAS_BACKEND names. Prints what test_keras_back_ends.py asserts on."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""Everything that this adapter takes from JAX's internals. tests/test_jax*.py check each assumption."""
+"""Everything that this adapter takes from JAX's internals. tests/frameworks/test_jax*.py check each assumption."""
 
 import ctypes
 import inspect

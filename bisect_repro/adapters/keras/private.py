@@ -1,4 +1,4 @@
-"""Every private Keras name that we use. tests/test_keras*.py exercise each of them."""
+"""Every private Keras name that we use. tests/frameworks/test_keras*.py exercise each of them."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Every private PyTorch name that the adapter uses. tests/test_pytorch_private.py checks each one."""
+"""Every private PyTorch name that the adapter uses. tests/frameworks/test_pytorch_private.py checks each one."""
 
 import sys
 from collections.abc import Callable

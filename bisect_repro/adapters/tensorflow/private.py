@@ -1,4 +1,4 @@
-"""Every private TensorFlow name that we use. tests/test_tensorflow*.py exercise each of them."""
+"""Every private TensorFlow name that we use. tests/frameworks/test_tensorflow*.py exercise each of them."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence

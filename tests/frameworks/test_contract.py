@@ -1,6 +1,6 @@
 """What every adapter must do, tried on one small program for each framework.
 
-A program in tests/contract trains for five steps and prints a digest of its final weights. Its one argument is `clean`,
+A program in contract/ trains for five steps and prints a digest of its final weights. Its one argument is `clean`,
 or a fault to commit in step 2: `layer` changes what its layer `hidden` computes, `rng` changes a generator's state,
 `data` reorders the batch, and `state` does extra work that leaves state behind.
 """

@@ -4,7 +4,7 @@ import java.util.Collections;
 import java.util.Map;
 import java.util.Random;
 
-/** The contract's program in Java. tests/test_contract.py says what each fault must do. */
+/** The contract's program in Java. tests/frameworks/test_contract.py says what each fault must do. */
 public class WithJava {
     public static void main(String[] arguments) {
         try (BisectRepro run = BisectRepro.start()) {

@@ -1,4 +1,4 @@
-"""The contract's program as an eager TensorFlow loop. tests/test_contract.py says what each fault must do."""
+"""The contract's program as an eager TensorFlow loop. test_contract.py says what each fault must do."""
 
 import hashlib
 import sys

@@ -1,4 +1,4 @@
-"""The contract's program in Keras. tests/test_contract.py says what each fault must do."""
+"""The contract's program in Keras. tests/frameworks/test_contract.py says what each fault must do."""
 
 import hashlib
 import sys

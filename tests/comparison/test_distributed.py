@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import FIXTURES, capture, compare_json, evidence, only_finding, run, script, sources
+from support import FIXTURES, ROOT, capture, compare_json, evidence, only_finding, run, script, sources
 
 import bisect_repro
 
@@ -21,7 +21,7 @@ SHARDED_OR_NOT = ["ddp", "compressed", "fsdp", "tensor_parallel"]
 @pytest.fixture(scope="module")
 def jobs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    program = Path(__file__).with_name("programs") / "ranks.py"
+    program = ROOT / "tests" / "programs" / "ranks.py"
     done = subprocess.run([sys.executable, program, folder], capture_output=True, text=True, env=os.environ | LOOPBACK)
     assert done.returncode == 0, done.stderr
     assert "recording stopped" not in done.stderr

@@ -1,4 +1,4 @@
-# The contract's program in Julia. tests/test_contract.py says what each fault must do.
+# The contract's program in Julia. tests/frameworks/test_contract.py says what each fault must do.
 
 using BisectRepro, Random
 
