@@ -5,10 +5,11 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from bisect_repro.analysis.ranks import diagnose_ranks
 from bisect_repro.comparison.tolerance import Tolerance
-from bisect_repro.diagnosis.ranks import diagnose_ranks
 from bisect_repro.errors import UsageError
 from bisect_repro.progress import Bars
+from bisect_repro.reports.html.details import gather_details
 from bisect_repro.reports.report import Report
 from bisect_repro.trace.tensors import Trace
 
@@ -43,7 +44,10 @@ def compare(
         raise UsageError("names must be a dict, as in names={'blocks.*.norm': 'Block_*.LayerNorm_0'}.")
     tolerance = Tolerance(rtol, atol, names) if tolerant or (rtol, atol, names) != (None, None, None) else None
     with Bars(progress) as bars:
-        return Report(diagnose_ranks(Path(a), Path(b), offset=step_offset, tolerance=tolerance, progress=bars))
+        outcome = diagnose_ranks(
+            Path(a), Path(b), offset=step_offset, tolerance=tolerance, progress=bars, gather=gather_details
+        )
+    return Report(outcome)
 
 
 def load(path: PathLike) -> Trace:

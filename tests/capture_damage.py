@@ -22,8 +22,7 @@ from odd_values import replace_a_value
 from support import fit
 
 import bisect_repro
-from bisect_repro.diagnosis import inventory
-from bisect_repro.reports import listing
+from bisect_repro.reports.show import inventory, listing
 from bisect_repro.trace.journal import Journal
 from bisect_repro.trace.layout import TABLES
 from bisect_repro.trace.reader import Reader

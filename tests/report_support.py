@@ -13,9 +13,10 @@ from support import fit
 from torch import nn
 
 import bisect_repro
+from bisect_repro.analysis.outcome import diagnose
 from bisect_repro.cli.main import main
 from bisect_repro.diagnosis.findings import Confidence, Verdict
-from bisect_repro.diagnosis.outcome import diagnose
+from bisect_repro.reports.html.details import gather_details
 from bisect_repro.reports.report import Report
 from bisect_repro.trace.events import NO_EVENT, Frame, Kind, Phase, Role, Site, Slot
 from bisect_repro.trace.layout import Clock, Form
@@ -112,7 +113,7 @@ def write_hostile_pair():
 def checked(a, b, **changes):
     """A report as `check` makes it."""
     with Reader(a) as first, Reader(b) as second:
-        outcome = diagnose(first, second)
+        outcome = diagnose(first, second, gather=gather_details)
     check = {
         "command": ["python", "train.py"],
         "folder": "/project",

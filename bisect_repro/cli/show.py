@@ -23,12 +23,12 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Say what one capture holds, and which risks to reproducibility it already shows."""
-    from bisect_repro.diagnosis import inventory
-    from bisect_repro.diagnosis.coverage import describe_run
-    from bisect_repro.reports import export as npz
-    from bisect_repro.reports import listing, terminal
+    from bisect_repro.analysis.coverage import describe_run
+    from bisect_repro.reports import terminal
     from bisect_repro.reports.privacy import Scrubber
     from bisect_repro.reports.report import SCHEMA, to_json
+    from bisect_repro.reports.show import export as npz
+    from bisect_repro.reports.show import inventory, listing
     from bisect_repro.trace.reader import Reader
 
     if export:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from bisect_repro.analysis.outcome import Outcome
 from bisect_repro.diagnosis.findings import Confidence, Finding, Verdict
-from bisect_repro.diagnosis.outcome import Outcome
 from bisect_repro.diagnosis.wording import count, listing, sentence
 from bisect_repro.errors import RunError
 from bisect_repro.experiments.bench import Bench, BoundReachedError, Scope

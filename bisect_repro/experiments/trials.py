@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import Any
 
+from bisect_repro.analysis.outcome import Outcome
+from bisect_repro.analysis.ranks import diagnose_ranks
 from bisect_repro.comparison.keys import place_key
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.diagnosis.findings import Finding, Verdict
-from bisect_repro.diagnosis.outcome import Outcome
-from bisect_repro.diagnosis.ranks import diagnose_ranks
 from bisect_repro.diagnosis.wording import count, op_at
 from bisect_repro.experiments.bench import Bench, Made, Scope
 from bisect_repro.experiments.remedies import Remedy
+from bisect_repro.reports.html.details import gather_details
 from bisect_repro.trace.events import Role, Tag
 from bisect_repro.trace.reader import Reader
 
@@ -84,7 +85,8 @@ class Trials:
         for number, command in enumerate(islice(commands, 1 if against else self._runs - 1), 2):
             last = self.bench.run(command, scope, remedies, why)
             # One command that starts from its own earlier result has not been resumed: it has reused state.
-            outcome = diagnose_ranks(first.capture, last.capture, offset=0 if len(self.commands) == 1 else None)
+            offset = 0 if len(self.commands) == 1 else None
+            outcome = diagnose_ranks(first.capture, last.capture, offset=offset, gather=gather_details)
             trial = Trial(scope, first, last, number, outcome)
             if trial.finding:
                 break

@@ -9,12 +9,13 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
+from bisect_repro.analysis.outcome import Outcome
 from bisect_repro.diagnosis.findings import Finding, Verdict
-from bisect_repro.diagnosis.outcome import Outcome
 from bisect_repro.errors import CaptureFileError, UsageError
 from bisect_repro.outputs import check_output, drafting
-from bisect_repro.reports import html, markdown, terminal
-from bisect_repro.reports.bundle import write_bundle
+from bisect_repro.reports import markdown, terminal
+from bisect_repro.reports.bundle.archive import write_bundle
+from bisect_repro.reports.html import page as html
 from bisect_repro.reports.phrases import Json
 from bisect_repro.reports.privacy import Scrubber
 from bisect_repro.version import VERSION

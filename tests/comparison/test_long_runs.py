@@ -30,7 +30,7 @@ def test_bulk_and_step_by_step_scans_agree(record, monkeypatch):
     paths = record(logging_run, False), record(logging_run, True)
     aligned, align = [], Runs._align
     monkeypatch.setattr(Runs, "_align", lambda runs, step: aligned.append(step) or align(runs, step))
-    monkeypatch.setattr("bisect_repro.diagnosis.outcome.gather_details", lambda *_: None)
+    monkeypatch.setattr("bisect_repro.api.gather_details", lambda *_: None)
     quick = bisect_repro.compare(*paths).to_dict()
     assert len(set(aligned)) < 6
     monkeypatch.setattr(Scanner, "_skip_repeats", lambda *_: 0)

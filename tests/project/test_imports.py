@@ -9,7 +9,7 @@ from support import ROOT, fit
 
 PACKAGE = ROOT / "bisect_repro"
 LEAVES = {"errors", "options", "outputs", "plan", "progress", "version"}
-READING = {"reports", "diagnosis", "comparison", "trace"}
+READING = {"reports", "analysis", "diagnosis", "comparison", "trace"}
 ALLOWED = {
     "trace": set(),
     "recording": {"trace"},
@@ -19,6 +19,7 @@ ALLOWED = {
     "stream": {"recording", "trace"},
     "comparison": {"trace"},
     "diagnosis": {"comparison", "trace"},
+    "analysis": {"diagnosis", "comparison", "trace"},
     "reports": READING,
     "experiments": {"launch", "stream", *READING},
     "api": READING,

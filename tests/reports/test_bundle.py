@@ -153,7 +153,7 @@ def test_masked_captures_refuse_any_partner_but_their_own(contrast, capsys):
 
 
 def test_the_bundle_says_when_its_captures_cannot_give_the_finding(monkeypatch):
-    monkeypatch.setattr("bisect_repro.diagnosis.masking._MAX_MEASURED", 0)
+    monkeypatch.setattr("bisect_repro.reports.bundle.masking._MAX_MEASURED", 0)
 
     said = unpack(bisect_repro.compare(*write_pair(), tolerant=True))
 

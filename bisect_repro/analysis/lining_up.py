@@ -1,12 +1,12 @@
 """Lines up two captures, and refuses those that cannot be compared."""
 
+from bisect_repro.analysis import ports
 from bisect_repro.comparison.inheritance import Inheritance, find_inheritance
 from bisect_repro.comparison.names import NameMap
 from bisect_repro.comparison.ports import PortRuns, are_different_frameworks
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import LOOKS, has_model
 from bisect_repro.comparison.tolerance import Tolerance
-from bisect_repro.diagnosis import ports
 from bisect_repro.errors import NotComparableError
 from bisect_repro.trace.events import Kind, Look, Role, bare_path
 from bisect_repro.trace.reader import Reader

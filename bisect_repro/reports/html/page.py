@@ -4,7 +4,8 @@ from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from bisect_repro.reports import charts, phrases
+from bisect_repro.reports import phrases
+from bisect_repro.reports.html import charts
 from bisect_repro.reports.phrases import Json
 
 MAX_BYTES = 2_000_000

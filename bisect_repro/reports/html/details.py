@@ -4,6 +4,7 @@ import math
 from itertools import chain, islice
 from typing import Any
 
+from bisect_repro.analysis.outcome import root_of
 from bisect_repro.comparison.error_map import Cell, ErrorMap, map_errors, spread
 from bisect_repro.comparison.footprint import first_footprint
 from bisect_repro.comparison.roots import Root
@@ -11,7 +12,7 @@ from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import LOOKS, Scan
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.findings import Finding
-from bisect_repro.diagnosis.trail import chain_to_origin, ops_around
+from bisect_repro.reports.html.trail import chain_to_origin, ops_around
 from bisect_repro.trace.arrays import as_real
 from bisect_repro.trace.events import Kind, Role
 from bisect_repro.trace.reader import Reader
@@ -38,11 +39,6 @@ def gather_details(runs: Runs, scan: Scan, finding: Finding | None) -> dict[str,
         "ops": ops_around(runs, root.pair),
         "chain": chain_to_origin(runs, root, finding),
     }
-
-
-def root_of(runs: Runs, scan: Scan, finding: Finding) -> Root:
-    known = (root for root in scan.roots if (root.pair.a.index, root.pair.b.index) == finding.events)
-    return next(known, None) or Root(runs.pair(*finding.events))
 
 
 def _error_map(found: ErrorMap) -> dict[str, Any]:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from bisect_repro.diagnosis.inventory import Tensor
 from bisect_repro.errors import UsageError
 from bisect_repro.outputs import check_output, drafting
 from bisect_repro.reports.phrases import plural
+from bisect_repro.reports.show.inventory import Tensor
 from bisect_repro.trace.layout import Form
 from bisect_repro.trace.reader import Reader
 from bisect_repro.trace.tensors import MissingTensorError

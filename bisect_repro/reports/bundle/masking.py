@@ -13,7 +13,7 @@ import numpy as np
 from bisect_repro.comparison.measure import Gap, measure
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import LOOKS
-from bisect_repro.diagnosis.excerpts import Excerpt
+from bisect_repro.reports.bundle.excerpts import Excerpt
 from bisect_repro.trace.arrays import Array
 from bisect_repro.trace.events import Event, Holds, Kind, Operand, Phase, Role
 from bisect_repro.trace.layout import Form

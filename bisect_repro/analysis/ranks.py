@@ -7,14 +7,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from bisect_repro.analysis.lining_up import line_up
+from bisect_repro.analysis.outcome import Gather, Outcome, Progress, diagnose, verdict_of
 from bisect_repro.comparison.replicas import Snapshots, find_drift, last_snapshots
 from bisect_repro.comparison.scan import Scanner
 from bisect_repro.comparison.survey import Beginning, Sent, beginning, differing_sends
 from bisect_repro.comparison.tolerance import Tolerance
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.findings import Cause, Confidence, Finding, Verdict
-from bisect_repro.diagnosis.lining_up import line_up
-from bisect_repro.diagnosis.outcome import Outcome, Progress, diagnose, verdict_of
 from bisect_repro.errors import NotComparableError, UsageError
 from bisect_repro.trace.ranks import rank_files, rank_in_name
 from bisect_repro.trace.reader import Reader
@@ -40,16 +40,26 @@ def diagnose_ranks(
     offset: int | None = None,
     tolerance: Tolerance | None = None,
     progress: Progress = lambda *_: None,
+    gather: Gather | None = None,
 ) -> Outcome:
-    return _Ranks(rank_files(a), rank_files(b), offset, tolerance, progress).outcome()
+    return _Ranks(rank_files(a), rank_files(b), offset, tolerance, progress, gather).outcome()
 
 
 class _Ranks:
-    def __init__(self, a: Files, b: Files, offset: int | None, tolerance: Tolerance | None, progress: Progress) -> None:
+    def __init__(
+        self,
+        a: Files,
+        b: Files,
+        offset: int | None,
+        tolerance: Tolerance | None,
+        progress: Progress,
+        gather: Gather | None,
+    ) -> None:
         self._files = a, b
         self._offset = offset
         self._tolerance = tolerance
         self._progress = progress
+        self._gather = gather
         self._shared = [rank for rank in a if rank in b]
         if not self._shared:
             raise NotComparableError(f"The runs share no rank: A has {name_ranks(a)}, and B has {name_ranks(b)}.")
@@ -84,8 +94,15 @@ class _Ranks:
 
     def _diagnose(self, rank: int, also_counts: int | None = None) -> Outcome:
         with self._open(rank, self._progress) as (a, b):
-            options = {"offset": self._offset, "tolerance": self._tolerance, "progress": self._progress}
-            return diagnose(a, b, also_counts=also_counts, **options)  # type: ignore[arg-type]
+            return diagnose(
+                a,
+                b,
+                offset=self._offset,
+                tolerance=self._tolerance,
+                progress=self._progress,
+                gather=self._gather,
+                also_counts=also_counts,
+            )
 
     def _survey(self) -> dict[int, Survey]:
         """One rank is open at a time, and none is read past the step after the earliest difference so far."""

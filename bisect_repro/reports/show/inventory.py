@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bisect_repro.analysis import coverage
+from bisect_repro.analysis.ranks import describe_drift
 from bisect_repro.comparison.replicas import last_snapshots
-from bisect_repro.diagnosis import coverage, wording
-from bisect_repro.diagnosis.ranks import describe_drift
-from bisect_repro.diagnosis.risks import find_risks
-from bisect_repro.diagnosis.trail import event_to_json
+from bisect_repro.diagnosis import wording
+from bisect_repro.reports.events import event_to_json
+from bisect_repro.reports.show.risks import find_risks
 from bisect_repro.trace.arrays import Array, as_real
 from bisect_repro.trace.events import Kind, Operand
 from bisect_repro.trace.layout import Form

@@ -4,22 +4,23 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from bisect_repro.analysis import coverage, ports
+from bisect_repro.analysis.drift import finding_beyond_tolerance, tolerance_to_json
+from bisect_repro.analysis.lining_up import check_something_was_paired, line_up
+from bisect_repro.analysis.training import with_effect_on_training
 from bisect_repro.comparison.ports import PortRuns
+from bisect_repro.comparison.roots import Root
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import Scan, Scanner
 from bisect_repro.comparison.tolerance import Drift, DriftMeter, Tolerance
-from bisect_repro.diagnosis import coverage, ports
 from bisect_repro.diagnosis.case import Case
 from bisect_repro.diagnosis.describe import findings_of
-from bisect_repro.diagnosis.details import gather_details
-from bisect_repro.diagnosis.drift import finding_beyond_tolerance, tolerance_to_json
 from bisect_repro.diagnosis.findings import Finding, Verdict
-from bisect_repro.diagnosis.lining_up import check_something_was_paired, line_up
-from bisect_repro.diagnosis.training import with_effect_on_training
 from bisect_repro.errors import NotComparableError
 from bisect_repro.trace.reader import Reader
 
 Progress = Callable[..., Callable[[int], object] | None]  # given a label, a total and perhaps a unit
+Gather = Callable[[Runs, Scan, Finding | None], dict[str, Any]]  # collects details while the captures are open
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,12 +45,12 @@ def diagnose(
     offset: int | None = None,
     tolerance: Tolerance | None = None,
     progress: Progress = lambda *_: None,
-    details: bool = True,
+    gather: Gather | None = None,
     also_counts: int | None = None,
 ) -> Outcome:
     runs, inheritance = line_up(a, b, offset, tolerance)
     if tolerance and isinstance(runs, PortRuns):
-        return _diagnose_port(runs, tolerance, progress, details)
+        return _diagnose_port(runs, tolerance, progress, gather)
     scan = Scanner(runs, also_counts).run(progress("Comparing", len(runs.steps)))
     case = Case(runs, scan.roots[0], scan, inheritance) if scan.roots else None
     findings = findings_of(case) if case else []
@@ -60,10 +61,16 @@ def diagnose(
     outcome = replace(outcome, harmless=coverage.harmless(runs, scan, findings))
     outcome = _within(tolerance, outcome, runs, case, progress) if tolerance else outcome
     shown = next(iter(outcome.findings or findings), None)
-    return replace(outcome, details=gather_details(runs, scan, shown)) if details else outcome
+    return replace(outcome, details=gather(runs, scan, shown)) if gather else outcome
 
 
-def _diagnose_port(runs: PortRuns, tolerance: Tolerance, progress: Progress, details: bool) -> Outcome:
+def root_of(runs: Runs, scan: Scan, finding: Finding) -> Root:
+    """The place in the two runs that a finding is about."""
+    known = (root for root in scan.roots if (root.pair.a.index, root.pair.b.index) == finding.events)
+    return next(known, None) or Root(runs.pair(*finding.events))
+
+
+def _diagnose_port(runs: PortRuns, tolerance: Tolerance, progress: Progress, gather: Gather | None) -> Outcome:
     drift = DriftMeter(runs, tolerance).run(progress("Measuring", len(runs.steps)))
     finding = ports.finding_in_port(runs, drift)
     findings = [finding] if finding else []
@@ -74,7 +81,7 @@ def _diagnose_port(runs: PortRuns, tolerance: Tolerance, progress: Progress, det
         outcome,
         unobserved=outcome.unobserved + notes,
         tolerance=tolerance_to_json(tolerance, drift, None),
-        details=gather_details(runs, Scan(), finding) if details else None,
+        details=gather(runs, Scan(), finding) if gather else None,
     )
 
 

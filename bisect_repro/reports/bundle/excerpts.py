@@ -4,12 +4,11 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from bisect_repro.analysis.outcome import Outcome, root_of
 from bisect_repro.comparison.inheritance import Inheritance
 from bisect_repro.comparison.pairs import Pair
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import Scan
-from bisect_repro.diagnosis.details import root_of
-from bisect_repro.diagnosis.outcome import Outcome
 from bisect_repro.trace.events import NO_EVENT, Kind, Role
 
 _MAX_OPERANDS = 250_000  # of the steps that one run keeps whole

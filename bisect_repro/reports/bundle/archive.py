@@ -5,12 +5,12 @@ import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from bisect_repro.diagnosis.outcome import Outcome
+from bisect_repro.analysis.outcome import Outcome
 from bisect_repro.errors import CaptureFileError
 from bisect_repro.outputs import drafting
 from bisect_repro.reports import phrases
+from bisect_repro.reports.bundle.trimming import NAMES, Trimmed, trim_captures
 from bisect_repro.reports.privacy import Scrubber
-from bisect_repro.reports.trimming import NAMES, Trimmed, trim_captures
 
 MAX_BYTES = 25_000_000  # GitHub's limit for an attachment
 _ROOM_FOR_THE_REST = 100_000

@@ -5,13 +5,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from bisect_repro.analysis.lining_up import line_up
+from bisect_repro.analysis.outcome import Outcome, diagnose
 from bisect_repro.comparison.scan import Scanner
 from bisect_repro.comparison.tolerance import Tolerance
-from bisect_repro.diagnosis.excerpts import Excerpt, propose
-from bisect_repro.diagnosis.lining_up import line_up
-from bisect_repro.diagnosis.masking import Masked, Values
-from bisect_repro.diagnosis.outcome import Outcome, diagnose
 from bisect_repro.errors import NotComparableError
+from bisect_repro.reports.bundle.excerpts import Excerpt, propose
+from bisect_repro.reports.bundle.masking import Masked, Values
 from bisect_repro.reports.privacy import Scrubber
 from bisect_repro.trace.events import Settings, Site
 from bisect_repro.trace.reader import Reader
@@ -34,7 +34,7 @@ def trim_captures(
     with Reader(paths[0]) as a, Reader(paths[1]) as b:
         runs, inheritance = line_up(a, b, outcome.compared.get("step_offset", 0), tolerance)
         offset = None if runs.offset == (inheritance.offset if inheritance else 0) else runs.offset
-        again = partial(diagnose, offset=offset, tolerance=tolerance, details=False)
+        again = partial(diagnose, offset=offset, tolerance=tolerance)
         # The findings of `check` may come from other captures than these two.
         full = again(a, b)
         wanted = _identity(full, scrubber)

@@ -12,12 +12,12 @@ from bisect_repro.comparison.runs import Indices, Runs
 from bisect_repro.comparison.scan import counted_operands
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.findings import Finding, frames_to_json
-from bisect_repro.trace.events import Event, Kind, Role, Stack, Tag
+from bisect_repro.reports.events import event_to_json
+from bisect_repro.trace.events import Event, Role, Stack, Tag
 
 _NEIGHBOURS = 5
 _MAX_UNPAIRED = 4
 _MAX_LINKS = 6
-_MAX_OUTPUTS = 3
 _MAX_FOLLOWED = 500
 
 
@@ -58,27 +58,6 @@ def _differences(pair: Pair) -> str:
     }
     names = [name for name, differing in parts.items() if differing]
     return f"{wording.listing(names)} {'differs' if names == ['generator'] else 'differ'}" if names else ""
-
-
-def event_to_json(event: Event) -> dict[str, Any]:
-    outputs = [wording.tensor_type(operand.slot) for operand in event.of_role(Role.OUTPUT)]
-    return {
-        "op": event_name(event),
-        "module": event.site.module,
-        "outputs": ", ".join(outputs) if len(outputs) <= _MAX_OUTPUTS else wording.count(len(outputs), "tensor"),
-        "stack": frames_to_json(event.site.stack[:1]),
-    }
-
-
-def event_name(event: Event) -> str:
-    site = event.site
-    names = {
-        Kind.LAYER: f"output of {site.op}",
-        Kind.GRADIENT: f"gradient of {site.op}'s output",
-        Kind.SEED: f"{dict(site.arguments).get('generator', 'generator')} {site.op}",
-        Kind.ENTRY: f"tensor {site.op}",
-    }
-    return names.get(site.kind, str(site.op))
 
 
 def chain_to_origin(runs: Runs, root: Root, finding: Finding) -> list[dict[str, Any]]:

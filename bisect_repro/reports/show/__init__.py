@@ -1,0 +1,1 @@
+"""What `bisect-repro show` tells about one capture."""
