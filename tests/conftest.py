@@ -9,7 +9,7 @@ import bisect_repro
 # Idle threads spin, which slows the other worker. A test that needs threads sets their number itself.
 os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 os.environ["PYTHONPATH"] = os.path.join(os.path.dirname(__file__), "quick_start")
-pytest.register_assert_rewrite("support", "report_support", "kills", "capture_damage")
+pytest.register_assert_rewrite("support", "report_support", "kills", "faults", "bystanders", "capture_damage")
 
 
 def pytest_collection_finish():

@@ -105,16 +105,9 @@ def _entry(event: Event, text: str) -> dict[str, Any]:
 def context(runs: Runs, findings: list[Finding]) -> list[dict[str, Any]]:
     """Facts that differ between the runs, those that a finding rests on first."""
     a, b = (run.environment | _first_settings(run) for run in (runs.a, runs.b))
-    evidence = " ".join(line for finding in findings for line in finding.evidence)
-    subjects = {finding.subject for finding in findings} | {
-        "string hash" for finding in findings if finding.cause == "hash-order"
-    }
-    subjects |= {word for finding in findings for line in finding.fix for word in line.split() if word.isupper()}
+    blamed = {name for finding in findings for name in finding.settings}
     differing = [name for name in a | b if a.get(name) != b.get(name) and ((name in a and name in b) or name.isupper())]
-    entries = [
-        {"name": name, "a": a.get(name), "b": b.get(name), "relevant": name in subjects or f"{name} is " in evidence}
-        for name in differing
-    ]
+    entries = [{"name": name, "a": a.get(name), "b": b.get(name), "relevant": name in blamed} for name in differing]
     return sorted(entries, key=lambda entry: not entry["relevant"])
 
 

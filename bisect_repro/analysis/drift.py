@@ -1,21 +1,28 @@
 """Reads a tolerant comparison: rounding that grew slowly, or a jump at one layer."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
+from bisect_repro.comparison.inheritance import Inheritance
 from bisect_repro.comparison.pairs import Pair
 from bisect_repro.comparison.roots import Root, Tracer
 from bisect_repro.comparison.runs import Runs
+from bisect_repro.comparison.scan import Scan
 from bisect_repro.comparison.tolerance import Drift, Measurement, Tolerance
 from bisect_repro.diagnosis import wording
-from bisect_repro.diagnosis.case import Case
+from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.decide import Decision, decide
 from bisect_repro.diagnosis.describe import describe, gap_to_json
-from bisect_repro.diagnosis.explain import explain
-from bisect_repro.diagnosis.findings import Cause, Explanation, Finding
+from bisect_repro.diagnosis.findings import Finding
+from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
+from bisect_repro.diagnosis.observe import observe
+from bisect_repro.diagnosis.symptom import Symptom
 from bisect_repro.trace.events import Kind, Look, Role
 
-ROUNDING = (
+_ROUNDING_CAUSES = (
     Cause.PLATFORM,
     Cause.THREADS,
     Cause.KERNEL_CHOICE,
@@ -25,62 +32,66 @@ ROUNDING = (
 )
 
 
-def finding_beyond_tolerance(exact: Case, layers: Runs, drift: Drift, first_bit: Finding) -> Finding:
+class ErrorJumps(NamedTuple):
+    tensor: str
+
+    def tell(self, symptom: Symptom) -> Story:
+        fix = f"Compare how each run computes {self.tensor}: its arguments, constants and weights."
+        return Story("the error jumps here", [], [fix])
+
+
+def finding_beyond_tolerance(
+    runs: Runs, scan: Scan, inheritance: Inheritance | None, layers: Runs, drift: Drift, first_bit: Finding
+) -> Finding:
+    """`layers` are the same runs paired at their layers alone, and `first_bit` is where their bits first differ."""
     beyond = drift.first_too_large
     assert beyond is not None
-    what = wording.tensor(beyond.pair, beyond.operands)
+    tensor = wording.tensor(beyond.pair, beyond.operands)
     size = wording.size(beyond.gap) if beyond.gap else "the shapes or whole numbers differ"
-    measured = wording.sentence(f"in {what} at step {beyond.pair.a.step}, {size}")
-    limit = f"The limit is {beyond.limit:.0e}, and the largest error before it was {drift.error_before:.1e}."
-    difference = gap_to_json(what, beyond.gap) if beyond.gap else None
-    if not drift.is_jump:
-        growth = f"The error grows about {drift.growth_per_step:.2g} times per step." if drift.growth_per_step else ""
-        reading = (
-            f"It is still rounding, amplified: {drift.amplifier}."
-            if drift.amplifier
-            else "No single layer makes it jump: training slowly amplifies the first small difference."
-        )
-        evidence = [*first_bit.evidence, measured, limit, reading, *filter(None, [growth])]
-        return replace(
-            first_bit, evidence=evidence, summary=f"{first_bit.summary}, and training amplifies the difference"
-        )
-    case, explanation = _explain_jump(exact, layers, beyond)
-    evidence = [measured, limit, "That is a jump at one place, too large for rounding.", *explanation.evidence]
-    site = beyond.pair.a.site
-    finding = replace(describe(case, explanation, None), evidence=evidence, difference=difference)
-    if explanation.cause is Cause.UNEXPLAINED:
-        return replace(
-            finding,
-            step=beyond.pair.a.step,
-            op=str(site.op),
-            module=site.module,
-            stack=site.stack,
-            phase=str(site.phase),
-        )
-    return finding
-
-
-def _explain_jump(exact: Case, layers: Runs, beyond: Measurement) -> tuple[Case, Explanation]:
-    """Bits differ everywhere, so look only for causes that are not rounding, the nearest first."""
-    cases = [exact.about(root) for root in _roots_near(exact.runs, beyond)]
-    coarse = replace(exact, runs=layers, root=Root(beyond.pair))
-    for case in (*cases, coarse):
-        explanation = explain(case, ROUNDING)
-        if explanation.cause is not Cause.UNEXPLAINED and (
-            explanation.cause is not Cause.CONTROL_FLOW or _same_layer(case, beyond)
-        ):
-            return case, explanation
-    fix = [
-        (
-            f"Compare how each run computes {wording.tensor(beyond.pair, beyond.operands)}: "
-            "its arguments, constants and weights."
-        )
+    measured = [
+        wording.sentence(f"in {tensor} at step {beyond.pair.a.step}, {size}"),
+        f"The limit is {beyond.limit:.0e}, and the largest error before it was {drift.error_before:.1e}.",
     ]
-    return coarse, Explanation(Cause.UNEXPLAINED, "the error jumps here", [], fix)
+    if not drift.is_jump:
+        summary = f"{first_bit.summary}, and training amplifies the difference"
+        return replace(first_bit, summary=summary, evidence=[*first_bit.evidence, *measured, *_how_it_grew(drift)])
+    at_layer = observe(layers, scan, Root(beyond.pair), inheritance)
+    nearby = (observe(runs, scan, root, inheritance) for root in _roots_near(runs, beyond))
+    unexplained = Decision(Hypothesis(Cause.UNEXPLAINED, Support.BARE, ErrorJumps(tensor)))
+    symptom, decision = _explain_jump(chain(nearby, [at_layer]), beyond) or (at_layer, unexplained)
+    reasons = decision.best.facts.tell(symptom).evidence
+    return replace(
+        describe(symptom, decision),
+        evidence=[*measured, "That is a jump at one place, too large for rounding.", *reasons],
+        difference=gap_to_json(tensor, beyond.gap) if beyond.gap else None,
+    )
 
 
-def _same_layer(case: Case, beyond: Measurement) -> bool:
-    return case.pair.a.step == beyond.pair.a.step and case.pair.a.site.module == beyond.pair.a.site.module
+def _how_it_grew(drift: Drift) -> list[str]:
+    if drift.amplifier:
+        lines = [f"It is still rounding, amplified: {drift.amplifier}."]
+    else:
+        lines = ["No single layer makes it jump: training slowly amplifies the first small difference."]
+    if drift.growth_per_step:
+        lines.append(f"The error grows about {drift.growth_per_step:.2g} times per step.")
+    return lines
+
+
+def _explain_jump(nearest_first: Iterable[Symptom], beyond: Measurement) -> tuple[Symptom, Decision] | None:
+    """Bits differ everywhere, so only a cause that is more than rounding counts."""
+    for symptom in nearest_first:
+        decision = decide(symptom, refuted=_ROUNDING_CAUSES)
+        cause = decision.best.cause
+        # Other kernels are other ops too, so a different path counts only in the layer that jumps.
+        if cause is not Cause.UNEXPLAINED and (
+            cause is not Cause.CONTROL_FLOW or _in_same_layer(symptom.pair, beyond.pair)
+        ):
+            return symptom, decision
+    return None
+
+
+def _in_same_layer(one: Pair, other: Pair) -> bool:
+    return (one.a.step, one.a.site.module) == (other.a.step, other.a.site.module)
 
 
 def _roots_near(runs: Runs, beyond: Measurement) -> list[Root]:

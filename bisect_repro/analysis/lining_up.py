@@ -45,7 +45,7 @@ def _check_comparable(runs: Runs) -> None:
 
 
 def _check_related(runs: Runs) -> None:
-    frameworks = [run.advice.get("module") for run in (runs.a, runs.b)]
+    frameworks = [run.advice.framework for run in (runs.a, runs.b)]
     if all(frameworks) and frameworks[0] != frameworks[1]:
         raise NotComparableError(
             f"{runs.a.path} and {runs.b.path} come from different frameworks, which never agree bit for bit. "

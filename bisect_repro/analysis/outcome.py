@@ -6,15 +6,15 @@ from typing import Any
 
 from bisect_repro.analysis import coverage, ports
 from bisect_repro.analysis.drift import finding_beyond_tolerance, tolerance_to_json
+from bisect_repro.analysis.explaining import findings_of
 from bisect_repro.analysis.lining_up import check_something_was_paired, line_up
 from bisect_repro.analysis.training import with_effect_on_training
+from bisect_repro.comparison.inheritance import Inheritance
 from bisect_repro.comparison.ports import PortRuns
 from bisect_repro.comparison.roots import Root
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import Scan, Scanner
 from bisect_repro.comparison.tolerance import Drift, DriftMeter, Tolerance
-from bisect_repro.diagnosis.case import Case
-from bisect_repro.diagnosis.describe import findings_of
 from bisect_repro.diagnosis.findings import Finding, Verdict
 from bisect_repro.errors import NotComparableError
 from bisect_repro.trace.reader import Reader
@@ -52,14 +52,13 @@ def diagnose(
     if tolerance and isinstance(runs, PortRuns):
         return _diagnose_port(runs, tolerance, progress, gather)
     scan = Scanner(runs, also_counts).run(progress("Comparing", len(runs.steps)))
-    case = Case(runs, scan.roots[0], scan, inheritance) if scan.roots else None
-    findings = findings_of(case) if case else []
-    if case and not tolerance and also_counts is None:
-        findings = with_effect_on_training(case, findings)
+    findings = findings_of(runs, scan, inheritance) if scan.roots else []
+    if findings and not tolerance and also_counts is None:
+        findings = with_effect_on_training(runs, scan, inheritance, findings)
     compared = coverage.amount_compared(runs, scan.steps_compared, scan.ops, scan.layers)
     outcome = _outcome(runs, verdict_of(runs, scan), findings, compared)
     outcome = replace(outcome, harmless=coverage.harmless(runs, scan, findings))
-    outcome = _within(tolerance, outcome, runs, case, progress) if tolerance else outcome
+    outcome = _within(tolerance, outcome, runs, scan, inheritance, progress) if tolerance else outcome
     shown = next(iter(outcome.findings or findings), None)
     return replace(outcome, details=gather(runs, scan, shown)) if gather else outcome
 
@@ -103,18 +102,22 @@ def verdict_of(runs: Runs, scan: Scan) -> Verdict:
     return _verdict(runs, bool(scan.roots), exact or all(map(runs.agree_at, runs.steps)))
 
 
-def _within(tolerance: Tolerance, outcome: Outcome, runs: Runs, case: Case | None, progress: Progress) -> Outcome:
+def _within(
+    tolerance: Tolerance, outcome: Outcome, runs: Runs, scan: Scan, inheritance: Inheritance | None, progress: Progress
+) -> Outcome:
     layers = Runs(runs.a, runs.b, runs.offset, layers_only=True)
     drift = DriftMeter(layers, tolerance).run(progress("Measuring", len(layers.steps)))
     first_bit = outcome.findings[0] if outcome.findings else None
     outcome = replace(outcome, tolerance=tolerance_to_json(tolerance, drift, first_bit))
-    if case is None or first_bit is None:
+    if first_bit is None:
         return outcome
     if not drift.paired:
         raise NotComparableError(
             "A tolerant comparison needs layers or recorded tensors, and these captures share none."
         )
-    findings = [finding_beyond_tolerance(case, layers, drift, first_bit)] if drift.first_too_large else []
+    findings = (
+        [finding_beyond_tolerance(runs, scan, inheritance, layers, drift, first_bit)] if drift.first_too_large else []
+    )
     notes = ["Tolerances apply to layers, gradients and recorded tensors; other ops were not measured."]
     return replace(
         outcome,

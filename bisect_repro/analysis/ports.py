@@ -1,15 +1,20 @@
 """Reads a comparison of a model with its port. It can say where they part, and leaves the why to the reader."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from bisect_repro.comparison.ports import PortRuns, name_of, names_in
 from bisect_repro.comparison.roots import Root
 from bisect_repro.comparison.scan import Scan
-from bisect_repro.comparison.tolerance import Drift
+from bisect_repro.comparison.tolerance import Drift, Measurement
 from bisect_repro.diagnosis import wording
-from bisect_repro.diagnosis.case import Case
+from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.decide import Decision
 from bisect_repro.diagnosis.describe import describe
-from bisect_repro.diagnosis.findings import Cause, Explanation, Finding
+from bisect_repro.diagnosis.findings import Finding
+from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
+from bisect_repro.diagnosis.observe import observe
+from bisect_repro.diagnosis.symptom import Symptom
 from bisect_repro.errors import NotComparableError
 from bisect_repro.trace.events import Kind
 
@@ -42,6 +47,29 @@ def unpaired_names(runs: PortRuns) -> list[str]:
     ]
 
 
+class PortParts(NamedTuple):
+    beyond: Measurement
+    error_before: float
+    is_jump: bool
+
+    def tell(self, symptom: Symptom) -> Story:
+        beyond, in_b = self.beyond, self.beyond.pair.b.site
+        tensor = wording.tensor(beyond.pair, beyond.operands)
+        evidence = [
+            wording.sentence(f"{tensor} is the first paired tensor beyond the limit of {beyond.limit:.0e}"),
+            f"In run B it is {name_of(in_b) or 'the whole model'}, at {wording.lines(in_b.stack)}.",
+            f"The largest error before it was {self.error_before:.1e}.",
+        ]
+        if beyond.gap is None:
+            evidence.append(f"It is {wording.both_types(beyond.operands)}.")
+        if self.is_jump:
+            fix = f"Compare how each run computes {tensor}: its constants and weights, and any unpaired work before it."
+            return Story("the error jumps here", evidence, [fix])
+        evidence.append("No single tensor makes it jump.")
+        summary = "the runs round differently, and training amplifies that"
+        return Story(summary, evidence, ["Compare fewer steps, or in float64."])
+
+
 def finding_in_port(runs: PortRuns, drift: Drift) -> Finding | None:
     beyond = drift.first_too_large
     if drift.unmeasured and not drift.measured:
@@ -51,24 +79,8 @@ def finding_in_port(runs: PortRuns, drift: Drift) -> Finding | None:
         )
     if beyond is None:
         return None
-    pair = beyond.pair
-    what, other = wording.tensor(pair, beyond.operands), pair.b.site
-    evidence = [
-        wording.sentence(f"{what} is the first paired tensor beyond the limit of {beyond.limit:.0e}"),
-        f"In run B it is {name_of(other) or 'the whole model'}, at {wording.lines(other.stack)}.",
-        f"The largest error before it was {drift.error_before:.1e}.",
-    ]
-    if beyond.gap is None:
-        evidence.append(f"It is {wording.both(*(wording.tensor_type(each.slot) for each in beyond.operands))}.")
-    if drift.is_jump:
-        fix = [f"Compare how each run computes {what}: its constants and weights, and any unpaired work before it."]
-        explanation = Explanation(Cause.UNEXPLAINED, "the error jumps here", evidence, fix)
-    else:
-        evidence.append("No single tensor makes it jump.")
-        summary, fix = (
-            "the runs round differently, and training amplifies that",
-            ["Compare fewer steps, or in float64."],
-        )
-        explanation = Explanation(Cause.PLATFORM, summary, evidence, fix, uncertain=True)
-    finding = describe(Case(runs, Root(pair), Scan()), explanation, None)
-    return replace(finding, module=name_of(pair.a.site)) if pair.kind is Kind.RECORD else finding
+    cause = Cause.UNEXPLAINED if drift.is_jump else Cause.PLATFORM
+    hypothesis = Hypothesis(cause, Support.BARE, PortParts(beyond, drift.error_before, drift.is_jump))
+    finding = describe(observe(runs, Scan(), Root(beyond.pair)), Decision(hypothesis))
+    site = beyond.pair.a.site
+    return replace(finding, module=name_of(site)) if site.kind is Kind.RECORD else finding

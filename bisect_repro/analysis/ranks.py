@@ -14,7 +14,8 @@ from bisect_repro.comparison.scan import Scanner
 from bisect_repro.comparison.survey import Beginning, Sent, beginning, differing_sends
 from bisect_repro.comparison.tolerance import Tolerance
 from bisect_repro.diagnosis import wording
-from bisect_repro.diagnosis.findings import Cause, Confidence, Finding, Verdict
+from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.findings import Confidence, Finding, Verdict
 from bisect_repro.errors import NotComparableError, UsageError
 from bisect_repro.trace.ranks import rank_files, rank_in_name
 from bisect_repro.trace.reader import Reader

@@ -2,19 +2,22 @@
 
 from dataclasses import replace
 
+from bisect_repro.analysis.explaining import findings_of
+from bisect_repro.comparison.inheritance import Inheritance
 from bisect_repro.comparison.pairs import Pair
 from bisect_repro.comparison.runs import Runs
-from bisect_repro.comparison.scan import Scanner, counted_operands, is_training
+from bisect_repro.comparison.scan import Scan, Scanner, counted_operands, is_training
 from bisect_repro.diagnosis import wording
-from bisect_repro.diagnosis.case import Case
-from bisect_repro.diagnosis.describe import findings_of
 from bisect_repro.diagnosis.findings import Finding
 from bisect_repro.trace.events import Kind, Look
 
 
-def with_effect_on_training(case: Case, findings: list[Finding]) -> list[Finding]:
-    runs, step = case.runs, case.scan.step or 0
-    if runs.a.run.get("trimmed") or runs.mixed_digests or _training_differs_at(runs, step):
+def with_effect_on_training(
+    runs: Runs, first: Scan, inheritance: Inheritance | None, findings: list[Finding]
+) -> list[Finding]:
+    """Say whether the difference that `first` found reaches the training, and add the one that does."""
+    step = first.step or 0
+    if runs.a.trimmed or runs.mixed_digests or _training_differs_at(runs, step):
         return findings
     updates = (pair for each in reversed(runs.steps) if each >= step for pair in runs.pairs(each, Kind.STATE))
     last = next((pair for pair in updates if pair.a.site.op == Look.UPDATE and pair.operands), None)
@@ -28,10 +31,10 @@ def with_effect_on_training(case: Case, findings: list[Finding]) -> list[Finding
             f"every {which}loss, gradient and update agrees through step {last.a.step}."
         )
         return findings if _buffers_differ(runs, last) else _saying(line, findings)
-    known = {(root.pair.a.site.op, root.pair.a.site.stack) for root in case.scan.roots}
+    known = {(root.pair.a.site.op, root.pair.a.site.stack) for root in first.roots}
     if not runs.traced or any((root.pair.a.site.op, root.pair.a.site.stack) in known for root in scan.roots):
         return findings
-    later = findings_of(Case(runs, scan.roots[0], scan, case.inheritance))
+    later = findings_of(runs, scan, inheritance)
     if any(_blame(later[0]) == _blame(finding) for finding in findings):
         return findings
     start = (

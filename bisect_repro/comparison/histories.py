@@ -94,6 +94,10 @@ def later_seed(run: Reader, generator: str, after: Event) -> Event | None:
     """The next seeding of a generator, if it comes in the same step."""
     seeds = (event for event in run.events(after.step, Kind.SEED) if event.index > after.index)
     return next(
-        (seed for seed in seeds if seed.site.arguments == (("generator", generator),) and seed.site.op == "seeded"),
+        (
+            seed
+            for seed in seeds
+            if seed.site.arguments == (("generator", generator),) and seed.site.op == Seeding.SEEDED
+        ),
         None,
     )

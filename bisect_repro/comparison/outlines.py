@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from bisect_repro.trace.definitions import decode_stack
 from bisect_repro.trace.events import Event, Stack
+from bisect_repro.trace.facts import Fact
 from bisect_repro.trace.reader import Reader
 
 
@@ -17,6 +18,11 @@ class Equation(NamedTuple):
     stack: Stack
     random: bool
 
+    @property
+    def makes_a_key(self) -> bool:
+        """In an outline, the type of a random key is written `key<...>`."""
+        return self.random and any(name.startswith("key") for name in self.types)
+
 
 class ProgramChange(NamedTuple):
     a: Equation | None  # None where that program has ended
@@ -29,6 +35,13 @@ class ProgramChange(NamedTuple):
         found = (self.b or self.a) if self.longer == "B" else (self.a or self.b)
         assert found is not None
         return found
+
+    def changed_arguments(self) -> list[str]:
+        """The names of the arguments that differ, where both programs have an equation here."""
+        if self.a is None or self.b is None:
+            return []
+        a, b = self.a.arguments, self.b.arguments
+        return [name for name in a | b if a.get(name) != b.get(name)]
 
 
 def first_change(a: Reader, call_a: Event, b: Reader, call_b: Event) -> ProgramChange | None:
@@ -46,7 +59,7 @@ def first_change(a: Reader, call_a: Event, b: Reader, call_b: Event) -> ProgramC
 def _outline(run: Reader, call: Event) -> list[Equation]:
     """Empty if it is missing or malformed."""
     notes = (note for note in run.notes("program") if isinstance(note, dict))
-    note = next((note for note in notes if note.get("digest") == call.setting("program")), None)
+    note = next((note for note in notes if note.get("digest") == call.setting(Fact.PROGRAM)), None)
     try:
         stacks = [decode_stack(frames) for frames in note["stacks"]] if note else []
         return [

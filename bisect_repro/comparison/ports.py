@@ -22,7 +22,7 @@ Key = tuple[bool, str]  # whether it is a gradient, and the name
 
 
 def are_different_frameworks(a: Reader, b: Reader) -> bool:
-    return a.advice.get("module") != b.advice.get("module")
+    return a.advice.framework != b.advice.framework
 
 
 def name_of(site: Site) -> str:

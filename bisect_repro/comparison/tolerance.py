@@ -105,7 +105,7 @@ class DriftMeter:
                 continue
             self._drift.paired += 1
             self._drift.layers += pair.kind in (Kind.LAYER, Kind.RECORD)
-            self._coarsest = max(self._coarsest, _limit_of(pair.a.site), _limit_of(pair.b.site))
+            self._coarsest = max(self._coarsest, limit_of(pair.a.site), limit_of(pair.b.site))
             outputs = [
                 o for o in pair.of_role(Role.OUTPUT) if pair.kind is not Kind.STATE or o.a.slot.holds in _MEASURED
             ]
@@ -174,7 +174,8 @@ def _rms(norm: float, gap: Gap) -> float:
     return norm / math.sqrt(gap.size or 1)
 
 
-def _limit_of(site: Site) -> float:
+def limit_of(site: Site) -> float:
+    """The relative error that rounding can reach in the coarsest type that a site computes in."""
     types = [slot.dtype for slot in site.slots if slot.role is not Role.SCALAR and is_inexact(slot.dtype)]
     on_gpu = any(slot.device.startswith("cuda") for slot in site.slots)
     for name, value in site.settings:

@@ -1,142 +1,107 @@
-"""Turns explained roots into findings: where, how large, and when the loss shows it."""
+"""Puts a decision into words, as a finding."""
 
-from dataclasses import asdict
-from itertools import islice
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
-from bisect_repro.comparison.measure import Gap, measure
-from bisect_repro.comparison.pairs import Pair
-from bisect_repro.comparison.runs import Runs
+from bisect_repro.comparison.measure import Gap
 from bisect_repro.diagnosis import wording
-from bisect_repro.diagnosis.case import Case
-from bisect_repro.diagnosis.compiled import located, whereabouts
-from bisect_repro.diagnosis.explain import explain
-from bisect_repro.diagnosis.findings import Cause, Confidence, Explanation, Finding
-from bisect_repro.diagnosis.outside import behind_round_trip
-from bisect_repro.diagnosis.rules.paths import first_unpaired
-from bisect_repro.trace.events import Event, Kind, Phase, Role, Tag
-
-_MAX_ROOTS = 200
-_MAX_FINDINGS = 5
-_MAX_LOSS_STEPS = 500
-# After one difference, arguments, data and paths differ as a consequence. These causes do not arise that way.
-_STANDS_ALONE = frozenset(Cause) - {Cause.CONFIG, Cause.CONTROL_FLOW, Cause.UNEXPLAINED, Cause.STATE_REUSE, Cause.DATA}
+from bisect_repro.diagnosis.decide import Decision
+from bisect_repro.diagnosis.evidence.programs import differs_only_when_compiled, enclosing_call
+from bisect_repro.diagnosis.evidence.size import nearest_measurement
+from bisect_repro.diagnosis.findings import Finding
+from bisect_repro.diagnosis.hypothesis import Hypothesis, Support
+from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.diagnosis.table import info_of
+from bisect_repro.trace.events import Event, Kind, Phase
 
 
-def findings_of(first: Case) -> list[Finding]:
-    """The earliest root, then any other in the same step that has evidence of its own."""
-    explained: list[tuple[Case, Explanation]] = []
-    places: set[object] = set()
-    for root in first.scan.roots:
-        place = root.pair.a.site.op, root.pair.a.site.stack, root.fork and root.fork.operands.name, root.pair.a.site.via
-        if place in places or len(places) > _MAX_ROOTS:
-            continue
-        places.add(place)
-        case = behind_round_trip(first.about(root))
-        explanation = explain(case)
-        if not explained or _is_new(case, explanation, [known for _, known in explained]):
-            explained.append((case, explanation))
-    loss_step = first_differing_loss(first.runs, first.scan.step or 0)
-    return [
-        describe(case, explanation, loss_step if case is explained[0][0] else None)
-        for case, explanation in explained[:_MAX_FINDINGS]
-    ]
-
-
-def _is_new(case: Case, explanation: Explanation, known: list[Explanation]) -> bool:
-    several = explanation.cause in (Cause.RNG, Cause.CONFIG)
-    if any(
-        other.cause is explanation.cause and (not several or other.subject == explanation.subject) for other in known
-    ):
-        return False
-    if explanation.confidence is not Confidence.LIKELY:
-        return False
-    if case.resumed:
-        return explanation.summary.startswith("the checkpoint")
-    if explanation.cause is Cause.RNG:
-        return bool(explanation.suspects)  # a shift may follow from the first difference; a missing seed cannot
-    before_the_model = case.scan.noticed is not None and case.pair.a.index < case.scan.noticed.a.index
-    return explanation.cause in _STANDS_ALONE or (
-        explanation.cause is Cause.DATA and before_the_model and case.pair.kind is Kind.ENTRY
-    )
-
-
-def describe(case: Case, explanation: Explanation, loss_step: int | None) -> Finding:
-    event = _event_to_show(case, explanation)
-    evidence, difference = [*explanation.evidence, *whereabouts(case)], None
-    if measured := _nearest_measurement(case):
-        what, gap = measured
-        evidence.append(wording.sentence(f"in {what}, {wording.size(gap)}"))
-        difference = gap_to_json(what, gap)
+def describe(symptom: Symptom, decision: Decision, loss_step: int | None = None) -> Finding:
+    """`loss_step` is the first step at which the losses differ."""
+    best = decision.best
+    story = best.facts.tell(symptom)
+    evidence = [*story.evidence, *_rival_evidence(symptom, decision), *_whereabouts(symptom)]
+    difference = None
+    if measured := nearest_measurement(symptom.runs, symptom.scan, symptom.root):
+        tensor = wording.tensor(measured.pair, measured.operands)
+        evidence.append(wording.sentence(f"in {tensor}, {wording.size(measured.gap)}"))
+        difference = gap_to_json(tensor, measured.gap)
+    if best.support < Support.CONSISTENT:
+        evidence += _why_not_rounding(symptom, decision.too_small)
     if loss_step is not None:
         evidence.append(f"The loss first differs at step {loss_step}.")
+    site = _event_to_show(symptom, best).site
+    own_cause = [best, *decision.kin]
     return Finding(
-        cause=explanation.cause,
-        confidence=explanation.confidence,
-        summary=explanation.summary,
-        step=case.pair.a.step,
-        rank=case.runs.a.rank,
-        phase=str(Phase.DATA if event.site.kind is Kind.INPUT and not case.runs.traced else event.site.phase),
-        op=str(event.site.op),
-        module=event.site.module,
-        stack=event.site.stack,
-        origin=explanation.origin if explanation.origin != event.site.stack else (),
-        evidence=evidence,
-        fix=explanation.fix,
-        alternatives=explanation.alternatives,
-        subject=str(explanation.subject),
+        cause=best.cause,
+        confidence=decision.confidence,
+        summary=story.summary,
+        step=symptom.pair.a.step,
+        rank=symptom.runs.a.rank,
+        phase=str(Phase.DATA if site.kind is Kind.INPUT and not symptom.runs.traced else site.phase),
+        op=str(site.op),
+        module=site.module,
+        stack=site.stack,
+        origin=() if best.origin == site.stack else best.origin,
+        evidence=list(dict.fromkeys(evidence)),
+        fix=list(story.fix),
+        alternatives=decision.alternatives,
+        subject=str(best.subject),
         difference=difference,
         loss_step=loss_step,
-        events=(case.pair.a.index, case.pair.b.index),
-        suspects=explanation.suspects,
+        events=(symptom.pair.a.index, symptom.pair.b.index),
+        suspects=list(dict.fromkeys(suspect for each in own_cause for suspect in each.suspects)),
+        remedies=tuple(dict.fromkeys(remedy for each in own_cause for remedy in each.remedies)),
+        settings=tuple(name for each in (best, *decision.rivals) for name in each.settings),
+        inside_one_op=symptom.shape is Shape.SAME_INPUTS and symptom.pair.kind is Kind.OP,
     )
 
 
-def _event_to_show(case: Case, explanation: Explanation) -> Event:
-    """Where the paths part says more than where they meet again."""
-    if case.fork and explanation.cause in (Cause.CONTROL_FLOW, Cause.KERNEL_CHOICE):
-        fused = [
-            event
-            for _, event in case.fork.events()
-            if not event.site.tags.isdisjoint((Tag.ATTENTION, Tag.RNN, Tag.CONVOLUTION))
+def _rival_evidence(symptom: Symptom, decision: Decision) -> list[str]:
+    """What speaks for each rival. One that only restates the symptom has nothing to add."""
+    lines: list[str] = []
+    for rival in decision.rivals[:3]:
+        if rival.support is not Support.BARE:
+            lines += rival.facts.tell(symptom).evidence
+    return lines
+
+
+def _why_not_rounding(symptom: Symptom, too_small: Sequence[Hypothesis]) -> list[str]:
+    titles = [info_of(each.cause).title for each in too_small if each.support >= Support.CONSISTENT]
+    if not titles or symptom.size is None:
+        return []
+    size = wording.in_rounding_units(symptom.size.units)
+    return [wording.sentence(f"{wording.listing(titles)} can only change the rounding, and this error is {size}")]
+
+
+def _whereabouts(symptom: Symptom) -> list[str]:
+    """What a shadow run adds to any finding."""
+    if call := enclosing_call(symptom.runs, symptom.pair):
+        return [
+            f"This is inside the compiled call {call.a.site.op}, whose real results differ. "
+            "It was found by comparing a shadow run of each, op by op."
         ]
-        first = first_unpaired(case.fork)
-        event = fused[-1] if fused and explanation.cause is Cause.KERNEL_CHOICE else first[1] if first else case.pair.a
-        return event if event.step in (case.pair.a.step, case.pair.b.step) else case.pair.a
-    return located(case)
+    if differs_only_when_compiled(symptom.runs, symptom.root):
+        return [
+            "Run again op by op, it gives those results alike in both runs. "
+            "So the difference is inside the compiled step, in the code that the compiler made of it."
+        ]
+    return []
 
 
-def gap_to_json(what: str, gap: Gap) -> dict[str, Any]:
+def _event_to_show(symptom: Symptom, best: Hypothesis) -> Event:
+    """The hypothesis's own event, or else the root's, with the pass and layer where two programs part."""
+    pair, program = symptom.pair, symptom.program
+    if best.shown_at and best.shown_at.step in (pair.a.step, pair.b.step):
+        return best.shown_at
+    if program is None or program.change is None or program.call is not pair:
+        return pair.a
+    equation = program.change.shown
+    if equation.phase not in list(Phase):
+        return pair.a
+    return replace(pair.a, site=pair.a.site._replace(phase=Phase(equation.phase), module=equation.module))
+
+
+def gap_to_json(tensor: str, gap: Gap) -> dict[str, Any]:
     fields = {name: value for name, value in asdict(gap).items() if name not in ("distance", "norm", "gated")}
-    return {"tensor": what, "relative_error": gap.relative, **fields, "not_finite": gap.not_finite or None}
-
-
-def _nearest_measurement(case: Case) -> tuple[str, Gap] | None:
-    """Ops keep digests only, so the size is taken at the first tensor downstream that has values or a sketch."""
-    noticed = [case.scan.noticed] if case.scan.noticed else []
-    later = (
-        pair
-        for pair in case.runs.pairs(case.scan.step or case.pair.a.step, differing=True)
-        if pair.a.index > case.pair.a.index and pair.kind is not Kind.OP
-    )
-    for pairs in ([case.pair, *case.root.leads_to], later, noticed):
-        for pair in pairs:
-            if found := _measure_outputs(case.runs, pair):
-                return found
-    return None
-
-
-def _measure_outputs(runs: Runs, pair: Pair) -> tuple[str, Gap] | None:
-    for operands in pair.differing(Role.OUTPUT):
-        if gap := measure(runs, operands):
-            return wording.tensor(pair, operands), gap
-    return None
-
-
-def first_differing_loss(runs: Runs, start: int) -> int | None:
-    if not runs.a.sites_of(Kind.LOSS).any():
-        return None
-    for step in islice((step for step in runs.steps if step >= start and not runs.agree_at(step)), _MAX_LOSS_STEPS):
-        if any(pair.differing(Role.OUTPUT) for pair in runs.pairs(step, Kind.LOSS)):
-            return step
-    return None
+    return {"tensor": tensor, "relative_error": gap.relative, **fields, "not_finite": gap.not_finite or None}

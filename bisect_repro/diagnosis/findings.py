@@ -4,28 +4,13 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.hypothesis import Suspect
+from bisect_repro.diagnosis.remedy import Remedy
+from bisect_repro.diagnosis.table import info_of
 from bisect_repro.trace.events import Stack
 
-SAME_INPUTS = "same inputs"  # the subject of an unexplained finding inside one op, which no seed can change
-
-
-class Cause(StrEnum):
-    RNG = "rng"
-    CUDNN_ALGORITHM = "cudnn-algorithm"
-    ATOMIC_REDUCTION = "atomic-reduction"
-    STATE_REUSE = "state-reuse"
-    KERNEL_CHOICE = "kernel-choice"
-    THREADS = "threads"
-    PLATFORM = "platform"
-    PRECISION = "precision"
-    DATA = "data"
-    HASH_ORDER = "hash-order"
-    CONFIG = "config"
-    CONTROL_FLOW = "control-flow"
-    UNINITIALIZED = "uninitialized"
-    COLLECTIVE = "collective"
-    CORRUPTION = "corruption"
-    UNEXPLAINED = "unexplained"
+_NOT_IN_JSON = ("suspects", "remedies", "settings", "inside_one_op")
 
 
 class Confidence(StrEnum):
@@ -39,35 +24,6 @@ class Verdict(StrEnum):
     EQUIVALENT = "equivalent"
     DIVERGED = "diverged"
     INCOMPLETE = "incomplete"
-
-
-@dataclass(frozen=True)
-class Suspect:
-    """A generator that may be behind a finding, and the line that made or seeded it."""
-
-    generator: str
-    made_at: Stack = ()
-    seeding: str = ""
-
-
-@dataclass(frozen=True)
-class Explanation:
-    """One rule's answer."""
-
-    cause: Cause
-    summary: str
-    evidence: list[str]
-    fix: list[str] = field(default_factory=list)
-    origin: Stack = ()
-    alternatives: list[Cause] = field(default_factory=list)  # other causes that fit the evidence too
-    uncertain: bool = False
-    subject: str = ""  # the generator, state or setting at fault
-    suspects: list[Suspect] = field(default_factory=list)
-
-    @property
-    def confidence(self) -> Confidence:
-        doubtful = self.uncertain or self.alternatives or self.cause is Cause.UNEXPLAINED
-        return Confidence.POSSIBLE if doubtful else Confidence.LIKELY
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,9 +46,12 @@ class Finding:
     loss_step: int | None
     events: tuple[int, int]  # in run A and run B
     suspects: list[Suspect] = field(default_factory=list)
+    remedies: tuple[Remedy, ...] = field(default=(), repr=False)  # for `check` to try, the narrowest first
+    settings: tuple[str, ...] = field(default=(), repr=False)  # the names of the settings that it rests on
+    inside_one_op: bool = field(default=False, repr=False)  # whose inputs were the same in both runs
 
     def to_dict(self) -> dict[str, Any]:
-        fields = {name: value for name, value in vars(self).items() if name != "suspects"}
+        fields = {name: value for name, value in vars(self).items() if name not in _NOT_IN_JSON}
         return fields | {
             "cause": str(self.cause),
             "confidence": str(self.confidence),
@@ -100,6 +59,7 @@ class Finding:
             "stack": frames_to_json(self.stack),
             "origin": frames_to_json(self.origin),
             "events": list(self.events),
+            "docs": info_of(self.cause).page,
         }
 
 

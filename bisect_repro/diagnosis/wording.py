@@ -1,12 +1,14 @@
-"""Phrases that the rules share."""
+"""Phrases that the causes share."""
 
+import math
 from collections.abc import Iterable
 
 from bisect_repro.comparison.measure import Gap
 from bisect_repro.comparison.pairs import Operands, Pair
-from bisect_repro.trace.events import Entry, Event, Holds, Kind, Setting, Slot, Stack
+from bisect_repro.diagnosis.evidence.work import OTHER
+from bisect_repro.trace.events import Entry, Event, Holds, Kind, Role, Setting, Slot, Stack, Tag
 
-OTHER = {"A": "B", "B": "A"}
+LOOK_INSIDE = "Capture both runs with --inside, or use check, to see the op and the layer."
 
 
 def count(number: int, noun: str) -> str:
@@ -35,6 +37,10 @@ def lines(stack: Stack) -> str:
     return line(stack) if len(stack) < 2 else f"{line(stack)} (called from {line(stack[-1:])})"
 
 
+def line_and_step(event: Event) -> str:
+    return f"{line(event.site.stack)} (step {event.step})"
+
+
 def both(a: Setting, b: Setting) -> str:
     return f"{_value(a)} in run A and {_value(b)} in run B"
 
@@ -45,6 +51,10 @@ def _value(value: Setting) -> str:
 
 def tensor_type(slot: Slot) -> str:
     return f"{slot.dtype}[{', '.join(map(str, slot.shape))}]"
+
+
+def both_types(operands: Operands) -> str:
+    return both(tensor_type(operands.a.slot), tensor_type(operands.b.slot))
 
 
 def layer(path: str | None) -> str:
@@ -66,8 +76,11 @@ def work(event: Event) -> str:
     return f"{site.op} in {site.via}" if site.kind is Kind.OP and names_a_class else site.op
 
 
-def same_inputs(event: Event) -> str:
-    return sentence(f"{work(event)} had identical inputs in both runs and gave different outputs")
+def ops(latest_first: list[Event]) -> str:
+    """The names of some ops in the order that they ran, without the views among them."""
+    all_ops = [event for event in reversed(latest_first) if event.site.kind is not Kind.ENTRY]
+    real = [event for event in all_ops if Tag.VIEW not in event.site.tags]
+    return listing(event.site.op for event in real or all_ops)
 
 
 def tensor(pair: Pair, operands: Operands) -> str:
@@ -101,3 +114,16 @@ def size(gap: Gap) -> str:
     return (
         f"{gap.differing:,} of {count(gap.size, 'value')} {verb}, by at most {most} (relative error {gap.relative:.1e})"
     )
+
+
+def in_rounding_units(units: float) -> str:
+    if not math.isfinite(units):
+        return "not finite"
+    return f"about {float(f'{units:.1g}'):,.0f} times the size of one rounding"
+
+
+def seeded_with(seeds: Pair) -> str:
+    """For two seedings of one generator that differ."""
+    values = seeds.differing(Role.SCALAR)
+    shown = both(values[0].a.number % 2**64, values[0].b.number % 2**64) if values else "different seeds"
+    return f"It was seeded at {lines(seeds.a.site.stack)} with {shown}."

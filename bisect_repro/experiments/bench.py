@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from bisect_repro.diagnosis.remedy import Paste, Remedy, SeedAt, ZerosAt
 from bisect_repro.diagnosis.wording import count
 from bisect_repro.errors import BisectReproError, RunError, UsageError
 from bisect_repro.experiments.capture import capture_command, describe_status
-from bisect_repro.experiments.remedies import Remedy
+from bisect_repro.experiments.remedies import variables_of
 from bisect_repro.launch.background import end_of_log, run_logged
 from bisect_repro.options import Options, StepRanges
 from bisect_repro.plan import SPOOL_VARIABLE, OpToSave, Plan
@@ -81,7 +82,7 @@ class Bench:
         self.runs += 1
         self.say(f"run {self.runs}: {why} ({scope})")
         capture, log = (self.folder / f"run{self.runs}{suffix}" for suffix in (".h5", ".log"))
-        variables = dict(remedy.variable for remedy in remedies if remedy.variable)
+        variables = variables_of(remedies)
         began = time.monotonic()
 
         def start(environment: Mapping[str, str]) -> int:
@@ -111,13 +112,15 @@ class Bench:
         return Made(captured.files[0], captured.steps, ending["status"] == "complete", time.monotonic() - began)
 
     def _plan(self, capture: Path, scope: Scope, remedies: Sequence[Remedy], save_op: OpToSave | None) -> Plan:
+        changes = [remedy.change for remedy in remedies]
+        pastes = [change for change in changes if isinstance(change, Paste)]
         return Plan(
             output=str(capture.absolute()),
             options=Options(level=scope.level, steps=scope.window, budget=_VALUE_BUDGET, inside=scope.inside),
             stop_after=scope.steps,
-            snippets=tuple(snippet for remedy in remedies for snippet in (remedy.paste, remedy.narrowing) if snippet),
-            seed_at=tuple(remedy.seed_at for remedy in remedies if remedy.seed_at),
-            zero_at=tuple(remedy.zero_at for remedy in remedies if remedy.zero_at),
+            snippets=tuple(snippet for paste in pastes for snippet in (paste.snippet, paste.narrowing) if snippet),
+            seed_at=tuple(change.line for change in changes if isinstance(change, SeedAt)),
+            zero_at=tuple(change.line for change in changes if isinstance(change, ZerosAt)),
             save_op=save_op,
             note_files_since=self.started_at,
         )

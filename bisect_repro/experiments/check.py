@@ -8,12 +8,13 @@ from typing import Any
 
 from bisect_repro.analysis.outcome import Outcome
 from bisect_repro.diagnosis.findings import Confidence, Finding, Verdict
+from bisect_repro.diagnosis.remedy import Remedy
 from bisect_repro.diagnosis.wording import count, listing, sentence
 from bisect_repro.errors import RunError
 from bisect_repro.experiments.bench import Bench, BoundReachedError, Scope
 from bisect_repro.experiments.inside import is_too_coarse, look_inside
 from bisect_repro.experiments.proof import Prover
-from bisect_repro.experiments.remedies import Remedy, lines_to_paste
+from bisect_repro.experiments.remedies import as_the_user_applies, lines_to_paste, variables_of
 from bisect_repro.experiments.replay import replay
 from bisect_repro.experiments.trials import Trial, Trials
 
@@ -165,12 +166,10 @@ class Investigation:
         """Run once more with only what the user will paste, and no op recorded. That tests the recorder too."""
         agreed = self._latest
         assert agreed is not None
-        if agreed.scope.level != "ops" and not any(remedy.narrowing for remedy in self._remedies):
+        plain = [as_the_user_applies(remedy) for remedy in self._remedies]
+        if agreed.scope.level != "ops" and plain == self._remedies:
             return True
-        plain, scope = (
-            [replace(remedy, narrowing=None) for remedy in self._remedies],
-            Scope(agreed.scope.steps, "steps"),
-        )
+        scope = Scope(agreed.scope.steps, "steps")
         across = trials.run(scope, plain, "check that recording ops leaves the result alone", against=agreed.first)
         if across.finding is None:
             return True
@@ -210,8 +209,8 @@ class Investigation:
             "summary": summary,
             "experiments": self._experiments,
             "paste": lines_to_paste(self._remedies),
-            "environment": dict(remedy.variable for remedy in self._remedies if remedy.variable),
-            "edits": [remedy.edit for remedy in self._remedies if remedy.edit],
+            "environment": variables_of(self._remedies),
+            "edits": [edit for remedy in self._remedies if (edit := remedy.edit())],
             "verified": verified and bool(self._remedies),
             "reproducers": self._reproducers,
             "notes": self._notes,

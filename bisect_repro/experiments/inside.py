@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
-from bisect_repro.diagnosis.findings import Cause, Finding
+from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.findings import Finding
+from bisect_repro.diagnosis.remedy import Remedy
 from bisect_repro.errors import RunError
-from bisect_repro.experiments.remedies import Remedy
 from bisect_repro.experiments.trials import Trial, Trials
 from bisect_repro.trace.events import Kind
 from bisect_repro.trace.reader import Reader
@@ -19,7 +20,7 @@ def is_too_coarse(trial: Trial, finding: Finding) -> bool:
     if trial.scope.inside or (finding.cause in _ARISE_OUTSIDE and not finding.alternatives):
         return False
     with Reader(trial.first.capture) as run:
-        return bool(run.advice.get("looks inside")) and run.event(finding.events[0]).site.kind in _COARSE
+        return run.advice.looks_inside and run.event(finding.events[0]).site.kind in _COARSE
 
 
 def look_inside(trials: Trials, coarse: Trial, finding: Finding, remedies: list[Remedy]) -> Trial | str:

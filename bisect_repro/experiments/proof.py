@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from bisect_repro.diagnosis.findings import Cause, Confidence, Finding
+from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.findings import Confidence, Finding
+from bisect_repro.diagnosis.remedy import Remedy
 from bisect_repro.diagnosis.wording import count, op_at
 from bisect_repro.errors import RunError
-from bisect_repro.experiments.remedies import Remedy, guesses_for, remedies_for
+from bisect_repro.experiments.remedies import guesses_for
 from bisect_repro.experiments.trials import Trial, Trials
 
 _GUESSED = {
@@ -35,9 +37,12 @@ class Prover:
         """Causes can meet in one tensor, so a remedy that changes what is blamed is kept while others are tried."""
         kept: dict[Remedy, Finding] = {}
         blamed = self._finding
-        while remedy := next((each for each in remedies_for(blamed, self._advice) if each not in self._tried), None):
+        while remedy := next((each for each in blamed.remedies if each not in self._tried), None):
             self._tried.append(remedy)
             trial = self._try([*kept, remedy], f"try {remedy.name}")
+            if trial and not trial.shows_effect_of(remedy, blamed):
+                self._failures.append(f"Trying {remedy.name} showed nothing, because the script overrides it.")
+                continue
             if trial and self._clears(trial):
                 return self._credit(kept | {remedy: blamed}, trial, certain=None if kept else remedy)
             if trial and trial.finding and _blame(trial.finding) != _blame(blamed):
@@ -86,8 +91,7 @@ class Prover:
 
     def _proven(self, finding: Finding, remedy: Remedy, trial: Trial) -> Finding:
         shown = f"With {remedy.name}, {op_at(finding.op, finding.stack)} agrees in {count(trial.runs, 'run')}."
-        own = remedy in remedies_for(finding, self._advice)
-        if not own or remedy.cause is not finding.cause:
+        if remedy not in finding.remedies:
             reading = f"The captures alone suggested {finding.cause}."
             finding = replace(
                 finding,
@@ -102,7 +106,7 @@ class Prover:
             confidence=Confidence.PROVEN,
             alternatives=[],
             evidence=[*finding.evidence, shown],
-            fix=remedy.advice,
+            fix=remedy.advice(),
         )
 
 

@@ -7,9 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bisect_repro.diagnosis.findings import Cause, Confidence, Finding
+from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.findings import Confidence, Finding
+from bisect_repro.diagnosis.remedy import Remedy
 from bisect_repro.diagnosis.wording import count
-from bisect_repro.experiments.remedies import Remedy
 from bisect_repro.experiments.trials import Trial, Trials
 from bisect_repro.launch.background import end_of_log, run_logged
 from bisect_repro.plan import OpToSave
@@ -49,7 +50,7 @@ def replay(trials: Trials, trial: Trial, finding: Finding, remedies: list[Remedy
         ]
         if event.site.kind is not Kind.OP or event.site.op != finding.op or not same_inputs:
             return Replayed(finding)
-        if Tag.SHADOW in event.site.tags or not a.advice.get("saves ops"):
+        if Tag.SHADOW in event.site.tags or not a.advice.saves_ops:
             return Replayed(finding)
         before = sum(
             earlier.site.op == finding.op and earlier.index < event.index for earlier in a.events(event.step, Kind.OP)

@@ -11,10 +11,11 @@ from bisect_repro.analysis.ranks import diagnose_ranks
 from bisect_repro.comparison.keys import place_key
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.diagnosis.findings import Finding, Verdict
+from bisect_repro.diagnosis.remedy import Remedy
 from bisect_repro.diagnosis.wording import count, op_at
 from bisect_repro.experiments.bench import Bench, Made, Scope
-from bisect_repro.experiments.remedies import Remedy
 from bisect_repro.reports.html.details import gather_details
+from bisect_repro.trace.advice import Advice
 from bisect_repro.trace.events import Role, Tag
 from bisect_repro.trace.reader import Reader
 
@@ -43,13 +44,20 @@ class Trial:
             return "they agree as far as both go, but end at different steps"
         return f"no difference in {count(self.runs, 'run')} of {count(self.first.steps, 'step')}"
 
-    def advice(self) -> dict[str, Any]:
+    def advice(self) -> Advice:
         with Reader(self.first.capture) as run:
             return run.advice
 
     def racing_ops(self) -> list[str]:
         with Reader(self.first.capture) as run:
             return [op_at(site.op, site.stack) for site in run.sites if Tag.RACING in site.tags and site.derived]
+
+    def shows_effect_of(self, remedy: Remedy, finding: Finding) -> bool:
+        """Whether the recordings show that a remedy was in force where a finding is."""
+        if remedy.effect is None:
+            return True
+        with self.first.read(finding.rank) as a, self.last.read(finding.rank) as b:
+            return remedy.effect.shows_in(a, b, finding.op, finding.stack)
 
     def clears(self, finding: Finding, earlier: "Trial") -> bool:
         """Whether the very work that differed in an earlier trial ran again in this one, and agreed."""

@@ -1,6 +1,8 @@
 """The entries of the `advice` note, in which an adapter tells a reader about its framework."""
 
-from bisect_repro.trace.events import Tag
+from typing import NamedTuple
+
+from bisect_repro.trace.events import Setting, Tag
 
 SAME_MACHINE = "Run both on the same hardware and versions, or compare with --tolerant."
 
@@ -11,3 +13,27 @@ def influence(fact: str, cause: str, fix: str, tags: list[Tag] | None = None, de
     In the fix, {} stands for the first run's value.
     """
     return {"fact": fact, "cause": cause, "tags": tags, "device": device, "fix": fix}
+
+
+class Library(NamedTuple):
+    """A library for which `check` can run code, and the line with which its users import it."""
+
+    module: str
+    imports: str
+
+    def switch(
+        self, fact: str, cause: str, code: str, tags: list[Tag] | None = None, device: str = ""
+    ) -> dict[str, object]:
+        """An influence whose fix is a line of code."""
+        return influence(fact, cause, code, tags, device) | self._asdict()
+
+    def recipe(
+        self, name: str, *lines: str, sets: tuple[str, Setting] | None = None, narrowing: str = ""
+    ) -> dict[str, object]:
+        """Lines that remove a cause. `sets` is the setting and value by which a recording shows that they worked."""
+        entry: dict[str, object] = {"name": name, "module": self.module, "paste": "\n".join([self.imports, *lines])}
+        if sets:
+            entry["sets"] = sets
+        if narrowing:
+            entry["narrowing"] = f"{self.imports}\n{narrowing}"
+        return entry

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from bisect_repro.recording.advice import SAME_MACHINE, influence
+from bisect_repro.recording.advice import SAME_MACHINE, Library, influence
 from bisect_repro.recording.environment import describe_environment
 from bisect_repro.trace.events import Settings, Tag
 
@@ -12,8 +12,10 @@ INFLUENCES = [
     influence("BLAS threads", "threads", "threadpoolctl.threadpool_limits({})", [Tag.BY_HAND]),
     *(influence(fact, "platform", SAME_MACHINE, [Tag.BY_HAND]) for fact in ("BLAS", "NumPy", "CPU")),
 ]
-_ONE_THREAD = "import numpy\nimport threadpoolctl\nthreadpoolctl.threadpool_limits(1)"
-REMEDIES = {"threads": [{"name": "one BLAS thread", "module": "numpy", "paste": _ONE_THREAD}]}
+_NUMPY = Library("numpy", "import numpy\nimport threadpoolctl")
+REMEDIES = {
+    "threads": [_NUMPY.recipe("one BLAS thread", "threadpoolctl.threadpool_limits(1)", sets=("BLAS threads", 1))]
+}
 
 
 class Blas:

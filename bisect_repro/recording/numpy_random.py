@@ -10,10 +10,9 @@ from weakref import WeakKeyDictionary
 
 from bisect_repro.recording.built_in import as_bound, as_method
 from bisect_repro.recording.generators import GeneratorWatch, Seed, Stream
+from bisect_repro.trace.advice import NUMPY_GLOBAL, NUMPY_PRIVATE
 from bisect_repro.trace.events import Seeding
 
-GLOBAL = "NumPy's global generator"
-PRIVATE = "a private NumPy generator"
 _MT19937_BYTES = 625 * 4
 _NOT_DRAWS = {"seed", "get_state", "set_state", "spawn"}
 
@@ -25,7 +24,7 @@ class NumpyGenerators:
         self._watch = watch
         self._random = random
         self._shared = random.mtrand._rand
-        self._global = Stream(GLOBAL, watch.unseeded, shared=True)
+        self._global = Stream(NUMPY_GLOBAL, watch.unseeded, shared=True)
         self._streams: WeakKeyDictionary[Any, Stream] = WeakKeyDictionary()
         self._built: WeakKeyDictionary[Any, Seed] = WeakKeyDictionary()
         self._entropy: deque[tuple[int, Seed]] = deque(maxlen=4096)
@@ -75,7 +74,7 @@ class NumpyGenerators:
         bits = generator._bit_generator
         stream = self._streams.get(bits.lock)
         if stream is None:
-            stream = self._streams[bits.lock] = Stream(PRIVATE, self._pinned(bits, self._first_seed(bits)))
+            stream = self._streams[bits.lock] = Stream(NUMPY_PRIVATE, self._pinned(bits, self._first_seed(bits)))
         return stream
 
     def _pinned(self, bits: Any, seed: Seed) -> Seed:

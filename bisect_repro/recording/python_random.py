@@ -7,21 +7,22 @@ from weakref import WeakKeyDictionary
 
 from bisect_repro.recording.built_in import as_bound, as_method
 from bisect_repro.recording.generators import GeneratorWatch, Stream
+from bisect_repro.trace.advice import PYTHON_GLOBAL, PYTHON_PRIVATE
 from bisect_repro.trace.events import Seeding
 
-GLOBAL = "Python's random module"
-PRIVATE = "a private random.Random"
 _NOT_DRAWS = {"seed", "getstate", "setstate"}
 
 
 def watch_python_random(watch: GeneratorWatch, random: ModuleType) -> None:
     shared, set_seed = random.seed.__self__, random.Random.seed
-    streams: WeakKeyDictionary[Any, Stream] = WeakKeyDictionary({shared: Stream(GLOBAL, watch.unseeded, shared=True)})
+    streams: WeakKeyDictionary[Any, Stream] = WeakKeyDictionary(
+        {shared: Stream(PYTHON_GLOBAL, watch.unseeded, shared=True)}
+    )
 
     def stream_of(generator: Any) -> Stream | None:
         if isinstance(generator, random.SystemRandom) or type(generator).__hash__ is None:
             return None
-        return streams.get(generator) or streams.setdefault(generator, Stream(PRIVATE, watch.unseeded))
+        return streams.get(generator) or streams.setdefault(generator, Stream(PYTHON_PRIVATE, watch.unseeded))
 
     def state_of(generator: Any) -> int:
         return hash(random.Random.getstate(generator)[1]) % 2**64  # tuples of integers hash alike in every process

@@ -110,7 +110,7 @@ class Session:
         from bisect_repro.recording.environment import describe_environment, describe_process
         from bisect_repro.recording.generator_events import GeneratorEvents
         from bisect_repro.recording.recorder import Recorder
-        from bisect_repro.recording.source_notes import SourceNotes
+        from bisect_repro.recording.source.notes import SourceNotes
 
         recorder = Recorder(self._path, self._options, self.stacks)
         recorder.writer.note("run", describe_process() | {"from start": self._from_start})

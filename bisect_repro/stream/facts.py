@@ -6,6 +6,7 @@ from bisect_repro.plan import SEED_REQUEST
 from bisect_repro.recording.advice import influence
 from bisect_repro.recording.recorder import Reading, Recorder
 from bisect_repro.stream.fields import Fields, LineError, as_setting
+from bisect_repro.trace.advice import Topic
 from bisect_repro.trace.events import NO_EVENT, Kind, Role, Setting, Settings, Site, Slot, Tag
 
 MAX_NAMES = 256
@@ -39,8 +40,8 @@ class Facts:
         # A note and not an event: a generator that is unseeded and never used makes no difference.
         self._recorder.writer.note("first state", {"name": name, "state": state})
         fixes = {
-            f"seed {name}": fix.splitlines()[-1:] or [f"Give {name} the same seed in both runs."],
-            f"restore {name}": [f"Save the state of {name} in the checkpoint, and restore it."],
+            Topic.SEED.about(name): fix.splitlines()[-1:] or [f"Give {name} the same seed in both runs."],
+            Topic.RESTORE.about(name): [f"Save the state of {name} in the checkpoint, and restore it."],
         }
         seeds = {name: {"module": SEED_REQUEST + name, "paste": fix}} if seedable and fix.strip() else {}
         self._recorder.writer.note("advice", {"fixes": fixes, "seeds": seeds})

@@ -7,6 +7,7 @@ from typing import Any
 
 from xxhash import xxh3_64_intdigest
 
+from bisect_repro.trace import format1
 from bisect_repro.trace.events import Frame, Holds, Kind, Note, Phase, Role, Settings, Site, Slot, Stack, bare_path
 from bisect_repro.trace.shapes import MAX_DIMENSIONS, SHAPES, fits, is_shallow
 
@@ -55,7 +56,8 @@ class Encoder:
 class Definitions:
     """The decoded stream. A malformed line raises ValueError, TypeError or LookupError."""
 
-    def __init__(self, stream: bytes) -> None:
+    def __init__(self, stream: bytes, version: int) -> None:
+        self._is_format1 = version == 1
         self.sites: list[Site] = []
         self.notes: dict[str, list[Any]] = defaultdict(list)
         self._stacks: list[Stack] = []
@@ -67,10 +69,14 @@ class Definitions:
 
     def _add(self, what: str, value: Any) -> None:
         if what == "site":
-            self.sites.append(_checked(self._site(value)))
-        elif not (is_shallow(value) and fits(value, SHAPES.get(what, object))):
+            site = _checked(self._site(value))
+            self.sites.append(format1.upgrade_site(site) if self._is_format1 else site)
+            return
+        if self._is_format1:
+            value = format1.upgrade_note(what, value)
+        if not (is_shallow(value) and fits(value, SHAPES.get(what, object))):
             raise ValueError(f"a line of {what[:40]!r} is malformed")
-        elif what == "stack":
+        if what == "stack":
             self._stacks.append(decode_stack(value))
         elif what == "settings":
             self._settings.append(_pairs(value))

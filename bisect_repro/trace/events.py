@@ -113,7 +113,10 @@ class Tag(StrEnum):
     ATTENTION = "attention"
     CUDNN = "cudnn"
     ONEDNN = "onednn"
+    TRANSPOSED = "transposed"  # a convolution that runs on the kernels of a backward pass
     COLLECTIVE = "collective"
+    SENDS = "sends"  # a collective between two ranks, on the rank that gives
+    RECEIVES = "receives"
     RESULT = "result"  # what a collective left, digested when the program first read it
     REPLICATED = "replicated"  # a look at parameters that every rank should hold alike
     LEAVES = "leaves"  # its result goes on into plain Python or NumPy
@@ -159,6 +162,11 @@ class Site(NamedTuple):
     settings: Settings = ()
     tags: frozenset[str] = frozenset()
     derived: bool = False  # computed from the model
+
+    def writes_in_place(self) -> bool:
+        """Whether this is an op that puts its result into one of its arguments."""
+        given = {slot.name for slot in self.slots if slot.role is Role.INPUT}
+        return self.kind is Kind.OP and any(slot.role is Role.OUTPUT and slot.name in given for slot in self.slots)
 
 
 @dataclass(frozen=True, slots=True)

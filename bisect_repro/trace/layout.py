@@ -5,7 +5,7 @@ from enum import IntEnum
 import numpy as np
 
 MAGIC = "bisect-repro"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DIGEST = "xxh3-64"
 DEVICE_DIGEST = "multilinear-64"
 

@@ -10,10 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bisect_repro.options import LEVELS
+from bisect_repro.trace.advice import Advice
 from bisect_repro.trace.arrays import Array, numpy_dtype, row_digests
 from bisect_repro.trace.definitions import Definitions
 from bisect_repro.trace.events import NO_EVENT, Event, Kind, Operand
 from bisect_repro.trace.layout import Clock, Form
+from bisect_repro.trace.notes import Notes
 from bisect_repro.trace.sketch import BUCKETS, sketch
 from bisect_repro.trace.tables import Advance, Tables
 
@@ -44,11 +46,12 @@ class Reader:
         self.path = Path(path)
         self._tables = Tables(self.path, advance)
         try:
-            definitions = Definitions(self._tables.read("metadata").tobytes())
+            definitions = Definitions(self._tables.read("metadata").tobytes(), self._tables.version)
         except (ValueError, TypeError, LookupError, RecursionError, OverflowError) as error:
             raise self._tables.damaged(f"its metadata cannot be read ({str(error)[:200]})") from error
         self.sites = definitions.sites
         self._notes = definitions.notes
+        self.noted = Notes(self.notes)
         self.count = self._tables.lengths["events"]
         self._slot_counts = np.array([len(site.slots) for site in self.sites], np.intp)
         self.steps = self._read_steps()
@@ -85,18 +88,8 @@ class Reader:
         return self.merged("environment")
 
     @cached_property
-    def advice(self) -> dict[str, Any]:
-        """What the adapters say about their frameworks. Where two speak of one thing, the later wins."""
-        advice: dict[str, Any] = {}
-        for note in self.notes("advice"):
-            for key, value in note.items():
-                known = advice.get(key)
-                if isinstance(known, dict) and isinstance(value, dict):
-                    value = known | value
-                elif isinstance(known, list) and isinstance(value, list):
-                    value = known + value
-                advice[key] = value
-        return advice
+    def advice(self) -> Advice:
+        return Advice(self.notes("advice"))
 
     @cached_property
     def ending(self) -> dict[str, Any]:
@@ -112,6 +105,24 @@ class Reader:
     def level(self) -> str:
         level: str = self.run["level"] if self.run.get("level") in LEVELS else "ops"
         return level
+
+    @property
+    def command(self) -> list[str]:
+        return list(self.run.get("command", []))
+
+    @property
+    def from_start(self) -> bool:
+        """Whether the recording began with the process, as opposed to a `capture` block in it."""
+        return bool(self.run.get("from start"))
+
+    @property
+    def trimmed(self) -> bool:
+        """Whether this is the excerpt of a capture that a bundle holds."""
+        return bool(self.run.get("trimmed"))
+
+    @property
+    def looked_inside(self) -> bool:
+        return bool(self.run.get("inside"))
 
     @property
     def rank(self) -> int:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from bisect_repro.trace.events import Seeding
+
 MAX_NESTING = 32
 MAX_DIMENSIONS = 64
 
@@ -14,10 +16,15 @@ _FRAME = (str, int, str, str)
 _STACK = [_FRAME]
 _PAIRS = [(str, _SETTING)]
 _ENDING = {"reason?": str, "step?": int, "clock?": int, "other processes?": [str]}
+_RECIPE = {"name?": str, "module": str, "paste": str, "narrowing?": str, "sets?": (str, _SETTING)}
 
 
 def _tags(value: Any) -> bool:
     return value is None or fits(value, [str])
+
+
+def _seeding(value: Any) -> bool:
+    return value in list(Seeding)
 
 
 SHAPES: dict[str, Any] = {
@@ -28,7 +35,14 @@ SHAPES: dict[str, Any] = {
     "advice": {
         "fixes?": {str: [str]},
         "implementation options?": [str],
-        "influences?": [{"fact": str, "cause": str, "tags": _tags, "device": str, "fix": str}],
+        "influences?": [
+            {"fact": str, "cause": str, "tags": _tags, "device": str, "fix": str, "module?": str, "imports?": str}
+        ],
+        "module?": str,
+        "statistics?": [str],
+        "seeds?": {str: _RECIPE},
+        "remedies?": {str: [_RECIPE]},
+        "remedies for?": {str: [_RECIPE]},
     },
     "worker draw": {
         "worker": str,
@@ -36,11 +50,20 @@ SHAPES: dict[str, Any] = {
         "method": str,
         "state": int,
         "stack": _STACK,
-        "seed": {"how": str, "stack": _STACK},
+        "seed": {"how": _seeding, "stack": _STACK},
     },
     "first state": {"name": str, "state": int},
     "set order": _FRAME,
-    "reach": {"file": str, "line": int, "lines": [int], "leaves_file": bool},
+    "set of text": _FRAME,
+    "reach": {
+        "file": str,
+        "line": int,
+        "lines": [int],
+        "weakly": [int],
+        "leaves_file": bool,
+        "exported": bool,
+        "returned": bool,
+    },
     "reach across": {"file": str, "line": int, "into": str, "lines": [int]},
     "mode switch": {"event": int, "step": int, "mode": str, "model": _TEXT_OR_NONE, "stack": _STACK},
     "leftover file": {"path": str, "stack": _STACK},

@@ -36,7 +36,7 @@ class Tables:
         self._file = _open(path)
         try:
             with self._reading():
-                self._check_format()
+                self.version = self._format_version()
                 commits = self._vetted("commits", COMMIT)  # first, so that a live writer's tables are no older
                 self._datasets = {name: self._vetted(name, dtype) for name, dtype in TABLES.items()}
                 self.lengths = self._committed_lengths(commits, advance)
@@ -67,7 +67,7 @@ class Tables:
         except _HDF5_ERRORS as error:
             raise self.damaged(f"HDF5 cannot read it ({error})") from error
 
-    def _check_format(self) -> None:
+    def _format_version(self) -> int:
         label = b""
         if self._file.id.links.exists(b"format"):
             label = self._vetted("format", np.dtype("u1"))[:64].tobytes()
@@ -79,6 +79,7 @@ class Tables:
                 f"{self.path} has format version {version}, and this bisect-repro reads up to {FORMAT_VERSION}. "
                 "Upgrade bisect-repro."
             )
+        return int(version)
 
     def _vetted(self, name: str, dtype: np.dtype[np.generic]) -> h5py.Dataset:
         """Links, external storage and filters would make HDF5 open other files or load plugins."""

@@ -71,7 +71,7 @@ def contrast(function, a, b, **options):
 @pytest.mark.parametrize(
     ("fault", "cause", "confidence", "says", "line"),
     [
-        ("extra draw", "rng", "likely", "an extra draw in run B", "rng.integers(10)"),
+        ("extra draw", "rng", "possible", "an extra draw in run B", "rng.integers(10)"),
         ("changed", "data", "likely", "changed values in 6 of 8 rows", 'run.data("x", x)'),
         ("reversed", "data", "likely", "same rows arrive in another order", 'run.data("x", x)'),
         ("double", "precision", "likely", "float32 in run A and float64 in run B", 'run.data("x", x)'),
@@ -94,7 +94,7 @@ def test_causes(fault, cause, confidence, says, line):
 
 def test_an_unseeded_generator_is_named_and_a_bystander_is_not():
     finding = only_finding(contrast(train, "unseeded", "unseeded"), "rng", 0)
-    assert (finding.confidence, finding.subject) == ("likely", "a private NumPy generator")
+    assert (finding.confidence, finding.subject) == ("possible", "a private NumPy generator")  # tied by names alone
     assert "default_rng(None" in finding.origin[0].source
 
 

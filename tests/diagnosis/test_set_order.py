@@ -8,9 +8,13 @@ from support import only_finding
 from torch import nn
 
 import bisect_repro
-from bisect_repro.recording.set_order import lines_ordering_a_set
+from bisect_repro.recording.source.set_order import sets_put_in_order
 
 NAMES = ["stem", "body", "neck", "head"]
+
+
+def lines_ordering_a_set(*trees):
+    return [node.lineno for node in sets_put_in_order(*trees)]
 
 
 class Towers(nn.ModuleDict):

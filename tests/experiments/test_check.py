@@ -202,7 +202,7 @@ def test_the_time_limit_ends_a_script_that_hangs():
     ],
 )
 def test_what_a_replay_shows(cause, varies, on_one_thread, expected):
-    from bisect_repro.diagnosis.findings import Cause
+    from bisect_repro.diagnosis.cause import Cause
 
     fields = dict.fromkeys(Finding.__dataclass_fields__, "") | {
         "cause": Cause(cause),

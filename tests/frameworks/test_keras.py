@@ -158,7 +158,7 @@ def test_a_partial_seed_and_its_remedy(record, monkeypatch):
 
     def remedied():
         with Reader(paths[0]) as capture:
-            exec(capture.advice["seeds"][finding.subject]["paste"])
+            exec(capture.advice.seeds[finding.subject].paste)
         run_fixture(monkeypatch, "partial_seed")
 
     assert verdict(record(remedied), record(remedied)) == "identical"

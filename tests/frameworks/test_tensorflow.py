@@ -249,7 +249,7 @@ def test_a_racing_op_and_its_remedy(record):
     paths = record(scatter), record(scatter)
     only_finding(bisect_repro.compare(*paths), "atomic-reduction")
     with Reader(paths[0]) as capture:
-        remedy = capture.advice["remedies"]["atomic-reduction"][0]["paste"]
+        remedy = capture.advice.recipes("atomic-reduction")[0].paste
     try:
         exec(remedy)
         assert verdict(record(scatter), record(scatter)) == "identical"

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support import FIXTURES, ROOT
 
-from bisect_repro.diagnosis.findings import Cause
+from bisect_repro.diagnosis.cause import Cause
 
 README = (ROOT / "README.md").read_text(encoding="utf-8")
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

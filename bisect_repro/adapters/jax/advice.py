@@ -1,13 +1,15 @@
 """What the capture tells a reader about JAX: which facts can change a result, and the lines that fix a cause."""
 
-from bisect_repro.recording.advice import SAME_MACHINE, influence
+from bisect_repro.recording.advice import SAME_MACHINE, Library, influence
+from bisect_repro.trace.advice import Topic
 
+_JAX = Library("jax", "import jax")
 _SAME_MODE = "Put the model in the same mode in both runs: after model.eval(), call model.train() again."
 _DETERMINISTIC = 'os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_gpu_deterministic_ops=true"'
 
 
 def _option(name: str, cause: str) -> dict[str, object]:
-    return influence(name, cause, f'jax.config.update("{name}", {{!r}})')
+    return _JAX.switch(name, cause, f'jax.config.update("{name}", {{!r}})')
 
 
 ADVICE = {
@@ -30,13 +32,13 @@ ADVICE = {
         *(influence(fact, "platform", SAME_MACHINE) for fact in ("jax", "jaxlib", "JAX device", "JAX device count")),
     ],
     "fixes": {
-        "atomic-reduction": [_DETERMINISTIC],
-        "argument deterministic": [_SAME_MODE],
-        "argument use_running_average": [_SAME_MODE],
-        "restore optimizer": ["Save the optimizer's state in the checkpoint, and go on from it and not from init()."],
-        "restore state": ["Save it in the checkpoint, and load it with the parameters."],
+        Topic.RACE: [_DETERMINISTIC],
+        Topic.ARGUMENT.about("deterministic"): [_SAME_MODE],
+        Topic.ARGUMENT.about("use_running_average"): [_SAME_MODE],
+        Topic.RESTORE_OPTIMIZER: [
+            "Save the optimizer's state in the checkpoint, and go on from it and not from init()."
+        ],
+        Topic.RESTORE_STATE: ["Save it in the checkpoint, and load it with the parameters."],
     },
-    "remedies": {
-        "atomic-reduction": [{"name": "deterministic ops", "module": "jax", "paste": f"import os\n{_DETERMINISTIC}"}]
-    },
+    "remedies": {Topic.RACE: [Library("jax", "import os").recipe("deterministic ops", _DETERMINISTIC)]},
 }

@@ -1,6 +1,7 @@
 """What the capture tells a reader about Keras: the lines that fix a cause."""
 
-from bisect_repro.recording import python_random
+from bisect_repro.recording.advice import Library
+from bisect_repro.trace.advice import PYTHON_GLOBAL, Topic
 
 INITIALIZER = "a Keras initializer"
 SEED_GENERATOR = "a Keras SeedGenerator"
@@ -12,18 +13,19 @@ _SAVE_ALL = "Save the whole model with model.save() and resume with keras.models
 ADVICE = {
     "fixes": {
         # Keras takes every default seed from Python's random module, which tf.random.set_seed does not reach.
-        f"seed {python_random.GLOBAL}": [_SEED],
-        f"seed {INITIALIZER}": [_SEED],
-        f"seed {SEED_GENERATOR}": [_SEED],
-        f"restore {SEED_GENERATOR}": [
+        Topic.SEED.about(PYTHON_GLOBAL): [_SEED],
+        Topic.SEED.about(INITIALIZER): [_SEED],
+        Topic.SEED.about(SEED_GENERATOR): [_SEED],
+        Topic.RESTORE.about(SEED_GENERATOR): [
             "Saved models leave out seed generators. Save model.variables, which holds them, and assign it back."
         ],
-        f"isolate {SEED_GENERATOR}": ["with keras.StatelessScope(): ..."],
-        "restore optimizer": [_SAVE_ALL],
-        "restore schedule": [_SAVE_ALL],
-        "restore state": [_SAVE_ALL],
-        "running statistics": ["Pass training=False in the extra call."],
-        "mode": ["Pass the same value of training in both runs."],
+        Topic.ISOLATE.about(SEED_GENERATOR): ["with keras.StatelessScope(): ..."],
+        Topic.RESTORE_OPTIMIZER: [_SAVE_ALL],
+        Topic.RESTORE_SCHEDULE: [_SAVE_ALL],
+        Topic.RESTORE_STATE: [_SAVE_ALL],
+        Topic.RUNNING_STATISTICS: ["Pass training=False in the extra call."],
+        Topic.MODE: ["Pass the same value of training in both runs."],
     },
-    "seeds": {python_random.GLOBAL: {"name": "a seed", "module": "keras", "paste": f"import keras\n{_SEED}"}},
+    "statistics": ["moving_"],
+    "seeds": {PYTHON_GLOBAL: Library("keras", "import keras").recipe("a seed", _SEED)},
 }

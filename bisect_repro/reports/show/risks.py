@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from bisect_repro.diagnosis import wording
-from bisect_repro.diagnosis.case import fix_for
-from bisect_repro.diagnosis.findings import Cause, frames_to_json
-from bisect_repro.trace.definitions import decode_stack
+from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.findings import frames_to_json
+from bisect_repro.trace.advice import Topic
 from bisect_repro.trace.events import Event, Kind, Role, Seeding, Stack, Tag
+from bisect_repro.trace.facts import Fact
 from bisect_repro.trace.reader import Reader
 
 _UNSEEDED = {
@@ -40,7 +41,7 @@ def _risk(cause: Cause, summary: str, stack: Stack, origin: Stack, fix: list[str
 
 
 def _unseeded_risk(run: Reader, generator: str, how: str, drawn_at: Stack, made_at: Stack) -> dict[str, Any]:
-    fix = fix_for(run, f"seed {generator}") or ["Give it a fixed seed before this draw."]
+    fix = run.advice.fix(Topic.SEED, generator) or ["Give it a fixed seed before this draw."]
     origin = made_at if how == Seeding.ENTROPY and made_at[:1] != drawn_at[:1] else ()
     return _risk(Cause.RNG, f"a draw from {generator}, which {_UNSEEDED[Seeding(how)]}", drawn_at, origin, fix)
 
@@ -71,11 +72,9 @@ def _first_draws_without_seed(run: Reader) -> Iterator[Event]:
 
 
 def _unseeded_in_workers(run: Reader) -> Iterator[dict[str, Any]]:
-    for note in run.notes("worker draw"):
-        seed = note["seed"]
-        if seed["how"] in (Seeding.NEVER, Seeding.ENTROPY):
-            stacks = decode_stack(note["stack"]), decode_stack(seed["stack"])
-            yield _unseeded_risk(run, str(note["generator"]), seed["how"], *stacks)
+    for draw in run.noted.worker_draws:
+        if draw.seeding in (Seeding.NEVER, Seeding.ENTROPY):
+            yield _unseeded_risk(run, draw.generator, draw.seeding, draw.stack, draw.seeded_at)
 
 
 def _kernels(run: Reader) -> Iterator[dict[str, Any]]:
@@ -83,8 +82,8 @@ def _kernels(run: Reader) -> Iterator[dict[str, Any]]:
         if Tag.RACING in site.tags:
             where = f" in the backward pass of {wording.layer(site.module)}" if site.phase == "backward" else ""
             summary = f"{site.op}{where} can add or write in racing order"
-            yield _risk(Cause.ATOMIC_REDUCTION, summary, site.stack, (), fix_for(run, Cause.ATOMIC_REDUCTION))
-    timed = (site for site in run.sites if Tag.CUDNN in site.tags and dict(site.settings).get("cudnn.benchmark"))
+            yield _risk(Cause.ATOMIC_REDUCTION, summary, site.stack, (), run.advice.fix(Topic.RACE))
+    timed = (site for site in run.sites if Tag.CUDNN in site.tags and dict(site.settings).get(Fact.CUDNN_BENCHMARK))
     if first := next(timed, None):
         summary = "cudnn.benchmark is on, so each run may choose other algorithms"
-        yield _risk(Cause.CUDNN_ALGORITHM, summary, first.stack, (), fix_for(run, Cause.CUDNN_ALGORITHM))
+        yield _risk(Cause.CUDNN_ALGORITHM, summary, first.stack, (), run.advice.fix(Topic.CUDNN))

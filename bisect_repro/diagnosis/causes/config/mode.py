@@ -1,0 +1,80 @@
+"""One run is in train mode and the other in eval mode."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bisect_repro.comparison.pairs import Pair
+from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.evidence import work
+from bisect_repro.diagnosis.evidence.arguments import Change
+from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
+from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.trace.advice import Topic
+from bisect_repro.trace.events import Event, Kind, Stack, bare_path
+from bisect_repro.trace.facts import Fact, Mode
+from bisect_repro.trace.reader import Reader
+
+_FIX = "Call model.train() before training resumes, and model.eval() before evaluating."
+
+
+class OtherMode(NamedTuple):
+    layer: Pair
+    in_eval: str  # the letter of the run
+    switched_at: Stack
+
+    def tell(self, symptom: Symptom) -> Story:
+        modes = wording.both(self.layer.a.setting(Fact.MODE), self.layer.b.setting(Fact.MODE))
+        evidence = [wording.sentence(f"the mode of {wording.layer(self.layer.a.site.module)} is {modes}")]
+        if self.switched_at:
+            evidence.append(f"Run {self.in_eval} last switched to eval mode at {wording.lines(self.switched_at)}.")
+        fix = symptom.advice.fix(Topic.MODE) or [_FIX]
+        return Story("one run is in train mode and the other in eval mode", evidence, fix)
+
+
+def other_mode(symptom: Symptom) -> Iterator[Hypothesis]:
+    layer = _layer_in_other_mode(symptom) if _mode_could_do_this(symptom) else None
+    if layer is None:
+        return
+    side = "B" if layer.b.setting(Fact.MODE) == Mode.EVAL else "A"
+    switched_at = _last_switch_to_eval(symptom.runs.side(side), work.event_of(layer, side))
+    facts = OtherMode(layer, side, switched_at)
+    yield Hypothesis(Cause.CONFIG, Support.OBSERVED, facts, switched_at, Fact.MODE, settings=(Fact.MODE,), closeness=1)
+
+
+def _mode_could_do_this(symptom: Symptom) -> bool:
+    """A mode turns work on or off. It changes no seed, no data and no number other than to switch something off."""
+    if symptom.shape in (Shape.OTHER_DRAW, Shape.FROM_OUTSIDE, Shape.BEFORE_RECORDING):
+        return False
+    if symptom.pair.kind is not Kind.OP or symptom.fork:
+        return True
+    return symptom.arguments is not None and any(map(_is_switched, symptom.arguments.changes))
+
+
+def _is_switched(change: Change) -> bool:
+    return not all(isinstance(value, int | float) and value for value in (change.a, change.b))
+
+
+def _layer_in_other_mode(symptom: Symptom) -> Pair | None:
+    """The root itself, or a layer in which the differing work was done."""
+    unpaired = [event for _, event in symptom.fork.events()] if symptom.fork else []
+    paths = {bare_path(event.site.module) for event in (symptom.pair.a, *unpaired)} - {None}
+    for layer in (symptom.pair, *symptom.runs.pairs(symptom.pair.a.step, Kind.LAYER)):
+        if layer.differing_setting(Fact.MODE) and bare_path(layer.a.site.module) in paths:
+            return layer
+    return None
+
+
+def _last_switch_to_eval(run: Reader, layer: Event) -> Stack:
+    for switch in reversed(run.noted.mode_switches):
+        # A bundle numbers its events anew, so there only the steps tell the order.
+        is_earlier = switch.step <= layer.step if run.trimmed else switch.event <= layer.index
+        if not is_earlier or switch.model not in (layer.site.model, None):
+            continue
+        # A switch with no line stands for all that came after the recording stopped noting them.
+        if switch.mode == Mode.EVAL or not switch.stack:
+            return switch.stack
+    return ()
+
+
+RULES = (other_mode,)

@@ -1,0 +1,78 @@
+"""A tensor changed between two reads, and no op wrote to it."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.cause import Cause, CauseInfo
+from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
+from bisect_repro.diagnosis.symptom import Symptom
+from bisect_repro.trace.events import NO_EVENT, Entry, Event, Kind, Operand, Role
+from bisect_repro.trace.reader import Reader
+
+INFO = CauseInfo(Cause.CORRUPTION, "a write that no op made")
+_FIX = (
+    "Look for a NumPy view, an extension or another thread that writes to it. "
+    "If there is none, test the machine's memory."
+)
+
+
+class ChangedUnseen(NamedTuple):
+    side: str | None  # None if it changed in both runs
+    operand: Operand
+    last_touched: Event | None
+
+    def name(self, symptom: Symptom) -> str:
+        return str(symptom.state or f"a {wording.tensor_type(self.operand.slot)} tensor")
+
+    def tell(self, symptom: Symptom) -> Story:
+        name, run = self.name(symptom), f"run {self.side}" if self.side else "each run"
+        evidence = [f"In {run}, {name} changed between two reads, and no op wrote to it."]
+        if event := self.last_touched:
+            where = f"{wording.lines(event.site.stack)}, in step {event.step}"
+            evidence.append(f"It was last touched by {wording.work(event)} at {where}.")
+        return Story(f"{name} changed with no op writing to it", evidence, [_FIX])
+
+
+def changed_with_no_op(symptom: Symptom) -> Iterator[Hypothesis]:
+    """In one run only, or in the model's own state. Any other buffer that both runs refill from NumPy is data."""
+    if symptom.fork:
+        changes = [(side, writer) for side, writer in symptom.fork.writers.items() if _is_change(writer)]
+        if len(changes) == 1:
+            side, change = changes[0]
+            yield _propose(symptom, _facts_of(symptom.runs.side(side), change, side))
+    elif _is_change(symptom.pair.a) and symptom.state:
+        yield _propose(symptom, _facts_of(symptom.runs.a, symptom.pair.a, None))
+
+
+def _is_change(event: Event) -> bool:
+    return event.site.kind is Kind.ENTRY and event.site.op == Entry.CHANGED
+
+
+def _facts_of(run: Reader, change: Event, side: str | None) -> ChangedUnseen:
+    last_touched = None if change.link == NO_EVENT else run.event(change.link)
+    return ChangedUnseen(side, change.operands[0], last_touched)
+
+
+def unlike_what_was_written(symptom: Symptom) -> Iterator[Hypothesis]:
+    """A digest from a device cannot be checked as the run goes, so there the change shows only now."""
+    read = symptom.root.untraced
+    if read is None or not read.a.slot.digest or not symptom.runs.traced:
+        return
+    if NO_EVENT in (read.a.source, read.b.source):
+        return
+    changed = []
+    for side, operand in zip("AB", read, strict=True):
+        writer = symptom.runs.side(side).event(operand.source)
+        if all(written.digest != operand.digest for written in writer.of_role(Role.OUTPUT)):
+            changed.append(ChangedUnseen(side, operand, writer))
+    if len(changed) == 1:
+        yield _propose(symptom, changed[0])
+
+
+def _propose(symptom: Symptom, facts: ChangedUnseen) -> Hypothesis:
+    origin = facts.last_touched.site.stack if facts.last_touched else ()
+    return Hypothesis(Cause.CORRUPTION, Support.OBSERVED, facts, origin, facts.name(symptom))
+
+
+RULES = (changed_with_no_op, unlike_what_was_written)

@@ -1,0 +1,90 @@
+"""cuDNN ran the op with another algorithm, or with one that does not repeat."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.cause import Cause, CauseInfo
+from bisect_repro.diagnosis.evidence.settings import KernelNames, has_unrecorded_inside, kernel_names, may_lie_in_kernel
+from bisect_repro.diagnosis.hypothesis import Facts, Hypothesis, Story, Support
+from bisect_repro.diagnosis.kernel_settings import blame_settings, remedies_for
+from bisect_repro.diagnosis.openings import same_inputs
+from bisect_repro.diagnosis.symptom import Symptom
+from bisect_repro.trace.advice import Topic
+from bisect_repro.trace.events import Event, Phase, Tag
+from bisect_repro.trace.facts import Fact
+
+# Its algorithms may use TF32, and those built on transforms round more than a direct sum.
+INFO = CauseInfo(Cause.CUDNN_ALGORITHM, "cuDNN's algorithm", only_rounds=True, rounds_like="tf32")
+_TIMED = "cudnn.benchmark is on, so each process times the algorithms and keeps the fastest."
+
+
+class OtherAlgorithm(NamedTuple):
+    kernels: KernelNames
+    timed: bool
+
+    def tell(self, symptom: Symptom) -> Story:
+        evidence = [same_inputs(symptom), self.kernels.sentence()]
+        if self.timed:
+            evidence.append(_TIMED)
+        return Story("cuDNN chose different algorithms", evidence, symptom.advice.fix(Topic.CUDNN))
+
+
+class UnorderedAlgorithm(NamedTuple):
+    kernels: KernelNames | None
+    timed: bool
+
+    def tell(self, symptom: Symptom) -> Story:
+        summary, evidence = "cuDNN's algorithm is nondeterministic", [same_inputs(symptom)]
+        if self.kernels:
+            evidence.append(f"The same kernels ran in both runs: {wording.listing(self.kernels.a, 2)}.")
+        elif self.timed:
+            summary = "cuDNN's algorithm is chosen by timing, or is nondeterministic"
+            evidence.append(_TIMED)
+        evidence.append("cudnn.deterministic is off, so cuDNN may use an algorithm that adds in no fixed order.")
+        return Story(summary, evidence, symptom.advice.fix(Topic.CUDNN))
+
+
+class FreeToChoose:
+    def tell(self, symptom: Symptom) -> Story:
+        evidence = [same_inputs(symptom), _TIMED, "Capture with --kernels to see which ones ran."]
+        return Story("cuDNN was free to choose its algorithm", evidence, symptom.advice.fix(Topic.CUDNN))
+
+
+def other_flags(symptom: Symptom) -> Iterator[Hypothesis]:
+    yield from blame_settings(symptom, Cause.CUDNN_ALGORITHM, "cuDNN is set to choose its algorithm differently")
+
+
+def algorithm_may_vary(symptom: Symptom) -> Iterator[Hypothesis]:
+    """cuDNN is blamed only if other kernels ran, or its flags allow that or a race."""
+    events = symptom.pair.a, symptom.pair.b
+    if not may_lie_in_kernel(symptom) or not all(Tag.CUDNN in event.site.tags for event in events):
+        return
+    kernels = kernel_names(symptom)
+    timed = any(event.setting(Fact.CUDNN_BENCHMARK) for event in events)
+    if kernels and kernels.a != kernels.b:
+        yield _propose(symptom, OtherAlgorithm(kernels, timed), "choice")
+    elif any(map(_may_add_in_any_order, events)):
+        yield _propose(symptom, UnorderedAlgorithm(kernels, timed), "nondeterministic")
+    elif timed and not kernels:
+        yield _propose(symptom, FreeToChoose(), "choice")
+
+
+def _may_add_in_any_order(event: Event) -> bool:
+    if event.setting(Fact.CUDNN_DETERMINISTIC) or event.setting(Fact.DETERMINISTIC_ALGORITHMS) == "on":
+        return False
+    return event.site.phase is Phase.BACKWARD or Tag.TRANSPOSED in event.site.tags
+
+
+def _propose(symptom: Symptom, facts: Facts, subject: str) -> Hypothesis:
+    return Hypothesis(
+        Cause.CUDNN_ALGORITHM,
+        Support.CONSISTENT,
+        facts,
+        subject=subject,
+        remedies=remedies_for(symptom, Cause.CUDNN_ALGORITHM),
+        partial=has_unrecorded_inside(symptom),
+    )
+
+
+RULES = (other_flags, algorithm_may_vary)

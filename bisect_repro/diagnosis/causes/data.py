@@ -1,0 +1,99 @@
+"""Values that enter from outside differ, and nothing recorded says why."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bisect_repro.comparison.rows import Pattern
+from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.cause import Cause, CauseInfo
+from bisect_repro.diagnosis.evidence import batches
+from bisect_repro.diagnosis.evidence.draws import has_traced_draw
+from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
+from bisect_repro.diagnosis.openings import after_loader_fix, how_rows_differ, missing_parts, opening
+from bisect_repro.diagnosis.remedy import from_recipe
+from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.trace.advice import Topic
+from bisect_repro.trace.events import Kind
+from bisect_repro.trace.facts import Fact
+
+INFO = CauseInfo(Cause.DATA, "the data", may_follow=True)
+_VALUES_DIFFER = "the values that enter the run differ"
+_SUMMARIES = {
+    Pattern.REORDERED: "the same rows arrive in another order",
+    Pattern.MOVED: "the same rows arrive in other batches",
+    Pattern.COLUMNS: "the same columns arrive in another order",
+    Pattern.RELABELLED: "the same classes have other numbers",
+    Pattern.RESHAPED: "the data has another shape or type",
+}
+_FIXES = {
+    Pattern.REORDERED: (
+        "Fix the order in which rows are listed: sort file listings, queries and anything built from a set."
+    ),
+    Pattern.MOVED: (
+        "Fix the order in which rows are listed and batched: sort file listings, and use the same loader settings."
+    ),
+    Pattern.COLUMNS: "Fix the order in which the columns are listed.",
+    Pattern.RELABELLED: "Number the classes from a sorted list.",
+}
+
+
+class DataDiffers(NamedTuple):
+    pattern: Pattern
+
+    def tell(self, symptom: Symptom) -> Story:
+        evidence = opening(symptom) if symptom.shape is Shape.FROM_OUTSIDE else how_rows_differ(symptom)
+        general = f"Find what {wording.line(symptom.stack)} reads, and make it the same in both runs."
+        fix = after_loader_fix(symptom, _FIXES.get(self.pattern, general))
+        return Story(_SUMMARIES.get(self.pattern, _VALUES_DIFFER), evidence, [fix])
+
+
+class OtherParts:
+    def tell(self, symptom: Symptom) -> Story:
+        name = symptom.pair.a.site.op
+        fix = f"Find what decides the keys or the length of {name} at {wording.line(symptom.stack)}."
+        return Story(f"{name} has other parts in each run", missing_parts(symptom), [fix])
+
+
+def enters_from_outside(symptom: Symptom) -> Iterator[Hypothesis]:
+    if symptom.shape is not Shape.FROM_OUTSIDE:
+        return
+    if symptom.by_hand and symptom.operands is None:
+        yield Hypothesis(Cause.DATA, Support.BARE, OtherParts())
+        return
+    pattern = batches.change_of(symptom.runs, symptom.root).pattern
+    noticed, root = symptom.scan.noticed, symptom.pair
+    # What enters after the model has shown a difference may have been computed from the model.
+    before_the_model = root.kind is Kind.ENTRY and noticed is not None and root.a.index < noticed.a.index
+    facts = DataDiffers(pattern)
+    yield Hypothesis(Cause.DATA, Support.BARE, facts, symptom.stack, pattern, independent=before_the_model)
+
+
+def record_is_rearranged(symptom: Symptom) -> Iterator[Hypothesis]:
+    """A value that the script recorded as a result is taken for data if it holds the same rows in another order."""
+    if not symptom.by_hand or symptom.shape is not Shape.UNTRACED or symptom.pair.kind is not Kind.RECORD:
+        return
+    pattern = batches.change_of(symptom.runs, symptom.root).pattern
+    if pattern in batches.REARRANGED:
+        partial = pattern is not Pattern.REORDERED
+        yield Hypothesis(Cause.DATA, Support.BARE, DataDiffers(pattern), symptom.stack, pattern, partial=partial)
+
+
+class UnorderedPipeline:
+    def tell(self, symptom: Symptom) -> Story:
+        unordered = "Its dataset has a parallel stage and deterministic=False, so elements arrive as they finish."
+        fix = [*symptom.advice.fix(Topic.PARALLEL_STAGE), "Or drop deterministic=False."]
+        return Story("the data pipeline yields its elements in no fixed order", ["The batch differs.", unordered], fix)
+
+
+def pipeline_keeps_no_order(symptom: Symptom) -> Iterator[Hypothesis]:
+    batch = symptom.pair
+    if batch.kind is not Kind.BATCH or batch.a.setting(Fact.ORDERED) is not False or has_traced_draw(symptom):
+        return
+    recipes = symptom.advice.recipes(Topic.PARALLEL_STAGE)
+    remedies = tuple(from_recipe(Cause.DATA, recipe) for recipe in recipes)
+    yield Hypothesis(
+        Cause.DATA, Support.CONSISTENT, UnorderedPipeline(), subject=Topic.PARALLEL_STAGE, remedies=remedies
+    )
+
+
+RULES = (enters_from_outside, record_is_rearranged, pipeline_keeps_no_order)

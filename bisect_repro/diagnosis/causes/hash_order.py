@@ -1,0 +1,149 @@
+"""The data or the work follows the order of a set, which follows the string hash seed."""
+
+from collections import Counter
+from collections.abc import Iterator
+from enum import Enum, auto
+from typing import NamedTuple
+
+from bisect_repro.comparison.keys import place_key
+from bisect_repro.comparison.rows import DataChange, Pattern
+from bisect_repro.comparison.runs import Runs
+from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.cause import Cause, CauseInfo
+from bisect_repro.diagnosis.evidence import batches, work
+from bisect_repro.diagnosis.evidence.draws import suspect_draws
+from bisect_repro.diagnosis.evidence.provenance import Link
+from bisect_repro.diagnosis.evidence.through_python import entry_points, link_to
+from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
+from bisect_repro.diagnosis.openings import how_rows_differ, opening
+from bisect_repro.diagnosis.remedy import FIXED_HASH_SEED
+from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.trace.events import Event, Kind, Role, Stack
+from bisect_repro.trace.facts import Fact
+from bisect_repro.trace.notes import SetOrder
+from bisect_repro.trace.reader import Reader
+
+INFO = CauseInfo(Cause.HASH_ORDER, "the order of a set")
+# Another hash seed moves nearly every element of a set. Even of three or four, it moves at least half.
+_LEAST_SHARE_MOVED = 0.25
+
+
+class Follows(Enum):
+    DATA = auto()
+    WORK = auto()
+
+
+class SetDecides(NamedTuple):
+    order: SetOrder
+    follows: Follows
+
+    def tell(self, symptom: Symptom) -> Story:
+        if self.follows is Follows.WORK:
+            summary = "the work follows the order of a set"
+            evidence = [f"Both runs do the same work in another order, so {symptom.state or 'a tensor'} differs here."]
+        else:
+            summary, evidence = "the data follows the order of a set", opening(symptom)
+            if symptom.shape is not Shape.FROM_OUTSIDE and symptom.by_hand:
+                evidence += how_rows_differ(symptom)
+        line = wording.line((self.order.frame,))
+        evidence.append(f"{line} puts a set in order, and the runs have different string hash seeds.")
+        if _hash_seed_was_set_too_late(symptom.runs):
+            evidence.append("PYTHONHASHSEED is set only after Python has started, which does nothing.")
+        return Story(summary, evidence, [f"Wrap the set at {line} in sorted(), or start Python with PYTHONHASHSEED=0."])
+
+
+def _hash_seed_was_set_too_late(runs: Runs) -> bool:
+    a, b = (str(run.environment.get(Fact.HASH_SEED)) for run in (runs.a, runs.b))
+    return a == b and a.isdecimal()
+
+
+def set_reaches_the_symptom(symptom: Symptom) -> Iterator[Hypothesis]:
+    """Any two runs hash strings differently, so that counts only beside a set whose order can reach the symptom."""
+    runs = symptom.runs
+    if runs.a.environment.get(Fact.STRING_HASH) == runs.b.environment.get(Fact.STRING_HASH):
+        return
+    reordered = bool(runs.a.noted.set_orders) and _is_same_work_reordered(symptom)
+    targets = _lines_of_the_work(symptom) if reordered else entry_points(symptom)
+    if not targets:
+        return
+    links = [(link_to(runs.a, (order.frame,), targets), order) for order in runs.a.noted.set_orders]
+    link, order = max(links, key=lambda entry: (entry[0], entry[1].holds_text), default=(Link.NONE, None))
+    if order is None or link <= Link.WEAK:
+        return
+    if reordered:
+        follows, support, closeness = Follows.WORK, _support_for_rearranged(symptom, order, link), 1
+    else:
+        follows, (support, closeness) = Follows.DATA, _support_for_values(symptom, order, link)
+    if support is Support.REMOTE and (link < Link.TRACED or symptom.resumed or not symptom.same_command):
+        return
+    yield Hypothesis(
+        Cause.HASH_ORDER,
+        support,
+        SetDecides(order, follows),
+        origin=(order.frame,),
+        subject="hash seed",
+        remedies=(FIXED_HASH_SEED,),
+        settings=(Fact.STRING_HASH, Fact.HASH_SEED),
+        closeness=min(link, Link.TRACED).closeness + closeness,
+    )
+
+
+def _support_for_rearranged(symptom: Symptom, order: SetOrder, link: Link) -> Support:
+    """The recording shows the same things in another order, which is just what a set of strings does."""
+    if link < Link.TRACED:
+        return Support.GUESSED if symptom.shape is Shape.FROM_OUTSIDE else Support.REMOTE
+    # A draw is known to differ, where the set's order is only supposed to.
+    has_rival = any(draw.support > Support.REMOTE for draw in suspect_draws(symptom))
+    if order.holds_text and symptom.same_command and not has_rival:
+        return Support.CONSISTENT
+    return Support.GUESSED
+
+
+def _support_for_values(symptom: Symptom, order: SetOrder, link: Link) -> tuple[Support, int]:
+    """Also returns how much better or worse a set fits the rows than a draw would."""
+    if symptom.shape is not Shape.FROM_OUTSIDE and not (symptom.by_hand and not symptom.arguments):
+        return Support.REMOTE, 0
+    change = batches.change_of(symptom.runs, symptom.root)
+    if _moves_too_few_rows(change):
+        return Support.REMOTE, 0
+    if change.pattern in batches.REARRANGED:
+        only_a_set_does_this = change.pattern is Pattern.RELABELLED
+        return _support_for_rearranged(symptom, order, link), 1 if only_a_set_does_this else -1
+    return Support.GUESSED if link >= Link.TRACED else Support.REMOTE, -1
+
+
+def _moves_too_few_rows(change: DataChange) -> bool:
+    row_by_row = change.pattern in (Pattern.REORDERED, Pattern.CHANGED) and not change.also_relabelled
+    return row_by_row and len(change.differing) < _LEAST_SHARE_MOVED * change.rows
+
+
+def _lines_of_the_work(symptom: Symptom) -> list[Stack]:
+    writers = symptom.fork.writers.values() if symptom.fork else ()
+    return [event.site.stack for event in (symptom.pair.a, *writers)]
+
+
+def _is_same_work_reordered(symptom: Symptom) -> bool:
+    """As when layers are built, parameters are grouped or losses are added in a loop over a set."""
+    fork = symptom.fork
+    events = fork.writers.values() if fork else [symptom.pair.a]
+    if symptom.state is None and not any(event.site.derived for event in events):
+        return False  # reordered data is recognised by its rows, which is stronger evidence
+    if fork:
+        return work.is_reordered(symptom.runs, fork)
+    if symptom.pair.kind is not Kind.OP or not symptom.pair.differing_arguments():
+        return False
+    return _arguments_at(symptom.runs.a, symptom.pair.a) == _arguments_at(symptom.runs.b, symptom.pair.b)
+
+
+def _arguments_at(run: Reader, op: Event) -> Counter[object]:
+    """What this op's line was given in its step, in any order."""
+    place = place_key(op.site)
+    given: Counter[object] = Counter()
+    for event in run.events(op.step, Kind.OP):
+        if place_key(event.site) == place:
+            numbers = tuple(scalar.digest for scalar in event.of_role(Role.SCALAR))
+            given[event.site.arguments, numbers] += 1
+    return given
+
+
+RULES = (set_reaches_the_symptom,)

@@ -1,0 +1,61 @@
+"""The work runs on another device, instruction set or library version."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.cause import Cause, CauseInfo
+from bisect_repro.diagnosis.evidence.settings import (
+    device_of,
+    draws_inside,
+    has_unrecorded_inside,
+    may_lie_in_kernel,
+    settings_at,
+)
+from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
+from bisect_repro.diagnosis.kernel_settings import SettingsDiffer, blame_settings
+from bisect_repro.diagnosis.openings import same_inputs
+from bisect_repro.diagnosis.symptom import Shape, Symptom
+
+INFO = CauseInfo(Cause.PLATFORM, "other hardware or library versions", only_rounds=True)
+
+
+class OtherDevices(NamedTuple):
+    a: str
+    b: str
+
+    def tell(self, symptom: Symptom) -> Story:
+        evidence = [same_inputs(symptom), f"The device is {wording.both(self.a, self.b)}."]
+        fix = "Different devices never agree bit for bit. Compare with --tolerant."
+        return Story("the runs use different devices", evidence, [fix])
+
+
+def other_device(symptom: Symptom) -> Iterator[Hypothesis]:
+    devices = OtherDevices(device_of(symptom.pair.a), device_of(symptom.pair.b))
+    if devices.a == devices.b or not may_lie_in_kernel(symptom):
+        return
+    yield Hypothesis(
+        Cause.PLATFORM,
+        Support.OBSERVED,
+        devices,
+        subject="device",
+        partial=has_unrecorded_inside(symptom),
+        any_size=draws_inside(symptom),
+    )
+
+
+def other_machine_or_version(symptom: Symptom) -> Iterator[Hypothesis]:
+    summary = "the work runs on other hardware, instructions or library versions"
+    yield from blame_settings(symptom, Cause.PLATFORM, summary)
+
+
+def version_shapes_the_program(symptom: Symptom) -> Iterator[Hypothesis]:
+    """Another version of a framework may trace the same function into another program."""
+    settings = settings_at(symptom, Cause.PLATFORM) if symptom.shape is Shape.OTHER_PROGRAM else []
+    if settings:
+        facts = SettingsDiffer("another version traces the function differently", settings)
+        names = tuple(setting.fact for setting in settings)
+        yield Hypothesis(Cause.PLATFORM, Support.REMOTE, facts, settings=names, any_size=True)
+
+
+RULES = (other_device, other_machine_or_version, version_shapes_the_program)

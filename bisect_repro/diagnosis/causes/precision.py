@@ -1,0 +1,133 @@
+"""The same values are held or computed in another floating-point type."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bisect_repro.comparison.pairs import Operands
+from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.cause import Cause, CauseInfo
+from bisect_repro.diagnosis.evidence.arguments import Change
+from bisect_repro.diagnosis.evidence.programs import Traced
+from bisect_repro.diagnosis.evidence.settings import DifferingSetting, differing_settings
+from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
+from bisect_repro.diagnosis.kernel_settings import blame_settings, remedies_for
+from bisect_repro.diagnosis.openings import opening
+from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.trace.arrays import is_inexact
+from bisect_repro.trace.events import Event, Kind, Role, Setting, Tag
+from bisect_repro.trace.facts import Argument, Fact
+
+INFO = CauseInfo(Cause.PRECISION, "another precision", only_rounds=True, rounds_like="bfloat16")
+_OTHER_TYPES = "the runs compute in different types"
+_OTHER_PRECISION = "the work is done in another precision"
+_SAME_PRECISION = "Use the same dtype and matmul precision in both runs, or compare with --tolerant."
+
+
+def other_setting(symptom: Symptom) -> Iterator[Hypothesis]:
+    yield from blame_settings(symptom, Cause.PRECISION, _OTHER_PRECISION)
+
+
+class Cast(NamedTuple):
+    side: str
+    event: Event
+
+
+class OtherType(NamedTuple):
+    tensor: Operands | None  # None if both runs have converted back by the time that it is read
+    cast: Cast | None
+    autocast: tuple[Setting, Setting] | None
+
+    def tell(self, symptom: Symptom) -> Story:
+        evidence = []
+        if self.tensor:
+            types = wording.both(self.tensor.a.slot.dtype, self.tensor.b.slot.dtype)
+            evidence.append(wording.sentence(f"{wording.tensor(symptom.pair, self.tensor)} is {types}"))
+        if self.cast:
+            side, event = self.cast
+            dtype = event.of_role(Role.OUTPUT)[0].slot.dtype
+            evidence.append(f"Only run {side} converts to {dtype} at {wording.line(event.site.stack)}.")
+        if self.autocast:
+            evidence.append(f"Autocast is {wording.both(*self.autocast)}.")
+        what = "autocast setting" if self.autocast else "dtype"
+        return Story(_OTHER_TYPES, evidence, [f"Use the same {what} in both runs, or compare with --tolerant."])
+
+
+def other_dtype(symptom: Symptom) -> Iterator[Hypothesis]:
+    """A tensor has another type, or passed through one in only one run."""
+    pair, fork = symptom.pair, symptom.fork
+    tensors = [fork.operands] if fork else [*pair.of_role(Role.INPUT), *pair.of_role(Role.OUTPUT)]
+    retyped = next(filter(_has_two_float_types, tensors), None)
+    casts = [Cast(side, event) for side, event in fork.events() if _converts(event)] if fork else []
+    if retyped is None and (not casts or symptom.state):
+        return
+    cast = casts[-1] if casts else None
+    autocast = pair.differing_setting(Fact.AUTOCAST)
+    yield Hypothesis(
+        Cause.PRECISION,
+        Support.OBSERVED,
+        OtherType(retyped, cast, autocast),
+        origin=cast.event.site.stack if cast else (),
+        subject=Fact.AUTOCAST if autocast else "dtype",
+        settings=(Fact.AUTOCAST,) if autocast else (),
+        # Another type is a difference in itself, and a narrow one can overflow.
+        any_size=retyped is not None or autocast is not None,
+    )
+
+
+def _has_two_float_types(tensor: Operands) -> bool:
+    types = {tensor.a.slot.dtype, tensor.b.slot.dtype}
+    return len(types) == 2 and all(map(is_inexact, types))
+
+
+def _converts(event: Event) -> bool:
+    if Tag.COPY not in event.site.tags or not event.of_role(Role.OUTPUT):
+        return False
+    types = {operand.slot.dtype for operand in event.operands if operand.slot.role is not Role.SCALAR}
+    return len(types) > 1 and all(map(is_inexact, types))
+
+
+class PrecisionArgument(NamedTuple):
+    change: Change
+
+    def tell(self, symptom: Symptom) -> Story:
+        values = wording.both(self.change.a, self.change.b)
+        evidence = [f"The precision of {wording.work(symptom.pair.a)} is {values}."]
+        return Story(_OTHER_PRECISION, evidence, [_SAME_PRECISION])
+
+
+def precision_argument(symptom: Symptom) -> Iterator[Hypothesis]:
+    arguments = symptom.arguments
+    if arguments and symptom.pair.kind is Kind.OP and arguments.names == [Argument.PRECISION]:
+        facts = PrecisionArgument(arguments.changes[0])
+        yield Hypothesis(Cause.PRECISION, Support.OBSERVED, facts, subject=Argument.PRECISION)
+
+
+class TracedInOtherTypes(NamedTuple):
+    settings: list[DifferingSetting]
+
+    def tell(self, symptom: Symptom) -> Story:
+        evidence = [*opening(symptom), *(setting.sentence() for setting in self.settings)]
+        return Story(_OTHER_TYPES, evidence, [setting.fix() for setting in self.settings] or [_SAME_PRECISION])
+
+
+def traced_in_other_types(symptom: Symptom) -> Iterator[Hypothesis]:
+    program = symptom.program
+    if program is None or symptom.shape is not Shape.OTHER_PROGRAM:
+        return
+    settings = differing_settings(symptom.runs, [program.call.a], [program.call.b])
+    settings = [setting for setting in settings if setting.cause is Cause.PRECISION]
+    if program.what is not Traced.TYPES and not settings:
+        return
+    yield Hypothesis(
+        Cause.PRECISION,
+        Support.OBSERVED if program.what is Traced.TYPES else Support.REMOTE,
+        TracedInOtherTypes(settings),
+        origin=program.stack,
+        subject="dtype",
+        remedies=remedies_for(symptom, Cause.PRECISION, settings),
+        settings=tuple(setting.fact for setting in settings),
+        any_size=True,
+    )
+
+
+RULES = (other_setting, other_dtype, precision_argument, traced_in_other_types)

@@ -1,0 +1,97 @@
+"""A draw that differs is the symptom itself, or feeds it."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.causes.rng.history import reason_for
+from bisect_repro.diagnosis.causes.rng.reasons import Reason, found_state
+from bisect_repro.diagnosis.causes.rng.seeds import seed_fix, seed_remedies
+from bisect_repro.diagnosis.causes.rng.snapshots import reason_for_snapshot
+from bisect_repro.diagnosis.evidence.draws import SuspectDraw, differing_worker_draws, has_traced_draw, suspect_draws
+from bisect_repro.diagnosis.evidence.provenance import Link
+from bisect_repro.diagnosis.evidence.seeding import lost_in_resume
+from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support, Suspect
+from bisect_repro.diagnosis.openings import after_loader_fix, opening
+from bisect_repro.diagnosis.symptom import Symptom
+from bisect_repro.trace.events import Role, Seeding, Tag
+from bisect_repro.trace.notes import WorkerDraw
+
+
+class DrawDiffers(NamedTuple):
+    draw: SuspectDraw
+    reason: Reason
+
+    def tell(self, symptom: Symptom) -> Story:
+        story, pair = self.reason.facts.tell(symptom), self.draw.pair
+        evidence = opening(symptom) if self.draw.through_python else []
+        if pair.differing(Role.GENERATOR) and Tag.SNAPSHOT not in pair.a.site.tags:
+            evidence.append(found_state(pair, pair.of_role(Role.GENERATOR)[0].name))
+        evidence += story.evidence
+        if self.draw.link is Link.TRACED:
+            evidence.append(f"By the names in the source, its result reaches {wording.line(symptom.stack)}.")
+        elif self.draw.link < Link.TRACED:
+            evidence.append("The recording does not show where its result goes.")
+        if self.reason.suspect:  # a loader's settings decide how often it draws, but explain no missing seed
+            return Story(story.summary, evidence, story.fix)
+        return Story(story.summary, evidence, [after_loader_fix(symptom, fix) for fix in story.fix])
+
+
+def draw_differs(symptom: Symptom) -> Iterator[Hypothesis]:
+    for draw in suspect_draws(symptom):
+        if not lost_in_resume(symptom, draw.pair):
+            yield blame_draw(symptom, draw)
+
+
+def blame_draw(symptom: Symptom, draw: SuspectDraw) -> Hypothesis:
+    find_reason = reason_for_snapshot if Tag.SNAPSHOT in draw.pair.a.site.tags else reason_for
+    reason = find_reason(symptom.runs, draw.pair)
+    suspects = (reason.suspect,) if reason.suspect else ()
+    return Hypothesis(
+        Cause.RNG,
+        draw.support,
+        DrawDiffers(draw, reason),
+        origin=reason.origin,
+        subject=reason.generator,
+        remedies=seed_remedies(symptom.advice, suspects),
+        suspects=suspects,
+        closeness=draw.link.closeness,
+        partial=reason.partial,
+        independent=bool(suspects),
+    )
+
+
+class DrawnInWorker(NamedTuple):
+    draw: WorkerDraw
+
+    def tell(self, symptom: Symptom) -> Story:
+        draw = self.draw
+        found = f"the draw at {wording.line(draw.stack)} found {draw.generator} in a different state in each run"
+        where = f" at {wording.line(draw.seeded_at)}" if draw.seeded_at else ""
+        evidence = [*opening(symptom), f"In a loader worker, {found}.", f"It was {draw.seeding}{where}."]
+        how = "was given no seed" if draw.seeding in (Seeding.ENTROPY, Seeding.NEVER) else "differs"
+        fix = seed_fix(symptom.advice, draw.generator, draw.seeded_at if draw.seeding is Seeding.ENTROPY else ())
+        return Story(f"{draw.generator} in a loader worker {how}", evidence, fix)
+
+
+def draw_in_worker_differs(symptom: Symptom) -> Iterator[Hypothesis]:
+    """A worker exists to make the batches, so what it draws is taken to go into them."""
+    draws = differing_worker_draws(symptom)
+    # Workers take their seeds from the loader, so a differing draw there is also why theirs differ.
+    seeded_by_loader = bool(draws) and has_traced_draw(symptom)
+    for draw in draws:
+        suspects = (Suspect(draw.generator, draw.seeded_at, draw.seeding),)
+        yield Hypothesis(
+            Cause.RNG,
+            Support.GUESSED if seeded_by_loader else Support.CONSISTENT,
+            DrawnInWorker(draw),
+            origin=draw.seeded_at or draw.stack,
+            subject=draw.generator,
+            remedies=seed_remedies(symptom.advice, suspects),
+            suspects=suspects,
+            independent=True,
+        )
+
+
+RULES = (draw_differs, draw_in_worker_differs)

@@ -1,0 +1,180 @@
+"""The ways in which one generator comes to be in two states, each with its words."""
+
+from typing import NamedTuple
+
+from bisect_repro.comparison.pairs import Pair
+from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.causes.rng.seeds import seed_fix
+from bisect_repro.diagnosis.hypothesis import Facts, Story, Suspect
+from bisect_repro.diagnosis.symptom import Symptom
+from bisect_repro.trace.advice import Advice, Topic
+from bisect_repro.trace.events import Event, Role, Stack, Tag
+
+
+class Reason(NamedTuple):
+    facts: Facts
+    generator: str
+    origin: Stack = ()
+    suspect: Suspect | None = None  # if a seed would mend it
+    partial: bool = False
+
+
+class SeededInOneRun(NamedTuple):
+    generator: str
+    side: str
+    seed: Event
+
+    def tell(self, symptom: Symptom) -> Story:
+        site = self.seed.site
+        evidence = [f"Only run {self.side} {site.op} it at {wording.lines(site.stack)}, in step {self.seed.step}."]
+        fix = "Seed once, at the start, or give the extra work a generator of its own."
+        return Story(f"only run {self.side} {site.op} {self.generator} here", evidence, [fix])
+
+
+class NeverSeeded(NamedTuple):
+    generator: str
+    side: str | None  # None if neither run seeded it
+
+    def tell(self, symptom: Symptom) -> Story:
+        who = f"Run {self.side} never seeded it" if self.side else "Nothing seeded it"
+        fix = symptom.advice.fix(Topic.SEED, self.generator)
+        return Story(f"{self.generator} was never seeded", [f"{who} before this draw."], fix)
+
+
+class SeededLate(NamedTuple):
+    generator: str
+    seed: Event
+    first_draw: Event
+
+    def tell(self, symptom: Symptom) -> Story:
+        seeded_at = self.seed.site.stack
+        evidence = [f"It is seeded at {wording.line(seeded_at)}, which runs only after this draw."]
+        return Story(f"{self.generator} was seeded too late", evidence, [self._fix(symptom.advice)])
+
+    def _fix(self, advice: Advice) -> str:
+        seeded_at, first = self.seed.site.stack, wording.line(self.first_draw.site.stack[-1:])
+        # A trainer seeds as it starts, and that line cannot be moved above the model that it is given.
+        is_users_seeding = not seeded_at or "seed" in seeded_at[0].source.lower()
+        if is_users_seeding:
+            return f"Move the seeding at {wording.line(seeded_at)} above {first}."
+        code = advice.fix(Topic.SEED, self.generator)
+        return f"Seed it yourself above {first}: {code[0]}" if code else f"Seed it yourself above {first}."
+
+
+class FromEntropy(NamedTuple):
+    generator: str
+    made_at: Stack
+
+    def tell(self, symptom: Symptom) -> Story:
+        evidence = [f"It took its seed from the operating system at {wording.lines(self.made_at)}."]
+        if self.generator not in symptom.advice.seeds:
+            evidence.append("Global seeds do not reach a generator of its own.")
+        fix = seed_fix(symptom.advice, self.generator, self.made_at)
+        return Story(f"{self.generator} was given no seed", evidence, fix)
+
+
+class NotSeededInCapture(NamedTuple):
+    generator: str
+    seeds: Pair
+
+    def tell(self, symptom: Symptom) -> Story:
+        if values := self.seeds.differing(Role.SCALAR):
+            seen = f"When the captures began, its seed was {wording.both(values[0].a.number, values[0].b.number)}."
+        else:
+            seen = "Its state already differed when the captures began: it is unseeded, or earlier work drew from it."
+        code = symptom.advice.fix(Topic.SEED, self.generator)
+        fix = [f"Give it the same seed at the start of each run: {line}" for line in code]
+        return Story(f"{self.generator} was not seeded inside the capture", [seen], fix)
+
+
+class RestoredApart(NamedTuple):
+    generator: str
+    restored_at: Stack
+
+    def tell(self, symptom: Symptom) -> Story:
+        where = wording.lines(self.restored_at)
+        evidence = [f"It was set to a saved state at {where}, and that state differs between the runs."]
+        summary = f"{self.generator} was restored to different states"
+        return Story(summary, evidence, ["Restore the same state in both runs."])
+
+
+class SeededDifferently(NamedTuple):
+    generator: str
+    seeds: Pair
+
+    def tell(self, symptom: Symptom) -> Story:
+        site = self.seeds.a.site
+        general = f"Pass the same seed in both runs at {wording.line(site.stack)}."
+        fix = symptom.advice.fix(Topic.RESEEDING, site.via) or [general]
+        return Story(f"{self.generator} was seeded differently", [wording.seeded_with(self.seeds)], fix)
+
+
+class SeedWasDrawn(NamedTuple):
+    seeds: Pair
+    draw: Pair
+    reason: Reason
+
+    def tell(self, symptom: Symptom) -> Story:
+        story = self.reason.facts.tell(symptom)
+        drawn = [wording.seeded_with(self.seeds), "That seed was itself drawn."]
+        return story._replace(evidence=[*drawn, found_state(self.draw, self.reason.generator), *story.evidence])
+
+
+def found_state(draw: Pair, generator: str) -> str:
+    line = wording.line(draw.a.site.stack)
+    who = f"A draw before {line}" if Tag.POLLED in draw.a.site.tags else f"{wording.work(draw.a)} at {line}"
+    return f"{who} found {generator} in a different state in each run."
+
+
+class ExtraDraw(NamedTuple):
+    generator: str
+    side: str
+    draw: Event
+
+    def tell(self, symptom: Symptom) -> Story:
+        site = self.draw.site
+        how = "shortly before" if Tag.POLLED in site.tags else f"with {wording.work(self.draw)} at"
+        drew = f"Only run {self.side} drew from it {how} {wording.lines(site.stack)}, in step {self.draw.step}."
+        summary = f"an extra draw in run {self.side} shifted {self.generator}"
+        return Story(summary, [f"{drew} That shifts every later draw."], self._fix(symptom.advice))
+
+    def _fix(self, advice: Advice) -> list[str]:
+        if for_this_function := advice.fix(Topic.EXTRA_DRAW, self.draw.site.via):
+            return for_this_function
+        if isolate := advice.fix(Topic.ISOLATE, self.generator):
+            return [f"Give that draw a generator of its own, or put it inside: {isolate[0]}"]
+        return ["Give that draw a generator of its own."]
+
+
+class MovedUnobserved(NamedTuple):
+    generator: str
+
+    def tell(self, symptom: Symptom) -> Story:
+        evidence = ["Both runs seeded it alike, so code that was not observed, such as another thread, drew from it."]
+        fix = "Give other threads generators of their own."
+        return Story(f"something unobserved moved {self.generator}", evidence, [fix])
+
+
+class DrewOtherAmounts(NamedTuple):
+    generator: str
+    last_agreed: Pair
+
+    def tell(self, symptom: Symptom) -> Story:
+        where = wording.lines(self.last_agreed.a.site.stack)
+        evidence = [f"Its state last agreed at {where}, where the runs then drew different amounts."]
+        for out in self.last_agreed.of_role(Role.OUTPUT)[:1]:
+            if out.a.slot.shape != out.b.slot.shape:
+                evidence.append(f"That draw filled {wording.both_types(out)}.")
+        fix = "Draw the same amount there in both runs, or give that draw a generator of its own."
+        return Story(f"an earlier draw of another size shifted {self.generator}", evidence, [fix])
+
+
+class MovedApartBetweenLooks(NamedTuple):
+    generator: str
+    noticed: Event
+
+    def tell(self, symptom: Symptom) -> Story:
+        drew = f"the runs drew different amounts from {self.generator}"
+        evidence = [f"Shortly before {wording.line(self.noticed.site.stack)}, {drew}."]
+        fix = f"Capture both runs with --level ops --steps 0,{self.noticed.step} to see each draw."
+        return Story(drew, evidence, [fix])

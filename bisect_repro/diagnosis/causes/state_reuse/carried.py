@@ -1,0 +1,114 @@
+"""Work that only one run did, such as a prediction in mid-training, changed a tensor that the training reads."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bisect_repro.comparison.roots import Fork
+from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.evidence import work
+from bisect_repro.diagnosis.evidence.provenance import Link
+from bisect_repro.diagnosis.evidence.state import NamedState, differing_optimizer_state
+from bisect_repro.diagnosis.evidence.work import OTHER
+from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
+from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.trace.advice import Advice, Topic
+from bisect_repro.trace.events import Event, Holds, Kind, Look, Phase, Role
+
+
+def _put_it_back(advice: Advice, state: NamedState | None) -> list[str]:
+    if state and state.holds is Holds.BUFFER and any(mark in state.name for mark in advice.statistics):
+        return advice.fix(Topic.RUNNING_STATISTICS)
+    name = state.name if state else "the tensor"
+    save = f"save {name} and whatever else that work changes, and put them back after"
+    return [f"Run the extra work on a copy of the model, or {save}."]
+
+
+class OtherWriter(NamedTuple):
+    name: str
+    side: str  # the run whose writer did the damage
+    fork: Fork
+
+    def tell(self, symptom: Symptom) -> Story:
+        side, other = self.side, OTHER[self.side]
+        own, others = self.fork.writers[side], self.fork.writers[other]
+        where = f"{wording.lines(own.site.stack)}, in step {own.step}"
+        extra = f" Run {other} did not do that work." if self.fork.unpaired[side] else ""
+        evidence = [
+            wording.sentence(f"{self.name} differs when it is read here"),
+            f"In run {side} its last writer is {wording.work(own)} at {where}.{extra}",
+            f"In run {other} it was last written at {wording.lines(others.site.stack)}, in step {others.step}.",
+        ]
+        summary = f"earlier work in run {side} changed {self.name}"
+        return Story(summary, evidence, _put_it_back(symptom.advice, symptom.state))
+
+
+def left_by_other_work(symptom: Symptom) -> Iterator[Hypothesis]:
+    fork = symptom.fork
+    if fork is None or symptom.shape is not Shape.CARRIED_STATE:
+        return
+
+    def guilt(side: str) -> tuple[int, ...]:
+        """The writer that the other run lacks did the damage. If neither lacks it, the later one did."""
+        writer = fork.writers[side]
+        by_extra_call = work.written_by_extra_call(symptom.runs, symptom.root, side)
+        return bool(fork.unpaired[side]), by_extra_call, writer.step, writer.site.derived
+
+    side = max("AB", key=guilt)
+    name = str(symptom.state or f"a {wording.tensor_type(fork.operands.a.slot)} tensor that is carried over")
+    # Work that is only done in another order is no extra work, so then nothing shows that state was left behind.
+    support = Support.BARE if work.is_reordered(symptom.runs, fork) else Support.CONSISTENT
+    yield Hypothesis(Cause.STATE_REUSE, support, OtherWriter(name, side, fork), fork.writers[side].site.stack, name)
+
+
+class ChangedBetweenLooks(NamedTuple):
+    state: NamedState
+    extra_call: tuple[str, Event] | None
+
+    def tell(self, symptom: Symptom) -> Story:
+        evidence = [wording.sentence(f"{self.state} already differs before this point")]
+        if self.extra_call:
+            side, call = self.extra_call
+            where = f"{wording.lines(call.site.stack)}, in step {call.step}"
+            evidence.append(f"Only run {side} called the model at {where}.")
+        return Story(f"earlier work changed {self.state}", evidence, _put_it_back(symptom.advice, self.state))
+
+
+def changed_between_looks(symptom: Symptom) -> Iterator[Hypothesis]:
+    """Without ops there is no last writer, but looks show which state differed, and which run made an extra call."""
+    state = None if symptom.runs.traced or symptom.by_hand else _state_that_differs(symptom)
+    if state is None:
+        return
+    extra_call = _last_extra_call(symptom)
+    if extra_call or state.holds is Holds.OPTIMIZER:
+        origin = extra_call[1].site.stack if extra_call else ()
+        facts = ChangedBetweenLooks(state, extra_call)
+        # It fits more closely than a draw that the same call shifted, which shows only afterwards.
+        yield Hypothesis(
+            Cause.STATE_REUSE, Support.CONSISTENT, facts, origin, str(state), closeness=Link.SAME_LINE.closeness + 1
+        )
+
+
+def _state_that_differs(symptom: Symptom) -> NamedState | None:
+    if symptom.state and symptom.state.holds is Holds.BUFFER:
+        return symptom.state
+    if symptom.pair.kind is Kind.LAYER and (look := symptom.look(Look.MODEL)):
+        for held in look.differing(Role.OUTPUT):
+            return NamedState(held.name, held.a.slot.holds)
+    if symptom.pair.a.site.phase is Phase.OPTIMIZER:
+        return differing_optimizer_state(symptom.look(Look.OPTIMIZER))
+    return None
+
+
+def _last_extra_call(symptom: Symptom) -> tuple[str, Event] | None:
+    last = None
+    for side in "AB":
+        root = work.event_of(symptom.pair, side)
+        for step in (root.step - 1, root.step):
+            for call in symptom.runs.side(side).events(step, Kind.INPUT):
+                if call.index < root.index and work.is_extra(symptom.runs, side, call):
+                    last = side, call
+    return last
+
+
+RULES = (left_by_other_work, changed_between_looks)

@@ -1,0 +1,118 @@
+"""A run starts from what an earlier one left: its weights, other state in the same process, or a file."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bisect_repro.comparison.inheritance import Inheritance
+from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.evidence import work
+from bisect_repro.diagnosis.evidence.provenance import Link
+from bisect_repro.diagnosis.evidence.state import NamedState
+from bisect_repro.diagnosis.evidence.through_python import entry_points, link_to, support_of
+from bisect_repro.diagnosis.evidence.work import OTHER
+from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
+from bisect_repro.diagnosis.openings import opening
+from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.trace.events import Holds, Kind, Stack
+from bisect_repro.trace.notes import LeftoverFile
+
+_START_FRESH = "Build the model and the optimizer anew for each run, and remove any checkpoint that the last run left."
+
+
+class InheritedWeights(NamedTuple):
+    inheritance: Inheritance
+    loaded_at: Stack
+
+    def tell(self, symptom: Symptom) -> Story:
+        heir, updates, update, _ = self.inheritance
+        other = OTHER[heir]
+        is_final = updates == symptom.runs.side(other).last_step
+        when = "ended with" if is_final else f"had after {wording.count(updates, 'update')}"
+        where = f"{wording.lines(update.site.stack)}, in step {update.step} of run {other}"
+        evidence = [
+            f"Run {heir} starts from the very weights that run {other} {when}, {symptom.state} among them.",
+            f"Their last writer is the update at {where}.",
+        ]
+        if self.loaded_at:
+            evidence.append(f"Only run {heir} loads them, at {wording.lines(self.loaded_at)}, as from a checkpoint.")
+        return Story(f"run {heir} starts from run {other}'s trained weights", evidence, [_START_FRESH])
+
+
+def _inherited_weights(symptom: Symptom) -> InheritedWeights | None:
+    inheritance, fork = symptom.inheritance, symptom.fork
+    if inheritance is None or symptom.resumed or symptom.pair.a.step or symptom.state is None:
+        return None
+    if fork is None:
+        enters_here = symptom.pair.kind is Kind.ENTRY or symptom.by_hand or not symptom.runs.traced
+        return InheritedWeights(inheritance, ()) if enters_here else None
+    if all(event.site.kind is not Kind.ENTRY for _, event in fork.events()):
+        return None
+    loads = [event.site.stack for event in fork.unpaired[inheritance.heir] if event.site.stack]
+    loaded_at = loads[0] if loads and symptom.runs.side(inheritance.heir).from_start else ()
+    return InheritedWeights(inheritance, loaded_at)
+
+
+def starts_from_trained_weights(symptom: Symptom) -> Iterator[Hypothesis]:
+    if facts := _inherited_weights(symptom):
+        origin = facts.loaded_at or facts.inheritance.update.site.stack
+        yield Hypothesis(Cause.STATE_REUSE, Support.OBSERVED, facts, origin, "weights")
+
+
+class LeftFromEarlierWork(NamedTuple):
+    state: NamedState
+
+    def tell(self, symptom: Symptom) -> Story:
+        evidence = [wording.sentence(f"{self.state} already differs when the captures begin")]
+        return Story(f"{self.state} is left from earlier work", evidence, [_START_FRESH])
+
+
+def state_predates_the_capture(symptom: Symptom) -> Iterator[Hypothesis]:
+    """Buffers and an optimizer's moments start out alike, unlike weights. So earlier work has changed them."""
+    state = symptom.state
+    if symptom.shape is not Shape.BEFORE_RECORDING or state is None or state.holds is Holds.PARAMETER:
+        return
+    if not work.follows_unrecorded_steps(symptom.runs, symptom.pair.a):
+        yield Hypothesis(Cause.STATE_REUSE, Support.BARE, LeftFromEarlierWork(state), subject=str(state))
+
+
+class ReadsLeftoverFile(NamedTuple):
+    file: LeftoverFile
+    weights: InheritedWeights | None
+
+    def tell(self, symptom: Symptom) -> Story:
+        path = self.file.path
+        read = f"Run B read {path} at {wording.lines(self.file.stack)}, and an earlier run wrote it."
+        effect = self.weights.tell(symptom).evidence if self.weights else opening(symptom)
+        fix = f"Remove {path} before each run, or give each run a folder of its own."
+        return Story(f"one run reads the {path} that another left", [read, *effect], [fix])
+
+
+def reads_leftover_file(symptom: Symptom) -> Iterator[Hypothesis]:
+    """Only `check` notes which files a run reads. A cache that holds the right values explains no draw and no race."""
+    run, targets = symptom.runs.b, _where_a_file_could_enter(symptom)
+    if not run.noted.leftover_files or not targets:
+        return
+    links = [(link_to(run, file.stack, targets), file) for file in run.noted.leftover_files]
+    link, file = max(links, key=lambda entry: entry[0])
+    weights = _inherited_weights(symptom)
+    if weights:
+        support = Support.OBSERVED
+    elif link is Link.NONE:
+        return
+    elif link >= Link.TRACED and symptom.shape is Shape.CARRIED_STATE:
+        support = Support.CONSISTENT
+    else:
+        support = support_of(link, symptom)
+    facts = ReadsLeftoverFile(file, weights)
+    yield Hypothesis(Cause.STATE_REUSE, support, facts, file.stack, file.path, closeness=link.closeness + 1)
+
+
+def _where_a_file_could_enter(symptom: Symptom) -> list[Stack]:
+    if symptom.shape not in (Shape.CARRIED_STATE, Shape.BEFORE_RECORDING):
+        return entry_points(symptom)
+    writers = symptom.fork.writers.values() if symptom.fork else ()
+    return [symptom.stack, *(writer.site.stack for writer in writers)]
+
+
+RULES = (starts_from_trained_weights, state_predates_the_capture, reads_leftover_file)

@@ -1,0 +1,38 @@
+"""The work is split over another number of threads, so its sums are taken in another order."""
+
+from collections.abc import Iterator
+
+from bisect_repro.diagnosis.cause import Cause, CauseInfo
+from bisect_repro.diagnosis.evidence.settings import backend_switches
+from bisect_repro.diagnosis.hypothesis import Hypothesis, Support
+from bisect_repro.diagnosis.kernel_settings import SettingsDiffer, blame_settings, remedies_for
+from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.trace.facts import Fact
+
+INFO = CauseInfo(Cause.THREADS, "the thread count", only_rounds=True)
+_SUMMARY = "the work is split over another number of threads"
+
+
+def other_thread_count(symptom: Symptom) -> Iterator[Hypothesis]:
+    yield from blame_settings(symptom, Cause.THREADS, _SUMMARY)
+
+
+def threads_select_the_backend(symptom: Symptom) -> Iterator[Hypothesis]:
+    """Another back end ran the op, and the thread count is the only thing that can have chosen it."""
+    backends = symptom.pair.differing_setting(Fact.BACKEND)
+    if not backends or symptom.shape is not Shape.SAME_INPUTS:
+        return
+    switches = backend_switches(symptom)
+    if [switch.cause for switch in switches] != [Cause.THREADS]:
+        return
+    yield Hypothesis(
+        Cause.THREADS,
+        Support.OBSERVED,
+        SettingsDiffer(_SUMMARY, switches, backends),
+        subject=switches[0].fact,
+        remedies=remedies_for(symptom, Cause.THREADS, switches),
+        settings=(switches[0].fact,),
+    )
+
+
+RULES = (other_thread_count, threads_select_the_backend)

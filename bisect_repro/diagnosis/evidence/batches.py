@@ -1,0 +1,61 @@
+"""How the data of two runs differs, row by row, and how their loaders are set."""
+
+from typing import NamedTuple
+
+from bisect_repro.comparison.pairs import Operands, Pair
+from bisect_repro.comparison.roots import Root
+from bisect_repro.comparison.rows import DataChange, Pattern, classify
+from bisect_repro.comparison.runs import Runs
+from bisect_repro.diagnosis.evidence.arguments import Change
+from bisect_repro.trace.events import Kind, Role
+
+REARRANGED = (Pattern.REORDERED, Pattern.MOVED, Pattern.COLUMNS, Pattern.RELABELLED)
+_MAX_TENSORS = 4
+
+
+class View(NamedTuple):
+    """One tensor of data, and how it differs."""
+
+    pair: Pair
+    operands: Operands
+    change: DataChange
+
+
+def clearest_view(runs: Runs, root: Root) -> View | None:
+    """Rows tell most about a batch, so look at the root and then at the batch that it becomes."""
+    own = _views(runs, root.pair)
+    known = [view for view in own if view.change.pattern is not Pattern.UNKNOWN]
+    if known and known[0].change.pattern in REARRANGED:
+        return known[0]
+    later = runs.pairs(root.pair.a.step, Kind.BATCH, Kind.INPUT, differing=True)
+    if batch := next((pair for pair in later if pair.a.index > root.pair.a.index), None):
+        known += [view for view in _views(runs, batch) if view.change.pattern is not Pattern.UNKNOWN]
+    shuffled = [view for view in known if view.change.pattern in (Pattern.MOVED, Pattern.REORDERED)]
+    return next(iter(shuffled or known or own), None)
+
+
+def _views(runs: Runs, pair: Pair) -> list[View]:
+    tensors = pair.differing(Role.OUTPUT)[:_MAX_TENSORS]
+    return [View(pair, operands, classify(runs, pair, operands)) for operands in tensors]
+
+
+def change_of(runs: Runs, root: Root) -> DataChange:
+    view = clearest_view(runs, root)
+    return view.change if view else DataChange(Pattern.UNKNOWN)
+
+
+def differing_batch(runs: Runs, root: Pair) -> Pair | None:
+    """The first batch from a loader that differs in the root's step."""
+    return next(runs.pairs(root.a.step, Kind.BATCH, differing=True), None)
+
+
+def loader_settings(runs: Runs, root: Pair) -> list[Change]:
+    """Every setting of the loader whose batch differs, with its value in each run."""
+    batch = differing_batch(runs, root)
+    if batch is None:
+        return []
+    return [Change(name, value, batch.b.setting(name)) for name, value in batch.a.site.settings]
+
+
+def changed_loader_settings(runs: Runs, root: Pair) -> list[str]:
+    return [setting.name for setting in loader_settings(runs, root) if setting.a != setting.b]

@@ -1,0 +1,191 @@
+"""The draws that differ between the runs and could be behind a symptom."""
+
+import math
+from typing import NamedTuple
+
+from bisect_repro.comparison.pairs import Pair
+from bisect_repro.comparison.roots import Tracer
+from bisect_repro.comparison.runs import Runs
+from bisect_repro.diagnosis.evidence import batches
+from bisect_repro.diagnosis.evidence.provenance import Link
+from bisect_repro.diagnosis.evidence.through_python import entry_points, link_to, support_of
+from bisect_repro.diagnosis.evidence.work import recent_differences
+from bisect_repro.diagnosis.hypothesis import Support
+from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.trace.arrays import is_inexact
+from bisect_repro.trace.events import NO_EVENT, Event, Holds, Kind, Look, Phase, Role, Stack, Tag, bare_path
+from bisect_repro.trace.notes import WorkerDraw
+from bisect_repro.trace.reader import Reader
+
+_MAX_DRAWS = 8
+_STEPS_WITHOUT_EFFECT = 2
+
+
+class SuspectDraw(NamedTuple):
+    pair: Pair
+    support: Support
+    link: Link
+    through_python: bool = False
+
+
+def suspect_draws(symptom: Symptom) -> list[SuspectDraw]:
+    """The best tied first and, of those that are tied alike, the latest."""
+    if symptom.shape is Shape.OTHER_DRAW:
+        return [SuspectDraw(symptom.pair, Support.OBSERVED, Link.SAME_LINE)]
+    if named := _draw_named_by_call(symptom):
+        return [SuspectDraw(named, Support.OBSERVED, Link.SAME_LINE)]
+    if inside := _draw_between_looks(symptom):
+        return [SuspectDraw(inside, Support.CONSISTENT, Link.SAME_LINE)]
+    return draws_through_python(symptom, entry_points(symptom))
+
+
+def has_traced_draw(symptom: Symptom) -> bool:
+    """Whether a differing draw leads, through plain Python, to the line where the runs differ."""
+    targets = entry_points(symptom) or [symptom.stack]
+    return any(draw.link >= Link.TRACED for draw in draws_through_python(symptom, targets))
+
+
+def _draw_named_by_call(symptom: Symptom) -> Pair | None:
+    """Below the ops level nothing leads back from a tensor, but a compiled call still names the draws that it used."""
+    if symptom.runs.traced or symptom.pair.kind is not Kind.CALL:
+        return None
+    for given in symptom.pair.differing(Role.INPUT):
+        if NO_EVENT in (given.a.source, given.b.source):
+            continue
+        draw = symptom.runs.pair(given.a.source, given.b.source)
+        if draw.differing(Role.GENERATOR):
+            return draw
+    return None
+
+
+def _draw_between_looks(symptom: Symptom) -> Pair | None:
+    """Without ops, a framework's draw is known only to have happened inside a layer, or while weights were made."""
+    runs, root, state = symptom.runs, symptom.pair.a, symptom.state
+    if runs.traced or symptom.by_hand:
+        return None
+    initial = root.site.op == Look.MODEL and root.step == 0 and state is not None and state.holds is not Holds.ATTRIBUTE
+    if not initial and root.site.kind is not Kind.LAYER:
+        return None
+    for draw in reversed(_draws_earlier_in_step(runs, symptom.pair)):
+        if not draw.draws_differ or _is_users_own(draw.a):
+            continue
+        if initial or _may_be_inside_root(symptom, draw.a):
+            return draw
+    return None
+
+
+def _is_users_own(draw: Event) -> bool:
+    """A draw that the user's own line made outside any model. The source says better where its value goes."""
+    site = draw.site
+    returns_to_python = site.kind is Kind.DRAW and not draw.of_role(Role.OUTPUT) and Tag.POLLED not in site.tags
+    return returns_to_python and not site.via and site.model is None
+
+
+def _may_be_inside_root(symptom: Symptom, draw: Event) -> bool:
+    if draw.site.model is None:
+        return False
+    if symptom.shape is not Shape.SAME_INPUTS or symptom.runs.level == "steps":
+        return True
+    return bare_path(draw.site.module) == bare_path(symptom.pair.a.site.module)
+
+
+def _draws_earlier_in_step(runs: Runs, root: Pair) -> list[Pair]:
+    if runs.a.level == runs.b.level and runs.a.level != "ops":
+        return [draw for draw in runs.pairs(root.a.step, Kind.DRAW) if draw.a.index < root.a.index]
+    # One run has its draws as ops. The first in each layer found the same state as a poll would have.
+    firsts_a, firsts_b = _first_draws(runs.a, root.a, runs.level), _first_draws(runs.b, root.b, runs.level)
+    return [Pair(draw, firsts_b[place]) for place, draw in firsts_a.items() if place in firsts_b]
+
+
+def _first_draws(run: Reader, root: Event, level: str) -> dict[tuple[str, object], Event]:
+    firsts: dict[tuple[str, object], Event] = {}
+    for event in run.events(root.step, Kind.DRAW, Kind.OP, Kind.CALL):
+        states = event.of_role(Role.GENERATOR)
+        if event.index < root.index and states:
+            place = event.site.model is None if level == "steps" else bare_path(event.site.module)
+            firsts.setdefault((states[0].slot.name, place), event)
+    return firsts
+
+
+def draws_through_python(symptom: Symptom, targets: list[Stack]) -> list[SuspectDraw]:
+    """Earlier draws that differ, and whose result could have reached one of these lines as a Python value."""
+    if not targets:
+        return []
+    found = {}
+    for pair, steps in recent_differences(symptom.scan, symptom.pair):
+        if not _came_before(pair.a, symptom.pair.a):
+            continue
+        for draw in _draws_that_leave(symptom.runs, pair):
+            link = _link_of(symptom, draw.a, pair.a, targets)
+            if link is not Link.NONE and not _was_idle(draw.a, link, steps):
+                found[draw.a.index] = SuspectDraw(draw, support_of(link, symptom), link, through_python=True)
+    ordered = sorted(found.values(), key=lambda draw: (draw.link, draw.pair.a.index), reverse=True)
+    return ordered[:_MAX_DRAWS]
+
+
+def _came_before(event: Event, root: Event) -> bool:
+    noticed_late = Tag.POLLED in event.site.tags and event.step == root.step
+    return event.index <= root.index or noticed_late
+
+
+def _link_of(symptom: Symptom, draw: Event, left_at: Event, targets: list[Stack]) -> Link:
+    """`left_at` is the draw itself, or the op that turned its result into a Python number."""
+    if not draw.site.tags.isdisjoint((Tag.POLLED, Tag.SNAPSHOT)):  # its line is only where it was noticed
+        return Link.UNKNOWN
+    link = link_to(symptom.runs.a, left_at.site.stack, targets)
+    # A trainer does everything on one line of the user's, so that line alone ties nothing together.
+    if link is Link.SAME_LINE and draw.site.via and not _in_same_stage(draw, symptom):
+        return Link.UNKNOWN
+    return link
+
+
+def _in_same_stage(draw: Event, symptom: Symptom) -> bool:
+    """Whether a draw belongs to the same part of the work as the root: preparing data, or running the model."""
+    root = symptom.pair.a
+    if symptom.shape is Shape.FROM_OUTSIDE:
+        return True
+    preparing = (Phase.SETUP, Phase.DATA)
+    return draw.step == root.step and (draw.site.phase in preparing) == (root.site.phase in preparing)
+
+
+def _was_idle(draw: Event, link: Link, steps_differing: int) -> bool:
+    """A draw that differed in earlier steps to no effect is unlikely to start having one, unless the source says so."""
+    allowed = 1 if Tag.SNAPSHOT in draw.site.tags else _STEPS_WITHOUT_EFFECT
+    return link < Link.TRACED and steps_differing > allowed
+
+
+def _draws_that_leave(runs: Runs, pair: Pair) -> list[Pair]:
+    """A draw's result gets into plain Python as a number, a list of indices, or a NumPy array."""
+    site, outputs = pair.a.site, [operand.slot for operand in pair.a.of_role(Role.OUTPUT)]
+    if pair.draws_differ:
+        fills_a_tensor = site.writes_in_place() and any(is_inexact(slot.dtype) for slot in outputs)
+        stays_in_the_model = pair.kind is not Kind.DRAW and site.model is not None
+        return [] if fills_a_tensor or stays_in_the_model else [pair]
+    gives_numbers = bool(outputs) and all(math.prod(slot.shape) == 1 and not slot.device for slot in outputs)
+    if pair.kind is Kind.OP and gives_numbers:
+        return [root.pair for root in Tracer(runs).roots(pair) if root.pair.differing(Role.GENERATOR)]
+    return []
+
+
+def differing_worker_draws(symptom: Symptom) -> list[WorkerDraw]:
+    """For data from a loader: the generators whose first draw at some line, in the same worker, found another state."""
+    if symptom.shape is not Shape.FROM_OUTSIDE or not _may_come_from_a_loader(symptom):
+        return []
+    states_b = {_place_of(draw): draw.state for draw in symptom.runs.b.noted.worker_draws}
+    found: dict[tuple[object, ...], WorkerDraw] = {}
+    for draw in symptom.runs.a.noted.worker_draws:
+        if states_b.get(_place_of(draw), draw.state) != draw.state:
+            found.setdefault((draw.generator, draw.stack, draw.seeded_at), draw)
+    return list(found.values())
+
+
+def _may_come_from_a_loader(symptom: Symptom) -> bool:
+    """A batch may also have been fetched a step or more before it is used."""
+    if batches.differing_batch(symptom.runs, symptom.pair):
+        return True
+    return any(each.first.kind is Kind.BATCH for each in symptom.scan.aside.values())
+
+
+def _place_of(draw: WorkerDraw) -> tuple[object, ...]:
+    """Lines go by their text, since the script may have been edited between the runs."""
+    return draw.worker, draw.generator, draw.method, *(frame.source for frame in draw.stack[:1])

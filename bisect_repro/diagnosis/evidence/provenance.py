@@ -1,0 +1,104 @@
+"""Ties one line's result to another line, where the value passes through plain Python and no op leads back."""
+
+from enum import IntEnum
+
+from bisect_repro.comparison.pairs import Pair
+from bisect_repro.comparison.roots import Root, Tracer
+from bisect_repro.comparison.runs import Runs
+from bisect_repro.comparison.scan import Scan
+from bisect_repro.trace.events import Frame, Kind, Role, Stack, Tag
+from bisect_repro.trace.notes import Reach
+from bisect_repro.trace.reader import Reader
+
+
+class Link(IntEnum):
+    """How well one line's result is tied to another line."""
+
+    NONE = 0
+    WEAK = 1  # only through text, or by being passed to the same call
+    UNKNOWN = 2  # it goes where the source was not followed
+    TRACED = 3  # assignments, arguments and conditions in the source lead there
+    SAME_LINE = 4  # it was made while that line ran
+
+    @property
+    def closeness(self) -> int:
+        """As a hypothesis counts it. One more or less ranks those that have the same link."""
+        return 3 * self
+
+
+def link_between(run: Reader, source: Stack, target: Stack) -> Link:
+    if not source or not target:
+        return Link.UNKNOWN
+    if source[0][:2] == target[0][:2]:
+        return Link.SAME_LINE
+    if _reaches_across_files(run, source[0], target):
+        return Link.TRACED
+    best = Link.NONE
+    for frame in source:  # a value that is returned goes on from the caller's line
+        reach = run.noted.reaches.get((frame.file, frame.line))
+        if reach is None:
+            return max(best, Link.UNKNOWN)
+        best = max(best, _link_within_file(frame.file, reach, target))
+        if not reach.returned:
+            break
+    return best
+
+
+def _reaches_across_files(run: Reader, start: Frame, target: Stack) -> bool:
+    for across in run.noted.reaches_across:
+        if across.start == start[:2] and not across.lines.isdisjoint(_lines_in(across.into, target)):
+            return True
+    return False
+
+
+def _link_within_file(file: str, reach: Reach, target: Stack) -> Link:
+    lines = _lines_in(file, target)
+    if not reach.lines.isdisjoint(lines):
+        return Link.TRACED
+    if reach.leaves_file or (reach.exported and target[0].file != file):
+        return Link.UNKNOWN
+    return Link.NONE if reach.weakly.isdisjoint(lines) else Link.WEAK
+
+
+def _lines_in(file: str, stack: Stack) -> list[int]:
+    return [frame.line for frame in stack if frame.file == file]
+
+
+def behind_round_trips(runs: Runs, scan: Scan, root: Root) -> tuple[Root, bool]:
+    """A tensor that already differed may leave for NumPy or Python and come back. Its root is then the real one.
+
+    Also returns whether any part of that way is known only from names in the source.
+    """
+    by_name = False
+    while left := _where_it_left(runs, scan, root):
+        roots = Tracer(runs).roots(left)
+        if not roots:
+            break
+        by_name |= not _came_back_unchanged(left, root.pair) and left.a.site.stack[:1] != root.pair.a.site.stack[:1]
+        root = min(roots, key=lambda found: found.order)
+    return root, by_name
+
+
+def _where_it_left(runs: Runs, scan: Scan, root: Root) -> Pair | None:
+    """The latest earlier op whose differing result may be what comes in at the root."""
+    back = root.pair
+    comes_from_python = back.kind is Kind.ENTRY or (back.kind is Kind.OP and back.differing(Role.SCALAR))
+    if root.fork or not comes_from_python:
+        return None
+    differed = [pair for each in scan.aside.values() for pair in (each.first, each.latest)]
+    for pair in sorted(differed, key=lambda pair: pair.a.index, reverse=True):
+        if pair.a.index >= back.a.index or pair.kind not in (Kind.OP, Kind.CALL) or not pair.differing(Role.OUTPUT):
+            continue
+        if _came_back_unchanged(pair, back):
+            return pair
+        # The indices that a library draws are left to the rules, which describe the rows and the loader too.
+        left_by_user = Tag.LEAVES in pair.a.site.tags and not pair.a.site.via
+        if left_by_user and link_between(runs.a, pair.a.site.stack, back.a.site.stack) >= Link.TRACED:
+            return pair
+    return None
+
+
+def _came_back_unchanged(left: Pair, back: Pair) -> bool:
+    went = {(out.a.digest, out.b.digest) for out in left.differing(Role.OUTPUT)}
+    came = {(both.a.digest, both.b.digest) for both in back.operands if both.differ}
+    return back.kind is Kind.ENTRY and not went.isdisjoint(came)

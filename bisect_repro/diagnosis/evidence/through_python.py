@@ -1,0 +1,56 @@
+"""Where plain Python can have decided a symptom, and what a link to that place is worth."""
+
+from bisect_repro.diagnosis.evidence import work
+from bisect_repro.diagnosis.evidence.programs import Traced, unseen_inputs
+from bisect_repro.diagnosis.evidence.provenance import Link, link_between
+from bisect_repro.diagnosis.hypothesis import Support
+from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.trace.events import Kind, Look, Phase, Stack
+from bisect_repro.trace.reader import Reader
+
+
+def entry_points(symptom: Symptom) -> list[Stack]:
+    """The lines at which a Python value would have come in. Empty if none can have made this symptom."""
+    if symptom.by_hand or _has_no_recorded_source(symptom):
+        return [symptom.stack]
+    if symptom.arguments:
+        return [symptom.arguments.work.a.site.stack, symptom.stack]
+    if symptom.program:  # Python runs once, while the function is traced, so its values are compiled in
+        return [] if symptom.program.what is Traced.TYPES else [symptom.program.stack]
+    if symptom.shape is Shape.OTHER_WORK and symptom.fork:  # a condition decides the extra work
+        first = work.where_paths_part(symptom.fork)
+        return [first.site.stack if first else symptom.stack, symptom.stack]
+    if symptom.shape is Shape.BEFORE_RECORDING and symptom.pair.a.site.phase is Phase.SETUP:
+        return [symptom.stack]  # weights that the script makes with NumPy
+    return []
+
+
+def _has_no_recorded_source(symptom: Symptom) -> bool:
+    pair = symptom.pair
+    if symptom.shape is Shape.FROM_OUTSIDE:
+        return True
+    if symptom.shape is not Shape.UNTRACED:
+        return False
+    initial_weights = pair.a.site.op == Look.MODEL and pair.a.step == 0
+    return initial_weights or (pair.kind is Kind.CALL and bool(unseen_inputs(pair)))
+
+
+def link_to(run: Reader, source: Stack, targets: list[Stack]) -> Link:
+    """The best link from a line to any of the targets. One with no line of the user's says nothing of the others."""
+    located = [target for target in targets if target] or targets
+    return max((link_between(run, source, target) for target in located), default=Link.NONE)
+
+
+def support_of(link: Link, symptom: Symptom) -> Support:
+    """A value with no recorded source must have come from somewhere, so even a way that was not followed counts.
+
+    An argument or a branch is most often just what the user chose, so there the source must lead all the way.
+    """
+    if link is Link.SAME_LINE:
+        return Support.CONSISTENT
+    if link is Link.TRACED:
+        return Support.GUESSED
+    unexplained_record = symptom.by_hand and not symptom.arguments
+    if link is Link.UNKNOWN and (unexplained_record or _has_no_recorded_source(symptom)):
+        return Support.GUESSED
+    return Support.REMOTE

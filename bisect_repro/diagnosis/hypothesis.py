@@ -1,0 +1,62 @@
+"""What a rule proposes: a cause, the facts that speak for it, and how well they do."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple, Protocol
+
+from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.remedy import Remedy
+from bisect_repro.diagnosis.symptom import Symptom
+from bisect_repro.trace.events import Event, Stack
+
+
+class Support(IntEnum):
+    """How well the recording ties a cause to the symptom, from the weakest to the strongest."""
+
+    REMOTE = 0  # something differs, and nothing ties it to the symptom. It can be an alternative, never the cause
+    BARE = 1  # the symptom alone suggests it, as a differing argument suggests configuration
+    GUESSED = 2  # names in the source lead from it to the symptom
+    CONSISTENT = 3  # something differs, at the symptom, that could do this
+    OBSERVED = 4  # the recording shows the link
+
+
+class Story(NamedTuple):
+    """A hypothesis in words."""
+
+    summary: str
+    evidence: Sequence[str]
+    fix: Sequence[str] = ()
+
+
+class Facts(Protocol):
+    """What a rule found, as data. It becomes sentences only once `decide` has chosen."""
+
+    def tell(self, symptom: Symptom) -> Story: ...
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A generator that may be behind a finding, and the line that made or seeded it."""
+
+    generator: str
+    made_at: Stack = ()
+    seeding: str = ""
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    cause: Cause
+    support: Support
+    facts: Facts
+    origin: Stack = ()  # the line where the cause arose
+    subject: str = ""  # the generator, state or setting at fault
+    remedies: tuple[Remedy, ...] = ()
+    suspects: tuple[Suspect, ...] = ()
+    settings: tuple[str, ...] = ()  # the names of the settings that it rests on
+    closeness: int = 0  # with equal support, the hypothesis that fits the symptom more closely leads
+    partial: bool = False  # part of what it would take to tell was not recorded
+    also_fits: tuple[Cause, ...] = ()  # causes that these facts cannot tell from this one
+    any_size: bool = False  # here the cause can do more than round
+    independent: bool = False  # here it cannot have followed from an earlier difference
+    shown_at: Event | None = None  # an event that says more than the one where the runs first differ

@@ -1,0 +1,165 @@
+"""Turns the place where a difference begins into a symptom."""
+
+from dataclasses import replace
+
+from bisect_repro.comparison.inheritance import Inheritance
+from bisect_repro.comparison.pairs import Operands, Pair
+from bisect_repro.comparison.roots import Fork, Root
+from bisect_repro.comparison.runs import Runs
+from bisect_repro.comparison.scan import Scan, counted_operands
+from bisect_repro.diagnosis.evidence import work
+from bisect_repro.diagnosis.evidence.arguments import changed_arguments
+from bisect_repro.diagnosis.evidence.programs import program_difference, unseen_inputs
+from bisect_repro.diagnosis.evidence.provenance import behind_round_trips
+from bisect_repro.diagnosis.evidence.size import size_of
+from bisect_repro.diagnosis.evidence.state import name_state
+from bisect_repro.diagnosis.symptom import Shape, Symptom, is_by_hand
+from bisect_repro.trace.events import NO_EVENT, Holds, Kind, Look, Phase, Role, Tag
+
+
+def observe(runs: Runs, scan: Scan, root: Root, inheritance: Inheritance | None = None) -> Symptom:
+    root, found_by_name = behind_round_trips(runs, scan, root)
+    if is_by_hand(root):
+        root = Root(root.pair, untraced=_first_difference(root.pair), leads_to=root.leads_to)
+    elif batch := _batch_behind_loss(runs, root.pair):
+        root = Root(batch)
+    operands = _tensor_to_explain(root)
+    symptom = Symptom(
+        runs=runs,
+        scan=scan,
+        root=root,
+        inheritance=inheritance,
+        shape=Shape.UNTRACED,
+        operands=operands,
+        state=name_state(runs, root, operands),
+        arguments=changed_arguments(runs, root),
+        program=program_difference(runs, root),
+        size=size_of(runs, scan, root),
+        found_by_name=found_by_name,
+    )
+    return replace(symptom, shape=_shape(symptom))
+
+
+def _first_difference(record: Pair) -> Operands | None:
+    """An input that differs comes before the result that it explains."""
+    return next(iter(record.differing(Role.INPUT) or record.differing(Role.OUTPUT)), None)
+
+
+def _batch_behind_loss(runs: Runs, pair: Pair) -> Pair | None:
+    """Labels pass through no layer, so below the ops level the loss is the first look that shows them."""
+    if runs.traced or pair.kind is not Kind.LOSS:
+        return None
+    batches = [batch for batch in runs.pairs(pair.a.step, Kind.BATCH) if batch.differing(Role.OUTPUT)]
+    return batches[-1] if batches else None
+
+
+def _tensor_to_explain(root: Root) -> Operands | None:
+    if root.fork:
+        return root.fork.operands
+    if root.untraced:
+        return root.untraced
+    return next(iter(counted_operands(root.pair) or root.pair.differing(Role.OUTPUT)), None)
+
+
+def _shape(symptom: Symptom) -> Shape:
+    if symptom.by_hand:
+        return _shape_of_record(symptom)
+    if symptom.fork:
+        return _shape_of_fork(symptom, symptom.fork)
+    if symptom.pair.differing(Role.GENERATOR):
+        return Shape.OTHER_DRAW
+    if _predates_the_recording(symptom):
+        return Shape.BEFORE_RECORDING
+    if _enters_here(symptom):
+        return Shape.FROM_OUTSIDE
+    if symptom.arguments:
+        return Shape.OTHER_ARGUMENT
+    if symptom.program:
+        return Shape.OTHER_PROGRAM
+    if symptom.pair.kind is Kind.CALL and unseen_inputs(symptom.pair):
+        return Shape.UNTRACED
+    if work.has_same_inputs(symptom.root):
+        return Shape.SAME_INPUTS
+    return Shape.UNTRACED
+
+
+def _shape_of_record(symptom: Symptom) -> Shape:
+    """The script recorded this value itself, so only what it named is known."""
+    pair = symptom.pair
+    if symptom.arguments:
+        return Shape.OTHER_ARGUMENT
+    if Tag.DATA in pair.a.site.tags:
+        return Shape.FROM_OUTSIDE
+    if symptom.state and pair.a.site.op == Look.MODEL:
+        return Shape.CARRIED_STATE
+    if pair.of_role(Role.INPUT) and not (pair.differing(Role.INPUT) or pair.unmatched(Role.INPUT)):
+        return Shape.SAME_INPUTS
+    return Shape.UNTRACED
+
+
+def _shape_of_fork(symptom: Symptom, fork: Fork) -> Shape:
+    """Each run got the tensor from another writer."""
+    if symptom.arguments:
+        return Shape.OTHER_ARGUMENT
+    if _is_carried(symptom, fork):
+        return Shape.CARRIED_STATE
+    if _is_ready_made(symptom, fork):
+        return Shape.FROM_OUTSIDE
+    return Shape.OTHER_WORK
+
+
+def _is_carried(symptom: Symptom, fork: Fork) -> bool:
+    """Whether the tensor outlives the work that wrote it, to be read by a later step or call."""
+    runs, root, state = symptom.runs, symptom.root, symptom.state
+    if state and state.holds is Holds.GRADIENT:
+        return False
+    is_result = symptom.pair.kind is Kind.STATE and symptom.pair.a.site.op != Look.MODEL
+    if is_result and state and state.holds is Holds.PARAMETER:  # no later work reads these weights
+        return False
+    for side, writer in fork.writers.items():
+        from_earlier_step = writer.site.derived and writer.step < work.event_of(symptom.pair, side).step
+        if from_earlier_step or work.written_by_extra_call(runs, root, side):
+            return True
+    if state is None or work.is_reordered(runs, fork):
+        return False
+    being_initialised = all(writer.site.phase is Phase.SETUP for writer in fork.writers.values())
+    return not being_initialised
+
+
+def _is_ready_made(symptom: Symptom, fork: Fork) -> bool:
+    """Whether the runs only picked different tensors, and computed neither from the model."""
+    writers = fork.writers.values()
+    if any(writer.site.derived for writer in writers) or work.has_traded_weights(fork, symptom.state):
+        return False
+    # A loader worker's ops are not recorded, so its batch arrives ready-made.
+    batches = [each for each in writers if each.site.kind in (Kind.ENTRY, Kind.BATCH) and each.site.phase is Phase.DATA]
+    if batches and symptom.state is None:
+        return True
+    return all(work.only_moves_values(event) for _, event in fork.events())
+
+
+def _predates_the_recording(symptom: Symptom) -> bool:
+    """Whether this is the model's state, made or changed at a time that was not recorded."""
+    runs, event = symptom.runs, symptom.pair.a
+    first_look = not runs.traced and event.site.op == Look.MODEL and event.step == runs.steps[0]
+    if symptom.state is None or not (event.site.kind is Kind.ENTRY or first_look):
+        return False
+    return work.follows_unrecorded_steps(runs, event) or not runs.a.from_start
+
+
+def _enters_here(symptom: Symptom) -> bool:
+    """Whether the root is where values from plain Python, NumPy or a loader come in."""
+    pair, untraced = symptom.pair, symptom.root.untraced
+    if pair.kind in (Kind.ENTRY, Kind.BATCH):
+        return True
+    if pair.kind is Kind.INPUT:
+        return not symptom.runs.traced
+    site = pair.a.site
+    if pair.kind is not Kind.OP or site.derived or untraced or Tag.EXACT not in site.tags:
+        return False
+    same_shapes = all(out.a.slot.shape == out.b.slot.shape for out in pair.of_role(Role.OUTPUT))
+    if Tag.VIEW in site.tags and same_shapes:  # a slice of other rows
+        return True
+    # A slice can also find other values in memory that was too large to be digested whole.
+    unread = [read for read in pair.of_role(Role.INPUT) if not read.comparable and read.a.source != NO_EVENT]
+    return bool(unread) and not pair.differing_arguments()

@@ -1,0 +1,119 @@
+"""A change that may remove a cause, as data: what to set and where, how to tell that it worked, and the edit."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.plan import Line, Snippet
+from bisect_repro.trace.advice import Recipe
+from bisect_repro.trace.events import Setting, Stack
+from bisect_repro.trace.facts import Fact
+from bisect_repro.trace.reader import Reader
+
+
+class Paste(NamedTuple):
+    """Code to run at the top of the script or, if its snippet repeats, in place of the script's own setting."""
+
+    snippet: Snippet
+    narrowing: Snippet | None = None  # runs in experiments only, so that the code cannot hide another cause
+
+    @property
+    def statements(self) -> list[str]:
+        return [line for line in self.snippet.code.splitlines() if not line.startswith("import ")]
+
+
+class Variable(NamedTuple):
+    """An environment variable to start Python with."""
+
+    name: str
+    value: str
+
+
+@dataclass(frozen=True)
+class SeedAt:
+    """A fixed seed for the generators that one line makes or seeds."""
+
+    line: Line
+
+
+@dataclass(frozen=True)
+class ZerosAt:
+    """Zeros in the memory that one line allocates."""
+
+    line: Line
+
+
+class SettingIs(NamedTuple):
+    """The op at fault ran with this setting."""
+
+    fact: str
+    value: Setting
+
+    def shows_in(self, a: Reader, b: Reader, op: str, stack: Stack) -> bool:
+        same_place = [each for each in (*a.sites, *b.sites) if (each.op, each.stack) == (op, stack)]
+        return all(dict(each.settings).get(self.fact, self.value) == self.value for each in same_place)
+
+
+class RunsShare(NamedTuple):
+    """Both runs have the same value of this fact about their environment."""
+
+    fact: str
+
+    def shows_in(self, a: Reader, b: Reader, op: str, stack: Stack) -> bool:
+        return a.environment.get(self.fact) == b.environment.get(self.fact)
+
+
+@dataclass(frozen=True)
+class Remedy:
+    cause: Cause
+    name: str
+    change: Paste | Variable | SeedAt | ZerosAt
+    effect: SettingIs | RunsShare | None = None  # None where only the comparison of the runs can show it
+
+    def held(self) -> "Remedy":
+        """The same code, run again at each step, for a script that makes the opposite setting itself."""
+        assert isinstance(self.change, Paste)
+        repeated = self.change._replace(snippet=self.change.snippet._replace(repeat=True))
+        return replace(self, name=f"{self.name}, set again at each step", change=repeated)
+
+    def edit(self) -> str | None:
+        """What the user must change in the script, if the remedy cannot be applied from its top or from outside."""
+        match self.change:
+            case SeedAt((file, line)):
+                return f"Pass a fixed seed at {file}:{line}."
+            case ZerosAt((file, line)):
+                return f"Fill the tensor allocated at {file}:{line}, for example with zeros."
+            case Paste(snippet) if snippet.repeat:
+                return f"Replace the script's own setting with: {'; '.join(self.change.statements)}"
+        return None
+
+    def advice(self) -> list[str]:
+        """The remedy as the fix of a finding."""
+        if edit := self.edit():
+            return [edit]
+        if isinstance(self.change, Variable):
+            return [f"Start Python with {self.change.name}={self.change.value}."]
+        assert isinstance(self.change, Paste)
+        return self.change.statements
+
+
+FIXED_HASH_SEED = Remedy(
+    Cause.HASH_ORDER, "a fixed string hash seed", Variable(Fact.HASH_SEED, "0"), RunsShare(Fact.STRING_HASH)
+)
+
+
+def from_recipe(cause: Cause, recipe: Recipe) -> Remedy:
+    narrowing = Snippet(recipe.module, recipe.narrowing) if recipe.narrowing else None
+    effect = SettingIs(*recipe.sets) if recipe.sets else None
+    return Remedy(cause, recipe.name, Paste(Snippet(recipe.module, recipe.paste), narrowing), effect)
+
+
+def global_seed(recipe: Recipe) -> Remedy:
+    """A seed for a global generator, named by the line that sets it."""
+    last_line = recipe.paste.rstrip().rpartition("\n")[2]
+    return from_recipe(Cause.RNG, recipe._replace(name=last_line))
+
+
+def pasted_then_held(remedies: list[Remedy]) -> tuple[Remedy, ...]:
+    """Each setting is tried at the top of the script first, and then in place of the script's own."""
+    return tuple(form for remedy in remedies for form in (remedy, remedy.held()))

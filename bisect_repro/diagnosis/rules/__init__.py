@@ -1,1 +1,0 @@
-"""One file for each family of causes. A rule returns None where its evidence is absent."""

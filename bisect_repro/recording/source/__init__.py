@@ -1,0 +1,1 @@
+"""What can be read from the user's source files: where a value can go, and where a set is put in order."""

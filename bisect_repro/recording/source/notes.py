@@ -1,0 +1,165 @@
+"""Facts from the user's source, noted while it is at hand: a reader of the capture may not have it."""
+
+import ast
+import functools
+import inspect
+import os
+import sys
+from pathlib import Path
+from types import FrameType, ModuleType
+
+from bisect_repro.recording.recorder import Recorder
+from bisect_repro.recording.source.flow import Flow, lines_using
+from bisect_repro.recording.source.outline import Outline
+from bisect_repro.recording.source.set_elements import Elements, ElementTypes
+from bisect_repro.recording.source.set_order import sets_put_in_order
+from bisect_repro.recording.source.syntax import parse
+from bisect_repro.trace.arrays import is_inexact
+from bisect_repro.trace.events import Frame, Kind, Phase, Site, Tag
+from bisect_repro.trace.notes import Reach
+
+
+class SourceNotes:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._files_read = 0
+        self._tree_of = functools.cache(parse)
+        self._outline_of = functools.cache(self._make_outline)
+        self._sets_exported_by = functools.cache(self._find_exported_sets)
+        self._noted_sets: set[tuple[str, int]] = set()
+        self._reaches: dict[tuple[str, int], Reach | None] = {}
+
+    def write(self) -> None:
+        """Note what has come up since the last call."""
+        recorder = self._recorder
+        new_files = recorder.stacks.user_files[self._files_read :]
+        self._files_read += len(new_files)
+        for file in new_files:
+            self._note_sets(file)
+        while recorder.lines_to_follow:
+            self._note_reach(recorder.lines_to_follow.pop(), through_text=True)
+        for site in filter(_leaves_no_trail, recorder.writer.new_sites):
+            self._follow_result(site)
+
+    def _make_outline(self, file: str) -> Outline | None:
+        tree = self._tree_of(file)
+        return Outline(tree) if tree else None
+
+    def _follow_result(self, site: Site) -> None:
+        """Follow a value from its line and, for as long as it is returned, from the lines of its callers."""
+        call = "" if site.via else site.op.rpartition(".")[2]
+        for frame in site.stack:
+            reach = self._note_reach(frame, call)
+            if reach is None or not reach.returned:
+                return
+            call = frame.function
+
+    def _note_reach(self, frame: Frame, call: str = "", *, through_text: bool = False) -> Reach | None:
+        place = frame.file, frame.line
+        if place in self._reaches:
+            return self._reaches[place]
+        outline = self._outline_of(self._full_name(frame.file))
+        reach = self._reaches[place] = _reach_or_none(outline, frame.line, call, through_text)
+        if reach:
+            lines = {"lines": sorted(reach.lines), "weakly": sorted(reach.weakly)}
+            self._recorder.writer.note("reach", {"file": frame.file, "line": frame.line} | reach._asdict() | lines)
+        return reach
+
+    def _full_name(self, file: str) -> str:
+        """Frames name a file relative to the working folder, unless it is elsewhere or was typed in."""
+        stacks = self._recorder.stacks
+        return file if file in stacks.user_files else os.path.join(stacks.folder, file)
+
+    def _note_sets(self, file: str) -> None:
+        tree = self._tree_of(file)
+        if tree is None:
+            return
+        imported = self._own_imports(tree)
+        for line, elements in self._ordered_sets(file, imported).items():
+            self._note_reach(self._note_set(file, line, elements), through_text=True)
+        for other in imported:
+            self._follow_imported_sets(file, tree, other)
+
+    def _ordered_sets(self, file: str, imported: list[str]) -> dict[int, Elements]:
+        """The lines that put a set in order, unless it surely holds numbers."""
+        tree = self._tree_of(file)
+        sets = sets_put_in_order(tree, filter(None, map(self._tree_of, imported))) if tree else []
+        if tree is None or not sets:
+            return {}
+        types = ElementTypes(tree, _variables_of(file))
+        by_line = [(node.lineno, types.of(node)) for node in sets]
+        return {line: elements for line, elements in by_line if elements is not Elements.NUMBERS}
+
+    def _note_set(self, file: str, line: int, elements: Elements) -> Frame:
+        frame = self._recorder.stacks.frame(file, line, "")
+        if (file, line) not in self._noted_sets:
+            self._noted_sets.add((file, line))
+            self._recorder.writer.note("set order", frame)
+            if elements is Elements.TEXT:
+                self._recorder.writer.note("set of text", frame)
+        return frame
+
+    def _find_exported_sets(self, file: str) -> list[tuple[int, Elements, set[str]]]:
+        """Each line that puts a set in order, with the names through which another file gets the result."""
+        sets = self._ordered_sets(file, [])
+        outline = self._outline_of(file) if sets else None
+        if outline is None:
+            return []
+        return [(line, elements, Flow(outline, line, through_text=True).exports()) for line, elements in sets.items()]
+
+    def _follow_imported_sets(self, file: str, tree: ast.Module, other: str) -> None:
+        """A helper that builds a vocabulary in plain Python is on no op's stack."""
+        for line, elements, names in self._sets_exported_by(other):
+            uses = lines_using(tree, Path(other).stem, names)
+            reaches = [_reach_or_none(self._outline_of(file), use, "", True) for use in uses]
+            if lines := sorted({each for reach in reaches if reach for each in reach.lines}):
+                start = self._note_set(other, line, elements)
+                into = file.removeprefix(self._recorder.stacks.folder)
+                across = {"file": start.file, "line": line, "into": into, "lines": lines}
+                self._recorder.writer.note("reach across", across)
+
+    def _own_imports(self, tree: ast.Module) -> list[str]:
+        names = []
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Import):
+                names += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                names += [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
+        files = {_file_of(sys.modules.get(name)) for name in names}
+        return sorted(file for file in files if file and self._recorder.stacks.is_own(file))
+
+
+def _reach_or_none(outline: Outline | None, line: int, call: str, through_text: bool) -> Reach | None:
+    try:
+        return Flow(outline, line, call, through_text=through_text).reach() if outline else None
+    except RecursionError:  # generated code can hold an expression of thousands of terms
+        return None
+
+
+def _leaves_no_trail(site: Site) -> bool:
+    """Whether the result of this draw or op can go on as a Python value, where no op would follow it."""
+    if site.kind is Kind.DRAW:
+        return Tag.POLLED not in site.tags
+    if site.phase in (Phase.BACKWARD, Phase.OPTIMIZER):
+        return False
+    if Tag.LEAVES in site.tags:
+        return True
+    fills_a_weight = site.writes_in_place() and any(is_inexact(slot.dtype) for slot in site.slots if slot.shape)
+    return Tag.RANDOM in site.tags and not (site.model or fills_a_weight)
+
+
+def _file_of(module: object) -> str | None:
+    # Read past `__getattr__`, through which a lazy module would load itself.
+    file = inspect.getattr_static(module, "__file__", None)
+    return file if isinstance(file, str) else None
+
+
+def _variables_of(file: str) -> dict[str, object]:
+    """The globals of the module that is running this file, if it is on the stack or has been imported."""
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        if frame.f_code.co_filename == file:
+            return frame.f_globals
+        frame = frame.f_back
+    module = sys.modules.get(Path(file).stem)
+    return vars(module) if type(module) is ModuleType and _file_of(module) == file else {}

@@ -1,0 +1,73 @@
+"""Small questions about Python syntax."""
+
+import ast
+import linecache
+import warnings
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+_TEXT_CALLS = frozenset({"str", "repr", "hex", "chr", "format", "join", "strftime", "hexdigest", "decode"})
+
+
+def parse(file: str, tries: int = 3) -> ast.Module | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse("".join(linecache.getlines(file)))
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+    except SystemError:  # Python 3.11's parser trips if another thread parses at the same time
+        return parse(file, tries - 1) if tries else None
+
+
+def called_name(node: ast.AST) -> str:
+    """The last part of the name that a call calls, or "" for any other node."""
+    if not isinstance(node, ast.Call):
+        return ""
+    return getattr(node.func, "attr", "") or getattr(node.func, "id", "")
+
+
+def text_of(node: ast.AST | None) -> str | None:
+    """The value of a string literal."""
+    if isinstance(node, ast.Constant) and isinstance(node.value, str):
+        return node.value
+    return None
+
+
+def makes_text(node: ast.AST) -> bool:
+    """Whether an expression surely gives a string."""
+    if isinstance(node, ast.JoinedStr) or text_of(node) is not None:
+        return True
+    if isinstance(node, ast.BinOp):
+        return makes_text(node.left) or makes_text(node.right)
+    return called_name(node) in _TEXT_CALLS
+
+
+def parameters_of(function: Function) -> list[str]:
+    """Those that can be passed by position, without the instance of a method."""
+    names = [each.arg for each in (*function.args.posonlyargs, *function.args.args)]
+    return [name for name in names if name not in ("self", "cls")]
+
+
+def bind(call: ast.Call, function: Function) -> list[tuple[str, ast.expr]]:
+    """Each argument of a call, with the name of the parameter that gets it."""
+    positional = parameters_of(function)
+    by_name = {*positional, *(each.arg for each in function.args.kwonlyargs)}
+    bound = list(zip(positional, call.args, strict=False))
+    if rest := function.args.vararg:
+        bound += [(rest.arg, argument) for argument in call.args[len(positional) :]]
+    for argument in call.args:
+        if isinstance(argument, ast.Starred):
+            bound += [(name, argument) for name in positional]
+    for keyword in call.keywords:
+        if keyword.arg in by_name:
+            bound.append((keyword.arg, keyword.value))
+        elif function.args.kwarg:
+            bound.append((function.args.kwarg.arg, keyword.value))
+        elif keyword.arg is None:
+            bound += [(name, keyword.value) for name in sorted(by_name)]
+    return bound
+
+
+def constructor_of(definition: ast.ClassDef) -> Function | None:
+    methods = (node for node in definition.body if isinstance(node, Function))
+    return next((method for method in methods if method.name == "__init__"), None)

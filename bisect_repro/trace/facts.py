@@ -1,0 +1,46 @@
+"""The settings that an adapter may record and that the diagnosis knows the meaning of.
+
+Any other setting is known to the diagnosis only through the adapter's advice.
+"""
+
+from enum import StrEnum
+
+
+class Fact(StrEnum):
+    """The name of a setting of a site, or of an entry of the environment."""
+
+    MODE = "mode"  # a `Mode`
+    GRAD_MODE = "grad mode"
+    AUTOCAST = "autocast"
+    THREADS = "threads"
+    BACKEND = "backend"  # the library that really ran the op
+    DETERMINISTIC_ALGORITHMS = "deterministic algorithms"  # "on", "off" or "warn only"
+    CUDNN_BENCHMARK = "cudnn.benchmark"
+    CUDNN_DETERMINISTIC = "cudnn.deterministic"
+    LABELS = "labels"  # the entries of an optimizer's groups that its update does not read, one to a line
+
+    PROGRAM = "program"  # the digest of a compiled call's outline
+    FUSED = "jit_compile"  # whether a compiler fused the call's graph
+    GRAPH_TYPES = "graph types"
+    GRAPH_OPS = "graph ops"
+    GRAPH_CONSTANTS = "graph constants"
+    RACING_OP = "racing op"  # an op inside a compiled call that can race
+
+    PARALLEL_DRAW = "parallel draw"  # a random op that a data pipeline runs from several threads
+    ORDERED = "deterministic"  # False if a data pipeline yields its elements as they finish
+
+    STRING_HASH = "string hash"
+    HASH_SEED = "PYTHONHASHSEED"
+
+
+class Mode(StrEnum):
+    TRAIN = "train"
+    EVAL = "eval"
+
+
+class Argument(StrEnum):
+    """The name of an argument that means the same in every framework."""
+
+    SEED = "seed"
+    GENERATOR = "generator"  # of a seed event
+    PRECISION = "precision"

@@ -1,0 +1,126 @@
+"""The notes of a capture that the diagnosis reads, as typed values. `shapes.py` has checked their form."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from bisect_repro.trace.definitions import decode_stack
+from bisect_repro.trace.events import Frame, Seeding, Stack
+
+Line = tuple[str, int]  # a file and a line in it
+
+
+class WorkerDraw(NamedTuple):
+    """A generator's state at its first draw from one line in one loader worker."""
+
+    worker: str
+    generator: str
+    method: str
+    state: int
+    stack: Stack
+    seeding: Seeding
+    seeded_at: Stack
+
+
+class Reach(NamedTuple):
+    """Where a value made at one line can go, as far as the names in its file tell."""
+
+    lines: frozenset[int]  # get the value, or something computed from it
+    weakly: frozenset[int]  # get only text made from it, or something that was passed along with it
+    leaves_file: bool  # it is handed to a caller that was not seen
+    exported: bool  # it is stored where another file can read it
+    returned: bool  # the function that makes it returns it
+
+
+class ReachAcross(NamedTuple):
+    """The lines that a value made in an imported file can reach in the file that imports it."""
+
+    start: Line
+    into: str
+    lines: frozenset[int]
+
+
+class SetOrder(NamedTuple):
+    """A line that puts a set in order."""
+
+    frame: Frame
+    holds_text: bool  # as opposed to elements of unknown type
+
+
+class ModeSwitch(NamedTuple):
+    event: int  # how many events came before it
+    step: int
+    mode: str
+    model: str | None
+    stack: Stack
+
+
+class LeftoverFile(NamedTuple):
+    """A file that this run read and an earlier run wrote."""
+
+    path: str
+    stack: Stack
+
+
+class Notes:
+    def __init__(self, named: Callable[[str], list[Any]]) -> None:
+        self._named = named
+
+    @cached_property
+    def worker_draws(self) -> list[WorkerDraw]:
+        return [_worker_draw(note) for note in self._named("worker draw")]
+
+    @cached_property
+    def reaches(self) -> dict[Line, Reach]:
+        return {(note["file"], note["line"]): _reach(note) for note in self._named("reach")}
+
+    @cached_property
+    def reaches_across(self) -> list[ReachAcross]:
+        return [
+            ReachAcross((note["file"], note["line"]), note["into"], frozenset(note["lines"]))
+            for note in self._named("reach across")
+        ]
+
+    @cached_property
+    def set_orders(self) -> list[SetOrder]:
+        of_text = set(decode_stack(self._named("set of text")))
+        return [SetOrder(frame, frame in of_text) for frame in decode_stack(self._named("set order"))]
+
+    @cached_property
+    def mode_switches(self) -> list[ModeSwitch]:
+        return [
+            ModeSwitch(note["event"], note["step"], note["mode"], note["model"], decode_stack(note["stack"]))
+            for note in self._named("mode switch")
+        ]
+
+    @cached_property
+    def leftover_files(self) -> list[LeftoverFile]:
+        return [LeftoverFile(note["path"], decode_stack(note["stack"])) for note in self._named("leftover file")]
+
+    def first_states(self, generator: str) -> set[int]:
+        """The state of a generator when a stream first named it."""
+        return {note["state"] for note in self._named("first state") if note["name"] == generator}
+
+    def inner_op(self, op: str) -> Stack:
+        """Where the user wrote an op that an adapter found inside a graph."""
+        for note in self._named("inner op"):
+            if note["op"] == op:
+                return decode_stack(note["stack"])
+        return ()
+
+
+def _worker_draw(note: dict[str, Any]) -> WorkerDraw:
+    return WorkerDraw(
+        worker=note["worker"],
+        generator=note["generator"],
+        method=note["method"],
+        state=note["state"],
+        stack=decode_stack(note["stack"]),
+        seeding=Seeding(note["seed"]["how"]),
+        seeded_at=decode_stack(note["seed"]["stack"]),
+    )
+
+
+def _reach(note: dict[str, Any]) -> Reach:
+    lines, weakly = frozenset(note["lines"]), frozenset(note["weakly"])
+    return Reach(lines, weakly, note["leaves_file"], note["exported"], note["returned"])
