@@ -48,7 +48,7 @@ def blame_settings(symptom: Symptom, cause: Cause, summary: str) -> Iterator[Hyp
             SettingsDiffer(summary, settings),
             subject=settings[0].fact,
             remedies=remedies_for(symptom, cause, settings),
-            settings=tuple(setting.fact for setting in settings),
+            settings=tuple(name for setting in settings for name in setting.names),
             partial=has_unrecorded_inside(symptom),
             any_size=cause is not Cause.THREADS and draws_inside(symptom),
         )

@@ -47,6 +47,7 @@ class Influence(NamedTuple):
     fix: str  # {} and {!r} stand for the first run's value
     module: str  # if given, the fix is code that can run once this module is imported
     imports: str  # the line that this code needs
+    chosen_by: str  # an environment variable that decides it
 
 
 class Recipe(NamedTuple):
@@ -133,7 +134,7 @@ def _merge(notes: Iterable[dict[str, Any]]) -> dict[str, Any]:
 
 def _influence(entry: dict[str, Any]) -> Influence:
     declared = entry["fact"], entry["cause"], entry["tags"], entry["device"], entry["fix"]
-    return Influence(*declared, entry.get("module", ""), entry.get("imports", ""))
+    return Influence(*declared, entry.get("module", ""), entry.get("imports", ""), entry.get("chosen by", ""))
 
 
 def _recipe(entry: dict[str, Any]) -> Recipe:

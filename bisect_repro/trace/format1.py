@@ -33,5 +33,13 @@ def upgrade_note(what: str, note: Any) -> Any:
     if what == "reach" and isinstance(note, dict):
         return {"weakly": [], "exported": True, "returned": False} | note
     if what == "advice" and isinstance(note, dict):
-        return {"statistics": ["running_", "moving_"]} | note
+        return _upgrade_advice(note)
     return note
+
+
+def _upgrade_advice(note: dict[str, Any]) -> dict[str, Any]:
+    influences = note.get("influences")
+    for entry in influences if isinstance(influences, list) else ():
+        if isinstance(entry, dict) and entry.get("fact") == "CPU capability":
+            entry["chosen by"] = "ATEN_CPU_CAPABILITY"
+    return {"statistics": ["running_", "moving_"]} | note

@@ -36,7 +36,16 @@ SHAPES: dict[str, Any] = {
         "fixes?": {str: [str]},
         "implementation options?": [str],
         "influences?": [
-            {"fact": str, "cause": str, "tags": _tags, "device": str, "fix": str, "module?": str, "imports?": str}
+            {
+                "fact": str,
+                "cause": str,
+                "tags": _tags,
+                "device": str,
+                "fix": str,
+                "module?": str,
+                "imports?": str,
+                "chosen by?": str,
+            }
         ],
         "module?": str,
         "statistics?": [str],

@@ -64,7 +64,8 @@ INFLUENCES = [
     influence("DNNL_MAX_CPU_ISA", "platform", "", [Tag.ONEDNN], "cpu"),
     influence("MKL_CBWR", "platform", "", None, "cpu"),
     influence("MKL_ENABLE_INSTRUCTIONS", "platform", "", None, "cpu"),
-    influence("CPU capability", "platform", "Set ATEN_CPU_CAPABILITY to the same value in both runs.", None, "cpu"),
+    influence("CPU capability", "platform", "Set ATEN_CPU_CAPABILITY to the same value in both runs.", None, "cpu")
+    | {"chosen by": "ATEN_CPU_CAPABILITY"},
     influence("cpu", "platform", SAME_MACHINE, None, "cpu"),
     influence("torch", "platform", SAME_MACHINE),
     influence("CUDA", "platform", SAME_MACHINE, None, "cuda"),

@@ -32,6 +32,11 @@ class DifferingSetting(NamedTuple):
     def cause(self) -> Cause:
         return Cause(self.influence.cause)
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The setting, and any variable that decides it."""
+        return tuple(filter(None, (self.fact, self.influence.chosen_by)))
+
     def sentence(self) -> str:
         return f"{_NAMES.get(self.fact, self.fact)} is {wording.both(self.a, self.b)}."
 
