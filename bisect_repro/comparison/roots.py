@@ -88,7 +88,8 @@ class Tracer:
                 more_parents, more_roots = self._follow(shadow, operands)
                 parents += more_parents
                 roots += more_roots
-        own_reason = pair.differing(Role.GENERATOR) or (pair.kind is Kind.OP and pair.differing(Role.SCALAR))
+        other_numbers = pair.differing(Role.SCALAR) or pair.unmatched(Role.SCALAR)  # a default is left out
+        own_reason = pair.differing(Role.GENERATOR) or (pair.kind is Kind.OP and other_numbers)
         if own_reason or not (parents or roots):
             roots.append(Root(pair))
         return parents, roots

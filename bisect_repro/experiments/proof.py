@@ -42,6 +42,7 @@ class Prover:
             trial = self._try([*kept, remedy], f"try {remedy.name}")
             if trial and not trial.shows_effect_of(remedy, blamed):
                 self._failures.append(f"Trying {remedy.name} showed nothing, because the script overrides it.")
+                self._trials.bench.say("  that shows nothing, because the script overrides it")
                 continue
             if trial and self._clears(trial):
                 return self._credit(kept | {remedy: blamed}, trial, certain=None if kept else remedy)

@@ -26,7 +26,7 @@ def upgrade_site(site: Site) -> Site:
 def _labels(site: Site) -> list[str]:
     texts = [name for name, value in site.arguments if isinstance(value, str) and value not in _OPTIONS_AS_TEXT]
     starting_rates = [slot.name for slot in site.slots if slot.name.endswith("initial_lr")]
-    return [name for name in (*texts, *starting_rates) if name != "optimizer"]
+    return [name.rpartition(".")[2] for name in (*texts, *starting_rates) if name != "optimizer"]
 
 
 def upgrade_note(what: str, note: Any) -> Any:

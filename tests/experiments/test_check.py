@@ -130,7 +130,7 @@ def test_a_file_left_by_one_run_and_read_by_the_next():
         "print(count + 1, file=open('count', 'w'), flush=True)"
     )
     report = check(loop(2, "torch.ones(4) * count", counter))[1]
-    assert verdicts(report) == [("state-reuse", "likely")]
+    assert verdicts(report) == [("state-reuse", "possible")]  # only names tie the file to the difference
     assert "Run B read count at train.py:6" in report["findings"][0]["evidence"][0]
 
 
@@ -146,6 +146,14 @@ def test_against_another_command():
         False,
     ]
     assert report["check"]["paste"] == ["import torch", "torch.set_num_threads(1)"]
+
+
+def test_a_remedy_that_the_script_overrides_proves_nothing():
+    sums = "torch.stack([row.sum() for row in torch.randn(16, 200_000)]).view(4, 4)"
+    command = [sys.executable, str(loop(2, sums, "torch.set_num_threads(int(sys.argv[1]))"))]
+    done = run("check", "--json", "--against", shlex.join([*command, "2"]), "--", *command, "1")
+    assert json.loads(done.stdout)["check"]["paste"] == []
+    assert "overrides it" in done.stderr
 
 
 def test_the_report_says_when_recording_disturbs_the_run():
@@ -236,7 +244,7 @@ class TestAssertReproducible:
 def test_a_set_is_no_longer_blamed_once_a_fixed_hash_seed_has_not_helped():
     source = """
         import sys, bisect_repro
-        rows = [float(number) for number in list(set(range(9)))]
+        rows = [float(len(word)) for word in set(sys.argv[:1])] + [1.0, 2.0, 3.0, 4.0, 5.0]
         with bisect_repro.capture() as run:
             run.data("rows", rows[:: int(sys.argv[1])])
     """

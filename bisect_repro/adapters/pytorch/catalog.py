@@ -158,5 +158,6 @@ class OpInfo:
             flags = {Tag.VIEW: self.aliasing, Tag.ALLOCATION: self.allocates, Tag.COPY: self.copies, Tag.EXACT: True}
             return frozenset(tag for tag, holds in flags.items() if holds)
         if self.collective:
-            return frozenset({Tag.COLLECTIVE})
+            directions = {"send": Tag.SENDS, "recv": Tag.RECEIVES}
+            return frozenset({Tag.COLLECTIVE, *(tag for word, tag in directions.items() if word in self.base)})
         return frozenset(tag for tag, pattern in _KINDS.items() if pattern.search(self.base))

@@ -48,6 +48,7 @@ def build_site(parts: SiteParts, key: Sequence[Any], arguments: Mapping[str, Any
         tags.discard(Tag.ONEDNN)
     flags = {
         Tag.RANDOM: any(slot.role is Role.GENERATOR for slot in slots),
+        Tag.TRANSPOSED: arguments.get("transposed") is True,
         Tag.PARTIAL: parts.partial,
         Tag.LEAVES: info.base in _TO_NUMBER or any(_TO_PYTHON.search(frame.source) for frame in parts.node.frames[:1]),
         Tag.RACING: may_race(info.base, arguments, device, in_force),

@@ -18,6 +18,7 @@ from bisect_repro.recording.named import leaves
 from bisect_repro.recording.recorder import Reading, Scope, scalar_reading
 from bisect_repro.recording.stacks import Node
 from bisect_repro.trace.events import Holds, Kind, Look, Phase
+from bisect_repro.trace.facts import Fact
 
 
 class Update(NamedTuple):
@@ -139,7 +140,7 @@ class Optimizers:
             else:
                 texts.append((name, str(value)))
         site = self._observer.site(Kind.STATE, Look.OPTIMIZER, update.node.frames)
-        in_force = settings.common_settings(settings.common_state())
+        in_force = (*settings.common_settings(settings.common_state()), (Fact.LABELS, _labels(optimizer)))
         self._recorder.emit(site._replace(model=model, arguments=tuple(texts), settings=in_force), readings)
 
     def _after(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
@@ -186,6 +187,15 @@ def _tensors_in(state: Any, name: str) -> Iterable[tuple[str, torch.Tensor]]:
 @functools.lru_cache(maxsize=256)
 def _hyperparameter(name: str, value: float) -> Reading:
     return scalar_reading(name, value, Holds.HYPERPARAMETER)
+
+
+def _labels(optimizer: Optimizer) -> str:
+    """The entries of its groups that the optimizer has no default for, such as a name or a scheduler's notes."""
+    options = {"params", *vars(optimizer).get("defaults", ())}
+    if len(options) == 1:  # it declares none, so any entry may be an option
+        return ""
+    keys = {key for group in optimizer.param_groups for key in group if type(key) is str}
+    return "\n".join(sorted(keys - options))
 
 
 def _is_setting(value: Any) -> bool:

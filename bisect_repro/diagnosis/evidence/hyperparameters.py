@@ -22,7 +22,7 @@ def changed_hyperparameters(symptom: Symptom) -> ChangedHyperparameters:
     if look is None:
         return ChangedHyperparameters()
     labels = {name for event in (look.a, look.b) for name in str(event.setting(Fact.LABELS) or "").splitlines()}
-    changes = [change for change in _all_changes(look) if change.name not in labels]
+    changes = [change for change in _all_changes(look) if labels.isdisjoint(change.name.split("."))]
     options = symptom.advice.implementation_options
     implementation = [change for change in changes if change.name.rpartition(".")[2] in options]
     return ChangedHyperparameters([change for change in changes if change not in implementation], implementation)

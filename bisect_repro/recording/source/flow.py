@@ -41,13 +41,15 @@ class Flow:
         self._decided: set[Statement] = set()  # the value decides whether, or how often, these run
         self._reached: dict[Statement, Carries] = {}
         self._returned_from: set[Scope] = set()
+        self._kept_on_instance = False
         self._starts = [statement for statement in outline.statements if line in statement.lines]
         self._sources = {node for statement in self._starts for node in _sources_in(statement, call)}
         self._waiting = list(self._starts)
         while self._waiting:
             self._visit(self._waiting.pop())
 
-    def reach(self) -> Reach:
+    def reach(self, *, is_imported: bool = True) -> Reach:
+        """No other file reads the variables of a script that is run and not imported."""
         own_scopes = {statement.scope for statement in self._starts}
         handed_on = [scope for scope in self._returned_from - own_scopes if not self._is_called_here(scope)]
         lines = self._lines_that_get(Carries.FIELD)
@@ -55,7 +57,7 @@ class Flow:
             lines=lines,
             weakly=self._lines_that_get(Carries.TRACE) - lines,
             leaves_file=bool(handed_on) or not self._starts,
-            exported=bool(self.exports()) or any(carries >= Carries.FIELD for carries in self._fields.values()),
+            exported=self._kept_on_instance or (is_imported and bool(self.exports())),
             returned=not own_scopes.isdisjoint(self._returned_from),
         )
 
@@ -119,8 +121,11 @@ class Flow:
 
     def _assign(self, name: str, carries: Carries, scope: Scope) -> None:
         key = scope.home_of(name), name
-        is_shared = name == "self" or (key[0] is self._outline.top and name in self._outline.imported)
-        if not is_shared and carries > self._variables.get(key, Carries.NOTHING):
+        if name == "self":  # its fields are followed one by one
+            self._kept_on_instance |= carries >= Carries.FIELD
+            return
+        is_a_module = key[0] is self._outline.top and name in self._outline.imported
+        if not is_a_module and carries > self._variables.get(key, Carries.NOTHING):
             self._variables[key] = carries
             self._waiting += self._outline.users.get(name, [])
 

@@ -58,12 +58,21 @@ class SourceNotes:
         place = frame.file, frame.line
         if place in self._reaches:
             return self._reaches[place]
-        outline = self._outline_of(self._full_name(frame.file))
-        reach = self._reaches[place] = _reach_or_none(outline, frame.line, call, through_text)
+        reach = self._reaches[place] = self._reach_of(self._full_name(frame.file), frame.line, call, through_text)
         if reach:
             lines = {"lines": sorted(reach.lines), "weakly": sorted(reach.weakly)}
             self._recorder.writer.note("reach", {"file": frame.file, "line": frame.line} | reach._asdict() | lines)
         return reach
+
+    def _reach_of(self, file: str, line: int, call: str = "", through_text: bool = False) -> Reach | None:
+        outline = self._outline_of(file)
+        if outline is None:
+            return None
+        is_imported = file != _file_of(sys.modules.get("__main__"))
+        try:
+            return Flow(outline, line, call, through_text=through_text).reach(is_imported=is_imported)
+        except RecursionError:  # generated code can hold an expression of thousands of terms
+            return None
 
     def _full_name(self, file: str) -> str:
         """Frames name a file relative to the working folder, unless it is elsewhere or was typed in."""
@@ -111,7 +120,7 @@ class SourceNotes:
         """A helper that builds a vocabulary in plain Python is on no op's stack."""
         for line, elements, names in self._sets_exported_by(other):
             uses = lines_using(tree, Path(other).stem, names)
-            reaches = [_reach_or_none(self._outline_of(file), use, "", True) for use in uses]
+            reaches = [self._reach_of(file, use, through_text=True) for use in uses]
             if lines := sorted({each for reach in reaches if reach for each in reach.lines}):
                 start = self._note_set(other, line, elements)
                 into = file.removeprefix(self._recorder.stacks.folder)
@@ -127,13 +136,6 @@ class SourceNotes:
                 names += [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
         files = {_file_of(sys.modules.get(name)) for name in names}
         return sorted(file for file in files if file and self._recorder.stacks.is_own(file))
-
-
-def _reach_or_none(outline: Outline | None, line: int, call: str, through_text: bool) -> Reach | None:
-    try:
-        return Flow(outline, line, call, through_text=through_text).reach() if outline else None
-    except RecursionError:  # generated code can hold an expression of thousands of terms
-        return None
 
 
 def _leaves_no_trail(site: Site) -> bool:

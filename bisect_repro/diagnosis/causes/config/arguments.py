@@ -74,7 +74,7 @@ def _numbers_in(command: list[str]) -> set[float]:
 
 def _looks_typed(change: Change) -> bool:
     """Whether both values are short decimals, as a person writes them and a computation hardly ever gives."""
-    values = change.a, change.b
+    values = [value for value in (change.a, change.b) if value is not None]  # a default is left out
     if not all(isinstance(value, float) for value in values):
         return False
     return all(float(f"{value:.{_MOST_DIGITS_TYPED}g}") == value for value in values)

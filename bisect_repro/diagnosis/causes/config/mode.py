@@ -52,7 +52,9 @@ def _mode_could_do_this(symptom: Symptom) -> bool:
 
 
 def _is_switched(change: Change) -> bool:
-    return not all(isinstance(value, int | float) and value for value in (change.a, change.b))
+    """Whether an argument is a flag or a tensor, or a number that is zero in one run."""
+    numbers = [value for value in (change.a, change.b) if isinstance(value, int | float)]
+    return not numbers or 0 in numbers
 
 
 def _layer_in_other_mode(symptom: Symptom) -> Pair | None:
