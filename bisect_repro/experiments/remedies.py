@@ -14,11 +14,13 @@ _WORTH_A_GUESS = (Cause.DATA, Cause.CONFIG, Cause.CONTROL_FLOW, Cause.UNEXPLAINE
 
 def guesses_for(finding: Finding, advice: Advice) -> list[Remedy]:
     """Tried together, and narrowed down only if they help."""
+    if finding.inside_one_op:  # no seed reaches in there
+        return []
+    if any(cause in _WORTH_A_GUESS for cause in (finding.cause, *finding.alternatives)):
+        return list(dict.fromkeys([FIXED_HASH_SEED, *map(global_seed, advice.seeds.values())]))
     if finding.cause is Cause.STATE_REUSE:  # work in another order passes for work that only one run does
         return [FIXED_HASH_SEED]
-    if finding.cause not in _WORTH_A_GUESS or finding.inside_one_op:  # no seed reaches in there
-        return []
-    return list(dict.fromkeys([FIXED_HASH_SEED, *map(global_seed, advice.seeds.values())]))
+    return []
 
 
 def variables_of(remedies: Sequence[Remedy]) -> dict[str, str]:

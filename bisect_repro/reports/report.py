@@ -58,7 +58,7 @@ class Report:
 
     @property
     def findings(self) -> list[Finding]:
-        """The earliest first."""
+        """The earliest first, except that a larger fault goes before rounding in the same step."""
         return self._outcome.findings
 
     @property

@@ -89,6 +89,7 @@ def test_what_goes_to_callers_in_other_files():
         ("{f'class-{i}' for i in range(9)}", Elements.TEXT),
         ("set(range(3)) | {'other'}", Elements.TEXT),
         ("def f(indices): pass\nset(indices)", Elements.UNKNOWN),
+        ("def f(rows): pass\nf(range(9))\nset(rows)", Elements.NUMBERS),
         ("set(load())", Elements.UNKNOWN),
     ],
 )

@@ -8,7 +8,7 @@ from itertools import islice
 
 import numpy as np
 
-from bisect_repro.recording.source.syntax import called_name, makes_text
+from bisect_repro.recording.source.syntax import Function, bind, called_name, makes_text
 
 _NUMBER_SEQUENCES = frozenset({"range", "arange", "randperm", "permutation", "randint", "argsort", "nonzero"})
 _TEXT_SEQUENCES = frozenset({"split", "splitlines", "readlines", "listdir", "glob", "rglob", "iterdir", "findall"})
@@ -33,12 +33,16 @@ class ElementTypes:
         self._assigned: dict[str, list[ast.expr]] = defaultdict(list)
         self._looped_over: dict[str, list[ast.expr]] = defaultdict(list)
         self._parameters = {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}
+        functions = {node.name: node for node in ast.walk(tree) if isinstance(node, Function)}
         for node in ast.walk(tree):
             if isinstance(node, ast.Assign):
                 for target in node.targets:
                     self._assigned[ast.unparse(target)].append(node.value)
             elif isinstance(node, ast.For | ast.comprehension):
                 self._looped_over[ast.unparse(node.target)].append(node.iter)
+            elif isinstance(node, ast.Call) and called_name(node) in functions:
+                for parameter, argument in bind(node, functions[called_name(node)]):
+                    self._assigned[parameter].append(argument)
 
     def of(self, node: ast.expr, depth: int = 0) -> Elements:
         """The elements of a collection."""
@@ -63,7 +67,9 @@ class ElementTypes:
     def _of_variable(self, name: str, depth: int) -> Elements:
         if name not in self._parameters and (seen := _of_value(self._variables.get(name))) is not Elements.UNKNOWN:
             return seen
-        return _common(self.of(value, depth) for value in self._assigned.get(name, []))
+        # Passing a variable on under its own name says nothing new.
+        values = [value for value in self._assigned.get(name, []) if ast.unparse(value) != name]
+        return _common(self.of(value, depth) for value in values)
 
     def _of_operation(self, node: ast.BinOp, depth: int) -> Elements:
         left = self.of(node.left, depth)

@@ -96,6 +96,7 @@ def reads_leftover_file(symptom: Symptom) -> Iterator[Hypothesis]:
     links = [(link_to(run, file.stack, targets), file) for file in run.noted.leftover_files]
     link, file = max(links, key=lambda entry: entry[0])
     weights = _inherited_weights(symptom)
+    closeness = link.closeness + 1  # it says where the weights or the state came from
     if weights:
         support = Support.OBSERVED
     elif link is Link.NONE:
@@ -104,8 +105,9 @@ def reads_leftover_file(symptom: Symptom) -> Iterator[Hypothesis]:
         support = Support.CONSISTENT
     else:
         support = support_of(link, symptom)
+        closeness = link.closeness - 1  # a draw is known to differ, and the file only to be new
     facts = ReadsLeftoverFile(file, weights)
-    yield Hypothesis(Cause.STATE_REUSE, support, facts, file.stack, file.path, closeness=link.closeness + 1)
+    yield Hypothesis(Cause.STATE_REUSE, support, facts, file.stack, file.path, closeness=closeness)
 
 
 def _where_a_file_could_enter(symptom: Symptom) -> list[Stack]:
