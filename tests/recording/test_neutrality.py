@@ -158,6 +158,23 @@ def compiled_module(backend):
     return model
 
 
+class Net(nn.Module):
+    """Unlike a `Sequential` it has no length, so once compiled it raises when it is tested for truth."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = mlp()
+
+    def forward(self, inputs):
+        return self.layers(inputs)
+
+
+def compiled_class(backend):
+    model = Net()
+    fit(build=lambda: torch.compile(model, backend=backend))
+    return model
+
+
 def compiled_in_place(backend):
     model = mlp()
     model.compile(backend=backend)
@@ -186,7 +203,10 @@ def compiled_with_a_generator(backend):
     return model
 
 
-@pytest.mark.parametrize("work", [compiled_module, compiled_in_place, compiled_step, compiled_with_a_generator])
+COMPILED_WORK = [compiled_module, compiled_class, compiled_in_place, compiled_step, compiled_with_a_generator]
+
+
+@pytest.mark.parametrize("work", COMPILED_WORK)
 def test_the_compiler_sees_the_same_graphs(work):
     def compile_and_run():
         torch.compiler.reset()

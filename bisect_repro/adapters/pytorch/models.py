@@ -4,6 +4,7 @@ import gc
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 from weakref import ref
 
@@ -22,7 +23,8 @@ _CONTAINERS = (list, tuple, dict)
 _NUMBERS = (int, float, bool)
 
 
-class Model(NamedTuple):
+@dataclass(frozen=True, eq=False)  # comparing weak references would call the modules' own `__eq__`
+class Model:
     root: "ref[nn.Module]"
     label: str
     size: int
@@ -118,7 +120,8 @@ class Models:
         """Name a module that was called on its own. One with no parameters, such as a loss, is no model."""
         if not has_parameters(module):
             return None
-        self.register(self._largest(lambda part: part is module) or module)
+        root = self._largest(lambda part: part is module)
+        self.register(module if root is None else root)
         return self.place_of(module)
 
     def adopt_owner_of(self, parameter: torch.Tensor) -> None:
@@ -145,7 +148,7 @@ class Models:
         for path, part in parts:
             earlier = self.place_of(part)
             # A slice of a model, made for one call, does not rename the layers it borrows.
-            if earlier and earlier.model != model and earlier.model.size > model.size and earlier.model.root():
+            if earlier and earlier.model.size > model.size and earlier.model.root() is not None:
                 continue
             self._places[id(part)] = ref(part), Place(model, path)
             for name, parameter in private.own_tensors(part)[0].items():
