@@ -31,6 +31,38 @@ def test_a_mode_can_be_pushed_hidden_and_popped():
     assert mode.calls == 1
 
 
+def test_a_handler_can_switch_on_again_what_was_on_at_the_call():
+    seen = []
+
+    class Switching(private.TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            before = torch.is_autocast_enabled("cpu")
+            switched = private.switch_on_again(private.AUTOCAST)
+            during = torch.is_autocast_enabled("cpu")
+            private.switch_off(switched)
+            seen.append((before, during, torch.is_autocast_enabled("cpu"), private.in_users_mode()))
+            return op(*args, **(kwargs or {}))
+
+    with Switching():
+        torch.ones(1)
+        with torch.autocast("cpu"):
+            torch.ones(1)
+    assert seen == [(False, False, False, True), (False, True, False, True)]
+    assert (private.switch_on_again(private.LAZY_VALUES), private.in_users_mode()) == ((), False)
+
+
+def test_kinds_of_op():
+    aten = torch.ops.aten
+    custom = torch.library.custom_op(
+        "private_tests::twice", torch.clone, mutates_args=(), schema="(Tensor x) -> Tensor"
+    )
+    ops = aten.linear.default, aten.add_.Tensor, torch.ops.prim.device.default, torch.ops.private_tests.twice.default
+    assert [private.is_composite(op) for op in ops] == [True, False, False, False]
+    assert [private.tracks_own_views_and_versions(op) for op in ops] == [False, True, False, False]
+    assert [private.is_python_custom_op(op) for op in ops] == [False, False, False, True]
+    assert custom(torch.ones(1)).item() == 1
+
+
 def test_the_callbacks_that_end_a_backward_pass_count_as_part_of_it():
     seen, leaf = [], torch.ones(1, requires_grad=True)
     engine = torch.autograd.Variable._execution_engine

@@ -235,6 +235,31 @@ def test_inductor_gives_the_same_bits_and_a_fault_before_it_is_found(record):
     assert (finding.cause, finding.step, finding.op) == ("rng", 2, "torch.compile")
 
 
+class Switching(Net):
+    """Calls functions that the recorder wraps."""
+
+    def forward(self, inputs):
+        self.layers.eval()
+        return torch.linalg.svdvals(self.layers(inputs))
+
+
+@pytest.mark.parametrize("strict", [True, False])
+@pytest.mark.parametrize("kind", [Net, Switching])
+def test_export_gives_the_same_graph_and_counts_no_step(kind, strict):
+    def export():
+        torch.manual_seed(0)
+        model, inputs = kind(), batch(0)[0]
+        model(inputs)
+        program = torch.export.export(model.train(), (inputs,), strict=strict)
+        return str(program.graph), bits(model(inputs))
+
+    plain = export()
+    with bisect_repro.capture("a.h5"):
+        assert export() == plain
+    with Reader("a.h5") as capture:
+        assert (capture.ending["status"], capture.last_step) == ("complete", 2)
+
+
 def test_reading_leaves_storage_resizable():
     with bisect_repro.capture("a.h5") as run:
         tensor = torch.ones(4)

@@ -19,8 +19,8 @@ from bisect_repro.trace.events import NO_EVENT, Kind, Phase, Role
 from bisect_repro.trace.layout import Clock
 
 # Under any dispatch mode, the backward formulas of these ops take a path that rounds differently.
-_MODE_SHY_OPS = frozenset({"prod", "cumprod", "cumprod_"})
-_OPAQUE_NODES = ("ProdBackward", "CumprodBackward", "CompiledFunctionBackward")
+_MODE_SHY_OPS = frozenset({"prod", "cumprod", "cumprod_", "linalg_eig", "_linalg_eigh"})
+_OPAQUE_NODES = ("ProdBackward", "CumprodBackward", "LinalgEig", "CompiledFunctionBackward")
 
 
 class Backward:
@@ -33,7 +33,9 @@ class Backward:
         self._state = state
 
     def note_op(self, info: OpInfo) -> None:
-        self.graph_may_have_opaque_nodes |= info.base in _MODE_SHY_OPS
+        fills_with_a_tensor = info.base in ("masked_fill", "masked_fill_") and info.overload == "Tensor"
+        if info.base in _MODE_SHY_OPS or fills_with_a_tensor:
+            self.graph_may_have_opaque_nodes = True
 
     def install(self) -> None:
         original = getattr(*private.RUN_BACKWARD)
@@ -78,7 +80,7 @@ class Backward:
         recorder.scope, observer.stacks.anchor, self._links.backward_call = Scope(Phase.BACKWARD), (frame, node), node
         if self._mode is None or not self.graph_may_have_opaque_nodes:
             return []
-        opaque = [node for node in _nodes(losses) if node.name().startswith(_OPAQUE_NODES)]
+        opaque = [node for node in _nodes(losses) if _is_opaque(node)]
         return [handle for node in opaque for handle in self._shield(node, self._mode)]
 
     def _shield(self, node: Any, mode: RecordingMode) -> list[Any]:
@@ -107,6 +109,15 @@ class Backward:
             site = site._replace(stack=node.frames, module=scope.module, model=scope.model)
         outputs = [(f"result.{position}", result) for position, result in enumerate(results) if result is not None]
         observer.record_call(site, observer.look_inside([("gradient", given)], Role.INPUT), outputs, link)
+
+
+def _is_opaque(node: Any) -> bool:
+    name: str = node.name()
+    if name == "MaskedFillBackward1":
+        # Only the gradient of the value that fills takes another path.
+        towards_value, _ = node.next_functions[1]
+        return towards_value is not None
+    return name.startswith(_OPAQUE_NODES)
 
 
 def _nodes(outputs: Sequence[Any]) -> Iterator[Any]:

@@ -108,6 +108,7 @@ class OpInfo:
         namespace, _, base = schema.name.partition("::")
         self.name = f"{namespace}.{base}"
         self.base = base if namespace == "aten" else self.name
+        self.overload = schema.overload_name
         self.recorded = namespace not in _UNRECORDED_NAMESPACES
         self.argument_names = [argument.name for argument in schema.arguments]
         self.collective = namespace in _COLLECTIVE_NAMESPACES and self.base not in _UNMARKED_VIEWS

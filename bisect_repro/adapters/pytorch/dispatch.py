@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from bisect_repro.adapters.pytorch import private
+from bisect_repro.adapters.pytorch.inner_ops import run_op
 from bisect_repro.adapters.pytorch.kernels import KernelNames
 from bisect_repro.adapters.pytorch.observer import Observer
 from bisect_repro.adapters.pytorch.op_saver import OpSaver
@@ -16,7 +17,8 @@ from bisect_repro.adapters.pytorch.ops import OpRecorder
 
 # Under any mode these compute singular vectors or eigenvectors too, with an algorithm that rounds differently.
 # `ctc_loss` would divide a loss on the GPU by lengths on the CPU, and raise.
-_MODE_SHY_COMPOSITES = ("linalg_svdvals", "linalg_eigvalsh", "linalg_eigvals", "ctc_loss.Tensor")
+# `pinverse` calls `linalg_pinv` with autocast off, which the mode could not tell from a direct call.
+_MODE_SHY_COMPOSITES = ("linalg_svdvals", "linalg_eigvalsh", "linalg_eigvals", "ctc_loss.Tensor", "pinverse")
 
 
 class QuietMode(private.TorchDispatchMode):
@@ -50,12 +52,12 @@ class RecordingMode(QuietMode):
         kwargs = kwargs or {}
         recorder = self._recorder
         if self._observer.paused or not recorder.active or private.is_jit_tracing():
-            return op(*args, **kwargs)
+            return run_op(op, *args, **kwargs)
         if types and any(map(private.is_distributed, types)):
             return NotImplemented  # it comes back as ops on this rank's shard, and collectives
         if private.working_out_shapes() or (get_ident() != self._observer.thread and not self._observer.listening()):
-            return op(*args, **kwargs)
-        return self._record(op, op, args, kwargs)
+            return run_op(op, *args, **kwargs)
+        return self._record(op, run_op, args, kwargs)
 
     def _record(self, op: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         recorder, call = self._recorder, None
@@ -67,9 +69,9 @@ class RecordingMode(QuietMode):
         except Exception as error:
             recorder.fail(error)
         if call is None:
-            return run(*args, **kwargs)
+            return run(op, *args, **kwargs)
         kernels = self._kernels if call.info.heavy else None
-        result = kernels.run(run, args, kwargs) if kernels else run(*args, **kwargs)
+        result = kernels.run(run, (op, *args), kwargs) if kernels else run(op, *args, **kwargs)
         try:
             with recorder.lock, private.no_torch_function():
                 index = self._ops.end(call, op, args, kwargs, result, sys._getframe(1).f_back)
@@ -90,15 +92,14 @@ class RecordingMode(QuietMode):
         self.follow_window()
 
     def _shielded(self, op: Any) -> Callable[..., Any]:
-        def run(*args: Any, **kwargs: Any) -> Any:
-            return private.call_composite(op, *args, **kwargs)
+        run = private.call_composite
 
         def kernel(*args: Any, **kwargs: Any) -> Any:
             if not private.pop_mode(self):
-                return run(*args, **kwargs)
+                return run(op, *args, **kwargs)
             try:
                 if self._observer.paused or not self._recorder.active:
-                    return run(*args, **kwargs)
+                    return run(op, *args, **kwargs)
                 return self._record(op, run, args, kwargs)
             finally:
                 private.push_mode(self)

@@ -7,6 +7,7 @@ from typing import Any
 from bisect_repro.adapters.pytorch import private
 from bisect_repro.adapters.pytorch.catalog import ALLOCATIONS
 from bisect_repro.adapters.pytorch.dispatch import QuietMode
+from bisect_repro.adapters.pytorch.inner_ops import run_op
 from bisect_repro.plan import Line
 from bisect_repro.recording.stacks import Stacks
 
@@ -20,7 +21,7 @@ class ZeroingMode(QuietMode):
     def __torch_dispatch__(
         self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        result = op(*args, **(kwargs or {}))
+        result = run_op(op, *args, **(kwargs or {}))
         if op.__name__.partition(".")[0] in ALLOCATIONS:
             stack = self._stacks.at(sys._getframe()).frames
             if stack and stack[0][:2] in self._lines:

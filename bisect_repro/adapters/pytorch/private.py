@@ -2,11 +2,13 @@
 
 import sys
 from collections.abc import Callable
+from itertools import filterfalse
 from types import FrameType
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 from torch.utils.data import dataloader
 from torch.utils.data._utils import worker
 
@@ -27,6 +29,8 @@ WORKER_LOOP = worker, "_worker_loop"
 FUTURE_THEN = torch._C.Future, "then"
 DYNAMO_MODULE = "torch._dynamo.eval_frame"
 DYNAMO_SWITCH = "_maybe_set_eval_frame"
+# (module, function) of each way to trace the user's code without running it.
+TRACERS = ("torch.export._trace", "_export"), ("torch._dynamo.convert_frame", "fullgraph_capture")
 
 
 def push_mode(mode: TorchDispatchMode) -> None:
@@ -43,6 +47,58 @@ def pop_mode(mode: TorchDispatchMode) -> bool:
     return True
 
 
+def in_users_mode() -> bool:
+    """Whether a `with` block has entered a dispatch mode. `push_mode` does not count."""
+    return is_in_torch_dispatch_mode()
+
+
+# What the dispatcher does to an op before a mode sees it.
+_Key = torch._C.DispatchKey
+Features = tuple[_Key, ...]
+LAZY_VALUES: Features = (_Key.Conjugate, _Key.Negative, _Key.ZeroTensor)
+VIEWS_AND_VERSIONS: Features = (_Key.ADInplaceOrView,)
+AUTOCAST_ON_CPU: Features = (_Key.AutocastCPU,)
+AUTOCAST: Features = (_Key.AutocastCPU, _Key.AutocastCUDA, _Key.AutocastMPS, _Key.AutocastXPU)
+_is_off = torch._C._dispatch_tls_is_dispatch_key_excluded
+_set_off = torch._C._dispatch_tls_set_dispatch_key_excluded
+
+
+def switch_on_again(features: Features) -> Features:
+    """In a mode's handler, switch on those features that were on when the op was called. Returns them."""
+    if not _is_off(_Key.Conjugate):
+        return ()  # Python code called the handler, and switched nothing off
+    with torch._C._RestorePythonTLSSnapshot():  # type: ignore[attr-defined]
+        were_on = tuple(filterfalse(_is_off, features))
+    for feature in were_on:
+        _set_off(feature, False)
+    return were_on
+
+
+def switch_off(features: Features) -> None:
+    for feature in features:
+        _set_off(feature, True)
+
+
+def is_composite(op: Any) -> bool:
+    """Whether an op has no kernel for dense tensors but one that calls other ops."""
+    own_kernels = (_Key.CPU, _Key.CUDA, _Key.CompositeExplicitAutograd)
+    return _has_kernel(op, _Key.CompositeImplicitAutograd) and not any(_has_kernel(op, key) for key in own_kernels)
+
+
+def is_python_custom_op(op: Any) -> bool:
+    """Whether an op was made with `torch.library.custom_op`."""
+    return op._schema.name in torch._library.custom_ops.OPDEFS
+
+
+def tracks_own_views_and_versions(op: Any) -> bool:
+    return _has_kernel(op, _Key.ADInplaceOrView)
+
+
+def _has_kernel(op: Any, key: _Key) -> bool:
+    # A few ops, such as `prim.device`, exist only in TorchScript, and asking about their kernels raises.
+    return torch._C._dispatch_has_kernel(op.name()) and torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
+
+
 def in_backward() -> bool:
     """Unlike `running_node`, this also holds in the callbacks that end a backward pass, as DDP's and FSDP's do."""
     return torch._C._current_graph_task_id() != -1
@@ -52,7 +108,7 @@ def schema(op: Any) -> Any:
     return op._schema
 
 
-def call_composite(op: Any, *args: Any, **kwargs: Any) -> Any:
+def call_composite(op: Any, /, *args: Any, **kwargs: Any) -> Any:
     return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
 
 
