@@ -4,54 +4,92 @@ import contextlib
 import os
 import signal
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from bisect_repro.errors import RunError
 from bisect_repro.launch.command import keeping_hook
+from bisect_repro.launch.witness import Witness
 
 _FORWARDED = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
-_FROM_KEYBOARD = ("SIGINT", "SIGQUIT")
 
 
 def run_in_foreground(command: Sequence[str], asked_to_end: list[int], environment: Mapping[str, str]) -> int:
     """Returns the exit status, or minus the signal that ended the command. SIGINT and SIGTERM go in `asked_to_end`."""
-    started: list[subprocess.Popen[bytes]] = []
-    with _forwarding_signals(started, asked_to_end):
+    numbers = _signals_to_forward()
+    relay = _Relay(asked_to_end)
+    with _handling(numbers, relay.receive):
         try:
-            started.append(subprocess.Popen(keeping_hook(command), env=environment, close_fds=False))
+            process = subprocess.Popen(keeping_hook(command), env=environment, close_fds=False)
         except OSError as error:
             raise RunError(f"Cannot run {command[0]}: {error.strerror}.") from error
-        return started[0].wait()
+        if os.name == "nt":  # its console gives Ctrl-C to every process, and no other signal can be caught
+            return process.wait()
+        # The witness starts second, so the command was there for every signal that the witness gets.
+        with Witness(numbers) as witness:
+            relay.connect(process, witness)
+            return process.wait()
+
+
+class _Relay:
+    """Passes on to the command each signal that it has not had already."""
+
+    def __init__(self, asked_to_end: list[int]) -> None:
+        self._asked_to_end = asked_to_end
+        self._waiting: deque[int] = deque()
+        self._ends: tuple[subprocess.Popen[bytes], Witness] | None = None
+        self._busy = False
+
+    def connect(self, process: "subprocess.Popen[bytes]", witness: Witness) -> None:
+        self._ends = process, witness
+        self._pass_on()
+
+    def receive(self, number: int, _: object) -> None:
+        if number in (signal.SIGINT, signal.SIGTERM):
+            self._asked_to_end.append(number)
+        self._waiting.append(number)
+        self._pass_on()
+
+    def _pass_on(self) -> None:
+        # One signal can interrupt the handler of another, and the witness takes one question at a time.
+        while self._waiting and self._ends and not self._busy:
+            self._busy = True
+            try:
+                self._send_unless_received(*self._ends)
+            finally:
+                self._busy = False
+
+    def _send_unless_received(self, process: "subprocess.Popen[bytes]", witness: Witness) -> None:
+        number = self._waiting.popleft()
+        if witness.also_got(number) and _shares_our_group(process):
+            # The witness gives one answer for a burst of the same signal, which the command has had as well.
+            while number in self._waiting:
+                self._waiting.remove(number)
+            return
+        process.send_signal(number)
+
+
+def _shares_our_group(process: "subprocess.Popen[bytes]") -> bool:
+    try:
+        return os.getpgid(process.pid) == os.getpgrp()
+    except OSError:
+        return False
+
+
+def _signals_to_forward() -> list[int]:
+    numbers = [int(getattr(signal, name)) for name in _FORWARDED if hasattr(signal, name)]
+    # A signal that we were told to ignore, as by nohup, must stay ignored for the command to inherit that.
+    return [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
 
 
 @contextlib.contextmanager
-def _forwarding_signals(started: list["subprocess.Popen[bytes]"], asked_to_end: list[int]) -> Iterator[None]:
-    def forward(number: int, _: object) -> None:
-        if number in (signal.SIGINT, signal.SIGTERM):
-            asked_to_end.append(number)
-        # A terminal sends Ctrl-C to the whole foreground group, so the command already has it.
-        if not (signal.Signals(number).name in _FROM_KEYBOARD and _in_foreground()):
-            for process in started:
-                process.send_signal(number)
-
-    numbers = [getattr(signal, name) for name in _FORWARDED if hasattr(signal, name)]
-    # A signal that we were told to ignore, as by nohup, must stay ignored for the command to inherit that.
-    previous = {
-        number: signal.signal(number, forward) for number in numbers if signal.getsignal(number) != signal.SIG_IGN
-    }
+def _handling(numbers: Sequence[int], handler: Callable[[int, object], None]) -> Iterator[None]:
+    previous = {number: signal.signal(number, handler) for number in numbers}
     try:
         yield
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-
-
-def _in_foreground() -> bool:
-    try:
-        with open("/dev/tty", "rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return os.name == "nt"
+        for number, earlier_handler in previous.items():
+            signal.signal(number, earlier_handler)
 
 
 def exit_like(status: int) -> int:
