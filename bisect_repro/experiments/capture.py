@@ -8,7 +8,9 @@ from pathlib import Path
 
 from bisect_repro.errors import CaptureFileError
 from bisect_repro.experiments.streams import following_streams
+from bisect_repro.launch import earlier
 from bisect_repro.launch.spool import Spool
+from bisect_repro.outputs import say
 from bisect_repro.plan import Plan
 from bisect_repro.trace.events import Kind
 from bisect_repro.trace.journal import append_note
@@ -31,17 +33,18 @@ def capture_command(plan: Plan, run: Callable[[Mapping[str, str]], int], signals
     By then `signals` holds those that asked it to end.
     """
     output = Path(plan.output)
-    earlier = {file: file.stat().st_mtime_ns for file in other_ranks(output).values()}
     with Spool(plan) as spool:
-        with following_streams(spool, plan):
-            status = run(spool.environment())
-        files = _collect(spool, plan)
-        size = _size(files[0]) if files else None
-        if size is None:
-            return Captured(status, [], spool.why_nothing_was_recorded())
-    for file, changed in earlier.items():  # ranks of the run that this one replaces
-        if plan.replace and file not in files and file.is_file() and file.stat().st_mtime_ns == changed:
-            file.unlink()
+        replaced = earlier.set_aside(output) if plan.replace else []
+        try:
+            with following_streams(spool, plan):
+                status = run(spool.environment())
+            files = _collect(spool, plan)
+            size = _size(files[0]) if files else None
+            if size is None:
+                return Captured(status, [], spool.why_nothing_was_recorded())
+            earlier.discard(replaced)
+        finally:
+            _say_what_was_kept(replaced)
     ranks = set(other_ranks(output).values())
     if others := [file.name for file in files[1:] if file not in ranks]:
         append_note(files[0], "end", {"other processes": others})
@@ -49,6 +52,12 @@ def capture_command(plan: Plan, run: Callable[[Mapping[str, str]], int], signals
         reason = describe_status(status) if status else f"it was sent {signal.Signals(signals[0]).name}"
         append_note(file, "exit", {"status": status, "reason": reason})
     return Captured(status, files, "", *size)
+
+
+def _say_what_was_kept(replaced: Sequence[Path]) -> None:
+    kept = [file.name for file in replaced if file.exists()]
+    if kept:
+        say(f"this run made no capture to replace the earlier one, which is now {', '.join(kept)}.")
 
 
 def _collect(spool: Spool, plan: Plan) -> list[Path]:

@@ -10,7 +10,7 @@ import venv
 from pathlib import Path
 
 import pytest
-from support import capture, compare_json, run, script, start
+from support import NUMPY_LOOP, capture, compare_json, run, script, start
 
 from bisect_repro.trace.reader import Reader
 
@@ -150,6 +150,32 @@ def test_an_existing_output_survives_unless_forced_and_something_is_recorded():
     assert Path("a.h5").read_text() == "mine"
     capture("a.h5", script(TRAIN), options=["--force"])
     assert steps_of("a.h5") == (3, "complete")
+
+
+@pytest.mark.parametrize("ending", ["raise SystemExit(3)", "pass", "import os; os.killpg(0, 9)"])
+def test_a_forced_run_that_records_nothing_keeps_the_old_captures_under_other_names(ending):
+    capture("b.h5", script(NUMPY_LOOP))
+    old = Path("b.h5").read_bytes()
+    for name in ("a.h5", "a.rank1.h5", "a.process2.h5"):
+        Path(name).write_bytes(old)
+    Path("a.h5.old").write_text("mine")
+
+    done = run("capture", "-o", "a.h5", "--force", script(ending), start_new_session=True)
+
+    kept = {path.name: path.read_bytes() for path in Path().glob("a.*")}
+    assert kept == {"a.h5.old": b"mine", "a.h5.old2": old, "a.rank1.h5.old": old, "a.process2.h5.old": old}
+    assert done.returncode == -9 or "which is now a.h5.old2, a.process2.h5.old, a.rank1.h5.old" in done.stderr
+    compared = run("compare", "a.h5", "b.h5")
+    assert (compared.returncode, "a.h5 does not exist" in compared.stderr) == (2, True)
+
+
+def test_a_forced_run_that_records_leaves_only_its_own_capture():
+    capture("a.h5", script(NUMPY_LOOP))
+    for name in ("a.rank1.h5", "a.backup.h5"):
+        Path(name).write_bytes(Path("a.h5").read_bytes())
+    done = capture("a.h5", script(NUMPY_LOOP.replace("30", "7")), options=["--force"])
+    assert "earlier" not in done.stderr
+    assert (steps_of("a.h5"), sorted(map(str, Path().glob("a.*")))) == ((7, "complete"), ["a.backup.h5", "a.h5"])
 
 
 @pytest.mark.parametrize(

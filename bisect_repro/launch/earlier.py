@@ -1,0 +1,59 @@
+"""The captures of an earlier run, which `--force` is to replace.
+
+They leave their names before the command starts, so however it ends, no one takes them for its captures.
+They are deleted only once there is a new capture.
+"""
+
+import glob
+import itertools
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from bisect_repro.errors import UsageError
+
+_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+
+
+def set_aside(output: Path) -> list[Path]:
+    """Rename the captures at an output and beside it, as from a.h5 to a.h5.old. Returns their new paths."""
+    moved: dict[Path, Path] = {}
+    for file in filter(_is_hdf5, _files_of_run(output)):
+        spare = _unused_name(file)
+        try:
+            os.rename(file, spare)
+        except OSError as error:
+            for original, renamed in moved.items():
+                os.rename(renamed, original)
+            raise UsageError(f"Cannot replace {file}: {error.strerror}.") from error
+        moved[file] = spare
+    return list(moved.values())
+
+
+def discard(files: Iterable[Path]) -> None:
+    for file in files:
+        file.unlink(missing_ok=True)
+
+
+def _files_of_run(output: Path) -> list[Path]:
+    pattern = re.compile(rf"{re.escape(output.stem)}(\.rank[0-9]+)?(\.process[0-9]+)?{re.escape(output.suffix)}")
+    nearby = output.parent.glob(f"{glob.escape(output.stem)}*")
+    return sorted({output, *(file for file in nearby if pattern.fullmatch(file.name))})
+
+
+def _is_hdf5(file: Path) -> bool:
+    """Any other file cannot pass for a capture, so it stays where it is until one takes its place."""
+    if not file.is_file():
+        return False
+    try:
+        with open(file, "rb") as contents:
+            return contents.read(len(_HDF5_SIGNATURE)) == _HDF5_SIGNATURE
+    except OSError:
+        return False
+
+
+def _unused_name(file: Path) -> Path:
+    endings = itertools.chain([".old"], (f".old{number}" for number in itertools.count(2)))
+    names = (file.with_name(file.name + ending) for ending in endings)
+    return next(name for name in names if not os.path.lexists(name))
