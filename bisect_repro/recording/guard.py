@@ -24,6 +24,13 @@ class Guard:
             self._recorder.fail(error)
         return isinstance(error, Exception)
 
+    def reset(self) -> None:
+        """For an outermost hook that an error is leaving.
+
+        A Ctrl-C can strike as `__exit__` begins. If the script caught it and went on, no hook would listen again.
+        """
+        self.depth = 0
+
     def repeat(self, count_step: Callable[[], None], times: int = 1) -> None:
         with self:
             for _ in range(times):

@@ -1,56 +1,83 @@
-"""Keeps a signal's handler out of a moment that only the recording makes long."""
+"""Keeps a signal's handler out of a moment that only the recording makes long.
 
+A call that is given donated buffers uses them up. Until the script has stored the result, a handler finds no weights
+to save, and the recording waits for that result and digests it. A signal that comes then is held. It is sent again at
+`release_signals`, or a moment after the hold has ended.
+"""
+
+import _signal  # type: ignore[import-not-found]  # `signal` wraps it in Python code, in which a handler could run
+import _thread
 import os
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
-_ENDING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGALRM") if hasattr(signal, name)]
-_LONGEST_HOLD = 0.05  # seconds
+_ENDING = [getattr(signal, name) for name in ("SIGALRM", "SIGUSR1", "SIGTERM", "SIGINT") if hasattr(signal, name)]
+_TIME_TO_STORE_THE_RESULT = 0.05  # seconds
+_handlers: dict[int, Any] = {}  # the script's own, while ours stands in for them
 _held: list[int] = []
+
+
+def hold_signals() -> None:
+    """Stand in for the script's handlers until `stop_holding`."""
+    if threading.current_thread() is not threading.main_thread():
+        return
+    for number in _ENDING:
+        handler = _signal.getsignal(number)
+        if handler is not _hold and _acts_at_once(handler):
+            _handlers[number] = handler
+            _signal.signal(number, _hold)
+
+
+def stop_holding() -> None:
+    """Give the script its handlers back. Call it last: all that follows is time in which they find no weights."""
+    if not _handlers or threading.current_thread() is not threading.main_thread():
+        return
+    for number, handler in _handlers.items():
+        _signal.signal(number, handler)
+    _handlers.clear()
 
 
 @contextmanager
 def holding_signals() -> Iterator[None]:
-    """For a call that uses up its inputs, and our look at its result. A handler could then save neither.
-
-    The signal comes again at `release_signals`, or a moment later, when the script has the result.
-    """
-    numbers = _ENDING if threading.current_thread() is threading.main_thread() else ()
-    handlers: dict[int, Any] = {
-        number: handler for number in numbers if _acts_at_once(handler := signal.getsignal(number))
-    }
-
-    def hold(number: int, frame: FrameType | None) -> None:
-        if number not in _held:
-            _held.append(number)
-        else:  # the user insists, and the call may hang
-            _held.remove(number)
-            handlers[number](number, frame)
-
     try:
-        for number in handlers:
-            signal.signal(number, hold)
+        hold_signals()
         yield
     finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        if _held:
-            threading.Timer(_LONGEST_HOLD, release_signals).start()
+        stop_holding()
+
+
+def release_signals() -> None:
+    """Send the held signals again, now that the script has its result."""
+    while _held:
+        try:
+            number = _held.pop()
+        except IndexError:  # the other thread has taken it
+            return
+        os.kill(os.getpid(), number)
+
+
+def _hold(number: int, frame: FrameType | None) -> None:
+    if number in _held:  # the user insists, and the call may hang
+        _held.remove(number)
+        _handlers[number](number, frame)
+        return
+    _held.append(number)
+    # Unlike a `Thread`, this takes no lock that the interrupted code could have.
+    _thread.start_new_thread(_release_after_the_hold, (number,))
+
+
+def _release_after_the_hold(number: int) -> None:
+    while _signal.getsignal(number) is _hold and number in _held:
+        time.sleep(_TIME_TO_STORE_THE_RESULT / 10)
+    time.sleep(_TIME_TO_STORE_THE_RESULT)
+    release_signals()
 
 
 def _acts_at_once(handler: object) -> bool:
     """An event loop learns of a signal through a pipe, and would learn of a held one twice."""
     return callable(handler) and not str(getattr(handler, "__module__", "")).startswith(("asyncio", "uvloop"))
-
-
-def release_signals() -> None:
-    while _held:
-        try:
-            number = _held.pop()
-        except IndexError:  # the timer's thread has taken it
-            return
-        os.kill(os.getpid(), number)

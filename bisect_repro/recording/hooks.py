@@ -67,7 +67,11 @@ class Hooks(ABC):
         @functools.wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if self.listening():
-                return hook(original, *args, **kwargs)
+                try:
+                    return hook(original, *args, **kwargs)
+                except BaseException:
+                    self.guard.reset()
+                    raise
             if missed:
                 missed()
             return original(*args, **kwargs)

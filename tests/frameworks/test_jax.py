@@ -22,6 +22,7 @@ from support import FIXTURES, capture, evidence, only_finding, script, sources
 
 import bisect_repro
 from bisect_repro.adapters.jax.calls import Calls
+from bisect_repro.recording.guard import Guard
 from bisect_repro.recording.held_signals import holding_signals
 from bisect_repro.trace.events import Holds, Kind, Role
 from bisect_repro.trace.reader import Reader
@@ -279,6 +280,21 @@ def test_a_program_that_leaves_jax_idle_shows_no_sign_of_it():
     assert not events("a.h5", Kind.STATE)
 
 
+def test_recording_goes_on_after_a_ctrl_c_that_struck_as_a_guard_was_being_left(monkeypatch):
+    double, weights = jax.jit(lambda weights: weights * 2), jnp.ones(3)
+
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    with bisect_repro.capture("a.h5"):
+        with monkeypatch.context() as patches, pytest.raises(KeyboardInterrupt):
+            patches.setattr(Guard, "__exit__", interrupted)
+            double(weights)
+        double(weights)
+    with Reader("a.h5") as recorded:
+        assert "<lambda>" in [site.op for site in recorded.sites]
+
+
 def test_an_event_loops_signals_are_not_held():
     async def handler_while_holding():
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, print)
@@ -315,17 +331,19 @@ def test_every_function_that_a_module_offers_can_still_be_pickled():
         assert [pickle.loads(pickle.dumps(each)) for each in added] == list(added)
 
 
-@pytest.mark.parametrize("steps", [2, 5])
-def test_ctrl_c_during_our_look_at_a_donating_call_leaves_the_script_its_weights(steps, monkeypatch):
+@pytest.mark.parametrize(("steps", "struck"), [(2, 1), (5, 1), (5, 0)])
+@pytest.mark.parametrize("moment", ["_look_after", "run"])
+def test_ctrl_c_during_our_look_at_a_donating_call_leaves_the_script_its_weights(moment, steps, struck, monkeypatch):
     double = jax.jit(lambda weights: weights * 2, donate_argnums=0)
-    look, looks = Calls._look_after, itertools.count()
+    work, calls = getattr(Calls, moment), itertools.count()
 
     def interrupted(*args):
-        if next(looks) == 1:
+        result = work(*args)
+        if next(calls) == struck:
             signal.raise_signal(signal.SIGINT)
-        return look(*args)
+        return result
 
-    monkeypatch.setattr(Calls, "_look_after", interrupted)
+    monkeypatch.setattr(Calls, moment, interrupted)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with bisect_repro.capture("a.h5"), pytest.raises(KeyboardInterrupt):
         weights = jnp.ones(3)
@@ -333,4 +351,4 @@ def test_ctrl_c_during_our_look_at_a_donating_call_leaves_the_script_its_weights
             weights = double(weights)
         time.sleep(30)
     assert signal.signal(signal.SIGINT, previous) is signal.default_int_handler
-    assert weights.tolist() == [4, 4, 4]
+    assert weights.tolist() == [2 ** (struck + 1)] * 3

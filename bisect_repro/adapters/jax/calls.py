@@ -1,7 +1,6 @@
 """A compiled call, seen from outside: its inputs and results by path, and the looks that its program allows."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import jax
@@ -15,7 +14,7 @@ from bisect_repro.adapters.jax.programs import Program
 from bisect_repro.adapters.jax.roles import STATE, Port
 from bisect_repro.adapters.jax.shadow import Held, run_shadow
 from bisect_repro.adapters.jax.training import Named, Training
-from bisect_repro.recording.held_signals import holding_signals, release_signals
+from bisect_repro.recording.held_signals import hold_signals, release_signals, stop_holding
 from bisect_repro.recording.values import Keep
 from bisect_repro.trace.events import Holds, Kind, Look, Phase, Tag
 
@@ -44,15 +43,25 @@ class Calls:
                 self._recorder.training_began()
             if self._recorder.active:
                 inputs = self._look_before(program, given, place)  # the call may use up its donated inputs
-        with holding_signals() if program.donates else nullcontext():
-            result = observer.unheard(call)
-            if program.donates is None:  # so a first call, which compiles, can still be interrupted
-                program.donates = any(is_array(leaf) and storage_of(leaf).is_deleted() for leaf in leaves)
-            results, state = jax.tree.leaves(result), None
-            with observer.guard:
-                if inputs is not None:
-                    state = self._look_after(program, inputs, given, results, place)
-            self._count_step(program, given, results, place, state)
+        result = self._call_holding_signals(program, leaves, call)
+        results, state = jax.tree.leaves(result), None
+        with observer.guard:
+            if inputs is not None:
+                state = self._look_after(program, inputs, given, results, place)
+        self._count_step(program, given, results, place, state)
+        return result
+
+    def _call_holding_signals(self, program: Program, leaves: Sequence[Any], call: Callable[[], Any]) -> Any:
+        """Make the call, and hold signals if it uses up its inputs. `Dispatch` ends the hold, as it returns."""
+        if program.donates:
+            hold_signals()
+        result = self._observer.unheard(call)
+        if program.donates is None:
+            # The first call compiles, which must stay open to a Ctrl-C, so it is held only from here.
+            hold_signals()
+            program.donates = any(is_array(leaf) and storage_of(leaf).is_deleted() for leaf in leaves)
+            if not program.donates:
+                stop_holding()
         return result
 
     def _look_before(self, program: Program, given: Sequence[Any], place: Place) -> list[Value]:

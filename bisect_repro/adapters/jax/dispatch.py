@@ -17,6 +17,7 @@ from bisect_repro.adapters.jax.ops import Ops, operand_name, result_name
 from bisect_repro.adapters.jax.places import Place
 from bisect_repro.adapters.jax.programs import Program
 from bisect_repro.adapters.jax.training import Training
+from bisect_repro.recording.held_signals import stop_holding
 from bisect_repro.trace.events import Kind, Phase, Settings
 
 Call = Callable[[], Any]
@@ -51,12 +52,18 @@ class Dispatch:
             if not (private.executes() and observer.listening()):
                 return original(*args, **kwargs)
             recorded, call = None, partial(original, *args, **kwargs)
-            with observer.guard:
-                frame = sys._getframe().f_back
-                place = observer.place(frame)
-                if self._recorder.options.inside or not place.by_keras:
-                    recorded = prepare(call, place, frame, args, kwargs)
-            return recorded() if recorded else self._observer.unheard(call)
+            try:
+                with observer.guard:
+                    frame = sys._getframe().f_back
+                    place = observer.place(frame)
+                    if self._recorder.options.inside or not place.by_keras:
+                        recorded = prepare(call, place, frame, args, kwargs)
+                return recorded() if recorded else observer.unheard(call)
+            except BaseException:
+                observer.guard.reset()
+                raise
+            finally:
+                stop_holding()
 
         observer.patches.replace(owner, name, intercepted)
 
