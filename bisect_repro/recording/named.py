@@ -2,12 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
+from operator import itemgetter
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from bisect_repro.errors import UsageError
+from bisect_repro.recording import inert
 from bisect_repro.recording.recorder import Reading
 from bisect_repro.trace.arrays import digest_array, numpy_dtype
 from bisect_repro.trace.events import Role, Slot
@@ -28,19 +30,28 @@ def leaves(value: Any, name: str, is_leaf: Callable[[Any], bool], depth: int = 0
 
 
 def _items(value: Any) -> list[tuple[Any, Any]]:
-    if isinstance(value, list | tuple):
-        return list(enumerate(value)) if len(value) <= _MAX_ITEMS else []
-    stored = getattr(value, "__dict__", {}).get("data") if isinstance(value, Mapping) else None
-    if isinstance(value, dict) or isinstance(stored, dict):  # other mappings may do work when they are read
-        items = dict.items(value if isinstance(value, dict) else stored)  # type: ignore[arg-type]
-        if len(items) > _MAX_ITEMS:
-            return []
-        # Sorted, because the order of keys may follow the hash seed and means nothing.
-        named = [(key, item) for key, item in items if isinstance(key, str | int)]
-        return sorted(named, key=lambda pair: str(pair[0]))
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return [(field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value)]
+    """A container's keys and items, read without running any code of its class."""
+    kind = type(value)
+    if issubclass(kind, (list, tuple)):
+        return list(enumerate(inert.elements(value))) if inert.length(value) <= _MAX_ITEMS else []
+    if issubclass(kind, dict):
+        return _named_items(value)
+    if any(base is Mapping for base in kind.__mro__):
+        # A `UserDict` keeps its items there. Other mappings may do work when they are read.
+        stored = inert.stored_attribute(value, "data")
+        if inert.is_a(stored, dict):
+            return _named_items(stored)
+    if dataclasses.is_dataclass(kind):
+        return [(field.name, inert.stored_attribute(value, field.name)) for field in dataclasses.fields(kind)]
     return []
+
+
+def _named_items(mapping: dict[Any, Any]) -> list[tuple[str, Any]]:
+    if dict.__len__(mapping) > _MAX_ITEMS:
+        return []
+    named = [(inert.plain_text(key), item) for key, item in dict.items(mapping) if inert.is_a(key, (str, int))]
+    # Sorted, because the order of keys may follow the hash seed and means nothing.
+    return sorted(named, key=itemgetter(0))
 
 
 def all_leaves(value: Any, name: str, is_tensor: Callable[[Any], bool], depth: int = 0) -> Iterator[tuple[str, Any]]:
@@ -63,7 +74,9 @@ def _all_items(value: Any) -> list[tuple[Any, Any]] | None:
         return None if all(isinstance(item, _NUMBERS) for item in value) else list(enumerate(value))
     if isinstance(value, SimpleNamespace):
         return _all_items(vars(value))
-    return _items(value) if dataclasses.is_dataclass(value) else None
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return [(field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value)]
+    return None
 
 
 def array_reading(name: str, value: Any, role: Role = Role.OUTPUT) -> Reading:

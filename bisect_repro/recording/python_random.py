@@ -3,10 +3,10 @@
 from functools import partial
 from types import FrameType, ModuleType
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from bisect_repro.recording.built_in import as_bound, as_method
 from bisect_repro.recording.generators import GeneratorWatch, Stream
+from bisect_repro.recording.inert import ByIdentity, is_a
 from bisect_repro.trace.advice import PYTHON_GLOBAL, PYTHON_PRIVATE
 from bisect_repro.trace.events import Seeding
 
@@ -15,14 +15,13 @@ _NOT_DRAWS = {"seed", "getstate", "setstate"}
 
 def watch_python_random(watch: GeneratorWatch, random: ModuleType) -> None:
     shared, set_seed = random.seed.__self__, random.Random.seed
-    streams: WeakKeyDictionary[Any, Stream] = WeakKeyDictionary(
-        {shared: Stream(PYTHON_GLOBAL, watch.unseeded, shared=True)}
-    )
+    streams: ByIdentity[Stream] = ByIdentity()
+    shared_stream = streams.set(shared, Stream(PYTHON_GLOBAL, watch.unseeded, shared=True))
 
     def stream_of(generator: Any) -> Stream | None:
-        if isinstance(generator, random.SystemRandom) or type(generator).__hash__ is None:
+        if is_a(generator, random.SystemRandom):
             return None
-        return streams.get(generator) or streams.setdefault(generator, Stream(PYTHON_PRIVATE, watch.unseeded))
+        return streams.get(generator) or streams.set(generator, Stream(PYTHON_PRIVATE, watch.unseeded))
 
     def state_of(generator: Any) -> int:
         return hash(random.Random.getstate(generator)[1]) % 2**64  # tuples of integers hash alike in every process
@@ -50,4 +49,4 @@ def watch_python_random(watch: GeneratorWatch, random: ModuleType) -> None:
     for name, wrapper in wrappers.items():
         watch.methods.replace(random.Random, name, as_method(wrapper, random.Random))
         watch.functions.replace(random, name, as_bound(wrapper, shared))
-    watch.also_poll(streams[shared], lambda: state_of(shared))
+    watch.also_poll(shared_stream, lambda: state_of(shared))

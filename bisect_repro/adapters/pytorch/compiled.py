@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial, wraps
-from types import FrameType, ModuleType
+from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import torch
@@ -19,6 +19,7 @@ from bisect_repro.adapters.pytorch.models import Models, state_tensors
 from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
 from bisect_repro.adapters.pytorch.optimizers import Optimizers
 from bisect_repro.adapters.pytorch.state import StateLooks
+from bisect_repro.recording.inert import is_a
 from bisect_repro.recording.named import leaves
 from bisect_repro.recording.recorder import Reading
 from bisect_repro.recording.values import Keep
@@ -174,15 +175,17 @@ class CompiledCalls:
 
 
 def _modules_used(function: Callable[..., Any], arguments: tuple[Any, ...]) -> list[nn.Module]:
-    found = {id(value): value for value in (*arguments, *_names_of(function)) if isinstance(value, nn.Module)}
+    found = {id(value): value for value in (*arguments, *_names_of(function)) if is_a(value, nn.Module)}
     return list(found.values())
 
 
 def _names_of(function: Any) -> Iterator[Any]:
     """What a function can reach directly: its instance, its closure and the globals that it names."""
     yield function
-    yield getattr(function, "__self__", None)
-    if isinstance(function, nn.Module) or not hasattr(function, "__code__"):
+    if is_a(function, MethodType):
+        yield function.__self__
+        function = function.__func__
+    if not is_a(function, FunctionType):
         return
     for cell in function.__closure__ or ():
         try:

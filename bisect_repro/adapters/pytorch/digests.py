@@ -7,7 +7,7 @@ from xxhash import xxh3_64_intdigest
 
 from bisect_repro.adapters.pytorch.device_queue import DeviceQueue
 from bisect_repro.adapters.pytorch.device_streams import Streams
-from bisect_repro.adapters.pytorch.layouts import UNREADABLE, Geometry, Layout
+from bisect_repro.adapters.pytorch.layouts import UNREADABLE, Geometry, Layout, as_plain
 from bisect_repro.adapters.pytorch.tensors import ADDRESS_SPACE, capturing_graph, host_digest, is_backed, to_array
 from bisect_repro.recording.recorder import Reading, Recorder
 from bisect_repro.trace.events import Holds, Note, Role, Slot
@@ -42,6 +42,8 @@ class Digests:
     ) -> int | None:
         """The digest of a tensor's memory, or None if it cannot be read. One from a device cannot yet be compared."""
         offset, layout = geometry
+        if type(tensor) is not torch.Tensor:
+            tensor = as_plain(tensor)
         if layout.is_cpu and self._streams.gpus and not self._streams.has_arrived(tensor):
             return None
         if layout.is_cpu and self._cpu_on_host and (as_stored or layout.mark == 0):
@@ -76,5 +78,5 @@ class Digests:
 
     def reading(self, slot: Slot, digest: int, source: int, tensor: torch.Tensor, layout: Layout) -> Reading:
         if slot.digest:
-            return Reading(slot, digest, source, None, partial(self._queue.keep, tensor, layout))
+            return Reading(slot, digest, source, None, partial(self._queue.keep, as_plain(tensor), layout))
         return Reading(slot, digest, source, partial(to_array, tensor))

@@ -21,21 +21,23 @@ from bisect_repro.recording.stacks import Owner
 from bisect_repro.trace.events import NO_EVENT, Seeding, Stack
 
 _MAX_UNSEEDED = 1024
+_device_of = vars(torch.Generator)["device"].__get__
 
 
 def state_of(generator: torch.Generator) -> int:
-    if generator.device.type == "cuda":
+    """A digest of a generator's state, read past any method that a subclass overrides."""
+    if _device_of(generator).type == "cuda":
         if capturing():
             return 0  # the offset cannot be read while a graph is captured
-        return _cuda_state(generator, generator.get_offset())
+        return _cuda_state(generator, torch.Generator.get_offset(generator))
     with private.no_torch_function(), private.no_dispatch():
-        state = generator.get_state()
+        state = torch.Generator.get_state(generator)
         start = state.data_ptr()
         return xxh3_64_intdigest(ADDRESS_SPACE[start : start + state.numel()])
 
 
 def _cuda_state(generator: torch.Generator, offset: int) -> int:
-    return xxh3_64_intdigest(f"{generator.initial_seed()} {offset}".encode())
+    return xxh3_64_intdigest(f"{torch.Generator.initial_seed(generator)} {offset}".encode())
 
 
 def default_generators() -> list[torch.Generator]:
@@ -147,7 +149,7 @@ class Generators:
         if identity not in self._streams:
             self._streams[identity] = stream
             self._forget_when_freed(generator, identity)
-        value = generator.initial_seed() if how is Seeding.SEEDED else None
+        value = torch.Generator.initial_seed(generator) if how is Seeding.SEEDED else None
         seed = watch.seed_here(how, value, caller, before if how is Seeding.RESTORED else None)
         if self._deferred and how is Seeding.SEEDED and stream.name == DEVICE_GENERATOR:
             seed = seed if torch.cuda.is_initialized() else self._deferred._replace(value=seed.value)

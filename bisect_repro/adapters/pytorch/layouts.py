@@ -52,10 +52,20 @@ Geometry = tuple[int, Layout]  # the offset in bytes, and the layout
 _layouts: dict[tuple[Any, ...], Layout] = {}
 
 
+def as_plain(tensor: torch.Tensor) -> torch.Tensor:
+    """A tensor whose methods are PyTorch's own. A subclass for packed weights may give another shape, for one."""
+    kind = type(tensor)
+    if kind is torch.Tensor or kind is torch.nn.Parameter or has_own_dispatch(kind):
+        return tensor
+    return private.without_subclass(tensor)
+
+
 def locate(tensor: torch.Tensor) -> tuple[torch.UntypedStorage, Geometry] | None:
     """Where an ordinary strided tensor lives, or None for any other kind."""
-    if type(tensor) is not torch.Tensor and has_own_dispatch(type(tensor)):
-        return None
+    if type(tensor) is not torch.Tensor:
+        if has_own_dispatch(type(tensor)):
+            return None
+        tensor = as_plain(tensor)
     try:
         storage = tensor.untyped_storage()
         key = tensor.dtype, tensor.shape, tensor.stride(), tensor.is_cpu or tensor.device

@@ -6,11 +6,11 @@ import sys
 from typing import Any
 
 from torch.utils.data import DataLoader
-from torch.utils.weak import WeakIdKeyDictionary
 
 from bisect_repro.adapters.pytorch import private
 from bisect_repro.adapters.pytorch.generators import Generators
 from bisect_repro.adapters.pytorch.observer import Observer
+from bisect_repro.recording.inert import ByIdentity, is_a, stored_attribute
 from bisect_repro.recording.recorder import Scope
 from bisect_repro.recording.values import Keep
 from bisect_repro.trace.events import Kind, Phase, Settings
@@ -20,7 +20,7 @@ class Loaders:
     def __init__(self, observer: Observer, generators: Generators) -> None:
         self._observer = observer
         self._generators = generators
-        self._settings: Any = WeakIdKeyDictionary()
+        self._settings: ByIdentity[Settings] = ByIdentity()
 
     def install(self) -> None:
         self._watch_iteration()
@@ -33,9 +33,10 @@ class Loaders:
         @functools.wraps(original)
         def iterate(loader: DataLoader[Any]) -> Any:
             iterator = original(loader)
-            if not observer.paused:
+            # A subclass may return any iterator, and only PyTorch's own reach `next_batch`.
+            if not observer.paused and is_a(iterator, private.NEXT_BATCH[0]):
                 with observer.guard():
-                    self._settings[iterator] = _describe(loader)
+                    self._settings.set(iterator, _describe(loader))
             return iterator
 
         private.hide_from_dynamo(iterate)
@@ -54,7 +55,7 @@ class Loaders:
                 with observer.guard():
                     site = observer.site(Kind.BATCH, "DataLoader", sys._getframe())
                     self._generators.poll(site.stack)
-                    site = site._replace(settings=self._settings.get(iterator, ()))
+                    site = site._replace(settings=self._settings.get(iterator) or ())
                     recorder.emit(site, observer.look_inside([("batch", batch)]), keep=Keep.ENTRY)
             finally:
                 recorder.scope = outer
@@ -78,14 +79,14 @@ class Loaders:
 
 
 def _describe(loader: DataLoader[Any]) -> Settings:
-    sampler = getattr(loader.batch_sampler, "sampler", None)
+    sampler = stored_attribute(loader.batch_sampler, "sampler")
     return (
         ("batch_size", loader.batch_size),
         ("sampler", type(loader.sampler if sampler is None else sampler).__name__),
         ("num_workers", loader.num_workers),
         ("drop_last", loader.drop_last),
         ("generator", "given" if loader.generator is not None else None),
-        ("worker_init_fn", "given" if loader.worker_init_fn else None),
+        ("worker_init_fn", "given" if loader.worker_init_fn is not None else None),
         ("persistent_workers", loader.persistent_workers),
         ("in_order", getattr(loader, "in_order", True)),
     )

@@ -160,8 +160,8 @@ def loss_scale(scaler: Any) -> torch.Tensor | None:
 
 def inner_tensors(tensor: torch.Tensor) -> list[torch.Tensor] | None:
     """The dense tensors that hold a sparse tensor or a wrapper subclass, or None if it has none."""
-    if hasattr(tensor, "__tensor_flatten__"):
-        parts = [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
+    if hasattr(type(tensor), "__tensor_flatten__"):
+        parts = [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]  # type: ignore[attr-defined]
         return [part for part in parts if isinstance(part, torch.Tensor)]
     if tensor.layout is torch.sparse_coo:
         return [tensor._indices(), tensor._values()]
@@ -208,6 +208,12 @@ def raw_view(tensor: torch.Tensor) -> torch.Tensor:
     torch._C._set_conj(view, False)
     torch._C._set_neg(view, False)
     return view
+
+
+def without_subclass(tensor: torch.Tensor) -> torch.Tensor:
+    """The same memory as an ordinary tensor, outside autograd."""
+    with no_torch_function():
+        return torch.Tensor._make_subclass(torch.Tensor, tensor)
 
 
 def has_own_dispatch(kind: type) -> bool:

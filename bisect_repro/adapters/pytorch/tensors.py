@@ -10,7 +10,7 @@ import torch
 from xxhash import xxh3_64_intdigest
 
 from bisect_repro.adapters.pytorch import private
-from bisect_repro.adapters.pytorch.layouts import UNREADABLE, Geometry, Layout, has_own_dispatch, locate
+from bisect_repro.adapters.pytorch.layouts import UNREADABLE, Geometry, Layout, as_plain, has_own_dispatch, locate
 from bisect_repro.trace.arrays import Array, digest_array
 
 ADDRESS_SPACE = memoryview((ctypes.c_char * 2**62).from_address(0)).cast("B")
@@ -94,11 +94,14 @@ def _dense_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
 
 def resolved(tensor: torch.Tensor) -> torch.Tensor:
     """With a lazy conjugation or negation carried out, so that its memory holds its values."""
-    return tensor.detach().resolve_conj().resolve_neg() if tensor.is_conj() or tensor.is_neg() else tensor
+    if torch.Tensor.is_conj(tensor) or torch.Tensor.is_neg(tensor):
+        return as_plain(tensor).detach().resolve_conj().resolve_neg()
+    return tensor
 
 
 def to_array(tensor: torch.Tensor) -> Array | None:
     """An ordinary tensor's values. The array may share the tensor's memory, so use it at once."""
+    tensor = as_plain(tensor)
     plain = resolved(tensor)
     located = locate(plain)
     if located is None or located[1][1].numpy_dtype is None or is_huge_broadcast(located[1][1]):

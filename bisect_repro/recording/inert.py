@@ -1,0 +1,84 @@
+"""Looking at the user's objects without running their code.
+
+Any special method may raise, be slow or change something: a compiled model's `__len__` raises, and a lazy proxy loads
+its target when `isinstance` asks for its `__class__`. So never test such an object for truth, compare it, hash it or
+print it. Use `is`, `id` and these functions.
+"""
+
+import enum
+import weakref
+from functools import partial
+from types import MemberDescriptorType
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+def is_a(value: object, kinds: type | tuple[type, ...]) -> bool:
+    """As `isinstance`, by the object's real class."""
+    return issubclass(type(value), kinds)
+
+
+def stored_attribute(value: object, name: str) -> Any:
+    """An attribute as it lies in the object's `__dict__` or slots, or None. No property or `__getattr__` runs."""
+    for kind in type(value).__mro__:
+        slot = vars(kind).get(name)
+        if type(slot) is MemberDescriptorType:
+            try:
+                return slot.__get__(value)
+            except AttributeError:  # the slot is empty
+                return None
+    try:
+        return object.__getattribute__(value, "__dict__").get(name)
+    except AttributeError:
+        return None
+
+
+def built_in(value: Any) -> Any:
+    """A string or a number of the user's own class as Python's own. Anything else is returned as it is."""
+    kind = type(value)
+    if kind is str or kind is float or kind is int or kind is bool:
+        return value
+    if issubclass(kind, str):
+        return str.__str__(value)
+    if issubclass(kind, float):
+        return float.__float__(value)
+    if issubclass(kind, int):
+        return int.__int__(value)
+    return value
+
+
+def plain_text(value: Any) -> str:
+    """The text of a string, a number or a member of an enum, which goes by its name."""
+    return str(value if is_a(value, enum.Enum) else built_in(value))
+
+
+def elements(sequence: Any) -> list[Any]:
+    """What a list or a tuple holds, whatever its class says."""
+    return list.copy(sequence) if is_a(sequence, list) else list(tuple.__iter__(sequence))
+
+
+def length(container: Any) -> int:
+    """Of a list, a tuple or a dict, whatever its class says."""
+    kind: Any = list if is_a(container, list) else tuple if is_a(container, tuple) else dict
+    return int(kind.__len__(container))
+
+
+class ByIdentity(Generic[T]):
+    """A value for each object, kept while the object lives. A `WeakKeyDictionary` would hash and compare them."""
+
+    def __init__(self) -> None:
+        self._entries: dict[int, tuple[weakref.ref[Any], T]] = {}
+
+    def get(self, thing: Any) -> T | None:
+        entry = self._entries.get(id(thing))
+        return entry[1] if entry else None
+
+    def set(self, thing: Any, value: T) -> T:
+        # No Python code may run as the object is freed: a Ctrl-C that struck there would be swallowed.
+        forget = partial(self._entries.pop, id(thing))
+        self._entries[id(thing)] = weakref.ref(thing, forget), value
+        return value
+
+    def items(self) -> list[tuple[Any, T]]:
+        return [(thing, value) for ref, value in list(self._entries.values()) if (thing := ref()) is not None]
