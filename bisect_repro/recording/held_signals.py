@@ -38,7 +38,14 @@ def stop_holding() -> None:
     if not _handlers or threading.current_thread() is not threading.main_thread():
         return
     for number, handler in _handlers.items():
-        _signal.signal(number, handler)
+        try:
+            _signal.signal(number, handler)
+        except KeyboardInterrupt:
+            if handler is not _signal.default_int_handler:
+                raise
+            # It came during that very system call. Python's own handler has done nothing but raise, so it can wait.
+            _signal.signal(number, handler)
+            _send_later(number)
     _handlers.clear()
 
 
@@ -65,7 +72,11 @@ def _hold(number: int, frame: FrameType | None) -> None:
     if number in _held:  # the user insists, and the call may hang
         _held.remove(number)
         _handlers[number](number, frame)
-        return
+    else:
+        _send_later(number)
+
+
+def _send_later(number: int) -> None:
     _held.append(number)
     # Unlike a `Thread`, this takes no lock that the interrupted code could have.
     _thread.start_new_thread(_release_after_the_hold, (number,))
