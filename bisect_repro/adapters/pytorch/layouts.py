@@ -57,7 +57,10 @@ def as_plain(tensor: torch.Tensor) -> torch.Tensor:
     kind = type(tensor)
     if kind is torch.Tensor or kind is torch.nn.Parameter or has_own_dispatch(kind):
         return tensor
-    return private.without_subclass(tensor)
+    try:
+        return private.without_subclass(tensor)
+    except UNREADABLE:
+        return tensor
 
 
 def locate(tensor: torch.Tensor) -> tuple[torch.UntypedStorage, Geometry] | None:
