@@ -9,6 +9,7 @@ import traceback
 from types import FrameType
 from typing import Any, NoReturn
 
+from bisect_repro.recording.inert import built_in, is_a
 from bisect_repro.recording.signals import any_handler
 
 
@@ -46,7 +47,8 @@ class Ending:
     def _note_exit(self, function: str, status: Any) -> None:
         if threading.current_thread() is threading.main_thread():
             frames = list(traceback.walk_stack(sys._getframe()))
-            failure = f"it called {function}({status if isinstance(status, int) else 1})" if status else ""
+            code = _exit_status(status)
+            failure = f"it called {function}({code})" if code else ""
             self._outermost = self._outermost or frames[-1][0]
             self._exit_called = "a signal ended it" if any_handler(frames) else failure
 
@@ -77,9 +79,16 @@ def describe_error(error: BaseException | None) -> str:
     """Empty for a clean end."""
     if error is None:
         return ""
-    if isinstance(error, SystemExit) and not error.code:
+    if isinstance(error, SystemExit) and not _exit_status(error.code):
         return "a signal ended it" if any_handler(traceback.walk_tb(error.__traceback__)) else ""
     return f"it ended with {type(error).__name__}"
+
+
+def _exit_status(given: object) -> int:
+    """As Python reads it. Anything but None or an integer is a failure, even an empty list or an array of zeros."""
+    if given is None:
+        return 0
+    return int(built_in(given)) if is_a(given, int) else 1
 
 
 def _uncaught() -> BaseException | None:

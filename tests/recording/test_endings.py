@@ -30,6 +30,7 @@ ENDINGS = {
     "train(); sys.exit(0)": "",
     "train(); sys.exit(3)": "it called sys.exit(3)",
     "train(); sys.exit('no data')": "it called sys.exit(1)",
+    "import numpy; train(); sys.exit(numpy.zeros(2))": "it called sys.exit(1)",
     "train(); 1 / 0": "it ended with ZeroDivisionError",
     "try: sys.exit(2)\nexcept SystemExit: train()": "",
     "try: sys.exit(2)\nexcept SystemExit: pass\ntrain(); raise SystemExit(0)": "",

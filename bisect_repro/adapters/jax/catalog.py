@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bisect_repro.adapters.jax import private
+from bisect_repro.recording.inert import elements, is_a, plain_text
 from bisect_repro.trace.events import Setting, Settings, Tag
 
 SEEDING = "jax.random.key"
@@ -82,9 +83,9 @@ def arguments_of(named: Any) -> Settings:
 
 
 def text_of(value: Any) -> Setting:
-    if isinstance(value, _PLAIN):
-        return None if value is None else str(value)[:200]
-    if isinstance(value, tuple | list):
-        items = [text_of(item) for item in value[:32]]
+    if is_a(value, _PLAIN):
+        return None if value is None else plain_text(value)[:200]
+    if is_a(value, (tuple, list)):
+        items = [text_of(item) for item in elements(value)[:32]]
         return f"({', '.join(map(str, items))})" if not items or any(items) else None
     return None

@@ -11,13 +11,14 @@ from bisect_repro.adapters.keras import private
 from bisect_repro.adapters.keras.back_end import BackEnd
 from bisect_repro.adapters.keras.census import Census
 from bisect_repro.adapters.keras.layers import Layers
-from bisect_repro.adapters.keras.names import ByIdentity, Names
+from bisect_repro.adapters.keras.names import Names
 from bisect_repro.adapters.keras.observer import Observer
 from bisect_repro.adapters.keras.optimizers import Optimizers
 from bisect_repro.adapters.keras.seeds import Seeds
 from bisect_repro.adapters.registry import ADAPTERS
 from bisect_repro.errors import UsageError
 from bisect_repro.recording.context import Context
+from bisect_repro.recording.inert import ByIdentity
 from bisect_repro.recording.recorder import Reading, Scope
 from bisect_repro.recording.variables import Meaning
 from bisect_repro.trace.events import Holds, Stack

@@ -4,7 +4,7 @@ import re
 import weakref
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import keras
 
@@ -12,29 +12,9 @@ from bisect_repro.adapters.keras import paths, private
 from bisect_repro.adapters.keras.advice import SEED_DRAW
 from bisect_repro.adapters.keras.census import Census
 from bisect_repro.recording.generators import Stream
+from bisect_repro.recording.inert import ByIdentity
 from bisect_repro.recording.variables import Meaning, Optimizer, UniqueNames
 from bisect_repro.trace.events import Holds, Setting, Settings
-
-T = TypeVar("T")
-
-
-class ByIdentity(Generic[T]):
-    """Keras variables compare by value, so they cannot be keys."""
-
-    def __init__(self) -> None:
-        self._entries: dict[int, tuple[weakref.ref[Any], T]] = {}
-
-    def get(self, thing: Any) -> T | None:
-        entry = self._entries.get(id(thing))
-        return entry[1] if entry else None
-
-    def set(self, thing: Any, value: T) -> T:
-        key, entries = id(thing), self._entries
-        entries[key] = weakref.ref(thing, lambda _: entries.pop(key, None)), value
-        return value
-
-    def items(self) -> list[tuple[Any, T]]:
-        return [(thing, value) for ref, value in list(self._entries.values()) if (thing := ref()) is not None]
 
 
 class Place(NamedTuple):
@@ -133,7 +113,7 @@ class Names:
     def _name_outermost(self, optimizer: Any) -> None:
         """One that wraps others makes one update of theirs."""
         others = self._census.of_kind(private.Optimizer)
-        wrappers = [each for each in others if optimizer in private.inner_optimizers(each)]
+        wrappers = [each for each in others if id(optimizer) in map(id, private.inner_optimizers(each))]
         self.name_optimizer(max(wrappers, key=lambda each: len(each.variables), default=optimizer))
 
     def name_optimizer(self, optimizer: Any) -> Optimizer:

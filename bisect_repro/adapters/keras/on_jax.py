@@ -13,9 +13,10 @@ from bisect_repro.adapters.jax.arrays import device_name
 from bisect_repro.adapters.keras import private
 from bisect_repro.adapters.keras.back_end import BackEnd, is_numbers
 from bisect_repro.adapters.keras.jax_scopes import Scopes
-from bisect_repro.adapters.keras.names import ByIdentity, Names
+from bisect_repro.adapters.keras.names import Names
 from bisect_repro.adapters.keras.observer import Observer
 from bisect_repro.recording.held_signals import holding_signals, release_signals
+from bisect_repro.recording.inert import ByIdentity
 from bisect_repro.recording.named import leaves
 from bisect_repro.recording.recorder import Reading
 from bisect_repro.recording.stateful_calls import Usage, look_at

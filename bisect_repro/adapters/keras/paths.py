@@ -6,6 +6,7 @@ from typing import Any
 import keras
 
 from bisect_repro.adapters.keras import private
+from bisect_repro.recording.inert import elements, is_a, plain_text
 
 _GRAPHS = keras.Function, keras.Sequential
 
@@ -39,7 +40,7 @@ def layer_paths(root: Any) -> Iterator[tuple[str, Any]]:
                 continue
             seen.add(id(child))
             # A built Sequential keeps a functional model of its own layers, which is no part of their paths.
-            inner = isinstance(layer, keras.Sequential) and child not in layer.layers
+            inner = isinstance(layer, keras.Sequential) and not any(child is each for each in layer.layers)
             yield from walk(path if inner else join(path, attributes.get(id(child)) or _name(child, lowest)), child)
 
     return walk("", root)
@@ -60,10 +61,15 @@ def attribute_names(layer: Any) -> dict[int, str]:
     for name, value in held.items():
         if name.startswith("_"):
             continue
-        items = (
-            enumerate(value) if isinstance(value, list | tuple) else value.items() if isinstance(value, dict) else ()
-        )
-        for key, item in items:
+        for key, item in _items(value):
             names.setdefault(id(item), f"{name}.{key}")
         names[id(value)] = name
     return names
+
+
+def _items(value: Any) -> list[tuple[Any, Any]]:
+    if is_a(value, (list, tuple)):
+        return list(enumerate(elements(value)))
+    if is_a(value, dict):
+        return [(plain_text(key), item) for key, item in dict.items(value) if is_a(key, (str, int, float))]
+    return []

@@ -13,6 +13,7 @@ from torch import nn
 
 from bisect_repro.adapters.pytorch import private
 from bisect_repro.adapters.pytorch.observer import is_tensor
+from bisect_repro.recording.inert import is_a, length
 from bisect_repro.recording.named import leaves
 from bisect_repro.recording.recorder import Scope
 from bisect_repro.trace.events import Holds, bare_path
@@ -69,7 +70,7 @@ def _own_state(module: nn.Module) -> list[tuple[str, Any, Holds]]:
         value = attributes[name]
         # A long list is a log or a data set, not state.
         if type(value) not in _NUMBERS and (
-            is_tensor(value) or (isinstance(value, _CONTAINERS) and len(value) <= _MAX_ATTRIBUTE_TENSORS)
+            is_tensor(value) or (is_a(value, _CONTAINERS) and length(value) <= _MAX_ATTRIBUTE_TENSORS)
         ):
             tensors = leaves(value, name, is_tensor)
             state += [
@@ -134,8 +135,8 @@ class Models:
         if self._searches >= _MAX_SEARCHES:
             return None
         self._searches += 1
-        kinds = set(_subclasses(nn.Module))
-        modules = [thing for thing in gc.get_objects() if type(thing) in kinds]
+        kinds = set(map(id, _subclasses(nn.Module)))  # some classes cannot be hashed
+        modules = [thing for thing in gc.get_objects() if id(type(thing)) in kinds]
         inner = {id(child) for module in modules for child in private.children(module).values()}
         trees = [[part for _, part in walk(module)] for module in modules if id(module) not in inner]
         holders = [tree for tree in trees if any(map(holds, tree))]

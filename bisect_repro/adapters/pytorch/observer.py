@@ -25,7 +25,7 @@ from bisect_repro.trace.events import NO_EVENT, Entry, Holds, Kind, Note, Role, 
 
 
 def is_tensor(value: Any) -> bool:
-    return isinstance(value, torch.Tensor)
+    return issubclass(type(value), torch.Tensor)  # `isinstance` would ask a proxy for its class
 
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -121,7 +121,7 @@ class Observer:
     def look_inside(self, named: Iterable[tuple[str, Any]], role: Role = Role.OUTPUT) -> list[Reading]:
         readings = []
         for name, value in named:
-            if isinstance(value, torch.Tensor):
+            if is_tensor(value):
                 readings.append(self.look(name, value, role))
             elif value is not None:
                 readings += [self.look(*leaf, role) for leaf in leaves(value, name, is_tensor)]

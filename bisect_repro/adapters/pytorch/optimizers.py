@@ -14,6 +14,7 @@ from bisect_repro.adapters.pytorch import private, settings
 from bisect_repro.adapters.pytorch.models import Models
 from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
 from bisect_repro.adapters.pytorch.state import StateLooks
+from bisect_repro.recording.inert import built_in, is_a, plain_text
 from bisect_repro.recording.named import leaves
 from bisect_repro.recording.recorder import Reading, Scope, scalar_reading
 from bisect_repro.recording.stacks import Node
@@ -91,7 +92,7 @@ class Optimizers:
         if self._update:
             return None  # a wrapper's update calls the inner optimizer's
         recorder.advance(recorder.optimizer_found)
-        closure = kwargs.get("closure") or (args[1] if len(args) > 1 else None)
+        closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
         with observer.guard():
             recorder.training_began()
             update = self._update = Update(frame, observer.stacks.at(frame), recorder.scope, observer.stacks.anchor)
@@ -133,12 +134,12 @@ class Optimizers:
         ]
         readings, texts = self._state.read(moments), [("optimizer", type(optimizer).__name__)]
         for name, value in _hyperparameters(optimizer):
-            if isinstance(value, (int, float)) and not isinstance(value, bool):
-                readings.append(_hyperparameter(name, float(value)))
-            elif value is not None and not isinstance(value, bool) and is_tensor(value):
+            if _is_number(value):
+                readings.append(_hyperparameter(name, float(built_in(value))))
+            elif is_tensor(value):
                 readings.append(self._observer.look(name, value, holds=Holds.HYPERPARAMETER))
             else:
-                texts.append((name, str(value)))
+                texts.append((name, plain_text(value)))
         site = self._observer.site(Kind.STATE, Look.OPTIMIZER, update.node.frames)
         in_force = (*settings.common_settings(settings.common_state()), (Fact.LABELS, _labels(optimizer)))
         self._recorder.emit(site._replace(model=model, arguments=tuple(texts), settings=in_force), readings)
@@ -198,12 +199,20 @@ def _labels(optimizer: Optimizer) -> str:
     return "\n".join(sorted(keys - options))
 
 
+def _is_number(value: Any) -> bool:
+    """One that a float can hold."""
+    if is_a(value, int):
+        return type(value) is not bool and int.bit_length(value) < sys.float_info.max_exp
+    return is_a(value, float)
+
+
 def _is_setting(value: Any) -> bool:
-    return value is None or isinstance(value, (int, float, str, torch.Tensor))
+    return value is None or is_a(value, (int, float, str, torch.Tensor))
 
 
 def _hyperparameters(optimizer: Optimizer) -> Iterator[tuple[str, Any]]:
     for number, group in enumerate(optimizer.param_groups):
-        for key in sorted(group.keys() - {"params", "param_names"}, key=str):
-            name, value = f"group {number}.{key}" if number else str(key), group[key]
+        named = {plain_text(key): value for key, value in group.items() if is_a(key, (str, int))}
+        for key in sorted(named.keys() - {"params", "param_names"}):
+            name, value = f"group {number}.{key}" if number else key, named[key]
             yield from ((name, value),) if _is_setting(value) else leaves(value, name, _is_setting)
