@@ -6,8 +6,10 @@ import warnings
 import numpy as np
 import pytest
 import torch
+from functorch.compile import make_boxed_func
 from support import batch, fit, mlp, update
 from torch import nn
+from torch._dynamo.backends.common import aot_autograd
 from torch.utils.checkpoint import checkpoint
 
 import bisect_repro
@@ -233,6 +235,27 @@ def test_inductor_gives_the_same_bits_and_a_fault_before_it_is_found(record):
         assert outcome(train) == plain
     finding = bisect_repro.compare(record(train), record(train, True)).findings[0]
     assert (finding.cause, finding.step, finding.op) == ("rng", 2, "torch.compile")
+
+
+@pytest.mark.parametrize("level", ["ops", "layers"])
+def test_a_cold_compiler_cache_does_not_tell_runs_apart(contrast, level):
+    compiled_in = []
+
+    def train(cold):
+        def compile_backward(graph, _):
+            compiled_in.append(torch._C._current_graph_task_id() != -1)
+            if cold:  # as Inductor and the libraries beneath it do
+                random.Random().random()
+                torch.set_rng_state(torch.get_rng_state())
+            return make_boxed_func(graph)
+
+        torch.compiler.reset()
+        backend = aot_autograd(fw_compiler=lambda graph, _: make_boxed_func(graph), bw_compiler=compile_backward)
+        fit(build=lambda: torch.compile(Net(), backend=backend))
+
+    report = contrast(train, level=level)
+    assert compiled_in == [True, True]  # during the backward pass, outside the compiled call
+    assert report.verdict == "identical", str(report)
 
 
 class Switching(Net):

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from functools import partial, wraps
+from functools import partial
 from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from torch import nn
 
 from bisect_repro.adapters.pytorch import private
 from bisect_repro.adapters.pytorch.backward import Backward
+from bisect_repro.adapters.pytorch.compiler_work import CompilerWork
 from bisect_repro.adapters.pytorch.dispatch import RecordingMode
 from bisect_repro.adapters.pytorch.generators import Generators, default_generators, state_of
 from bisect_repro.adapters.pytorch.layers import Layers
@@ -70,31 +71,7 @@ class CompiledCalls:
         for wrapper in (switch, *self._observer.context.generators.wrappers):
             private.hide_from_dynamo(wrapper)
         self._observer.lasting_patches.replace(dynamo, private.DYNAMO_SWITCH, switch)
-        for module, name in private.TRACERS:
-            self._observer.context.imports.when_imported(module, partial(self._stand_aside_for, name))
-
-    def _stand_aside_for(self, name: str, module: ModuleType) -> None:
-        """`torch.export` computes no values, and would trace our hooks as part of the model."""
-        original = getattr(module, name, None)
-        if original is None:
-            return
-
-        @wraps(original)
-        def trace(*args: Any, **kwargs: Any) -> Any:
-            if not self._observer.listening():
-                return original(*args, **kwargs)
-            mode = self._hooks.mode
-            self._set_paused(True)
-            popped = mode is not None and private.pop_mode(mode)
-            try:
-                return original(*args, **kwargs)
-            finally:
-                if mode is not None and popped:
-                    private.push_mode(mode)
-                self._set_paused(False)
-
-        private.hide_from_dynamo(trace)
-        self._observer.lasting_patches.replace(module, name, trace)
+        CompilerWork(self._observer, self._hooks.mode, self._set_paused).install()
 
     def _enter(self, frame: FrameType) -> None:
         observer = self._observer

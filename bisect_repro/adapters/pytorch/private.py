@@ -29,6 +29,8 @@ WORKER_LOOP = worker, "_worker_loop"
 FUTURE_THEN = torch._C.Future, "then"
 DYNAMO_MODULE = "torch._dynamo.eval_frame"
 DYNAMO_SWITCH = "_maybe_set_eval_frame"
+# The module, class and method of a `with` block around all compiling, even that of a backward graph at its first use.
+COMPILING = "torch._dynamo.callback", "CompilationCallbackHandler", "install_callbacks"
 # (module, function) of each way to trace the user's code without running it.
 TRACERS = ("torch.export._trace", "_export"), ("torch._dynamo.convert_frame", "fullgraph_capture")
 
@@ -58,7 +60,8 @@ Features = tuple[_Key, ...]
 LAZY_VALUES: Features = (_Key.Conjugate, _Key.Negative, _Key.ZeroTensor)
 VIEWS_AND_VERSIONS: Features = (_Key.ADInplaceOrView,)
 AUTOCAST_ON_CPU: Features = (_Key.AutocastCPU,)
-AUTOCAST: Features = (_Key.AutocastCPU, _Key.AutocastCUDA, _Key.AutocastMPS, _Key.AutocastXPU)
+_AUTOCAST_KEYS = ("AutocastCPU", "AutocastCUDA", "AutocastMPS", "AutocastXPU")
+AUTOCAST: Features = tuple(getattr(_Key, name) for name in _AUTOCAST_KEYS if hasattr(_Key, name))
 _is_off = torch._C._dispatch_tls_is_dispatch_key_excluded
 _set_off = torch._C._dispatch_tls_set_dispatch_key_excluded
 
