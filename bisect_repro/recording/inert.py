@@ -53,6 +53,19 @@ def plain_text(value: Any) -> str:
     return str(value if is_a(value, enum.Enum) else built_in(value))
 
 
+def untracked(value: Any) -> Any:
+    """A plain list or dict for the wrapper in which TensorFlow keeps one that is a model's attribute.
+
+    Only their own methods reach the items. Anything else is returned as it is.
+    """
+    name = type(value).__name__
+    if name == "ListWrapper" and is_a(value, list):
+        return list(value)
+    if name == "_DictWrapper":
+        return dict(value.items())
+    return value
+
+
 def elements(sequence: Any) -> list[Any]:
     """What a list or a tuple holds, whatever its class says."""
     return list.copy(sequence) if is_a(sequence, list) else list(tuple.__iter__(sequence))

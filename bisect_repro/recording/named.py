@@ -31,6 +31,7 @@ def leaves(value: Any, name: str, is_leaf: Callable[[Any], bool], depth: int = 0
 
 def _items(value: Any) -> list[tuple[Any, Any]]:
     """A container's keys and items, read without running any code of its class."""
+    value = inert.untracked(value)
     kind = type(value)
     if issubclass(kind, (list, tuple)):
         return list(enumerate(inert.elements(value))) if inert.length(value) <= _MAX_ITEMS else []

@@ -13,12 +13,14 @@ import jax
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 import torch
 from support import batch, fit, mlp, only_finding, update
 from torch import nn
 from torch.utils.data import DataLoader
 
 import bisect_repro
+from bisect_repro.recording.named import leaves
 from bisect_repro.trace.reader import Reader
 
 calls = Counter()
@@ -271,6 +273,13 @@ def test_the_tensors_inside_are_still_seen(kind):
     with Reader("a.h5") as run:
         names = {slot.name for site in run.sites for slot in site.slots}
     assert {"extra.0", "extra.a", "extra.scores"} & names
+
+
+def test_the_containers_that_tensorflow_wraps_are_still_read():
+    module = tf.Module()
+    module.held = {"list": [1.0], "tuple": (2.0,)}
+    found = leaves(module.held, "held", lambda value: type(value) is float)
+    assert list(found) == [("held.list.0", 1.0), ("held.tuple.0", 2.0)]
 
 
 def test_a_number_of_the_users_own_class_is_still_a_hyperparameter(contrast):

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 
 from bisect_repro.adapters.keras import private
-from bisect_repro.recording.inert import elements, is_a, plain_text
+from bisect_repro.recording.inert import elements, is_a, plain_text, untracked
 
 _GRAPHS = keras.Function, keras.Sequential
 
@@ -61,7 +61,7 @@ def attribute_names(layer: Any) -> dict[int, str]:
     for name, value in held.items():
         if name.startswith("_"):
             continue
-        for key, item in _items(value):
+        for key, item in _items(untracked(value)):
             names.setdefault(id(item), f"{name}.{key}")
         names[id(value)] = name
     return names
