@@ -1,5 +1,6 @@
 """Watching Python's `random` module and private `random.Random` generators."""
 
+import inspect
 from functools import partial
 from types import FrameType, ModuleType
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from bisect_repro.recording.built_in import as_bound, as_method
 from bisect_repro.recording.generators import GeneratorWatch, Stream
 from bisect_repro.recording.inert import ByIdentity, is_a
+from bisect_repro.recording.stacks import Owner
 from bisect_repro.trace.advice import PYTHON_GLOBAL, PYTHON_PRIVATE
 from bisect_repro.trace.events import Seeding
 
@@ -15,6 +17,7 @@ _NOT_DRAWS = {"seed", "getstate", "setstate"}
 
 def watch_python_random(watch: GeneratorWatch, random: ModuleType) -> None:
     shared, set_seed = random.seed.__self__, random.Random.seed
+    own_seed_code = inspect.unwrap(set_seed).__code__
     streams: ByIdentity[Stream] = ByIdentity()
     shared_stream = streams.set(shared, Stream(PYTHON_GLOBAL, watch.unseeded, shared=True))
 
@@ -35,6 +38,12 @@ def watch_python_random(watch: GeneratorWatch, random: ModuleType) -> None:
     def seeded(caller: FrameType | None, generator: Any, value: object = None, *_: object) -> None:
         note(caller, generator, Seeding.ENTROPY if value is None else Seeding.SEEDED, value)
 
+    def seeded_beneath(method: FrameType | None, generator: Any, value: object = None) -> None:
+        """`random.seed` is left unwrapped once Numba is imported, but it still calls its base class's method."""
+        caller = method.f_back if method and method.f_code is own_seed_code else None
+        if caller and watch.stacks.owner(caller.f_code.co_filename) is not Owner.OURS:
+            seeded(caller, generator, value)
+
     def restored(caller: FrameType | None, generator: Any, *_: object) -> None:
         note(caller, generator, Seeding.RESTORED, None)
 
@@ -49,4 +58,6 @@ def watch_python_random(watch: GeneratorWatch, random: ModuleType) -> None:
     for name, wrapper in wrappers.items():
         watch.methods.replace(random.Random, name, as_method(wrapper, random.Random))
         watch.functions.replace(random, name, as_bound(wrapper, shared))
+    base = random.Random.__base__
+    watch.methods.replace(base, "seed", as_method(watch.watch_seeding(base.seed, seeded_beneath), base))
     watch.also_poll(shared_stream, lambda: state_of(shared))

@@ -86,6 +86,16 @@ def test_generators_are_watched_from_before_the_framework_is_imported():
     assert (finding["summary"], finding["origin"][0]["line"]) == ("Python's random module was never seeded", 2)
 
 
+def test_a_seed_is_noticed_where_numba_needs_the_real_random_module():
+    script("", "numba/core.py")
+    path = script("import random, numba.core\nrandom.seed(7)\n" + TRAIN)
+    for output in ("a.h5", "b.h5"):
+        capture(output, path)
+    with Reader("a.h5") as recorded:
+        assert "random.seed(7)" in [site.stack[0].source for site in recorded.sites if site.kind == "seed"]
+    assert compare_json("a.h5", "b.h5")[1]["verdict"] == "identical"
+
+
 def test_spawned_loader_workers_report_their_generators():
     path = script("""
         import sys, numpy as np, torch
