@@ -6,6 +6,7 @@ from bisect_repro.comparison.pairs import Pair
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import Scan
 from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.evidence.libraries import other_versions
 from bisect_repro.diagnosis.findings import Finding, frames_to_json
 from bisect_repro.trace.events import Event, Kind, Role, Tag
 from bisect_repro.trace.reader import Reader
@@ -108,6 +109,9 @@ def context(runs: Runs, findings: list[Finding]) -> list[dict[str, Any]]:
     blamed = {name for finding in findings for name in finding.settings}
     differing = [name for name in a | b if a.get(name) != b.get(name) and ((name in a and name in b) or name.isupper())]
     entries = [{"name": name, "a": a.get(name), "b": b.get(name), "relevant": name in blamed} for name in differing]
+    for name, first, second, _ in other_versions(runs):
+        if name not in differing:
+            entries.append({"name": name, "a": first, "b": second, "relevant": name in blamed})
     return sorted(entries, key=lambda entry: not entry["relevant"])
 
 

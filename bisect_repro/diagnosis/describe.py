@@ -7,6 +7,7 @@ from typing import Any
 from bisect_repro.comparison.measure import Gap
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.decide import Decision
+from bisect_repro.diagnosis.evidence.libraries import in_library
 from bisect_repro.diagnosis.evidence.programs import differs_only_when_compiled, enclosing_call
 from bisect_repro.diagnosis.evidence.size import nearest_measurement
 from bisect_repro.diagnosis.findings import Finding
@@ -20,7 +21,7 @@ def describe(symptom: Symptom, decision: Decision, loss_step: int | None = None)
     """`loss_step` is the first step at which the losses differ."""
     best = decision.best
     story = best.facts.tell(symptom)
-    evidence = [*story.evidence, *_rival_evidence(symptom, decision), *_whereabouts(symptom)]
+    evidence = [*story.evidence, *_rival_evidence(symptom, decision), *_changed_line(symptom), *_whereabouts(symptom)]
     difference = None
     if measured := nearest_measurement(symptom.runs, symptom.scan, symptom.root):
         tensor = wording.tensor(measured.pair, measured.operands)
@@ -31,6 +32,8 @@ def describe(symptom: Symptom, decision: Decision, loss_step: int | None = None)
     if loss_step is not None:
         evidence.append(f"The loss first differs at step {loss_step}.")
     site = _event_to_show(symptom, best).site
+    arose_here = best.origin == site.stack
+    library = (best.arose_in if arose_here else None) or site.library
     own_cause = [best, *decision.kin]
     return Finding(
         cause=best.cause,
@@ -42,7 +45,9 @@ def describe(symptom: Symptom, decision: Decision, loss_step: int | None = None)
         op=str(site.op),
         module=site.module,
         stack=site.stack,
-        origin=() if best.origin == site.stack else best.origin,
+        origin=() if arose_here else best.origin,
+        library=in_library(symptom.runs.a, library),
+        origin_library=None if arose_here else in_library(symptom.runs.a, best.arose_in),
         evidence=list(dict.fromkeys(evidence)),
         fix=list(story.fix),
         alternatives=decision.alternatives,
@@ -72,6 +77,18 @@ def _why_not_rounding(symptom: Symptom, too_small: Sequence[Hypothesis]) -> list
         return []
     size = wording.in_rounding_units(symptom.size.units)
     return [wording.sentence(f"{wording.listing(titles)} can only change the rounding, and this error is {size}")]
+
+
+def _changed_line(symptom: Symptom) -> list[str]:
+    """If the line that both runs were at reads differently in each."""
+    a, b = symptom.pair.a.site, symptom.pair.b.site
+    for first, second in ((a.library, b.library), (a.stack and a.stack[0], b.stack and b.stack[0])):
+        if not (first and second and first.source and second.source):
+            continue
+        same_place = (first.file, first.line, first.function) == (second.file, second.line, second.function)
+        if same_place and first.source != second.source:
+            return [f"The code at {wording.line((first,))} changed between the runs. Run B has: {second.source}"]
+    return []
 
 
 def _whereabouts(symptom: Symptom) -> list[str]:

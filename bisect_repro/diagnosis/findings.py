@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Any
 
 from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.evidence.libraries import InLibrary
 from bisect_repro.diagnosis.hypothesis import Suspect
 from bisect_repro.diagnosis.remedy import Remedy
 from bisect_repro.diagnosis.table import info_of
@@ -45,6 +46,8 @@ class Finding:
     difference: dict[str, Any] | None  # its size, at the nearest tensor whose values or sketch were kept
     loss_step: int | None
     events: tuple[int, int]  # in run A and run B
+    library: InLibrary | None = None  # the line of a library beneath `stack`
+    origin_library: InLibrary | None = None  # and beneath `origin`
     suspects: list[Suspect] = field(default_factory=list)
     remedies: tuple[Remedy, ...] = field(default=(), repr=False)  # for `check` to try, the narrowest first
     settings: tuple[str, ...] = field(default=(), repr=False)  # the names of the settings that it rests on
@@ -58,9 +61,17 @@ class Finding:
             "alternatives": list(map(str, self.alternatives)),
             "stack": frames_to_json(self.stack),
             "origin": frames_to_json(self.origin),
+            "library": _library_to_json(self.library),
+            "origin_library": _library_to_json(self.origin_library),
             "events": list(self.events),
             "docs": info_of(self.cause).page,
         }
+
+
+def _library_to_json(library: InLibrary | None) -> dict[str, Any] | None:
+    if library is None:
+        return None
+    return library.frame._asdict() | {"distribution": library.distribution, "version": library.version}
 
 
 def frames_to_json(stack: Stack) -> list[dict[str, Any]]:

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.remedy import Remedy
 from bisect_repro.diagnosis.symptom import Symptom
-from bisect_repro.trace.events import Event, Stack
+from bisect_repro.trace.events import Event, Frame, Stack
 
 
 class Support(IntEnum):
@@ -58,5 +58,6 @@ class Hypothesis:
     partial: bool = False  # part of what it would take to tell was not recorded
     also_fits: tuple[Cause, ...] = ()  # causes that these facts cannot tell from this one
     any_size: bool = False  # here the cause can do more than round
+    arose_in: Frame | None = None  # a library's line beneath the origin
     independent: bool = False  # here it cannot have followed from an earlier difference
     shown_at: Event | None = None  # an event that says more than the one where the runs first differ

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from bisect_repro.comparison.measure import Gap
 from bisect_repro.comparison.pairs import Operands, Pair
+from bisect_repro.diagnosis.evidence.libraries import InLibrary
 from bisect_repro.diagnosis.evidence.work import OTHER
 from bisect_repro.trace.events import Entry, Event, Holds, Kind, Role, Setting, Slot, Stack, Tag
 
@@ -35,6 +36,10 @@ def line(stack: Stack) -> str:
 def lines(stack: Stack) -> str:
     """The innermost line, and the outermost if that is another."""
     return line(stack) if len(stack) < 2 else f"{line(stack)} (called from {line(stack[-1:])})"
+
+
+def release(library: InLibrary) -> str:
+    return f"{library.distribution} {library.version}".strip()
 
 
 def line_and_step(event: Event) -> str:

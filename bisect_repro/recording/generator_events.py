@@ -2,7 +2,7 @@
 
 from bisect_repro.recording.generators import Draw, Seed, Stream
 from bisect_repro.recording.recorder import Reading, Recorder, scalar_reading
-from bisect_repro.trace.events import NO_EVENT, Kind, Role, Site, Slot, Stack, Tag
+from bisect_repro.trace.events import NO_EVENT, Kind, Role, Site, Slot, Tag
 
 
 class GeneratorEvents:
@@ -14,13 +14,13 @@ class GeneratorEvents:
         readings = [] if seed.value is None else [scalar_reading("seed", seed.value)]
         if seed.state_before is not None:
             readings.append(Reading(Slot(Role.GENERATOR, stream.name), seed.state_before, stream.last_event))
-        site = self._site(Kind.SEED, seed.how, seed.stack, seed.via)
+        site = self._site(Kind.SEED, seed.how, seed)
         self._emit(stream, site._replace(arguments=(("generator", stream.name),)), readings)
 
     def drew(self, stream: Stream, draw: Draw) -> None:
         tags = frozenset({Tag.RANDOM} if draw.moved_to is None else {Tag.RANDOM, Tag.POLLED})
         after = [] if draw.moved_to is None else [scalar_reading("state after", draw.moved_to)]
-        site = self._site(Kind.DRAW, draw.method, draw.stack, draw.via)._replace(tags=tags)
+        site = self._site(Kind.DRAW, draw.method, draw)._replace(tags=tags)
         self._emit(stream, site, [self.state_reading(stream, draw.state), *after])
 
     def state_reading(self, stream: Stream, state: int) -> Reading:
@@ -35,9 +35,18 @@ class GeneratorEvents:
     def drew_in_other_thread(self, stream: Stream) -> None:
         self._recorder.blind_spot(f"Other threads drew from {stream.name}, in an order that was not recorded.")
 
-    def _site(self, kind: Kind, op: str, stack: Stack, via: str) -> Site:
+    def _site(self, kind: Kind, op: str, where: Seed | Draw) -> Site:
         scope = self._recorder.scope
-        return Site(kind, op, self._recorder.phase, stack=stack, module=scope.module, model=scope.model, via=via)
+        return Site(
+            kind,
+            op,
+            self._recorder.phase,
+            stack=where.stack,
+            module=scope.module,
+            model=scope.model,
+            via=where.via,
+            library=where.library,
+        )
 
     def _emit(self, stream: Stream, site: Site, readings: list[Reading]) -> None:
         stream.last_event = self._recorder.emit(site, readings)

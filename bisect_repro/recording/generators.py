@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from bisect_repro.recording.patches import Patches
 from bisect_repro.recording.stacks import Owner, Stacks
-from bisect_repro.trace.events import NO_EVENT, Seeding, Stack
+from bisect_repro.trace.events import NO_EVENT, Frame, Seeding, Stack
 
 
 class Seed(NamedTuple):
@@ -18,6 +18,7 @@ class Seed(NamedTuple):
     value: int | None = None
     via: str = ""
     state_before: int | None = None  # for a restore, which may only be undoing a few draws
+    library: Frame | None = None
 
 
 class Draw(NamedTuple):
@@ -26,6 +27,7 @@ class Draw(NamedTuple):
     stack: Stack
     via: str = ""
     moved_to: int | None = None  # the state after, for a draw that was noticed only then
+    library: Frame | None = None
 
 
 class Stream:
@@ -109,7 +111,8 @@ class GeneratorWatch:
         self._recent.clear()
 
     def seed_here(self, how: Seeding, value: object, caller: FrameType | None, before: int | None = None) -> Seed:
-        return Seed(how, self.stacks.at(caller).frames, _seed_value(value), self.stacks.via(caller), before)
+        node = self.stacks.at(caller)
+        return Seed(how, node.frames, _seed_value(value), self.stacks.via(caller), before, node.library)
 
     def pinned(self, seed: Seed, reseed: Callable[[int], object]) -> Seed:
         """Apply the remedy of a fixed seed, if an experiment asks for it at this line."""
@@ -183,7 +186,7 @@ class GeneratorWatch:
         stream.polled_state = None
         # A loop that draws a million numbers is one event: the next state seen shows how far it went.
         node = self.stacks.at(caller)
-        place = stream, node, method
+        place = stream, node.users, method
         if place in self._recent:
             return
         if len(self._recent) > 10_000:
@@ -191,7 +194,8 @@ class GeneratorWatch:
         self._recent.add(place)
         seeded_by_user = stream.shared and stream.seed is not self.unseeded
         if seeded_by_user or not self.stacks.importing_a_library(caller):
-            self.sink.drew(stream, Draw(method, state_of(generator), node.frames, self.stacks.via(caller)))
+            via = self.stacks.via(caller)
+            self.sink.drew(stream, Draw(method, state_of(generator), node.frames, via, library=node.library))
 
     def also_poll(self, stream: Stream, state: Callable[[], int]) -> None:
         """Draws can bypass the wrappers, from compiled code or a name bound earlier. `poll` finds them late."""

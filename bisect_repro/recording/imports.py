@@ -1,5 +1,6 @@
 """Calling back once a module is imported, so that we never import a framework that the script has not."""
 
+import inspect
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
@@ -56,6 +57,12 @@ class ImportWatcher:
                 callback(module)
             except Exception as error:
                 self._on_error(error)
+
+
+def file_of(module: object) -> str | None:
+    """A module's file, read past `__getattr__`, through which a lazy module would load itself."""
+    file = inspect.getattr_static(module, "__file__", None)
+    return file if isinstance(file, str) else None
 
 
 def _is_loading(module: ModuleType) -> bool:

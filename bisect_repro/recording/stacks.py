@@ -1,9 +1,9 @@
-"""The user's own frames at the moment of an event."""
+"""The user's own frames at the moment of an event, and the innermost frame of a library beneath them."""
 
 import linecache
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from enum import Enum
 from types import FrameType
 
@@ -28,15 +28,20 @@ class Owner(Enum):
 class Node:
     """One distinct stack. Nodes are shared, so identity is a cheap key."""
 
-    __slots__ = ("callees", "frames")
+    __slots__ = ("callees", "frames", "library", "users")
 
-    def __init__(self, frames: Stack) -> None:
+    def __init__(self, frames: Stack, library: Frame | None = None, users: "Node | None" = None) -> None:
         self.frames = frames
+        self.library = library
+        self.users = users or self  # the node for the user's frames, whatever library runs beneath them
         self.callees: dict[tuple[str, int, str], Node] = {}
 
 
 class Stacks:
-    def __init__(self) -> None:
+    def __init__(self, frameworks: Collection[str] = ()) -> None:
+        """A line inside one of `frameworks` says no more than the op does, so it is never a node's library."""
+        self._frameworks = frameworks
+        self._library_files: dict[str, str] = {}  # each with its name from the folder that it is installed in
         self.library_folders: list[str] = []
         self.user_files: list[str] = []
         # A frame whose stack is known. Walks stop there, which keeps them short inside deep models.
@@ -51,19 +56,25 @@ class Stacks:
 
     def at(self, frame: FrameType | None) -> Node:
         stop, node = self.anchor
-        owners, user = self._owners, Owner.USER
-        lines = []
+        owners, user, library_files = self._owners, Owner.USER, self._library_files
+        lines: list[tuple[str, int, str]] = []
+        in_library = None
         while frame is not stop:
             if frame is None:
                 node = self._root
                 break
             code = frame.f_code
-            if (owners.get(code.co_filename) or self.owner(code.co_filename)) is user:
-                lines.append((code.co_filename, frame.f_lineno, code.co_name))
+            file = code.co_filename
+            if (owners.get(file) or self.owner(file)) is user:
+                lines.append((file, frame.f_lineno, code.co_name))
+            elif file in library_files and not (lines or in_library):
+                in_library = file, frame.f_lineno, code.co_qualname
             frame = frame.f_back
         while lines:
             line = lines.pop()
-            node = node.callees.get(line) or self._extend(node, line)
+            node = node.users.callees.get(line) or self._extend(node.users, line)
+        if in_library:
+            node = node.users.callees.get(in_library) or self._enter_library(node.users, in_library)
         return node
 
     def via(self, frame: FrameType | None) -> str:
@@ -78,6 +89,10 @@ class Stacks:
             owner = self._owners[file] = self._classify(file)
             if owner is Owner.USER:
                 self.user_files.append(file)
+            elif owner is Owner.LIBRARY and (parts := split_installed(file)):
+                name = parts[1].replace(os.sep, "/")
+                if name.partition("/")[0] not in self._frameworks:
+                    self._library_files[file] = name
         return owner
 
     def is_own(self, file: str) -> bool:
@@ -106,6 +121,12 @@ class Stacks:
         node = caller.callees[line] = Node(tuple(frame for frame in frames if frame.file != "<string>") or frames)
         return node
 
+    def _enter_library(self, caller: Node, line: tuple[str, int, str]) -> Node:
+        file, number, function = line
+        frame = self.frame(file, number or 0, function)._replace(file=self._library_files[file])
+        node = caller.callees[line] = Node(caller.frames, frame, caller)
+        return node
+
     def _classify(self, file: str) -> Owner:
         if file.startswith("<"):
             if file.startswith(_TYPED_IN):
@@ -115,9 +136,18 @@ class Stacks:
             return Owner.OURS
         if file.startswith(tuple(self.library_folders)):
             return Owner.LIBRARY
-        if any(folder in file for folder in _INSTALLED):
-            return Owner.USER if _in_main_package(file) else Owner.LIBRARY
+        if parts := split_installed(file):
+            return Owner.USER if _in_main_package(parts[1]) else Owner.LIBRARY
         return Owner.STANDARD if file.startswith(_STANDARD_FOLDER) else Owner.USER
+
+
+def split_installed(file: str) -> tuple[str, str] | None:
+    """The folder that a file is installed in, and its name from there."""
+    for marker in _INSTALLED:
+        before, found, name = file.rpartition(marker)
+        if found:
+            return before + marker, name
+    return None
 
 
 _LAUNCHERS = frozenset(
@@ -125,10 +155,9 @@ _LAUNCHERS = frozenset(
 )
 
 
-def _in_main_package(file: str) -> bool:
+def _in_main_package(installed_name: str) -> bool:
     """An installed package is the user's code when `python -m` or its console script started the process."""
-    package = next(file.split(folder)[-1] for folder in _INSTALLED if folder in file).split(os.sep)[0]
-    package = package.removesuffix(".py")
+    package = installed_name.split(os.sep)[0].removesuffix(".py")
     main = vars(sys.modules["__main__"]) if "__main__" in sys.modules else {}
     if main.get("__spec__"):
         started = [main["__spec__"].name]

@@ -90,8 +90,8 @@ def _blocks(report: Json) -> Iterator[str]:
 
 def _finding(finding: Json) -> Iterator[str]:
     yield f"**Cause:** {text(phrases.cause(finding))}"
-    yield _frames(finding["stack"], "")
-    yield _frames(finding["origin"], "It arose at ")
+    yield _frames(finding["stack"], "", finding["library"])
+    yield _frames(finding["origin"], "It arose at ", finding["origin_library"])
     yield _bullets(finding["evidence"])
     sentences = [fix for fix in finding["fix"] if not phrases.is_code(fix)]
     if finding["fix"]:
@@ -99,12 +99,11 @@ def _finding(finding: Json) -> Iterator[str]:
         yield _code([fix for fix in finding["fix"] if phrases.is_code(fix)], "python")
 
 
-def _frames(frames: list[Json], label: str) -> str:
-    lines = [
-        line
-        for depth, frame in enumerate(frames[:_MAX_FRAMES])
-        for line in (f"# {'called from ' if depth else label}{phrases.place(frame)}", frame["source"])
-    ]
+def _frames(frames: list[Json], label: str, library: Json | None = None) -> str:
+    labelled = [("called from " if depth else label, frame) for depth, frame in enumerate(frames[:_MAX_FRAMES])]
+    if library:
+        labelled.insert(1, (phrases.inside(library), library))
+    lines = [line for how, frame in labelled for line in (f"# {how}{phrases.place(frame)}", frame["source"])]
     return _code(lines, "python")
 
 

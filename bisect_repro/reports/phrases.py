@@ -50,6 +50,11 @@ def place(frame: Json) -> str:
     return f"{frame['file']}:{frame['line']}{function}"
 
 
+def inside(library: Json) -> str:
+    """The label of a library's frame."""
+    return f"inside {library['distribution']} {library['version']}".strip() + ", at "
+
+
 def amount(report: Json) -> str:
     compared = report["compared"]
     what = plural(compared["ops"], "op") if compared["ops"] else plural(compared["layers"], "output")

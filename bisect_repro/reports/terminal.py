@@ -84,8 +84,8 @@ def render(report: Json, width: int = 100, colour: bool = False) -> str:
 
 def _finding(page: Page, finding: Json) -> None:
     page.add(phrases.cause(finding), "Cause: ", style=BOLD)
-    add_frames(page, finding["stack"], "")
-    add_frames(page, finding["origin"], "It arose at ")
+    add_frames(page, finding["stack"], "", finding["library"])
+    add_frames(page, finding["origin"], "It arose at ", finding["origin_library"])
     page.gap()
     for line in finding["evidence"]:
         page.add(line, "  ")
@@ -102,14 +102,23 @@ def add_fixes(page: Page, fixes: list[str]) -> None:
             page.add(fix, label, style=BOLD)
 
 
-def add_frames(page: Page, frames: list[Json], label: str) -> None:
-    if frames:
+def add_frames(page: Page, frames: list[Json], label: str, library: Json | None = None) -> None:
+    """The user's innermost frame, the library's frame beneath it, and then the callers."""
+    if frames or library:
         page.gap()
     shown = frames if len(frames) <= _MAX_FRAMES else [*frames[: _MAX_FRAMES - 1], frames[-1]]
-    for depth, frame in enumerate(shown):
-        page.add(("called from " if depth else label) + phrases.place(frame), "  ", style=DIM if depth else "")
-        gutter = f"  {frame['line']:>4} | "
-        page.add(frame["source"], gutter, " " * (len(gutter) - 2) + "| ", DIM if depth else BOLD)
+    for frame in shown[:1]:
+        _add_frame(page, frame, label, leading=True)
+    if library:
+        _add_frame(page, library, phrases.inside(library), leading=False)
+    for frame in shown[1:]:
+        _add_frame(page, frame, "called from ", leading=False)
+
+
+def _add_frame(page: Page, frame: Json, label: str, *, leading: bool) -> None:
+    page.add(label + phrases.place(frame), "  ", style="" if leading else DIM)
+    gutter = f"  {frame['line']:>4} | "
+    page.add(frame["source"], gutter, " " * (len(gutter) - 2) + "| ", BOLD if leading else DIM)
 
 
 def _harmless(page: Page, entries: list[Json]) -> None:

@@ -36,7 +36,7 @@ class Session:
         self.on_recorder: list[Callable[[Recorder], None]] = []
         self.on_forked_work: list[Callable[[], None]] = []
         self.imports = ImportWatcher(self.fail)
-        self.stacks = Stacks()
+        self.stacks = Stacks(frameworks={*ADAPTERS, "numpy"})
         self.generators = GeneratorWatch(self.stacks, self.fail, from_start=from_start)
         self.others = OthersWatch(self.stacks)
         self._path = path
@@ -107,6 +107,7 @@ class Session:
 
     def _begin_recording(self) -> "Context":
         from bisect_repro.recording.context import Context
+        from bisect_repro.recording.distributions import DistributionNotes
         from bisect_repro.recording.environment import describe_environment, describe_process
         from bisect_repro.recording.generator_events import GeneratorEvents
         from bisect_repro.recording.recorder import Recorder
@@ -117,6 +118,7 @@ class Session:
         recorder.writer.note("environment", describe_environment())
         recorder.on_commit += [
             SourceNotes(recorder).write,
+            DistributionNotes(recorder.writer.note).write,
             WorkerLogReader(self._worker_log, recorder.writer.note).copy,
         ]
         self.others.report_to(recorder.blind_spot)

@@ -97,6 +97,7 @@ class Definitions:
             settings=self._settings[fields["settings"]],
             tags=frozenset(map(str, fields["tags"])),
             derived=bool(fields["derived"]),
+            library=decode_frame(fields.get("library")),
         )
 
 
@@ -110,6 +111,10 @@ def _checked(site: Site) -> Site:
 
 def decode_stack(frames: list[list[Any]]) -> Stack:
     return tuple(Frame(str(file), int(line), str(function), str(source)) for file, line, function, source in frames)
+
+
+def decode_frame(frame: list[Any] | None) -> Frame | None:
+    return None if frame is None else decode_stack([frame])[0]
 
 
 def _slot(

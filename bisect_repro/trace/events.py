@@ -162,6 +162,7 @@ class Site(NamedTuple):
     settings: Settings = ()
     tags: frozenset[str] = frozenset()
     derived: bool = False  # computed from the model
+    library: Frame | None = None  # the innermost line of a library beneath the user's, the frameworks aside
 
     def writes_in_place(self) -> bool:
         """Whether this is an op that puts its result into one of its arguments."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from bisect_repro.trace.definitions import decode_stack
+from bisect_repro.trace.definitions import decode_frame, decode_stack
 from bisect_repro.trace.events import Frame, Seeding, Stack
 
 Line = tuple[str, int]  # a file and a line in it
@@ -20,6 +20,12 @@ class WorkerDraw(NamedTuple):
     stack: Stack
     seeding: Seeding
     seeded_at: Stack
+    seeded_in: Frame | None  # a library's line
+
+
+class Distribution(NamedTuple):
+    name: str
+    version: str
 
 
 class Reach(NamedTuple):
@@ -71,6 +77,11 @@ class Notes:
         return [_worker_draw(note) for note in self._named("worker draw")]
 
     @cached_property
+    def distributions(self) -> dict[str, Distribution]:
+        """By the name of each imported package."""
+        return {name: Distribution(*fields) for note in self._named("distributions") for name, fields in note.items()}
+
+    @cached_property
     def reaches(self) -> dict[Line, Reach]:
         return {(note["file"], note["line"]): _reach(note) for note in self._named("reach")}
 
@@ -118,6 +129,7 @@ def _worker_draw(note: dict[str, Any]) -> WorkerDraw:
         stack=decode_stack(note["stack"]),
         seeding=Seeding(note["seed"]["how"]),
         seeded_at=decode_stack(note["seed"]["stack"]),
+        seeded_in=decode_frame(note["seed"].get("library")),
     )
 
 

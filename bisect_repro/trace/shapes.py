@@ -23,6 +23,10 @@ def _tags(value: Any) -> bool:
     return value is None or fits(value, [str])
 
 
+def _frame_or_none(value: Any) -> bool:
+    return value is None or fits(value, _FRAME)
+
+
 def _seeding(value: Any) -> bool:
     return value in list(Seeding)
 
@@ -32,6 +36,7 @@ SHAPES: dict[str, Any] = {
     "settings": _PAIRS,
     "run": {"command?": [str], "folder?": str, "level?": str, "rank?": int, "ranks?": int, "masked?": _TEXT_OR_NONE},
     "environment": {str: _SETTING},
+    "distributions": {str: (str, str)},
     "advice": {
         "fixes?": {str: [str]},
         "implementation options?": [str],
@@ -59,7 +64,7 @@ SHAPES: dict[str, Any] = {
         "method": str,
         "state": int,
         "stack": _STACK,
-        "seed": {"how": _seeding, "stack": _STACK},
+        "seed": {"how": _seeding, "stack": _STACK, "library?": _frame_or_none},
     },
     "first state": {"name": str, "state": int},
     "set order": _FRAME,

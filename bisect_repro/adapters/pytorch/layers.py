@@ -167,6 +167,7 @@ class Layers:
             in_force,
             tags,
             True,
+            node.library,
         )
 
     def _leave(self, site: Site, inputs: list[Reading], result: Any) -> None:

@@ -66,6 +66,7 @@ def build_site(parts: SiteParts, key: Sequence[Any], arguments: Mapping[str, Any
         tuple(in_force.items()),
         frozenset(tags | {tag for tag, holds in flags.items() if holds}),
         parts.derived,
+        parts.node.library,
     )
 
 

@@ -151,7 +151,8 @@ class OpRecorder:
         node = observer.stacks.at(frame)
         if phase is _BACKWARD and scope.module is None and (forward := self._links.forward_of_running_node()):
             link, scope, forward_node = forward
-            if node is self._links.backward_call or not node.frames:  # else in the user's own backward, or a hook
+            call_node = self._links.backward_call
+            if (call_node and node.users is call_node.users) or not node.frames:  # else in their own backward or hook
                 node = forward_node
         if phase is None:
             if tracked:

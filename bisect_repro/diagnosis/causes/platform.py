@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause, CauseInfo
+from bisect_repro.diagnosis.evidence.libraries import OtherVersion, other_versions, package_of
 from bisect_repro.diagnosis.evidence.settings import (
     device_of,
     draws_inside,
@@ -14,10 +15,18 @@ from bisect_repro.diagnosis.evidence.settings import (
 )
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.kernel_settings import SettingsDiffer, blame_settings
-from bisect_repro.diagnosis.openings import same_inputs
+from bisect_repro.diagnosis.openings import opening, same_inputs
 from bisect_repro.diagnosis.symptom import Shape, Symptom
 
 INFO = CauseInfo(Cause.PLATFORM, "other hardware or library versions", only_rounds=True)
+_SHAPES_OF_OTHER_CODE = (
+    Shape.OTHER_ARGUMENT,
+    Shape.OTHER_WORK,
+    Shape.OTHER_PROGRAM,
+    Shape.FROM_OUTSIDE,
+    Shape.UNTRACED,
+)
+_MAX_LIBRARIES = 4
 
 
 class OtherDevices(NamedTuple):
@@ -58,4 +67,29 @@ def version_shapes_the_program(symptom: Symptom) -> Iterator[Hypothesis]:
         yield Hypothesis(Cause.PLATFORM, Support.REMOTE, facts, settings=names, any_size=True)
 
 
-RULES = (other_device, other_machine_or_version, version_shapes_the_program)
+class OtherLibraries(NamedTuple):
+    versions: list[OtherVersion]
+
+    def tell(self, symptom: Symptom) -> Story:
+        shown = self.versions[:_MAX_LIBRARIES]
+        evidence = [f"The version of {each.distribution} is {wording.both(each.a, each.b)}." for each in shown]
+        pins = " ".join(f"{each.distribution}=={each.a}" for each in shown)
+        fix = f"Install {pins} for both runs."
+        return Story("the runs use other versions of a library", [*opening(symptom), *evidence], [fix])
+
+
+def library_was_upgraded(symptom: Symptom) -> Iterator[Hypothesis]:
+    """Another release may do other work, or the same work with other defaults."""
+    versions = other_versions(symptom.runs)
+    if not versions or symptom.shape not in _SHAPES_OF_OTHER_CODE:
+        return
+    writers = symptom.fork.writers.values() if symptom.fork else ()
+    running = {package_of(event.site.library) for event in (symptom.pair.a, *writers) if event.site.library}
+    at_symptom = [each for each in versions if not each.packages.isdisjoint(running)]
+    support = Support.GUESSED if at_symptom and symptom.same_command else Support.REMOTE
+    blamed = at_symptom or versions
+    names = tuple(each.distribution for each in blamed)
+    yield Hypothesis(Cause.PLATFORM, support, OtherLibraries(blamed), subject=names[0], settings=names, any_size=True)
+
+
+RULES = (other_device, other_machine_or_version, version_shapes_the_program, library_was_upgraded)

@@ -2,12 +2,12 @@
 
 import ast
 import functools
-import inspect
 import os
 import sys
 from pathlib import Path
 from types import FrameType, ModuleType
 
+from bisect_repro.recording.imports import file_of
 from bisect_repro.recording.recorder import Recorder
 from bisect_repro.recording.source.flow import Flow, lines_using
 from bisect_repro.recording.source.outline import Outline
@@ -68,7 +68,7 @@ class SourceNotes:
         outline = self._outline_of(file)
         if outline is None:
             return None
-        is_imported = file != _file_of(sys.modules.get("__main__"))
+        is_imported = file != file_of(sys.modules.get("__main__"))
         try:
             return Flow(outline, line, call, through_text=through_text).reach(is_imported=is_imported)
         except RecursionError:  # generated code can hold an expression of thousands of terms
@@ -134,7 +134,7 @@ class SourceNotes:
                 names += [alias.name for alias in node.names]
             elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
                 names += [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
-        files = {_file_of(sys.modules.get(name)) for name in names}
+        files = {file_of(sys.modules.get(name)) for name in names}
         return sorted(file for file in files if file and self._recorder.stacks.is_own(file))
 
 
@@ -150,12 +150,6 @@ def _leaves_no_trail(site: Site) -> bool:
     return Tag.RANDOM in site.tags and not (site.model or fills_a_weight)
 
 
-def _file_of(module: object) -> str | None:
-    # Read past `__getattr__`, through which a lazy module would load itself.
-    file = inspect.getattr_static(module, "__file__", None)
-    return file if isinstance(file, str) else None
-
-
 def _variables_of(file: str) -> dict[str, object]:
     """The globals of the module that is running this file, if it is on the stack or has been imported."""
     frame: FrameType | None = sys._getframe()
@@ -164,4 +158,4 @@ def _variables_of(file: str) -> dict[str, object]:
             return frame.f_globals
         frame = frame.f_back
     module = sys.modules.get(Path(file).stem)
-    return vars(module) if type(module) is ModuleType and _file_of(module) == file else {}
+    return vars(module) if type(module) is ModuleType and file_of(module) == file else {}

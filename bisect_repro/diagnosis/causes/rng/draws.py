@@ -7,7 +7,7 @@ from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.causes.rng.history import reason_for
 from bisect_repro.diagnosis.causes.rng.reasons import Reason, found_state
-from bisect_repro.diagnosis.causes.rng.seeds import seed_fix, seed_remedies
+from bisect_repro.diagnosis.causes.rng.seeds import seed_fix, seed_remedies, seeded_inside
 from bisect_repro.diagnosis.causes.rng.snapshots import reason_for_snapshot
 from bisect_repro.diagnosis.evidence.draws import SuspectDraw, differing_worker_draws, has_traced_draw, suspect_draws
 from bisect_repro.diagnosis.evidence.provenance import Link
@@ -53,6 +53,7 @@ def blame_draw(symptom: Symptom, draw: SuspectDraw) -> Hypothesis:
         draw.support,
         DrawDiffers(draw, reason),
         origin=reason.origin,
+        arose_in=reason.arose_in,
         subject=reason.generator,
         remedies=seed_remedies(symptom.advice, suspects),
         suspects=suspects,
@@ -71,7 +72,10 @@ class DrawnInWorker(NamedTuple):
         where = f" at {wording.line(draw.seeded_at)}" if draw.seeded_at else ""
         evidence = [*opening(symptom), f"In a loader worker, {found}.", f"It was {draw.seeding}{where}."]
         how = "was given no seed" if draw.seeding in (Seeding.ENTROPY, Seeding.NEVER) else "differs"
-        fix = seed_fix(symptom.advice, draw.generator, draw.seeded_at if draw.seeding is Seeding.ENTROPY else ())
+        evidence += seeded_inside(symptom, draw.seeded_in)
+        made_at = draw.seeded_at if draw.seeding is Seeding.ENTROPY else ()
+        is_librarys_own = draw.generator not in symptom.advice.seeds
+        fix = seed_fix(symptom, draw.generator, made_at, draw.seeded_in if is_librarys_own else None)
         return Story(f"{draw.generator} in a loader worker {how}", evidence, fix)
 
 
@@ -87,6 +91,7 @@ def draw_in_worker_differs(symptom: Symptom) -> Iterator[Hypothesis]:
             Support.GUESSED if seeded_by_loader else Support.CONSISTENT,
             DrawnInWorker(draw),
             origin=draw.seeded_at or draw.stack,
+            arose_in=draw.seeded_in if draw.seeded_at else None,
             subject=draw.generator,
             remedies=seed_remedies(symptom.advice, suspects),
             suspects=suspects,

@@ -48,9 +48,10 @@ def _seeded_apart(runs: Runs, draw: Pair, parting: Parting, seeds: Pair) -> Reas
     if Seeding.NEVER in by_kind:
         return _unseeded(runs, draw, parting, seeds)
     if Seeding.ENTROPY in by_kind:
-        stack = by_kind[Seeding.ENTROPY].site.stack
-        suspect = Suspect(generator, stack, Seeding.ENTROPY)
-        return Reason(reasons.FromEntropy(generator, stack), generator, stack, suspect)
+        site = by_kind[Seeding.ENTROPY].site
+        suspect = Suspect(generator, site.stack, Seeding.ENTROPY)
+        facts = reasons.FromEntropy(generator, site.stack, site.library)
+        return Reason(facts, generator, site.stack, suspect, arose_in=site.library)
     if Seeding.UNKNOWN in by_kind:
         suspect = Suspect(generator, (), Seeding.UNKNOWN)
         return Reason(reasons.NotSeededInCapture(generator, seeds), generator, (), suspect)
@@ -60,9 +61,9 @@ def _seeded_apart(runs: Runs, draw: Pair, parting: Parting, seeds: Pair) -> Reas
     if parent := draw_behind_seed(runs, seeds):
         reason = reason_for(runs, parent)
         return reason._replace(facts=reasons.SeedWasDrawn(seeds, parent, reason))
-    stack = seeds.a.site.stack
-    suspect = Suspect(generator, stack, Seeding.SEEDED)
-    return Reason(reasons.SeededDifferently(generator, seeds), generator, stack, suspect)
+    site = seeds.a.site
+    suspect = Suspect(generator, site.stack, Seeding.SEEDED)
+    return Reason(reasons.SeededDifferently(generator, seeds), generator, site.stack, suspect, arose_in=site.library)
 
 
 def _unseeded(runs: Runs, draw: Pair, parting: Parting, seeds: Pair) -> Reason:
@@ -75,7 +76,8 @@ def _unseeded(runs: Runs, draw: Pair, parting: Parting, seeds: Pair) -> Reason:
     else:
         in_both = seeds.a.site.op == seeds.b.site.op
         facts = reasons.NeverSeeded(generator, None if in_both else side)
-    return Reason(facts, generator, own_draw.site.stack, Suspect(generator, (), Seeding.NEVER))
+    suspect = Suspect(generator, (), Seeding.NEVER)
+    return Reason(facts, generator, own_draw.site.stack, suspect, arose_in=own_draw.site.library)
 
 
 def _shifted(runs: Runs, parting: Parting) -> Reason:
@@ -84,7 +86,8 @@ def _shifted(runs: Runs, parting: Parting) -> Reason:
     for side, history in parting.sides():
         for draw in history.draws:
             if work.is_extra(runs, side, draw):
-                return Reason(reasons.ExtraDraw(generator, side, draw), generator, draw.site.stack)
+                facts = reasons.ExtraDraw(generator, side, draw)
+                return Reason(facts, generator, draw.site.stack, arose_in=draw.site.library)
     if parting.a.draws and parting.b.draws:
         last_agreed = Pair(parting.a.draws[0], parting.b.draws[0])
         return Reason(reasons.DrewOtherAmounts(generator, last_agreed), generator, last_agreed.a.site.stack)

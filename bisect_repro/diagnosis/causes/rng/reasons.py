@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 from bisect_repro.comparison.pairs import Pair
 from bisect_repro.diagnosis import wording
-from bisect_repro.diagnosis.causes.rng.seeds import seed_fix
+from bisect_repro.diagnosis.causes.rng.seeds import gives_a_seed, seed_fix, seeded_inside
 from bisect_repro.diagnosis.hypothesis import Facts, Story, Suspect
 from bisect_repro.diagnosis.symptom import Symptom
 from bisect_repro.trace.advice import Advice, Topic
-from bisect_repro.trace.events import Event, Role, Stack, Tag
+from bisect_repro.trace.events import Event, Frame, Role, Stack, Tag
 
 
 class Reason(NamedTuple):
@@ -17,6 +17,7 @@ class Reason(NamedTuple):
     origin: Stack = ()
     suspect: Suspect | None = None  # if a seed would mend it
     partial: bool = False
+    arose_in: Frame | None = None  # a library's line beneath the origin
 
 
 class SeededInOneRun(NamedTuple):
@@ -49,13 +50,13 @@ class SeededLate(NamedTuple):
     def tell(self, symptom: Symptom) -> Story:
         seeded_at = self.seed.site.stack
         evidence = [f"It is seeded at {wording.line(seeded_at)}, which runs only after this draw."]
+        evidence += seeded_inside(symptom, self.seed.site.library)
         return Story(f"{self.generator} was seeded too late", evidence, [self._fix(symptom.advice)])
 
     def _fix(self, advice: Advice) -> str:
         seeded_at, first = self.seed.site.stack, wording.line(self.first_draw.site.stack[-1:])
         # A trainer seeds as it starts, and that line cannot be moved above the model that it is given.
-        is_users_seeding = not seeded_at or "seed" in seeded_at[0].source.lower()
-        if is_users_seeding:
+        if not seeded_at or gives_a_seed(seeded_at):
             return f"Move the seeding at {wording.line(seeded_at)} above {first}."
         code = advice.fix(Topic.SEED, self.generator)
         return f"Seed it yourself above {first}: {code[0]}" if code else f"Seed it yourself above {first}."
@@ -64,12 +65,14 @@ class SeededLate(NamedTuple):
 class FromEntropy(NamedTuple):
     generator: str
     made_at: Stack
+    made_in: Frame | None
 
     def tell(self, symptom: Symptom) -> Story:
         evidence = [f"It took its seed from the operating system at {wording.lines(self.made_at)}."]
+        evidence += seeded_inside(symptom, self.made_in)
         if self.generator not in symptom.advice.seeds:
             evidence.append("Global seeds do not reach a generator of its own.")
-        fix = seed_fix(symptom.advice, self.generator, self.made_at)
+        fix = seed_fix(symptom, self.generator, self.made_at, self.made_in)
         return Story(f"{self.generator} was given no seed", evidence, fix)
 
 
@@ -104,9 +107,12 @@ class SeededDifferently(NamedTuple):
 
     def tell(self, symptom: Symptom) -> Story:
         site = self.seeds.a.site
-        general = f"Pass the same seed in both runs at {wording.line(site.stack)}."
-        fix = symptom.advice.fix(Topic.RESEEDING, site.via) or [general]
-        return Story(f"{self.generator} was seeded differently", [wording.seeded_with(self.seeds)], fix)
+        evidence = [wording.seeded_with(self.seeds), *seeded_inside(symptom, site.library)]
+        fix = [f"Pass the same seed in both runs at {wording.line(site.stack)}."]
+        if site.library and not gives_a_seed(site.stack):  # the library chose the seed itself
+            fix = seed_fix(symptom, self.generator, site.stack, site.library)
+        fix = symptom.advice.fix(Topic.RESEEDING, site.via) or fix
+        return Story(f"{self.generator} was seeded differently", evidence, fix)
 
 
 class SeedWasDrawn(NamedTuple):

@@ -4,10 +4,15 @@ import re
 
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.causes.rng.libraries import own_seed_fix
+from bisect_repro.diagnosis.evidence.libraries import in_library
 from bisect_repro.diagnosis.hypothesis import Suspect
 from bisect_repro.diagnosis.remedy import Remedy, SeedAt, global_seed
+from bisect_repro.diagnosis.symptom import Symptom
 from bisect_repro.trace.advice import Advice, Topic
-from bisect_repro.trace.events import Seeding, Stack
+from bisect_repro.trace.events import Frame, Seeding, Stack
+
+_SEED_WORDS = re.compile(r"seed|random_state", re.IGNORECASE)
 
 
 def seed_remedies(advice: Advice, suspects: tuple[Suspect, ...]) -> tuple[Remedy, ...]:
@@ -22,9 +27,24 @@ def seed_remedies(advice: Advice, suspects: tuple[Suspect, ...]) -> tuple[Remedy
     return tuple(remedies)
 
 
-def seed_fix(advice: Advice, generator: str, made_at: Stack) -> list[str]:
-    """The usual code, unless the user's line makes the generator with another function than that code does."""
-    code = advice.fix(Topic.SEED, generator)
+def gives_a_seed(stack: Stack) -> bool:
+    """Whether the user's line visibly passes a seed, as opposed to starting work that seeds on its way."""
+    return bool(stack) and _SEED_WORDS.search(stack[0].source) is not None
+
+
+def seeded_inside(symptom: Symptom, frame: Frame | None) -> list[str]:
+    """The evidence that names the library which did the seeding, if one did."""
+    library = in_library(symptom.runs.a, frame)
+    if library is None:
+        return []
+    return [f"That happens inside {wording.release(library)}, at {wording.line((library.frame,))}."]
+
+
+def seed_fix(symptom: Symptom, generator: str, made_at: Stack, made_in: Frame | None = None) -> list[str]:
+    """A library's own way, or the usual code, unless the user's line makes the generator with another function."""
+    if library := in_library(symptom.runs.a, made_in):
+        return own_seed_fix(library)
+    code = symptom.advice.fix(Topic.SEED, generator)
     if not made_at:
         return code
     functions = {name for line in code for name in re.findall(r"\b[A-Z]\w+|\w+(?=\()", line)}
