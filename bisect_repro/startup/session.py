@@ -16,6 +16,7 @@ from bisect_repro.outputs import say
 from bisect_repro.recording.generators import Backlog, GeneratorWatch
 from bisect_repro.recording.imports import ImportWatcher
 from bisect_repro.recording.numpy_random import NumpyGenerators
+from bisect_repro.recording.outside_order import OrderWatch
 from bisect_repro.recording.python_random import watch_python_random
 from bisect_repro.recording.signals import pass_on_if_theirs
 from bisect_repro.recording.stacks import Stacks
@@ -39,6 +40,7 @@ class Session:
         self.stacks = Stacks(frameworks={*ADAPTERS, "numpy"})
         self.generators = GeneratorWatch(self.stacks, self.fail, from_start=from_start)
         self.others = OthersWatch(self.stacks)
+        self._orders = OrderWatch(self.stacks, self.fail)
         self._path = path
         self._options = options
         self._spool = spool
@@ -56,6 +58,7 @@ class Session:
     def _watch_everything(self) -> None:
         _open_sessions.add(self)
         self.others.install(self.generators.methods)
+        self._orders.install(self.generators.methods, self.imports)
         self.imports.when_imported("random", self._watch_python)
         self.imports.when_imported("numpy.random", self._watch_numpy)
         self.imports.when_imported("numba.core", self._spare_functions)
@@ -117,7 +120,7 @@ class Session:
         recorder.writer.note("run", describe_process() | {"from start": self._from_start})
         recorder.writer.note("environment", describe_environment())
         recorder.on_commit += [
-            SourceNotes(recorder).write,
+            SourceNotes(recorder, self._orders).write,
             DistributionNotes(recorder.writer.note).write,
             WorkerLogReader(self._worker_log, recorder.writer.note).copy,
         ]

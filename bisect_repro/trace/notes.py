@@ -53,6 +53,22 @@ class SetOrder(NamedTuple):
     holds_text: bool  # as opposed to elements of unknown type
 
 
+class Listing(NamedTuple):
+    """One listing of a folder by the user's code."""
+
+    stack: Stack
+    size: int
+    order: str  # a digest of the names as they were listed
+    members: str  # and of the sorted names
+
+
+class FinishingOrder(NamedTuple):
+    """A call that gives a pool's results as they finish."""
+
+    call: str
+    stack: Stack
+
+
 class ModeSwitch(NamedTuple):
     event: int  # how many events came before it
     step: int
@@ -96,6 +112,22 @@ class Notes:
     def set_orders(self) -> list[SetOrder]:
         of_text = set(decode_stack(self._named("set of text")))
         return [SetOrder(frame, frame in of_text) for frame in decode_stack(self._named("set order"))]
+
+    @cached_property
+    def string_hashes(self) -> Stack:
+        """The lines that call the built-in `hash` on what may be a string."""
+        return decode_stack(self._named("string hash"))
+
+    @cached_property
+    def listings(self) -> list[Listing]:
+        return [
+            Listing(decode_stack(note["stack"]), note["count"], note["order"], note["members"])
+            for note in self._named("listing")
+        ]
+
+    @cached_property
+    def finishing_orders(self) -> list[FinishingOrder]:
+        return [FinishingOrder(note["call"], decode_stack(note["stack"])) for note in self._named("finishing order")]
 
     @cached_property
     def mode_switches(self) -> list[ModeSwitch]:

@@ -69,6 +69,9 @@ SHAPES: dict[str, Any] = {
     "first state": {"name": str, "state": int},
     "set order": _FRAME,
     "set of text": _FRAME,
+    "string hash": _FRAME,
+    "listing": {"stack": _STACK, "count": int, "order": str, "members": str},
+    "finishing order": {"call": str, "stack": _STACK},
     "reach": {
         "file": str,
         "line": int,

@@ -1,4 +1,4 @@
-"""The data or the work follows the order of a set, which follows the string hash seed."""
+"""The data or the work follows the string hash seed, through the order of a set or a call of `hash`."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import how_rows_differ, opening
 from bisect_repro.diagnosis.remedy import FIXED_HASH_SEED
 from bisect_repro.diagnosis.symptom import Shape, Symptom
-from bisect_repro.trace.events import Event, Kind, Role, Stack
+from bisect_repro.trace.events import Event, Frame, Kind, Role, Stack
 from bisect_repro.trace.facts import Fact
 from bisect_repro.trace.notes import SetOrder
 from bisect_repro.trace.reader import Reader
@@ -60,7 +60,7 @@ def _hash_seed_was_set_too_late(runs: Runs) -> bool:
 def set_reaches_the_symptom(symptom: Symptom) -> Iterator[Hypothesis]:
     """Any two runs hash strings differently, so that counts only beside a set whose order can reach the symptom."""
     runs = symptom.runs
-    if runs.a.environment.get(Fact.STRING_HASH) == runs.b.environment.get(Fact.STRING_HASH):
+    if not _hash_seeds_differ(runs):
         return
     reordered = bool(runs.a.noted.set_orders) and _is_same_work_reordered(symptom)
     targets = _lines_of_the_work(symptom) if reordered else entry_points(symptom)
@@ -146,4 +146,36 @@ def _arguments_at(run: Reader, op: Event) -> Counter[object]:
     return given
 
 
-RULES = (set_reaches_the_symptom,)
+class HashDecides(NamedTuple):
+    frame: Frame
+
+    def tell(self, symptom: Symptom) -> Story:
+        line = wording.line((self.frame,))
+        evidence = [*opening(symptom), f"{line} calls hash(), and the runs have different string hash seeds."]
+        fix = f"Use zlib.crc32(text.encode()) in place of hash() at {line}, or start Python with PYTHONHASHSEED=0."
+        return Story("the data follows the built-in hash of a string", evidence, [fix])
+
+
+def hash_reaches_the_symptom(symptom: Symptom) -> Iterator[Hypothesis]:
+    runs, targets = symptom.runs, entry_points(symptom)
+    if not targets or not _hash_seeds_differ(runs):
+        return
+    for frame in runs.a.noted.string_hashes:
+        if link_to(runs.a, (frame,), targets) >= Link.TRACED:
+            yield Hypothesis(
+                Cause.HASH_ORDER,
+                Support.GUESSED if symptom.same_command else Support.REMOTE,
+                HashDecides(frame),
+                origin=(frame,),
+                subject="hash seed",
+                remedies=(FIXED_HASH_SEED,),
+                settings=(Fact.STRING_HASH, Fact.HASH_SEED),
+                closeness=Link.TRACED.closeness - 1,
+            )
+
+
+def _hash_seeds_differ(runs: Runs) -> bool:
+    return runs.a.environment.get(Fact.STRING_HASH) != runs.b.environment.get(Fact.STRING_HASH)
+
+
+RULES = (set_reaches_the_symptom, hash_reaches_the_symptom)

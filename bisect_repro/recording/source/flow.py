@@ -6,10 +6,10 @@ names the run. It takes no account of the order of statements, so it errs toward
 
 import ast
 from collections.abc import Iterable
-from enum import IntEnum
+from enum import Enum, IntEnum, auto
 
 from bisect_repro.recording.source.outline import Outline, Scope, Statement
-from bisect_repro.recording.source.syntax import bind, called_name, makes_text, text_of
+from bisect_repro.recording.source.syntax import ORDER_BLIND_CALLS, bind, called_name, makes_text, text_of
 from bisect_repro.trace.notes import Reach
 
 _ONLY_SHOW = frozenset({"print", "debug", "info", "warning", "error", "set_description", "set_postfix", "sleep"})
@@ -28,13 +28,22 @@ class Carries(IntEnum):
     VALUE = 3
 
 
+class Follow(Enum):
+    """What is followed."""
+
+    NUMBER = auto()  # text made from it is a name or a message, which seldom reaches the training
+    ANY_VALUE = auto()
+    ORDER = auto()  # of a sequence, so the way ends where that is sorted
+
+
 class Flow:
     """The way of one line's result through its file."""
 
-    def __init__(self, outline: Outline, line: int, call: str = "", *, through_text: bool = False) -> None:
+    def __init__(self, outline: Outline, line: int, call: str = "", follow: Follow = Follow.NUMBER) -> None:
         """`call` names the function on that line whose result is meant. Without it, the whole line's is."""
         self._outline = outline
-        self._through_text = through_text
+        self._follow = follow
+        self._sorted = outline.sorted_in_place if follow is Follow.ORDER else set()
         self._variables: dict[tuple[Scope, str], Carries] = {}
         self._fields: dict[str, Carries] = {}
         self._results: dict[str, Carries] = {}  # of functions, and of the instances of classes
@@ -115,7 +124,7 @@ class Flow:
             self._raise(self._results, scope.of_class, carries)
 
     def _raise(self, table: dict[str, Carries], name: str, carries: Carries) -> None:
-        if carries > table.get(name, Carries.NOTHING):
+        if carries > table.get(name, Carries.NOTHING) and name not in self._sorted:
             table[name] = carries
             self._waiting += self._outline.users.get(name, [])
 
@@ -125,7 +134,7 @@ class Flow:
             self._kept_on_instance |= carries >= Carries.FIELD
             return
         is_a_module = key[0] is self._outline.top and name in self._outline.imported
-        if not is_a_module and carries > self._variables.get(key, Carries.NOTHING):
+        if not is_a_module and name not in self._sorted and carries > self._variables.get(key, Carries.NOTHING):
             self._variables[key] = carries
             self._waiting += self._outline.users.get(name, [])
 
@@ -173,7 +182,7 @@ class Flow:
         carries = self._of_parts(node, scope)
         if node in self._sources:
             carries = Carries.VALUE
-        if makes_text(node) and not self._through_text:
+        if makes_text(node) and self._follow is Follow.NUMBER:
             return min(carries, Carries.TRACE)
         return carries
 
@@ -213,7 +222,7 @@ class Flow:
         for callee in self._outline.callees.get(name, []):
             for parameter, argument in bind(call, callee.function):
                 self._assign(parameter, self._of(argument, scope), callee.scope)
-        if name in _ONLY_SHOW:
+        if name in _ONLY_SHOW or (name in ORDER_BLIND_CALLS and self._follow is Follow.ORDER):
             self._most(_arguments_of(call), scope)
             return Carries.NOTHING
         if self._is_own_function(call):

@@ -8,20 +8,22 @@ from pathlib import Path
 from types import FrameType, ModuleType
 
 from bisect_repro.recording.imports import file_of
+from bisect_repro.recording.outside_order import OrderWatch
 from bisect_repro.recording.recorder import Recorder
-from bisect_repro.recording.source.flow import Flow, lines_using
+from bisect_repro.recording.source.flow import Flow, Follow, lines_using
 from bisect_repro.recording.source.outline import Outline
 from bisect_repro.recording.source.set_elements import Elements, ElementTypes
 from bisect_repro.recording.source.set_order import sets_put_in_order
-from bisect_repro.recording.source.syntax import parse
+from bisect_repro.recording.source.syntax import lines_that_hash, parse
 from bisect_repro.trace.arrays import is_inexact
-from bisect_repro.trace.events import Frame, Kind, Phase, Site, Tag
+from bisect_repro.trace.events import Frame, Kind, Phase, Site, Stack, Tag
 from bisect_repro.trace.notes import Reach
 
 
 class SourceNotes:
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, orders: OrderWatch) -> None:
         self._recorder = recorder
+        self._orders = orders
         self._files_read = 0
         self._tree_of = functools.cache(parse)
         self._outline_of = functools.cache(self._make_outline)
@@ -32,45 +34,49 @@ class SourceNotes:
     def write(self) -> None:
         """Note what has come up since the last call."""
         recorder = self._recorder
+        while self._orders.unwritten:
+            name, note = self._orders.unwritten.pop(0)
+            recorder.writer.note(name, note)
+            self._follow_result(note["stack"], note.get("call", ""), Follow.ORDER)
         new_files = recorder.stacks.user_files[self._files_read :]
         self._files_read += len(new_files)
         for file in new_files:
             self._note_sets(file)
+            self._note_hashes(file)
         while recorder.lines_to_follow:
-            self._note_reach(recorder.lines_to_follow.pop(), through_text=True)
+            self._note_reach(recorder.lines_to_follow.pop())
         for site in filter(_leaves_no_trail, recorder.writer.new_sites):
-            self._follow_result(site)
+            self._follow_result(site.stack, "" if site.via else site.op.rpartition(".")[2], Follow.NUMBER)
 
     def _make_outline(self, file: str) -> Outline | None:
         tree = self._tree_of(file)
         return Outline(tree) if tree else None
 
-    def _follow_result(self, site: Site) -> None:
+    def _follow_result(self, stack: Stack, call: str, follow: Follow) -> None:
         """Follow a value from its line and, for as long as it is returned, from the lines of its callers."""
-        call = "" if site.via else site.op.rpartition(".")[2]
-        for frame in site.stack:
-            reach = self._note_reach(frame, call)
+        for frame in stack:
+            reach = self._note_reach(frame, call, follow)
             if reach is None or not reach.returned:
                 return
             call = frame.function
 
-    def _note_reach(self, frame: Frame, call: str = "", *, through_text: bool = False) -> Reach | None:
+    def _note_reach(self, frame: Frame, call: str = "", follow: Follow = Follow.ANY_VALUE) -> Reach | None:
         place = frame.file, frame.line
         if place in self._reaches:
             return self._reaches[place]
-        reach = self._reaches[place] = self._reach_of(self._full_name(frame.file), frame.line, call, through_text)
+        reach = self._reaches[place] = self._reach_of(self._full_name(frame.file), frame.line, call, follow)
         if reach:
             lines = {"lines": sorted(reach.lines), "weakly": sorted(reach.weakly)}
             self._recorder.writer.note("reach", {"file": frame.file, "line": frame.line} | reach._asdict() | lines)
         return reach
 
-    def _reach_of(self, file: str, line: int, call: str = "", through_text: bool = False) -> Reach | None:
+    def _reach_of(self, file: str, line: int, call: str = "", follow: Follow = Follow.ANY_VALUE) -> Reach | None:
         outline = self._outline_of(file)
         if outline is None:
             return None
         is_imported = file != file_of(sys.modules.get("__main__"))
         try:
-            return Flow(outline, line, call, through_text=through_text).reach(is_imported=is_imported)
+            return Flow(outline, line, call, follow).reach(is_imported=is_imported)
         except RecursionError:  # generated code can hold an expression of thousands of terms
             return None
 
@@ -85,9 +91,16 @@ class SourceNotes:
             return
         imported = self._own_imports(tree)
         for line, elements in self._ordered_sets(file, imported).items():
-            self._note_reach(self._note_set(file, line, elements), through_text=True)
+            self._note_reach(self._note_set(file, line, elements))
         for other in imported:
             self._follow_imported_sets(file, tree, other)
+
+    def _note_hashes(self, file: str) -> None:
+        tree = self._tree_of(file)
+        for line in sorted(lines_that_hash(tree)) if tree else ():
+            frame = self._recorder.stacks.frame(file, line, "")
+            self._recorder.writer.note("string hash", frame)
+            self._note_reach(frame, "hash")
 
     def _ordered_sets(self, file: str, imported: list[str]) -> dict[int, Elements]:
         """The lines that put a set in order, unless it surely holds numbers."""
@@ -114,13 +127,15 @@ class SourceNotes:
         outline = self._outline_of(file) if sets else None
         if outline is None:
             return []
-        return [(line, elements, Flow(outline, line, through_text=True).exports()) for line, elements in sets.items()]
+        return [
+            (line, elements, Flow(outline, line, follow=Follow.ANY_VALUE).exports()) for line, elements in sets.items()
+        ]
 
     def _follow_imported_sets(self, file: str, tree: ast.Module, other: str) -> None:
         """A helper that builds a vocabulary in plain Python is on no op's stack."""
         for line, elements, names in self._sets_exported_by(other):
             uses = lines_using(tree, Path(other).stem, names)
-            reaches = [self._reach_of(file, use, through_text=True) for use in uses]
+            reaches = [self._reach_of(file, use) for use in uses]
             if lines := sorted({each for reach in reaches if reach for each in reach.lines}):
                 start = self._note_set(other, line, elements)
                 into = file.removeprefix(self._recorder.stacks.folder)

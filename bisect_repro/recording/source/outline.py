@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from bisect_repro.recording.source.syntax import Function, called_name, constructor_of, text_of
+from bisect_repro.recording.source.syntax import Function, called_name, constructor_of, name_sorted_by, text_of
 
 
 @dataclass(eq=False)
@@ -59,6 +59,7 @@ class Outline:
         self.classes: set[str] = set()
         self.called: set[str] = set()
         self.imported: set[str] = set()
+        self.sorted_in_place: set[str] = set()
         self._read(tree.body, self.top, None)
 
     def _read(self, body: list[ast.stmt], scope: Scope, parent: Statement | None, of_class: str = "") -> None:
@@ -93,6 +94,8 @@ class Outline:
         self.statements.append(statement)
         if parent:
             parent.body.append(statement)
+        if name := name_sorted_by(node):
+            self.sorted_in_place.add(name)
         used = set()
         for part in (part for expression in statement.head for part in ast.walk(expression)):
             used.add(getattr(part, "id", None) or getattr(part, "attr", None) or text_of(part))

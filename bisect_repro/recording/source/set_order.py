@@ -3,13 +3,12 @@
 import ast
 from collections.abc import Iterable, Iterator
 
-from bisect_repro.recording.source.syntax import bind, called_name, constructor_of
+from bisect_repro.recording.source.syntax import ORDER_BLIND_CALLS, bind, called_name, constructor_of
 
 _ORDERING_CALLS = frozenset(
     {"list", "tuple", "enumerate", "zip", "iter", "map", "filter", "join", "extend", "fromkeys"}
     | {"Counter", "deque", "chain"}
 )
-_ORDER_BLIND_CALLS = frozenset({"sorted", "len", "set", "frozenset", "min", "max", "any", "all"})
 _COMMUTING_CALLS = frozenset(
     {"requires_grad_", "eval", "train", "zero_", "zeros_", "discard", "pop", "print", "info", "warning", "makedirs"}
 )
@@ -98,7 +97,7 @@ def _is_set(node: ast.expr, names: set[str]) -> bool:
 
 def _ordered(node: ast.AST, sets: set[str]) -> Iterator[ast.expr]:
     """The expressions whose order of iteration shows in a result."""
-    if called_name(node) in _ORDER_BLIND_CALLS or isinstance(node, ast.SetComp):
+    if called_name(node) in ORDER_BLIND_CALLS or isinstance(node, ast.SetComp):
         return
     if isinstance(node, ast.For | ast.comprehension):
         yield node.iter

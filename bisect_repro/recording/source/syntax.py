@@ -6,6 +6,7 @@ import warnings
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
+ORDER_BLIND_CALLS = frozenset({"sorted", "natsorted", "len", "set", "frozenset", "min", "max", "any", "all"})
 _TEXT_CALLS = frozenset({"str", "repr", "hex", "chr", "format", "join", "strftime", "hexdigest", "decode"})
 
 
@@ -40,6 +41,30 @@ def makes_text(node: ast.AST) -> bool:
     if isinstance(node, ast.BinOp):
         return makes_text(node.left) or makes_text(node.right)
     return called_name(node) in _TEXT_CALLS
+
+
+def name_sorted_by(statement: ast.stmt) -> str | None:
+    """The variable or attribute that a statement sorts, as `x.sort()` and `x = sorted(x)` do."""
+    call = getattr(statement, "value", None)
+    if not isinstance(call, ast.Call):
+        return None
+    if isinstance(statement, ast.Expr) and isinstance(call.func, ast.Attribute) and call.func.attr == "sort":
+        sequence = call.func.value
+    elif isinstance(statement, ast.Assign) and called_name(call) in ("sorted", "natsorted") and call.args:
+        sequence = statement.targets[0]
+        if ast.unparse(sequence) != ast.unparse(call.args[0]):
+            return None
+    else:
+        return None
+    return getattr(sequence, "id", None) or getattr(sequence, "attr", None)
+
+
+def lines_that_hash(tree: ast.AST) -> set[int]:
+    """The lines that call the built-in `hash`. Inside a `__hash__`, it only serves sets and dicts."""
+    methods = (node for node in ast.walk(tree) if isinstance(node, Function) and node.name == "__hash__")
+    for_tables = {part for method in methods for part in ast.walk(method)}
+    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call) and node not in for_tables)
+    return {call.lineno for call in calls if isinstance(call.func, ast.Name) and call.func.id == "hash"}
 
 
 def parameters_of(function: Function) -> list[str]:

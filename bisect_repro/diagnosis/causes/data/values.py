@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from bisect_repro.comparison.rows import Pattern
 from bisect_repro.diagnosis import wording
-from bisect_repro.diagnosis.cause import Cause, CauseInfo
+from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.evidence import batches
 from bisect_repro.diagnosis.evidence.draws import has_traced_draw
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
@@ -16,7 +16,6 @@ from bisect_repro.trace.advice import Topic
 from bisect_repro.trace.events import Kind
 from bisect_repro.trace.facts import Fact
 
-INFO = CauseInfo(Cause.DATA, "the data", may_follow=True)
 _VALUES_DIFFER = "the values that enter the run differ"
 _SUMMARIES = {
     Pattern.REORDERED: "the same rows arrive in another order",

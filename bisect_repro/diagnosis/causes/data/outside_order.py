@@ -1,0 +1,97 @@
+"""The data follows what a folder lists, or the order in which a pool finishes its work."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.evidence import batches
+from bisect_repro.diagnosis.evidence.draws import suspect_draws
+from bisect_repro.diagnosis.evidence.provenance import Link
+from bisect_repro.diagnosis.evidence.through_python import entry_points, link_to
+from bisect_repro.diagnosis.hypothesis import Facts, Hypothesis, Story, Support
+from bisect_repro.diagnosis.openings import opening
+from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.trace.events import Stack
+from bisect_repro.trace.notes import FinishingOrder, Listing
+from bisect_repro.trace.reader import Reader
+
+_IN_ORDER = {
+    "imap_unordered": "Use imap, which keeps the order, in place of imap_unordered at {}.",
+    "as_completed": "Loop over the futures themselves, in place of as_completed at {}.",
+}
+
+
+class ListedApart(NamedTuple):
+    a: Listing
+    b: Listing
+
+    @property
+    def same_files(self) -> bool:
+        return self.a.members == self.b.members
+
+    def tell(self, symptom: Symptom) -> Story:
+        line = wording.line(self.a.stack)
+        if self.same_files:
+            listed = f"{line} lists the same {wording.count(self.a.size, 'name')} in both runs, in another order."
+            evidence = [*opening(symptom), listed, "A folder's order depends on the file system and its history."]
+            return Story(
+                "the data follows the order of a folder", evidence, [f"Wrap the listing at {line} in sorted()."]
+            )
+        counts = f"It has {wording.both(self.a.size, self.b.size)}." if self.a.size != self.b.size else ""
+        evidence = [*opening(symptom), f"The folder that {line} lists holds other names in each run. {counts}".strip()]
+        fix = f"Give both runs the same files in the folder that {line} lists."
+        return Story("a folder holds other files in each run", evidence, [fix])
+
+
+def listing_differs(symptom: Symptom) -> Iterator[Hypothesis]:
+    of_b = _listings_by_line(symptom.runs.b)
+    for line, listings in _listings_by_line(symptom.runs.a).items():
+        pairs = [ListedApart(a, b) for a, b in zip(listings, of_b.get(line, ()), strict=False) if a.order != b.order]
+        if pairs:
+            yield from _blame(symptom, pairs[0], pairs[0].a.stack, only_reorders=pairs[0].same_files)
+
+
+def _listings_by_line(run: Reader) -> dict[tuple[str, ...], list[Listing]]:
+    """Lines go by their text, since the script may have been edited between the runs."""
+    by_line = defaultdict(list)
+    for listing in run.noted.listings:
+        by_line[tuple(frame.source for frame in listing.stack)].append(listing)
+    return by_line
+
+
+class CollectedAsFinished(NamedTuple):
+    order: FinishingOrder
+
+    def tell(self, symptom: Symptom) -> Story:
+        call, line = self.order.call, wording.line(self.order.stack)
+        evidence = [*opening(symptom), f"{call} at {line} gives results as they finish, which varies from run to run."]
+        fix = _IN_ORDER.get(call, "Collect the results at {} in a fixed order.").format(line)
+        return Story("the data follows the order in which a pool finishes", evidence, [fix])
+
+
+def pool_keeps_no_order(symptom: Symptom) -> Iterator[Hypothesis]:
+    for order in symptom.runs.a.noted.finishing_orders:
+        yield from _blame(symptom, CollectedAsFinished(order), order.stack, only_reorders=True)
+
+
+def _blame(symptom: Symptom, facts: Facts, source: Stack, *, only_reorders: bool) -> Iterator[Hypothesis]:
+    """Scripts list logs and checkpoints too, so a source counts only if its line reaches the symptom unsorted."""
+    targets = entry_points(symptom)
+    link = link_to(symptom.runs.a, source, targets) if targets else Link.NONE
+    if link <= Link.WEAK:
+        return
+    rearranged = batches.change_of(symptom.runs, symptom.root).pattern in batches.REARRANGED
+    has_rival = any(draw.support > Support.REMOTE for draw in suspect_draws(symptom))
+    if symptom.shape is not Shape.FROM_OUTSIDE or not (rearranged or link >= Link.TRACED):
+        support = Support.REMOTE
+    elif only_reorders and rearranged and link >= Link.TRACED and symptom.same_command and not has_rival:
+        support = Support.CONSISTENT
+    else:
+        support = Support.GUESSED
+    closeness = min(link, Link.TRACED).closeness - 1  # a draw with the same link is known to matter more often
+    yield Hypothesis(Cause.DATA, support, facts, source, "order", closeness=closeness, independent=True)
+
+
+RULES = (listing_differs, pool_keeps_no_order)
