@@ -1,14 +1,19 @@
 """Turns what the generator watch notices into events, each linked to the generator's previous one."""
 
+import threading
+
 from bisect_repro.recording.generators import Draw, Seed, Stream
 from bisect_repro.recording.recorder import Reading, Recorder, scalar_reading
-from bisect_repro.trace.events import NO_EVENT, Kind, Role, Site, Slot, Tag
+from bisect_repro.trace.events import NO_EVENT, Kind, Role, Site, Slot, Stack, Tag
+
+_MAX_THREAD_DRAWS = 256
 
 
 class GeneratorEvents:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._own_events = 0
+        self._thread_draws: set[tuple[object, ...]] = set()
 
     def seeded(self, stream: Stream, seed: Seed) -> None:
         readings = [] if seed.value is None else [scalar_reading("seed", seed.value)]
@@ -32,8 +37,17 @@ class GeneratorEvents:
     def progress(self) -> int | None:
         return self._recorder.writer.count - self._own_events if self._recorder.active else None
 
-    def drew_in_other_thread(self, stream: Stream) -> None:
-        self._recorder.blind_spot(f"Other threads drew from {stream.name}, in an order that was not recorded.")
+    def drew_in_other_thread(self, stream: Stream, stack: Stack) -> None:
+        recorder = self._recorder
+        recorder.blind_spot(f"Other threads drew from {stream.name}, in an order that was not recorded.")
+        thread, shared = threading.get_ident(), stream.shared or stream.last_event != NO_EVENT
+        place = stream, thread, stack[:1], shared
+        if place in self._thread_draws or len(self._thread_draws) >= _MAX_THREAD_DRAWS or not recorder.alive:
+            return
+        self._thread_draws.add(place)
+        note = {"generator": stream.name, "stream": id(stream), "thread": thread, "stack": stack, "shared": shared}
+        with recorder.lock:
+            recorder.writer.note("thread draw", note)
 
     def _site(self, kind: Kind, op: str, where: Seed | Draw) -> Site:
         scope = self._recorder.scope

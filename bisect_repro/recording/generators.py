@@ -49,7 +49,7 @@ class Sink(Protocol):
     def progress(self) -> int | None:
         """A number that changes when anything but a draw is recorded, or None while nothing is being recorded."""
 
-    def drew_in_other_thread(self, stream: Stream) -> None: ...
+    def drew_in_other_thread(self, stream: Stream, stack: Stack) -> None: ...
 
 
 class Backlog:
@@ -69,7 +69,7 @@ class Backlog:
     def progress(self) -> int | None:
         return 0 if len(self._notices) < self._LIMIT else None
 
-    def drew_in_other_thread(self, stream: Stream) -> None:
+    def drew_in_other_thread(self, stream: Stream, stack: Stack) -> None:
         pass
 
     def replay(self, sink: Sink) -> None:
@@ -178,7 +178,7 @@ class GeneratorWatch:
             return
         if threading.get_ident() != self.thread:
             stream.polled_state = None
-            self.sink.drew_in_other_thread(stream)
+            self.sink.drew_in_other_thread(stream, self.stacks.at(caller).frames)
             return
         if progress != self._progress:
             self._progress = progress

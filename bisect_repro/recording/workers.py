@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from bisect_repro.recording.generators import Draw, Seed, Stream
+from bisect_repro.trace.events import Stack
 
 _MAX_PLACES = 64
 
@@ -43,7 +44,7 @@ class WorkerLog:
     def progress(self) -> int | None:
         return 0 if len(self._places) < _MAX_PLACES else None
 
-    def drew_in_other_thread(self, stream: Stream) -> None:
+    def drew_in_other_thread(self, stream: Stream, stack: Stack) -> None:
         pass
 
 

@@ -23,6 +23,16 @@ class WorkerDraw(NamedTuple):
     seeded_in: Frame | None  # a library's line
 
 
+class ThreadDraw(NamedTuple):
+    """A line at which a thread other than the recorded one drew."""
+
+    generator: str
+    stream: int  # tells generators of one name apart
+    thread: int
+    stack: Stack
+    also_in_recorded_thread: bool
+
+
 class Distribution(NamedTuple):
     name: str
     version: str
@@ -117,6 +127,18 @@ class Notes:
     def string_hashes(self) -> Stack:
         """The lines that call the built-in `hash` on what may be a string."""
         return decode_stack(self._named("string hash"))
+
+    @cached_property
+    def numba_draws(self) -> Stack:
+        """The lines that draw from Numba's generator, in files that do not seed it."""
+        return decode_stack(self._named("numba draw"))
+
+    @cached_property
+    def thread_draws(self) -> list[ThreadDraw]:
+        return [
+            ThreadDraw(note["generator"], note["stream"], note["thread"], decode_stack(note["stack"]), note["shared"])
+            for note in self._named("thread draw")
+        ]
 
     @cached_property
     def listings(self) -> list[Listing]:

@@ -70,6 +70,8 @@ SHAPES: dict[str, Any] = {
     "set order": _FRAME,
     "set of text": _FRAME,
     "string hash": _FRAME,
+    "numba draw": _FRAME,
+    "thread draw": {"generator": str, "stream": int, "thread": int, "stack": _STACK, "shared": bool},
     "listing": {"stack": _STACK, "count": int, "order": str, "members": str},
     "finishing order": {"call": str, "stack": _STACK},
     "reach": {

@@ -5,7 +5,7 @@ names the run. It takes no account of the order of statements, so it errs toward
 """
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from enum import Enum, IntEnum, auto
 
 from bisect_repro.recording.source.outline import Outline, Scope, Statement
@@ -13,6 +13,7 @@ from bisect_repro.recording.source.syntax import ORDER_BLIND_CALLS, bind, called
 from bisect_repro.trace.notes import Reach
 
 _ONLY_SHOW = frozenset({"print", "debug", "info", "warning", "error", "set_description", "set_postfix", "sleep"})
+_LISTING_CALLS = frozenset({"listdir", "scandir", "walk", "glob", "iglob", "rglob", "iterdir"})
 # These build a record with one field for each keyword.
 _RECORDS = ("dict", "Namespace", "Config", "Arguments", "Args", "Options", "replace")
 # What these methods return is what the caller gets from an instance.
@@ -52,7 +53,8 @@ class Flow:
         self._returned_from: set[Scope] = set()
         self._kept_on_instance = False
         self._starts = [statement for statement in outline.statements if line in statement.lines]
-        self._sources = {node for statement in self._starts for node in _sources_in(statement, call)}
+        calls = {call} if call else _LISTING_CALLS if follow is Follow.ORDER else frozenset()
+        self._sources = {node for statement in self._starts for node in _sources_in(statement, calls)}
         self._waiting = list(self._starts)
         while self._waiting:
             self._visit(self._waiting.pop())
@@ -251,10 +253,10 @@ def _arguments_of(call: ast.Call) -> list[ast.expr]:
     return [*call.args, *(keyword.value for keyword in call.keywords)]
 
 
-def _sources_in(statement: Statement, call: str) -> list[ast.AST]:
-    """The calls of that name or, if the value comes from deeper down, the statement's whole expressions."""
+def _sources_in(statement: Statement, calls: Collection[str]) -> list[ast.AST]:
+    """The calls with those names or, if the value comes from deeper down, the statement's whole expressions."""
     parts = [part for expression in statement.head for part in ast.walk(expression)]
-    named = [part for part in parts if call and called_name(part) == call]
+    named = [part for part in parts if called_name(part) in calls]
     return named or list(statement.head)
 
 

@@ -14,7 +14,8 @@ from bisect_repro.recording.source.flow import Flow, Follow, lines_using
 from bisect_repro.recording.source.outline import Outline
 from bisect_repro.recording.source.set_elements import Elements, ElementTypes
 from bisect_repro.recording.source.set_order import sets_put_in_order
-from bisect_repro.recording.source.syntax import lines_that_hash, parse
+from bisect_repro.recording.source.syntax import parse
+from bisect_repro.recording.source.unwatched import lines_that_hash, unseeded_numba_draws
 from bisect_repro.trace.arrays import is_inexact
 from bisect_repro.trace.events import Frame, Kind, Phase, Site, Stack, Tag
 from bisect_repro.trace.notes import Reach
@@ -42,7 +43,7 @@ class SourceNotes:
         self._files_read += len(new_files)
         for file in new_files:
             self._note_sets(file)
-            self._note_hashes(file)
+            self._note_unwatched(file)
         while recorder.lines_to_follow:
             self._note_reach(recorder.lines_to_follow.pop())
         for site in filter(_leaves_no_trail, recorder.writer.new_sites):
@@ -95,12 +96,15 @@ class SourceNotes:
         for other in imported:
             self._follow_imported_sets(file, tree, other)
 
-    def _note_hashes(self, file: str) -> None:
+    def _note_unwatched(self, file: str) -> None:
         tree = self._tree_of(file)
-        for line in sorted(lines_that_hash(tree)) if tree else ():
-            frame = self._recorder.stacks.frame(file, line, "")
-            self._recorder.writer.note("string hash", frame)
-            self._note_reach(frame, "hash")
+        if tree is None:
+            return
+        for name, lines in (("string hash", lines_that_hash(tree)), ("numba draw", unseeded_numba_draws(tree))):
+            for line in sorted(lines):
+                frame = self._recorder.stacks.frame(file, line, "")
+                self._recorder.writer.note(name, frame)
+                self._note_reach(frame)
 
     def _ordered_sets(self, file: str, imported: list[str]) -> dict[int, Elements]:
         """The lines that put a set in order, unless it surely holds numbers."""

@@ -59,14 +59,6 @@ def name_sorted_by(statement: ast.stmt) -> str | None:
     return getattr(sequence, "id", None) or getattr(sequence, "attr", None)
 
 
-def lines_that_hash(tree: ast.AST) -> set[int]:
-    """The lines that call the built-in `hash`. Inside a `__hash__`, it only serves sets and dicts."""
-    methods = (node for node in ast.walk(tree) if isinstance(node, Function) and node.name == "__hash__")
-    for_tables = {part for method in methods for part in ast.walk(method)}
-    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call) and node not in for_tables)
-    return {call.lineno for call in calls if isinstance(call.func, ast.Name) and call.func.id == "hash"}
-
-
 def parameters_of(function: Function) -> list[str]:
     """Those that can be passed by position, without the instance of a method."""
     names = [each.arg for each in (*function.args.posonlyargs, *function.args.args)]

@@ -6,6 +6,7 @@ from bisect_repro.comparison.pairs import Pair
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.diagnosis.causes.rng import reasons
 from bisect_repro.diagnosis.causes.rng.reasons import Reason
+from bisect_repro.diagnosis.causes.rng.threads import SharedByThreads, draws_in_other_threads
 from bisect_repro.diagnosis.evidence import work
 from bisect_repro.diagnosis.evidence.seeding import draw_behind_seed, parting_of, seeds_of
 from bisect_repro.diagnosis.evidence.work import OTHER
@@ -20,7 +21,7 @@ def reason_for(runs: Runs, draw: Pair) -> Reason:
     parting = parting_of(runs, draw)
     seeds = seeds_of(parting)
     if seeds is None or _are_the_same_seeding(seeds):
-        return _shifted(runs, parting)
+        return _shifted(runs, parting, draw)
     return _seeded_in_one_run(runs, parting.generator, seeds) or _seeded_apart(runs, draw, parting, seeds)
 
 
@@ -80,7 +81,7 @@ def _unseeded(runs: Runs, draw: Pair, parting: Parting, seeds: Pair) -> Reason:
     return Reason(facts, generator, own_draw.site.stack, suspect, arose_in=own_draw.site.library)
 
 
-def _shifted(runs: Runs, parting: Parting) -> Reason:
+def _shifted(runs: Runs, parting: Parting, differing: Pair) -> Reason:
     """Both runs once had the generator in the same state."""
     generator = parting.generator
     for side, history in parting.sides():
@@ -88,6 +89,8 @@ def _shifted(runs: Runs, parting: Parting) -> Reason:
             if work.is_extra(runs, side, draw):
                 facts = reasons.ExtraDraw(generator, side, draw)
                 return Reason(facts, generator, draw.site.stack, arose_in=draw.site.library)
+    if in_threads := draws_in_other_threads(runs, generator):
+        return Reason(SharedByThreads(in_threads[0], differing.a.site.stack), generator, in_threads[0].stack)
     if parting.a.draws and parting.b.draws:
         last_agreed = Pair(parting.a.draws[0], parting.b.draws[0])
         return Reason(reasons.DrewOtherAmounts(generator, last_agreed), generator, last_agreed.a.site.stack)

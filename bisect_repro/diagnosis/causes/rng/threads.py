@@ -1,0 +1,60 @@
+"""Threads that share one generator get its numbers in the order in which they happen to ask."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bisect_repro.comparison.runs import Runs
+from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.evidence.draws import suspect_draws
+from bisect_repro.diagnosis.evidence.provenance import Link
+from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
+from bisect_repro.diagnosis.openings import opening
+from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.trace.events import Stack
+from bisect_repro.trace.notes import ThreadDraw
+
+
+class SharedByThreads(NamedTuple):
+    in_thread: ThreadDraw
+    other: Stack  # where a second thread draws from it
+
+    def tell(self, symptom: Symptom) -> Story:
+        generator, line = self.in_thread.generator, wording.line(self.in_thread.stack)
+        evidence = [
+            f"One thread draws from it at {line}, and another at {wording.line(self.other)}. "
+            "Which of them gets which numbers depends on timing, even with a seed."
+        ]
+        fix = f"Give the thread at {line} a seeded generator of its own, or one for each item of work."
+        return Story(f"threads share {generator}", evidence, [fix])
+
+
+def draws_in_other_threads(runs: Runs, generator: str) -> list[ThreadDraw]:
+    noted = (*runs.a.noted.thread_draws, *runs.b.noted.thread_draws)
+    return [draw for draw in noted if draw.generator == generator and draw.also_in_recorded_thread]
+
+
+class RaceFeedsData(NamedTuple):
+    race: SharedByThreads
+
+    def tell(self, symptom: Symptom) -> Story:
+        story = self.race.tell(symptom)
+        return story._replace(evidence=[*opening(symptom), *story.evidence])
+
+
+def other_threads_race(symptom: Symptom) -> Iterator[Hypothesis]:
+    """A pool that prepares the data may race within itself, where no recorded draw shows it."""
+    if symptom.shape is not Shape.FROM_OUTSIDE or any(draw.support > Support.REMOTE for draw in suspect_draws(symptom)):
+        return
+    first_by_stream: dict[int, ThreadDraw] = {}
+    for draw in symptom.runs.a.noted.thread_draws:
+        first = first_by_stream.setdefault(draw.stream, draw)
+        if first.thread != draw.thread:
+            facts = RaceFeedsData(SharedByThreads(first, draw.stack))
+            yield Hypothesis(
+                Cause.RNG, Support.GUESSED, facts, first.stack, first.generator, closeness=Link.TRACED.closeness
+            )
+            return
+
+
+RULES = (other_threads_race,)

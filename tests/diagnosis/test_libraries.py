@@ -1,0 +1,99 @@
+"""Findings name the library beneath the user's line."""
+
+import importlib.metadata
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import capture, compare_json, evidence, fit, only_finding, run, script
+
+from bisect_repro.diagnosis.causes.rng.libraries import OWN_SEEDS
+
+
+def from_gymnasium(code):
+    import gymnasium
+
+    env = gymnasium.make("CartPole-v1")
+    exec(code)
+    return [*env.reset()[0], *(env.action_space.sample() for _ in range(4))]
+
+
+def from_datasets(code):
+    import datasets
+
+    data = datasets.Dataset.from_dict({"row": range(100)})
+    return (eval(code) if code else data.shuffle(generator=None))[:8]["row"]
+
+
+def from_webdataset(code):
+    import webdataset
+
+    with webdataset.TarWriter("shard.tar") as shard:
+        for number in range(100):
+            shard.write({"__key__": f"{number:03}", "cls": number})
+    data = webdataset.WebDataset("shard.tar", shardshuffle=False).decode()
+    return [sample["cls"] for sample in (eval(code) if code else data.shuffle(100))][:8]
+
+
+USES = {"datasets": from_datasets, "gymnasium": from_gymnasium, "webdataset": from_webdataset}
+
+
+def train_on(use, code=""):
+    def train(_):
+        row = torch.from_numpy(np.array(use(code), "float32"))
+        fit(1, prepare=lambda _, inputs: inputs + row)
+
+    return train
+
+
+@pytest.mark.parametrize("package", OWN_SEEDS)
+def test_the_library_s_own_way_to_seed_works(contrast, package):
+    assert contrast(train_on(USES[package], OWN_SEEDS[package].example)).verdict in ("identical", "equivalent")
+
+
+@pytest.mark.parametrize("package", ["gymnasium", "webdataset"])
+def test_a_generator_made_in_a_library_is_named_with_it(contrast, package):
+    report = contrast(train_on(USES[package]))
+    finding = only_finding(report, "rng", 0)
+    release = f"{package} {importlib.metadata.version(package)}"
+    assert f"inside {release}, at {package}/" in evidence(finding)
+    assert finding.fix[-1] == OWN_SEEDS[package].example
+    assert finding.origin[0].file.endswith("test_libraries.py")
+    for suffix in ("txt", "md", "html", "json"):
+        report.save(f"report.{suffix}")
+        assert finding.origin_library.frame.function in Path(f"report.{suffix}").read_text().replace("\\", "")
+
+
+def install(version, activation):
+    site = Path(f"env-{version}/site-packages").resolve()
+    script("acme_nets.py,,\n", site / f"acme_tools-{version}.dist-info/RECORD")
+    script(f"import torch\ndef activate(x):\n    return {activation}\n", site / "acme_nets.py")
+    return {"PYTHONPATH": str(site)}
+
+
+def test_an_upgraded_library_is_named_with_its_changed_line():
+    path = script("""
+        import torch, acme_nets
+        torch.manual_seed(0)
+        model = torch.nn.Linear(4, 4)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        acme_nets.activate(model(torch.randn(8, 4))).sum().backward()
+        optimizer.step()
+    """)
+    capture("a.h5", sys.executable, path, env=install("1.0", "torch.nn.functional.leaky_relu(x, 0.1)"))
+    capture("b.h5", sys.executable, path, env=install("2.0", "torch.nn.functional.leaky_relu(x, 0.2)"))
+    _, report = compare_json("a.h5", "b.h5")
+    (finding,) = report["findings"]
+    assert (finding["cause"], finding["confidence"], finding["alternatives"]) == ("platform", "possible", ["config"])
+    assert [frame["file"] for frame in finding["stack"]] == ["train.py"]
+    library = finding["library"]
+    assert (library["distribution"], library["version"]) == ("acme-tools", "1.0")
+    assert (library["file"], library["line"]) == ("acme_nets.py", 3)
+    assert "The code at acme_nets.py:3 changed between the runs" in " ".join(finding["evidence"])
+    assert finding["fix"] == ["Install acme-tools==1.0 for both runs."]
+    assert {"name": "acme-tools", "a": "1.0", "b": "2.0", "relevant": True} in report["context"]
+    assert run("compare", "a.h5", "b.h5", "--bundle", "bug.zip").returncode == 1
+    assert str(Path.cwd()) not in json.dumps(library)
