@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from bisect_repro.analysis.ranks import diagnose_ranks
+from bisect_repro.analysis.processes import diagnose_commands
 from bisect_repro.comparison.tolerance import Tolerance
 from bisect_repro.errors import UsageError
 from bisect_repro.progress import Bars
@@ -30,7 +30,7 @@ def compare(
     """Find the first difference between two captures, and its cause.
 
     Args:
-        a, b: The capture files. The files of other ranks beside them are compared too; a folder gathers them.
+        a, b: The capture files. Those of other ranks and processes beside them are compared too; a folder gathers them.
         tolerant: Accept differences that rounding explains, with limits suited to each dtype.
         rtol, atol: Limits of your own, which imply `tolerant`.
         names: Pairs the layers and recorded tensors of `a` with those of its port `b`. Implies `tolerant`.
@@ -44,7 +44,7 @@ def compare(
         raise UsageError("names must be a dict, as in names={'blocks.*.norm': 'Block_*.LayerNorm_0'}.")
     tolerance = Tolerance(rtol, atol, names) if tolerant or (rtol, atol, names) != (None, None, None) else None
     with Bars(progress) as bars:
-        outcome = diagnose_ranks(
+        outcome = diagnose_commands(
             Path(a), Path(b), offset=step_offset, tolerance=tolerance, progress=bars, gather=gather_details
         )
     return Report(outcome)

@@ -31,6 +31,7 @@ def describe_run(run: Reader) -> dict[str, Any]:
 
 def amount_compared(runs: Runs, steps: list[int], ops: int, layers: int) -> dict[str, Any]:
     # What follows the last update is no step of its own.
+    steps = [step for step in steps if runs.a.wants_step(step) and runs.b.wants_step(step - runs.offset)]
     tail = bool(steps) and steps[-1] > 0 and steps[-1] == min(runs.a.last_step, runs.b.last_step + runs.offset)
     return {
         "level": runs.level,
@@ -136,11 +137,6 @@ def unobserved(runs: Runs) -> list[str]:
             )
         if not run.finished:
             notes.append(f"Run {side} was cut short in step {run.last_step}: {run.ending['reason']}.")
-        if others := run.merged("end").get("other processes"):
-            notes.append(
-                f"Run {side} has captures of other training processes, not compared here: "
-                f"{wording.listing(map(str, others))}."
-            )
     if not runs.same_length:
         lengths = runs.a.last_step, runs.b.last_step + runs.offset
         notes.append(f"The runs end at different steps: {wording.both(*lengths)}.")
@@ -150,7 +146,7 @@ def unobserved(runs: Runs) -> list[str]:
             f"Run {side} starts from the other's step {abs(runs.offset)}, so the steps before that were not compared."
         )
     if runs.a.run.get("steps") or runs.b.run.get("steps"):
-        notes.append("Only the chosen steps were recorded.")
+        notes.append("Only the chosen steps were recorded, and the results: what was saved, and the last weights.")
     if runs.mixed_digests:
         notes.append(
             "One run was digested on its device and the other on the host, so tensors were compared by their values "

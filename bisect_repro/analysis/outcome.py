@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from bisect_repro.analysis import coverage, ports
+from bisect_repro.analysis import coverage, missing, ports
 from bisect_repro.analysis.drift import finding_beyond_tolerance, tolerance_to_json
 from bisect_repro.analysis.explaining import findings_of
 from bisect_repro.analysis.lining_up import check_something_was_paired, line_up
@@ -15,8 +15,10 @@ from bisect_repro.comparison.roots import Root
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import Scan, Scanner
 from bisect_repro.comparison.tolerance import Drift, DriftMeter, Tolerance
+from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.findings import Finding, Verdict
 from bisect_repro.errors import NotComparableError
+from bisect_repro.trace.events import Kind, Missing
 from bisect_repro.trace.reader import Reader
 
 Progress = Callable[..., Callable[[int], object] | None]  # given a label, a total and perhaps a unit
@@ -32,6 +34,7 @@ class Outcome:
     harmless: list[dict[str, Any]] = field(default_factory=list)
     context: list[dict[str, Any]] = field(default_factory=list)
     unobserved: list[str] = field(default_factory=list)
+    missing: list[dict[str, Any]] = field(default_factory=list)  # results that could not be compared
     warnings: list[str] = field(default_factory=list)  # faults within one run, whatever the verdict
     tolerance: dict[str, Any] | None = None
     check: dict[str, Any] | None = None
@@ -59,8 +62,22 @@ def diagnose(
     outcome = _outcome(runs, verdict_of(runs, scan), findings, compared)
     outcome = replace(outcome, harmless=coverage.harmless(runs, scan, findings))
     outcome = _within(tolerance, outcome, runs, scan, inheritance, progress) if tolerance else outcome
+    if not outcome.findings:
+        outcome = with_missing(outcome, missing.missing_results(runs))
     shown = next(iter(outcome.findings or findings), None)
     return replace(outcome, details=gather(runs, scan, shown)) if gather else outcome
+
+
+def with_missing(outcome: Outcome, entries: list[missing.Entry]) -> Outcome:
+    """Withdraw an agreement, if there are results that could not be compared."""
+    if not entries:
+        return outcome
+    return replace(
+        outcome,
+        verdict=Verdict.INCOMPLETE,
+        missing=[*outcome.missing, *entries],
+        unobserved=[*(entry["text"] for entry in entries), *outcome.unobserved],
+    )
 
 
 def root_of(runs: Runs, scan: Scan, finding: Finding) -> Root:
@@ -76,6 +93,8 @@ def _diagnose_port(runs: PortRuns, tolerance: Tolerance, progress: Progress, gat
     notes = ["Only named tensors were compared.", *ports.unpaired_names(runs), *_unmeasured(drift)]
     compared = coverage.amount_compared(runs, runs.steps, 0, drift.paired)
     outcome = _outcome(runs, _verdict(runs, bool(finding), exact=False), findings, compared)
+    if not finding:
+        outcome = with_missing(outcome, missing.missing_results(runs))
     return replace(
         outcome,
         unobserved=outcome.unobserved + notes,
@@ -118,14 +137,29 @@ def _within(
     findings = (
         [finding_beyond_tolerance(runs, scan, inheritance, layers, drift, first_bit)] if drift.first_too_large else []
     )
-    notes = ["Tolerances apply to layers, gradients and recorded tensors; other ops were not measured."]
-    return replace(
+    notes = ["Tolerances apply to layers, gradients and recorded or saved tensors; other ops were not measured."]
+    outcome = replace(
         outcome,
         verdict=_verdict(runs, bool(findings), exact=False),
         findings=findings,
         compared=coverage.amount_compared(layers, layers.steps, 0, drift.layers),
         unobserved=outcome.unobserved + notes + _unmeasured(drift),
     )
+    return outcome if findings else with_missing(outcome, _of_unknown_size(scan, drift))
+
+
+def _of_unknown_size(scan: Scan, drift: Drift) -> list[missing.Entry]:
+    """Rounding would show in the layers too. Work on the model that differs while they all agree is something else."""
+    noticed = scan.noticed
+    if drift.measured or drift.unmeasured or noticed is None or noticed.kind not in (Kind.OP, Kind.CALL):
+        return []
+    if not any(root.fork or root.pair.differing_arguments() or root.pair.draws_differ for root in scan.roots):
+        return []
+    text = (
+        f"The result of {wording.op_at(noticed.a.site.op, noticed.a.site.stack)} differs, and its values were not "
+        "kept. Save it or pass it to run.record, so that the difference can be measured."
+    )
+    return [missing.entry(Missing.SIZE, text, noticed.a.site.stack)]
 
 
 def _unmeasured(drift: Drift) -> list[str]:
@@ -136,13 +170,7 @@ def _unmeasured(drift: Drift) -> list[str]:
 def _verdict(runs: Runs, diverged: bool, exact: bool) -> Verdict:
     if diverged:
         return Verdict.DIVERGED
-    windowed = runs.a.run.get("steps") or runs.b.run.get("steps")
-    if not (runs.a.finished and runs.b.finished and (runs.same_length or _window_ends_early(runs, windowed))):
+    if not (runs.a.finished and runs.b.finished and runs.same_length):
         return Verdict.INCOMPLETE
     same_scope = runs.a.level == runs.b.level and list(runs.a.steps) == list(runs.b.steps)
     return Verdict.IDENTICAL if exact and same_scope and not runs.offset else Verdict.EQUIVALENT
-
-
-def _window_ends_early(runs: Runs, windowed: object) -> bool:
-    """Lengths do not matter if both runs went past the last step that was asked for."""
-    return bool(windowed) and runs.steps[-1] < min(runs.a.last_step, runs.b.last_step + runs.offset)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bisect_repro.analysis.lining_up import line_up
+from bisect_repro.analysis.missing import missing_results
 from bisect_repro.analysis.outcome import Gather, Outcome, Progress, diagnose, verdict_of
 from bisect_repro.comparison.replicas import Snapshots, find_drift, last_snapshots
 from bisect_repro.comparison.scan import Scanner
@@ -17,11 +18,11 @@ from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.findings import Confidence, Finding, Verdict
 from bisect_repro.errors import NotComparableError, UsageError
-from bisect_repro.trace.ranks import rank_files, rank_in_name
+from bisect_repro.trace.ranks import rank_in_name
 from bisect_repro.trace.reader import Reader
 
 Files = Mapping[int, Path]
-_WORST_FIRST = (Verdict.DIVERGED, Verdict.INCOMPLETE, Verdict.EQUIVALENT, Verdict.IDENTICAL)
+WORST_FIRST = (Verdict.DIVERGED, Verdict.INCOMPLETE, Verdict.EQUIVALENT, Verdict.IDENTICAL)
 
 
 @dataclass(frozen=True)
@@ -35,15 +36,15 @@ class Survey:
 
 
 def diagnose_ranks(
-    a: Path,
-    b: Path,
+    a: Files,
+    b: Files,
     *,
     offset: int | None = None,
     tolerance: Tolerance | None = None,
     progress: Progress = lambda *_: None,
     gather: Gather | None = None,
 ) -> Outcome:
-    return _Ranks(rank_files(a), rank_files(b), offset, tolerance, progress, gather).outcome()
+    return _Ranks(a, b, offset, tolerance, progress, gather).outcome()
 
 
 class _Ranks:
@@ -115,9 +116,10 @@ class _Ranks:
                 scan = Scanner(runs).run(until=earliest + 1)
                 noticed = math.inf if scan.step is None else scan.step
                 snapshots = last_snapshots(a), last_snapshots(b)
-                surveys[rank] = Survey(
-                    verdict_of(runs, scan), beginning(runs, scan), noticed, scan.ops, scan.layers, snapshots
-                )
+                verdict = verdict_of(runs, scan)
+                if not scan.roots and earliest == math.inf and missing_results(runs):
+                    verdict = Verdict.INCOMPLETE
+                surveys[rank] = Survey(verdict, beginning(runs, scan), noticed, scan.ops, scan.layers, snapshots)
             earliest = min(earliest, noticed)
             if advance:
                 advance(1)
@@ -126,7 +128,7 @@ class _Ranks:
     def _worst_within_tolerance(self, surveys: Mapping[int, Survey]) -> Outcome:
         def badness(outcome: Outcome) -> tuple[int, int, float]:
             largest = ((outcome.tolerance or {}).get("largest") or {}).get("error") or 0.0
-            return _WORST_FIRST.index(outcome.verdict), outcome.findings[0].step if outcome.findings else 0, -largest
+            return WORST_FIRST.index(outcome.verdict), outcome.findings[0].step if outcome.findings else 0, -largest
 
         by_origin = sorted(surveys, key=lambda rank: (surveys[rank].beginning or (math.inf,))[:4])
         return min(map(self._diagnose, by_origin), key=badness)
@@ -134,7 +136,7 @@ class _Ranks:
     def _from_origin(self, surveys: Mapping[int, Survey]) -> Outcome:
         beginnings = {rank: each.beginning for rank, each in surveys.items() if each.beginning}
         if not beginnings:
-            return self._diagnose(min(surveys, key=lambda rank: _WORST_FIRST.index(surveys[rank].verdict)))
+            return self._diagnose(min(surveys, key=lambda rank: WORST_FIRST.index(surveys[rank].verdict)))
         rank = min(beginnings, key=lambda rank: beginnings[rank][:4])
         first = beginnings[rank]
         alike = [

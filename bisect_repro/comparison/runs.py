@@ -12,7 +12,7 @@ from bisect_repro.comparison.alignment import Tier, Trust, align
 from bisect_repro.comparison.digest_kinds import are_mixed, reconcile
 from bisect_repro.comparison.pairs import Pair
 from bisect_repro.options import LEVELS
-from bisect_repro.trace.events import Kind
+from bisect_repro.trace.events import RESULT_LOOKS, Kind, Look, Site, Tag
 from bisect_repro.trace.reader import Reader, Span
 
 Indices = NDArray[np.int64]
@@ -99,15 +99,34 @@ class Runs:
         lines = self._keys[-1]
         return set(lines.a.tolist()) & set(lines.b.tolist())
 
+    @cached_property
+    def both_look_at_results(self) -> bool:
+        """Captures of the first format looked only at the models that lasted until the exit."""
+        return bool(self.a.run.get("looks at results") and self.b.run.get("looks at results"))
+
+    @cached_property
+    def _compared_sites(self) -> dict[Reader, NDArray[np.bool_]]:
+        """For each site of each run, whether the other run would have recorded such an event too."""
+        compared = {}
+        for run, other in ((self.a, self.b), (self.b, self.a)):
+            ended = {site.model for site in other.sites if site.op == Look.FINAL}
+            compared[run] = np.array([self._is_compared(site, ended) for site in run.sites], np.bool_)
+        return compared
+
+    def _is_compared(self, site: Site, ended_in_other_run: set[str | None]) -> bool:
+        if site.kind in _ONLY_AT_OPS_LEVEL:
+            return self.traced or (Tag.ON_WEIGHTS in site.tags and self.both_look_at_results)
+        if self.both_look_at_results or site.kind is not Kind.STATE or site.op not in RESULT_LOOKS:
+            return True
+        return site.op == Look.FINAL and site.model in ended_in_other_run
+
     def _events(self, run: Reader, step: int) -> Side:
         span = run.steps.get(step)
         if span is None:
             return _NOTHING
         rows = run.rows(span.start, span.stop)
         side = Side(np.arange(span.start, span.stop), rows.sites, keys.contents(rows, self._fingerprints[run]))
-        if self.traced:
-            return side
-        kept = ~run.sites_of(*_ONLY_AT_OPS_LEVEL)[rows.sites]
+        kept = self._compared_sites[run][rows.sites]
         return Side(side.indices[kept], side.sites[kept], side.contents[kept])
 
     def _align(self, step: int) -> AlignedStep:

@@ -8,19 +8,19 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from bisect_repro.comparison.logs import Logs, begins_a_log, is_few
 from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.comparison.repeats import StepPattern
 from bisect_repro.comparison.roots import Root, Tracer
 from bisect_repro.comparison.runs import Runs
-from bisect_repro.trace.arrays import is_inexact
-from bisect_repro.trace.events import Event, Holds, Kind, Look, Note, Role, Stack, Tag
+from bisect_repro.trace.events import RESULT_LOOKS, Event, Holds, Kind, Look, Role, Stack, Tag
 
 LOOKS = (Kind.INPUT, Kind.LAYER, Kind.LOSS, Kind.GRADIENT, Kind.RECORD)
-_MODEL_STATE = (Holds.PARAMETER, Holds.BUFFER, Holds.GRADIENT)
+RESULTS = (Holds.PARAMETER, Holds.BUFFER, Holds.GRADIENT, Holds.SAVED, Holds.COPY)
 _TRAINING_LOOKS = (Look.GRADIENTS, Look.UPDATE, Look.FINAL)
+_AT_THE_END = (Look.FINAL, Look.COPY, Look.GLOBALS)
 _MAX_STARTS = 2_000
 _MAX_PLACES = 1_000
-_FEW_NUMBERS = 8
 _MAX_PATTERNS = 64
 
 
@@ -65,15 +65,24 @@ class Harmless:
 
 
 def has_model(runs: Runs) -> bool:
-    model_kinds = (Kind.LAYER, Kind.LOSS, Kind.STATE)
-    return any(site.kind in model_kinds or site.derived for run in (runs.a, runs.b) for site in run.sites)
+    sites = (site for run in (runs.a, runs.b) for site in run.sites if site.op != Look.SAVED)
+    return any(site.kind in (Kind.LAYER, Kind.LOSS, Kind.STATE) or site.derived for site in sites)
 
 
 def counted_operands(pair: Pair) -> list[Operands]:
     """The tensors of a look that belong to the model and differ."""
     if pair.kind is Kind.STATE:
-        return [operands for operands in pair.differing(Role.OUTPUT) if operands.a.slot.holds in _MODEL_STATE]
+        return [operands for operands in pair.differing(Role.OUTPUT) if holds_a_result(pair, operands)]
     return pair.differing(Role.OUTPUT) + pair.differing(Role.INPUT) if pair.kind in LOOKS else []
+
+
+def holds_a_result(look: Pair, tensors: Operands) -> bool:
+    """Whether a tensor in a look at state counts. A plain attribute does only as a copy of a weight, at the end."""
+    if tensors.a.slot.holds in RESULTS or tensors.b.slot.holds in RESULTS:
+        return True
+    if look.a.site.op not in RESULT_LOOKS or is_few(tensors.a):
+        return False
+    return any(slot.holds is Holds.PARAMETER and slot.shape == tensors.a.slot.shape for slot in look.a.site.slots)
 
 
 def is_training(pair: Pair) -> bool:
@@ -89,6 +98,7 @@ class Scanner:
         self._also_counts = also_counts
         self._has_model = has_model(runs)
         self._side_tracer = Tracer(runs)
+        self._logs = Logs(runs)
         self._scan = Scan()
         self._harmless: dict[tuple[int, ...], Harmless] = {}
         self._site_counts = np.zeros(len(runs.a.sites), np.int64)
@@ -164,7 +174,7 @@ class Scanner:
                 if scan.noticed is None:
                     self._set_aside(pair)
                 continue
-            operands = [] if Tag.SHADOW in pair.a.site.tags else counted_operands(pair)
+            operands = self._counted(pair)
             if operands or pair.a.index == self._also_counts:
                 roots = tracer.roots(pair, operands)
             elif Tag.BY_HAND in pair.a.site.tags and pair.kind is Kind.RECORD and pair.unmatched(Role.OUTPUT):
@@ -183,6 +193,14 @@ class Scanner:
                 break
         scan.roots.sort(key=lambda root: root.order)
 
+    def _counted(self, pair: Pair) -> list[Operands]:
+        if Tag.SHADOW in pair.a.site.tags:
+            return []
+        operands = counted_operands(pair)
+        if self._runs.offset and pair.a.site.op == Look.SAVED:  # a resumed run has a shorter history to save
+            return [both for both in operands if both.a.slot.shape == both.b.slot.shape]
+        return operands
+
     def _roots_of_side_work(self, pair: Pair) -> list[Root]:
         """Work that does not feed the model counts if it is computed from the model, or if there is no model."""
         site = pair.a.site
@@ -192,10 +210,11 @@ class Scanner:
             return []
         if not self._has_model:
             return self._side_tracer.roots(pair)
-        only_extras = pair.kind is not Kind.CALL and not pair.of_role(Role.OUTPUT)[0].differ
-        if not site.derived or Tag.VIEW in site.tags or only_extras:
+        if not site.derived or Tag.VIEW in site.tags or _only_side_outputs_differ(pair):
             return []
-        return [root for root in self._side_tracer.roots(pair) if not _is_bookkeeping(root)]
+        if not self._logs.could_be_logging(pair):
+            return Tracer(self._runs).roots(pair)  # the side tracer may have passed its roots already, as a log's
+        return [root for root in self._side_tracer.roots(pair) if not begins_a_log(root)]
 
     def _set_aside(self, pair: Pair) -> None:
         site, aside = pair.a.site, self._scan.aside
@@ -216,7 +235,7 @@ class Scanner:
         for index in indices:
             site = run.sites[sites[index - indices[0]]]
             key = side, site.stack[-1:]
-            if site.op == Look.FINAL or (key not in extra and len(extra) >= _MAX_PLACES):
+            if site.op in _AT_THE_END or (key not in extra and len(extra) >= _MAX_PLACES):
                 continue
             if key not in extra:
                 extra[key] = Extra(side, run.event(index))
@@ -225,12 +244,7 @@ class Scanner:
         return added
 
 
-def _is_bookkeeping(root: Root) -> bool:
-    """Logging mixes the loss with times, counters and running totals. That alone does not make the runs differ."""
-    pair = root.pair
-    if pair.differing(Role.GENERATOR):
-        return False
-    if root.fork or pair.differing_arguments() or any(o.slot.note is Note.UNWRITTEN for o in pair.a.operands):
-        return True
-    slots = [operand.slot for operand in pair.a.operands]
-    return pair.kind is Kind.ENTRY and all(is_inexact(s.dtype) and math.prod(s.shape) <= _FEW_NUMBERS for s in slots)
+def _only_side_outputs_differ(pair: Pair) -> bool:
+    """Some ops return statistics or work space after their result. One on lists of tensors has a result for each."""
+    takes_lists = any(given.name.endswith(".0") for given in pair.of_role(Role.INPUT))
+    return pair.kind is not Kind.CALL and not takes_lists and not pair.of_role(Role.OUTPUT)[0].differ

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from bisect_repro.comparison.measure import Gap, measure
 from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.comparison.runs import Runs
-from bisect_repro.comparison.scan import LOOKS
+from bisect_repro.comparison.scan import LOOKS, holds_a_result
 from bisect_repro.trace.arrays import is_inexact
 from bisect_repro.trace.events import Holds, Kind, Role, Site, Tag, bare_path
 
@@ -106,13 +106,12 @@ class DriftMeter:
             self._drift.paired += 1
             self._drift.layers += pair.kind in (Kind.LAYER, Kind.RECORD)
             self._coarsest = max(self._coarsest, limit_of(pair.a.site), limit_of(pair.b.site))
-            outputs = [
-                o for o in pair.of_role(Role.OUTPUT) if pair.kind is not Kind.STATE or o.a.slot.holds in _MEASURED
-            ]
-            gradients = bool(outputs) and outputs[0].a.slot.holds is Holds.GRADIENT
-            gaps = [(o, measure(self._runs, o)) for o in outputs if o.differ or (gradients and o.comparable)]
+            outputs = [o for o in pair.of_role(Role.OUTPUT) if pair.kind is not Kind.STATE or holds_a_result(pair, o)]
             # A gradient that is zero in exact arithmetic is pure rounding, and must not be judged by its own size.
-            floor = _NOISE_FLOOR * max((_rms(gap.norm, gap) for _, gap in gaps if gap), default=0) if gradients else 0
+            # Neither must its moments, which a checkpoint holds.
+            noisy = bool(outputs) and outputs[0].a.slot.holds in (Holds.GRADIENT, Holds.SAVED)
+            gaps = [(o, measure(self._runs, o)) for o in outputs if o.differ or (noisy and o.comparable)]
+            floor = _noise_floor(gaps) if noisy else 0
             for operands, gap in gaps:
                 if operands.differ and (measurement := self._judge(pair, operands, gap, floor)):
                     yield measurement
@@ -122,7 +121,7 @@ class DriftMeter:
         if slot.shape != other.shape or (not is_inexact(slot.dtype) and slot.dtype == other.dtype):
             return Measurement(pair, operands, None, math.inf, rtol or 0.0)
         if gap is None:
-            self._drift.unmeasured += pair.kind is not Kind.STATE or slot.holds is Holds.GRADIENT
+            self._drift.unmeasured += pair.kind is not Kind.STATE or slot.holds in (Holds.GRADIENT, Holds.SAVED)
             return None
         scale = _rms(gap.norm, gap)
         if scale < floor and gap.relative > 0.1:
@@ -167,7 +166,14 @@ class DriftMeter:
         return ""
 
 
-_MEASURED = (Holds.PARAMETER, Holds.BUFFER, Holds.GRADIENT)
+def _noise_floor(gaps: list[tuple[Operands, Gap | None]]) -> float:
+    """A checkpoint's counters and other single numbers say nothing of the size of its weights."""
+    sizes = [
+        _rms(gap.norm, gap)
+        for operands, gap in gaps
+        if gap and (operands.a.slot.holds is Holds.GRADIENT or len(operands.a.slot.shape) > 1)
+    ]
+    return _NOISE_FLOOR * max(sizes, default=0)
 
 
 def _rms(norm: float, gap: Gap) -> float:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from bisect_repro.diagnosis.remedy import Paste, Remedy, SeedAt, ZerosAt
 from bisect_repro.diagnosis.wording import count
@@ -13,7 +14,7 @@ from bisect_repro.experiments.remedies import variables_of
 from bisect_repro.launch.background import end_of_log, run_logged
 from bisect_repro.options import Options, StepRanges
 from bisect_repro.plan import SPOOL_VARIABLE, OpToSave, Plan
-from bisect_repro.trace.ranks import other_ranks
+from bisect_repro.trace.ranks import further_processes, rank_files
 from bisect_repro.trace.reader import Reader
 
 _TIME_TO_EXIT = 20.0
@@ -51,8 +52,11 @@ class Made:
     finished: bool  # the script came to its own end
     seconds: float
 
-    def read(self, rank: int) -> Reader:
-        return Reader(other_ranks(self.capture).get(rank, self.capture))
+    def read(self, rank: int, process: int = 1) -> Reader:
+        first = rank_files(self.capture)
+        processes = [first, *further_processes(first)]
+        files = processes[process - 1] if process <= len(processes) else first
+        return Reader(files.get(rank, self.capture))
 
 
 @dataclass
@@ -95,10 +99,7 @@ class Bench:
             captured = capture_command(self._plan(capture, scope, remedies, save_op), start)
         except UsageError as error:  # the folder can take no more captures
             raise BoundReachedError(f"a capture could not be written ({str(error).rstrip('.')})") from error
-        ending = {"status": "", "reason": ""}
-        if captured.files:
-            with Reader(captured.files[0]) as run:
-                ending = run.ending
+        ending = _ending_of(captured.files)
         if ending["status"] != "stopped" and captured.status:
             if self.seconds_left <= 0:
                 raise BoundReachedError(f"the time limit of {self.seconds:g} seconds was reached")
@@ -124,6 +125,16 @@ class Bench:
             save_op=save_op,
             note_files_since=self.started_at,
         )
+
+
+def _ending_of(files: Sequence[Path]) -> dict[str, Any]:
+    """How the first process ended. The command has not come to its own end if any process was stopped."""
+    endings = []
+    for file in files:
+        with Reader(file) as run:
+            endings.append(run.ending)
+    stopped = [ending for ending in endings if ending["status"] == "stopped"]
+    return next(iter(stopped + endings), {"status": "", "reason": ""})
 
 
 def _lingers(stopped: Path) -> bool:

@@ -43,7 +43,7 @@ def replay(trials: Trials, trial: Trial, finding: Finding, remedies: list[Remedy
     if finding.cause not in _KERNEL_CAUSES:
         return Replayed(finding)
     bench, began = trials.bench, time.monotonic()
-    with trial.first.read(finding.rank) as a, trial.last.read(finding.rank) as b:
+    with trial.first.read(finding.rank, trial.process) as a, trial.last.read(finding.rank, trial.process) as b:
         event, other = a.event(finding.events[0]), b.event(finding.events[1])
         same_inputs = [read.slot.shape for read in event.of_role(Role.INPUT)] == [
             read.slot.shape for read in other.of_role(Role.INPUT)
@@ -64,7 +64,7 @@ def replay(trials: Trials, trial: Trial, finding: Finding, remedies: list[Remedy
         f"save the inputs of {finding.op}",
         wanted,
     )
-    with made.read(finding.rank) as run:
+    with made.read(finding.rank, trial.process) as run:
         saved = {"problem": "it did not run again"} | run.merged("saved op")
     threads = other.setting("threads") if other.setting("threads") != event.setting("threads") else 1
     results = _run_script(trials, saved["python"], folder, threads) if "python" in saved else str(saved["problem"])

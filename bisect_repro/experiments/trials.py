@@ -7,7 +7,7 @@ from itertools import cycle, islice
 from typing import Any
 
 from bisect_repro.analysis.outcome import Outcome
-from bisect_repro.analysis.ranks import diagnose_ranks
+from bisect_repro.analysis.processes import diagnose_commands
 from bisect_repro.comparison.keys import place_key
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.diagnosis.findings import Finding, Verdict
@@ -36,10 +36,17 @@ class Trial:
         return self.outcome.findings[0] if self.outcome.findings else None
 
     @property
+    def process(self) -> int:
+        """The number of the training process that the outcome is about."""
+        return int(self.outcome.compared.get("process", 1))
+
+    @property
     def result(self) -> str:
         if self.finding:
             finding = self.finding
             return f"they differ at step {finding.step}, in {op_at(finding.op, finding.stack)} ({finding.cause})"
+        if self.outcome.missing:
+            return f"no difference so far, but {self.outcome.missing[0]['headline']}"
         if self.outcome.verdict is Verdict.INCOMPLETE:
             return "they agree as far as both go, but end at different steps"
         return f"no difference in {count(self.runs, 'run')} of {count(self.first.steps, 'step')}"
@@ -63,8 +70,10 @@ class Trial:
         """Whether the very work that differed in an earlier trial ran again in this one, and agreed."""
         if any((other.op, other.stack) == (finding.op, finding.stack) for other in self.outcome.findings):
             return False
-        rank = finding.rank
-        with earlier.first.read(rank) as before, self.first.read(rank) as a, self.last.read(rank) as b:
+        if self.finding and self.process != earlier.process:
+            return self.process > earlier.process
+        which = finding.rank, earlier.process
+        with earlier.first.read(*which) as before, self.first.read(*which) as a, self.last.read(*which) as b:
             if finding.step not in a.steps:
                 return False
             if self.finding is None or self.finding.step > finding.step:
@@ -94,7 +103,7 @@ class Trials:
             last = self.bench.run(command, scope, remedies, why)
             # One command that starts from its own earlier result has not been resumed: it has reused state.
             offset = 0 if len(self.commands) == 1 else None
-            outcome = diagnose_ranks(first.capture, last.capture, offset=offset, gather=gather_details)
+            outcome = diagnose_commands(first.capture, last.capture, offset=offset, gather=gather_details)
             trial = Trial(scope, first, last, number, outcome)
             if trial.finding:
                 break

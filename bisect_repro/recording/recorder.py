@@ -16,17 +16,21 @@ from bisect_repro.recording.environment import rank_from_environment
 from bisect_repro.recording.signals import pass_on_if_theirs
 from bisect_repro.recording.stacks import Stacks
 from bisect_repro.recording.values import Keep, ValueKeeper
+from bisect_repro.recording.weight_shapes import WeightShapes
 from bisect_repro.trace.arrays import Array
 from bisect_repro.trace.events import (
     NO_EVENT,
     Frame,
     Holds,
+    Look,
+    Missing,
     Note,
     Phase,
     Role,
     Settings,
     Site,
     Slot,
+    Stack,
     scalar_digest,
     scalar_slot,
 )
@@ -94,12 +98,14 @@ class Recorder:
         self.rank_finders: list[Callable[[], tuple[int, int] | None]] = [rank_from_environment]
         self.rank = 0
         self.values = ValueKeeper(self.writer, options.budget)
+        self.weight_shapes = WeightShapes()
         self._blind_spots: set[str] = set()
+        self._missing: set[Missing] = set()
         self._counts: Counter[str] = Counter()
         self._updated_since_mark = False
         self._last_commit = time.monotonic()
         self._committed = self.step, self.clock
-        self.writer.note("run", asdict(options) | {"tool": VERSION, "digest": DIGEST})
+        self.writer.note("run", asdict(options) | {"tool": VERSION, "digest": DIGEST, "looks at results": True})
 
     @property
     def phase(self) -> Phase:
@@ -110,6 +116,8 @@ class Recorder:
         with self.lock:
             handle = self.writer.define(Site(site[0], site[1], site[2], slots, *site[4:]))
             index = self.writer.add(handle, digests, sources, link)
+            if site[1] is Look.MODEL or site[1] is Look.UPDATE:
+                self.weight_shapes.learn(handle[0], slots)
             if 0 in digests:
                 self.unseen_tensors += sum(slot.note is Note.UNSEEN for slot in slots)
             if keep is not Keep.NOTHING:
@@ -131,6 +139,13 @@ class Recorder:
             self._blind_spots.add(text)
             with self.lock:
                 self.writer.note("blind spot", text)
+
+    def missing(self, reason: Missing, stack: Stack = ()) -> None:
+        """Note that something which could hold a result was not observed. The run then agrees with no other."""
+        if reason not in self._missing and self.alive:
+            self._missing.add(reason)
+            with self.lock:
+                self.writer.note("missing result", {"reason": reason, "stack": stack})
 
     def training_began(self) -> None:
         """The process has a model or records tensors, so it is more than a helper."""

@@ -4,13 +4,27 @@ import functools
 import sys
 import threading
 import traceback
+from collections import Counter
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from bisect_repro.recording.patches import Patches
 from bisect_repro.recording.stacks import Owner, Stacks
+from bisect_repro.trace.events import Missing
+
+if TYPE_CHECKING:
+    from bisect_repro.recording.recorder import Recorder
 
 UNSEEN = "Work in threads other than the one that began the recording was not observed."
 _FORKED = "The script forked. What a child process does is not in this capture."
+
+recorded_threads: Counter[int] = Counter()  # how many recordings each thread has begun and not ended
+
+
+def model_ran_elsewhere(recorder: "Recorder") -> None:
+    """Note that the calling thread runs a model that `recorder` does not see, unless a capture of its own does."""
+    if not recorded_threads[threading.get_ident()]:
+        recorder.missing(Missing.THREAD, recorder.stacks.at(sys._getframe()).frames)
 
 
 class OthersWatch:

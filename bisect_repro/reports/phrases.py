@@ -31,7 +31,8 @@ def headline(report: Json) -> str:
     if report["findings"]:
         return f"Runs diverge {where(report['findings'][0], report['compared'].get('ranks', 1))}"
     if report["verdict"] == "incomplete":
-        return "No difference so far, but part of one run is missing"
+        reasons = [entry["headline"] for entry in report["missing"]] or ["part of one run is missing"]
+        return f"No difference so far, but {reasons[0]}"
     if report["verdict"] == "identical":
         return "Runs are identical in everything that was recorded"
     if report["tolerance"] and (report["tolerance"]["first_bit_difference"] or report["tolerance"]["largest"]):
@@ -59,7 +60,8 @@ def amount(report: Json) -> str:
     compared = report["compared"]
     what = plural(compared["ops"], "op") if compared["ops"] else plural(compared["layers"], "output")
     ranks = f" on {compared['ranks']:,} ranks" if compared.get("ranks", 1) > 1 else ""
-    return f"Compared {what} in {plural(compared['steps'], 'step')}{ranks}."
+    processes = f" of {compared['processes']:,} processes" if compared.get("processes", 1) > 1 else ""
+    return f"Compared {what} in {plural(compared['steps'], 'step')}{processes}{ranks}."
 
 
 def footer(report: Json) -> str:

@@ -86,6 +86,7 @@ class ProcessCapture:
         if not self._pool_checked:
             self._pool_checked = True
             if _runs_a_pools_task():
+                recorder.writer.note("run", {"pool worker": True})
                 recorder.blind_spot("This is one worker of a pool, which may give it other tasks in each run.")
         trains = recorder.clock is Clock.UPDATES or recorder.backward_seen
         if self._is_worker() and not trains and recorder.find_rank()[1] == 1:
@@ -109,6 +110,9 @@ class ProcessCapture:
         raise SystemExit(0)
 
     def _close(self) -> None:
+        if self._session.has_saved_tensors and not self._is_worker():
+            # A stage that only merges or converts checkpoints has results, though it has no model.
+            self._session.recorder.advance(self._session.recorder.training_began)
         self._claim_output()
         reason = ending.why_cut_short()
         self._session.close("cut short" if reason else "complete", reason)

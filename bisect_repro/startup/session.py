@@ -18,14 +18,16 @@ from bisect_repro.recording.imports import ImportWatcher
 from bisect_repro.recording.numpy_random import NumpyGenerators
 from bisect_repro.recording.outside_order import OrderWatch
 from bisect_repro.recording.python_random import watch_python_random
+from bisect_repro.recording.savers import Save, SaverHooks
 from bisect_repro.recording.signals import pass_on_if_theirs
 from bisect_repro.recording.stacks import Stacks
-from bisect_repro.recording.threads import OthersWatch
+from bisect_repro.recording.threads import OthersWatch, recorded_threads
 from bisect_repro.recording.workers import WorkerLog, WorkerLogReader, log_path
 
 if TYPE_CHECKING:
     from bisect_repro.recording.context import Adapter, Context
     from bisect_repro.recording.recorder import Recorder
+    from bisect_repro.recording.results import Results
 
 _open_sessions: "weakref.WeakSet[Session]" = weakref.WeakSet()
 _patching = threading.RLock()  # captures in two threads wrap the same functions
@@ -41,6 +43,9 @@ class Session:
         self.generators = GeneratorWatch(self.stacks, self.fail, from_start=from_start)
         self.others = OthersWatch(self.stacks)
         self._orders = OrderWatch(self.stacks, self.fail)
+        self._savers = SaverHooks(self.stacks, self._saved)
+        self._results: Results | None = None
+        self._thread: int | None = None  # the one that is recorded
         self._path = path
         self._options = options
         self._spool = spool
@@ -62,6 +67,7 @@ class Session:
         self.imports.when_imported("random", self._watch_python)
         self.imports.when_imported("numpy.random", self._watch_numpy)
         self.imports.when_imported("numba.core", self._spare_functions)
+        self._savers.install(self.imports)
         for framework in ADAPTERS:
             self.imports.when_imported(framework, partial(self._attach, framework))
 
@@ -77,6 +83,14 @@ class Session:
         """Numba compiles `np.random.rand` and its kin by identity. Their draws are still found, by polling."""
         self._compiler_in_use = True
         self.generators.functions.remove()
+
+    def _saved(self, save: Save) -> None:
+        if self._results and not self.generators.paused:  # a compiler saves things of its own
+            self._results.saved(save)
+
+    @property
+    def has_saved_tensors(self) -> bool:
+        return bool(self._results and self._results.any_saved)
 
     def _attach(self, framework: str, module: ModuleType) -> None:
         if self._forked:
@@ -114,6 +128,7 @@ class Session:
         from bisect_repro.recording.environment import describe_environment, describe_process
         from bisect_repro.recording.generator_events import GeneratorEvents
         from bisect_repro.recording.recorder import Recorder
+        from bisect_repro.recording.results import Results
         from bisect_repro.recording.source.notes import SourceNotes
 
         recorder = Recorder(self._path, self._options, self.stacks)
@@ -124,6 +139,9 @@ class Session:
             DistributionNotes(recorder.writer.note).write,
             WorkerLogReader(self._worker_log, recorder.writer.note).copy,
         ]
+        self._results = Results(recorder, self.adapters)
+        self._thread = threading.get_ident()
+        recorded_threads[self._thread] += 1
         self.others.report_to(recorder.blind_spot)
         backlog, events = self.generators.sink, GeneratorEvents(recorder)
         self.generators.sink = events
@@ -170,14 +188,24 @@ class Session:
         _open_sessions.discard(self)
         try:
             if self._context and not self._forked:
-                for adapter in self.adapters if status == "complete" else ():
-                    adapter.finish()
+                if status == "complete" and self.recorder.alive:
+                    self._record_results()
                 self.recorder.close(status, reason)
         finally:
             with _patching:
                 self.imports.remove()
                 self._detach_adapters()
                 self.generators.remove()
+                self._savers.patches.remove()
+                if self._thread is not None:
+                    recorded_threads[self._thread] -= 1
+                    self._thread = None
+
+    def _record_results(self) -> None:
+        for adapter in self.adapters:
+            adapter.finish()
+        if self._results:
+            self._results.finish(whole_script=self._from_start)
 
     def _detach_adapters(self) -> None:
         while self.adapters:

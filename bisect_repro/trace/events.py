@@ -66,6 +66,8 @@ class Holds(StrEnum):
     HYPERPARAMETER = "hyperparameter"
     SCALER = "loss scale"
     KEY = "random key"  # a generator's state that is passed around as a value, or a number that one is made from
+    SAVED = "saved tensor"
+    COPY = "copy of a weight"  # or anything made from one, such as an average
 
 
 class Look(StrEnum):
@@ -77,6 +79,27 @@ class Look(StrEnum):
     SCALER = "loss scale"
     UPDATE = "update"
     FINAL = "final state"
+    COPY = "final state of a copy"  # of a model, which itself never ran
+    GLOBALS = "final copies of weights"  # in the script's global variables
+    EXPORTED = "weights read out"  # into NumPy or Python
+    SAVED = "saved tensors"
+
+
+RESULT_LOOKS = (Look.FINAL, Look.COPY, Look.GLOBALS, Look.EXPORTED, Look.SAVED)
+
+
+class Missing(StrEnum):
+    """Why a result could not be compared. A capture notes the first three; the others show only in a comparison."""
+
+    THREAD = "thread"
+    WORKER = "worker"
+    FREED = "freed"
+    PROCESS = "process"
+    POOL = "pool"
+    STEPS = "steps"
+    ONE_RUN = "one run"
+    SAVE = "save"
+    SIZE = "size"
 
 
 class Entry(StrEnum):
@@ -125,6 +148,7 @@ class Tag(StrEnum):
     DATA = "data"  # the script says that these values come from outside
     SNAPSHOT = "snapshot"  # draws known only by the state that they left, which is the operand
     SHADOW = "shadow"  # from a second run of a compiled call, op by op; it locates a difference and never decides one
+    ON_WEIGHTS = "on weights"  # an op on weights outside the model and the optimizer, which every level records
 
 
 class Frame(NamedTuple):

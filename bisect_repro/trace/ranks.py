@@ -3,12 +3,15 @@
 import glob
 import os
 import re
+from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 
 from bisect_repro.errors import CaptureFileError
 from bisect_repro.trace.reader import Reader
 
 _RANK_IN_NAME = re.compile(r"(?:^|[._-])rank([0-9]{1,9})$")
+_PROCESS_IN_NAME = re.compile(r"(?:\.rank(?P<rank>[0-9]{1,9}))?\.process(?P<number>[0-9]{1,9})(?:\.[^.]*)?$")
 _OTHER_PROCESS = re.compile(r"\.process[0-9]+$")
 
 
@@ -24,6 +27,33 @@ def other_ranks(path: Path) -> dict[int, Path]:
     files = path.parent.glob(f"{glob.escape(path.stem)}.rank*{glob.escape(path.suffix)}") if path.name else ()
     numbers = ((file.name.removeprefix(f"{path.stem}.rank").removesuffix(path.suffix), file) for file in files)
     return dict(sorted((int(number), file) for number, file in numbers if number.isdecimal()))
+
+
+def has_further_processes(path: Path) -> bool:
+    """Whether any capture of a further training process lies beside this one."""
+    return bool(path.name) and any(path.parent.glob(f"{glob.escape(path.stem)}.*process*{glob.escape(path.suffix)}"))
+
+
+def further_processes(first: Mapping[int, Path]) -> list[dict[int, Path]]:
+    """The captures of the training processes that started after the first, each by rank. One that is gone is empty.
+
+    The first capture lists them. Only the numbers in those names are used, so the files can be renamed together.
+    """
+    main = first[min(first)]
+    if not has_further_processes(main):  # opening a long capture takes a while
+        return []
+    with Reader(main) as run:
+        names = [] if run.run.get("trimmed") else run.merged("end").get("other processes", [])
+    numbers: dict[int, set[int]] = defaultdict(set)
+    for name in names:
+        if listed := _PROCESS_IN_NAME.search(name):
+            numbers[int(listed["rank"] or min(first))].add(int(listed["number"]))
+    processes: dict[int, dict[int, Path]] = defaultdict(dict)
+    for rank in numbers.keys() & first.keys():
+        for place, number in enumerate(sorted(numbers[rank])):
+            file = first[rank].with_name(f"{first[rank].stem}.process{number}{first[rank].suffix}")
+            processes[place] |= {rank: file} if os.path.isfile(file) else {}
+    return [dict(sorted(processes[place].items())) for place in sorted(processes)]
 
 
 def _in_folder(folder: Path) -> dict[int, Path]:

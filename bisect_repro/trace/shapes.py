@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from bisect_repro.trace.events import Seeding
+from bisect_repro.trace.events import Missing, Seeding
 
 MAX_NESTING = 32
 MAX_DIMENSIONS = 64
@@ -31,10 +31,22 @@ def _seeding(value: Any) -> bool:
     return value in list(Seeding)
 
 
+def _noted_reason(value: Any) -> bool:
+    return value in (Missing.THREAD, Missing.WORKER, Missing.FREED)
+
+
 SHAPES: dict[str, Any] = {
     "stack": _STACK,
     "settings": _PAIRS,
-    "run": {"command?": [str], "folder?": str, "level?": str, "rank?": int, "ranks?": int, "masked?": _TEXT_OR_NONE},
+    "run": {
+        "command?": [str],
+        "folder?": str,
+        "level?": str,
+        "steps?": [(int, frozenset({int, _NOTHING}))],
+        "rank?": int,
+        "ranks?": int,
+        "masked?": _TEXT_OR_NONE,
+    },
     "environment": {str: _SETTING},
     "distributions": {str: (str, str)},
     "advice": {
@@ -88,6 +100,8 @@ SHAPES: dict[str, Any] = {
     "leftover file": {"path": str, "stack": _STACK},
     "inner op": {"op": str, "stack": _STACK},
     "blind spot": str,
+    "missing result": {"reason": _noted_reason, "stack": _STACK},
+    "save": {"event": int, "file": int},
     "unseen": {"tensors": int},
     "end": _ENDING | {"status?": str},
     "exit": _ENDING,

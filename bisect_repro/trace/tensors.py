@@ -64,7 +64,7 @@ class Trace:
 
     @property
     def steps(self) -> list[int]:
-        return list(self._reader.steps)
+        return list(filter(self._reader.wants_step, self._reader.steps))
 
     @property
     def environment(self) -> dict[str, Any]:

@@ -11,11 +11,14 @@ from bisect_repro.adapters.pytorch import advice, collectives, private, settings
 from bisect_repro.adapters.pytorch.backward import Backward
 from bisect_repro.adapters.pytorch.compiled import CompiledCalls, Hooks
 from bisect_repro.adapters.pytorch.dispatch import RecordingMode
+from bisect_repro.adapters.pytorch.exports import Exports
 from bisect_repro.adapters.pytorch.generators import Generators
+from bisect_repro.adapters.pytorch.last_state import LastState
 from bisect_repro.adapters.pytorch.layers import Layers
+from bisect_repro.adapters.pytorch.layouts import layout_of
 from bisect_repro.adapters.pytorch.links import ForwardLinks
 from bisect_repro.adapters.pytorch.loaders import Loaders
-from bisect_repro.adapters.pytorch.models import Models
+from bisect_repro.adapters.pytorch.models import Models, state_tensors
 from bisect_repro.adapters.pytorch.modes import Modes
 from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
 from bisect_repro.adapters.pytorch.op_saver import OpSaver
@@ -23,8 +26,12 @@ from bisect_repro.adapters.pytorch.ops import OpRecorder
 from bisect_repro.adapters.pytorch.optimizers import Optimizers
 from bisect_repro.adapters.pytorch.state import StateLooks
 from bisect_repro.plan import OpToSave
+from bisect_repro.recording.containers import Parts
 from bisect_repro.recording.context import Context
 from bisect_repro.recording.recorder import Reading
+from bisect_repro.recording.weight_shapes import Shape
+from bisect_repro.trace.arrays import Array
+from bisect_repro.trace.events import Holds
 
 
 class FrameworkAdapter:
@@ -38,6 +45,8 @@ class FrameworkAdapter:
         self._mode = RecordingMode(observer, self._ops) if observer.tracks_ops else None
         self._layers = Layers(observer, self._models, self._state, self._generators)
         self._optimizers = Optimizers(observer, self._models, self._state)
+        self._last_state = LastState(observer)
+        self._models.on_new_model.append(self._last_state.follow)
         self._was_active = context.recorder.active
 
     def attach(self) -> None:
@@ -52,6 +61,8 @@ class FrameworkAdapter:
         loaders, modes = Loaders(observer, self._generators), Modes(observer, self._models)
         for part in (self._generators, self._layers, self._optimizers, backward, loaders, modes):
             part.install()
+        self._last_state.install()
+        Exports(observer).install()
         hooks = Hooks(self._layers, self._optimizers, backward, self._generators, self._mode)
         compiled = CompiledCalls(observer, self._models, self._state, self._links, hooks)
         observer.context.imports.when_imported(private.DYNAMO_MODULE, compiled.install)
@@ -106,6 +117,24 @@ class FrameworkAdapter:
             array = reading.array() if reading.array else None
         return reading._replace(array=lambda: array)
 
+    def result_reading(self, name: str, tensor: Any) -> Reading | None:
+        with private.no_torch_function(), private.no_dispatch():
+            reading = self._observer.look_quietly(name, tensor)
+        return reading._replace(array=functools.partial(_unobserved, reading.array)) if reading.array else reading
+
+    def parts_of(self, value: Any) -> Parts | None:
+        if isinstance(value, torch.jit.ScriptModule):
+            return list(value.state_dict(keep_vars=True).items())
+        if isinstance(value, torch.nn.Module):
+            return [(name, tensor) for name, tensor, holds in state_tensors(value, "") if holds is not Holds.ATTRIBUTE]
+        return None
+
+    def shape_if_copy(self, tensor: Any) -> Shape | None:
+        with private.no_torch_function(), private.no_dispatch():
+            if self._models.place_of_parameter(tensor) or not self._observer.may_be_derived(tensor):
+                return None
+            return layout_of(tensor).shape
+
     def name_model(self, model: Any) -> bool:
         if isinstance(model, torch.nn.Module):
             self._models.register(model)
@@ -116,9 +145,9 @@ class FrameworkAdapter:
             self._mode.saver = OpSaver(wanted, self._observer.recorder)
 
     def finish(self) -> None:
-        if self._observer.recorder.active and not self._observer.paused:
+        if not self._observer.paused:
             with self._observer.guard():
-                self._state.final()
+                self._last_state.finish()
 
     def detach(self) -> None:
         observer = self._observer
@@ -129,3 +158,8 @@ class FrameworkAdapter:
         for patches in (self._layers.patch, observer.patches, observer.lasting_patches):
             patches.remove()
         observer.memory.forget()
+
+
+def _unobserved(read: Callable[[], Array | None]) -> Array | None:
+    with private.no_torch_function(), private.no_dispatch():
+        return read()

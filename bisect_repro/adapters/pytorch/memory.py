@@ -137,6 +137,15 @@ class Memory:
         view = block.views.get(located[1])
         return view.source if view else block.writer
 
+    def writer_of(self, tensor: torch.Tensor) -> int:
+        """The event that last wrote a tensor, as far as is known without reading it."""
+        located = locate(tensor)
+        block = self._blocks.get(id(located[0])) if located else None
+        if located is None or block is None:
+            return NO_EVENT
+        view = block.views.get(located[1])
+        return view.source if view else block.writer
+
     def unwritten(self, tensor: torch.Tensor) -> Unwritten | None:
         block = self.block_of(tensor)
         return block.unwritten if block is not None else None

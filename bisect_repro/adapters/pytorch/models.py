@@ -90,6 +90,7 @@ class Models:
         self._models: list[Model] = []
         self._labels: Counter[str] = Counter()
         self._searches = 0
+        self.on_new_model: list[Callable[[Model, nn.Module], None]] = []
 
     def place_of(self, module: nn.Module) -> Place | None:
         known = self._places.get(id(module))
@@ -165,6 +166,8 @@ class Models:
         self._labels[name] += 1
         model = Model(ref(root), name if self._labels[name] == 1 else f"{name} #{self._labels[name]}", len(parts))
         self._models.append(model)
+        for callback in self.on_new_model:
+            callback(model, root)
         return model
 
 

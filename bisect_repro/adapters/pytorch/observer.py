@@ -4,6 +4,7 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import FrameType, TracebackType
 from typing import Any
 
@@ -14,14 +15,14 @@ from bisect_repro.adapters.pytorch.collectives import Launch
 from bisect_repro.adapters.pytorch.digests import Digests, Spec
 from bisect_repro.adapters.pytorch.layouts import layout_of, locate
 from bisect_repro.adapters.pytorch.memory import Memory
-from bisect_repro.adapters.pytorch.tensors import digest_of_parts, resolved
+from bisect_repro.adapters.pytorch.tensors import digest_of_parts, host_digest, resolved, to_array
 from bisect_repro.recording import threads
 from bisect_repro.recording.context import Context
 from bisect_repro.recording.named import leaves
 from bisect_repro.recording.patches import Patches
 from bisect_repro.recording.recorder import Reading, Recorder
 from bisect_repro.recording.values import Keep
-from bisect_repro.trace.events import NO_EVENT, Entry, Holds, Kind, Note, Role, Site, Stack, Tag
+from bisect_repro.trace.events import NO_EVENT, Entry, Holds, Kind, Note, Role, Site, Slot, Stack, Tag
 
 
 def is_tensor(value: Any) -> bool:
@@ -75,10 +76,18 @@ class Observer:
         """Whether a hook should act. Autograd's device threads count as the recorded thread."""
         if self.paused or not self.recorder.alive or private.is_jit_tracing():
             return False
-        if threading.get_ident() == self.thread or (self.recorder.scope.phase == "backward" and private.in_backward()):
+        if self.on_own_thread() or (self.recorder.scope.phase == "backward" and private.in_backward()):
             return True
         self.recorder.blind_spot(threads.UNSEEN)
         return False
+
+    def on_own_thread(self) -> bool:
+        return threading.get_ident() == self.thread
+
+    def note_unheard_model(self) -> None:
+        """For a hook that is not listening, and finds a model running or being trained."""
+        if not self.on_own_thread():
+            threads.model_ran_elsewhere(self.recorder)
 
     @contextmanager
     def in_future_callback(self) -> Iterator[None]:
@@ -117,6 +126,27 @@ class Observer:
             self.note_device(spec[0].device)
         slot = self.digests.slot(role, name, spec, holds)
         return self.digests.reading(slot, digest, view.source if view else NO_EVENT, plain, spec[0])
+
+    def look_quietly(self, name: str, tensor: torch.Tensor, holds: Holds = Holds.NOTHING) -> Reading:
+        """As `look`, but it records and remembers nothing, so that any thread and any finalizer may call it.
+
+        For the same reason it digests on the host.
+        """
+        local = tensor if type(tensor) in _PLAIN else private.local_tensor(tensor)
+        plain = resolved(tensor if local is None else local)
+        layout, located = layout_of(plain), locate(plain)
+        slot = Slot(Role.OUTPUT, name, layout.dtype, layout.shape, layout.strides or (), layout.device, holds=holds)
+        if local is None:
+            return Reading(slot._replace(note=Note.IGNORED), 0)
+        digest = host_digest(plain, *located, False) if located else digest_of_parts(plain)
+        if digest is None:
+            return Reading(slot._replace(note=Note.UNSEEN), 0)
+        return Reading(slot, digest, self.memory.writer_of(local), partial(to_array, plain))
+
+    def may_be_derived(self, tensor: torch.Tensor) -> bool:
+        """Only the ops level can tell that a tensor is not computed from a model."""
+        block = self.memory.block_of(tensor)
+        return block is None or block.derived
 
     def look_inside(self, named: Iterable[tuple[str, Any]], role: Role = Role.OUTPUT) -> list[Reading]:
         readings = []

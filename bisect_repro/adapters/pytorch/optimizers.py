@@ -87,6 +87,7 @@ class Optimizers:
     def _before(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         observer, recorder, frame = self._observer, self._recorder, sys._getframe(1)
         if not observer.listening():
+            observer.note_unheard_model()
             return None
         self.recover(frame)
         if self._update:

@@ -40,11 +40,6 @@ class StateLooks:
         gradients = [(name, gradient, Holds.GRADIENT) for name, gradient in leaves if gradient is not None]
         self.emit(Look.GRADIENTS, gradients, stack, model, Keep.VALUES)
 
-    def final(self) -> None:
-        self._observer.memory.epoch += 1
-        for model, root in self._models.roots():
-            self.emit(Look.FINAL, state_tensors(root, ""), (), model.label, Keep.SKETCH, root)
-
     def emit(
         self,
         look: Look,

@@ -1,0 +1,190 @@
+"""The state in which each model ends, and each copy of one, whether it lasts until the exit or is freed before.
+
+Each module is read when it is itself freed, since two models can share a layer. Everything is recorded at the end,
+because the moment at which the garbage collector frees a model varies from run to run.
+"""
+
+import functools
+import itertools
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+from weakref import ref
+
+from torch import nn
+
+from bisect_repro.adapters.pytorch import private
+from bisect_repro.adapters.pytorch.collectives import is_replicated
+from bisect_repro.adapters.pytorch.layouts import layout_of
+from bisect_repro.adapters.pytorch.models import Model, join, state_tensors, walk
+from bisect_repro.adapters.pytorch.observer import Observer
+from bisect_repro.recording.finalizers import before_freeing
+from bisect_repro.recording.recorder import Reading
+from bisect_repro.recording.snapshots import snapshot
+from bisect_repro.recording.values import Keep
+from bisect_repro.trace.events import Kind, Look, Missing, Site, Stack, Tag
+
+_MOST_FROM_ONE_LINE = 32
+_MAX_ENDED = 1024
+
+
+@dataclass(eq=False)
+class Life:
+    """What is known of one module, which outlasts it."""
+
+    module: "ref[nn.Module]"
+    serial: int
+    stack: Stack = ()  # where it was made, if that was within the recording
+    step: int = 0
+    is_new: bool = False  # made within the recording
+    is_copy: bool = False
+    label: str | None = None  # if it is a model that ran or was trained
+    is_part: bool = False  # of a model or a copy
+    is_wanted: bool = False
+    is_over: bool = False
+    readings: dict[str, Reading] | None = None  # of its own tensors
+    tensors: "list[Held] | None" = None  # of the whole tree, for a model or a copy
+    tags: frozenset[str] = field(default_factory=frozenset)
+
+
+class Held(NamedTuple):
+    path: str
+    owner: Life
+    name: str
+
+
+class LastState:
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+        self._recorder = observer.recorder
+        self._serials = itertools.count()
+        # By id and not by weak reference: the garbage collector clears those before it calls a finalizer.
+        self._lives: dict[int, Life] = {}
+        self._models: list[Life] = []
+        self._copies: list[Life] = []
+
+    def install(self) -> None:
+        self._watch_births("__init__", is_copy=False)
+        self._watch_births("__setstate__", is_copy=True)
+        before_freeing(self._observer.lasting_patches, nn.Module, self._freeing)
+
+    def _watch_births(self, method: str, *, is_copy: bool) -> None:
+        original: Callable[..., None] = getattr(nn.Module, method)
+        observer = self._observer
+
+        @functools.wraps(original)
+        def begin(module: nn.Module, /, *args: Any, **kwargs: Any) -> None:
+            original(module, *args, **kwargs)
+            if not observer.paused:
+                self._born(module, is_copy)
+
+        private.hide_from_dynamo(begin)
+        observer.patches.replace(nn.Module, method, begin)
+
+    def _born(self, module: nn.Module, is_copy: bool) -> None:
+        if not self._observer.on_own_thread():
+            self._lives.pop(id(module), None)
+            return
+        try:
+            stack = self._observer.stacks.at(sys._getframe()).frames
+            serial, step = next(self._serials), self._recorder.step
+            self._lives[id(module)] = Life(ref(module), serial, stack, step, is_new=True, is_copy=is_copy)
+        except Exception as error:
+            self._recorder.fail(error)
+
+    def follow(self, model: Model, root: nn.Module) -> None:
+        """Note a model that has just been named."""
+        life = self._lives.get(id(root))
+        if life is None or life.module() is not root:
+            life = self._lives[id(root)] = Life(ref(root), next(self._serials))
+        if life.label is None:
+            self._models.append(life)
+        life.label = model.label
+        if len(self._models) > _MAX_ENDED:
+            self._models = _latest(self._models)
+
+    def _freeing(self, module: nn.Module) -> None:
+        life = self._lives.get(id(module))
+        if life is None or life.is_over or not self._recorder.alive:
+            return
+        life.is_over = True
+        with private.no_torch_function(), private.no_dispatch():
+            self._take_stock(life, module)
+            if life.is_wanted:
+                self._read(life, module)
+
+    def _take_stock(self, life: Life, module: nn.Module) -> None:
+        """If this is a model or a copy of one, list its tensors and have each of its modules read at its end."""
+        if life.tensors is not None or not (life.label or self._is_copy_of_a_model(life, module)):
+            return
+        tensors: dict[int, Held] = {}  # a tensor that several layers share goes by its first name
+        for path, part in walk(module):
+            owner = self._lives.setdefault(id(part), Life(ref(part), -1))
+            owner.is_wanted = True
+            owner.is_part |= part is not module
+            if owner.is_over:  # the collector came to it first, and frees nothing until all finalizers have run
+                self._read(owner, part)
+            for name, tensor, _ in state_tensors(part, "", deep=False):
+                tensors.setdefault(id(tensor), Held(join(path, name), owner, name))
+        life.tensors = list(tensors.values())
+        life.tags = frozenset({Tag.REPLICATED} if is_replicated(module) else ())
+        if life.label is None:
+            self._copies.append(life)
+        if len(self._copies) > _MAX_ENDED:
+            self._copies = _latest(self._copies)
+
+    def _is_copy_of_a_model(self, life: Life, module: nn.Module) -> bool:
+        """An average of the weights is often kept in a module that is never called."""
+        shapes = self._recorder.weight_shapes
+        if life.is_part or not life.is_new or not shapes.all:
+            return False
+        lives = (self._lives.get(id(part)) for _, part in walk(module))
+        if any(each and each.label for each in lives):
+            return False  # it only wraps a model
+        return shapes.cover_a_model(layout_of(tensor).shape for _, tensor, _ in state_tensors(module, ""))
+
+    def _read(self, life: Life, module: nn.Module) -> None:
+        if life.readings is None:
+            look = self._observer.look_quietly
+            own = state_tensors(module, "", deep=False)
+            life.readings = {name: snapshot(self._recorder, look(name, tensor, holds)) for name, tensor, holds in own}
+
+    def finish(self) -> None:
+        living = [(life, module) for life in list(self._lives.values()) if (module := life.module()) is not None]
+        for life, module in sorted(living, key=lambda entry: entry[0].label is None):
+            self._take_stock(life, module)
+        for life in list(self._lives.values()):
+            if life.is_wanted and (module := life.module()) is not None:
+                self._read(life, module)
+        for life in _latest(self._models):
+            self._record(Look.FINAL, life)
+        copies = [life for life in self._copies if not life.is_part]
+        for life in _latest(sorted(copies, key=lambda life: life.serial)):
+            self._record(Look.COPY, life)
+
+    def _record(self, look: Look, life: Life) -> None:
+        recorder = self._recorder
+        if life.tensors is None or any(held.owner.readings is None for held in life.tensors):
+            recorder.missing(Missing.FREED, life.stack)  # its class has a finalizer of its own
+            return
+        readings = []
+        for path, owner, name in life.tensors:
+            if reading := (owner.readings or {}).get(name):
+                readings.append(reading._replace(slot=reading.slot._replace(name=path)))
+        if readings:
+            site = Site(Kind.STATE, look, recorder.phase, stack=life.stack, model=life.label, tags=life.tags)
+            recorder.emit(site, readings, keep=Keep.SKETCH)
+
+
+def _latest(lives: list[Life]) -> list[Life]:
+    """Leave out what a later module from the same line has replaced, such as an earlier copy of the best weights."""
+    by_line: dict[Stack, list[Life]] = defaultdict(list)
+    for life in sorted(lives, key=lambda life: life.serial):
+        by_line[life.stack].append(life)
+    kept: set[Life] = set()
+    for alike in by_line.values():
+        newest = alike[-1]
+        kept.update(life for life in alike[-_MOST_FROM_ONE_LINE:] if not life.is_copy or life.step == newest.step)
+    return [life for life in lives if life in kept]

@@ -1,0 +1,99 @@
+"""Results that could not be compared. While there is one, the runs are not known to agree."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from bisect_repro.comparison.lone_results import lone_results, uneven_saves
+from bisect_repro.comparison.runs import Runs
+from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.findings import frames_to_json
+from bisect_repro.trace.events import Kind, Look, Missing, Stack
+from bisect_repro.trace.ranks import has_further_processes
+from bisect_repro.trace.reader import Reader
+
+Entry = dict[str, Any]
+
+# Each completes "No difference so far, but ...".
+_HEADLINES = {
+    Missing.THREAD: "a model ran in a thread that was not recorded",
+    Missing.WORKER: "a model ran in worker processes that were not recorded",
+    Missing.FREED: "the last state of a model was not seen",
+    Missing.PROCESS: "a training process was not compared",
+    Missing.POOL: "the workers of a pool could not be paired",
+    Missing.STEPS: "the results after the chosen steps are not known",
+    Missing.ONE_RUN: "one run has a result that the other lacks",
+    Missing.SAVE: "the runs last saved a file at different steps",
+    Missing.SIZE: "a result differs by an amount that is not known",
+}
+_NOTED = {
+    Missing.THREAD: "A model ran or was trained in another thread{at}, and only one thread is recorded. "
+    "Call it from the main thread, or put a `with bisect_repro.capture(path):` block in that thread.",
+    Missing.WORKER: "Worker processes ran a model without training it, and were not kept. "
+    "Run that work in the main process to compare it.",
+    Missing.FREED: "A model{at} was freed, and its last weights could not be read. "
+    "Keep it until the script ends, or save it.",
+}
+
+
+def entry(reason: Missing, text: str, stack: Stack = ()) -> Entry:
+    return {"reason": str(reason), "headline": _HEADLINES[reason], "text": text, "stack": frames_to_json(stack)}
+
+
+def process_not_compared(number: int, why: str) -> Entry:
+    text = f"Training process {number} was not compared: {why}. Keep the files of each capture together."
+    return entry(Missing.PROCESS, text)
+
+
+def missing_results(runs: Runs) -> list[Entry]:
+    """Why two runs that show no difference may still have other results: one entry for each reason."""
+    entries = [*_noted(runs.a), *_noted(runs.b)]
+    if all(run.ending["status"] == "complete" and not run.run.get("trimmed") for run in (runs.a, runs.b)):
+        entries += _after_the_window(runs)
+        if runs.same_length and runs.both_look_at_results and not runs.by_name:
+            entries += _without_counterpart(runs)
+    first_of_each: dict[str, Entry] = {}
+    for each in entries:
+        first_of_each.setdefault(each["reason"], each)
+    return list(first_of_each.values())
+
+
+def _noted(run: Reader) -> Iterator[Entry]:
+    for reason, stack in run.missing_results():
+        yield entry(reason, _NOTED.get(reason, "").format(at=_at(stack)), stack)
+    if run.merged("end").get("other processes") and not (run.run.get("trimmed") or has_further_processes(run.path)):
+        yield process_not_compared(2, f"its capture is not beside {run.path}")
+
+
+def _after_the_window(runs: Runs) -> Iterator[Entry]:
+    """Steps outside a window are vouched for by the state in which both runs end."""
+    if all(run.wants_step(max(run.last_step - 1, 0)) and run.wants_step(run.last_step) for run in (runs.a, runs.b)):
+        return
+    last = runs.a.last_step
+    looks = runs.pairs(last, Kind.STATE) if runs.same_length and last in runs.steps else ()
+    if not any(look.a.site.op == Look.FINAL for look in looks):
+        yield entry(
+            Missing.STEPS,
+            "The runs go on after the steps chosen with --steps, and the weights that they end with could not be "
+            "compared. Capture both without --steps; --level steps keeps that cheap.",
+        )
+
+
+def _without_counterpart(runs: Runs) -> Iterator[Entry]:
+    if runs.a.wants_step(0) and runs.b.wants_step(0):  # else a run may not know the shapes of its weights
+        for side, look, tensor in lone_results(runs):
+            verb = "saves" if look.site.op == Look.SAVED else "ends with"
+            text = (
+                f"Only run {side} {verb} {tensor}{_at(look.site.stack)}, and the compared training never held those "
+                "values. Have both runs make that result, or neither."
+            )
+            yield entry(Missing.ONE_RUN, text, look.site.stack)
+    for a, b in uneven_saves(runs):
+        text = (
+            f"The file saved{_at(a.site.stack)} ends with other tensors, since it was last written at step "
+            f"{wording.both(a.step, b.step)}. Find what decides when to save, and make it the same in both runs."
+        )
+        yield entry(Missing.SAVE, text, a.site.stack)
+
+
+def _at(stack: Stack) -> str:
+    return f" at {wording.line(stack)}" if stack else ""

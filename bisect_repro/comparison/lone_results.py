@@ -1,0 +1,109 @@
+"""Finds results that have no counterpart in the other run, so that nothing shows whether the runs agree on them."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+from bisect_repro.comparison.keys import line_key
+from bisect_repro.comparison.runs import Runs
+from bisect_repro.trace.events import RESULT_LOOKS, Event, Holds, Kind, Look, Operand, Role
+from bisect_repro.trace.reader import Reader
+
+_TRAINING_STATE = (Look.MODEL, Look.UPDATE)
+
+
+class LoneResult(NamedTuple):
+    side: str
+    look: Event
+    tensor: str
+
+
+class UnevenSaves(NamedTuple):
+    """The last saves to one file, which the runs made at different steps."""
+
+    a: Event
+    b: Event
+
+
+def lone_results(runs: Runs) -> Iterator[LoneResult]:
+    """Weights that one run alone ends with or saves, and that its training never showed."""
+    for side, other in ("AB", "BA"):
+        run = runs.side(side)
+        for look in (*_last_looks(run), *_saves_from_own_lines(run, runs.side(other))):
+            tensors = _unmatched_weights(runs, side, look)
+            unknown = _never_compared(run, runs.side(other), tensors)
+            # A checkpoint of the compared weights holds moments of the same shapes too.
+            is_checkpoint = look.site.op == Look.SAVED and len(unknown) < len(tensors)
+            if unknown and not is_checkpoint:
+                yield LoneResult(side, look, unknown[0].slot.name)
+
+
+def uneven_saves(runs: Runs) -> Iterator[UnevenSaves]:
+    """Files that end with other contents since each run chose another step to save, as for a best checkpoint."""
+    files_a, files_b = _saves_by_file(runs.a), _saves_by_file(runs.b)
+    for file in [file for file in files_a if file in files_b]:
+        a, b = runs.a.event(files_a[file][-1]), runs.b.event(files_b[file][-1])
+        if a.step == b.step + runs.offset or not runs.pair(a.index, b.index).differing(Role.OUTPUT):
+            continue
+        steps_a, steps_b = list(map(runs.a.step_of, files_a[file])), list(map(runs.b.step_of, files_b[file]))
+        if not (runs.offset or _one_saves_more_often(steps_a, steps_b)):
+            yield UnevenSaves(a, b)
+
+
+def _one_saves_more_often(steps_a: list[int], steps_b: list[int]) -> bool:
+    periods_a, periods_b = ({later - earlier for earlier, later in pairwise(steps)} for steps in (steps_a, steps_b))
+    return len(periods_a) <= 1 and len(periods_b) <= 1 and periods_a != periods_b
+
+
+def _saves_by_file(run: Reader) -> dict[object, list[int]]:
+    files = defaultdict(list)
+    for note in run.notes("save"):
+        if 0 <= note["event"] < run.count:
+            site = run.sites[run.rows(note["event"], note["event"] + 1).sites[0]]
+            files[line_key(site), note["file"]].append(note["event"])
+    return files
+
+
+def _last_looks(run: Reader) -> list[Event]:
+    return [look for look in run.events(run.last_step, Kind.STATE) if look.site.op in (Look.FINAL, Look.COPY)]
+
+
+def _saves_from_own_lines(run: Reader, other: Reader) -> list[Event]:
+    """The last save from each line at which the other run saves nothing."""
+    shared = {line_key(site) for site in other.sites if site.kind is Kind.STATE and site.op == Look.SAVED}
+    saves = (run.event(events[-1]) for events in _saves_by_file(run).values())
+    return list({line_key(save.site): save for save in saves if line_key(save.site) not in shared}.values())
+
+
+def _unmatched_weights(runs: Runs, side: str, look: Event) -> list[Operand]:
+    partner = runs.partner(side, look.index)
+    if partner is None:
+        tensors = look.of_role(Role.OUTPUT)
+    else:
+        pair = runs.pair(look.index, partner) if side == "A" else runs.pair(partner, look.index)
+        tensors = [tensor for owner, tensor in pair.unmatched(Role.OUTPUT) if owner == side]
+    readable = [tensor for tensor in tensors if not tensor.slot.note]
+    if look.site.op != Look.SAVED:
+        return [tensor for tensor in readable if tensor.slot.holds in (Holds.PARAMETER, Holds.BUFFER)]
+    shapes = {slot.shape for site in runs.side(side).sites for slot in site.slots if slot.holds is Holds.PARAMETER}
+    return [tensor for tensor in readable if tensor.slot.shape in shapes and len(tensor.slot.shape) > 1]
+
+
+def _never_compared(run: Reader, other: Reader, tensors: list[Operand]) -> list[Operand]:
+    """Those whose values neither this run's training nor the other run's results hold."""
+    unknown = {tensor.digest for tensor in tensors}
+    unknown -= _held(run, unknown, _TRAINING_STATE)
+    unknown -= _held(other, unknown, (*_TRAINING_STATE, *RESULT_LOOKS))
+    return [tensor for tensor in tensors if tensor.digest in unknown]
+
+
+def _held(run: Reader, digests: set[int], looks: tuple[Look, ...]) -> set[int]:
+    found: set[int] = set()
+    for step in reversed(run.steps_holding(digests)):
+        for look in run.events(step, Kind.STATE):
+            if look.site.op in looks:
+                found.update(operand.digest for operand in look.operands)
+        if digests <= found:
+            break
+    return found

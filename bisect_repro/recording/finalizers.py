@@ -1,0 +1,40 @@
+"""Taking a last look at a model as it is freed, without keeping it or its tensors alive for a moment longer."""
+
+import _thread
+from collections.abc import Callable
+from typing import Any
+
+from bisect_repro.recording.patches import Patches
+
+
+class _InterruptAgain:
+    """Python prints and drops what a finalizer raises, so a Ctrl-C in one would be lost.
+
+    A finalizer returns this instead. It is discarded after the finalizer's frame has gone, and then interrupts the
+    script's own code.
+    """
+
+    __del__ = _thread.interrupt_main  # built in, so it is called without the instance and runs no Python
+
+
+def before_freeing(patches: Patches, kind: type, look: Callable[[Any], None]) -> None:
+    """Call `look` with each instance of a class just before it is freed.
+
+    The garbage collector can do that in any thread and between any two lines, so `look` must record no event. Never
+    use this for tensors, which are freed all the time.
+    """
+    original = getattr(kind, "__del__", None)
+
+    def finalize(instance: Any) -> object:
+        try:
+            look(instance)
+        except KeyboardInterrupt:
+            return _InterruptAgain()
+        except Exception:
+            return None  # the look stays untaken, which its owner reports at the end
+        finally:
+            if original:
+                original(instance)
+        return None
+
+    patches.replace(kind, "__del__", finalize)

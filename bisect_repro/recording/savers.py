@@ -1,0 +1,115 @@
+"""The functions through which tensors are saved, and the hooks that report each call of one."""
+
+import functools
+import sys
+import threading
+from collections.abc import Callable
+from types import FrameType, ModuleType
+from typing import Any, NamedTuple
+
+from bisect_repro.recording.imports import ImportWatcher
+from bisect_repro.recording.patches import Patches
+from bisect_repro.recording.stacks import Owner, Stacks
+
+
+class Saver(NamedTuple):
+    module: str
+    function: str  # its dotted path in the module
+    parameters: str  # the leading ones, by name; one that is not saved ends in "-", and "*" stands for all the rest
+    file: str = ""  # the parameter that names the file
+    by_libraries: bool = True  # False if libraries use it for caches and messages, so that only the user's calls count
+
+
+SAVERS = (
+    Saver("torch", "save", "obj f-", "f"),
+    Saver("torch", "jit.save", "m f-", "f"),
+    Saver("torch.distributed.checkpoint", "save", "state_dict"),
+    *(
+        saver
+        for module, tensors in (("torch", "tensors"), ("numpy", "tensor_dict"), ("flax", "tensors"))
+        for saver in (
+            Saver(f"safetensors.{module}", "save_file", f"{tensors} filename-", "filename"),
+            Saver(f"safetensors.{module}", "save", tensors),
+        )
+    ),
+    Saver("numpy", "save", "file- arr", "file", by_libraries=False),
+    Saver("numpy", "savez", "file- *", "file", by_libraries=False),
+    Saver("numpy", "savez_compressed", "file- *", "file", by_libraries=False),
+    Saver("jax.numpy", "save", "file- arr", "file", by_libraries=False),
+    Saver("jax.numpy", "savez", "file- *", "file", by_libraries=False),
+    Saver("pickle", "dump", "obj file-", "file", by_libraries=False),
+    Saver("joblib", "dump", "value filename-", "filename", by_libraries=False),
+    Saver("flax.serialization", "to_bytes", "target"),
+    Saver("flax.serialization", "msgpack_serialize", "pytree"),
+    Saver("flax.training.checkpoints", "save_checkpoint", "ckpt_dir- target"),
+    Saver("orbax.checkpoint", "Checkpointer.save", "self- directory- *", "directory"),
+    Saver("orbax.checkpoint", "AsyncCheckpointer.save", "self- directory- *", "directory"),
+    Saver("keras", "Model.save", "self filepath-", "filepath"),
+    Saver("keras", "Model.save_weights", "self filepath-", "filepath"),
+    Saver("keras", "saving.save_model", "model filepath-", "filepath"),
+    Saver("keras", "saving.save_weights", "model filepath-", "filepath"),
+    Saver("keras", "models.save_model", "model filepath-", "filepath"),
+    Saver("tensorflow", "train.Checkpoint.save", "self"),
+    Saver("tensorflow", "train.Checkpoint.write", "self file_prefix-", "file_prefix"),
+    Saver("tensorflow", "train.CheckpointManager.save", "self"),
+    Saver("tensorflow", "saved_model.save", "obj export_dir-", "export_dir"),
+)
+
+
+class Save(NamedTuple):
+    """One call of a saver."""
+
+    saver: str
+    value: Any
+    file: Any
+    caller: FrameType
+
+
+class SaverHooks:
+    def __init__(self, stacks: Stacks, report: Callable[[Save], None]) -> None:
+        self.patches = Patches()
+        self._stacks = stacks
+        self._report = report
+        self._saving: set[int] = set()  # the threads that are inside a saver, which may call another
+
+    def install(self, imports: ImportWatcher) -> None:
+        for saver in SAVERS:
+            imports.when_imported(saver.module, functools.partial(self._wrap, saver))
+
+    def _wrap(self, saver: Saver, module: ModuleType) -> None:
+        *path, name = saver.function.split(".")
+        try:
+            owner = functools.reduce(getattr, path, module)
+            original = getattr(owner, name)
+        except AttributeError:
+            return  # this release has no such saver
+
+        @functools.wraps(original)
+        def save(*args: Any, **kwargs: Any) -> Any:
+            caller, thread = sys._getframe(1), threading.get_ident()
+            if thread in self._saving or not self._counts(saver, caller):
+                return original(*args, **kwargs)
+            try:
+                self._saving.add(thread)
+                result = original(*args, **kwargs)
+            finally:
+                self._saving.discard(thread)
+            self._report(_describe(saver, args, kwargs, caller))
+            return result
+
+        self.patches.replace(owner, name, save)
+
+    def _counts(self, saver: Saver, caller: FrameType) -> bool:
+        return saver.by_libraries or self._stacks.owner(caller.f_code.co_filename) is Owner.USER
+
+
+def _describe(saver: Saver, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType) -> Save:
+    parameters = saver.parameters.split()
+    names = [parameter.removesuffix("-") for parameter in parameters if parameter != "*"]
+    given = dict(zip(names, args, strict=False)) | kwargs
+    if "*" in parameters:
+        value: Any = {f"arr_{number}": each for number, each in enumerate(args[len(names) :])}
+        value |= {name: each for name, each in kwargs.items() if name not in names}
+    else:
+        value = given.get(next(parameter for parameter in parameters if not parameter.endswith("-")))
+    return Save(f"{saver.module}.{saver.function}", value, given.get(saver.file), caller)
