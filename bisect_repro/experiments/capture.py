@@ -12,7 +12,7 @@ from bisect_repro.launch import earlier
 from bisect_repro.launch.spool import Spool
 from bisect_repro.outputs import say
 from bisect_repro.plan import Plan
-from bisect_repro.trace.events import Kind
+from bisect_repro.trace.events import Kind, Missing
 from bisect_repro.trace.journal import append_note
 from bisect_repro.trace.ranks import other_ranks
 from bisect_repro.trace.reader import Reader
@@ -65,7 +65,7 @@ def _collect(spool: Spool, plan: Plan) -> list[Path]:
     workers = spool.workers()
     if files := spool.claimed():
         if workers:
-            append_note(files[0], "blind spot", "Worker processes ran a model without training it, and were not kept.")
+            append_note(files[0], "missing result", {"reason": Missing.WORKER, "stack": []})
         return files
     for part in list(filter(_size, workers)) or islice(filter(_size, spool.unclaimed()), 1):
         plan.claim_output(spool.folder, part)

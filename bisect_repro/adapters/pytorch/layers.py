@@ -15,7 +15,7 @@ from torch import nn
 
 from bisect_repro.adapters.pytorch import private, settings
 from bisect_repro.adapters.pytorch.generators import Generators
-from bisect_repro.adapters.pytorch.models import Models, Place
+from bisect_repro.adapters.pytorch.models import Models, Place, has_parameters
 from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
 from bisect_repro.adapters.pytorch.state import StateLooks
 from bisect_repro.recording.named import leaves
@@ -67,6 +67,8 @@ class Layers:
             if observer.listening():
                 with observer.guard():
                     call = self._enter(module, args, kwargs, sys._getframe())
+            elif has_parameters(module):
+                observer.note_unheard_model()
             if call is None:
                 return original(module, *args, **kwargs)
             try:
