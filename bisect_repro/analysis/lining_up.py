@@ -37,11 +37,16 @@ def _check_comparable(runs: Runs) -> None:
     for run in (runs.a, runs.b):
         if not run.count:
             raise NotComparableError(f"{run.path} holds no events, so there is nothing to compare.")
-    if not runs.steps:
-        spans = [f"{run.path} has steps {min(run.steps)} to {max(run.steps)}" for run in (runs.a, runs.b)]
+    if not any(runs.a.wants_step(step) and runs.b.wants_step(step - runs.offset) for step in runs.steps):
+        spans = [_span(run) for run in (runs.a, runs.b)]
         raise NotComparableError(
             f"The captures share no step: {spans[0]}, and {spans[1]}. Use --step-offset to line them up."
         )
+
+
+def _span(run: Reader) -> str:
+    steps = list(filter(run.wants_step, run.steps))
+    return f"{run.path} has steps {min(steps)} to {max(steps)}" if steps else f"{run.path} reached no chosen step"
 
 
 def _check_related(runs: Runs) -> None:

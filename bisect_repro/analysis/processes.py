@@ -30,7 +30,8 @@ def diagnose_commands(
     """Compare the captures of two commands, with all their ranks and further training processes."""
     compare = partial(diagnose_ranks, offset=offset, tolerance=tolerance, progress=progress, gather=gather)
     first_a, first_b = rank_files(a), rank_files(b)
-    processes_a, processes_b = [first_a, *further_processes(first_a)], [first_b, *further_processes(first_b)]
+    processes_a: list[Files] = [first_a, *further_processes(first_a)]
+    processes_b: list[Files] = [first_b, *further_processes(first_b)]
     if len(processes_a) == len(processes_b) == 1:
         return compare(first_a, first_b)
     return _compare_all(processes_a, _in_order_of(processes_a, processes_b), compare)

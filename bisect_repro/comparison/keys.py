@@ -12,7 +12,7 @@ from bisect_repro.trace.reader import Reader, Rows
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
-def line_key(site: Site) -> Hashable:
+def line_key(site: Site) -> tuple[Hashable, ...]:
     """Lines go by their text, so that adding a line to a script does not shift the rest."""
     return tuple((frame.function, frame.source or frame.line) for frame in site.stack)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from bisect_repro.comparison.keys import line_key
 from bisect_repro.comparison.runs import Runs
-from bisect_repro.trace.events import RESULT_LOOKS, Event, Holds, Kind, Look, Operand, Role
+from bisect_repro.trace.events import RESULT_LOOKS, Event, Holds, Kind, Look, Operand, Role, Tag
 from bisect_repro.trace.reader import Reader
 
 _TRAINING_STATE = (Look.MODEL, Look.UPDATE)
@@ -37,6 +37,9 @@ def lone_results(runs: Runs) -> Iterator[LoneResult]:
             is_checkpoint = look.site.op == Look.SAVED and len(unknown) < len(tensors)
             if unknown and not is_checkpoint:
                 yield LoneResult(side, look, unknown[0].slot.name)
+        for event, tensors in _last_lone_work_on_weights(runs, side):
+            if _never_compared(run, runs.side(other), tensors):
+                yield LoneResult(side, event, f"the result of {event.site.op}")
 
 
 def uneven_saves(runs: Runs) -> Iterator[UnevenSaves]:
@@ -57,7 +60,7 @@ def _one_saves_more_often(steps_a: list[int], steps_b: list[int]) -> bool:
 
 
 def _saves_by_file(run: Reader) -> dict[object, list[int]]:
-    files = defaultdict(list)
+    files: dict[object, list[int]] = defaultdict(list)
     for note in run.notes("save"):
         if 0 <= note["event"] < run.count:
             site = run.sites[run.rows(note["event"], note["event"] + 1).sites[0]]
@@ -67,6 +70,31 @@ def _saves_by_file(run: Reader) -> dict[object, list[int]]:
 
 def _last_looks(run: Reader) -> list[Event]:
     return [look for look in run.events(run.last_step, Kind.STATE) if look.site.op in (Look.FINAL, Look.COPY)]
+
+
+def _last_lone_work_on_weights(runs: Runs, side: str) -> Iterator[tuple[Event, list[Operand]]]:
+    """Where arrays never change, pruning or averaging makes new weights that no model holds.
+
+    A log of their norm makes such arrays too, and goes on to use them. A result is used by no later work.
+    """
+    run = runs.side(side)
+    if runs.a.last_step not in runs.steps or runs.a.run.get("level") != runs.b.run.get("level"):
+        return
+    aligned = runs.aligned(runs.a.last_step)
+    lone = [run.event(index) for index in (aligned.only_a if side == "A" else aligned.only_b).tolist()]
+    on_weights = [event for event in lone if Tag.ON_WEIGHTS in event.site.tags]
+    if not on_weights:
+        return
+    work = run.events(run.last_step, Kind.OP, Kind.CALL)
+    used = {given.digest for event in work for given in event.of_role(Role.INPUT)}
+    shapes = _weight_shapes(run)
+    for event in on_weights:
+        results = [result for result in event.of_role(Role.OUTPUT) if result.digest not in used]
+        yield event, [result for result in results if result.slot.shape in shapes and result.slot.shape]
+
+
+def _weight_shapes(run: Reader) -> set[tuple[int, ...]]:
+    return {slot.shape for site in run.sites for slot in site.slots if slot.holds is Holds.PARAMETER}
 
 
 def _saves_from_own_lines(run: Reader, other: Reader) -> list[Event]:
@@ -86,7 +114,7 @@ def _unmatched_weights(runs: Runs, side: str, look: Event) -> list[Operand]:
     readable = [tensor for tensor in tensors if not tensor.slot.note]
     if look.site.op != Look.SAVED:
         return [tensor for tensor in readable if tensor.slot.holds in (Holds.PARAMETER, Holds.BUFFER)]
-    shapes = {slot.shape for site in runs.side(side).sites for slot in site.slots if slot.holds is Holds.PARAMETER}
+    shapes = _weight_shapes(runs.side(side))
     return [tensor for tensor in readable if tensor.slot.shape in shapes and len(tensor.slot.shape) > 1]
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from bisect_repro.comparison.keys import line_key
 from bisect_repro.comparison.logs import Logs, begins_a_log, is_few
 from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.comparison.repeats import StepPattern
@@ -17,7 +18,7 @@ from bisect_repro.trace.events import RESULT_LOOKS, Event, Holds, Kind, Look, Ro
 
 LOOKS = (Kind.INPUT, Kind.LAYER, Kind.LOSS, Kind.GRADIENT, Kind.RECORD)
 RESULTS = (Holds.PARAMETER, Holds.BUFFER, Holds.GRADIENT, Holds.SAVED, Holds.COPY)
-_TRAINING_LOOKS = (Look.GRADIENTS, Look.UPDATE, Look.FINAL)
+_TRAINING_LOOKS = (Look.GRADIENTS, Look.UPDATE)
 _AT_THE_END = (Look.FINAL, Look.COPY, Look.GLOBALS)
 _MAX_STARTS = 2_000
 _MAX_PLACES = 1_000
@@ -87,6 +88,8 @@ def holds_a_result(look: Pair, tensors: Operands) -> bool:
 
 def is_training(pair: Pair) -> bool:
     """A look at what the weights learn from or become, as opposed to an evaluation or a probe."""
+    if pair.kind is Kind.STATE and pair.a.site.op == Look.FINAL:  # an evaluation can move a buffer
+        return any(operands.a.slot.holds is Holds.PARAMETER for operands in pair.differing(Role.OUTPUT))
     return pair.kind is Kind.LOSS or (pair.kind is Kind.STATE and pair.a.site.op in _TRAINING_LOOKS)
 
 
@@ -212,6 +215,8 @@ class Scanner:
             return self._side_tracer.roots(pair)
         if not site.derived or Tag.VIEW in site.tags or _only_side_outputs_differ(pair):
             return []
+        if _are_unrelated(pair):
+            return []
         if not self._logs.could_be_logging(pair):
             return Tracer(self._runs).roots(pair)  # the side tracer may have passed its roots already, as a log's
         return [root for root in self._side_tracer.roots(pair) if not begins_a_log(root)]
@@ -242,6 +247,13 @@ class Scanner:
             extra[key].events += 1
             added[key] += 1
         return added
+
+
+def _are_unrelated(pair: Pair) -> bool:
+    """Two lines that use one op on other tensors, as when one run saves a checkpoint and the other loads it."""
+    if pair.kind is not Kind.OP or line_key(pair.a.site)[:1] == line_key(pair.b.site)[:1]:
+        return False
+    return not any(given.comparable and not given.differ for given in pair.of_role(Role.INPUT))
 
 
 def _only_side_outputs_differ(pair: Pair) -> bool:

@@ -1,6 +1,6 @@
 """Finds the tensors in whatever a script saves or keeps: containers, models, and objects of any class."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, Protocol, runtime_checkable
 
@@ -11,7 +11,7 @@ from bisect_repro.recording.recorder import Reading
 from bisect_repro.recording.weight_shapes import Shape
 from bisect_repro.trace.arrays import numpy_dtype
 
-Parts = list[tuple[Any, Any]]  # each with its key
+Parts = Iterable[tuple[Any, Any]]  # each with its key
 
 _MAX_DEPTH = 16
 _MAX_VISITS = 200_000
@@ -68,7 +68,7 @@ class TensorFinder:
     def _adapter_of(self, value: Any) -> ShowsResults | None:
         if _is_proxy(value):
             return None
-        return next((adapter for adapter in self._adapters if adapter.owns(value)), None)
+        return next((adapter for adapter in reversed(self._adapters) if adapter.owns(value)), None)
 
     def _parts_of(self, value: Any) -> Parts:
         if _is_proxy(value):

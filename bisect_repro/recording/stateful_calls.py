@@ -88,6 +88,10 @@ class StatefulCalls:
             site = Site(Kind.STATE, Look.FINAL, self._recorder.phase, (), (), None, model)
             self._recorder.emit(site, weights, keep=Keep.SKETCH)
 
+    def look_at_copies(self, copies: Sequence[Reading]) -> None:
+        if copies:
+            self._recorder.emit(Site(Kind.STATE, Look.COPY, self._recorder.phase), copies, keep=Keep.SKETCH)
+
     def draw(self, stream: Stream, state: int, site: Site, name: str = "seed") -> Reading:
         """An event can name only one generator, so each has its own. Returns the operand that leads back to it."""
         used = Slot(Role.OUTPUT, "state", "uint64")

@@ -1,12 +1,14 @@
 """Only one thread is recorded. This notices other threads and forks, so that the capture can say so."""
 
+import contextlib
 import functools
+import inspect
 import sys
 import threading
 import traceback
 from collections import Counter
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from bisect_repro.recording.patches import Patches
 from bisect_repro.recording.stacks import Owner, Stacks
@@ -25,6 +27,25 @@ def model_ran_elsewhere(recorder: "Recorder") -> None:
     """Note that the calling thread runs a model that `recorder` does not see, unless a capture of its own does."""
     if not recorded_threads[threading.get_ident()]:
         recorder.missing(Missing.THREAD, recorder.stacks.at(sys._getframe()).frames)
+
+
+def watch_for_models(
+    recorder: "Recorder", patches: Patches, owner: Any, name: str, runs_a_model: Callable[..., object]
+) -> Callable[..., Any]:
+    """Watch a function for calls from other threads. `runs_a_model` is given the positional arguments of each."""
+    original, own = getattr(owner, name), threading.get_ident()
+
+    @functools.wraps(original)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        if threading.get_ident() != own:
+            with contextlib.suppress(Exception):  # arguments that the function itself will refuse
+                if runs_a_model(*args):
+                    model_ran_elsewhere(recorder)
+        return original(*args, **kwargs)
+
+    watched.__signature__ = inspect.signature(original)  # type: ignore[attr-defined]  # Keras reads it
+    patches.replace(owner, name, watched)
+    return watched
 
 
 class OthersWatch:

@@ -148,7 +148,7 @@ class Tag(StrEnum):
     DATA = "data"  # the script says that these values come from outside
     SNAPSHOT = "snapshot"  # draws known only by the state that they left, which is the operand
     SHADOW = "shadow"  # from a second run of a compiled call, op by op; it locates a difference and never decides one
-    ON_WEIGHTS = "on weights"  # an op on weights outside the model and the optimizer, which every level records
+    ON_WEIGHTS = "on weights"  # work on weights outside the model and the optimizer; every level records it
 
 
 class Frame(NamedTuple):

@@ -3,6 +3,8 @@
 import sys
 from typing import Any
 
+import jax
+
 from bisect_repro.adapters.jax import private
 from bisect_repro.adapters.jax.arrays import examine, is_array
 from bisect_repro.adapters.jax.dispatch import Dispatch
@@ -11,10 +13,13 @@ from bisect_repro.adapters.jax.flax_models import FlaxModels
 from bisect_repro.adapters.jax.observer import Observer, Value
 from bisect_repro.adapters.jax.ops import Ops
 from bisect_repro.adapters.jax.places import Place
+from bisect_repro.adapters.jax.roles import dotted
 from bisect_repro.adapters.jax.training import Training
 from bisect_repro.errors import UsageError
+from bisect_repro.recording.containers import Parts
 from bisect_repro.recording.context import Context
 from bisect_repro.recording.recorder import Reading
+from bisect_repro.recording.weight_shapes import Shape
 from bisect_repro.trace.events import Role
 
 
@@ -50,15 +55,37 @@ class FrameworkAdapter:
                 self._ops.note_crossings([value], Place())
         return value.reading(Role.OUTPUT)
 
+    def result_reading(self, name: str, tensor: Any) -> Reading | None:
+        if private.is_tracer(tensor):
+            return None
+        seen = self._observer.known(tensor) or examine(tensor)
+        # A key that matters shows in what is drawn from it.
+        return None if seen.is_key else Value(name, seen, tensor).reading(Role.OUTPUT)
+
+    def parts_of(self, value: Any) -> Parts | None:
+        """The leaves of a tree whose class is registered with JAX, such as a train state or an NNX module."""
+        if isinstance(value, dict | list | tuple):
+            return None
+        try:
+            leaves = jax.tree.leaves_with_path(value)
+        except Exception:  # its class cannot flatten it at this moment
+            return None
+        if len(leaves) == 1 and leaves[0][1] is value:
+            return None
+        return [(dotted(jax.tree_util.keystr(path)), leaf) for path, leaf in leaves]
+
+    def shape_if_copy(self, tensor: Any) -> Shape | None:
+        seen = self._observer.known(tensor)
+        return None if seen and not seen.derived else tuple(tensor.shape)
+
     def name_model(self, model: Any) -> bool:
         """Flax's layers are named from the outermost module that is called, so there is nothing to keep."""
         packages = (sys.modules.get(name) for name in ("flax.linen", "flax.nnx"))
         return any(isinstance(model, package.Module) for package in packages if package)
 
     def finish(self) -> None:
-        if self._observer.recorder.active:
-            with self._observer.guard:
-                self._training.finish()
+        with self._observer.guard:
+            self._training.finish()
 
     def detach(self) -> None:
         self._observer.remove()

@@ -52,6 +52,7 @@ class EagerHooks:
         return self._dispatch.op(catalog.SEEDING, call, place, [seeds], name_of=lambda _: "seed") if place else call()
 
     def _differentiate(self, original: Callable[..., Any], frame: FrameType, *args: Any, **kwargs: Any) -> Any:
+        self._observer.note_if_elsewhere()
         place = frame.f_code.co_name == private.GRADIENT_FUNCTION and self._observer.eager_place(frame)
         if not place:
             return original(*args, **kwargs)

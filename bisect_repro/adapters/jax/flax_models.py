@@ -125,6 +125,7 @@ class FlaxModels:
 
     def _model_call(self, call: Callable[[], Any], model: Any, parameters: Callable[[], Named], args: Any) -> Any:
         observer, training = self._observer, self._training
+        observer.note_if_elsewhere()
         place = observer.eager_place(sys._getframe())
         if place is None or place.scopes or place.phase is not None:
             return call()

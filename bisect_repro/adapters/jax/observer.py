@@ -57,6 +57,11 @@ class Observer(Hooks):
             self.recorder.blind_spot(threads.UNSEEN)
         return False
 
+    def note_if_elsewhere(self) -> None:
+        """For a hook that finds a model running or being trained."""
+        if not self.on_own_thread():
+            threads.model_ran_elsewhere(self.recorder)
+
     def place(self, frame: FrameType | None) -> Place:
         """Where eager work is being done."""
         libraries = set(map(places.library_of, places.library_files(frame, self.stacks)))

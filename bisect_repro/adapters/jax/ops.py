@@ -42,6 +42,7 @@ class Ops:
         arguments: Settings = (),
         kind: Kind = Kind.OP,
         scatters: bool = False,
+        on_weights: bool = False,
     ) -> tuple[int, bool]:
         """Returns the event, and whether the outputs are computed from the model."""
         observer = self._observer
@@ -51,11 +52,13 @@ class Ops:
             value.seen.is_gradient = updating or place.phase is Phase.BACKWARD
         if place.phase is None:
             place = place._replace(phase=Phase.OPTIMIZER if updating else self._phase)
-        if not observer.tracks_ops and kind is Kind.OP:
+        if not observer.tracks_ops and kind is Kind.OP and not on_weights:
             return NO_EVENT, derived
         tags = catalog.tags_of(op) | self._tags
         if Tag.RANDOM in tags and not self._tags and not any(value.seen.is_key for value in outputs):
             tags |= {Tag.LEAVES}  # a permutation often goes on to index a NumPy array
+        if on_weights:
+            tags |= {Tag.ON_WEIGHTS}
         if scatters or catalog.races_on_gpus(op):
             tags |= racing_tags(outputs)
         site = observer.site(kind, op, place)

@@ -28,6 +28,7 @@ class Training:
         self._recorder = observer.recorder
         self.differentiating = False  # inside an eager `jax.grad`
         self._gradient_seen = False
+        self._update_due = False
         self._looked_at: set[object] = set()
         self._parameters: Named = []  # the latest, kept for the look at the end
         self._waiting: dict[int, str] = {}  # by id, those that have a gradient and have not been updated since
@@ -62,7 +63,7 @@ class Training:
 
     def gradients_computed(self, parameters: Named) -> None:
         """With no update to be seen, each gradient is a step."""
-        self._gradient_seen = True
+        self._gradient_seen = self._update_due = True
         self._parameters, self._updated = parameters, []
         self._waiting = {id(array): name for name, array in parameters if is_array(array)}
         self._recorder.advance(self._recorder.model_call_finished)
@@ -80,6 +81,21 @@ class Training:
     def awaits_update(self, array: Any) -> bool:
         return id(array) in self._waiting
 
+    def works_on_weights(self, leaves: Sequence[Any], place: Place) -> bool:
+        """Whether an eager op outside the model and the optimizer reads weights, as averaging or pruning does."""
+        if place.scopes or place.differentiated or self.differentiating:
+            return False
+        # Optax has functions for averages too.
+        if place.phase is not None and (place.phase is not Phase.OPTIMIZER or self._update_due):
+            return False
+        return any(map(self.is_made_from_weights, leaves))
+
+    def is_made_from_weights(self, array: Any) -> bool:
+        seen = self._observer.known(array)
+        if seen is None or not seen.derived or seen.is_gradient:
+            return False
+        return seen.spec.shape in self._recorder.weight_shapes.all
+
     def parameter_adjusted(self, before: Any, after: Any, place: Place) -> None:
         """An eager `p - lr * g`. The update is over when every parameter has had one."""
         self._updated.append((self._waiting.pop(id(before)), after))
@@ -88,6 +104,7 @@ class Training:
 
     def updated(self, parameters: Named, place: Place, values: Sequence[Value] | None = None) -> None:
         self._parameters, self._waiting, self._updated = parameters, {}, []
+        self._update_due = False
         with self._observer.guard:
             self._recorder.training_began()
             if self._recorder.active:

@@ -1,15 +1,16 @@
 """Attaches the Keras hooks to a recording, and takes them off again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
 import keras
 
-from bisect_repro.adapters.keras import private
+from bisect_repro.adapters.keras import paths, private
 from bisect_repro.adapters.keras.back_end import BackEnd
 from bisect_repro.adapters.keras.census import Census
+from bisect_repro.adapters.keras.last_state import LastState
 from bisect_repro.adapters.keras.layers import Layers
 from bisect_repro.adapters.keras.names import Names
 from bisect_repro.adapters.keras.observer import Observer
@@ -17,10 +18,13 @@ from bisect_repro.adapters.keras.optimizers import Optimizers
 from bisect_repro.adapters.keras.seeds import Seeds
 from bisect_repro.adapters.registry import ADAPTERS
 from bisect_repro.errors import UsageError
+from bisect_repro.recording.containers import Parts
 from bisect_repro.recording.context import Context
 from bisect_repro.recording.inert import ByIdentity
 from bisect_repro.recording.recorder import Reading, Scope
+from bisect_repro.recording.threads import watch_for_models
 from bisect_repro.recording.variables import Meaning
+from bisect_repro.recording.weight_shapes import Shape
 from bisect_repro.trace.events import Holds, Stack
 
 _BACK_ENDS = {"tensorflow": "OnTensorFlow", "jax": "OnJax", "torch": "OnTorch"}
@@ -35,6 +39,7 @@ class FrameworkAdapter:
         seeds = Seeds(observer, self._back_end, self._census.add)
         self._lines: ByIdentity[Stack] = ByIdentity()
         self._names = Names(self._census, seeds.stream_of)
+        self._last_state = LastState(observer, self._back_end)
         self._parts = (
             seeds,
             Layers(observer, self._names, self._back_end),
@@ -56,6 +61,10 @@ class FrameworkAdapter:
         observer.wrap(private.Optimizer, "__init__", self._construct)
         for part in self._parts:
             part.install()
+        watch_for_models(observer.recorder, observer.patches, keras.layers.Layer, "__call__", _is_real_model_call)
+        if keras.config.backend() != "tensorflow":  # whose own adapter takes the last look
+            self._last_state.install()
+            self._names.on_named = self._last_state.named
         for kind in ("train", "test", "predict") if keras.config.backend() == "jax" else ():
             observer.wrap(keras.Model, f"make_{kind}_function", partial(self._make_function, kind))
 
@@ -98,6 +107,18 @@ class FrameworkAdapter:
                 return held._replace(slot=held.slot._replace(name=name, holds=Holds.NOTHING))
         raise UsageError(f"Cannot record {name!r}: the variable has no value at this moment.")
 
+    def result_reading(self, name: str, tensor: Any) -> Reading | None:
+        return self._back_end().read_quietly(name, tensor)
+
+    def parts_of(self, value: Any) -> Parts | None:
+        if isinstance(value, keras.layers.Layer):
+            return _weights_by_path(value)
+        return enumerate(value.variables) if isinstance(value, private.Optimizer) else None
+
+    def shape_if_copy(self, tensor: Any) -> Shape | None:
+        """Variables have a last look of their own."""
+        return None
+
     def name_model(self, model: Any) -> bool:
         if isinstance(model, keras.layers.Layer):
             self._census.complete()
@@ -105,14 +126,26 @@ class FrameworkAdapter:
         return isinstance(model, keras.layers.Layer)
 
     def finish(self) -> None:
-        if self._observer.recorder.active and self._observer.listening() and self._names.meanings.items():
-            with self._back_end().guard:
-                self._back_end().finish()
+        if self._observer.listening():
+            with self._observer.guard:
+                self._last_state.finish()
 
     def detach(self) -> None:
         self._observer.remove()
         if self._back_end.cache_info().currsize:
             self._back_end().detach()
+
+
+def _is_real_model_call(layer: Any, *_: Any) -> bool:
+    """Preprocessing layers, which a data pipeline runs in its threads, have nothing to train."""
+    return not private.is_rehearsal() and any(trainable for _, trainable in private.own_variables(layer))
+
+
+def _weights_by_path(model: Any) -> Iterator[tuple[str, Any]]:
+    for path, layer in paths.layer_paths(model):
+        for position, (variable, _) in enumerate(private.own_variables(layer)):
+            name = f"variable {position}" if variable.name.startswith("variable") else variable.name
+            yield paths.join(path, name), variable
 
 
 def _is_attached(framework: str, context: Context) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 from bisect_repro.adapters.keras import private
 from bisect_repro.adapters.keras.names import Names
 from bisect_repro.adapters.keras.observer import Observer
+from bisect_repro.recording.containers import ShowsResults
 from bisect_repro.recording.named import array_reading, leaves
 from bisect_repro.recording.recorder import Reading
 from bisect_repro.recording.stateful_calls import StatefulCalls, hyperparameter_reading
@@ -77,6 +78,15 @@ class BackEnd:
                     readings.append(reading._replace(slot=reading.slot._replace(holds=meaning.holds)))
         return readings
 
+    def read_quietly(self, name: str, variable: Any) -> Reading | None:
+        """Read a variable in any thread or finalizer, and record nothing."""
+        value = private.value_of(variable)
+        adapters = [adapter for adapter in self.observer.context.adapters if isinstance(adapter, ShowsResults)]
+        owner = next((adapter for adapter in adapters if adapter.owns(value)), None)
+        if owner:
+            return owner.result_reading(name, value)
+        return array_reading(name, value) if is_numbers(value) else None
+
     def state_of(self, generator: Any) -> int | None:
         """A digest of a seed generator's state, or None if the back end is not about to draw for real."""
         return self.look("state", private.value_of(generator.state)).digest
@@ -95,14 +105,6 @@ class BackEnd:
 
     def detach(self) -> None:
         pass
-
-    def finish(self) -> None:
-        models: dict[str, list[Any]] = {}
-        for variable, meaning in sorted(self.names.meanings.items(), key=lambda entry: entry[1].name):
-            if meaning.model and not meaning.stream:
-                models.setdefault(meaning.model, []).append(variable)
-        for model, variables in sorted(models.items()):
-            self.calls.look_at_end(model, self.held(variables))
 
 
 def is_numbers(value: Any) -> bool:

@@ -27,6 +27,7 @@ class Names:
         self.meanings: ByIdentity[Meaning] = ByIdentity()
         self._by_value: ByIdentity[Meaning | None] = ByIdentity()
         self._wraps_variables = keras.config.backend() == "tensorflow"
+        self.on_named: Callable[[Any, Meaning], None] = lambda *_: None
         self._census = census
         self._stream_of = stream_of
         self._places: ByIdentity[Place] = ByIdentity()
@@ -84,11 +85,13 @@ class Names:
     def _loose(self, variable: Any) -> Meaning:
         """A metric's total, or a variable that belongs to no layer."""
         name = re.sub(r"_[0-9]+(?=/|$)", "", variable.path).replace("/", ".")
-        return self.meanings.set(variable, Meaning(self._names(name), Holds.ATTRIBUTE))
+        meaning = self.meanings.set(variable, Meaning(self._names(name), Holds.ATTRIBUTE))
+        self.on_named(variable, meaning)
+        return meaning
 
     def _give(self, variable: Any, meaning: Meaning) -> None:
         if self.meanings.get(variable) is None:
-            self.meanings.set(variable, meaning._replace(name=self._names(meaning.name)))
+            self.on_named(variable, self.meanings.set(variable, meaning._replace(name=self._names(meaning.name))))
         if self._wraps_variables and (value := private.value_of(variable)) is not None:
             self._by_value.set(value, self.meanings.get(variable))
 

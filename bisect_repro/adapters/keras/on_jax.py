@@ -20,6 +20,7 @@ from bisect_repro.recording.inert import ByIdentity
 from bisect_repro.recording.named import leaves
 from bisect_repro.recording.recorder import Reading
 from bisect_repro.recording.stateful_calls import Usage, look_at
+from bisect_repro.recording.threads import model_ran_elsewhere
 from bisect_repro.recording.values import Keep
 from bisect_repro.recording.variables import Cell, Form, record_entry, site_here
 from bisect_repro.trace.arrays import digest_array
@@ -55,6 +56,7 @@ class OnJax(BackEnd):
     def __init__(self, observer: Observer, names: Names) -> None:
         super().__init__(observer, names)
         self._cells: ByIdentity[ArrayCell] = ByIdentity()
+        self._cells_by_id: dict[int, ArrayCell] = {}  # for finalizers, which run once weak references are cleared
         self._in_step = False
         self._watched: weakref.WeakSet[Step] = weakref.WeakSet()
         observer.wrap(private.Variable, "assign", self._assign)
@@ -71,7 +73,9 @@ class OnJax(BackEnd):
         return isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer)
 
     def _cell(self, variable: Any, *, named: bool = True) -> ArrayCell:
-        cell = self._cells.get(variable) or self._cells.set(variable, ArrayCell())
+        cell = self._cells.get(variable)
+        if cell is None:
+            cell = self._cells_by_id[id(variable)] = self._cells.set(variable, ArrayCell())
         if named and not cell.meaning.holds:
             cell.mean(self.names.meaning_of(variable))
         return cell
@@ -87,6 +91,12 @@ class OnJax(BackEnd):
                 cells.append(self._cell(variable))
                 self._freshen(cells[-1], value)
         return list(map(look_at, cells))
+
+    def read_quietly(self, name: str, variable: Any) -> Reading | None:
+        reading, cell = super().read_quietly(name, variable), self._cells_by_id.get(id(variable))
+        if reading and cell and cell.digest == reading.digest:
+            return reading._replace(source=cell.source)
+        return reading
 
     def state_of(self, generator: Any) -> int | None:
         value = private.value_of(generator.state)
@@ -211,6 +221,8 @@ class Step:
     def __call__(self, state: Any, iterator: Any) -> Any:
         if self.back_end.observer.listening() and self.back_end.listening():
             return self.back_end.run_step(self, state, iterator)
+        if not self.back_end.observer.on_own_thread():
+            model_ran_elsewhere(self.back_end.recorder)
         return self.function(state, iterator)
 
     def remove(self) -> None:

@@ -108,6 +108,3 @@ class OnTensorFlow(BackEnd):
     def follow_gradients(self, site: Site, index: int, outputs: Any) -> None:
         for name, tensor in parts("output", outputs):
             self._adapter.tapes.follow(name, tensor, None, (site, index))
-
-    def finish(self) -> None:
-        """TensorFlow's adapter takes the last look."""

@@ -18,12 +18,14 @@ from torch import nn
 from bisect_repro.adapters.pytorch import private
 from bisect_repro.adapters.pytorch.collectives import is_replicated
 from bisect_repro.adapters.pytorch.layouts import layout_of
-from bisect_repro.adapters.pytorch.models import Model, join, state_tensors, walk
+from bisect_repro.adapters.pytorch.models import Model, has_parameters, join, state_tensors, walk
 from bisect_repro.adapters.pytorch.observer import Observer
+from bisect_repro.recording.containers import ShowsResults
 from bisect_repro.recording.finalizers import before_freeing
 from bisect_repro.recording.recorder import Reading
 from bisect_repro.recording.snapshots import snapshot
 from bisect_repro.recording.values import Keep
+from bisect_repro.recording.variables import Namer
 from bisect_repro.trace.events import Kind, Look, Missing, Site, Stack, Tag
 
 _MOST_FROM_ONE_LINE = 32
@@ -138,12 +140,22 @@ class LastState:
     def _is_copy_of_a_model(self, life: Life, module: nn.Module) -> bool:
         """An average of the weights is often kept in a module that is never called."""
         shapes = self._recorder.weight_shapes
-        if life.is_part or not life.is_new or not shapes.all:
+        if life.is_part or not life.is_new or not shapes.all or not has_parameters(module):
             return False
-        lives = (self._lives.get(id(part)) for _, part in walk(module))
-        if any(each and each.label for each in lives):
+        lives = [each for _, part in walk(module) if (each := self._lives.get(id(part)))]
+        if any(each.label for each in lives):
             return False  # it only wraps a model
+        if self._belongs_to_another_library(module):
+            for each in lives:
+                each.is_part = True
+            return False
         return shapes.cover_a_model(layout_of(tensor).shape for _, tensor, _ in state_tensors(module, ""))
+
+    def _belongs_to_another_library(self, module: nn.Module) -> bool:
+        """Keras's layers are modules too, and its own adapter takes the last look at them."""
+        adapters = self._observer.context.adapters
+        libraries = [each for each in adapters if isinstance(each, Namer) and isinstance(each, ShowsResults)]
+        return any(library.parts_of(module) is not None for library in libraries)
 
     def _read(self, life: Life, module: nn.Module) -> None:
         if life.readings is None:

@@ -1,13 +1,15 @@
 """Attaches the TensorFlow hooks to a recording, and takes them off again."""
 
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
 
-from bisect_repro.adapters.tensorflow import private
+from bisect_repro.adapters.tensorflow import checkpoints, private
 from bisect_repro.adapters.tensorflow.datasets import Datasets
 from bisect_repro.adapters.tensorflow.functions import Functions
 from bisect_repro.adapters.tensorflow.generators import Generators
+from bisect_repro.adapters.tensorflow.last_state import LastState
 from bisect_repro.adapters.tensorflow.observer import Observer
 from bisect_repro.adapters.tensorflow.ops import Ops
 from bisect_repro.adapters.tensorflow.shadow import Shadow
@@ -16,8 +18,11 @@ from bisect_repro.adapters.tensorflow.tensors import Tensors
 from bisect_repro.adapters.tensorflow.updates import Updates
 from bisect_repro.adapters.tensorflow.variables import Variables
 from bisect_repro.errors import UsageError
+from bisect_repro.recording.containers import Parts
 from bisect_repro.recording.context import Context
 from bisect_repro.recording.recorder import Reading
+from bisect_repro.recording.threads import watch_for_models
+from bisect_repro.recording.weight_shapes import Shape
 from bisect_repro.trace.events import Role
 
 
@@ -34,6 +39,8 @@ class FrameworkAdapter:
         self.tapes = Tapes(observer, tensors, variables, self._ops, updates)
         shadow = Shadow(observer, tensors, variables, self._ops, self.tapes)
         functions = Functions(observer, tensors, variables, generators, updates, shadow)
+        self._last_state = LastState(observer, variables, updates)
+        self._ops.on_write = self._last_state.wrote
         self._parts = variables, generators, datasets, self.tapes, functions
 
     def attach(self) -> None:
@@ -43,6 +50,16 @@ class FrameworkAdapter:
         for part in self._parts:
             part.install()
         private.add_op_callback(self._ops.callback)
+        self._watch_other_threads()
+
+    def _watch_other_threads(self) -> None:
+        def uses_a_model(_: Any, *arguments: Any) -> bool:
+            cells = (self.variables.cells.get(id(given)) for given in arguments)
+            return any(cell and cell.meaning.model for cell in cells)
+
+        watch = partial(watch_for_models, self.observer.recorder, self.observer.patches)
+        private.hide_from_autograph(watch(*private.FUNCTION_CALL, uses_a_model))
+        private.hide_from_autograph(watch(tf.GradientTape, "gradient", lambda *_: True))
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, tf.Tensor | tf.Variable)
@@ -58,6 +75,19 @@ class FrameworkAdapter:
             return cell.reading(Role.OUTPUT)._replace(slot=cell.form.slot(Role.OUTPUT, name))
         return self.tensors.look(name, tensor)
 
+    def result_reading(self, name: str, tensor: Any) -> Reading | None:
+        return checkpoints.read_quietly(self.variables, name, tensor)
+
+    def parts_of(self, value: Any) -> Parts | None:
+        return checkpoints.variables_in(value) if isinstance(value, checkpoints.HOLDERS) else None
+
+    def shape_if_copy(self, tensor: Any) -> Shape | None:
+        """Variables have a last look of their own."""
+        if not isinstance(tensor, private.EagerTensor):
+            return None
+        known = self.tensors.known.get(id(tensor))
+        return None if known and self.observer.tracks_ops and not known.derived else tuple(tensor.shape)
+
     def name_model(self, model: Any) -> bool:
         if not isinstance(model, tf.Module):
             return False
@@ -67,9 +97,9 @@ class FrameworkAdapter:
         return True
 
     def finish(self) -> None:
-        if self.observer.recorder.active and self.observer.listening():
+        if self.observer.listening():
             with self.observer.guard:
-                self.variables.look_at_end()
+                self._last_state.finish()
 
     def detach(self) -> None:
         self.observer.remove()

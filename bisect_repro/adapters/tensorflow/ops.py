@@ -30,6 +30,7 @@ class Ops:
     ) -> None:
         self.link = NO_EVENT  # the forward op whose gradient is being computed
         self.on_taped_op: Callable[[Any, Site, int], None] = lambda *_: None
+        self.on_write: Callable[[Sequence[VariableCell]], None] = lambda _: None
         self._observer = observer
         self._recorder = observer.recorder
         self._tensors = tensors
@@ -50,7 +51,8 @@ class Ops:
             if op.name == "IteratorGetNextAsOptional":
                 self._datasets.pass_on(inputs[0], outputs[0])
             elif op.name == "VarHandleOp":
-                self._variables.add(outputs[0], private.type_of(_attribute(attributes, "dtype")))
+                cell = self._variables.add(outputs[0], private.type_of(_attribute(attributes, "dtype")))
+                cell.awaits_first_value = True
             return
         active, cells = self._recorder.active, self._cells(inputs) if op.use is Use.WRITES else []
         if op.use is Use.BATCH:
@@ -66,6 +68,7 @@ class Ops:
             for cell in cells:
                 cell.forget()
         if cells:
+            self.on_write(cells)
             self._updates.wrote(cells)
 
     def _cells(self, inputs: Sequence[Any]) -> list[VariableCell]:

@@ -12,6 +12,7 @@ import tensorflow as tf
 from bisect_repro.adapters.tensorflow import private
 from bisect_repro.adapters.tensorflow.observer import Observer
 from bisect_repro.adapters.tensorflow.tensors import UNSEEN, Tensors, array_of, examine
+from bisect_repro.recording.recorder import Reading
 from bisect_repro.recording.variables import UNNAMED, Cell, Meaning, UniqueNames, record_entry
 from bisect_repro.trace.arrays import Array
 from bisect_repro.trace.events import NO_EVENT, Holds, Role
@@ -21,7 +22,7 @@ _ASSIGNED_NAME = re.compile(r"(?:self\.)?(\w+)\s*(?::[^=]+)?=[^=]")
 
 
 class VariableCell(Cell):
-    __slots__ = ("dtype", "handle", "is_copy", "label", "shared", "variable")
+    __slots__ = ("awaits_first_value", "dtype", "handle", "is_copy", "label", "last_look", "shared", "variable")
 
     def __init__(self, handle: "weakref.ref[Any]", dtype: int) -> None:
         super().__init__(partial(_read, handle, dtype))
@@ -31,6 +32,8 @@ class VariableCell(Cell):
         self.label = ""
         self.shared = False  # with a dataset, which can write it from threads that we do not hear
         self.is_copy = False  # made for a look inside a function
+        self.awaits_first_value = False
+        self.last_look: Reading | None = None  # with a sketch, in case it is freed
 
 
 def _read(handle: "weakref.ref[Any]", dtype: int) -> Array | None:
@@ -40,6 +43,7 @@ def _read(handle: "weakref.ref[Any]", dtype: int) -> Array | None:
 class Variables:
     def __init__(self, observer: Observer, tensors: Tensors) -> None:
         self.cells: dict[int, VariableCell] = {}
+        self.freed: list[VariableCell] = []  # those that belonged to a model
         self._observer = observer
         self._tensors = tensors
         self._unique = UniqueNames()
@@ -77,6 +81,8 @@ class Variables:
     def _drop(self, key: int) -> None:
         if (cell := self.cells.pop(key, None)) and not cell.is_copy:
             self._tensors.variable_values.pop(cell.digest, None)
+            if cell.meaning.model:
+                self.freed.append(cell)
 
     def of_handle(self, handle: Any) -> VariableCell | None:
         """None for a resource that is no variable, such as an iterator or a table."""
@@ -129,19 +135,6 @@ class Variables:
         for cell in cells:
             if not cell.is_copy:
                 values[cell.digest] = cell.form, cell.source, cell.derived
-
-    def look_at_end(self) -> None:
-        models: dict[str, list[VariableCell]] = {}
-        for cell in list(self.cells.values()):
-            if cell.meaning.model and not cell.meaning.stream:
-                models.setdefault(cell.meaning.model, []).append(cell)
-        for model, cells in sorted(models.items()):
-            cells.sort(key=lambda cell: cell.meaning.name)
-            handles = [cell.handle() for cell in cells]  # a collection must not take them while they are read
-            if all(handle is not None for handle in handles):
-                self.freshen(cells)
-                self.refresh(cells)
-                self._observer.calls.look_at_end(model, [cell.reading(Role.OUTPUT) for cell in cells])
 
 
 def _read_all(cells: Sequence[VariableCell]) -> list[Any]:
