@@ -103,6 +103,10 @@ class Calls:
         tags = racing_tags(outputs) if program.races_on_gpus else frozenset()
         if program.draws and not derived:
             tags |= {Tag.RANDOM, Tag.LEAVES}
+        shapes = (value.seen.spec.shape for value in outputs)
+        trains = roles.updates or roles.differentiates
+        if derived and not trains and self._recorder.weight_shapes.cover_a_model(shapes):
+            tags |= {Tag.ON_WEIGHTS}
         site = observer.site(Kind.CALL, program.name, place)._replace(
             arguments=program.static,
             settings=(*settings.in_force(), ("program", program.digest)),

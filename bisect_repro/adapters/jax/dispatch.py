@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from functools import partial
 from types import FrameType
 from typing import Any, NoReturn
@@ -50,6 +51,8 @@ class Dispatch:
 
         def intercepted(*args: Any, **kwargs: Any) -> Any:
             if not (private.executes() and observer.listening()):
+                if owner is private.Jitted and not observer.on_own_thread():
+                    self._note_call_elsewhere(args[0], (args[1:], kwargs))
                 return original(*args, **kwargs)
             recorded, call = None, partial(original, *args, **kwargs)
             try:
@@ -66,6 +69,14 @@ class Dispatch:
                 stop_holding()
 
         observer.patches.replace(owner, name, intercepted)
+
+    def _note_call_elsewhere(self, function: Any, arguments: Any) -> None:
+        """Another thread may slice weights to log or save them. A function of the user's on them is a model."""
+        with suppress(Exception):  # arguments that the call itself will refuse
+            source = private.source_of(function)
+            is_users = source and not (catalog.is_part_of_jax(source) or private.is_one_primitive(function))
+            if is_users and any(map(self._training.is_made_from_weights, jax.tree.leaves(arguments))):
+                self._observer.note_if_elsewhere()
 
     def _hand_on_trace(self, owner: Any, name: str, find: Callable[[Any], private.Traced | None]) -> None:
         """An executable made ahead of time no longer knows its jaxpr."""
@@ -166,7 +177,8 @@ class Dispatch:
         if updating:
             place = place._replace(phase=Phase.OPTIMIZER)
         with observer.guard:
-            if self._recorder.active and (observer.tracks_layers or kind is Kind.CALL):
+            on_weights = training.works_on_weights(leaves, place)
+            if self._recorder.active and (observer.tracks_layers or on_weights or kind is Kind.CALL):
                 inputs = [Value(name_of(number), observer.see(leaf, place), leaf) for number, leaf in enumerate(leaves)]
                 self._ops.note_crossings(inputs, place)
         result = self._observer.unheard(call)
@@ -174,7 +186,8 @@ class Dispatch:
             if inputs is not None:
                 arrays = jax.tree.leaves(result)
                 outputs = [Value(result_name(number), examine(array), array) for number, array in enumerate(arrays)]
-                observer.written(outputs, *self._ops.record(op, place, inputs, outputs, arguments, kind), place)
+                event, derived = self._ops.record(op, place, inputs, outputs, arguments, kind, on_weights=on_weights)
+                observer.written(outputs, event, derived, place)
         if updating:
             training.parameter_adjusted(leaves[0], jax.tree.leaves(result)[0], place)
         return result
