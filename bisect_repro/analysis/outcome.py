@@ -9,6 +9,7 @@ from bisect_repro.analysis.drift import finding_beyond_tolerance, tolerance_to_j
 from bisect_repro.analysis.explaining import findings_of
 from bisect_repro.analysis.lining_up import check_something_was_paired, line_up
 from bisect_repro.analysis.training import with_effect_on_training
+from bisect_repro.analysis.windows import outside_the_window
 from bisect_repro.comparison.inheritance import Inheritance
 from bisect_repro.comparison.ports import PortRuns
 from bisect_repro.comparison.roots import Root
@@ -58,6 +59,8 @@ def diagnose(
     findings = findings_of(runs, scan, inheritance) if scan.roots else []
     if findings and not tolerance and also_counts is None:
         findings = with_effect_on_training(runs, scan, inheritance, findings)
+    if findings:
+        findings = outside_the_window(runs, findings)
     compared = coverage.amount_compared(runs, scan.steps_compared, scan.ops, scan.layers)
     outcome = _outcome(runs, verdict_of(runs, scan), findings, compared)
     outcome = replace(outcome, harmless=coverage.harmless(runs, scan, findings))

@@ -70,11 +70,27 @@ class SaverHooks:
         self.patches = Patches()
         self._stacks = stacks
         self._report = report
+        self._wrappers: dict[int, Callable[..., Any]] = {}  # by the id of the original
         self._saving: set[int] = set()  # the threads that are inside a saver, which may call another
 
     def install(self, imports: ImportWatcher) -> None:
         for saver in SAVERS:
             imports.when_imported(saver.module, functools.partial(self._wrap, saver))
+        self._replace_names_taken_earlier()
+
+    def _replace_names_taken_earlier(self) -> None:
+        """A script can have run `from safetensors.torch import save_file` before its `capture` block."""
+        if not self._wrappers:
+            return
+        for module in list(sys.modules.values()):
+            variables = vars(module) if type(module) is ModuleType else {}
+            file = variables.get("__file__")
+            if not (isinstance(file, str) and self._stacks.is_own(file)):
+                continue
+            for name, value in list(variables.items()):
+                if id(value) in self._wrappers:
+                    # A partial, since `replace` would rename a function after this module.
+                    self.patches.replace(module, name, functools.partial(self._wrappers[id(value)]))
 
     def _wrap(self, saver: Saver, module: ModuleType) -> None:
         *path, name = saver.function.split(".")
@@ -98,6 +114,7 @@ class SaverHooks:
             return result
 
         self.patches.replace(owner, name, save)
+        self._wrappers[id(original)] = save
 
     def _counts(self, saver: Saver, caller: FrameType) -> bool:
         return saver.by_libraries or self._stacks.owner(caller.f_code.co_filename) is Owner.USER
