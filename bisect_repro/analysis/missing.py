@@ -28,7 +28,7 @@ _HEADLINES = {
 _NOTED = {
     Missing.THREAD: "A model ran or was trained in another thread{at}, and only one thread is recorded. "
     "Call it from the main thread, or put a `with bisect_repro.capture(path):` block in that thread.",
-    Missing.WORKER: "Worker processes ran a model without training it, and were not kept. "
+    Missing.WORKER: "What a model computed in worker processes was not compared. "
     "Run that work in the main process to compare it.",
     Missing.FREED: "A model{at} was freed, and its last weights could not be read. "
     "Keep it until the script ends, or save it.",

@@ -75,9 +75,11 @@ def with_missing(outcome: Outcome, entries: list[missing.Entry]) -> Outcome:
     """Withdraw an agreement, if there are results that could not be compared."""
     if not entries:
         return outcome
+    places = [entry["stack"][-1:] for entry in entries]
     return replace(
         outcome,
         verdict=Verdict.INCOMPLETE,
+        harmless=[each for each in outcome.harmless if each["stack"][-1:] not in places],
         missing=[*outcome.missing, *entries],
         unobserved=[*(entry["text"] for entry in entries), *outcome.unobserved],
     )

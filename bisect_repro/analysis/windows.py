@@ -22,6 +22,6 @@ def outside_the_window(runs: Runs, findings: list[Finding]) -> list[Finding]:
         origin=(),
         alternatives=[],
         subject="",
-        suspects=(),
+        suspects=[],
     )
     return [unexplained]

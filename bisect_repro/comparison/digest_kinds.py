@@ -15,10 +15,10 @@ _USUAL_SKETCH_ROUNDING = 1e-6
 
 
 def are_mixed(a: Reader, b: Reader) -> bool:
-    return _digested_on_device(a) != _digested_on_device(b)
+    return digested_on_device(a) != digested_on_device(b)
 
 
-def _digested_on_device(run: Reader) -> bool:
+def digested_on_device(run: Reader) -> bool:
     return any(slot.digest for site in run.sites for slot in site.slots)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
+from bisect_repro.comparison.digest_kinds import digested_on_device
 from bisect_repro.comparison.keys import line_key
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.trace.events import RESULT_LOOKS, Event, Holds, Kind, Look, Operand, Role, Tag
@@ -30,7 +31,10 @@ def lone_results(runs: Runs) -> Iterator[LoneResult]:
     """Weights that one run alone ends with or saves, and that its training never showed."""
     for side, other in ("AB", "BA"):
         run = runs.side(side)
-        for look in (*_last_looks(run), *_saves_from_own_lines(run, runs.side(other))):
+        looks = [*_last_looks(run), *_saves_from_own_lines(run, runs.side(other))]
+        if digested_on_device(run):  # results are digested on the host, so none can be found in its training
+            looks = [look for look in looks if look.site.op == Look.COPY]
+        for look in looks:
             tensors = _unmatched_weights(runs, side, look)
             unknown = _never_compared(run, runs.side(other), tensors)
             # A checkpoint of the compared weights holds moments of the same shapes too.

@@ -68,7 +68,9 @@ class Runs:
 
     def pair(self, index_a: int, index_b: int) -> Pair:
         pair = Pair(self.a.event(index_a), self.b.event(index_b))
-        return reconcile(self.a, self.b, pair) if self.mixed_digests else pair
+        # The first format digested the last weights on their device, and later ones do so on the host.
+        mixed = self.mixed_digests or (pair.a.site.op == Look.FINAL and not self.both_look_at_results)
+        return reconcile(self.a, self.b, pair) if mixed else pair
 
     def pairs(self, step: int, *kinds: Kind, differing: bool = False) -> Iterator[Pair]:
         aligned = self.aligned(step)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, Protocol, runtime_checkable
+from weakref import ProxyTypes
 
 import numpy as np
 
@@ -15,7 +16,8 @@ Parts = Iterable[tuple[Any, Any]]  # each with its key
 
 _MAX_DEPTH = 16
 _MAX_VISITS = 200_000
-_WITHOUT_TENSORS = (str, bytes, int, float, type(None), type, ModuleType, FunctionType, MethodType)
+_MAX_VISITS_IN_A_VARIABLE = 20_000  # most large global variables are data sets
+_WITHOUT_TENSORS = (str, bytes, int, float, type(None), type, ModuleType, FunctionType, MethodType, *ProxyTypes)
 
 
 @runtime_checkable
@@ -37,16 +39,16 @@ class ShowsResults(Protocol):
 class TensorFinder:
     """Walks one value. It reads what objects store and calls none of their methods, which could do work."""
 
-    def __init__(self, adapters: Sequence[object], *, enter_models: bool = True) -> None:
-        self._enter_models = enter_models
+    def __init__(self, adapters: Sequence[object], *, is_variable: bool = False) -> None:
+        """In a variable, as opposed to a saved value, models are passed over: they have a last look of their own."""
+        self._enter_models = not is_variable
         self._adapters = [adapter for adapter in adapters if isinstance(adapter, ShowsResults)]
         self._entered: dict[int, object] = {}  # the objects are held so that none of their ids is used again
-        self._visits = 0
+        self._visits_left = _MAX_VISITS_IN_A_VARIABLE if is_variable else _MAX_VISITS
 
     def tensors_in(self, value: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
         """Each tensor, with its dotted path."""
-        self._visits += 1
-        if self._visits > _MAX_VISITS or issubclass(type(value), _WITHOUT_TENSORS):
+        if issubclass(type(value), _WITHOUT_TENSORS) or _is_proxy(value):
             return
         if _is_array(value) or self._adapter_of(value):
             yield path, value
@@ -55,6 +57,9 @@ class TensorFinder:
             return
         self._entered[id(value)] = value
         for key, part in self._parts_of(value):
+            self._visits_left -= 1
+            if self._visits_left < 0:
+                return
             yield from self.tensors_in(part, f"{path}.{key}" if path else str(key), depth + 1)
 
     def reading(self, name: str, tensor: Any) -> Reading | None:
@@ -66,13 +71,9 @@ class TensorFinder:
         return adapter.shape_if_copy(tensor) if adapter else tuple(tensor.shape)
 
     def _adapter_of(self, value: Any) -> ShowsResults | None:
-        if _is_proxy(value):
-            return None
         return next((adapter for adapter in reversed(self._adapters) if adapter.owns(value)), None)
 
     def _parts_of(self, value: Any) -> Parts:
-        if _is_proxy(value):
-            return []
         # A library of layers is attached after the framework beneath it, and knows its models better.
         for adapter in reversed(self._adapters):
             parts = adapter.parts_of(value)
@@ -89,16 +90,17 @@ def _is_proxy(value: Any) -> bool:
 def _is_array(value: Any) -> bool:
     if not issubclass(type(value), np.ndarray):
         return False
-    return value.dtype.kind not in "OSUMm" and numpy_dtype(value.dtype.name) is not None
+    has_numbers = value.dtype.kind not in "OSUMm" and value.dtype.names is None
+    return has_numbers and numpy_dtype(value.dtype.name) is not None
 
 
 def _stored_in(value: Any) -> Parts:
     if isinstance(value, dict):
         return _by_key(value)
-    if isinstance(value, list):
-        return list(enumerate(list.__iter__(value)))
-    if isinstance(value, tuple):
-        return list(enumerate(tuple.__iter__(value)))
+    if isinstance(value, list | tuple):
+        items = list.__iter__(value) if isinstance(value, list) else tuple.__iter__(value)
+        # A long list of losses must not use up the visits before the weights are reached.
+        return () if _is_all_plain(value) else enumerate(items)
     try:
         attributes = object.__getattribute__(value, "__dict__")
     except (AttributeError, TypeError):
@@ -106,7 +108,12 @@ def _stored_in(value: Any) -> Parts:
     return _by_key(attributes) if isinstance(attributes, dict) else []
 
 
+def _is_all_plain(sequence: list[Any] | tuple[Any, ...]) -> bool:
+    return type(sequence) in (list, tuple) and {int, float, str}.issuperset(map(type, sequence))
+
+
 def _by_key(mapping: dict[Any, Any]) -> Parts:
     """Sorted, because the order of keys may follow the hash seed and means nothing."""
     named = [(key, item) for key, item in list(dict.items(mapping)) if type(key) in (str, int)]
+    named = [(key, item) for key, item in named if type(item) not in (int, float, str)]
     return sorted(named, key=lambda pair: str(pair[0]))

@@ -90,7 +90,7 @@ class Results:
         variables = vars(sys.modules["__main__"]) if "__main__" in sys.modules else {}
         readings = []
         for name in sorted(name for name in list(variables) if not name.startswith("__")):
-            finder = TensorFinder(self._adapters, enter_models=False)
+            finder = TensorFinder(self._adapters, is_variable=True)
             tensors, found = [], []
             for path, tensor in finder.tensors_in(variables.get(name), name):
                 shape = finder.shape_if_copy(tensor)

@@ -65,18 +65,27 @@ class Save(NamedTuple):
     caller: FrameType
 
 
+_installed: "list[SaverHooks]" = []
+
+
 class SaverHooks:
     def __init__(self, stacks: Stacks, report: Callable[[Save], None]) -> None:
-        self.patches = Patches()
+        self._patches = Patches()
         self._stacks = stacks
         self._report = report
         self._wrappers: dict[int, Callable[..., Any]] = {}  # by the id of the original
         self._saving: set[int] = set()  # the threads that are inside a saver, which may call another
 
     def install(self, imports: ImportWatcher) -> None:
+        _installed.append(self)
         for saver in SAVERS:
             imports.when_imported(saver.module, functools.partial(self._wrap, saver))
         self._replace_names_taken_earlier()
+
+    def remove(self) -> None:
+        if self in _installed:
+            _installed.remove(self)
+        self._patches.remove()
 
     def _replace_names_taken_earlier(self) -> None:
         """A script can have run `from safetensors.torch import save_file` before its `capture` block."""
@@ -90,7 +99,7 @@ class SaverHooks:
             for name, value in list(variables.items()):
                 if id(value) in self._wrappers:
                     # A partial, since `replace` would rename a function after this module.
-                    self.patches.replace(module, name, functools.partial(self._wrappers[id(value)]))
+                    self._patches.replace(module, name, functools.partial(self._wrappers[id(value)]))
 
     def _wrap(self, saver: Saver, module: ModuleType) -> None:
         *path, name = saver.function.split(".")
@@ -102,18 +111,20 @@ class SaverHooks:
 
         @functools.wraps(original)
         def save(*args: Any, **kwargs: Any) -> Any:
+            # A module that was imported during one capture keeps this wrapper by name, and calls it in the next.
+            hooks = self if self in _installed else next(reversed(_installed), None)
             caller, thread = sys._getframe(1), threading.get_ident()
-            if thread in self._saving or not self._counts(saver, caller):
+            if hooks is None or thread in hooks._saving or not hooks._counts(saver, caller):
                 return original(*args, **kwargs)
             try:
-                self._saving.add(thread)
+                hooks._saving.add(thread)
                 result = original(*args, **kwargs)
             finally:
-                self._saving.discard(thread)
-            self._report(_describe(saver, args, kwargs, caller))
+                hooks._saving.discard(thread)
+            hooks._report(_describe(saver, args, kwargs, caller))
             return result
 
-        self.patches.replace(owner, name, save)
+        self._patches.replace(owner, name, save)
         self._wrappers[id(original)] = save
 
     def _counts(self, saver: Saver, caller: FrameType) -> bool:

@@ -196,7 +196,7 @@ class Session:
                 self.imports.remove()
                 self._detach_adapters()
                 self.generators.remove()
-                self._savers.patches.remove()
+                self._savers.remove()
                 if self._thread is not None:
                     recorded_threads[self._thread] -= 1
                     self._thread = None

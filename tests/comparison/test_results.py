@@ -3,7 +3,7 @@
 import copy
 import gc
 import pickle
-import threading
+import signal
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -193,6 +193,16 @@ class TestSaves:
 
         assert "# made here" in sources(contrast(train).findings[0])
 
+    def test_a_saver_taken_by_name_in_one_capture_serves_the_next(self, contrast):
+        taken = []
+
+        def train(faulty):
+            taken.append(torch.save)
+            fit()
+            taken[0](torch.arange(100.0) * (1 + faulty), "table.pt")
+
+        assert contrast(train, level="steps").verdict == "diverged"
+
     def test_results_recorded_by_hand_are_joined_by_what_is_saved(self):
         for name, scale in (("a.h5", 1), ("b.h5", 2)):
             with bisect_repro.capture(name) as run:
@@ -301,8 +311,11 @@ class TestTheScriptIsLeftAlone:
         def interrupted(_):
             raise KeyboardInterrupt
 
-        assert threading.current_thread() is threading.main_thread()
         before_freeing(Patches(), Model, interrupted)
-        with pytest.raises(KeyboardInterrupt):
-            Model()
-            time.sleep(0)
+        handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores the signal
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                Model()
+                time.sleep(0)
+        finally:
+            signal.signal(signal.SIGINT, handler)

@@ -10,6 +10,7 @@ from bisect_repro.adapters.jax.arrays import examine, is_array
 from bisect_repro.adapters.jax.dispatch import Dispatch
 from bisect_repro.adapters.jax.eager import EagerHooks
 from bisect_repro.adapters.jax.flax_models import FlaxModels
+from bisect_repro.adapters.jax.last_state import LastState
 from bisect_repro.adapters.jax.observer import Observer, Value
 from bisect_repro.adapters.jax.ops import Ops
 from bisect_repro.adapters.jax.places import Place
@@ -29,6 +30,8 @@ class FrameworkAdapter:
         self._observer = Observer(context)
         self._training = Training(self._observer)
         self._ops = Ops(self._observer)
+        self._last_state = LastState(self._observer)
+        self._training.on_trained_objects = self._last_state.follow
 
     def attach(self) -> None:
         observer = self._observer
@@ -37,6 +40,7 @@ class FrameworkAdapter:
         dispatch.install()
         EagerHooks(observer, self._training, dispatch).install()
         FlaxModels(observer, self._training, self._ops).install()
+        self._last_state.install()
 
     def owns(self, value: Any) -> bool:
         return is_array(value) or private.is_tracer(value)
@@ -86,6 +90,7 @@ class FrameworkAdapter:
     def finish(self) -> None:
         with self._observer.guard:
             self._training.finish()
+            self._last_state.finish()
 
     def detach(self) -> None:
         self._observer.remove()

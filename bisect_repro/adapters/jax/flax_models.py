@@ -168,7 +168,7 @@ def _owner_of(module: Any, caller: FrameType | None) -> Any:
     return owner
 
 
-def _variables(node: Any) -> Iterator[tuple[str, Any, Holds]]:
+def variables_of(node: Any) -> Iterator[tuple[str, Any, Holds]]:
     nnx = sys.modules["flax.nnx"]
     sorts = {nnx.Param: Holds.PARAMETER, nnx.RngState: Holds.KEY, nnx.OptState: Holds.OPTIMIZER}
     for path, variable in nnx.iter_graph(node):
@@ -179,7 +179,7 @@ def _variables(node: Any) -> Iterator[tuple[str, Any, Holds]]:
 
 
 def _parameters(model: Any) -> Named:
-    return [(name, leaf) for name, leaf, holds in _variables(model) if holds is Holds.PARAMETER]
+    return [(name, leaf) for name, leaf, holds in variables_of(model) if holds is Holds.PARAMETER]
 
 
 def objects_given(frame: FrameType | None, arguments: Any) -> list[Any]:
@@ -200,7 +200,7 @@ def objects_given(frame: FrameType | None, arguments: Any) -> list[Any]:
 def known_arguments(objects: Sequence[Any], leaves: Sequence[Any]) -> dict[int, Known]:
     found: dict[int, Known] = {}
     for node in objects:
-        for name, leaf, holds in _variables(node):
+        for name, leaf, holds in variables_of(node):
             found.setdefault(id(leaf), Known(name, holds))
     return {position: found[id(leaf)] for position, leaf in enumerate(leaves) if id(leaf) in found}
 

@@ -1,6 +1,6 @@
 """Steps, and the looks at parameters, gradients and the loss. JAX has no model object, only trees of arrays."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -27,6 +27,7 @@ class Training:
         self._observer = observer
         self._recorder = observer.recorder
         self.differentiating = False  # inside an eager `jax.grad`
+        self.on_trained_objects: Callable[[Sequence[Any]], None] = lambda _: None  # NNX's, in a jitted step
         self._gradient_seen = False
         self._update_due = False
         self._looked_at: set[object] = set()

@@ -61,12 +61,18 @@ class FrameworkAdapter:
         observer.wrap(private.Optimizer, "__init__", self._construct)
         for part in self._parts:
             part.install()
-        watch_for_models(observer.recorder, observer.patches, keras.layers.Layer, "__call__", _is_real_model_call)
+        watch_for_models(observer.recorder, observer.patches, keras.layers.Layer, "__call__", self._runs_a_model)
         if keras.config.backend() != "tensorflow":  # whose own adapter takes the last look
             self._last_state.install()
             self._names.on_named = self._last_state.named
         for kind in ("train", "test", "predict") if keras.config.backend() == "jax" else ():
             observer.wrap(keras.Model, f"make_{kind}_function", partial(self._make_function, kind))
+
+    def _runs_a_model(self, layer: Any, *_: Any) -> bool:
+        """Preprocessing layers, which a data pipeline runs in its threads, have nothing to train."""
+        if private.is_rehearsal() or self._back_end().is_tracing():
+            return False
+        return any(trainable for _, trainable in private.own_variables(layer))
 
     def _found_older(self, thing: Any) -> None:
         """A window of steps needs the right clock before the first update."""
@@ -134,11 +140,6 @@ class FrameworkAdapter:
         self._observer.remove()
         if self._back_end.cache_info().currsize:
             self._back_end().detach()
-
-
-def _is_real_model_call(layer: Any, *_: Any) -> bool:
-    """Preprocessing layers, which a data pipeline runs in its threads, have nothing to train."""
-    return not private.is_rehearsal() and any(trainable for _, trainable in private.own_variables(layer))
 
 
 def _weights_by_path(model: Any) -> Iterator[tuple[str, Any]]:

@@ -55,11 +55,12 @@ class FrameworkAdapter:
     def _watch_other_threads(self) -> None:
         def uses_a_model(_: Any, *arguments: Any) -> bool:
             cells = (self.variables.cells.get(id(given)) for given in arguments)
-            return any(cell and cell.meaning.model for cell in cells)
+            return tf.executing_eagerly() and any(cell and cell.meaning.model for cell in cells)
 
         watch = partial(watch_for_models, self.observer.recorder, self.observer.patches)
         private.hide_from_autograph(watch(*private.FUNCTION_CALL, uses_a_model))
-        private.hide_from_autograph(watch(tf.GradientTape, "gradient", lambda *_: True))
+        # A distribution strategy traces in threads of its own, and then runs the function in ours.
+        private.hide_from_autograph(watch(tf.GradientTape, "gradient", lambda *_: tf.executing_eagerly()))
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, tf.Tensor | tf.Variable)
