@@ -65,6 +65,7 @@ def _collect(spool: Spool, plan: Plan) -> list[Path]:
     workers = spool.workers()
     if files := spool.claimed():
         if workers:
+            append_note(files[0], "blind spot", "Worker processes ran a model without training it, and were not kept.")
             append_note(files[0], "missing result", {"reason": Missing.WORKER, "stack": []})
         return files
     for part in list(filter(_size, workers)) or islice(filter(_size, spool.unclaimed()), 1):

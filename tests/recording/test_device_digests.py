@@ -77,7 +77,8 @@ def test_a_run_is_left_alone_and_agrees_with_itself(record, level):
     assert bisect_repro.compare(*paths).verdict == "identical"
     assert all(map(torch.equal, trained[0].parameters(), fit().parameters()))
     with Reader(paths[0]) as run:
-        assert {slot.digest for site in run.sites for slot in site.slots if slot.device} == {"multilinear-64"}
+        sites = [site for site in run.sites if site.op != "final state"]  # which is read on the host, once
+        assert {slot.digest for site in sites for slot in site.slots if slot.device} == {"multilinear-64"}
 
 
 def test_the_same_values_are_kept_as_on_the_host(record):

@@ -57,7 +57,8 @@ def test_workers_that_only_score_leave_the_output_to_the_training(method):
 
 def test_check_does_not_stop_a_worker_that_only_scores():
     done = run("check", "--json", "--max-steps", 2, script(SCORED.format("fork")))
-    assert (done.returncode, json.loads(done.stdout)["compared"]["steps"]) == (0, 2)
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["compared"]["steps"], report["missing"][0]["reason"]) == (2, 2, "worker")
 
 
 @pytest.mark.parametrize(

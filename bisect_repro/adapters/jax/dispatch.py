@@ -122,6 +122,8 @@ class Dispatch:
                 traced, static = traced._replace(argument_paths=paths), catalog.arguments_of(fixed)
             program = Program(name, traced, place, self._observer.stacks, known, static)
             self._keep(function, key, program)
+            if program.roles.updates or program.roles.differentiates:
+                self._training.on_trained_objects(objects)
         return partial(self._calls.run, program, leaves, place, call)
 
     def _opaque(self, call: Call, place: Place, arguments: Any) -> Call:

@@ -67,7 +67,7 @@ class Layers:
             if observer.listening():
                 with observer.guard():
                     call = self._enter(module, args, kwargs, sys._getframe())
-            elif has_parameters(module):
+            elif not observer.on_own_thread() and has_parameters(module):
                 observer.note_unheard_model()
             if call is None:
                 return original(module, *args, **kwargs)
