@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from bisect_repro.comparison.runs import Runs
-from bisect_repro.diagnosis.findings import Cause, Confidence, Finding
+from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.findings import Confidence, Finding
 
 
 def outside_the_window(runs: Runs, findings: list[Finding]) -> list[Finding]:
@@ -23,5 +24,8 @@ def outside_the_window(runs: Runs, findings: list[Finding]) -> list[Finding]:
         alternatives=[],
         subject="",
         suspects=[],
+        remedies=(),
+        settings=(),
+        inside_one_op=False,
     )
     return [unexplained]

@@ -65,10 +65,10 @@ def _one_saves_more_often(steps_a: list[int], steps_b: list[int]) -> bool:
 
 def _saves_by_file(run: Reader) -> dict[object, list[int]]:
     files: dict[object, list[int]] = defaultdict(list)
-    for note in run.notes("save"):
-        if 0 <= note["event"] < run.count:
-            site = run.sites[run.rows(note["event"], note["event"] + 1).sites[0]]
-            files[line_key(site), note["file"]].append(note["event"])
+    for event, file in run.noted.saves:
+        if 0 <= event < run.count:
+            site = run.sites[run.rows(event, event + 1).sites[0]]
+            files[line_key(site), file].append(event)
     return files
 
 

@@ -17,7 +17,7 @@ Parts = Iterable[tuple[Any, Any]]  # each with its key
 _MAX_DEPTH = 16
 _MAX_VISITS = 200_000
 _MAX_VISITS_IN_A_VARIABLE = 20_000  # most large global variables are data sets
-_WITHOUT_TENSORS = (str, bytes, int, float, type(None), type, ModuleType, FunctionType, MethodType, *ProxyTypes)
+_WITHOUT_TENSORS = (str, bytes, int, float, type(None), type, ModuleType, FunctionType, MethodType)
 
 
 @runtime_checkable
@@ -84,7 +84,7 @@ class TensorFinder:
 
 def _is_proxy(value: Any) -> bool:
     """`isinstance` asks such an object for its class, which can make a lazy one load what it stands for."""
-    return any("__class__" in vars(kind) for kind in type(value).__mro__[:-1])
+    return type(value) in ProxyTypes or any("__class__" in vars(kind) for kind in type(value).__mro__[:-1])
 
 
 def _is_array(value: Any) -> bool:

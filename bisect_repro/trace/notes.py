@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from bisect_repro.trace.definitions import decode_frame, decode_stack
-from bisect_repro.trace.events import Frame, Seeding, Stack
+from bisect_repro.trace.events import Frame, Missing, Seeding, Stack
 
 Line = tuple[str, int]  # a file and a line in it
 
@@ -94,6 +94,18 @@ class LeftoverFile(NamedTuple):
     stack: Stack
 
 
+class MissingResult(NamedTuple):
+    """Something that could hold a result, and was not observed."""
+
+    reason: Missing
+    stack: Stack
+
+
+class SavedFile(NamedTuple):
+    event: int
+    file: int  # a digest of its name
+
+
 class Notes:
     def __init__(self, named: Callable[[str], list[Any]]) -> None:
         self._named = named
@@ -161,6 +173,15 @@ class Notes:
     @cached_property
     def leftover_files(self) -> list[LeftoverFile]:
         return [LeftoverFile(note["path"], decode_stack(note["stack"])) for note in self._named("leftover file")]
+
+    @cached_property
+    def missing_results(self) -> list[MissingResult]:
+        notes = self._named("missing result")
+        return [MissingResult(Missing(note["reason"]), decode_stack(note["stack"])) for note in notes]
+
+    @cached_property
+    def saves(self) -> list[SavedFile]:
+        return [SavedFile(note["event"], note["file"]) for note in self._named("save")]
 
     def first_states(self, generator: str) -> set[int]:
         """The state of a generator when a stream first named it."""

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from bisect_repro.options import LEVELS, Options
 from bisect_repro.trace.advice import Advice
 from bisect_repro.trace.arrays import Array, numpy_dtype, row_digests
-from bisect_repro.trace.definitions import Definitions, decode_stack
-from bisect_repro.trace.events import NO_EVENT, Event, Kind, Missing, Operand, Stack
+from bisect_repro.trace.definitions import Definitions
+from bisect_repro.trace.events import NO_EVENT, Event, Kind, Operand
 from bisect_repro.trace.layout import Clock, Form
 from bisect_repro.trace.notes import Notes
 from bisect_repro.trace.sketch import BUCKETS, sketch
@@ -71,10 +71,6 @@ class Reader:
 
     def notes(self, name: str) -> list[Any]:
         return self._notes.get(name, [])
-
-    def missing_results(self) -> list[tuple[Missing, Stack]]:
-        """What could hold a result and was not observed, each with its place if that is known."""
-        return [(Missing(note["reason"]), decode_stack(note["stack"])) for note in self.notes("missing result")]
 
     def all_notes(self) -> list[tuple[str, Any]]:
         return [(name, note) for name, notes in self._notes.items() for note in notes]
