@@ -14,7 +14,7 @@ from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.comparison.repeats import StepPattern
 from bisect_repro.comparison.roots import Root, Tracer
 from bisect_repro.comparison.runs import Runs
-from bisect_repro.trace.events import RESULT_LOOKS, Event, Holds, Kind, Look, Role, Stack, Tag
+from bisect_repro.trace.events import RESULT_LOOKS, Event, Holds, Kind, Look, Note, Role, Stack, Tag
 
 LOOKS = (Kind.INPUT, Kind.LAYER, Kind.LOSS, Kind.GRADIENT, Kind.RECORD)
 RESULTS = (Holds.PARAMETER, Holds.BUFFER, Holds.GRADIENT, Holds.SAVED, Holds.COPY)
@@ -217,6 +217,8 @@ class Scanner:
             return []
         if _are_unrelated(pair):
             return []
+        if all(output.a.slot.note is Note.IGNORED for output in pair.differing(Role.OUTPUT)):
+            return []  # only its shape is known so far, as when a collective starts
         if not self._logs.could_be_logging(pair):
             return Tracer(self._runs).roots(pair)  # the side tracer may have passed its roots already, as a log's
         return [root for root in self._side_tracer.roots(pair) if not begins_a_log(root)]
