@@ -18,6 +18,10 @@ def test_a_generated_program(framework, seed):
     assert try_program(framework, seed) in ("diverged", "incomplete", "altered no result")
 
 
+def test_an_average_that_a_tf_function_last_updates_in_one_run_only():
+    assert try_program("tensorflow", 50) == "diverged"
+
+
 @pytest.mark.parametrize("back_end", ["jax", "torch"])
 def test_keras_on_another_back_end(back_end):
     command = [sys.executable, ROOT / "tests" / "planted_results.py", "3", "keras"]

@@ -41,6 +41,7 @@ class FrameworkAdapter:
         functions = Functions(observer, tensors, variables, generators, updates, shadow)
         self._last_state = LastState(observer, variables, updates)
         self._ops.on_write = self._last_state.wrote
+        functions.on_write = self._last_state.call_wrote
         self._parts = variables, generators, datasets, self.tapes, functions
 
     def attach(self) -> None:

@@ -67,6 +67,7 @@ class Functions:
         updates: Updates,
         shadow: Shadow,
     ) -> None:
+        self.on_write: Callable[[Sequence[VariableCell]], None] = lambda _: None
         self._observer = observer
         self._recorder = observer.recorder
         self._tensors = tensors
@@ -216,6 +217,7 @@ class Functions:
         outermost = recorder.scope.phase is None
         if site is not None:
             self._record(running, site, outputs, updated=bool(updates), outermost=outermost)
+        self.on_write(function.written)
         if updates and outermost:
             self._updates.due.clear()
             self._observer.guard.repeat(recorder.update_finished, updates)

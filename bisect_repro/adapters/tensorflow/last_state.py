@@ -34,6 +34,14 @@ class LastState:
             elif cell not in self._updates.due and not (cell.is_copy or cell.meaning.stream):
                 self._remember(cell, sketched=phase is None)
 
+    def call_wrote(self, cells: Sequence[VariableCell]) -> None:
+        """Called after a `tf.function` has written these variables. It has looks of its own at a model's."""
+        for cell in cells:
+            is_bare = not (cell.meaning.model or cell.meaning.optimizer or cell.meaning.stream)
+            # All that a call writes counts as derived from the model, so a single number may be a timer.
+            if is_bare and cell.form.shape and cell.form.shape in self._recorder.weight_shapes.all:
+                self._remember(cell, sketched=self._recorder.active)
+
     def _remember(self, cell: VariableCell, *, sketched: bool) -> None:
         if cell.stale:
             self._variables.refresh([cell])
