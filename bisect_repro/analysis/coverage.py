@@ -9,6 +9,7 @@ from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.evidence.libraries import other_versions
 from bisect_repro.diagnosis.findings import Finding, frames_to_json
 from bisect_repro.trace.events import Event, Kind, Role, Tag
+from bisect_repro.trace.facts import Fact
 from bisect_repro.trace.reader import Reader
 
 _MAX_LISTED = 20
@@ -17,15 +18,15 @@ _MAX_LISTED = 20
 def describe_run(run: Reader) -> dict[str, Any]:
     return {
         "path": str(run.path),
-        "command": run.run.get("command", []),
-        "from_start": bool(run.run.get("from start")),
+        "command": run.command,
+        "from_start": run.from_start,
         "level": run.level,
         "steps": run.last_step,
         "rank": run.rank,
         "ranks": run.ranks,
-        "trimmed": bool(run.run.get("trimmed")),
+        "trimmed": run.trimmed,
         "events": run.count,
-        "status": str(run.ending["status"]),
+        "status": run.status,
     }
 
 
@@ -52,8 +53,8 @@ def harmless(runs: Runs, scan: Scan, findings: list[Finding]) -> list[dict[str, 
         for recurring in scan.aside.values()
         if _begins_here(recurring.first)
     ]
-    same_scope = all(runs.a.run.get(name) == runs.b.run.get(name) for name in ("level", "layers", "inside"))
-    entries += _extra_work(runs, scan) if same_scope else ()
+    if runs.a.scope == runs.b.scope:
+        entries += _extra_work(runs, scan)
     kept: dict[object, dict[str, Any]] = {}
     for entry in entries:
         place = tuple((frame["file"], frame["line"]) for frame in entry["stack"][:1])
@@ -70,7 +71,8 @@ def _extra_work(runs: Runs, scan: Scan) -> list[dict[str, Any]]:
     for extra in scan.extra.values():
         place = extra.first.site.stack[-1:]
         after_the_end = not runs.same_length and extra.first.step >= min(runs.a.last_step, runs.b.last_step)
-        resuming = runs.offset and extra.side == "AB"[runs.offset > 0] and not extra.first.step
+        resumed_side = "B" if runs.offset > 0 else "A"
+        resuming = runs.offset and extra.side == resumed_side and not extra.first.step
         if place in mattered or after_the_end or resuming:
             continue
         if any(other.side != extra.side and other.first.site.stack[-1:] == place for other in scan.extra.values()):
@@ -122,21 +124,19 @@ def _first_settings(run: Reader) -> dict[str, Any]:
         name: value
         for site in in_model
         for name, value in site.settings
-        if name not in ("mode", "grad mode", "backend")
+        if name not in (Fact.MODE, Fact.GRAD_MODE, Fact.BACKEND)
     }
 
 
 def unobserved(runs: Runs) -> list[str]:
     sides = ("A", runs.a), ("B", runs.b)
-    notes = [str(note) for _, run in sides for note in run.notes("blind spot")]
+    notes = [*runs.a.noted.blind_spots, *runs.b.noted.blind_spots]
     for side, run in sides:
-        if unseen := run.merged("unseen").get("tensors"):
-            notes.append(
-                f"In run {side}, tensors could not be read "
-                f"{wording.count(int(unseen), 'time')} (meta tensors count too)."
-            )
+        if run.noted.unreadable_tensors:
+            times = wording.count(run.noted.unreadable_tensors, "time")
+            notes.append(f"In run {side}, tensors could not be read {times} (meta tensors count too).")
         if not run.finished:
-            notes.append(f"Run {side} was cut short in step {run.last_step}: {run.ending['reason']}.")
+            notes.append(f"Run {side} was cut short in step {run.last_step}: {run.reason_for_ending}.")
     if not runs.same_length:
         lengths = runs.a.last_step, runs.b.last_step + runs.offset
         notes.append(f"The runs end at different steps: {wording.both(*lengths)}.")
@@ -145,7 +145,7 @@ def unobserved(runs: Runs) -> list[str]:
         notes.append(
             f"Run {side} starts from the other's step {abs(runs.offset)}, so the steps before that were not compared."
         )
-    if runs.a.run.get("steps") or runs.b.run.get("steps"):
+    if runs.a.has_window or runs.b.has_window:
         notes.append("Only the chosen steps were recorded, and the results: what was saved, and the last weights.")
     if runs.mixed_digests:
         notes.append(

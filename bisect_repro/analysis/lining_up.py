@@ -28,9 +28,9 @@ def line_up(
 
 
 def _check_comparable(runs: Runs) -> None:
-    if runs.a.run.get("masked") != runs.b.run.get("masked"):
+    if runs.a.mask != runs.b.mask:
         raise NotComparableError(
-            f"{(runs.a if runs.a.run.get('masked') else runs.b).path} comes from a bundle without values. Its digests "
+            f"{(runs.a if runs.a.mask else runs.b).path} comes from a bundle without values. Its digests "
             "are masked, so it compares only with the other capture of that bundle. "
             "A bundle made with --include-values has no such limit."
         )

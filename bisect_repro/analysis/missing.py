@@ -47,7 +47,7 @@ def process_not_compared(number: int, why: str) -> Entry:
 def missing_results(runs: Runs) -> list[Entry]:
     """Why two runs that show no difference may still have other results: one entry for each reason."""
     entries = [*_noted(runs.a), *_noted(runs.b)]
-    if all(run.ending["status"] == "complete" and not run.trimmed for run in (runs.a, runs.b)):
+    if all(run.status == "complete" and not run.trimmed for run in (runs.a, runs.b)):
         entries += _after_the_window(runs)
         if runs.same_length and runs.both_look_at_results and not runs.by_name:
             entries += _without_counterpart(runs)
@@ -60,7 +60,7 @@ def missing_results(runs: Runs) -> list[Entry]:
 def _noted(run: Reader) -> Iterator[Entry]:
     for reason, stack in run.noted.missing_results:
         yield entry(reason, _NOTED.get(reason, "").format(at=_at(stack)), stack)
-    if run.merged("end").get("other processes") and not (run.trimmed or has_further_processes(run.path)):
+    if run.noted.other_processes and not (run.trimmed or has_further_processes(run.path)):
         yield process_not_compared(2, f"its capture is not beside {run.path}")
 
 

@@ -122,7 +122,7 @@ def _start_of_pool_worker(files: Files) -> int | None:
     if not files:
         return None
     with Reader(files[min(files)]) as run:
-        return run.steps[min(run.steps)].digest if run.run.get("pool worker") and run.steps else None
+        return run.steps[min(run.steps)].digest if run.is_pool_worker and run.steps else None
 
 
 def _may_be_other_tasks(files: Files, outcome: Outcome) -> bool:

@@ -159,11 +159,7 @@ class _Ranks:
         for rank in self._shared:
             with self._open(rank) as (a, b):
                 for sent in differing_sends(line_up(a, b, self._offset)[0], first.step):
-                    if (
-                        "send" in sent.op
-                        if "recv" in first.op
-                        else (sent.collective, sent.op) == (first.collective, first.op)
-                    ):
+                    if sent.may_have_caused(first):
                         return rank, sent
         return None
 

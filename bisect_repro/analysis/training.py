@@ -25,7 +25,7 @@ def with_effect_on_training(
         return findings
     scan = Scanner(runs, training_only=True).run()
     if not scan.roots:
-        which = "recorded " if runs.a.run.get("steps") or runs.b.run.get("steps") else ""
+        which = "recorded " if runs.a.has_window or runs.b.has_window else ""
         line = (
             f"It does not reach the {which}training: "
             f"every {which}loss, gradient and update agrees through step {last.a.step}."

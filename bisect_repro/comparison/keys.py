@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from bisect_repro.trace.definitions import fingerprint
 from bisect_repro.trace.events import Kind, Role, Site, Tag, bare_path
+from bisect_repro.trace.facts import Fact
 from bisect_repro.trace.reader import Reader, Rows
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -43,7 +44,12 @@ def place_key(site: Site) -> Hashable:
 def manner_key(site: Site) -> Hashable:
     """Tells a validation pass from a training pass through the same lines, and a loader's draw from its sampler's."""
     settings = dict(site.settings)
-    return place_key(site), settings.get("mode"), settings.get("grad mode"), site.via if Tag.RANDOM in site.tags else ""
+    return (
+        place_key(site),
+        settings.get(Fact.MODE),
+        settings.get(Fact.GRAD_MODE),
+        site.via if Tag.RANDOM in site.tags else "",
+    )
 
 
 class SiteKeys:

@@ -82,7 +82,7 @@ def _last_lone_work_on_weights(runs: Runs, side: str) -> Iterator[tuple[Event, l
     A log of their norm makes such arrays too, and goes on to use them. A result is used by no later work.
     """
     run = runs.side(side)
-    if runs.a.last_step not in runs.steps or runs.a.run.get("level") != runs.b.run.get("level"):
+    if runs.a.last_step not in runs.steps or runs.a.level != runs.b.level:
         return
     aligned = runs.aligned(runs.a.last_step)
     lone = [run.event(index) for index in (aligned.only_a if side == "A" else aligned.only_b).tolist()]

@@ -104,7 +104,7 @@ class Runs:
     @cached_property
     def both_look_at_results(self) -> bool:
         """Captures of the first format looked only at the models that lasted until the exit."""
-        return bool(self.a.run.get("looks at results") and self.b.run.get("looks at results"))
+        return self.a.looks_at_results and self.b.looks_at_results
 
     @cached_property
     def _compared_sites(self) -> dict[Reader, NDArray[np.bool_]]:

@@ -21,6 +21,7 @@ class Beginning(NamedTuple):
     op: str
     stack: Stack
     collective: int  # if received, how many collectives the step had started before that one
+    from_one_rank: bool  # it was received from a single rank, whose own op has another name
 
 
 class Sent(NamedTuple):
@@ -29,6 +30,13 @@ class Sent(NamedTuple):
     collective: int
     op: str
     event: int
+    to_one_rank: bool
+
+    def may_have_caused(self, beginning: Beginning) -> bool:
+        """Whether this is the other end of the collective that brought a difference."""
+        if beginning.from_one_rank:
+            return self.to_one_rank
+        return (self.collective, self.op) == (beginning.collective, beginning.op)
 
 
 def arrival(root: Root) -> Event | None:
@@ -45,12 +53,17 @@ def beginning(runs: Runs, scan: Scan) -> Beginning | None:
     before = sum(pair.a.index < result.link for pair in _launches(runs, event.step)) if result else 0
     position = event.index - runs.a.steps[event.step].start
     phase = 0 if runs.traced else list(Phase).index(site.phase)
-    return Beginning(event.step, result is not None, phase, position, site.op, site.stack, before)
+    from_one_rank = Tag.RECEIVES in site.tags
+    return Beginning(event.step, result is not None, phase, position, site.op, site.stack, before, from_one_rank)
 
 
 def differing_sends(runs: Runs, step: int) -> list[Sent]:
     launches = enumerate(_launches(runs, step)) if step in runs.steps and not runs.agree_at(step) else ()
-    return [Sent(number, pair.a.site.op, pair.a.index) for number, pair in launches if _gave_other_values(pair)]
+    return [
+        Sent(number, pair.a.site.op, pair.a.index, Tag.SENDS in pair.a.site.tags)
+        for number, pair in launches
+        if _gave_other_values(pair)
+    ]
 
 
 def _gave_other_values(pair: Pair) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from bisect_repro.trace.events import Setting
+from bisect_repro.trace.facts import Fact
 
 # Variables can hold secrets, so only these are ever read.
 ALLOWED_VARIABLES = (
@@ -51,7 +52,7 @@ def describe_environment() -> dict[str, Setting]:
         "cpu count": os.cpu_count(),
         "numpy": np.__version__,
         # Setting PYTHONHASHSEED inside a script does nothing, so look at its effect.
-        "string hash": f"{hash('bisect-repro') % 2**32:08x}",
+        Fact.STRING_HASH: f"{hash('bisect-repro') % 2**32:08x}",
         **{name: os.environ[name] for name in ALLOWED_VARIABLES if name in os.environ},
     }
 

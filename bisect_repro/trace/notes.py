@@ -183,6 +183,21 @@ class Notes:
     def saves(self) -> list[SavedFile]:
         return [SavedFile(note["event"], note["file"]) for note in self._named("save")]
 
+    @cached_property
+    def blind_spots(self) -> list[str]:
+        return list(dict.fromkeys(self._named("blind spot")))
+
+    @property
+    def unreadable_tensors(self) -> int:
+        """How often a tensor could not be read."""
+        return max((note["tensors"] for note in self._named("unseen")), default=0)
+
+    @property
+    def other_processes(self) -> list[str]:
+        """The captures of the run's further training processes."""
+        lists = [note["other processes"] for note in self._named("end") if "other processes" in note]
+        return lists[-1] if lists else []
+
     def first_states(self, generator: str) -> set[int]:
         """The state of a generator when a stream first named it."""
         return {note["state"] for note in self._named("first state") if note["name"] == generator}

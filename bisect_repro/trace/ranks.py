@@ -43,7 +43,7 @@ def further_processes(first: Mapping[int, Path]) -> list[dict[int, Path]]:
     if not has_further_processes(main):  # opening a long capture takes a while
         return []
     with Reader(main) as run:
-        names = [] if run.trimmed else run.merged("end").get("other processes", [])
+        names = [] if run.trimmed else run.noted.other_processes
     numbers: dict[int, set[int]] = defaultdict(set)
     for name in names:
         if listed := _PROCESS_IN_NAME.search(name):

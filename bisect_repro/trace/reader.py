@@ -111,6 +111,48 @@ class Reader:
         return Options(steps=self.run.get("steps", ())).wants_step(step)
 
     @property
+    def has_window(self) -> bool:
+        """Whether only some steps were chosen."""
+        return bool(self.run.get("steps"))
+
+    @property
+    def scope(self) -> tuple[object, ...]:
+        """The options that decide which work a step holds."""
+        return self.run.get("level"), self.run.get("layers"), self.run.get("inside")
+
+    @property
+    def folder(self) -> str:
+        return str(self.run.get("folder", ""))
+
+    @property
+    def mask(self) -> str | None:
+        """For the excerpt in a bundle without values, the label of the mask over its digests."""
+        label: str | None = self.run.get("masked")
+        return label
+
+    @property
+    def has_kernel_names(self) -> bool:
+        return bool(self.run.get("kernels"))
+
+    @property
+    def looks_at_results(self) -> bool:
+        """Whether saves, copies of the weights and freed models were recorded."""
+        return bool(self.run.get("looks at results"))
+
+    @property
+    def is_pool_worker(self) -> bool:
+        return bool(self.run.get("pool worker"))
+
+    @property
+    def status(self) -> str:
+        """One of "complete", "stopped" and "cut short"."""
+        return str(self.ending["status"])
+
+    @property
+    def reason_for_ending(self) -> str:
+        return str(self.ending["reason"] or "")
+
+    @property
     def command(self) -> list[str]:
         return list(self.run.get("command", []))
 
@@ -139,7 +181,7 @@ class Reader:
 
     @property
     def finished(self) -> bool:
-        return bool(self.ending["status"] in ("complete", "stopped"))
+        return self.status in ("complete", "stopped")
 
     @cached_property
     def last_step(self) -> int:

@@ -17,6 +17,7 @@ from bisect_repro.adapters.jax.training import Named, Training
 from bisect_repro.recording.held_signals import hold_signals, release_signals, stop_holding
 from bisect_repro.recording.values import Keep
 from bisect_repro.trace.events import Holds, Kind, Look, Phase, Tag
+from bisect_repro.trace.facts import Fact
 
 
 class Calls:
@@ -109,7 +110,7 @@ class Calls:
             tags |= {Tag.ON_WEIGHTS}
         site = observer.site(Kind.CALL, program.name, place)._replace(
             arguments=program.static,
-            settings=(*settings.in_force(), ("program", program.digest)),
+            settings=(*settings.in_force(), (Fact.PROGRAM, program.digest)),
             model=program.model or place.model,
             tags=tags,
             derived=derived,

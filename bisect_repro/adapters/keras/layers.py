@@ -14,6 +14,7 @@ from bisect_repro.recording.recorder import Reading, Scope
 from bisect_repro.recording.values import Keep
 from bisect_repro.recording.variables import site_here
 from bisect_repro.trace.events import Kind, Phase, Role, Site
+from bisect_repro.trace.facts import Fact, Mode
 
 Named = list[tuple[str, Any]]
 
@@ -39,7 +40,7 @@ class Layers:
             return call()
         named = [*((f"input.{position}", value) for position, value in enumerate(args)), *sorted(kwargs.items())]
         training = kwargs.get("training")
-        mode = ("train" if training else "eval") if isinstance(training, bool) else None
+        mode = (Mode.TRAIN if training else Mode.EVAL) if isinstance(training, bool) else None
         outer = recorder.scope
         if back_end.is_tracing() or not self._is_real(layer, args, outer):
             return back_end.trace_layer(layer, mode, named, call)
@@ -71,7 +72,7 @@ class Layers:
         if outermost:
             self._observer.advise()
             recorder.training_began()
-        settings = (("mode", mode),) if mode else outer.settings or (("mode", "eval"),)
+        settings = ((Fact.MODE, mode),) if mode else outer.settings or ((Fact.MODE, Mode.EVAL),)
         recomputed = outer.phase is Phase.BACKWARD  # rematerialisation runs the forward pass again
         recorder.scope = Scope(outer.phase if recomputed else Phase.FORWARD, place.path, place.model, settings)
         # A Sequential passes its input on to a functional model of the same layers.

@@ -25,6 +25,7 @@ from bisect_repro.recording.values import Keep
 from bisect_repro.recording.variables import Cell, Form, record_entry, site_here
 from bisect_repro.trace.arrays import digest_array
 from bisect_repro.trace.events import NO_EVENT, Holds, Kind, Phase, Role, Site
+from bisect_repro.trace.facts import Fact, Mode
 
 _OUTSIDE = "Of Keras's compiled steps, only the batches, variables and results were observed. --inside shows their ops."
 
@@ -250,6 +251,6 @@ class Step:
     def site(self, stack: Any) -> Site:
         model: Any = self._model()
         training = self._kind == "train"
-        settings = (("jit_compile", bool(model.jit_compile)), ("mode", "train" if training else "eval"))
+        settings = ((Fact.FUSED, bool(model.jit_compile)), (Fact.MODE, Mode.TRAIN if training else Mode.EVAL))
         op = f"{self._kind}_step"
         return Site(Kind.CALL, op, Phase.FORWARD, (), stack, "", self.usage.model, settings=settings, derived=True)

@@ -24,6 +24,7 @@ from bisect_repro.recording.recorder import Reading, Scope
 from bisect_repro.recording.stacks import Node
 from bisect_repro.recording.values import Keep
 from bisect_repro.trace.events import Kind, Phase, Role, Settings, Site, Tag
+from bisect_repro.trace.facts import Fact, Mode
 
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 _TAGS: dict[Any, frozenset[str]] = {
@@ -119,7 +120,7 @@ class Layers:
             self._generators.poll(node.frames)
             if outermost:
                 observer.context.generators.poll(node.frames)
-        mode = (("mode", "train" if module.training else "eval"), *settings.autocast_setting())
+        mode = ((Fact.MODE, Mode.TRAIN if module.training else Mode.EVAL), *settings.autocast_setting())
         recorder.scope = Scope(Phase.BACKWARD if recomputed else Phase.FORWARD, place.path, place.model.label, mode)
         observer.stacks.anchor = frame, node
         if recomputed or not recorder.active or not (outermost or recorder.options.wants_layer(place.path)):

@@ -13,6 +13,7 @@ from bisect_repro.adapters.pytorch.races import may_race
 from bisect_repro.recording.recorder import Scope
 from bisect_repro.recording.stacks import Node
 from bisect_repro.trace.events import Kind, Phase, Role, Settings, Site, Slot, Tag
+from bisect_repro.trace.facts import Fact
 
 OUTPUTS = object()  # in an op's key, separates what it was given from what it made
 _TO_NUMBER = ("_local_scalar_dense", "item")
@@ -40,7 +41,7 @@ def build_site(parts: SiteParts, key: Sequence[Any], arguments: Mapping[str, Any
     in_force = dict(settings.common_settings(parts.state) + parts.kernel + scope.settings)
     tags = set(info.tags)
     if backend := settings.backend_of(info.base, arguments) if info.heavy else None:
-        in_force["backend"] = backend
+        in_force[Fact.BACKEND] = backend
         tags |= {tag for tag, mark in ((Tag.CUDNN, "Cudnn"), (Tag.ONEDNN, "Mkldnn")) if backend.startswith(mark)}
     elif Tag.MATMUL in tags and device == "cpu" and any(slot.dtype in ("bfloat16", "float16") for slot in slots):
         tags.add(Tag.ONEDNN)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from bisect_repro.trace.events import Setting
+from bisect_repro.trace.facts import Fact
 
 _INDEX_PUT = re.compile(r"_?(unsafe_)?index_put(_impl)?_?|put_?")
 # A CPU does fewer updates than these on one thread.
@@ -32,13 +33,13 @@ _NO_REDUCTION = 0
 
 
 def may_race(name: str, arguments: Mapping[str, Any], device: str, settings: Mapping[str, Setting]) -> bool:
-    mode = settings.get("deterministic algorithms")
+    mode = settings.get(Fact.DETERMINISTIC_ALGORITHMS)
     if mode == "on":
         return False
     if device.startswith("cuda"):
         cured = _CUDA_CURED.fullmatch(name) or (name.startswith("scatter") and arguments.get("reduce") != "prod")
         return not (mode == "warn only" and cured) and _races_on_cuda(name, arguments)
-    if mode == "warn only" or settings.get("threads") == 1:
+    if mode == "warn only" or settings.get(Fact.THREADS) == 1:
         return False
     if _INDEX_PUT.fullmatch(name):
         if arguments.get("accumulate"):

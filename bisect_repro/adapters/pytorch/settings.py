@@ -11,6 +11,7 @@ from torch import backends
 
 from bisect_repro.adapters.pytorch import private
 from bisect_repro.trace.events import Setting, Settings, Tag
+from bisect_repro.trace.facts import Fact
 
 _MODES = ("off", "warn only", "on")
 _SMALLEST_DOUBLE = 5e-324
@@ -26,7 +27,7 @@ def _precision(value: str) -> str:
 _ONEDNN = {"mkldnn.enabled": lambda: backends.mkldnn.enabled}
 _CUDNN = {
     "cudnn.enabled": lambda: backends.cudnn.enabled,
-    "cudnn.deterministic": lambda: backends.cudnn.deterministic,
+    Fact.CUDNN_DETERMINISTIC: lambda: backends.cudnn.deterministic,
 }
 _ATTENTION = {
     "flash attention": backends.cuda.flash_sdp_enabled,
@@ -53,7 +54,7 @@ _READERS: dict[tuple[str, str], Mapping[str, Callable[[], Any]]] = {
     },
     ("cuda", Tag.CONVOLUTION): {
         **_CUDNN,
-        "cudnn.benchmark": lambda: backends.cudnn.benchmark,  # only convolutions are timed
+        Fact.CUDNN_BENCHMARK: lambda: backends.cudnn.benchmark,  # only convolutions are timed
         "cuDNN convolution precision": lambda: _precision(_cudnn.conv.fp32_precision),
     },
     ("cuda", Tag.RNN): _CUDNN | {"cuDNN RNN precision": lambda: _precision(_cudnn.rnn.fp32_precision)},
@@ -76,9 +77,9 @@ def common_state() -> tuple[int, bool, bool, bool]:
 def common_settings(state: tuple[int, bool, bool, bool]) -> Settings:
     threads, deterministic, gradients, flushing = state
     return (
-        ("threads", threads),
-        ("deterministic algorithms", _MODES[deterministic]),
-        ("grad mode", gradients),
+        (Fact.THREADS, threads),
+        (Fact.DETERMINISTIC_ALGORITHMS, _MODES[deterministic]),
+        (Fact.GRAD_MODE, gradients),
         ("flush denormals", flushing),
     )
 
@@ -100,10 +101,10 @@ def _readers(tags: frozenset[str] | None, device: str) -> list[tuple[str, Callab
 def autocast_setting() -> Settings:
     """Read at layer boundaries, since autocast has already been applied, and switched off, when an op arrives."""
     if not (torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")):
-        return (("autocast", "off"),)
+        return ((Fact.AUTOCAST, "off"),)
     kinds = [kind for kind in ("cpu", "cuda") if torch.is_autocast_enabled(kind)]
     dtypes = [str(torch.get_autocast_dtype(kind)).removeprefix("torch.") for kind in kinds]
-    return (("autocast", ", ".join(dtypes)),)
+    return ((Fact.AUTOCAST, ", ".join(dtypes)),)
 
 
 def backend_of(name: str, arguments: Mapping[str, Any]) -> str | None:

@@ -13,6 +13,7 @@ from bisect_repro.adapters.tensorflow.variables import Variables
 from bisect_repro.recording.values import Keep
 from bisect_repro.recording.variables import site_here
 from bisect_repro.trace.events import Kind, Phase, Settings
+from bisect_repro.trace.facts import Fact
 
 
 class Datasets:
@@ -51,10 +52,10 @@ class Datasets:
             self._generators.advise()
             stack = frames_of(draw, self._observer.recorder.stacks)
             self._observer.recorder.writer.note("inner op", {"op": draw.type, "stack": stack})
-            return (("parallel draw", draw.type),)
+            return ((Fact.PARALLEL_DRAW, draw.type),)
         if graphs and any(map(private.gives_up_order, stages)):
             self._generators.advise()
-            return (("deterministic", False),)
+            return ((Fact.ORDERED, False),)
         return ()
 
     def pass_on(self, iterator: Any, optional: Any) -> None:

@@ -19,6 +19,7 @@ from bisect_repro.adapters.tensorflow.variables import VariableCell, Variables
 from bisect_repro.recording.recorder import Reading
 from bisect_repro.recording.stateful_calls import Usage
 from bisect_repro.trace.events import Holds, Kind, Phase, Role, Settings, Site, Tag
+from bisect_repro.trace.facts import Fact
 
 _OUTSIDE = "Inside tf.function only each call's inputs, variables and outputs were observed. --inside shows its ops."
 _SHADOW = (
@@ -109,9 +110,9 @@ class Functions:
             survey = Survey(graph, self._recorder.stacks, on_gpu)
             mode = tracing.notes_of(graph).mode
             in_force = (
-                ("jit_compile", private.is_compiled_by_xla(atomic)),
+                (Fact.FUSED, private.is_compiled_by_xla(atomic)),
                 *survey.settings,
-                *((("mode", mode),) if mode else ()),
+                *(((Fact.MODE, mode),) if mode else ()),
             )
             function = self._functions[atomic] = Function(survey, graph.name, in_force)
             self._declare(survey)
@@ -187,7 +188,7 @@ class Functions:
         scope, survey = self._recorder.scope, function.survey
         in_force, tags = function.settings + settings.kernel_settings(), survey.tags
         if survey.race and not private.determinism_is_on():
-            in_force, tags = (*in_force, ("racing op", survey.race[0])), tags | {Tag.RACING}
+            in_force, tags = (*in_force, (Fact.RACING_OP, survey.race[0])), tags | {Tag.RACING}
         if function.name in _KERAS_STEPS:
             op = "train_step" if survey.has_gradient else "test_step"
         elif function.name in _KERAS_PREDICTIONS:

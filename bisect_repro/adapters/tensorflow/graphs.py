@@ -10,6 +10,7 @@ from xxhash import xxh3_64_hexdigest
 from bisect_repro.adapters.tensorflow import advice, catalog, private
 from bisect_repro.recording.stacks import Owner, Stacks
 from bisect_repro.trace.events import Settings, Stack, Tag
+from bisect_repro.trace.facts import Fact
 
 _CALLS_PYTHON = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 _KINDS_OF_WORK = frozenset({Tag.MATMUL, Tag.CONVOLUTION, Tag.RNN})
@@ -75,9 +76,9 @@ class Survey:
     def settings(self) -> Settings:
         """These only explain a difference in what the call computes, and never make one."""
         return (
-            ("graph types", ", ".join(self._floats)),
-            ("graph ops", xxh3_64_hexdigest(" ".join(self._types).encode())),
-            ("graph constants", xxh3_64_hexdigest(" ".join(self._constants).encode())),
+            (Fact.GRAPH_TYPES, ", ".join(self._floats)),
+            (Fact.GRAPH_OPS, xxh3_64_hexdigest(" ".join(self._types).encode())),
+            (Fact.GRAPH_CONSTANTS, xxh3_64_hexdigest(" ".join(self._constants).encode())),
             (advice.NAME_ORDER, xxh3_64_hexdigest(repr(self._name_order).encode())),
         )
 

@@ -8,6 +8,7 @@ import tensorflow as tf
 from bisect_repro.adapters.tensorflow import private
 from bisect_repro.recording.environment import usable_cpus
 from bisect_repro.trace.events import Settings
+from bisect_repro.trace.facts import Fact
 
 
 @cache
@@ -23,7 +24,7 @@ def threads() -> int:
 
 def kernel_settings() -> Settings:
     return (
-        ("threads", threads()),
+        (Fact.THREADS, threads()),
         ("op determinism", private.determinism_is_on()),
         ("tensor_float_32", tf.config.experimental.tensor_float_32_execution_enabled()),
     )

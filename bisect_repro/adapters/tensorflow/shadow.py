@@ -22,6 +22,7 @@ from bisect_repro.recording.recorder import Reading, Scope
 from bisect_repro.recording.values import Keep
 from bisect_repro.recording.variables import Meaning, site_here
 from bisect_repro.trace.events import NO_EVENT, Kind, Phase, Role, Site, Stack, Tag
+from bisect_repro.trace.facts import Fact
 
 _SHADOW = frozenset({Tag.SHADOW})
 _LEFT_OUT = (
@@ -164,7 +165,7 @@ class Shadow:
             # A functional model calls its layers with no line of the user's, so the line that made each stands in.
             scope, stack = namer.scope_of(layer), stack or namer.line_of(layer)
         phase = frame.scope.phase if frame.scope.phase is Phase.BACKWARD else place.phase or frame.scope.phase
-        mode = (("mode", place.mode),) if place.mode else frame.scope.settings
+        mode = ((Fact.MODE, place.mode),) if place.mode else frame.scope.settings
         self._recorder.scope = Scope(phase, scope.module, scope.model, mode)
         self._observer.stack_override = (*stack, *self._call_stack) if stack else frame.stack
 

@@ -66,7 +66,7 @@ class Values:
 
     def _kernels(self, side: str) -> Iterator[Stored]:
         run = self._runs.side(side)
-        for index in sorted(self._excerpt.events[side]) if run.run.get("kernels") else ():
+        for index in sorted(self._excerpt.events[side]) if run.has_kernel_names else ():
             if (names := run.stored(index, 0, Form.KERNELS)) is not None:
                 yield Stored(index, 0, Form.KERNELS, names)
 

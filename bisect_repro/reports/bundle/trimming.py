@@ -93,7 +93,7 @@ def _options(offset: int | None, tolerance: Tolerance | None) -> list[str]:
 def _write(run: Reader, side: str, excerpt: Excerpt, kept: Values, path: Path, scrubber: Scrubber) -> Path:
     notes = [(name, scrubber.json(note)) for name, note in run.all_notes()]
     notes += [
-        ("run", {"trimmed": True, "masked": kept.label or run.run.get("masked")}),
+        ("run", {"trimmed": True, "masked": kept.label or run.mask}),
         ("end", {"step": run.last_step}),
         ("blind spot", "The captures were trimmed for a bundle, and hold only the events that show the result."),
     ]

@@ -29,7 +29,7 @@ def gather_details(runs: Runs, scan: Scan, finding: Finding | None) -> dict[str,
         "map": errors,
         "losses": _losses(runs, errors["steps"]),
         "shared_environment": shared,
-        "folders": [str(run.run.get("folder", "")) for run in (runs.a, runs.b)],
+        "folders": [run.folder for run in (runs.a, runs.b)],
     }
     if finding is None:
         return details | {"footprint": None, "ops": [], "chain": []}

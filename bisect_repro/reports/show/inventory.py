@@ -37,16 +37,16 @@ def describe_capture(run: Reader) -> dict[str, Any]:
         kinds[str(site.kind)] += count
     layers = {site.module or _WHOLE_MODEL: site.op for site in run.sites if site.kind is Kind.LAYER}
     return coverage.describe_run(run) | {
-        "folder": str(run.run.get("folder", "")),
+        "folder": run.folder,
         "bytes": run.path.stat().st_size,
-        "reason": str(run.ending["reason"] or ""),
+        "reason": run.reason_for_ending,
         "recorded_steps": list(run.steps),
         "kinds": dict(kinds.most_common()),
         "layers": [{"name": name, "type": kind} for name, kind in layers.items()],
         "environment": run.environment,
         "risks": find_risks(run),
         "warnings": _replica_warnings(run),
-        "unobserved": list(dict.fromkeys(map(str, run.notes("blind spot")))),
+        "unobserved": run.noted.blind_spots,
     }
 
 
@@ -115,7 +115,7 @@ def _describe(run: Reader, tensor: Tensor) -> dict[str, Any]:
         "shape": list(operand.slot.shape),
         "device": operand.slot.device,
         "digest": f"{operand.digest:016x}",
-        "kept": "digest" if run.run.get("masked") else next(held, "digest"),  # a masked capture's sketches are made up
+        "kept": "digest" if run.mask else next(held, "digest"),  # a masked capture's sketches are made up
     }
 
 
