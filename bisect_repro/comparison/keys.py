@@ -44,12 +44,8 @@ def place_key(site: Site) -> Hashable:
 def manner_key(site: Site) -> Hashable:
     """Tells a validation pass from a training pass through the same lines, and a loader's draw from its sampler's."""
     settings = dict(site.settings)
-    return (
-        place_key(site),
-        settings.get(Fact.MODE),
-        settings.get(Fact.GRAD_MODE),
-        site.via if Tag.RANDOM in site.tags else "",
-    )
+    drawn_by = site.via if Tag.RANDOM in site.tags else ""
+    return place_key(site), settings.get(Fact.MODE), settings.get(Fact.GRAD_MODE), drawn_by
 
 
 class SiteKeys:
