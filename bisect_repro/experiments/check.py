@@ -39,6 +39,7 @@ class Investigation:
         self._notes: list[str] = []
         self._first_diverged: Trial | None = None
         self._latest: Trial | None = None
+        self._fell_short = False  # the time ran out before the script's end and before --max-steps
 
     def run(self) -> Outcome:
         stopped, verified = None, False
@@ -125,6 +126,7 @@ class Investigation:
                 f"The script goes on past step {searched:,}. "
                 "Longer runs would not fit in the time limit; raise --timeout."
             )
+            self._fell_short = True
             return None
         return min(wanted, affordable) if wanted > searched else None
 
@@ -190,7 +192,11 @@ class Investigation:
                 f"The check ended before two runs could be compared: {stopped}. Its logs are in {self._bench.folder}."
             )
         outcome = (self._first_diverged or latest).outcome
-        verdict = Verdict.DIVERGED if self._findings else Verdict.INCOMPLETE if stopped else outcome.verdict
+        verdict = outcome.verdict
+        if self._findings:
+            verdict = Verdict.DIVERGED
+        elif stopped or self._fell_short:
+            verdict = Verdict.INCOMPLETE
         proven = sum(finding.confidence is Confidence.PROVEN for finding in self._findings)
         summary = (
             f"{count(len(self._findings), 'finding')}, {proven} proven"

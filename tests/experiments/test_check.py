@@ -97,6 +97,19 @@ def test_no_difference_is_stated_with_its_extent_and_the_script_is_stopped():
     assert (folder / "run1.log").read_text().splitlines()[-1] == "step 4"
 
 
+def test_a_script_whose_end_does_not_fit_in_the_time_limit_is_not_passed():
+    slow = script("""
+        import time, bisect_repro, numpy as np
+        with bisect_repro.capture() as run:
+            while True:
+                time.sleep(0.1)
+                run.record("weights", np.ones(3))
+                run.step()
+    """)
+    status, report = check("--timeout", 12, slow)
+    assert (status, report["verdict"], report["findings"]) == (2, "incomplete", [])
+
+
 def test_a_late_fault_is_found_cheaply_then_zoomed_in_on():
     late = "torch.ones(4) * (noise.random() if step >= 100 else 1)"
     report = check("--max-steps", 150, loop(10**9, late, "noise = np.random.RandomState(time.time_ns() % 2**32)"))[1]
