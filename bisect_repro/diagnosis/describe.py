@@ -46,6 +46,7 @@ def describe(symptom: Symptom, decision: Decision, loss_step: int | None = None)
         module=site.module,
         stack=site.stack,
         origin=() if arose_here else best.origin,
+        in_result=symptom.in_result,
         library=in_library(symptom.runs.a, library),
         origin_library=None if arose_here else in_library(symptom.runs.a, best.arose_in),
         evidence=list(dict.fromkeys(evidence)),

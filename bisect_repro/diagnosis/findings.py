@@ -46,6 +46,7 @@ class Finding:
     difference: dict[str, Any] | None  # its size, at the nearest tensor whose values or sketch were kept
     loss_step: int | None
     events: tuple[int, int]  # in run A and run B
+    in_result: bool = False  # they first differ in what they save, read out or end with
     library: InLibrary | None = None  # the line of a library beneath `stack`
     origin_library: InLibrary | None = None  # and beneath `origin`
     suspects: list[Suspect] = field(default_factory=list)

@@ -13,7 +13,7 @@ from bisect_repro.diagnosis.evidence.programs import ProgramDifference
 from bisect_repro.diagnosis.evidence.size import Size
 from bisect_repro.diagnosis.evidence.state import NamedState
 from bisect_repro.trace.advice import Advice
-from bisect_repro.trace.events import Kind, Look, Stack, Tag
+from bisect_repro.trace.events import RESULT_LOOKS, Kind, Look, Stack, Tag
 
 
 class Shape(Enum):
@@ -61,6 +61,11 @@ class Symptom:
     @property
     def by_hand(self) -> bool:
         return is_by_hand(self.root)
+
+    @property
+    def in_result(self) -> bool:
+        """Whether the runs first differ in what they save, read out or end with."""
+        return self.pair.kind is Kind.STATE and self.pair.a.site.op in RESULT_LOOKS
 
     @property
     def resumed(self) -> str | None:

@@ -7,7 +7,7 @@ from bisect_repro.comparison.measure import Gap
 from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.diagnosis.evidence.libraries import InLibrary
 from bisect_repro.diagnosis.evidence.work import OTHER
-from bisect_repro.trace.events import Entry, Event, Holds, Kind, Role, Setting, Slot, Stack, Tag
+from bisect_repro.trace.events import Entry, Event, Holds, Kind, Look, Role, Setting, Slot, Stack, Tag
 
 LOOK_INSIDE = "Capture both runs with --inside, or use check, to see the op and the layer."
 
@@ -90,6 +90,10 @@ def ops(latest_first: list[Event]) -> str:
 
 def tensor(pair: Pair, operands: Operands) -> str:
     site, slot = pair.a.site, operands.a.slot
+    if site.op == Look.EXPORTED:
+        return f"the {tensor_type(slot)} tensor that is read out"
+    if slot.holds is Holds.COPY:
+        return f"the variable {slot.name}"
     if slot.holds is Holds.GRADIENT:
         return f"the gradient of {slot.name}"
     if slot.holds:

@@ -22,7 +22,8 @@ def where(finding: Json, ranks: int = 1) -> str:
     path = finding["module"] if finding["phase"] in ("forward", "backward") else None
     layer = f" of {'layer ' * path[0].isdigit()}{path}" if path else ""
     rank = f" on rank {finding['rank']}" if finding["rank"] or ranks > 1 else ""
-    return f"at step {finding['step']}{rank}, {_PHASES[finding['phase']]}{layer}"
+    moment = "in a result" if finding["in_result"] else _PHASES[finding["phase"]]
+    return f"at step {finding['step']}{rank}, {moment}{layer}"
 
 
 def headline(report: Json) -> str:

@@ -197,7 +197,7 @@ def test_why_a_generator_differs(states, says):
     imported("a", drawing([0, (0, 1), (1, 2)], [1, 2]))
     imported("b", drawing(states, [1 if states[1] == (0, 1) else 3, 4]))
     finding = only_finding(bisect_repro.compare("a.h5", "b.h5"), "rng")
-    assert finding.confidence == "likely"
+    assert finding.confidence == "possible"  # a state that moved shows no way from the draw to the data
     assert says in evidence(finding)
 
 

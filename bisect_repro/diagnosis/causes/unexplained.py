@@ -33,6 +33,8 @@ def _about_recorded_work(symptom: Symptom) -> tuple[Facts, tuple[Cause, ...]]:
         return WeightsDifferBeforehand(), _MADE_BEFORE
     if symptom.pair.kind is Kind.CALL and (unseen := unseen_inputs(symptom.pair)):
         return UnseenInputs(unseen), (Cause.RNG, Cause.DATA)
+    if symptom.in_result and symptom.shape is Shape.UNTRACED:
+        return OnlyTheResultDiffers(), ()
     return NothingFits(differs_only_when_compiled(symptom.runs, symptom.root)), ()
 
 
@@ -51,6 +53,22 @@ class WeightsDifferBeforehand:
         ]
         fix = "Build the model inside the capture, so that its initialisation is recorded."
         return Story("the weights differ before the captures begin", evidence, [fix])
+
+
+class OnlyTheResultDiffers:
+    def tell(self, symptom: Symptom) -> Story:
+        what = wording.tensor(symptom.pair, symptom.operands) if symptom.operands else wording.work(symptom.pair.a)
+        evidence = [
+            wording.sentence(f"{what} differs, and nothing recorded before it does"),
+            "Work outside the model and the optimizer can do that: averaging, pruning, or loading other weights.",
+        ]
+        if symptom.stack and symptom.pair.a.site.op in (Look.FINAL, Look.COPY):
+            evidence.append(f"{wording.line(symptom.stack)} is where that model was made.")
+        if symptom.runs.traced:
+            fix = "Look for code that computes or writes it with NumPy, in plain Python or in another thread."
+        else:
+            fix = "Capture both runs with --level ops to see that work."
+        return Story("a result differs, though the recorded training agrees", evidence, [fix])
 
 
 class UnseenInputs(NamedTuple):
