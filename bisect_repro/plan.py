@@ -38,6 +38,7 @@ class Plan:
     output: str
     options: Options
     replace: bool = False  # what is at the output
+    revision: str | None = None  # the git commit that the command starts from
     stop_after: int | None = None  # end the script once this many steps are done
     snippets: tuple[Snippet, ...] = ()
     seed_at: tuple[Line, ...] = ()  # generators made or seeded on these lines get fixed seeds

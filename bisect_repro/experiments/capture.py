@@ -2,13 +2,14 @@
 
 import signal
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
 from bisect_repro.errors import CaptureFileError
 from bisect_repro.experiments.streams import following_streams
 from bisect_repro.launch import earlier
+from bisect_repro.launch.revision import describe_revision
 from bisect_repro.launch.spool import Spool
 from bisect_repro.outputs import say
 from bisect_repro.plan import Plan
@@ -33,7 +34,7 @@ def capture_command(plan: Plan, run: Callable[[Mapping[str, str]], int], signals
     By then `signals` holds those that asked it to end.
     """
     output = Path(plan.output)
-    with Spool(plan) as spool:
+    with Spool(replace(plan, revision=describe_revision())) as spool:
         replaced = earlier.set_aside(output) if plan.replace else []
         try:
             with following_streams(spool, plan):

@@ -58,6 +58,8 @@ class ProcessCapture:
         interventions.after_recording_began(self._plan, self._session)
 
     def _recording_began(self, recorder: "Recorder") -> None:
+        if self._plan.revision:
+            recorder.writer.note("environment", {"git commit": self._plan.revision})
         recorder.on_training.append(self._claim_output)
         recorder.on_step += [self._claim_output, self._stop_if_done, ending.carried_on]
         recorder.on_failure.append(partial((self._spool / f"failed-{os.getpid()}").write_text, errors="replace"))

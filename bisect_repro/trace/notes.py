@@ -1,6 +1,7 @@
 """The notes of a capture that the diagnosis reads, as typed values. `shapes.py` has checked their form."""
 
 from collections.abc import Callable
+from enum import StrEnum
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -87,6 +88,22 @@ class ModeSwitch(NamedTuple):
     stack: Stack
 
 
+class Act(StrEnum):
+    MODEL_LOADED = "model loaded"
+    OPTIMIZER_LOADED = "optimizer loaded"
+    SCHEDULE_BUILT = "schedule built"
+    SCHEDULE_LOADED = "schedule loaded"
+
+
+class Restoration(NamedTuple):
+    """A line that loads part of a checkpoint, or that can undo the loading."""
+
+    act: Act
+    step: int
+    stack: Stack
+    rates: tuple[float, ...]  # the learning rates of an optimizer that has just been loaded
+
+
 class LeftoverFile(NamedTuple):
     """A file that this run read and an earlier run wrote."""
 
@@ -168,6 +185,14 @@ class Notes:
         return [
             ModeSwitch(note["event"], note["step"], note["mode"], note["model"], decode_stack(note["stack"]))
             for note in self._named("mode switch")
+        ]
+
+    @cached_property
+    def restorations(self) -> list[Restoration]:
+        return [
+            Restoration(Act(note["act"]), note["step"], decode_stack(note["stack"]), tuple(note["rates"]))
+            for note in self._named("restoring")
+            if note["act"] in list(Act)
         ]
 
     @cached_property

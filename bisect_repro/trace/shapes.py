@@ -97,6 +97,7 @@ SHAPES: dict[str, Any] = {
     },
     "reach across": {"file": str, "line": int, "into": str, "lines": [int]},
     "mode switch": {"event": int, "step": int, "mode": str, "model": _TEXT_OR_NONE, "stack": _STACK},
+    "restoring": {"act": str, "step": int, "stack": _STACK, "rates": [float]},
     "leftover file": {"path": str, "stack": _STACK},
     "inner op": {"op": str, "stack": _STACK},
     "blind spot": str,

@@ -217,3 +217,19 @@ def test_an_environment_without_bisect_repro():
     done = run("capture", "-o", "a.h5", "--", "bare/bin/python", script("print('ran')"))
     assert (done.returncode, done.stdout) == (2, "ran\n")
     assert "Install bisect-repro into that environment" in done.stderr
+
+
+def test_the_git_commit_is_recorded_with_whether_the_tree_had_changes():
+    path = script(NUMPY_LOOP)
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for words in (["init", "-q"], ["add", path], ["commit", "-qm", "Add the script"]):
+        subprocess.run([*git, *words], check=True)
+    commit = subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True, text=True, check=True).stdout[:12]
+    capture("a.h5", path)
+    path.write_text(path.read_text() + "# edited\n")
+    capture("b.h5", path)
+
+    status, report = compare_json("a.h5", "b.h5")
+
+    assert status == 0
+    assert {"name": "git commit", "a": commit, "b": f"{commit} with changes", "relevant": False} in report["context"]

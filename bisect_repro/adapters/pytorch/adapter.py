@@ -24,6 +24,7 @@ from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
 from bisect_repro.adapters.pytorch.op_saver import OpSaver
 from bisect_repro.adapters.pytorch.ops import OpRecorder
 from bisect_repro.adapters.pytorch.optimizers import Optimizers
+from bisect_repro.adapters.pytorch.restoring import Restoring
 from bisect_repro.adapters.pytorch.state import StateLooks
 from bisect_repro.plan import OpToSave
 from bisect_repro.recording.containers import Parts
@@ -63,6 +64,7 @@ class FrameworkAdapter:
             part.install()
         self._last_state.install()
         Exports(observer).install()
+        Restoring(observer).install()
         hooks = Hooks(self._layers, self._optimizers, backward, self._generators, self._mode)
         compiled = CompiledCalls(observer, self._models, self._state, self._links, hooks)
         observer.context.imports.when_imported(private.DYNAMO_MODULE, compiled.install)

@@ -10,6 +10,7 @@ from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import Scan
 from bisect_repro.diagnosis.evidence.state import NamedState
 from bisect_repro.trace.events import Event, Holds, Kind, Phase, Role, Tag
+from bisect_repro.trace.reader import Reader
 
 OTHER = {"A": "B", "B": "A"}
 
@@ -97,3 +98,11 @@ def recent_differences(scan: Scan, root: Pair) -> list[tuple[Pair, int]]:
         is_before = recurring.latest.a.index < root.a.index
         found.append((recurring.latest if is_before else recurring.first, recurring.steps))
     return found
+
+
+def forward_ops_repeated_by(run: Reader, again: Event) -> list[Event]:
+    """The ops of the forward pass that an op in the backward pass runs again, as activation checkpointing does."""
+    if again.site.phase is not Phase.BACKWARD:
+        return []
+    forward = (op for op in run.events(again.step, Kind.OP) if op.site.phase is Phase.FORWARD)
+    return [op for op in forward if (op.site.op, op.site.module) == (again.site.op, again.site.module)]

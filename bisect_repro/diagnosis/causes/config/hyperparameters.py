@@ -11,8 +11,7 @@ from bisect_repro.diagnosis.evidence.arguments import Change, real_changes
 from bisect_repro.diagnosis.evidence.hyperparameters import changed_hyperparameters
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.symptom import Shape, Symptom
-from bisect_repro.trace.advice import Topic
-from bisect_repro.trace.events import Holds, Look
+from bisect_repro.trace.events import Look
 
 _SPELLED_OUT = {"lr": "the learning rate (lr)"}
 _MAX_SHOWN = 6
@@ -22,7 +21,7 @@ def _names(changes: Sequence[Change]) -> str:
     return wording.listing(_SPELLED_OUT.get(change.name, change.name) for change in changes)
 
 
-def _values(changes: Sequence[Change]) -> list[str]:
+def values_of(changes: Sequence[Change]) -> list[str]:
     return [
         f"The optimizer's {_names([change]).removeprefix('the ')} is {wording.both(change.a, change.b)}."
         for change in changes[:_MAX_SHOWN]
@@ -33,32 +32,18 @@ class OtherHyperparameters(NamedTuple):
     changes: Sequence[Change]
 
     def tell(self, symptom: Symptom) -> Story:
-        names, evidence = _names(self.changes), _values(self.changes)
+        names, evidence = _names(self.changes), values_of(self.changes)
         if symptom.pair.a.step:
             evidence.append("The earlier updates agreed, so look at the schedule or whatever else changes it.")
         fix = f"Use the same {names.removeprefix('the ')} in both runs."
         return Story(f"the runs differ in {names}", evidence, [fix])
 
 
-class ScheduleLost(NamedTuple):
-    changes: Sequence[Change]
-
-    def tell(self, symptom: Symptom) -> Story:
-        resumed = f"Run {symptom.resumed} was resumed, and its schedule did not go on from where it had been."
-        fix = symptom.advice.fix(Topic.RESTORE_SCHEDULE)
-        return Story("the checkpoint did not restore the schedule", [*_values(self.changes), resumed], fix)
-
-
 def optimizer_is_set_differently(symptom: Symptom) -> Iterator[Hypothesis]:
     changes = changed_hyperparameters(symptom).real
-    if not changes:
-        return
-    if not symptom.resumed:
+    if changes and not symptom.resumed:
         facts = OtherHyperparameters(changes)
         yield Hypothesis(Cause.CONFIG, Support.OBSERVED, facts, subject=_names(changes), closeness=1)
-    elif symptom.state is None or symptom.state.holds is not Holds.OPTIMIZER:
-        lost = ScheduleLost(changes)
-        yield Hypothesis(Cause.CONFIG, Support.OBSERVED, lost, subject="schedule", closeness=1, independent=True)
 
 
 class RecordedConfig(NamedTuple):

@@ -8,6 +8,7 @@ from bisect_repro.comparison.pairs import Pair
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.evidence.draws import SuspectDraw, suspect_draws
+from bisect_repro.diagnosis.evidence.restoring import last_act
 from bisect_repro.diagnosis.evidence.seeding import LostInResume, lost_in_resume
 from bisect_repro.diagnosis.evidence.state import NamedState, differing_optimizer_state
 from bisect_repro.diagnosis.evidence.work import OTHER
@@ -15,12 +16,14 @@ from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import opening
 from bisect_repro.diagnosis.symptom import Shape, Symptom
 from bisect_repro.trace.advice import Topic
-from bisect_repro.trace.events import Event, Holds, Kind, Look, Phase, Role, Seeding
+from bisect_repro.trace.events import Event, Holds, Kind, Look, Phase, Role, Seeding, Stack
+from bisect_repro.trace.notes import Act
 
 _PARTS = {
     Holds.OPTIMIZER: ("the optimizer's state (its moments and step count)", Topic.RESTORE_OPTIMIZER),
     Holds.SCALER: ("the gradient scaler", Topic.RESTORE_SCALER),
 }
+_LOADED_BY = {Holds.OPTIMIZER: Act.OPTIMIZER_LOADED, Holds.PARAMETER: Act.MODEL_LOADED}
 
 
 def _other_run(symptom: Symptom) -> str:
@@ -37,7 +40,14 @@ class StateLost(NamedTuple):
     def tell(self, symptom: Symptom) -> Story:
         differs = f"{self.state} is not what run {_other_run(symptom)} had at this step"
         evidence = [f"Run {symptom.resumed} was resumed, and {differs}."]
-        return Story(f"the checkpoint did not restore {self.part}", evidence, self._fix(symptom))
+        summary = f"the checkpoint did not restore {self.part}"
+        act = _LOADED_BY.get(self.state.holds)
+        if loaded := last_act(symptom, act) if act else None:
+            line = wording.line(loaded.stack)
+            evidence.append(f"It does load a state dict at {line}, so that lacks these values or they changed since.")
+            fix = f"Check that what {line} loads holds {self.state.name} in its own dtype, as it was after the update."
+            return Story(summary, evidence, [fix, "Check too that nothing rebuilds or converts it after that line."])
+        return Story(summary, evidence, self._fix(symptom))
 
     def _fix(self, symptom: Symptom) -> list[str]:
         name = self.state.name
@@ -132,4 +142,23 @@ def position_not_restored(symptom: Symptom) -> Iterator[Hypothesis]:
         yield Hypothesis(Cause.CONFIG, Support.CONSISTENT, PositionLost(), subject="data position", independent=True)
 
 
-RULES = (state_not_restored, generator_not_restored, position_not_restored)
+class NumberLost(NamedTuple):
+    stack: Stack
+
+    def tell(self, symptom: Symptom) -> Story:
+        resumed = f"Run {symptom.resumed} was resumed just before. A state dict holds no plain Python number."
+        fix = f"If the value at {wording.line(self.stack)} comes from a counter, save that counter and load it too."
+        return Story("a plain number differs after the resume", [*opening(symptom), resumed], [fix])
+
+
+def number_not_restored(symptom: Symptom) -> Iterator[Hypothesis]:
+    """A warm-up or an average's decay is often computed from a count that is kept in Python."""
+    arguments = symptom.arguments
+    if arguments is None or not symptom.just_resumed or symptom.shape is not Shape.OTHER_ARGUMENT:
+        return
+    if arguments.work.differing(Role.SCALAR) and not symptom.by_hand:
+        stack = arguments.work.a.site.stack
+        yield Hypothesis(Cause.CONFIG, Support.GUESSED, NumberLost(stack), stack, arguments.names[0], closeness=-1)
+
+
+RULES = (state_not_restored, generator_not_restored, position_not_restored, number_not_restored)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.evidence import work
 from bisect_repro.diagnosis.evidence.draws import has_traced_draw
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.remedy import from_recipe
@@ -12,7 +13,6 @@ from bisect_repro.diagnosis.symptom import Symptom
 from bisect_repro.trace.advice import Topic
 from bisect_repro.trace.events import Event, Kind, Phase, Role, Stack
 from bisect_repro.trace.facts import Fact
-from bisect_repro.trace.reader import Reader
 
 
 class DrawnAnew(NamedTuple):
@@ -37,17 +37,12 @@ def redrawn_in_backward(symptom: Symptom) -> Iterator[Hypothesis]:
         states = event.of_role(Role.GENERATOR)
         if event.site.phase is not Phase.BACKWARD or not states:
             continue
-        originals = _same_draw_in_forward(symptom.runs.side(side), event)
+        originals = work.forward_ops_repeated_by(symptom.runs.side(side), event)
         original_states = {state.digest for draw in originals for state in draw.of_role(Role.GENERATOR)}
         if originals and states[0].digest not in original_states:
             facts = DrawnAnew(side, event, originals[0])
             yield Hypothesis(Cause.RNG, Support.OBSERVED, facts, originals[0].site.stack, states[0].slot.name)
             return
-
-
-def _same_draw_in_forward(run: Reader, again: Event) -> list[Event]:
-    forward = (op for op in run.events(again.step, Kind.OP) if op.site.phase is Phase.FORWARD)
-    return [op for op in forward if (op.site.op, op.site.module) == (again.site.op, again.site.module)]
 
 
 class SharedByPipeline(NamedTuple):

@@ -43,6 +43,22 @@ class OtherWriter(NamedTuple):
         return Story(summary, evidence, _put_it_back(symptom.advice, symptom.state))
 
 
+class UpdatedByRecomputation(NamedTuple):
+    name: str
+    side: str
+    first: Event  # the same op in the forward pass
+
+    def tell(self, symptom: Symptom) -> Story:
+        first, line = self.first, wording.line(self.first.site.stack)
+        evidence = [
+            wording.sentence(f"{self.name} differs when it is read here"),
+            f"Run {self.side} runs {wording.layer(first.site.module)} again in the backward pass of step {first.step}, "
+            "as activation checkpointing does. That updates its buffers a second time.",
+        ]
+        fix = f"Keep {wording.layer(first.site.module)} out of the part that is checkpointed at {line}."
+        return Story(f"run {self.side} updates {self.name} again when it recomputes the forward pass", evidence, [fix])
+
+
 def left_by_other_work(symptom: Symptom) -> Iterator[Hypothesis]:
     fork = symptom.fork
     if fork is None or symptom.shape is not Shape.CARRIED_STATE:
@@ -56,6 +72,11 @@ def left_by_other_work(symptom: Symptom) -> Iterator[Hypothesis]:
 
     side = max("AB", key=guilt)
     name = str(symptom.state or f"a {wording.tensor_type(fork.operands.a.slot)} tensor that is carried over")
+    is_buffer = symptom.state is not None and symptom.state.holds is Holds.BUFFER
+    if is_buffer and (original := work.forward_ops_repeated_by(symptom.runs.side(side), fork.writers[side])):
+        recomputed = UpdatedByRecomputation(name, side, original[0])
+        yield Hypothesis(Cause.STATE_REUSE, Support.OBSERVED, recomputed, original[0].site.stack, name)
+        return
     # Work that is only done in another order is no extra work, so then nothing shows that state was left behind.
     support = Support.BARE if work.is_reordered(symptom.runs, fork) else Support.CONSISTENT
     yield Hypothesis(Cause.STATE_REUSE, support, OtherWriter(name, side, fork), fork.writers[side].site.stack, name)

@@ -1,0 +1,115 @@
+"""A resumed run is told what its checkpoint lost, and never to load what it already loads."""
+
+import copy
+
+import torch
+from support import batch, evidence, mlp, only_finding, sources, update
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+SAVED = {}
+
+
+def warm_up(optimizer, length=10):
+    return torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: (step + 1) / length)
+
+
+def resumable(restore, after_update=lambda model, count: None):
+    """The second run starts from what the first saved after step 2. `restore` loads it, and returns the scheduler."""
+
+    def train(resumed):
+        torch.manual_seed(0)
+        model = mlp(0.0)
+        optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+        if resumed:
+            model.load_state_dict(SAVED["model"])
+        schedule = restore(optimizer) if resumed else warm_up(optimizer)
+        for count, step in enumerate(range(3 if resumed else 0, 6)):
+            update(model, optimizer, *batch(step))
+            after_update(model, count)
+            schedule.step()
+            if step == 2:
+                parts = {"model": model, "optimizer": optimizer, "schedule": schedule}
+                SAVED.update(copy.deepcopy({name: part.state_dict() for name, part in parts.items()}))
+
+    return train
+
+
+def in_the_right_order(optimizer, length=10):
+    schedule = warm_up(optimizer, length)
+    optimizer.load_state_dict(SAVED["optimizer"])
+    schedule.load_state_dict(SAVED["schedule"])
+    return schedule
+
+
+def test_a_whole_checkpoint_agrees(contrast):
+    assert contrast(resumable(in_the_right_order)).verdict == "equivalent"
+
+
+def test_a_scheduler_built_after_the_load(contrast):
+    def restore(optimizer):
+        optimizer.load_state_dict(SAVED["optimizer"])
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: (step + 1) / 10)  # too late
+        schedule.load_state_dict(SAVED["schedule"])
+        return schedule
+
+    finding = only_finding(contrast(resumable(restore)), "config", 3)
+    assert finding.summary == "the restored learning rate was overwritten"
+    assert finding.origin[0].source.endswith("# too late")
+
+
+def test_a_scheduler_that_is_not_loaded(contrast):
+    def restore(optimizer):
+        schedule = warm_up(optimizer)
+        optimizer.load_state_dict(SAVED["optimizer"])
+        return schedule
+
+    finding = only_finding(contrast(resumable(restore)), "config", 4)
+    assert "and no scheduler" in evidence(finding)
+    assert "optimizer" not in finding.fix[0]
+
+
+def test_another_schedule_though_everything_is_loaded(contrast):
+    finding = only_finding(contrast(resumable(lambda optimizer: in_the_right_order(optimizer, 20))), "config", 4)
+    assert "It does load the optimizer and the scheduler" in evidence(finding)
+    assert "same length" in finding.fix[0]
+
+
+def test_moments_that_passed_through_a_narrower_dtype(contrast):
+    def restore(optimizer):
+        for state in SAVED["optimizer"]["state"].values():
+            state["exp_avg"] = state["exp_avg"].bfloat16()
+        return in_the_right_order(optimizer)
+
+    finding = only_finding(contrast(resumable(restore)), "config", 3)
+    assert "It does load a state dict" in evidence(finding)
+    assert "own dtype" in finding.fix[0]
+
+
+def test_a_counter_that_is_kept_in_python(contrast):
+    def average(model, count):
+        return model[0].weight.detach() * (1 + count) / (10 + count)
+
+    finding = only_finding(contrast(resumable(in_the_right_order, average)), "config", 4)
+    assert (finding.summary, finding.confidence) == ("a plain number differs after the resume", "possible")
+
+
+def test_checkpointing_that_updates_running_statistics_twice(contrast):
+    class Net(nn.Sequential):
+        def forward(self, inputs):
+            if self.saves_memory:
+                return self[1](checkpoint(self[0], inputs, use_reentrant=False))  # recomputed
+            return self[1](self[0](inputs))
+
+    def train(saves_memory):
+        torch.manual_seed(0)
+        model = Net(nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8), nn.ReLU()), nn.Linear(8, 2))
+        model.saves_memory = saves_memory
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for step in range(3):
+            update(model, optimizer, *batch(step))
+
+    finding = only_finding(contrast(train), "state-reuse", 1)
+    assert "activation checkpointing" in evidence(finding)
+    assert "# recomputed" in sources(finding)
+    assert "eval" not in finding.fix[0]
