@@ -54,13 +54,22 @@ def uneven_saves(runs: Runs) -> Iterator[UnevenSaves]:
         if a.step == b.step + runs.offset or not runs.pair(a.index, b.index).differing(Role.OUTPUT):
             continue
         steps_a, steps_b = list(map(runs.a.step_of, files_a[file])), list(map(runs.b.step_of, files_b[file]))
-        if not (runs.offset or _one_saves_more_often(steps_a, steps_b)):
+        if not (runs.offset or _one_saves_more_often(steps_a, steps_b, runs.a.last_step)):
             yield UnevenSaves(a, b)
 
 
-def _one_saves_more_often(steps_a: list[int], steps_b: list[int]) -> bool:
-    periods_a, periods_b = ({later - earlier for earlier, later in pairwise(steps)} for steps in (steps_a, steps_b))
-    return len(periods_a) <= 1 and len(periods_b) <= 1 and periods_a != periods_b
+def _one_saves_more_often(steps_a: list[int], steps_b: list[int], last_step: int) -> bool:
+    period_a, period_b = _period(steps_a, last_step), _period(steps_b, last_step)
+    return period_a is not None and period_b is not None and period_a != period_b
+
+
+def _period(steps: list[int], last_step: int) -> int | None:
+    """The steps between saves, if they keep that pace from the start of the run to its end."""
+    gaps = {later - earlier for earlier, later in pairwise(steps)} or {steps[0]}
+    period = max(gaps)
+    begins_on_time = steps[0] in (0, 1, period, period + 1)
+    lasts_to_the_end = last_step - steps[-1] <= period
+    return period if len(gaps) == 1 and begins_on_time and lasts_to_the_end else None
 
 
 def _saves_by_file(run: Reader) -> dict[object, list[int]]:

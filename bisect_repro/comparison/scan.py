@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from bisect_repro.comparison.keys import line_key
 from bisect_repro.comparison.logs import Logs, begins_a_log, is_few
 from bisect_repro.comparison.pairs import Operands, Pair
+from bisect_repro.comparison.reorderings import Reorderings
 from bisect_repro.comparison.repeats import StepPattern
 from bisect_repro.comparison.roots import Root, Tracer
 from bisect_repro.comparison.runs import Runs
@@ -102,6 +103,7 @@ class Scanner:
         self._has_model = has_model(runs)
         self._side_tracer = Tracer(runs)
         self._logs = Logs(runs)
+        self._reorderings = Reorderings(runs)
         self._scan = Scan()
         self._harmless: dict[tuple[int, ...], Harmless] = {}
         self._site_counts = np.zeros(len(runs.a.sites), np.int64)
@@ -219,6 +221,8 @@ class Scanner:
             return []
         if all(output.a.slot.note is Note.IGNORED for output in pair.differing(Role.OUTPUT)):
             return []  # only its shape is known so far, as when a collective starts
+        if self._reorderings.holds(pair):
+            return []
         if not self._logs.could_be_logging(pair):
             return Tracer(self._runs).roots(pair)  # the side tracer may have passed its roots already, as a log's
         return [root for root in self._side_tracer.roots(pair) if not begins_a_log(root)]

@@ -114,7 +114,7 @@ def _is_carried(symptom: Symptom, fork: Fork) -> bool:
     if state and state.holds is Holds.GRADIENT:
         return False
     is_result = symptom.pair.kind is Kind.STATE and symptom.pair.a.site.op != Look.MODEL
-    if is_result and state and state.holds is Holds.PARAMETER:  # no later work reads these weights
+    if is_result and state and state.holds in (Holds.PARAMETER, Holds.SAVED, Holds.COPY):  # no later work reads these
         return False
     for side, writer in fork.writers.items():
         from_earlier_step = writer.site.derived and writer.step < work.event_of(symptom.pair, side).step

@@ -17,6 +17,7 @@ Parts = Iterable[tuple[Any, Any]]  # each with its key
 _MAX_DEPTH = 16
 _MAX_VISITS = 200_000
 _MAX_VISITS_IN_A_VARIABLE = 20_000  # most large global variables are data sets
+_COMPILED_HOLDERS = ("pandas", "sklearn")
 _WITHOUT_TENSORS = (str, bytes, int, float, type(None), type, ModuleType, FunctionType, MethodType)
 
 
@@ -37,7 +38,7 @@ class ShowsResults(Protocol):
 
 
 class TensorFinder:
-    """Walks one value. It reads what objects store and calls none of their methods, which could do work."""
+    """Walks one value. It reads what objects store and calls no Python method of theirs, which could do work."""
 
     def __init__(self, adapters: Sequence[object], *, is_variable: bool = False) -> None:
         """In a variable, as opposed to a saved value, models are passed over: they have a last look of their own."""
@@ -79,12 +80,24 @@ class TensorFinder:
             parts = adapter.parts_of(value)
             if parts is not None:
                 return parts if self._enter_models else []
+        if self._enter_models and _pickles_itself_in_compiled_code(value):
+            try:
+                return enumerate(value.__reduce__()[1:3])
+            except TypeError:  # it cannot be pickled, so the saver has left it out
+                return []
         return _stored_in(value)
 
 
 def _is_proxy(value: Any) -> bool:
     """`isinstance` asks such an object for its class, which can make a lazy one load what it stands for."""
     return type(value) in ProxyTypes or any("__class__" in vars(kind) for kind in type(value).__mro__[:-1])
+
+
+def _pickles_itself_in_compiled_code(value: Any) -> bool:
+    """A data frame's columns and a decision tree's nodes lie in no `__dict__`. Asking for them runs no Python."""
+    owner = next(kind for kind in type(value).__mro__ if "__reduce__" in vars(kind))
+    is_compiled = type(vars(owner)["__reduce__"]) is not FunctionType
+    return is_compiled and str(owner.__module__).partition(".")[0] in _COMPILED_HOLDERS
 
 
 def _is_array(value: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import sys
 import threading
 import time
@@ -14,12 +15,13 @@ from bisect_repro.recording.recorder import Reading, Recorder
 from bisect_repro.recording.savers import Save
 from bisect_repro.recording.snapshots import snapshot
 from bisect_repro.recording.values import Keep
-from bisect_repro.trace.events import Holds, Kind, Look, Site
+from bisect_repro.trace.events import Holds, Kind, Look, Site, Slot
 
 # NumPy's, and PyTorch's on a CPU and on a GPU. A state that matters shows in what is drawn from it.
 _GENERATOR_STATES = {("uint32", (624,)), ("uint8", (5056,)), ("uint8", (16,))}
 _CLOCK_UNITS = (1, 1e3, 1e6, 1e9)  # in a second
 _RECENT = 30 * 86_400  # seconds
+_DURATION = re.compile(r"(^|[._])(elapsed|duration|seconds|secs|(run|wall)?time)(_s|_ms|_sec)?$", re.IGNORECASE)
 _MAX_WAITING = 64
 
 
@@ -110,7 +112,12 @@ def _read(finder: TensorFinder, tensors: list[tuple[str, Any]], holds: Holds) ->
 
 def _is_result(reading: Reading) -> bool:
     slot = reading.slot
-    return (slot.dtype, slot.shape) not in _GENERATOR_STATES and not _is_timestamp(reading)
+    return (slot.dtype, slot.shape) not in _GENERATOR_STATES and not (_is_timestamp(reading) or _is_duration(slot))
+
+
+def _is_duration(slot: Slot) -> bool:
+    """Only its name tells a number of seconds from any other."""
+    return slot.shape in ((), (1,)) and _DURATION.search(slot.name) is not None
 
 
 def _is_timestamp(reading: Reading) -> bool:

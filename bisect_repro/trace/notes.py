@@ -44,6 +44,7 @@ class Reach(NamedTuple):
 
     lines: frozenset[int]  # get the value, or something computed from it
     weakly: frozenset[int]  # get only text made from it, or something that was passed along with it
+    in_arguments: frozenset[int]  # compute an argument from it, which says nothing of the work inside that call
     leaves_file: bool  # it is handed to a caller that was not seen
     exported: bool  # it is stored where another file can read it
     returned: bool  # the function that makes it returns it
@@ -250,4 +251,5 @@ def _worker_draw(note: dict[str, Any]) -> WorkerDraw:
 
 def _reach(note: dict[str, Any]) -> Reach:
     lines, weakly = frozenset(note["lines"]), frozenset(note["weakly"])
-    return Reach(lines, weakly, note["leaves_file"], note["exported"], note["returned"])
+    in_arguments = frozenset(note.get("in_arguments", ()))
+    return Reach(lines, weakly, in_arguments, note["leaves_file"], note["exported"], note["returned"])

@@ -91,6 +91,7 @@ SHAPES: dict[str, Any] = {
         "line": int,
         "lines": [int],
         "weakly": [int],
+        "in_arguments?": [int],
         "leaves_file": bool,
         "exported": bool,
         "returned": bool,

@@ -8,10 +8,13 @@ import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import joblib
 import numpy as np
+import pandas
 import pytest
 import torch
 from safetensors.torch import save_file
+from sklearn.ensemble import RandomForestClassifier
 from support import batch, fit, mlp, sources
 from torch import nn
 
@@ -161,7 +164,9 @@ SAVERS = {
     "safetensors": lambda values: save_file({"values": values}, "values.safetensors"),
     "numpy": lambda values: np.save("values.npy", values.numpy()),
     "savez": lambda values: np.savez_compressed("values.npz", values.numpy()),
+    "savetxt": lambda values: np.savetxt("values.txt", values.numpy()),
     "pickle": pickled,
+    "data frame": lambda values: pandas.DataFrame({"values": values.numpy()}).to_pickle("values.pickle"),
     "in a thread": lambda values: in_thread(torch.save, values, "values.pt"),
 }
 
@@ -213,6 +218,7 @@ class TestSaves:
     def test_names_times_and_unused_generators_are_no_results(self, contrast):
         def train(faulty):
             extras = {"name": f"run {faulty}", "time": torch.tensor(time.time_ns()), "seconds": time.perf_counter()}
+            extras["elapsed"] = torch.tensor(time.perf_counter())
             extras["numpy"] = np.random.MT19937(int(faulty)).state
             torch.save({"model": fit().state_dict(), **extras}, f"run{faulty}.pt")
 
@@ -221,7 +227,7 @@ class TestSaves:
     @every_level
     @pytest.mark.parametrize("other_steps", [(), (3, 6), range(8)])
     def test_saving_more_often_is_harmless(self, record, level, other_steps):
-        paths = [record(saving, steps, level=level) for steps in ((1, 3, 5), other_steps)]
+        paths = [record(saving, steps, level=level) for steps in ((1, 3, 5, 7), other_steps)]
         assert bisect_repro.compare(*paths).verdict == "equivalent"
 
     @every_level
@@ -230,6 +236,33 @@ class TestSaves:
         report = bisect_repro.compare(*paths)
         assert reasons(report) == ["save"]
         assert "step 2 in run A and 5 in run B" in report.to_dict()["missing"][0]["text"]
+
+    def test_a_best_checkpoint_that_one_run_never_improves_on_is_no_agreement(self, record):
+        paths = [record(saving, steps, "best.pt") for steps in ((2, 4, 6), (2,))]
+        assert reasons(bisect_repro.compare(*paths)) == ["save"]
+
+    def test_a_second_stage_model_that_is_saved(self, record):
+        def train(seed):
+            features = fit()(batch(0)[0]).detach().numpy()
+            forest = RandomForestClassifier(3, random_state=seed).fit(features, batch(0)[1].numpy())
+            joblib.dump(forest, "forest.joblib")
+
+        first, again, other = (record(train, seed) for seed in (0, 0, 1))
+        assert bisect_repro.compare(first, again).exit_code == 0
+        report = bisect_repro.compare(first, other)
+        assert report.findings[0].in_result
+        assert "in a result" in str(report)
+
+
+def test_reading_the_gradients_in_another_order_is_harmless(contrast):
+    def train(backwards):
+        def log(step, model):
+            for parameter in list(model.parameters())[:: -1 if backwards else 1] if step else ():
+                parameter.grad.norm().item()
+
+        fit(before=log)
+
+    assert contrast(train).verdict == "equivalent"
 
 
 class TestWhatWasNotObserved:

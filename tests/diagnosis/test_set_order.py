@@ -129,3 +129,8 @@ def test_layers_built_in_another_order_under_one_hash_seed(contrast):
         train(model, model.parameters())
 
     assert "same order" in only_finding(contrast(build), "control-flow").fix[0]
+
+
+def test_a_list_that_is_then_sorted_in_place_has_no_order_of_a_set():
+    source = "a = list(set(x))\na.sort()\nb = list(enumerate(set(x)))\nb.sort()\nc = list(set(x))"
+    assert lines_ordering_a_set(ast.parse(source)) == [3, 5]

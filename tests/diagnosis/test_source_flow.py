@@ -97,3 +97,8 @@ def test_what_a_set_holds(source, elements):
     tree = ast.parse(source)
     variables = {"indices": [3, 1], "labels": np.arange(3), "names": ["a", "b"]}
     assert ElementTypes(tree, variables).of(tree.body[-1].value) is elements
+
+
+def test_an_argument_of_an_own_function_is_reached_on_its_own_line_only():
+    reach, last = reach_of_draw("def update(loss):\n    loss.backward()\nnoise = draw()\nupdate(model(x + noise))")
+    assert (reach.in_arguments, last in reach.lines) == ({last}, False)

@@ -53,7 +53,7 @@ def _reaches_across_files(run: Reader, start: Frame, target: Stack) -> bool:
 
 def _link_within_file(file: str, reach: Reach, target: Stack) -> Link:
     lines = _lines_in(file, target)
-    if not reach.lines.isdisjoint(lines):
+    if not reach.lines.isdisjoint(lines) or not reach.in_arguments.isdisjoint(_lines_in(file, target[:1])):
         return Link.TRACED
     if reach.leaves_file or (reach.exported and target[0].file != file):
         return Link.UNKNOWN

@@ -13,6 +13,8 @@ def entry_points(symptom: Symptom) -> list[Stack]:
     """The lines at which a Python value would have come in. Empty if none can have made this symptom."""
     if symptom.by_hand or _has_no_recorded_source(symptom):
         return [symptom.stack]
+    if symptom.shape is Shape.UNTRACED and symptom.pair.a.site.op == Look.SAVED:  # arrays that no op made
+        return [symptom.stack]
     if symptom.arguments:
         return [symptom.arguments.work.a.site.stack, symptom.stack]
     if symptom.program:  # Python runs once, while the function is traced, so its values are compiled in

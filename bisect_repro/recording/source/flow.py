@@ -67,6 +67,7 @@ class Flow:
         return Reach(
             lines=lines,
             weakly=self._lines_that_get(Carries.TRACE) - lines,
+            in_arguments=self._lines_that_pass_it_on() - lines,
             leaves_file=bool(handed_on) or not self._starts,
             exported=self._kept_on_instance or (is_imported and bool(self.exports())),
             returned=not own_scopes.isdisjoint(self._returned_from),
@@ -80,6 +81,16 @@ class Flow:
     def _lines_that_get(self, least: Carries) -> frozenset[int]:
         statements = [statement for statement, carries in self._reached.items() if carries >= least]
         return frozenset(line for statement in statements for line in statement.lines)
+
+    def _lines_that_pass_it_on(self) -> frozenset[int]:
+        """Where the value goes into an argument of one of this file's functions, which need not give it back."""
+        lines: set[int] = set()
+        for statement in list(self._reached):
+            parts = (part for expression in statement.head for part in ast.walk(expression))
+            calls = [part for part in parts if isinstance(part, ast.Call) and self._is_own_function(part)]
+            if any(self._most(_arguments_of(call), statement.scope) >= Carries.FIELD for call in calls):
+                lines.update(statement.lines)
+        return frozenset(lines)
 
     def _is_called_here(self, scope: Scope) -> bool:
         assert scope.function is not None

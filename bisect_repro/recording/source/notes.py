@@ -67,7 +67,7 @@ class SourceNotes:
             return self._reaches[place]
         reach = self._reaches[place] = self._reach_of(self._full_name(frame.file), frame.line, call, follow)
         if reach:
-            lines = {"lines": sorted(reach.lines), "weakly": sorted(reach.weakly)}
+            lines = {name: sorted(getattr(reach, name)) for name in ("lines", "weakly", "in_arguments")}
             self._recorder.writer.note("reach", {"file": frame.file, "line": frame.line} | reach._asdict() | lines)
         return reach
 

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterable, Iterator
 
-from bisect_repro.recording.source.syntax import ORDER_BLIND_CALLS, bind, called_name, constructor_of
+from bisect_repro.recording.source.syntax import ORDER_BLIND_CALLS, bind, called_name, constructor_of, name_sorted_by
 
 _ORDERING_CALLS = frozenset(
     {"list", "tuple", "enumerate", "zip", "iter", "map", "filter", "join", "extend", "fromkeys"}
@@ -40,7 +40,7 @@ def _ordered_sets(tree: ast.AST, *given: str) -> set[ast.expr]:
 
 
 def _order_cannot_show(tree: ast.AST) -> Iterator[ast.expr]:
-    """What is iterated only to set flags, or to fill a table that is only looked up."""
+    """What is iterated only to set flags, to fill a table that is only looked up, or a list that is then sorted."""
     nodes = list(ast.walk(tree))
     looked_up = {node.value for node in nodes if isinstance(node, ast.Subscript)}
     looked_up |= {node.value for node in nodes if isinstance(node, ast.Attribute) and node.attr == "get"}
@@ -48,13 +48,23 @@ def _order_cannot_show(tree: ast.AST) -> Iterator[ast.expr]:
     read = (node for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load))
     used_whole = {name.id for name in read if name not in looked_up}
     tables = {name.id for name in looked_up if isinstance(name, ast.Name)} - used_whole
+    sorted_later = {name_sorted_by(node) for node in nodes if isinstance(node, ast.stmt)}
     for node in nodes:
-        if isinstance(node, ast.For) and all(map(_commutes, node.body)):
+        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]).rpartition(".")[2] in sorted_later:
+            yield from _listed_as_they_come(node.value)
+        elif isinstance(node, ast.For) and all(map(_commutes, node.body)):
             yield node.iter
         elif isinstance(node, ast.Assign) and isinstance(table := node.value, ast.DictComp):
             computes = any(isinstance(part, ast.Call) for part in ast.walk(table.value))
             if not computes and all(ast.unparse(target) in tables for target in node.targets):
                 yield from (loop.iter for loop in table.generators)
+
+
+def _listed_as_they_come(node: ast.expr) -> list[ast.expr]:
+    """What an expression turns into a list, with no use of an element's position."""
+    if isinstance(node, ast.ListComp):
+        return [loop.iter for loop in node.generators]
+    return node.args if isinstance(node, ast.Call) and called_name(node) == "list" else []
 
 
 def _commutes(node: ast.stmt) -> bool:

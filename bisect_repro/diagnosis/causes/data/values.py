@@ -42,6 +42,9 @@ class DataDiffers(NamedTuple):
     def tell(self, symptom: Symptom) -> Story:
         evidence = opening(symptom) if symptom.shape is Shape.FROM_OUTSIDE else how_rows_differ(symptom)
         general = f"Find what {wording.line(symptom.stack)} reads, and make it the same in both runs."
+        if symptom.fork:
+            lines = wording.listing(wording.line(writer.site.stack) for writer in symptom.fork.writers.values())
+            general = f"Have both runs take this tensor from the same place. It comes from {lines}."
         fix = after_loader_fix(symptom, _FIXES.get(self.pattern, general))
         return Story(_SUMMARIES.get(self.pattern, _VALUES_DIFFER), evidence, [fix])
 
