@@ -22,6 +22,8 @@ import bisect_repro
 from bisect_repro.recording.finalizers import before_freeing
 from bisect_repro.recording.patches import Patches
 
+pytestmark = pytest.mark.quick
+
 LEVELS = ["ops", "layers", "steps"]
 every_level = pytest.mark.parametrize("level", LEVELS)
 

@@ -9,6 +9,8 @@ from bisect_repro.comparison.measure import gap_between, gap_between_sketches
 from bisect_repro.errors import UsageError
 from bisect_repro.trace.sketch import sketch
 
+pytestmark = pytest.mark.quick
+
 TOLERANT = {"tolerant": True}
 
 

@@ -10,6 +10,8 @@ import torch
 from support import capture, compare_json, evidence, fit, mlp, only_finding, script
 from torch import nn
 
+pytestmark = pytest.mark.quick
+
 LEVELS = ["ops", "layers", "steps"]
 
 

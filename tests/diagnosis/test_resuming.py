@@ -2,10 +2,13 @@
 
 import copy
 
+import pytest
 import torch
 from support import batch, evidence, mlp, only_finding, sources, update
 from torch import nn
 from torch.utils.checkpoint import checkpoint
+
+pytestmark = pytest.mark.quick
 
 SAVED = {}
 

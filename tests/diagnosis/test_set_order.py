@@ -10,6 +10,8 @@ from torch import nn
 import bisect_repro
 from bisect_repro.recording.source.set_order import sets_put_in_order
 
+pytestmark = pytest.mark.quick
+
 NAMES = ["stem", "body", "neck", "head"]
 
 

@@ -11,6 +11,8 @@ from support import FIXTURES, ROOT, fit
 import bisect_repro
 from bisect_repro.trace.layout import FORMAT_VERSION
 
+pytestmark = pytest.mark.quick
+
 
 def test_the_documented_h5py_lines_read_a_tensor(record):
     shutil.copy(record(fit), "a.h5")

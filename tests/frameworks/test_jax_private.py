@@ -14,6 +14,8 @@ from bisect_repro.adapters.jax.programs import Program
 from bisect_repro.recording.stacks import Stacks
 from bisect_repro.trace.events import Kind
 
+pytestmark = pytest.mark.quick
+
 
 def test_a_signature_tells_programs_apart_and_lists_leaves_in_the_programs_order():
     function = jax.jit(lambda size, tree, *, a, b: (tree["x"] + a) * b * size, static_argnums=0)

@@ -10,6 +10,8 @@ import pytest
 from flax import nnx
 from jax_support import Net, fit, rows
 
+pytestmark = pytest.mark.quick
+
 
 def nnx_step(model, optimizer):
     optimizer.update(model, nnx.grad(lambda model: jnp.square(model(rows(0))).mean())(model))

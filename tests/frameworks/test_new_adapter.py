@@ -11,6 +11,8 @@ import bisect_repro
 from bisect_repro import adapters
 from bisect_repro.adapters.registry import ADAPTERS
 
+pytestmark = pytest.mark.quick
+
 FRAMEWORK = """
     __version__, LANES = "1.0", 1
 

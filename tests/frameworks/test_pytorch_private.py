@@ -9,6 +9,8 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from bisect_repro.adapters.pytorch import private
 
+pytestmark = pytest.mark.quick
+
 
 class Counting(private.TorchDispatchMode):
     calls = 0

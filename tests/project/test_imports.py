@@ -7,6 +7,8 @@ import sys
 import pytest
 from support import ROOT, fit
 
+pytestmark = pytest.mark.quick
+
 PACKAGE = ROOT / "bisect_repro"
 LEAVES = {"errors", "options", "outputs", "plan", "progress", "version"}
 READING = {"reports", "analysis", "diagnosis", "comparison", "trace"}

@@ -12,6 +12,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import bisect_repro
 
+pytestmark = pytest.mark.quick
+
 
 @torch.library.custom_op("bisect_repro_tests::project", mutates_args=())
 def project(rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:

@@ -8,6 +8,8 @@ from report_support import checked, program, write_pair
 
 from bisect_repro.reports.privacy import Scrubber
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture(autouse=True)
 def someones_machine(monkeypatch):
