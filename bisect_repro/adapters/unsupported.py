@@ -20,14 +20,14 @@ class Unsupported:
         self._warned = False
 
     def attach(self) -> None:
-        self._recorder.on_commit.append(self._warn)
+        self._recorder.commits.before.append(self._warn)
         self._warn()
 
     def _warn(self) -> None:
         module, function = _IN_USE.get(self._framework, ("", ""))
         if not self._warned and getattr(sys.modules.get(module), function, lambda: True)():
             self._warned = True
-            self._recorder.blind_spot(self._problem)
+            self._recorder.gaps.blind_spot(self._problem)
             self._recorder.warn(f"{self._problem} The run goes on.", self._problem)
 
     def owns(self, value: Any) -> bool:
@@ -43,4 +43,4 @@ class Unsupported:
         self._warn()
 
     def detach(self) -> None:
-        self._recorder.on_commit.remove(self._warn)
+        self._recorder.commits.before.remove(self._warn)

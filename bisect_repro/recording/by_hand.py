@@ -79,7 +79,7 @@ class HandRecorder:
     def look(self, what: str, tensors: Sequence[Reading], stack: Stack) -> None:
         """`what` is "state", "parameters", "gradients", or "step" for the parameters after an update."""
         look, holds, phase, keep = _LOOKS[what]
-        if look is Look.MODEL and not self._set_up and not self._recorder.step:
+        if look is Look.MODEL and not self._set_up and not self._recorder.steps.number:
             phase = Phase.SETUP
         held = [self._sourced(tensor._replace(slot=tensor.slot._replace(holds=holds))) for tensor in tensors]
         self._emit(Site(Kind.STATE, look, phase, stack=stack, settings=self.settings, tags=_TAGS), held, keep)

@@ -39,7 +39,7 @@ class GeneratorEvents:
 
     def drew_in_other_thread(self, stream: Stream, stack: Stack) -> None:
         recorder = self._recorder
-        recorder.blind_spot(f"Other threads drew from {stream.name}, in an order that was not recorded.")
+        recorder.gaps.blind_spot(f"Other threads drew from {stream.name}, in an order that was not recorded.")
         thread, shared = threading.get_ident(), stream.shared or stream.last_event != NO_EVENT
         place = stream, thread, stack[:1], shared
         if place in self._thread_draws or len(self._thread_draws) >= _MAX_THREAD_DRAWS or not recorder.alive:
@@ -47,7 +47,7 @@ class GeneratorEvents:
         self._thread_draws.add(place)
         note = {"generator": stream.name, "stream": id(stream), "thread": thread, "stack": stack, "shared": shared}
         with recorder.lock:
-            recorder.writer.note("thread draw", note)
+            recorder.note("thread draw", note)
 
     def _site(self, kind: Kind, op: str, where: Seed | Draw) -> Site:
         scope = self._recorder.scope

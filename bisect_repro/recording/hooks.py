@@ -43,8 +43,8 @@ class Hooks(ABC):
         """Called on real work and not at import, since frameworks import one another and leave them idle."""
         if not self._advised:
             self._advised = True
-            self.recorder.writer.note("environment", self.describe())
-            self.recorder.writer.note("advice", self.advice)
+            self.recorder.note("environment", self.describe())
+            self.recorder.note("advice", self.advice)
 
     @abstractmethod
     def describe(self) -> dict[str, Setting]:

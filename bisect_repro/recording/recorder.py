@@ -1,10 +1,8 @@
-"""The recording in progress: where in the run we are, and when to commit."""
+"""One thread's recording in progress: its events, and how it ends."""
 
 import contextlib
 import re
 import threading
-import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -12,9 +10,12 @@ from typing import NamedTuple
 
 from bisect_repro.options import Options
 from bisect_repro.outputs import say
-from bisect_repro.recording.environment import rank_from_environment
+from bisect_repro.recording.commits import Commits
+from bisect_repro.recording.gaps import Gaps
 from bisect_repro.recording.signals import pass_on_if_theirs
 from bisect_repro.recording.stacks import Stacks
+from bisect_repro.recording.steps import Steps
+from bisect_repro.recording.training import Training
 from bisect_repro.recording.values import Keep, ValueKeeper
 from bisect_repro.recording.weight_shapes import WeightShapes
 from bisect_repro.trace.arrays import Array
@@ -23,25 +24,18 @@ from bisect_repro.trace.events import (
     Frame,
     Holds,
     Look,
-    Missing,
     Note,
     Phase,
     Role,
     Settings,
     Site,
     Slot,
-    Stack,
     scalar_digest,
     scalar_slot,
 )
-from bisect_repro.trace.layout import DIGEST, Clock
+from bisect_repro.trace.layout import DIGEST
 from bisect_repro.trace.writer import Writer
 from bisect_repro.version import VERSION
-
-MAX_PENDING_EVENTS = 20_000
-_MAX_PENDING_BYTES = 2**24
-_ALWAYS_COMMITTED_STEPS = 32
-_WORK_PER_COMMIT = 0.1  # seconds; steps shorter than this share a commit
 
 
 class Reading(NamedTuple):
@@ -80,36 +74,22 @@ class Recorder:
         self.writer = Writer(path)
         self.lock = threading.RLock()
         self.scope = Scope()
-        self.idle_phase = Phase.SETUP
-        self.step = 0
-        self.clock = Clock.MODEL_CALLS
+        self.thread: int | None = threading.get_ident()  # the one that is recorded, for as long as it runs
         self.alive = True
-        self.active = options.wants_step(0)
-        self.training_seen = False
-        self.backward_seen = False  # updates made by hand count no step, but their gradients show
-        self.steps_held = False  # set by an adapter that counts the step itself, while the one beneath it runs
-        self.unseen_tensors = 0
-        self.lines_to_follow: list[Frame] = []
-        self.on_step: list[Callable[[], None]] = []
-        self.on_commit: list[Callable[[], None]] = []
-        self.on_training: list[Callable[[], None]] = []
+        self.active = options.wants_step(0)  # alive, and in a chosen step
         self.on_failure: list[Callable[[str], object]] = []
-        self.commit_blockers: list[Callable[[], bool]] = []
-        self.rank_finders: list[Callable[[], tuple[int, int] | None]] = [rank_from_environment]
-        self.rank = 0
+        self.lines_to_follow: list[Frame] = []
+        self.commits = Commits(self)
+        self.steps = Steps(self)
+        self.training = Training(self)
+        self.gaps = Gaps(self)
         self.values = ValueKeeper(self.writer, options.budget)
         self.weight_shapes = WeightShapes()
-        self._blind_spots: set[str] = set()
-        self._missing: set[Missing] = set()
-        self._counts: Counter[str] = Counter()
-        self._updated_since_mark = False
-        self._last_commit = time.monotonic()
-        self._committed = self.step, self.clock
         self.writer.note("run", asdict(options) | {"tool": VERSION, "digest": DIGEST, "looks at results": True})
 
     @property
     def phase(self) -> Phase:
-        return self.scope.phase or self.idle_phase
+        return self.scope.phase or self.training.idle_phase
 
     def emit(self, site: Site, readings: Sequence[Reading], link: int = NO_EVENT, keep: Keep = Keep.NOTHING) -> int:
         slots, digests, sources, _, _ = zip(*readings, strict=True) if readings else ((),) * 5
@@ -119,10 +99,10 @@ class Recorder:
             if site[1] is Look.MODEL or site[1] is Look.UPDATE:
                 self.weight_shapes.learn(handle[0], slots)
             if 0 in digests:
-                self.unseen_tensors += sum(slot.note is Note.UNSEEN for slot in slots)
+                self.gaps.unseen_tensors += sum(slot.note is Note.UNSEEN for slot in slots)
             if keep is not Keep.NOTHING:
                 self._keep(index, readings, keep)
-            self.commit_if_full()
+            self.commits.if_full()
         return index
 
     def _keep(self, event: int, readings: Sequence[Reading], what: Keep) -> None:
@@ -134,92 +114,11 @@ class Recorder:
             elif read and (array := read()) is not None:
                 self.values.keep(event, position, array, what)
 
-    def blind_spot(self, text: str) -> None:
-        if text not in self._blind_spots and self.alive:
-            self._blind_spots.add(text)
-            with self.lock:
-                self.writer.note("blind spot", text)
-
-    def missing(self, reason: Missing, stack: Stack = ()) -> None:
-        """Note that something which could hold a result was not observed. The run then agrees with no other."""
-        if reason not in self._missing and self.alive:
-            self._missing.add(reason)
-            with self.lock:
-                self.writer.note("missing result", {"reason": reason, "stack": stack})
-
-    def training_began(self) -> None:
-        """The process has a model or records tensors, so it is more than a helper."""
-        self.idle_phase = Phase.DATA
-        if not self.training_seen:
-            self.training_seen = True
-            self.rank, ranks = self.find_rank()
-            self.writer.note("run", {"rank": self.rank, "ranks": ranks})
-            self.commit()
-            for callback in self.on_training:
-                callback()
-
-    def find_rank(self) -> tuple[int, int]:
-        """This process's rank, and the number of ranks."""
-        return next(filter(None, (find() for find in reversed(self.rank_finders))), (0, 1))
-
-    def optimizer_found(self) -> None:
-        if self.clock is Clock.MODEL_CALLS:
-            self.clock = Clock.UPDATES
-            self._begin_step(0)
-
-    def update_finished(self) -> None:
-        if self.steps_held:
-            return
-        self.optimizer_found()
-        self._updated_since_mark = True
-        self._begin_step(self.step + 1)
-
-    def model_call_finished(self) -> None:
-        if self.clock is Clock.MODEL_CALLS and not self.steps_held:
-            self._begin_step(self.step + 1)
-
-    def mark_step(self) -> None:
-        """The user's own mark. It does not count again a step that an optimizer has just ended."""
-        if not self._updated_since_mark:
-            self.update_finished()
-        self._updated_since_mark = False
-
-    def advance(self, count_step: Callable[[], None]) -> None:
-        """Count a step outside any guard: its callbacks may change the framework's state, or end the run."""
-        try:
-            count_step()
-        except Exception as error:
-            self.fail(error)
-
-    def _begin_step(self, step: int) -> None:
-        if not self.alive:
-            return
+    def note(self, name: str, value: object) -> None:
+        """Add a note. Any thread may."""
         with self.lock:
-            self.writer.begin_step(step, self.clock)
-            self.step = step
-            self.active = self.options.wants_step(step)
-            self._counts["boundaries"] += bool(self.writer.pending)
-            due = time.monotonic() - self._last_commit > _WORK_PER_COMMIT
-            if self.writer.pending and (due or self._counts["boundaries"] <= _ALWAYS_COMMITTED_STEPS):
-                self.commit()
-        for callback in self.on_step:
-            callback()
-
-    def commit_if_full(self) -> None:
-        if len(self.writer.pending) > MAX_PENDING_EVENTS or self.writer.pending_bytes > _MAX_PENDING_BYTES:
-            self.commit()
-
-    def commit(self) -> None:
-        if not self.alive or any(blocks() for blocks in self.commit_blockers):
-            return
-        with self.lock:
-            for callback in self.on_commit:
-                callback()
-            if self.unseen_tensors != self._counts["unseen"]:
-                self._counts["unseen"] = self.unseen_tensors
-                self.writer.note("unseen", {"tensors": self.unseen_tensors})
-            self.writer.commit()
-            self._last_commit, self._committed = time.monotonic(), (self.step, self.clock)
+            if self.alive:
+                self.writer.note(name, value)
 
     def close(self, status: str, reason: str = "") -> None:
         if not self.alive:
@@ -241,10 +140,10 @@ class Recorder:
         try:
             self._write_ending(*ending)
         except Exception:
-            self.step, self.clock = self._committed
+            self.steps.number, self.steps.clock = self.commits.last_step
             self.writer.give_up("end", self._ending(*ending))
         self.alive = self.active = False
-        self.warn(f"recording stopped at step {self.step} ({reason}). The run goes on.", reason)
+        self.warn(f"recording stopped at step {self.steps.number} ({reason}). The run goes on.", reason)
 
     def warn(self, text: str, reason: str) -> None:
         """The launcher gives `reason` if nothing at all gets recorded."""
@@ -254,11 +153,11 @@ class Recorder:
                 callback(reason)
 
     def _ending(self, status: str, reason: str) -> dict[str, object]:
-        return {"status": status, "reason": reason, "step": self.step, "clock": self.clock}
+        return {"status": status, "reason": reason, "step": self.steps.number, "clock": self.steps.clock}
 
     def _write_ending(self, status: str, reason: str) -> None:
         self.writer.note("end", self._ending(status, reason))
-        self.commit()
+        self.commits.now()
         self.writer.close()
         self.alive = False
 

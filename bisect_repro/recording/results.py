@@ -55,13 +55,13 @@ class Results:
             return
         self.any_saved = True
         stack = recorder.stacks.at(save.caller).frames
-        site = Site(Kind.STATE, Look.SAVED, recorder.idle_phase, stack=stack, via=save.saver)
+        site = Site(Kind.STATE, Look.SAVED, recorder.training.idle_phase, stack=stack, via=save.saver)
         file = _file_digest(save.file)
         if threading.get_ident() != self._thread:
             self._hold_back((stack, file), site, readings)
             return
         event = recorder.emit(site, readings, keep=Keep.SKETCH)
-        recorder.writer.note("save", {"event": event, "file": file})
+        recorder.note("save", {"event": event, "file": file})
 
     def _hold_back(self, key: object, site: Site, readings: list[Reading]) -> None:
         """Another thread's save has no fixed place among the events, so the last to each file waits for the end."""
@@ -80,7 +80,7 @@ class Results:
             with recorder.lock:
                 waiting = sorted(self._from_other_threads.values(), key=_order_without_timing)
             for site, readings in waiting:
-                recorder.emit(site._replace(phase=recorder.idle_phase), readings, keep=Keep.SKETCH)
+                recorder.emit(site._replace(phase=recorder.training.idle_phase), readings, keep=Keep.SKETCH)
             if whole_script and recorder.weight_shapes.telling:
                 self._record_global_copies()
         except Exception as error:
@@ -102,7 +102,7 @@ class Results:
             if shapes.cover_a_model(found) and not shapes.telling.isdisjoint(found):
                 readings += _read(finder, tensors, Holds.COPY)
         if readings:
-            recorder.emit(Site(Kind.STATE, Look.GLOBALS, recorder.idle_phase), readings, keep=Keep.SKETCH)
+            recorder.emit(Site(Kind.STATE, Look.GLOBALS, recorder.training.idle_phase), readings, keep=Keep.SKETCH)
 
 
 def _read(finder: TensorFinder, tensors: list[tuple[str, Any]], holds: Holds) -> list[Reading]:

@@ -26,7 +26,7 @@ recorded_threads: Counter[int] = Counter()  # how many recordings each thread ha
 def model_ran_elsewhere(recorder: "Recorder") -> None:
     """Note that the calling thread runs a model that `recorder` does not see, unless a capture of its own does."""
     if not recorded_threads[threading.get_ident()]:
-        recorder.missing(Missing.THREAD, recorder.stacks.at(sys._getframe()).frames)
+        recorder.gaps.missing(Missing.THREAD, recorder.stacks.at(sys._getframe()).frames)
 
 
 def watch_for_models(

@@ -52,8 +52,8 @@ def _run(snippet: Snippet, session: Session, _: ModuleType) -> None:
     run = partial(exec, compile(snippet.code, "<remedy>", "exec"), {})
     run()
     if snippet.repeat:
-        session.recorder.on_training.append(run)
-        session.recorder.on_step.append(run)
+        session.recorder.training.on_begin.append(run)
+        session.recorder.steps.on_begin.append(run)
 
 
 class LeftoverFiles:
@@ -68,7 +68,9 @@ class LeftoverFiles:
 
     def install(self) -> None:
         builtins.open = io.open = self
-        self._session.on_recorder.append(lambda recorder: recorder.on_commit.insert(0, partial(self._write, recorder)))
+        self._session.on_recorder.append(
+            lambda recorder: recorder.commits.before.insert(0, partial(self._write, recorder))
+        )
 
     def __call__(self, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         opened = self._open(file, mode, *args, **kwargs)
@@ -88,5 +90,5 @@ class LeftoverFiles:
     def _write(self, recorder: "Recorder") -> None:
         while self._notes:
             path, stack = self._notes.pop(0)
-            recorder.writer.note("leftover file", {"path": path, "stack": stack})
+            recorder.note("leftover file", {"path": path, "stack": stack})
             recorder.lines_to_follow.append(stack[0])

@@ -56,10 +56,10 @@ class Run:
         part = self._spool / "capture.h5"
         session = self._own_session = Session(part, self._options, self._spool, from_start=False)
         try:
-            session.recorder.commit()
+            session.recorder.commits.now()
             session.open()
             self._record_into(session)
-            self.path = for_rank(path, session.recorder.find_rank()[0])
+            self.path = for_rank(path, session.recorder.training.find_rank()[0])
             check_output(self.path, self._force, "pass force=True")
             os.replace(part, self.path)
         except BaseException:

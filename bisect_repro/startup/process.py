@@ -59,9 +59,9 @@ class ProcessCapture:
 
     def _recording_began(self, recorder: "Recorder") -> None:
         if self._plan.revision:
-            recorder.writer.note("environment", {"git commit": self._plan.revision})
-        recorder.on_training.append(self._claim_output)
-        recorder.on_step += [self._claim_output, self._stop_if_done, ending.carried_on]
+            recorder.note("environment", {"git commit": self._plan.revision})
+        recorder.training.on_begin.append(self._claim_output)
+        recorder.steps.on_begin += [self._claim_output, self._stop_if_done, ending.carried_on]
         recorder.on_failure.append(partial((self._spool / f"failed-{os.getpid()}").write_text, errors="replace"))
         atexit.register(self._close)  # after h5py's own handlers, so that it runs before them
 
@@ -83,20 +83,20 @@ class ProcessCapture:
         from bisect_repro.trace.layout import Clock
 
         recorder = self._session.recorder
-        if self._claimed or not (recorder.training_seen and recorder.alive):
+        if self._claimed or not (recorder.training.has_begun and recorder.alive):
             return
         if not self._pool_checked:
             self._pool_checked = True
             if _runs_a_pools_task():
-                recorder.writer.note("run", {"pool worker": True})
-                recorder.blind_spot("This is one worker of a pool, which may give it other tasks in each run.")
-        trains = recorder.clock is Clock.UPDATES or recorder.backward_seen
-        if self._is_worker() and not trains and recorder.find_rank()[1] == 1:
-            if not recorder.step:  # it may only score or prepare data for the process that trains
+                recorder.note("run", {"pool worker": True})
+                recorder.gaps.blind_spot("This is one worker of a pool, which may give it other tasks in each run.")
+        trains = recorder.steps.clock is Clock.UPDATES or recorder.training.backward_seen
+        if self._is_worker() and not trains and recorder.training.find_rank()[1] == 1:
+            if not recorder.steps.number:  # it may only score or prepare data for the process that trains
                 self._part.with_suffix(WORKER_SUFFIX).touch()
             return
         self._claimed = True
-        self._plan.claim_output(self._spool, self._part, recorder.rank)
+        self._plan.claim_output(self._spool, self._part, recorder.training.rank)
 
     def _is_worker(self) -> bool:
         multiprocessing = sys.modules.get("multiprocessing")
@@ -104,7 +104,7 @@ class ProcessCapture:
 
     def _stop_if_done(self) -> None:
         limit, recorder = self._plan.stop_after, self._session.recorder
-        if limit is None or recorder.step < limit or not self._claimed:
+        if limit is None or recorder.steps.number < limit or not self._claimed:
             return
         # Hooks stay on: this runs inside one, and the process is about to end.
         recorder.close("stopped", f"it was stopped after {limit} steps")
@@ -114,7 +114,7 @@ class ProcessCapture:
     def _close(self) -> None:
         if self._session.has_saved_tensors and not self._is_worker():
             # A stage that only merges or converts checkpoints has results, though it has no model.
-            self._session.recorder.advance(self._session.recorder.training_began)
+            self._session.recorder.training.begin()
         self._claim_output()
         reason = ending.why_cut_short()
         self._session.close("cut short" if reason else "complete", reason)

@@ -62,7 +62,7 @@ class Scribe:
         self._write(partial(self._hand.config, {path: _setting(leaf) for path, leaf in leaves}))
 
     def step(self) -> None:
-        self._recorder.advance(self._recorder.mark_step)
+        self._recorder.steps.mark()
 
     def _owned(self, value: Any) -> bool:
         return any(adapter.owns(value) for adapter in self._session.adapters)
@@ -87,7 +87,7 @@ class Scribe:
     def _write(self, emit: Callable[[Stack], None]) -> None:
         try:
             with self._recorder.lock:
-                self._recorder.training_began()
+                self._recorder.training.begin()
                 stack = self._session.stacks.at(sys._getframe()).frames
                 self._session.generators.poll(stack)
                 self._hand.settings = () if self._framework_tensors else self._blas.settings()
@@ -100,8 +100,8 @@ class Scribe:
         advice: dict[str, Any] = {"influences": blas.INFLUENCES}
         if not self._session.adapters:  # a framework's own remedies stand
             advice["remedies"] = blas.REMEDIES
-        self._recorder.blind_spot("Work in NumPy and plain Python was compared only where the script recorded it.")
-        self._recorder.writer.note("advice", advice)
+        self._recorder.gaps.blind_spot("Work in NumPy and plain Python was compared only where the script recorded it.")
+        self._recorder.note("advice", advice)
         return blas.Blas()
 
 

@@ -132,17 +132,17 @@ class Session:
         from bisect_repro.recording.source.notes import SourceNotes
 
         recorder = Recorder(self._path, self._options, self.stacks)
-        recorder.writer.note("run", describe_process() | {"from start": self._from_start})
-        recorder.writer.note("environment", describe_environment())
-        recorder.on_commit += [
+        recorder.note("run", describe_process() | {"from start": self._from_start})
+        recorder.note("environment", describe_environment())
+        recorder.commits.before += [
             SourceNotes(recorder, self._orders).write,
-            DistributionNotes(recorder.writer.note).write,
-            WorkerLogReader(self._worker_log, recorder.writer.note).copy,
+            DistributionNotes(recorder.note).write,
+            WorkerLogReader(self._worker_log, recorder.note).copy,
         ]
         self._results = Results(recorder, self.adapters)
         self._thread = threading.get_ident()
         recorded_threads[self._thread] += 1
-        self.others.report_to(recorder.blind_spot)
+        self.others.report_to(recorder.gaps.blind_spot)
         backlog, events = self.generators.sink, GeneratorEvents(recorder)
         self.generators.sink = events
         if isinstance(backlog, Backlog) and recorder.active:

@@ -38,13 +38,13 @@ class Facts:
         _check_room(len(self._generators), "generators")
         self._generators[name] = state, NO_EVENT
         # A note and not an event: a generator that is unseeded and never used makes no difference.
-        self._recorder.writer.note("first state", {"name": name, "state": state})
+        self._recorder.note("first state", {"name": name, "state": state})
         fixes = {
             Topic.SEED.about(name): fix.splitlines()[-1:] or [f"Give {name} the same seed in both runs."],
             Topic.RESTORE.about(name): [f"Save the state of {name} in the checkpoint, and restore it."],
         }
         seeds = {name: {"module": SEED_REQUEST + name, "paste": fix}} if seedable and fix.strip() else {}
-        self._recorder.writer.note("advice", {"fixes": fixes, "seeds": seeds})
+        self._recorder.note("advice", {"fixes": fixes, "seeds": seeds})
 
     def setting(self, line: Fields) -> None:
         line.only("type", "name", "value", "cause", "fix")
@@ -52,9 +52,9 @@ class Facts:
         cause, fix = line.choice("cause", _CAUSES, "none"), line.text("fix")
         if name not in self._values:
             _check_room(len(self._values), "settings")
-            self._recorder.writer.note("environment", {name: value})
+            self._recorder.note("environment", {name: value})
             if cause != "none":
-                self._recorder.writer.note("advice", {"influences": [influence(name, cause, fix)]})
+                self._recorder.note("advice", {"influences": [influence(name, cause, fix)]})
         self._values[name] = value
         self.settings = tuple(sorted(self._values.items(), key=lambda item: item[0]))
 

@@ -44,7 +44,7 @@ def import_stream(stream: Path, output: Path, options: Options) -> Imported:
     with drafting(output) as draft:
         recorder = Recorder(draft, options, Stacks())
         imported = _read_into(recorder, stream, done)
-        if not recorder.training_seen:
+        if not recorder.training.has_begun:
             where = " in the steps chosen" if options.steps else ""
             raise StreamError(f"{stream} holds no tensor{where}, so there is nothing to import.")
     return imported
@@ -54,11 +54,11 @@ def follow_stream(stream: Path, plan: Plan, spool: Path, done: threading.Event) 
     """Import a stream while a launched command writes it."""
     part = stream.with_suffix(".h5")
     recorder = Recorder(part, plan.options, Stacks())
-    recorder.writer.note("run", {"from start": True})
-    recorder.on_training.append(lambda: plan.claim_output(spool, part))
+    recorder.note("run", {"from start": True})
+    recorder.training.on_begin.append(lambda: plan.claim_output(spool, part))
 
     def enough() -> str:
-        if plan.stop_after is None or recorder.step < plan.stop_after:
+        if plan.stop_after is None or recorder.steps.number < plan.stop_after:
             return ""
         (spool / "stopped").touch()
         return f"it was stopped after {plan.stop_after} steps"
@@ -84,7 +84,7 @@ def _read_into(
         status, reason = "cut short", "its stream could not be read to the end"
         try:
             status, reason = _read(lines, records, enough, stream)
-            recorder.commit()
+            recorder.commits.now()
         except OSError as error:
             if not live:
                 recorder.abandon()
@@ -98,7 +98,7 @@ def _read_into(
             recorder.close(status, reason)
     if recorder.writer.pending and not live:
         raise BisectReproError(f"The capture of {stream} could not be written.")
-    return Imported(recorder.step, recorder.writer.count, status, reason)
+    return Imported(recorder.steps.number, recorder.writer.count, status, reason)
 
 
 def _read(lines: Lines, records: Records, enough: Callable[[], str], stream: Path) -> tuple[str, str]:

@@ -58,9 +58,9 @@ class Records:
             raise LineError(f"this bisect-repro reads streams of version {STREAM_VERSION}, not {version}")
         line.only("type", "version", "command", "folder")
         command = [as_text(word, "each word of command") for word in line.array("command", MAX_ENTRIES)]
-        self._recorder.writer.note("run", {"command": command, "folder": line.text("folder"), "rank": 0})
-        self._recorder.blind_spot("Only what the script recorded was compared, not the ops in between.")
-        self._recorder.optimizer_found()
+        self._recorder.note("run", {"command": command, "folder": line.text("folder"), "rank": 0})
+        self._recorder.gaps.blind_spot("Only what the script recorded was compared, not the ops in between.")
+        self._recorder.steps.optimizer_found()
         self.started = True
 
     def _data(self, line: Fields) -> None:
@@ -102,7 +102,7 @@ class Records:
         stack = line.stack()
         if (line.get("value") is not None or line.get("values") is not None) and (read := self._read(line, "")):
             self._hand.look("step", read[0], stack)
-        self._recorder.update_finished()
+        self._recorder.steps.update_finished()
 
     def _config(self, line: Fields) -> None:
         line.only("type", "values", "stack")
@@ -117,7 +117,7 @@ class Records:
 
     def _blind_spot(self, line: Fields) -> None:
         line.only("type", "text")
-        self._recorder.blind_spot(line.name("text"))
+        self._recorder.gaps.blind_spot(line.name("text"))
 
     def _end(self, line: Fields) -> None:
         line.only("type", "error")
@@ -132,7 +132,7 @@ class Records:
         self._raw.claim([(each.place, each.size) for each in (*inputs, *outputs) if isinstance(each.place, int)])
         if not (wanted and self._recorder.active):
             return None
-        self._recorder.training_began()
+        self._recorder.training.begin()
         return [each.read(self._raw) for each in outputs], given([each.read(self._raw) for each in inputs], plain)
 
 

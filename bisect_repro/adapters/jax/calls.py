@@ -41,7 +41,7 @@ class Calls:
             place = place._replace(phase=place.phase or (Phase.FORWARD if roles.has_forward else Phase.OPTIMIZER))
         with observer.guard:
             if roles.runs_model:
-                self._recorder.training_began()
+                self._recorder.training.begin()
             if self._recorder.active:
                 inputs = self._look_before(program, given, place)  # the call may use up its donated inputs
         result = self._call_holding_signals(program, leaves, call)
@@ -133,13 +133,13 @@ class Calls:
     def _outline(self, program: Program) -> None:
         if program.digest not in self._outlined:
             self._outlined.add(program.digest)
-            self._recorder.writer.note("program", program.outline())
+            self._recorder.note("program", program.outline())
             if program.calls_back:
-                self._recorder.blind_spot(
+                self._recorder.gaps.blind_spot(
                     "A jitted call calls back into Python, and what that returned was not observed."
                 )
             if not self._recorder.options.inside:
-                self._recorder.blind_spot("Of each jitted call, only the inputs and results were observed.")
+                self._recorder.gaps.blind_spot("Of each jitted call, only the inputs and results were observed.")
 
     def _look_at_results(self, program: Program, outputs: list[Value], place: Place) -> None:
         roles, look = program.roles, self._training.look

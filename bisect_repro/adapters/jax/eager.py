@@ -59,7 +59,7 @@ class EagerHooks:
         training, parameters, place = self._training, [], place._replace(phase=Phase.FORWARD)
         with self._observer.guard:
             parameters = _named(args[1:])
-            self._recorder.training_began()
+            self._recorder.training.begin()
             if self._recorder.active:
                 state = training.values(parameters, place._replace(phase=None), Holds.PARAMETER)
                 training.look_at_model(state, place, tuple(name for name, _ in parameters))

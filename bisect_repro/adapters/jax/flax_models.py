@@ -45,7 +45,7 @@ class FlaxModels:
             watch(package)
         except (AttributeError, KeyError) as error:
             text = f"This version of {package.__name__} is not supported ({error!r}), so layers may go unnamed."
-            self._observer.recorder.blind_spot(text)
+            self._observer.recorder.gaps.blind_spot(text)
 
     def _wrap(self, owner: type, name: str, hook: Callable[..., Any]) -> None:
         original = vars(owner)[name]
@@ -130,7 +130,7 @@ class FlaxModels:
         if place is None or place.scopes or place.phase is not None:
             return call()
         with observer.guard:
-            observer.recorder.training_began()
+            observer.recorder.training.begin()
             if observer.recorder.active:
                 training.look_at_model(training.values(parameters(), place, Holds.PARAMETER), place, type(model))
                 batch = training.values(named_leaves(args, "input"), place)

@@ -79,7 +79,7 @@ class LastState:
             model = followed.model()
             readings = followed.readings if model is None else self._read(model)
             if readings is None:
-                self._recorder.missing(Missing.FREED)
+                self._recorder.gaps.missing(Missing.FREED)
             elif readings:
                 site = Site(Kind.STATE, Look.FINAL, self._recorder.phase, model=followed.label)
                 self._recorder.emit(site, readings, keep=Keep.SKETCH)

@@ -54,7 +54,7 @@ class Observer(Hooks):
             return True
         # Callbacks run in other threads while the recorded one waits for their call.
         if self.attached and not (self.muted or self.guard.depth):
-            self.recorder.blind_spot(threads.UNSEEN)
+            self.recorder.gaps.blind_spot(threads.UNSEEN)
         return False
 
     def note_if_elsewhere(self) -> None:
@@ -90,7 +90,7 @@ class Observer(Hooks):
     def site(self, kind: Kind, op: str, place: Place) -> Site:
         self.advise()
         phase = place.phase or self.recorder.phase
-        if phase is Phase.OPTIMIZER and not self.recorder.training_seen:
+        if phase is Phase.OPTIMIZER and not self.recorder.training.has_begun:
             phase = Phase.SETUP
         elif place.recomputed:
             phase = Phase.BACKWARD

@@ -46,7 +46,9 @@ def run_shadow(observer: Observer, program: Program, inputs: Mapping[int, Held],
     except Exception as error:  # the real call may yet succeed, or raise the error that the user should see
         pass_on_if_theirs(error)
         reason = str(error).partition("\n")[0][:200]
-        observer.recorder.blind_spot(f"The shadow run of {program.name} failed ({type(error).__name__}: {reason}).")
+        observer.recorder.gaps.blind_spot(
+            f"The shadow run of {program.name} failed ({type(error).__name__}: {reason})."
+        )
 
 
 class _Shadow:
@@ -92,12 +94,12 @@ class _Shadow:
             return (control(equation, operands) or unknown) if control else self._body(equation.bodies[0], operands)
         if equation.has_effects:
             if unknown:
-                self._observer.recorder.blind_spot(
+                self._observer.recorder.gaps.blind_spot(
                     f"The shadow run leaves out {equation.op}, which may have side effects, and what depends on it."
                 )
             return unknown
         if equation.bodies:
-            self._observer.recorder.blind_spot("In the shadow run, a whole pmap or shard_map is one op.")
+            self._observer.recorder.gaps.blind_spot("In the shadow run, a whole pmap or shard_map is one op.")
         work: Callable[..., Any] = partial(private.evaluate, equation.raw)
         if equation.bodies or equation.primitive == "device_put":  # which, run by itself, may donate its operand
             work = _compiled(equation, work)
@@ -135,7 +137,7 @@ class _Shadow:
     def _turn(self, equation: Equation, body: Body, operands: Operands) -> list[Held | None]:
         if self._left > 0 or equation.has_effects or None in operands:
             return self._body(body, operands)
-        self._observer.recorder.blind_spot(
+        self._observer.recorder.gaps.blind_spot(
             f"After {MAX_EQUATIONS:,} equations of one call, the shadow run records each turn of a loop as one op."
         )
         work = _compiled(body, partial(private.evaluate_jaxpr, body.closed))
@@ -172,7 +174,7 @@ class _Shadow:
             if not goes_on.array:
                 return carry
             carry = self._turn(equation, body, [*operands[tested : tested + fixed], *carry])
-        self._observer.recorder.blind_spot(f"The shadow run gave up on a while loop after {MAX_TURNS:,} turns.")
+        self._observer.recorder.gaps.blind_spot(f"The shadow run gave up on a while loop after {MAX_TURNS:,} turns.")
         return []
 
     def _cond(self, equation: Equation, operands: Operands) -> list[Held | None]:

@@ -67,14 +67,14 @@ class Training:
         self._gradient_seen = self._update_due = True
         self._parameters, self._updated = parameters, []
         self._waiting = {id(array): name for name, array in parameters if is_array(array)}
-        self._recorder.advance(self._recorder.model_call_finished)
+        self._recorder.steps.model_call_finished()
 
     def model_called(self) -> None:
         if not (self._gradient_seen or self.differentiating):
-            self._recorder.advance(self._recorder.model_call_finished)
+            self._recorder.steps.model_call_finished()
 
     def optimizer_found(self) -> None:
-        self._recorder.advance(self._recorder.optimizer_found)
+        self._recorder.steps.optimizer_found()
 
     def update_began(self) -> None:
         self._waiting = {}  # so that its own additions do not end the step first
@@ -107,14 +107,14 @@ class Training:
         self._parameters, self._waiting, self._updated = parameters, {}, []
         self._update_due = False
         with self._observer.guard:
-            self._recorder.training_began()
+            self._recorder.training.begin()
             if self._recorder.active:
                 place = place._replace(phase=Phase.OPTIMIZER)
                 values = self.values(parameters, place, Holds.PARAMETER) if values is None else values
                 self.look(Kind.STATE, Look.UPDATE, values, place)
                 for value in values:
                     value.seen.derived, value.seen.is_gradient = True, False
-        self._recorder.advance(self._recorder.update_finished)
+        self._recorder.steps.update_finished()
 
     def finish(self) -> None:
         living = [(name, array) for name, array in self._parameters if is_array(array) and not array.is_deleted()]

@@ -52,7 +52,7 @@ class FrameworkAdapter:
             with observer.guard:
                 kind: type[BackEnd] = getattr(import_module(f"{__package__}.on_{name}"), _BACK_ENDS[name])
                 return kind(observer, self._names)
-        observer.recorder.blind_spot(f"Keras ran on {name}, whose ops and compiled steps were not observed.")
+        observer.recorder.gaps.blind_spot(f"Keras ran on {name}, whose ops and compiled steps were not observed.")
         return BackEnd(observer, self._names)
 
     def attach(self) -> None:
@@ -77,7 +77,7 @@ class FrameworkAdapter:
     def _found_older(self, thing: Any) -> None:
         """A window of steps needs the right clock before the first update."""
         if isinstance(thing, private.Optimizer) and self._observer.recorder.options.steps:
-            self._observer.recorder.optimizer_found()
+            self._observer.recorder.steps.optimizer_found()
 
     def _construct(self, original: Callable[..., None], thing: Any, /, *args: Any, **kwargs: Any) -> None:
         original(thing, *args, **kwargs)
@@ -85,7 +85,7 @@ class FrameworkAdapter:
             self._census.add(thing)
             self._lines.set(thing, _line_that_makes(self._observer.stack()))
             if isinstance(thing, private.Optimizer):
-                self._observer.recorder.optimizer_found()
+                self._observer.recorder.steps.optimizer_found()
 
     def _make_function(self, kind: str, original: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
         result = original(model, *args, **kwargs)

@@ -79,7 +79,7 @@ class LastState:
                 self._read(followed, variable)
             reading, meaning = followed.reading, followed.meaning
             if not followed.is_read:
-                self._recorder.missing(Missing.FREED)
+                self._recorder.gaps.missing(Missing.FREED)
             elif reading and meaning and meaning.model:
                 models.setdefault(meaning.model, []).append(_named(reading, meaning.name, meaning.holds))
             elif reading:

@@ -55,7 +55,7 @@ class Layers:
         finally:
             recorder.scope = outer
         if outer.phase is None:
-            back_end.guard.repeat(recorder.model_call_finished)
+            back_end.guard.repeat(recorder.steps.model_call_finished)
         return result
 
     def _is_real(self, layer: Any, args: tuple[Any, ...], outer: Scope) -> bool:
@@ -71,7 +71,7 @@ class Layers:
         outermost = outer.module is None and outer.phase is not Phase.BACKWARD
         if outermost:
             self._observer.advise()
-            recorder.training_began()
+            recorder.training.begin()
         settings = ((Fact.MODE, mode),) if mode else outer.settings or ((Fact.MODE, Mode.EVAL),)
         recomputed = outer.phase is Phase.BACKWARD  # rematerialisation runs the forward pass again
         recorder.scope = Scope(outer.phase if recomputed else Phase.FORWARD, place.path, place.model, settings)

@@ -145,29 +145,31 @@ class OnJax(BackEnd):
         before = None
         with self.guard:
             before = self._before(step, state, batch)
-        self._in_step = recorder.steps_held = True  # JAX's adapter sees the same call, and must not count it too
+        self._in_step = recorder.steps.held = True  # JAX's adapter sees the same call, and must not count it too
         try:
             results, new_state = step.function(state, iter([batch]))
         finally:
-            self._in_step = recorder.steps_held = False
+            self._in_step = recorder.steps.held = False
         with holding_signals(), self.guard:  # the call has used up the old state
             updates = step.updates(batch)
             if before:
                 self._after(step, *before, results, new_state, updated=bool(updates))
-            self.guard.repeat(recorder.update_finished if updates else recorder.model_call_finished, updates or 1)
+            self.guard.repeat(
+                recorder.steps.update_finished if updates else recorder.steps.model_call_finished, updates or 1
+            )
         return results, new_state
 
     def _before(self, step: "Step", state: Sequence[Sequence[Any]], batch: Any) -> tuple[Site, list[Reading]] | None:
         recorder, arrays = self.recorder, [array for group in state for array in group]
         self.observer.advise()
-        recorder.training_began()
+        recorder.training.begin()
         if not recorder.active:
             return None
         if len(arrays) != len(step.cells):
             step.cells = [self._cell(variable) for variable in step.variables()]
             step.usage = Usage(step.cells, [cell for cell in step.cells if step.may_write(cell)])
         if not recorder.options.inside:
-            recorder.blind_spot(_OUTSIDE)
+            recorder.gaps.blind_spot(_OUTSIDE)
         site = step.site(self.observer.stack())
         self.observer.context.generators.poll(site.stack)
         for cell, array in zip(step.cells, arrays, strict=True):

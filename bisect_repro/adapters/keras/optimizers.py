@@ -43,8 +43,8 @@ class Optimizers:
         try:
             with back_end.guard:
                 self._observer.advise()
-                recorder.optimizer_found()
-                recorder.training_began()
+                recorder.steps.optimizer_found()
+                recorder.training.begin()
                 if recorder.active:
                     self._look_before(back_end, optimizer, grads, variables)
             call()
@@ -55,7 +55,7 @@ class Optimizers:
                     )
         finally:
             recorder.scope = outer
-        back_end.guard.repeat(recorder.update_finished)
+        back_end.guard.repeat(recorder.steps.update_finished)
         return None
 
     def _model(self, variables: list[Any]) -> str | None:

@@ -53,12 +53,12 @@ class FrameworkAdapter:
     def attach(self) -> None:
         observer, recorder = self._observer, self._observer.recorder
         observer.stacks.library_folders.append(os.path.dirname(torch.__file__) + os.sep)
-        recorder.writer.note("environment", settings.describe_build())
-        recorder.writer.note("advice", advice.ADVICE)
+        recorder.note("environment", settings.describe_build())
+        recorder.note("advice", advice.ADVICE)
         backward = Backward(observer, self._mode, self._links, self._state)
         self._ops.on_new_op.append(backward.note_op)
         self._layers.before_model_call.append(self._optimizers.recover)
-        recorder.on_step.append(self._step_began)
+        recorder.steps.on_begin.append(self._step_began)
         loaders, modes = Loaders(observer, self._generators), Modes(observer, self._models)
         for part in (self._generators, self._layers, self._optimizers, backward, loaders, modes):
             part.install()
@@ -68,7 +68,7 @@ class FrameworkAdapter:
         hooks = Hooks(self._layers, self._optimizers, backward, self._generators, self._mode)
         compiled = CompiledCalls(observer, self._models, self._state, self._links, hooks)
         observer.context.imports.when_imported(private.DYNAMO_MODULE, compiled.install)
-        recorder.rank_finders.append(collectives.membership)
+        recorder.training.rank_finders.append(collectives.membership)
         collectives.when_joining(observer.lasting_patches, observer.context.start_again)
         observer.context.on_fork.append(self._wait_for_own_model)
         self._allow_swaps()

@@ -43,7 +43,7 @@ class Backward:
 
         @functools.wraps(original)
         def run_backward(outputs: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
-            recorder.backward_seen = True
+            recorder.training.backward_seen = True
             if observer.paused or not recorder.active or not observer.listening():
                 return original(outputs, *args, **kwargs)
             outer = recorder.scope, observer.stacks.anchor, links.backward_call, links.on_device_thread
@@ -54,7 +54,7 @@ class Backward:
                 handles = self._enter(outputs, fills_gradients, sys._getframe())
             try:
                 result = original(outputs, *args, **kwargs)
-                if fills_gradients and recorder.active and recorder.clock is Clock.MODEL_CALLS:
+                if fills_gradients and recorder.active and recorder.steps.clock is Clock.MODEL_CALLS:
                     with observer.guard():
                         self._state.gradients(observer.stacks.at(sys._getframe()).frames)
             finally:
@@ -69,7 +69,7 @@ class Backward:
 
     def _enter(self, outputs: Sequence[Any], fills_gradients: bool, frame: FrameType) -> list[Any]:
         observer, recorder = self._observer, self._recorder
-        recorder.training_began()
+        recorder.training.begin()
         node = observer.stacks.at(frame)
         losses = [output for output in outputs if is_tensor(output)]
         if fills_gradients and losses:

@@ -94,14 +94,14 @@ class CompiledCalls:
     def _look_before(self, frame: FrameType) -> Running:
         observer, recorder = self._observer, self._recorder
         function, args, kwargs = private.compiled_call_parts(frame)
-        recorder.blind_spot("Inside torch.compile only each call's inputs and outputs were observed.")
+        recorder.gaps.blind_spot("Inside torch.compile only each call's inputs and outputs were observed.")
         self._hooks.backward.graph_may_have_opaque_nodes = True
         stack, state = observer.stacks.at(frame).frames, []
         for module in _modules_used(function, (*args, *kwargs.values())):
             place = self._models.place_of(module) or self._models.adopt(module)
             if place is None:
                 continue
-            recorder.training_began()
+            recorder.training.begin()
             state += [(*entry, private.version(entry[1])) for entry in state_tensors(module, place.path)]
             if recorder.active and recorder.scope.model is None:
                 self._state.before_call(module, place, stack)
@@ -127,7 +127,7 @@ class CompiledCalls:
                 self._record(running, result, changed)
         if recorder.scope.phase is None and running.state:
             updated = any(holds is Holds.PARAMETER for _, _, holds, _ in changed)
-            recorder.advance(recorder.update_finished if updated else recorder.model_call_finished)
+            recorder.advance(recorder.steps.update_finished if updated else recorder.steps.model_call_finished)
 
     def _record(self, running: Running, result: Any, changed: list[tuple[str, torch.Tensor, Holds, int]]) -> None:
         observer, generators = self._observer, self._hooks.generators

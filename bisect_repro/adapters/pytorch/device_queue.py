@@ -45,8 +45,8 @@ class DeviceQueue:
         self._sketches: list[tuple[int, int, torch.Tensor]] = []
         self._copies: list[tuple[int, int, Form, torch.Tensor]] = []
         self._devices: set[torch.device] = set()
-        recorder.on_commit.append(self.fetch)
-        recorder.commit_blockers.append(self._capturing)
+        recorder.commits.before.append(self.fetch)
+        recorder.commits.blockers.append(self._capturing)
 
     def digest(self, tensor: torch.Tensor, layout: Layout, as_stored: bool) -> int:
         tensor = private.raw_view(tensor)

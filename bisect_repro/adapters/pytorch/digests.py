@@ -54,7 +54,7 @@ class Digests:
             if address and offset + layout.span <= storage.nbytes():
                 return xxh3_64_intdigest(ADDRESS_SPACE[address : address + layout.nbytes])
         if capturing_graph(tensor):
-            self._recorder.blind_spot(_GRAPHS)
+            self._recorder.gaps.blind_spot(_GRAPHS)
             return None
         if self.on_device(layout):
             return self._queue.digest(tensor, layout, as_stored) if is_backed(tensor, storage, geometry) else None

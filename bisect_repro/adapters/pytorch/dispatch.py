@@ -115,8 +115,8 @@ class RecordingMode(QuietMode):
             return
         if self._pushed:
             self._pushed = not private.pop_mode(self)
-        elif _state_will_be_restored() and self._recorder.step:
-            self._recorder.blind_spot("Ops were not observed in a window that began inside inference mode.")
+        elif _state_will_be_restored() and self._recorder.steps.number:
+            self._recorder.gaps.blind_spot("Ops were not observed in a window that began inside inference mode.")
         else:
             private.push_mode(self)
             self._pushed = True

@@ -63,7 +63,9 @@ class KernelNames:
     def run(self, op: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._finished.pop(get_ident(), None)
         if private.profiler_running() or capturing():
-            self._recorder.blind_spot("Kernel names were not recorded under the script's own profiler or CUDA graph.")
+            self._recorder.gaps.blind_spot(
+                "Kernel names were not recorded under the script's own profiler or CUDA graph."
+            )
             return op(*args, **kwargs)
         on_gpu = any(isinstance(value, torch.Tensor) and value.is_cuda for value in args)
         activities = [ProfilerActivity.CPU, ProfilerActivity.CUDA] if on_gpu else [ProfilerActivity.CPU]

@@ -91,7 +91,7 @@ class LastState:
             return
         try:
             stack = self._observer.stacks.at(sys._getframe()).frames
-            serial, step = next(self._serials), self._recorder.step
+            serial, step = next(self._serials), self._recorder.steps.number
             self._lives[id(module)] = Life(ref(module), serial, stack, step, is_new=True, is_copy=is_copy)
         except Exception as error:
             self._recorder.fail(error)
@@ -179,7 +179,7 @@ class LastState:
     def _record(self, look: Look, life: Life) -> None:
         recorder = self._recorder
         if life.tensors is None or any(held.owner.readings is None for held in life.tensors):
-            recorder.missing(Missing.FREED, life.stack)  # its class has a finalizer of its own
+            recorder.gaps.missing(Missing.FREED, life.stack)  # its class has a finalizer of its own
             return
         readings = []
         for path, owner, name in life.tensors:

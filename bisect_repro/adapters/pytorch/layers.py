@@ -80,7 +80,7 @@ class Layers:
             finally:
                 recorder.scope, observer.stacks.anchor = call.outer_scope, call.outer_anchor
             if call.outermost:
-                recorder.advance(recorder.model_call_finished)
+                recorder.steps.model_call_finished()
             return result
 
         private.hide_from_dynamo(call_module)
@@ -113,7 +113,7 @@ class Layers:
         recomputed = outer.phase is Phase.BACKWARD  # activation checkpointing runs the forward pass again
         outermost = outer.model is None and not recomputed
         if outermost:
-            recorder.training_began()
+            recorder.training.begin()
             observer.after_backward = False
         node = observer.stacks.at(frame)
         if recorder.active:
@@ -134,8 +134,8 @@ class Layers:
     def _find(self, module: nn.Module, outer: Scope) -> Place | None:
         if outer.model is None:
             return self._models.adopt(module)
-        if self._renamed_in_step != self._recorder.step:  # the model may have gained layers since it was named
-            self._renamed_in_step = self._recorder.step
+        if self._renamed_in_step != self._recorder.steps.number:  # the model may have gained layers since it was named
+            self._renamed_in_step = self._recorder.steps.number
             for _, root in self._models.roots():
                 self._models.register(root)
         return self._models.place_of(module)

@@ -46,9 +46,9 @@ class Modes:
             known = self._switches < _MAX_SWITCHES
             switch = {
                 "event": recorder.writer.count,
-                "step": recorder.step,
+                "step": recorder.steps.number,
                 "mode": "train" if training else "eval",
                 "model": place.model.label if place and known else None,
                 "stack": recorder.stacks.at(sys._getframe()).frames if known else (),
             }
-            recorder.writer.note("mode switch", switch)
+            recorder.note("mode switch", switch)

@@ -78,7 +78,7 @@ class Observer:
             return False
         if self.on_own_thread() or (self.recorder.scope.phase == "backward" and private.in_backward()):
             return True
-        self.recorder.blind_spot(threads.UNSEEN)
+        self.recorder.gaps.blind_spot(threads.UNSEEN)
         return False
 
     def on_own_thread(self) -> bool:
@@ -94,7 +94,9 @@ class Observer:
         if not self.listening():
             yield
             return
-        self.recorder.blind_spot("Ops in the callbacks of futures, as in DDP's communication hooks, were not observed.")
+        self.recorder.gaps.blind_spot(
+            "Ops in the callbacks of futures, as in DDP's communication hooks, were not observed."
+        )
         self.paused = True
         try:
             yield
@@ -183,7 +185,7 @@ class Observer:
     def note_device(self, device: str) -> None:
         if device not in self._devices:
             self._devices.add(device)
-            self.recorder.writer.note("environment", settings.describe_device(device))
+            self.recorder.note("environment", settings.describe_device(device))
 
     def entered(self, tensor: torch.Tensor, how: Entry, digest: int, spec: Spec, last_touched: int) -> int:
         site = self.site(Kind.ENTRY, how, sys._getframe())

@@ -37,7 +37,11 @@ class OpSaver:
         self._data = bytearray()
 
     def offer(self, name: str, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if (self._recorder.rank, self._recorder.step, name) != (self._wanted.rank, self._wanted.step, self._wanted.op):
+        if (self._recorder.training.rank, self._recorder.steps.number, name) != (
+            self._wanted.rank,
+            self._wanted.step,
+            self._wanted.op,
+        ):
             return
         self._seen += 1
         if self._seen != self._wanted.occurrence + 1:
@@ -47,9 +51,9 @@ class OpSaver:
         try:
             self._save(folder, op, args, kwargs)
         except NotReplayableError as error:
-            self._recorder.writer.note("saved op", {"problem": str(error)})
+            self._recorder.note("saved op", {"problem": str(error)})
         else:
-            self._recorder.writer.note("saved op", {"python": sys.executable})
+            self._recorder.note("saved op", {"python": sys.executable})
 
     def _save(self, folder: Path, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if op.namespace != "aten":

@@ -15,7 +15,7 @@ from bisect_repro.adapters.pytorch.layouts import layout_of, locate
 from bisect_repro.adapters.pytorch.links import ForwardLinks
 from bisect_repro.adapters.pytorch.observer import Observer
 from bisect_repro.adapters.pytorch.op_sites import OUTPUTS, SiteParts, build_site
-from bisect_repro.recording.recorder import MAX_PENDING_EVENTS
+from bisect_repro.recording.commits import MAX_PENDING_EVENTS
 from bisect_repro.trace.events import NO_EVENT, Note, Phase, Site, scalar_digest
 from bisect_repro.trace.writer import SiteHandle
 
@@ -84,7 +84,7 @@ class OpRecorder:
     def _learn(self, op: Any) -> OpInfo | None:
         info = OpInfo(op) if isinstance(op, private.OpOverload) else None
         if info is None:
-            self._recorder.blind_spot(f"Ops inside {op} were not observed.")
+            self._recorder.gaps.blind_spot(f"Ops inside {op} were not observed.")
         else:
             for callback in self.on_new_op:
                 callback(info)
@@ -158,7 +158,11 @@ class OpRecorder:
             if tracked:
                 observer.after_backward = False
             phase = (
-                recorder.idle_phase if not derived else Phase.OPTIMIZER if observer.after_backward else Phase.FORWARD
+                recorder.training.idle_phase
+                if not derived
+                else Phase.OPTIMIZER
+                if observer.after_backward
+                else Phase.FORWARD
             )
         call.key += OUTPUTS, None
         if type(result) is _Tensor and info.ordinary and not call.targets and not call.garbage:
@@ -185,7 +189,7 @@ class OpRecorder:
             known = self._define(parts, info.named(args, kwargs), frame)
         writer = recorder.writer
         index = writer.add(known[0], call.digests, call.sources, link)
-        recorder.unseen_tensors += known[1]
+        recorder.gaps.unseen_tensors += known[1]
         self._memory.written_by(index, touched)
         if call.launch:
             call.launch.describe(index, known[2], call.digests, call.sources)
@@ -194,7 +198,7 @@ class OpRecorder:
         if phase is not _BACKWARD:
             self._links.note(index, scope, node)
         if len(writer.pending) > MAX_PENDING_EVENTS:
-            recorder.commit()
+            recorder.commits.now()
         return index
 
     def _after_draw(self, call: Call) -> tuple[torch.Generator, Any, int] | None:

@@ -39,13 +39,13 @@ class Optimizers:
         self._searched = False
 
     def install(self) -> None:
-        self._watch(Optimizer, "__init__", lambda _: self._recorder.advance(self._recorder.optimizer_found))
+        self._watch(Optimizer, "__init__", lambda _: self._recorder.steps.optimizer_found())
         self._watch(torch.amp.GradScaler, "scale", self._look_at_scaler)
         self.add_hooks()
         # A window of steps needs the right clock from the start, and the optimizer may be older than the capture.
         older = self._recorder.options.steps and not self._observer.context.from_start
         if older and any(issubclass(type(thing), Optimizer) for thing in gc.get_objects()):
-            self._recorder.optimizer_found()
+            self._recorder.steps.optimizer_found()
 
     def add_hooks(self) -> None:
         private.set_optimizer_hooks(self, self._before, self._after)
@@ -92,10 +92,10 @@ class Optimizers:
         self.recover(frame)
         if self._update:
             return None  # a wrapper's update calls the inner optimizer's
-        recorder.advance(recorder.optimizer_found)
+        recorder.steps.optimizer_found()
         closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
         with observer.guard():
-            recorder.training_began()
+            recorder.training.begin()
             update = self._update = Update(frame, observer.stacks.at(frame), recorder.scope, observer.stacks.anchor)
             recorder.scope, observer.stacks.anchor = Scope(Phase.OPTIMIZER), (frame, update.node)
             if not callable(closure):
@@ -156,7 +156,7 @@ class Optimizers:
                 self._state.emit(Look.UPDATE, tensors, update.node.frames, model)
         self._restore(update)
         self._observer.after_backward = False
-        self._recorder.advance(self._recorder.update_finished)
+        self._recorder.steps.update_finished()
 
     def _named_parameters(self, optimizer: Optimizer) -> tuple[str | None, list[tuple[str, torch.Tensor]]]:
         """The model that an optimizer trains, if it is one model, and a name for each parameter."""

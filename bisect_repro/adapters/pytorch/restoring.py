@@ -49,7 +49,7 @@ class Restoring:
         self._notes += 1
         rates = _rates_of(thing) if act is Act.OPTIMIZER_LOADED else []
         stack = recorder.stacks.at(frame).frames
-        recorder.writer.note("restoring", {"act": act, "step": recorder.step, "stack": stack, "rates": rates})
+        recorder.note("restoring", {"act": act, "step": recorder.steps.number, "stack": stack, "rates": rates})
 
 
 def _rates_of(optimizer: torch.optim.Optimizer) -> list[float]:

@@ -51,7 +51,7 @@ class Datasets:
         for draw in filter(None, map(first_draw, graphs)):
             self._generators.advise()
             stack = frames_of(draw, self._observer.recorder.stacks)
-            self._observer.recorder.writer.note("inner op", {"op": draw.type, "stack": stack})
+            self._observer.recorder.note("inner op", {"op": draw.type, "stack": stack})
             return ((Fact.PARALLEL_DRAW, draw.type),)
         if graphs and any(map(private.gives_up_order, stages)):
             self._generators.advise()

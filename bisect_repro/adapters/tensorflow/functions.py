@@ -83,7 +83,7 @@ class Functions:
 
     def _missed(self) -> None:
         if not self._observer.on_own_thread() and private.tracing_graph() is None:
-            self._recorder.blind_spot(_OTHER_THREAD)
+            self._recorder.gaps.blind_spot(_OTHER_THREAD)
 
     def _call(self, original: Callable[..., Any], atomic: Any, *arguments: Any) -> Any:
         if not tf.executing_eagerly() or not all(isinstance(given, private.EagerTensor) for given in arguments):
@@ -126,10 +126,10 @@ class Functions:
         recorder = self._recorder
         for applies, text in ((survey.takes_batches, _BATCHES), (survey.calls_python, _PYTHON)):
             if applies:
-                recorder.blind_spot(text)
-        recorder.blind_spot(_SHADOW if self._looks_inside else _OUTSIDE)
+                recorder.gaps.blind_spot(text)
+        recorder.gaps.blind_spot(_SHADOW if self._looks_inside else _OUTSIDE)
         if survey.race:
-            recorder.writer.note("inner op", {"op": survey.race[0], "stack": survey.race[1]})
+            recorder.note("inner op", {"op": survey.race[0], "stack": survey.race[1]})
 
     @property
     def _looks_inside(self) -> bool:
@@ -157,7 +157,7 @@ class Functions:
         assert usage is not None
         self._observer.advise()
         if usage.models:
-            recorder.training_began()
+            recorder.training.begin()
         kernels = self._generators.states_of(survey.seeds, id(atomic)) if survey.seeds else []
         if not recorder.active:
             self._variables.refresh([cell for cell in function.written if cell.meaning.counts_updates and cell.stale])
@@ -198,7 +198,7 @@ class Functions:
         return Site(
             Kind.CALL,
             op,
-            scope.phase or (Phase.FORWARD if usage.models else self._recorder.idle_phase),
+            scope.phase or (Phase.FORWARD if usage.models else self._recorder.training.idle_phase),
             stack=self._observer.stack(),
             module=scope.module if scope.model or not usage.models else "",
             model=scope.model or usage.model,
@@ -221,11 +221,11 @@ class Functions:
         self.on_write(function.written)
         if updates and outermost:
             self._updates.due.clear()
-            self._observer.guard.repeat(recorder.update_finished, updates)
+            self._observer.guard.repeat(recorder.steps.update_finished, updates)
         elif function.written and self._updates.due:
             self._updates.wrote(function.written)
         elif usage.models and outermost:
-            recorder.model_call_finished()
+            recorder.steps.model_call_finished()
 
     def _record(self, running: Running, site: Site, outputs: Sequence[Any], *, updated: bool, outermost: bool) -> None:
         names, calls = running.function.survey.result_names, self._observer.calls

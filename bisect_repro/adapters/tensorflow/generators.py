@@ -48,7 +48,7 @@ class Generators:
     def advise(self) -> None:
         if not self._advised:
             self._advised = True
-            self._observer.recorder.writer.note("advice", advice.DATA_ADVICE)
+            self._observer.recorder.note("advice", advice.DATA_ADVICE)
 
     def _unwatched(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """TensorFlow takes its ops' seeds from a random.Random, which is no generator of the user's."""

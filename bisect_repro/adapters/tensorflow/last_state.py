@@ -77,7 +77,7 @@ class LastState:
     def _read(self, cells: Sequence[VariableCell]) -> list[Reading]:
         self._variables.refresh([cell for cell in cells if cell.handle() is not None])
         if any(cell.stale for cell in cells):  # written in a step that was not recorded, and then freed
-            self._recorder.missing(Missing.FREED)
+            self._recorder.gaps.missing(Missing.FREED)
             return []
         return [cell.reading(Role.OUTPUT) if cell.handle() is not None else _of_freed(cell) for cell in cells]
 

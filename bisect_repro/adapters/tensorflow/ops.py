@@ -194,7 +194,7 @@ class Ops:
     def _phase_outside_models(self) -> Phase:
         if private.tape_is_open():
             return Phase.FORWARD
-        return Phase.OPTIMIZER if self._updates.due else self._recorder.idle_phase
+        return Phase.OPTIMIZER if self._updates.due else self._recorder.training.idle_phase
 
 
 def _attribute(attributes: Sequence[Any], name: str) -> Any:

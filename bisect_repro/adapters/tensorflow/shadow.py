@@ -123,12 +123,12 @@ class Shadow:
         written = self._cells_of(inputs) if op.use is Use.WRITES else []
         if not instruction.safe or (op.use is Use.WRITES and not (written and all(c.is_copy for c in written))):
             if instruction.outputs:
-                self._recorder.blind_spot(_LEFT_OUT.format(op.name))
+                self._recorder.gaps.blind_spot(_LEFT_OUT.format(op.name))
             return None
         try:
             outputs = private.run_op(op.name, inputs, self._attributes(instruction), len(instruction.outputs))
         except (tf.errors.OpError, private.KernelError):  # the real call prunes it, compiles it, or will raise itself
-            self._recorder.blind_spot(_LEFT_OUT.format(op.name))
+            self._recorder.gaps.blind_spot(_LEFT_OUT.format(op.name))
             return None
         if self._observer.tracks_ops and op.use not in (Use.PLUMBING, Use.BATCH):
             self._ops.link = frame.events.get(instruction.place.forward_op or "", NO_EVENT)
@@ -156,7 +156,7 @@ class Shadow:
             if not private.values_of(going):
                 return inputs
             inputs = self._run_graph(programs[1], inputs, *where)
-        self._recorder.blind_spot(_LEFT_OUT.format(instruction.op.name))
+        self._recorder.gaps.blind_spot(_LEFT_OUT.format(instruction.op.name))
         return None
 
     def _enter(self, frame: Frame, place: Place, stack: Stack) -> None:

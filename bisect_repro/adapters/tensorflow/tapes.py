@@ -52,7 +52,7 @@ class Tapes:
         self._observer.wrap(tf.GradientTape, "gradient", self._gradient)
         self._observer.wrap(*private.RECORD_GRADIENT, self._record_gradient)
         self._ops.on_taped_op = lambda attributes, site, index: self._note_forward(attributes, (site, index))
-        self._recorder.on_step.append(self.forget)
+        self._recorder.steps.on_begin.append(self.forget)
         private.use_gradient_function(self._gradient_of_op)
 
     def remove(self) -> None:
@@ -134,7 +134,7 @@ class Tapes:
         with self._observer.guard:
             self._updates.end_step()
             self._observer.advise()
-            self._recorder.training_began()
+            self._recorder.training.begin()
             if self._recorder.active and (loss := self._tensors.look_inside("loss", target)):
                 site = site_here(self._recorder, Kind.LOSS, "loss", self._observer.stack())
                 self._recorder.emit(site._replace(phase=Phase.FORWARD, derived=True), loss, keep=Keep.VALUES)

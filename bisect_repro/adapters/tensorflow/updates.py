@@ -39,4 +39,4 @@ class Updates:
             self._variables.freshen(written)
             weights = [cell.reading(Role.OUTPUT) for cell in written]
             self._observer.calls.look_at_update(weights, self._observer.stack(), written[0].meaning.model)
-        self._recorder.update_finished()
+        self._recorder.steps.update_finished()

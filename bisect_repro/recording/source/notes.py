@@ -37,7 +37,7 @@ class SourceNotes:
         recorder = self._recorder
         while self._orders.unwritten:
             name, note = self._orders.unwritten.pop(0)
-            recorder.writer.note(name, note)
+            recorder.note(name, note)
             self._follow_result(note["stack"], note.get("call", ""), Follow.ORDER)
         new_files = recorder.stacks.user_files[self._files_read :]
         self._files_read += len(new_files)
@@ -68,7 +68,7 @@ class SourceNotes:
         reach = self._reaches[place] = self._reach_of(self._full_name(frame.file), frame.line, call, follow)
         if reach:
             lines = {name: sorted(getattr(reach, name)) for name in ("lines", "weakly", "in_arguments")}
-            self._recorder.writer.note("reach", {"file": frame.file, "line": frame.line} | reach._asdict() | lines)
+            self._recorder.note("reach", {"file": frame.file, "line": frame.line} | reach._asdict() | lines)
         return reach
 
     def _reach_of(self, file: str, line: int, call: str = "", follow: Follow = Follow.ANY_VALUE) -> Reach | None:
@@ -103,7 +103,7 @@ class SourceNotes:
         for name, lines in (("string hash", lines_that_hash(tree)), ("numba draw", unseeded_numba_draws(tree))):
             for line in sorted(lines):
                 frame = self._recorder.stacks.frame(file, line, "")
-                self._recorder.writer.note(name, frame)
+                self._recorder.note(name, frame)
                 self._note_reach(frame)
 
     def _ordered_sets(self, file: str, imported: list[str]) -> dict[int, Elements]:
@@ -120,9 +120,9 @@ class SourceNotes:
         frame = self._recorder.stacks.frame(file, line, "")
         if (file, line) not in self._noted_sets:
             self._noted_sets.add((file, line))
-            self._recorder.writer.note("set order", frame)
+            self._recorder.note("set order", frame)
             if elements is Elements.TEXT:
-                self._recorder.writer.note("set of text", frame)
+                self._recorder.note("set of text", frame)
         return frame
 
     def _find_exported_sets(self, file: str) -> list[tuple[int, Elements, set[str]]]:
@@ -144,7 +144,7 @@ class SourceNotes:
                 start = self._note_set(other, line, elements)
                 into = file.removeprefix(self._recorder.stacks.folder)
                 across = {"file": start.file, "line": line, "into": into, "lines": lines}
-                self._recorder.writer.note("reach across", across)
+                self._recorder.note("reach across", across)
 
     def _own_imports(self, tree: ast.Module) -> list[str]:
         names = []
