@@ -14,6 +14,8 @@ SPOOL_VARIABLE = "BISECT_REPRO_SPOOL"
 WORKER_SUFFIX = ".worker"  # marks the part of a worker that has run a model, and claims no output until it trains
 SEED_REQUEST = "stream generator "  # with a name, the module of a snippet that a stream's writer applies itself
 
+_KINDS = ("process", "thread")
+
 Line = tuple[str, int]  # a file as frames name it, and a line in it
 
 
@@ -33,6 +35,28 @@ class OpToSave(NamedTuple):
     rank: int = 0
 
 
+class Claim(NamedTuple):
+    """The name that one recording has taken."""
+
+    first: str  # the output of its rank
+    number: int
+    order: tuple[int, ...]  # the id of its process, and then its thread's place in the order of starts
+
+    @property
+    def path(self) -> Path:
+        return further_name(Path(self.first), "thread" if len(self.order) > 1 else "process", self.number)
+
+    def save(self, file: Path, mode: str) -> None:
+        with open(file, mode) as contents:
+            json.dump(self, contents)
+
+    @classmethod
+    def load(cls, file: Path) -> Self | None:
+        """None if its process was killed before it had written the claim."""
+        text = file.read_text()
+        return cls(*_tuples(json.loads(text))) if text else None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     output: str
@@ -44,24 +68,25 @@ class Plan:
     seed_at: tuple[Line, ...] = ()  # generators made or seeded on these lines get fixed seeds
     zero_at: tuple[Line, ...] = ()  # memory allocated on these lines is filled with zeros
     save_op: OpToSave | None = None
-    note_files_since: float | None = None  # note the files read that were changed after this time
 
     def save(self, spool: Path) -> None:
         (spool / "plan.json").write_text(json.dumps(asdict(self)))
 
-    def claim_output(self, spool: Path, part: Path, rank: int = 0) -> None:
-        """Move a capture to its rank's output or, if another process has taken that, beside it."""
+    def claim_output(self, spool: Path, part: Path, rank: int = 0, thread: tuple[int, ...] = ()) -> None:
+        """Move a capture to its rank's output or, if another has taken that, beside it.
+
+        `thread` is its thread's place in the order of starts, and empty for the first thread of a process.
+        """
         first = _sibling(Path(self.output), f"rank{rank}") if rank else Path(self.output)
-        for number in itertools.count():
-            target = _sibling(first, f"process{number + 1}") if number else first
-            if os.path.lexists(target) and not self.replace:
+        for number in itertools.count(1):
+            if not self.replace and any(os.path.lexists(further_name(first, kind, number)) for kind in _KINDS):
                 continue
+            claim = Claim(str(first), number, (os.getpid(), *thread))
             try:
-                with open(spool / f"claim-{rank}-{number}", "xb") as claim:
-                    claim.write(os.fsencode(f"{os.getpid()} {target}"))
+                claim.save(spool / f"claim-{rank}-{number}", "x")
             except FileExistsError:
                 continue
-            os.replace(part, target)
+            os.replace(part, claim.path)
             return
 
     @classmethod
@@ -84,6 +109,11 @@ def for_rank(output: Path, rank: int) -> Path:
         if not rank or re.search(rf"rank[_-]?0*{rank}(?![0-9])", str(output))
         else _sibling(output, f"rank{rank}")
     )
+
+
+def further_name(first: Path, kind: str, number: int) -> Path:
+    """The name of a rank's capture number 1, 2 and so on: a.h5, and then a.process2.h5 or a.thread2.h5."""
+    return first if number == 1 else _sibling(first, f"{kind}{number}")
 
 
 def _sibling(output: Path, label: str) -> Path:

@@ -18,7 +18,7 @@ _HEADLINES = {
     Missing.THREAD: "a model ran in a thread that was not recorded",
     Missing.WORKER: "a model ran in worker processes that were not recorded",
     Missing.FREED: "the last state of a model was not seen",
-    Missing.PROCESS: "a training process was not compared",
+    Missing.PROCESS: "a training process or thread was not compared",
     Missing.POOL: "the workers of a pool could not be paired",
     Missing.STEPS: "the results after the chosen steps are not known",
     Missing.ONE_RUN: "one run has a result that the other lacks",
@@ -26,8 +26,9 @@ _HEADLINES = {
     Missing.SIZE: "a result differs by an amount that is not known",
 }
 _NOTED = {
-    Missing.THREAD: "A model ran or was trained in another thread{at}, and only one thread is recorded. "
-    "Call it from the main thread, or put a `with bisect_repro.capture(path):` block in that thread.",
+    Missing.THREAD: "A model ran{at} in a thread that was not recorded: one that is older than the capture, that a "
+    "framework or a model started, or that came after the first 64 from its line. "
+    "Call it from a thread that was, or put a `with bisect_repro.capture(path):` block in that thread.",
     Missing.WORKER: "What a model computed in worker processes was not compared. "
     "Run that work in the main process to compare it.",
     Missing.FREED: "A model{at} was freed, and its last weights could not be read. "

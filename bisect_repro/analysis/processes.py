@@ -1,4 +1,4 @@
-"""Compares every training process of two commands, and reports the first that differs."""
+"""Compares every training process and thread of two commands, and reports the first that differs."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,13 +7,14 @@ from pathlib import Path
 
 from bisect_repro.analysis import missing
 from bisect_repro.analysis.outcome import Gather, Outcome, Progress, with_missing
+from bisect_repro.analysis.pairing import Part, pair_parts, read_part
 from bisect_repro.analysis.ranks import WORST_FIRST, Files, diagnose_ranks
 from bisect_repro.comparison.tolerance import Tolerance
-from bisect_repro.diagnosis.findings import Verdict
+from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.findings import Finding, Verdict
 from bisect_repro.errors import NotComparableError
-from bisect_repro.trace.events import Kind, Missing
+from bisect_repro.trace.events import Missing
 from bisect_repro.trace.ranks import further_processes, rank_files
-from bisect_repro.trace.reader import Reader
 
 Compare = Callable[[Files, Files], Outcome]
 
@@ -27,112 +28,140 @@ def diagnose_commands(
     progress: Progress = lambda *_: None,
     gather: Gather | None = None,
 ) -> Outcome:
-    """Compare the captures of two commands, with all their ranks and further training processes."""
+    """Compare the captures of two commands, with all their ranks and further training processes and threads."""
     compare = partial(diagnose_ranks, offset=offset, tolerance=tolerance, progress=progress, gather=gather)
     first_a, first_b = rank_files(a), rank_files(b)
     processes_a: list[Files] = [first_a, *further_processes(first_a)]
     processes_b: list[Files] = [first_b, *further_processes(first_b)]
     if len(processes_a) == len(processes_b) == 1:
         return compare(first_a, first_b)
-    return _compare_all(processes_a, _in_order_of(processes_a, processes_b), compare)
+    parts_a = [read_part(number, files) for number, files in enumerate(processes_a, 1)]
+    parts_b = [read_part(number, files) for number, files in enumerate(processes_b, 1)]
+    return _Parts(parts_a, parts_b, compare).outcome()
 
 
-def _compare_all(processes_a: list[Files], processes_b: list[Files], compare: Compare) -> Outcome:
-    outcomes: list[Outcome] = []
-    entries: list[missing.Entry] = []
-    for number, (a, b) in enumerate(zip(processes_a, processes_b, strict=False), 1):
-        if not (a and b):
-            entries.append(missing.process_not_compared(number, "its capture is not beside that of the first"))
-            continue
+class _Parts:
+    def __init__(self, parts_a: list[Part], parts_b: list[Part], compare: Compare) -> None:
+        self._parts_a = parts_a
+        self._parts_b = parts_b
+        self._pairs = pair_parts(parts_a, parts_b)
+        self._compare = compare
+        self._entries: list[missing.Entry] = []
+        self._refusal: NotComparableError | None = None
+
+    def outcome(self) -> Outcome:
+        outcomes = []
+        for part in self._pairs:
+            outcome = self._outcome_of(part)
+            if outcome and outcome.findings:
+                return self._placed(*self._earliest(part, outcome))
+            outcomes += [outcome] if outcome else []
+        if not outcomes:
+            raise self._refusal or NotComparableError("No process or thread of these runs could be compared.")
+        summed = _summed(outcomes, threads=any(part.thread for part in self._parts_a))
+        entries = {entry["reason"]: entry for entry in reversed([*self._entries, *self._in_one_run_only()])}
+        known = {entry["reason"] for entry in summed.missing}
+        return with_missing(summed, [entry for reason, entry in entries.items() if reason not in known])
+
+    def _outcome_of(self, a: Part) -> Outcome | None:
+        b = self._pairs[a]
+        if not (a.files and b.files):
+            self._entries.append(missing.process_not_compared(a.number, "its capture is not beside that of the first"))
+            return None
         try:
-            outcome = compare(a, b)
+            outcome = self._compare(a.files, b.files)
         except NotComparableError as error:
-            if number == 1:
-                raise
-            entries.append(missing.process_not_compared(number, str(error).rstrip(".")))
-            continue
-        if outcome.findings and _may_be_other_tasks(a, outcome):
-            entries.append(_pool_workers_differ(number))
-            outcome = replace(outcome, verdict=Verdict.INCOMPLETE, findings=[])
-        elif outcome.findings:
-            return _placed(outcome, number, len(processes_a))
-        outcomes.append(outcome)
-    entries += _in_one_run_only(processes_a, processes_b)
-    summed = _summed(outcomes)
-    known = {entry["reason"] for entry in summed.missing}
-    return with_missing(summed, [entry for entry in entries if entry["reason"] not in known])
+            self._refusal = self._refusal or error
+            if a.has_a_model or b.has_a_model:  # else it only started the others
+                self._entries.append(missing.process_not_compared(a.number, str(error).rstrip(".")))
+            return None
+        if outcome.findings and (doubt := self._doubt_about(outcome.findings[0], a, b)):
+            self._entries.append(doubt)
+            return replace(outcome, verdict=Verdict.INCOMPLETE, findings=[])
+        return outcome
+
+    def _doubt_about(self, finding: Finding, a: Part, b: Part) -> missing.Entry | None:
+        """Why scheduling alone may have made this difference. A missing seed is a fault whichever task it served."""
+        if finding.suspects:
+            return None
+        starts = zip((a.disturbed_from, b.disturbed_from), finding.events, strict=True)
+        if any(start is not None and start <= event for start, event in starts):
+            return _disturbed(a)
+        alike = [part for part in (*self._parts_a, *self._parts_b) if part.origin == a.origin and part.is_pool_worker]
+        if (a in alike or b in alike) and not (finding.inside_one_op or all(part.trains_one_model for part in alike)):
+            return _pool_workers_differ(a)
+        return None
+
+    def _earliest(self, part: Part, outcome: Outcome) -> tuple[Part, Outcome]:
+        """A thread that was started before the first thread of its process differs may be why that one does."""
+        for other in () if part.thread else self._pairs:
+            if other.thread is None or other.process != part.process or other.number < part.number:
+                continue
+            theirs = self._outcome_of(other) if other.thread.after_event <= outcome.findings[0].events[0] else None
+            if theirs and theirs.findings:
+                return other, theirs
+        return part, outcome
+
+    def _placed(self, part: Part, outcome: Outcome) -> Outcome:
+        first, *others = outcome.findings
+        findings = [replace(first, evidence=[*first.evidence, self._whereabouts(part)]), *others]
+        numbers = {"process": part.number, "process_in_b": self._pairs[part].number}
+        return replace(outcome, findings=findings, compared=outcome.compared | numbers)
+
+    def _whereabouts(self, part: Part) -> str:
+        alike = [other for other in self._parts_a if other.origin == part.origin]
+        which = f"{alike.index(part) + 1} of {len(alike)}"
+        if part.thread:
+            line = wording.line(part.thread.stack)
+            if len(alike) == 1:
+                return f"This is in the thread that {line} starts."
+            return f"This is in thread {which} that {line} starts."
+        if len(alike) == 1:
+            return "This is in the main thread."
+        return f"This is training process {which}, in the order that they started."
+
+    def _in_one_run_only(self) -> list[missing.Entry]:
+        """One that only saved tensors may have filled a cache, which the other run found filled."""
+        paired = {*self._pairs, *self._pairs.values()}
+        unpaired = [part for part in (*self._parts_a, *self._parts_b) if part not in paired and part.has_a_model]
+        if not unpaired:
+            return []
+        sort = "threads" if all(part.thread for part in unpaired) else "processes"
+        text = (
+            f"Run A has {len(self._parts_a)} training {sort} and run B has {len(self._parts_b)}, so some were not "
+            "compared. Find why one command started more."
+        )
+        return [missing.entry(Missing.PROCESS, text)]
 
 
-def _summed(outcomes: list[Outcome]) -> Outcome:
+def _summed(outcomes: list[Outcome], *, threads: bool) -> Outcome:
     worst = min(outcomes, key=lambda outcome: WORST_FIRST.index(outcome.verdict))
     totals = {name: sum(outcome.compared[name] for outcome in outcomes) for name in ("steps", "ops", "layers")}
     return replace(
         worst,
-        compared=worst.compared | totals | {"processes": len(outcomes)},
+        compared=worst.compared | totals | {"processes": len(outcomes), "has_threads": threads},
         unobserved=list(dict.fromkeys(note for outcome in outcomes for note in outcome.unobserved)),
         warnings=[warning for outcome in outcomes for warning in outcome.warnings],
     )
 
 
-def _placed(outcome: Outcome, number: int, count: int) -> Outcome:
-    line = f"This is training process {number} of {count}, in the order that they started."
-    first, *others = outcome.findings
-    findings = [replace(first, evidence=[*first.evidence, line]), *others]
-    return replace(outcome, findings=findings, compared=outcome.compared | {"process": number})
+def _name_of(part: Part) -> str:
+    if part.thread:
+        return f"A thread that {wording.line(part.thread.stack)} starts"
+    return f"Training process {part.number}"
 
 
-def _in_one_run_only(processes_a: list[Files], processes_b: list[Files]) -> list[missing.Entry]:
-    """One that only saved tensors may have filled a cache, which the other run found filled."""
-    if len(processes_a) == len(processes_b):
-        return []
-    unpaired = [*processes_a[len(processes_b) :], *processes_b[len(processes_a) :]]
-    if all(files and not _has_a_model(files) for files in unpaired):
-        return []
+def _pool_workers_differ(part: Part) -> missing.Entry:
     text = (
-        f"Run A has {len(processes_a)} training processes and run B has {len(processes_b)}, so the last were not "
-        "compared. Find why one command started more."
-    )
-    return [missing.entry(Missing.PROCESS, text)]
-
-
-def _has_a_model(files: Files) -> bool:
-    with Reader(files[min(files)]) as run:
-        return bool(run.last_step or run.sites_of(Kind.LAYER, Kind.RECORD).any())
-
-
-def _in_order_of(processes_a: list[Files], processes_b: list[Files]) -> list[Files]:
-    """A pool hands its tasks to whichever worker is free, so its workers are paired by how their work begins."""
-    ordered = list(processes_b)
-    starts = [_start_of_pool_worker(files) for files in ordered]
-    settled: set[int] = set()
-    for place, files in enumerate(processes_a[: len(ordered)]):
-        start = _start_of_pool_worker(files)
-        matches = [other for other, theirs in enumerate(starts) if theirs == start and other not in settled]
-        if start is None or starts[place] is None or not matches:
-            continue
-        other = place if place in matches else matches[0]
-        ordered[place], ordered[other] = ordered[other], ordered[place]
-        starts[place], starts[other] = starts[other], starts[place]
-        settled.add(place)
-    return ordered
-
-
-def _start_of_pool_worker(files: Files) -> int | None:
-    """The digest of its first step. None for a process that is no worker of a pool."""
-    if not files:
-        return None
-    with Reader(files[min(files)]) as run:
-        return run.steps[min(run.steps)].digest if run.is_pool_worker and run.steps else None
-
-
-def _may_be_other_tasks(files: Files, outcome: Outcome) -> bool:
-    """A generator with no seed is a fault whichever task it served. Any other difference may be one of tasks."""
-    return _start_of_pool_worker(files) is not None and not outcome.findings[0].suspects
-
-
-def _pool_workers_differ(number: int) -> missing.Entry:
-    text = (
-        f"Training process {number} differs, but it is a worker of a pool, which may have given it other tasks in "
-        "each run. Capture both runs with a pool of one worker."
+        f"{_name_of(part)} differs, but it is a worker of a pool, which may have given it other tasks in each run. "
+        "Capture both runs with a pool of one worker."
     )
     return missing.entry(Missing.POOL, text)
+
+
+def _disturbed(part: Part) -> missing.Entry:
+    text = (
+        f"{_name_of(part)} differs, but parts of its work were not recorded, because another thread ran compiled code "
+        "at the time. Capture both runs with one such thread at a time."
+    )
+    return missing.entry(Missing.THREAD, text)

@@ -58,7 +58,7 @@ def capture(
     captured = capture_command(plan, partial(run_in_foreground, words, signals), signals)
     if captured.files:
         first, *rest = captured.files
-        others = f", and other processes to {listing((file.name for file in rest), 3)}" if rest else ""
+        others = f", and other threads or processes to {listing((file.name for file in rest), 3)}" if rest else ""
         note(
             f"recorded {count(captured.events, 'event')} in {count(captured.steps, 'step')} "
             f"to {output.with_name(first.name)}{others}"

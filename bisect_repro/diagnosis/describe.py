@@ -9,6 +9,7 @@ from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.decide import Decision
 from bisect_repro.diagnosis.evidence.libraries import in_library
 from bisect_repro.diagnosis.evidence.programs import differs_only_when_compiled, enclosing_call
+from bisect_repro.diagnosis.evidence.samples import in_loader
 from bisect_repro.diagnosis.evidence.size import nearest_measurement
 from bisect_repro.diagnosis.findings import Finding
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Support
@@ -22,6 +23,8 @@ def describe(symptom: Symptom, decision: Decision, loss_step: int | None = None)
     best = decision.best
     story = best.facts.tell(symptom)
     evidence = [*story.evidence, *_rival_evidence(symptom, decision), *_changed_line(symptom), *_whereabouts(symptom)]
+    if inside := in_loader(symptom):
+        evidence += inside.sentences()
     difference = None
     if measured := nearest_measurement(symptom.runs, symptom.scan, symptom.root):
         tensor = wording.tensor(measured.pair, measured.operands)

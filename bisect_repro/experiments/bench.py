@@ -67,7 +67,6 @@ class Bench:
     most_runs: int
     runs: int = 0
     started: float = field(default_factory=time.monotonic)
-    started_at: float = field(default_factory=time.time)
 
     @property
     def seconds_left(self) -> float:
@@ -123,7 +122,6 @@ class Bench:
             seed_at=tuple(change.line for change in changes if isinstance(change, SeedAt)),
             zero_at=tuple(change.line for change in changes if isinstance(change, ZerosAt)),
             save_op=save_op,
-            note_files_since=self.started_at,
         )
 
 

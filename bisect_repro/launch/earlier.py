@@ -37,7 +37,8 @@ def discard(files: Iterable[Path]) -> None:
 
 
 def _files_of_run(output: Path) -> list[Path]:
-    pattern = re.compile(rf"{re.escape(output.stem)}(\.rank[0-9]+)?(\.process[0-9]+)?{re.escape(output.suffix)}")
+    further = r"(\.rank[0-9]+)?(\.(process|thread)[0-9]+)?"
+    pattern = re.compile(re.escape(output.stem) + further + re.escape(output.suffix))
     nearby = output.parent.glob(f"{glob.escape(output.stem)}*")
     return sorted({output, *(file for file in nearby if pattern.fullmatch(file.name))})
 

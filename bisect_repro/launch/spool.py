@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Self
@@ -9,7 +10,7 @@ from typing import Self
 from bisect_repro.errors import UsageError
 from bisect_repro.launch.clients import stream_variables
 from bisect_repro.outputs import make_work_folder
-from bisect_repro.plan import SPOOL_VARIABLE, WORKER_SUFFIX, Plan
+from bisect_repro.plan import SPOOL_VARIABLE, WORKER_SUFFIX, Claim, Plan
 
 _HOOK_FOLDER = Path(__file__).resolve().parent.parent / "startup" / "hook"
 
@@ -42,27 +43,34 @@ class Spool:
         return {**os.environ, **ours, **stream_variables(self._plan, self.streams)}
 
     def claimed(self) -> list[Path]:
-        """The captures of the processes that trained."""
-        return sorted(self._claims("*"), key=lambda path: (path != self._output, path))
+        """The captures of the processes and threads that trained."""
+        paths = (claim.path for claim in self._claims().values())
+        return sorted(paths, key=lambda path: (path != self._output, len(path.name), path))
 
-    def _claims(self, rank: str) -> dict[Path, int]:
-        """Each capture, in the order of the claims, with the id of its process."""
-        files = sorted(self.folder.glob(f"claim-{rank}-*"), key=lambda file: (len(file.name), file.name))
-        claims = (os.fsdecode(file.read_bytes()).partition(" ") for file in files)
-        return {Path(path): int(process) for process, _, path in claims if os.path.isfile(path)}
+    def _claims(self) -> dict[Path, Claim]:
+        """By the file that holds each."""
+        claims = {file: Claim.load(file) for file in self.folder.glob("claim-*")}
+        return {file: claim for file, claim in claims.items() if claim and os.path.isfile(claim.path)}
 
     def settle_names(self, trains: Callable[[Path], bool]) -> None:
         """Processes race for the names. Hand them out again: those that train first, in the order that they started."""
-        claims = self._claims("0")
-        if len(claims) < 2:
-            return
-        ordered = sorted(claims, key=lambda path: (not trains(path), claims[path]))
-        places = {path: path for path in claims}
-        for capture, name in zip(ordered, claims, strict=True):
-            if places[capture] != name:
-                displaced = next(each for each, place in places.items() if place == name)
-                _swap(places[capture], name, self.folder / "swapped")
-                places[displaced], places[capture] = places[capture], name
+        by_rank: dict[str, dict[Path, Claim]] = defaultdict(dict)
+        for file, claim in self._claims().items():
+            by_rank[claim.first][file] = claim
+        for claims in by_rank.values():
+            if len(claims) > 1:
+                self._renumber(claims, trains)
+
+    def _renumber(self, claims: dict[Path, Claim], trains: Callable[[Path], bool]) -> None:
+        ordered = sorted(claims, key=lambda file: (not trains(claims[file].path), claims[file].order))
+        numbers = sorted(claim.number for claim in claims.values())
+        moving = {file: number for file, number in zip(ordered, numbers, strict=True) if claims[file].number != number}
+        for file, number in moving.items():
+            os.replace(claims[file].path, self.folder / f"moving-{number}")
+        for file, number in moving.items():
+            renumbered = claims[file]._replace(number=number)
+            os.replace(self.folder / f"moving-{number}", renumbered.path)
+            renumbered.save(file, "w")
 
     def workers(self) -> list[Path]:
         """The captures of workers that ran a model and never trained it, in the order that they started."""
@@ -95,11 +103,6 @@ class Spool:
         if streamed:
             return "The command started a stream and wrote no tensor to it."
         return (
-            "The script ran no op or model of PyTorch, JAX or TensorFlow in its main thread. For other arrays, put the "
+            "The script ran no op or model of PyTorch, JAX or TensorFlow. For other arrays, put the "
             "training inside `with bisect_repro.capture() as run:` and call run.record() and run.step()."
         )
-
-
-def _swap(first: Path, second: Path, spare: Path) -> None:
-    for source, target in ((first, spare), (second, first), (spare, second)):
-        os.replace(source, target)

@@ -1,24 +1,46 @@
 """What an adapter is given, and what it must provide."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from bisect_repro.plan import OpToSave
 from bisect_repro.recording.generator_events import GeneratorEvents
 from bisect_repro.recording.generators import GeneratorWatch
 from bisect_repro.recording.imports import ImportWatcher
 from bisect_repro.recording.recorder import Reading, Recorder
+from bisect_repro.recording.threads import Task, Threads
+from bisect_repro.recording.workers import WorkerLog
+
+T = TypeVar("T")
+
+
+class Shared:
+    """What the adapters of all threads have one of between them."""
+
+    def __init__(self) -> None:
+        self._things: dict[Hashable, Any] = {}
+
+    def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self._things:
+            self._things.setdefault(key, make())
+        thing: T = self._things[key]
+        return thing
 
 
 @dataclass(frozen=True)
 class Context:
+    """Each recorded thread has one, and an instance of each adapter."""
+
     recorder: Recorder
+    task: Task
+    threads: Threads
+    shared: Shared
     generators: GeneratorWatch
     generator_events: GeneratorEvents
     imports: ImportWatcher
-    from_start: bool  # the recording began with the process
-    become_worker: Callable[[str], None]
+    from_start: bool  # the recording began with the process, so it has seen every object being made
+    become_worker: Callable[[str], WorkerLog]
     on_fork: list[Callable[[], None]]  # called in a forked child, which records nothing
     start_again: Callable[[], None]  # until this says that it has become a rank, or trains a model of its own
     adapters: "list[Adapter]"  # all that are attached, for a library that runs on top of another

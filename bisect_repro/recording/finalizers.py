@@ -4,6 +4,7 @@ import _thread
 from collections.abc import Callable
 from typing import Any
 
+from bisect_repro.recording.hooks import Hooks
 from bisect_repro.recording.patches import Patches
 
 
@@ -17,17 +18,25 @@ class _InterruptAgain:
     __del__ = _thread.interrupt_main  # built in, so it is called without the instance and runs no Python
 
 
-def before_freeing(patches: Patches, kind: type, look: Callable[[Any], None]) -> None:
+def before_freeing(hooks: Hooks, kind: type, look: Callable[[Any], None]) -> None:
     """Call `look` with each instance of a class just before it is freed.
 
     The garbage collector can do that in any thread and between any two lines, so `look` must record no event. Never
     use this for tensors, which are freed all the time.
     """
+    looks: list[Callable[[Any], None]] = hooks.context.shared.get((before_freeing, kind), list)
+    looks.append(look)
+    if len(looks) == 1:
+        add_finalizer(hooks.board.lasting_patches, kind, looks)
+
+
+def add_finalizer(patches: Patches, kind: type, looks: list[Callable[[Any], None]]) -> None:
     original = getattr(kind, "__del__", None)
 
     def finalize(instance: Any) -> object:
         try:
-            look(instance)
+            for look in looks:
+                look(instance)
         except KeyboardInterrupt:
             return _InterruptAgain()
         except Exception:

@@ -13,6 +13,7 @@ class Gaps:
         self.unseen_tensors = 0
         self._recorder = recorder
         self._noted_tensors = 0
+        self._was_disturbed = False
         self._blind_spots: set[str] = set()
         self._missing: set[Missing] = set()
         recorder.commits.before.append(self._note_unseen_tensors)
@@ -27,6 +28,12 @@ class Gaps:
         if reason not in self._missing:
             self._missing.add(reason)
             self._recorder.note("missing result", {"reason": reason, "stack": stack})
+
+    def disturbed(self) -> None:
+        """Note that hooks are off for a while, at a moment that another thread's timing decides."""
+        if not self._was_disturbed:
+            self._was_disturbed = True
+            self._recorder.note("disturbed", {"event": self._recorder.writer.count})
 
     def _note_unseen_tensors(self) -> None:
         if self.unseen_tensors != self._noted_tensors:

@@ -5,110 +5,50 @@ import sys
 import threading
 from collections.abc import Callable
 from types import FrameType
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
+from bisect_repro.recording.draws import Draw, Seed, Stream
 from bisect_repro.recording.patches import Patches
 from bisect_repro.recording.stacks import Owner, Stacks
-from bisect_repro.trace.events import NO_EVENT, Frame, Seeding, Stack
+from bisect_repro.recording.threads import Task, Threads
+from bisect_repro.trace.events import Seeding, Stack
+
+_DRAWERS = (Owner.USER, Owner.LIBRARY)
 
 
-class Seed(NamedTuple):
-    how: Seeding
-    stack: Stack = ()
-    value: int | None = None
-    via: str = ""
-    state_before: int | None = None  # for a restore, which may only be undoing a few draws
-    library: Frame | None = None
-
-
-class Draw(NamedTuple):
-    method: str
-    state: int
-    stack: Stack
-    via: str = ""
-    moved_to: int | None = None  # the state after, for a draw that was noticed only then
-    library: Frame | None = None
-
-
-class Stream:
-    """What is known of one generator."""
-
-    def __init__(self, name: str, seed: Seed, *, shared: bool = False) -> None:
-        self.name = name
-        self.seed = seed
-        self.shared = shared
-        self.last_event = NO_EVENT
-        self.polled_state: int | None = None  # None while a noticed draw or seed accounts for any change
-
-
-class Sink(Protocol):
-    def seeded(self, stream: Stream, seed: Seed) -> None: ...
-
-    def drew(self, stream: Stream, draw: Draw) -> None: ...
-
-    def progress(self) -> int | None:
-        """A number that changes when anything but a draw is recorded, or None while nothing is being recorded."""
-
-    def drew_in_other_thread(self, stream: Stream, stack: Stack) -> None: ...
-
-
-class Backlog:
-    """Holds what happens before a framework is imported and the recording proper begins."""
-
-    _LIMIT = 10_000
-
-    def __init__(self) -> None:
-        self._notices: list[tuple[Stream, Seed, Draw | None]] = []
-
-    def seeded(self, stream: Stream, seed: Seed) -> None:
-        self._notices.append((stream, seed, None))
-
-    def drew(self, stream: Stream, draw: Draw) -> None:
-        self._notices.append((stream, stream.seed, draw))
-
-    def progress(self) -> int | None:
-        return 0 if len(self._notices) < self._LIMIT else None
-
-    def drew_in_other_thread(self, stream: Stream, stack: Stack) -> None:
-        pass
-
-    def replay(self, sink: Sink) -> None:
-        latest = {stream: stream.seed for stream, _, _ in self._notices}
-        for stream, seed, draw in self._notices:
-            stream.seed = seed
-            if draw:
-                sink.drew(stream, draw)
-            else:
-                sink.seeded(stream, seed)
-        for stream, seed in latest.items():
-            stream.seed = seed
+class _Pause(threading.local):
+    is_on = False
 
 
 class GeneratorWatch:
-    def __init__(self, stacks: Stacks, on_error: Callable[[Exception], None], *, from_start: bool) -> None:
+    def __init__(
+        self, stacks: Stacks, threads: Threads, on_error: Callable[[Exception], None], *, from_start: bool
+    ) -> None:
         self.stacks = stacks
-        self.sink: Sink = Backlog()
-        self.paused = False
-        self.thread = threading.get_ident()
+        self.stopped = False
         self.unseeded = Seed(Seeding.NEVER if from_start else Seeding.UNKNOWN)
         self.methods = Patches()
         self.functions = Patches()  # module-level names, which compilers recognise by identity
         self.pinned_lines: dict[tuple[str, int], int] = {}  # in experiments only; the value counts the seedings there
         self.wrappers: list[Callable[..., Any]] = []
+        self._threads = threads
         self._on_error = on_error
+        self._pause = _Pause()
         self._polled: list[tuple[Stream, Callable[[], int]]] = []
-        self._recent: set[tuple[object, ...]] = set()
-        self._progress: int | None = None
+
+    @property
+    def paused(self) -> bool:
+        """Whether the calling thread's use of generators goes unnoticed."""
+        return self.stopped or self._pause.is_on
+
+    @paused.setter
+    def paused(self, paused: bool) -> None:
+        self._pause.is_on = paused
 
     def remove(self) -> None:
-        self.paused = True
+        self.stopped = True
         self.functions.remove()
         self.methods.remove()
-
-    def take_over(self, sink: Sink) -> None:
-        """Report to another sink, in a process that has become a worker."""
-        self.sink, self.thread = sink, threading.get_ident()
-        self._recent.clear()
 
     def seed_here(self, how: Seeding, value: object, caller: FrameType | None, before: int | None = None) -> Seed:
         node = self.stacks.at(caller)
@@ -124,15 +64,13 @@ class GeneratorWatch:
         reseed(value)
         return seed._replace(how=Seeding.SEEDED, value=value)
 
-    def note_seed(self, stream: Stream, seed: Seed) -> None:
+    def note_seed(self, stream: Stream, seed: Seed, on_behalf_of: Task | None = None) -> None:
         stream.seed, stream.polled_state = seed, None
-        self._recent.clear()
-        # A private generator's seed is recorded at its first draw, since libraries make many that they never use.
-        wanted = stream.shared or stream.last_event != NO_EVENT
-        if wanted and threading.get_ident() == self.thread and self.sink.progress() is not None:
-            self.sink.seeded(stream, seed)
-        else:
-            stream.last_event = NO_EVENT
+        task = on_behalf_of or self._threads.here.task
+        if task is not None:
+            task.drawer.seeded(stream, seed)
+        if stream.shared:
+            self._tell_other_threads(task, stream, seed.stack)
 
     def watch_seeding(self, original: Callable[..., Any], after: Callable[..., None]) -> Callable[..., Any]:
         """Wrap a seeding method. `after` gets the calling frame and the call's arguments."""
@@ -140,7 +78,7 @@ class GeneratorWatch:
         @functools.wraps(original)
         def seed(*args: Any, **kwargs: Any) -> Any:
             result = original(*args, **kwargs)
-            if not self.paused:
+            if not (self.stopped or self._pause.is_on):
                 try:
                     after(sys._getframe().f_back, *args, *kwargs.values())
                 except Exception as error:
@@ -157,12 +95,13 @@ class GeneratorWatch:
 
         @functools.wraps(original)
         def draw(generator: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if not self.paused:
+            if not (self.stopped or self._pause.is_on):
                 try:
                     caller = sys._getframe().f_back
                     # The standard library draws for temporary names, and one draw may call another.
-                    if caller and self.stacks.owner(caller.f_code.co_filename) in _DRAWERS:
-                        self._note_draw(stream_of(generator), name, generator, state_of, caller)
+                    is_wanted = caller and self.stacks.owner(caller.f_code.co_filename) in _DRAWERS
+                    if is_wanted and (stream := stream_of(generator)):
+                        self.note_draw(stream, name, functools.partial(state_of, generator), caller)
                 except Exception as error:
                     self._on_error(error)
             return original(generator, *args, **kwargs)
@@ -170,32 +109,34 @@ class GeneratorWatch:
         self.wrappers.append(draw)
         return draw
 
-    def _note_draw(
-        self, stream: Stream | None, method: str, generator: Any, state_of: Callable[[Any], int], caller: FrameType
-    ) -> None:
-        progress = self.sink.progress()
-        if stream is None or progress is None:
+    def note_draw(self, stream: Stream, method: str, state: Callable[[], int], caller: FrameType | None) -> None:
+        """Record a draw that is no op of a recording. `state` gives the state that it finds."""
+        task = self._threads.here.task
+        progress = 0 if task is None else task.drawer.sink.progress()
+        if progress is None:
             return
-        if threading.get_ident() != self.thread:
-            stream.polled_state = None
-            self.sink.drew_in_other_thread(stream, self.stacks.at(caller).frames)
-            return
-        if progress != self._progress:
-            self._progress = progress
-            self._recent.clear()
         stream.polled_state = None
-        # A loop that draws a million numbers is one event: the next state seen shows how far it went.
         node = self.stacks.at(caller)
-        place = stream, node.users, method
-        if place in self._recent:
+        self._tell_other_threads(task, stream, node.frames)
+        if task is None or not task.drawer.is_news((stream, node.users, method), progress):
             return
-        if len(self._recent) > 10_000:
-            self._recent.clear()
-        self._recent.add(place)
         seeded_by_user = stream.shared and stream.seed is not self.unseeded
         if seeded_by_user or not self.stacks.importing_a_library(caller):
-            via = self.stacks.via(caller)
-            self.sink.drew(stream, Draw(method, state_of(generator), node.frames, via, library=node.library))
+            draw = Draw(method, state(), node.frames, self.stacks.via(caller), library=node.library)
+            task.drawer.sink.drew(stream, draw)
+            task.drawer.remember(stream, draw)
+
+    def note_op(self, task: Task, stream: Stream, draw: Draw) -> None:
+        """Take note of a draw that a task has itself recorded, as an op."""
+        task.drawer.remember(stream, draw)
+        self._tell_other_threads(task, stream, draw.stack)
+
+    def _tell_other_threads(self, task: Task | None, stream: Stream, stack: Stack) -> None:
+        """A thread that starts a recorded one may only be waiting for it, so that one's own recording must tell."""
+        recorded = task is not None and task.recorder is not None
+        for other in self._threads.recording:
+            if other is not task and not (task and recorded and task.descends_from(other)):
+                other.drawer.sink.used_by_other_thread(stream, stack, recorded=recorded)
 
     def also_poll(self, stream: Stream, state: Callable[[], int]) -> None:
         """Draws can bypass the wrappers, from compiled code or a name bound earlier. `poll` finds them late."""
@@ -208,11 +149,13 @@ class GeneratorWatch:
 
     def poll_one(self, stream: Stream, state: int, stack: Stack) -> None:
         before, stream.polled_state = stream.polled_state, state
-        if before is not None and before != state and self.sink.progress() is not None:
-            self.sink.drew(stream, Draw("draws", before, stack, moved_to=state))
-
-
-_DRAWERS = (Owner.USER, Owner.LIBRARY)
+        if before is None or before == state:
+            return
+        task = self._threads.here.task or self._threads.first
+        if task.drawer.sink.progress() is not None:
+            draw = Draw("draws", before, stack, moved_to=state)
+            task.drawer.sink.drew(stream, draw)
+            self.note_op(task, stream, draw)
 
 
 def _seed_value(value: Any) -> int | None:

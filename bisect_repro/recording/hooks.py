@@ -1,17 +1,25 @@
-"""What the hooks of one adapter share: when they listen, and how they stand in for a framework's functions."""
+"""What the hooks of one adapter in one thread share: when they listen, and how they stand in for functions."""
 
 import functools
 import inspect
 import sys
-import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping
+from types import FrameType
 from typing import Any, ClassVar
 
 from bisect_repro.recording.context import Context
 from bisect_repro.recording.guard import Guard
-from bisect_repro.recording.patches import Patches
+from bisect_repro.recording.switchboard import Junction, Listener, Switchboard, Wakes, signature_of
 from bisect_repro.trace.events import Setting, Stack
+
+Hook = Callable[..., Any]  # called with the original function, and then the arguments of the call
+
+
+def caller_of_hook() -> FrameType:
+    """Called in a hook, this gives the frame that called the function for which it stands in."""
+    return sys._getframe(3)
 
 
 class Hooks(ABC):
@@ -20,13 +28,22 @@ class Hooks(ABC):
     def __init__(self, context: Context) -> None:
         self.context = context
         self.recorder = context.recorder
-        self.guard = Guard(context.recorder)
-        self.patches = Patches()
+        self.task = context.task
         self.attached = True
         self.tracks_ops = context.recorder.options.level == "ops"
         self.muted = False  # within work that is recorded as a whole
-        self._thread = threading.get_ident()
+        self.waiting: list[Callable[[], object]] = []  # for the thread's next hooked call
+        self.board = context.shared.get(type(self), Switchboard)
+        self.board.members.append(self)
+        self.is_first = len(self.board.members) == 1  # what is done once for all threads falls to the first
+        self.patches = self.board.patches
+        self._here = context.threads.here
+        self._hooks_on: Counter[Hashable] = Counter()
         self._advised = False
+
+    @functools.cached_property
+    def guard(self) -> Guard:
+        return Guard(self.recorder)
 
     def listening(self) -> bool:
         return self.attached and self.recorder.alive and not (self.muted or self.guard.depth) and self.on_own_thread()
@@ -50,43 +67,85 @@ class Hooks(ABC):
     def describe(self) -> dict[str, Setting]:
         """The framework's version, and other facts that can change a result."""
 
+    def hide(self, function: Callable[..., Any]) -> None:  # noqa: B027
+        """Keep a function of ours from the framework's compiler, if it has one that reads Python."""
+
     def on_own_thread(self) -> bool:
-        return threading.get_ident() == self._thread
+        return self._here.task is self.task
+
+    def in_own_thread(self, set_up: Callable[[], object]) -> None:
+        """Do set-up that holds for one thread only. The framework may have been imported by another."""
+        self.waiting.append(set_up)
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        while self.waiting and self.attached and self.on_own_thread():
+            try:
+                self.waiting.pop(0)()
+            except Exception as error:
+                self.recorder.fail(error)
 
     def stack(self) -> Stack:
         return self.recorder.stacks.at(sys._getframe(1)).frames
 
     def wrap(
-        self, owner: Any, name: str, hook: Callable[..., Any], missed: Callable[[], None] | None = None
+        self, owner: Any, name: str, hook: Hook, missed: Callable[[], None] | None = None, *, wakes: Wakes | None = None
     ) -> Callable[..., Any]:
-        """Have `hook(original, *args, **kwargs)` stand in for a function while we listen. Otherwise call `missed`."""
-        original = getattr(owner, name)
-        signature = inspect.signature(original)
-        _check_fit(original, signature, hook)
+        """Have `hook(original, *args, **kwargs)` stand in for a function while we listen. Otherwise call `missed`.
 
-        @functools.wraps(original)
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if self.listening():
-                try:
-                    return hook(original, *args, **kwargs)
-                except BaseException:
-                    self.guard.reset()
-                    raise
-            if missed:
-                missed()
-            return original(*args, **kwargs)
+        `wakes` tells whether a call from a thread with no recording should begin one.
+        """
+        return self._patch(owner, name, Listener(self, hook, missed), wakes, always=False, lasting=False)
 
-        wrapper.__signature__ = signature  # type: ignore[attr-defined]  # Keras reads it with getfullargspec
-        self.patches.replace(owner, name, wrapper)
-        return wrapper
+    def intercept(
+        self, owner: Any, name: str, hook: Hook, *, wakes: Wakes | None = None, lasting: bool = False
+    ) -> Callable[..., Any]:
+        """As `wrap`, for a hook that gets every call and decides for itself. The first also gets other threads'."""
+        return self._patch(owner, name, Listener(self, hook, None), wakes, always=True, lasting=lasting)
+
+    def route(self, default: Callable[..., Any], hook: Hook, *, wakes: Wakes | None = None) -> Callable[..., Any]:
+        """As `intercept`, for a framework that takes one callback for all threads. Returns that callback."""
+        junction, _ = self._join(default, default, Listener(self, hook, None), wakes, always=True)
+        return junction.wrapper
+
+    def _patch(
+        self, owner: Any, name: str, listener: Listener, wakes: Wakes | None, *, always: bool, lasting: bool
+    ) -> Callable[..., Any]:
+        with self.board.lock:
+            junction, is_new = self._join((id(owner), name), getattr(owner, name), listener, wakes, always=always)
+            if is_new:
+                patches = self.board.lasting_patches if lasting else self.patches
+                patches.replace(owner, name, junction.wrapper)
+        return junction.wrapper
+
+    def _join(
+        self, place: Hashable, original: Any, listener: Listener, wakes: Wakes | None, *, always: bool
+    ) -> tuple[Junction, bool]:
+        """Add a hook to the junction for its place, and tell whether that is new. A function can have several."""
+        self._hooks_on[place] += 1
+        key = place, self._hooks_on[place]
+        junction = self.board.junctions.get(key)
+        is_new = junction is None
+        if junction is None:
+            _check_fit(original, listener.hook)
+            junction = Junction(original, listener, self.context.threads, wakes, always=always)
+            self.board.junctions[key] = junction
+            for function in (junction.wrapper, listener.hook, Junction.for_newcomer, wakes):
+                if function is not None:
+                    self.hide(function)
+        junction.listeners[self.task] = listener
+        return junction, is_new
 
     def remove(self) -> None:
         self.attached = False
-        self.patches.remove()
+        self.board.leave(self)
 
 
-def _check_fit(original: Callable[..., Any], signature: inspect.Signature, hook: Callable[..., Any]) -> None:
+def _check_fit(original: Callable[..., Any], hook: Hook) -> None:
     """A release that changes a signature must fail now, and not in the middle of the user's call."""
+    signature = signature_of(original)
+    if signature is None:
+        return
     parameters = signature.parameters.values()
     positional = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
     keywords = {each.name: each for each in parameters if each.kind is each.KEYWORD_ONLY}

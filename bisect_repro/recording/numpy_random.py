@@ -9,7 +9,8 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from bisect_repro.recording.built_in import as_bound, as_method
-from bisect_repro.recording.generators import GeneratorWatch, Seed, Stream
+from bisect_repro.recording.draws import Seed, Stream
+from bisect_repro.recording.generators import GeneratorWatch
 from bisect_repro.trace.advice import NUMPY_GLOBAL, NUMPY_PRIVATE
 from bisect_repro.trace.events import Seeding
 

@@ -1,10 +1,11 @@
-"""Replacing attributes in a way that can be undone."""
+"""Replacing attributes in a way that can be listed and undone."""
 
 import gc
 import sys
 from dataclasses import dataclass
 from types import FunctionType, ModuleType
 from typing import Any
+from weakref import WeakSet
 
 _ABSENT = object()
 _IMMUTABLE_TYPE = 1 << 8
@@ -21,31 +22,48 @@ class _Patch:
 _buried: list[_Patch] = []
 
 
+_every_group: "WeakSet[Patches]" = WeakSet()
+
+
+def patched_names() -> list[str]:
+    """The full name of each attribute that is replaced at this moment. Every patch of ours goes through this file."""
+    patches = [*_buried, *(patch for group in list(_every_group) for patch in group.applied)]
+    return sorted({f"{_name_of(patch.owner)}.{patch.name}" for patch in patches})
+
+
+def _name_of(owner: Any) -> str:
+    if isinstance(owner, ModuleType):
+        return owner.__name__
+    kind = owner if isinstance(owner, type) else type(owner)
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
 class Patches:
     def __init__(self) -> None:
-        self._patches: list[_Patch] = []
+        self.applied: list[_Patch] = []
+        _every_group.add(self)
 
     def replace(self, owner: Any, name: str, replacement: Any) -> None:
-        self._patches.append(_Patch(owner, name, vars(owner).get(name, _ABSENT), replacement))
+        self.applied.append(_Patch(owner, name, vars(owner).get(name, _ABSENT), replacement))
         _assign(owner, name, replacement)
         if isinstance(owner, ModuleType) and isinstance(replacement, FunctionType):
             _name_for_pickle(replacement, owner, name)
 
     def lift(self) -> None:
         """Put the originals back. What someone else has since patched over ours is left alone."""
-        for patch in reversed(self._patches):
+        for patch in reversed(self.applied):
             if vars(patch.owner).get(patch.name, _ABSENT) is patch.replacement:
                 _assign(patch.owner, patch.name, patch.original)
 
     def reapply(self) -> None:
-        for patch in self._patches:
+        for patch in self.applied:
             if vars(patch.owner).get(patch.name, _ABSENT) is patch.original:
                 _assign(patch.owner, patch.name, patch.replacement)
 
     def remove(self) -> None:
         """Captures in several threads end in any order. A patch beneath another's goes once that one has."""
-        _buried.extend(self._patches)
-        self._patches.clear()
+        _buried.extend(self.applied)
+        self.applied.clear()
         while on_top := [patch for patch in _buried if vars(patch.owner).get(patch.name) is patch.replacement]:
             for patch in on_top:
                 _assign(patch.owner, patch.name, patch.original)

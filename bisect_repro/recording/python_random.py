@@ -6,7 +6,8 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from bisect_repro.recording.built_in import as_bound, as_method
-from bisect_repro.recording.generators import GeneratorWatch, Stream
+from bisect_repro.recording.draws import Stream
+from bisect_repro.recording.generators import GeneratorWatch
 from bisect_repro.recording.inert import ByIdentity, is_a
 from bisect_repro.recording.stacks import Owner
 from bisect_repro.trace.advice import PYTHON_GLOBAL, PYTHON_PRIVATE

@@ -3,6 +3,7 @@
 import contextlib
 import re
 import threading
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -21,7 +22,6 @@ from bisect_repro.recording.weight_shapes import WeightShapes
 from bisect_repro.trace.arrays import Array
 from bisect_repro.trace.events import (
     NO_EVENT,
-    Frame,
     Holds,
     Look,
     Note,
@@ -74,11 +74,9 @@ class Recorder:
         self.writer = Writer(path)
         self.lock = threading.RLock()
         self.scope = Scope()
-        self.thread: int | None = threading.get_ident()  # the one that is recorded, for as long as it runs
         self.alive = True
         self.active = options.wants_step(0)  # alive, and in a chosen step
         self.on_failure: list[Callable[[str], object]] = []
-        self.lines_to_follow: list[Frame] = []
         self.commits = Commits(self)
         self.steps = Steps(self)
         self.training = Training(self)
@@ -156,10 +154,12 @@ class Recorder:
         return {"status": status, "reason": reason, "step": self.steps.number, "clock": self.steps.clock}
 
     def _write_ending(self, status: str, reason: str) -> None:
-        self.writer.note("end", self._ending(status, reason))
-        self.commits.now()
-        self.writer.close()
-        self.alive = False
+        with self.lock:  # the recorded thread may still be running
+            self.writer.note("times", {"ended": time.time()})
+            self.writer.note("end", self._ending(status, reason))
+            self.commits.now()
+            self.writer.close()
+            self.alive = False
 
     def abandon(self) -> None:
         """For a forked child, which must leave its parent's file alone."""

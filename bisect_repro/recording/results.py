@@ -4,10 +4,9 @@ import io
 import os
 import re
 import sys
-import threading
 import time
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from bisect_repro.recording.containers import TensorFinder
@@ -31,11 +30,11 @@ class _Waiting(NamedTuple):
 
 
 class Results:
-    def __init__(self, recorder: Recorder, adapters: Sequence[object]) -> None:
+    def __init__(self, recorder: Recorder, adapters: Sequence[object], on_own_thread: Callable[[], bool]) -> None:
         self.any_saved = False
         self._recorder = recorder
         self._adapters = adapters
-        self._thread = threading.get_ident()
+        self._on_own_thread = on_own_thread
         self._from_other_threads: dict[object, _Waiting] = {}
 
     def saved(self, save: Save) -> None:
@@ -57,7 +56,7 @@ class Results:
         stack = recorder.stacks.at(save.caller).frames
         site = Site(Kind.STATE, Look.SAVED, recorder.training.idle_phase, stack=stack, via=save.saver)
         file = _file_digest(save.file)
-        if threading.get_ident() != self._thread:
+        if not self._on_own_thread():
             self._hold_back((stack, file), site, readings)
             return
         event = recorder.emit(site, readings, keep=Keep.SKETCH)

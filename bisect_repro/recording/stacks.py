@@ -1,5 +1,6 @@
 """The user's own frames at the moment of an event, and the innermost frame of a library beneath them."""
 
+import copy
 import linecache
 import os
 import sys
@@ -54,6 +55,12 @@ class Stacks:
         self._nodes = 0
         self.anchor = None, self._root
 
+    def for_another_thread(self) -> "Stacks":
+        """The same knowledge of files and stacks, with an anchor of its own."""
+        other = copy.copy(self)
+        other.anchor = None, self._root
+        return other
+
     def at(self, frame: FrameType | None) -> Node:
         stop, node = self.anchor
         owners, user, library_files = self._owners, Owner.USER, self._library_files
@@ -94,6 +101,10 @@ class Stacks:
                 if name.partition("/")[0] not in self._frameworks:
                     self._library_files[file] = name
         return owner
+
+    def is_plain_library(self, file: str) -> bool:
+        """Whether a file belongs to an installed library other than a framework."""
+        return self.owner(file) is Owner.LIBRARY and file in self._library_files
 
     def is_own(self, file: str) -> bool:
         """As `owner`, for a file that has not been on a stack."""

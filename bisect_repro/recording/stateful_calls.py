@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from bisect_repro.recording.context import Context
-from bisect_repro.recording.generators import Stream
+from bisect_repro.recording.draws import Stream
 from bisect_repro.recording.recorder import Reading, scalar_reading
 from bisect_repro.recording.values import Keep
 from bisect_repro.recording.variables import Cell, Optimizer
@@ -97,8 +97,9 @@ class StatefulCalls:
         used = Slot(Role.OUTPUT, "state", "uint64")
         readings = [self._generator_events.state_reading(stream, state), Reading(used, state)]
         site = site._replace(kind=Kind.DRAW, tags=_RANDOM, settings=(), derived=False)
-        stream.last_event = self._recorder.emit(site, readings)
-        return Reading(used._replace(role=Role.INPUT, name=name), state, stream.last_event)
+        event = self._recorder.emit(site, readings)
+        self._generator_events.link(stream, event)
+        return Reading(used._replace(role=Role.INPUT, name=name), state, event)
 
     def draw_from(self, cell: Cell, site: Site) -> Reading:
         meaning = cell.meaning

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-from bisect_repro.recording.generators import Stream
+from bisect_repro.recording.draws import Stream
 from bisect_repro.recording.recorder import Reading, Recorder, Scope
 from bisect_repro.recording.values import Keep
 from bisect_repro.trace.arrays import Array

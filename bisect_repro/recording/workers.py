@@ -1,11 +1,11 @@
-"""Generators in loader workers. A worker cannot share the capture file, so it appends lines to a file beside it."""
+"""Notes from loader workers. A worker cannot share the capture file, so it appends lines to a file beside it."""
 
 import json
 import os
 from collections.abc import Callable
 from pathlib import Path
 
-from bisect_repro.recording.generators import Draw, Seed, Stream
+from bisect_repro.recording.draws import Draw, Seed, Stream
 from bisect_repro.trace.events import Stack
 
 _MAX_PLACES = 64
@@ -32,19 +32,37 @@ class WorkerLog:
             return
         self._places.add(place)
         fields = {"worker": self._worker, "generator": stream.name, **draw._asdict(), "seed": stream.seed._asdict()}
+        self.note("worker draw", fields)
+
+    def size(self) -> int:
+        """How many bytes all workers have written."""
+        try:
+            return self._path.stat().st_size
+        except OSError:
+            return 0
+
+    def note(self, name: str, value: object) -> None:
         try:
             descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         except OSError:
             return  # the capture has ended, and a persistent worker outlives it
         try:
-            os.write(descriptor, json.dumps(fields).encode() + b"\n")
+            os.write(descriptor, json.dumps([name, value]).encode() + b"\n")
+        except OSError:
+            return  # the disk is full, which the recording will find out for itself
         finally:
             os.close(descriptor)
 
     def progress(self) -> int | None:
         return 0 if len(self._places) < _MAX_PLACES else None
 
-    def drew_in_other_thread(self, stream: Stream, stack: Stack) -> None:
+    def has_seen(self, stream: Stream) -> bool:
+        return False
+
+    def forget(self, stream: Stream) -> None:
+        pass
+
+    def used_by_other_thread(self, stream: Stream, stack: Stack, *, recorded: bool) -> None:
         pass
 
 
@@ -63,4 +81,4 @@ class WorkerLogReader:
             return
         self._position += len(whole_lines) + bool(whole_lines)
         for line in whole_lines.splitlines():
-            self._note("worker draw", json.loads(line))
+            self._note(*json.loads(line))

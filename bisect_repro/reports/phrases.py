@@ -61,7 +61,8 @@ def amount(report: Json) -> str:
     compared = report["compared"]
     what = plural(compared["ops"], "op") if compared["ops"] else plural(compared["layers"], "output")
     ranks = f" on {compared['ranks']:,} ranks" if compared.get("ranks", 1) > 1 else ""
-    processes = f" of {compared['processes']:,} processes" if compared.get("processes", 1) > 1 else ""
+    sort = "threads" if compared.get("has_threads") else "processes"
+    processes = f" of {compared['processes']:,} {sort}" if compared.get("processes", 1) > 1 else ""
     return f"Compared {what} in {plural(compared['steps'], 'step')}{processes}{ranks}."
 
 

@@ -10,11 +10,13 @@ from types import FrameType
 from typing import Any, NoReturn
 
 from bisect_repro.recording.inert import built_in, is_a
+from bisect_repro.recording.patches import Patches
 from bisect_repro.recording.signals import any_handler
 
 
 class Ending:
     def __init__(self) -> None:
+        self._patches = Patches()
         self._block_failed = ""
         self._outermost: FrameType | None = None
         self._in_child = False
@@ -30,7 +32,7 @@ class Ending:
             original(status)
 
         exit.__module__ = "sys"
-        sys.exit = exit
+        self._patches.replace(sys, "exit", exit)
         if quitter := getattr(builtins, "exit", None):
             self._watch_quitter(type(quitter))
 
@@ -42,7 +44,7 @@ class Ending:
             self._note_exit(quitter.name, code)
             original(quitter, code)
 
-        kind.__call__ = call
+        self._patches.replace(kind, "__call__", call)
 
     def _note_exit(self, function: str, status: Any) -> None:
         if threading.current_thread() is threading.main_thread():

@@ -1,5 +1,7 @@
 """`bisect_repro.capture`: recording from inside the user's own loop."""
 
+import contextlib
+import itertools
 import os
 import shutil
 from collections.abc import Iterable, Mapping
@@ -10,12 +12,14 @@ from typing import Any, Self
 from bisect_repro.errors import UsageError
 from bisect_repro.options import DEFAULT_BUDGET, Options, parse_size, parse_steps
 from bisect_repro.outputs import check_output, make_work_folder, say
-from bisect_repro.plan import for_rank
+from bisect_repro.plan import for_rank, further_name
 from bisect_repro.startup import process
 from bisect_repro.startup.endings import describe_error
+from bisect_repro.startup.recording import Recording
 from bisect_repro.startup.scribe import Scribe
 from bisect_repro.startup.session import Session
 from bisect_repro.trace.events import Phase
+from bisect_repro.trace.journal import append_note
 
 
 class Run:
@@ -43,7 +47,7 @@ class Run:
             if self.path:
                 say(f"{self.path.name} is not written: this run has its own output.")
             process.launched[-1].start_again()
-            self._record_into(process.launched[-1])
+            self._record_into(process.launched[-1].recording_here())
         elif self.path:
             self._open(self.path)
         self._running = True
@@ -56,20 +60,20 @@ class Run:
         part = self._spool / "capture.h5"
         session = self._own_session = Session(part, self._options, self._spool, from_start=False)
         try:
-            session.recorder.commits.now()
+            session.first.recorder.commits.now()
             session.open()
-            self._record_into(session)
-            self.path = for_rank(path, session.recorder.training.find_rank()[0])
+            self._record_into(session.first)
+            self.path = for_rank(path, session.first.recorder.training.find_rank()[0])
             check_output(self.path, self._force, "pass force=True")
             os.replace(part, self.path)
         except BaseException:
             self._close("cut short", "it could not start")
             raise
 
-    def _record_into(self, session: Session) -> None:
-        if self._model is not None and not any(adapter.name_model(self._model) for adapter in session.adapters):
+    def _record_into(self, recording: Recording) -> None:
+        if self._model is not None and not any(adapter.name_model(self._model) for adapter in recording.adapters):
             raise UsageError(f"model must be a model of an imported framework, not {type(self._model).__name__}.")
-        self._scribe = Scribe(session)
+        self._scribe = Scribe(recording)
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         reason = describe_error(error)
@@ -91,7 +95,21 @@ class Run:
         if session:
             session.close(status, reason)
             if os.getpid() == self._process:
+                self._keep_threads(session)
                 shutil.rmtree(self._spool, ignore_errors=True)
+
+    def _keep_threads(self, session: Session) -> None:
+        """Move the recordings of the threads that the block started to their places beside its own."""
+        assert self.path is not None
+        candidates = (further_name(self.path, "thread", number) for number in itertools.count(2))
+        free = (name for name in candidates if self._force or not os.path.lexists(name))
+        names = []
+        for recording, name in zip(session.with_a_model(), free, strict=False):
+            names.append(name.name)
+            with contextlib.suppress(OSError):  # a comparison then says that it is missing
+                os.replace(recording.path, name)
+        if names:
+            append_note(self.path, "end", {"other processes": names})
 
     def record(
         self, name: str, value: Any, *, inputs: Mapping[str, Any] | None = None, phase: str | None = None

@@ -16,7 +16,7 @@ from bisect_repro.startup.endings import Ending
 from bisect_repro.startup.session import Session
 
 if TYPE_CHECKING:
-    from bisect_repro.recording.recorder import Recorder
+    from bisect_repro.startup.recording import Recording
 
 launched: list[Session] = []  # this process's session, which `bisect_repro.capture` joins
 ending = Ending()
@@ -42,28 +42,31 @@ class ProcessCapture:
         self._plan = parent or Plan.load(spool)
         self._imported_at_fork: set[str] = set()
         self._forked = parent is not None
-        self._claimed = self._pool_checked = False
-        self._part = spool / f"part-{os.getpid()}.h5"
-        self._session = Session(self._part, self._plan.options, spool, from_start=parent is None)
+        self._claimed: set[Recording] = set()
+        self._pool_checked = False
+        self._session = Session(spool / f"part-{os.getpid()}.h5", self._plan.options, spool, from_start=parent is None)
 
     def open(self) -> None:
         (self._spool / "started").touch()
         if self._plan.snippets:
             os.register_at_fork(after_in_child=lambda: self._imported_at_fork.update(sys.modules))
-        self._session.on_recorder.append(self._recording_began)
+        self._session.on_recording.append(self._recording_began)
         self._session.on_forked_work.append(self._start_again)
         interventions.before_recording(self._plan, self._session)
         self._session.open()
         launched.append(self._session)
         interventions.after_recording_began(self._plan, self._session)
 
-    def _recording_began(self, recorder: "Recorder") -> None:
+    def _recording_began(self, recording: "Recording") -> None:
+        recorder, claim_output = recording.recorder, partial(self._claim_output, recording)
         if self._plan.revision:
             recorder.note("environment", {"git commit": self._plan.revision})
-        recorder.training.on_begin.append(self._claim_output)
-        recorder.steps.on_begin += [self._claim_output, self._stop_if_done, ending.carried_on]
+        recorder.training.on_begin.append(claim_output)
+        recorder.steps.on_begin += [claim_output, partial(self._stop_if_done, recording)]
         recorder.on_failure.append(partial((self._spool / f"failed-{os.getpid()}").write_text, errors="replace"))
-        atexit.register(self._close)  # after h5py's own handlers, so that it runs before them
+        if not recording.is_of_a_thread:
+            recorder.steps.on_begin.append(ending.carried_on)
+            atexit.register(self._close)  # after h5py's own handlers, so that it runs before them
 
     def _start_again(self) -> None:
         """A forked child records nothing, until it shows that it has training of its own to do."""
@@ -79,42 +82,46 @@ class ProcessCapture:
         close_at_exit()
         register_after_fork(capture, lambda _: close_at_exit())
 
-    def _claim_output(self) -> None:
-        from bisect_repro.trace.layout import Clock
-
-        recorder = self._session.recorder
-        if self._claimed or not (recorder.training.has_begun and recorder.alive):
+    def _claim_output(self, recording: "Recording") -> None:
+        recorder = recording.recorder
+        if recording in self._claimed or not (recorder.training.has_begun and recorder.alive):
             return
         if not self._pool_checked:
             self._pool_checked = True
             if _runs_a_pools_task():
                 recorder.note("run", {"pool worker": True})
                 recorder.gaps.blind_spot("This is one worker of a pool, which may give it other tasks in each run.")
-        trains = recorder.steps.clock is Clock.UPDATES or recorder.training.backward_seen
-        if self._is_worker() and not trains and recorder.training.find_rank()[1] == 1:
+        if self._is_worker() and not recorder.training.changes_weights and recorder.training.find_rank()[1] == 1:
             if not recorder.steps.number:  # it may only score or prepare data for the process that trains
-                self._part.with_suffix(WORKER_SUFFIX).touch()
+                recording.path.with_suffix(WORKER_SUFFIX).touch()
             return
-        self._claimed = True
-        self._plan.claim_output(self._spool, self._part, recorder.training.rank)
+        self._claimed.add(recording)
+        self._plan.claim_output(self._spool, recording.path, recorder.training.rank, recording.task.order)
 
     def _is_worker(self) -> bool:
         multiprocessing = sys.modules.get("multiprocessing")
         return self._forked or bool(multiprocessing and multiprocessing.parent_process())
 
-    def _stop_if_done(self) -> None:
-        limit, recorder = self._plan.stop_after, self._session.recorder
-        if limit is None or recorder.steps.number < limit or not self._claimed:
+    def _stop_if_done(self, recording: "Recording") -> None:
+        limit, recorder = self._plan.stop_after, recording.recorder
+        if limit is None or recorder.steps.number < limit or recording not in self._claimed:
             return
-        # Hooks stay on: this runs inside one, and the process is about to end.
+        # Hooks stay on: this runs inside one, and the thread is about to end.
         recorder.close("stopped", f"it was stopped after {limit} steps")
         (self._spool / "stopped").touch()
         raise SystemExit(0)
 
     def _close(self) -> None:
-        if self._session.has_saved_tensors and not self._is_worker():
-            # A stage that only merges or converts checkpoints has results, though it has no model.
-            self._session.recorder.training.begin()
-        self._claim_output()
+        if first := self._session.recordings.get(self._session.threads.first):
+            self._claim_last_results(first)
         reason = ending.why_cut_short()
         self._session.close("cut short" if reason else "complete", reason)
+
+    def _claim_last_results(self, recording: "Recording") -> None:
+        """A stage that only merges or converts checkpoints has results, though it has no model."""
+        try:
+            if recording.results.any_saved and not self._is_worker():
+                recording.recorder.training.begin()
+            self._claim_output(recording)
+        except Exception as error:
+            recording.recorder.fail(error)

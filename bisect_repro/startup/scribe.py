@@ -12,16 +12,16 @@ from bisect_repro.recording import blas
 from bisect_repro.recording.by_hand import HandRecorder, given
 from bisect_repro.recording.named import all_leaves, array_reading
 from bisect_repro.recording.recorder import Reading
-from bisect_repro.startup.session import Session
+from bisect_repro.startup.recording import Recording
 from bisect_repro.trace.events import Phase, Setting, Stack
 
 _PLAIN = (int, float, bool, str, type(None))
 
 
 class Scribe:
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._recorder = session.recorder
+    def __init__(self, recording: Recording) -> None:
+        self._context = recording.context
+        self._recorder = recording.recorder
         self._hand = HandRecorder(self._recorder)
         self._framework_tensors = False
 
@@ -35,7 +35,7 @@ class Scribe:
         plain = {path: leaf for path, leaf in leaves if type(leaf) in _PLAIN}
         read = given(self._readings(leaf for leaf in leaves if leaf[0] not in plain), plain)
         tensors = self._read(name, value)
-        phase = phase or (self._recorder.phase if self._session.adapters and not inputs else None)
+        phase = phase or (self._recorder.phase if self._context.adapters and not inputs else None)
         self._write(
             partial(self._hand.record, name, tensors, read, phase or self._recorder.scope.phase or Phase.FORWARD)
         )
@@ -48,7 +48,7 @@ class Scribe:
                     readings.append(self._reading(*leaf))
                     self._framework_tensors |= self._owned(leaf[1])
         if readings:
-            phase = self._recorder.phase if self._session.adapters else Phase.FORWARD
+            phase = self._recorder.phase if self._context.adapters else Phase.FORWARD
             self._write(partial(self._hand.record, name, readings, given((), {}), phase))
 
     def data(self, name: str, value: Any) -> None:
@@ -65,7 +65,7 @@ class Scribe:
         self._recorder.steps.mark()
 
     def _owned(self, value: Any) -> bool:
-        return any(adapter.owns(value) for adapter in self._session.adapters)
+        return any(adapter.owns(value) for adapter in self._context.adapters)
 
     def _read(self, name: str, value: Any) -> list[Reading]:
         leaves = [(path or "weights", leaf) for path, leaf in all_leaves(value, name, self._owned)]
@@ -81,15 +81,15 @@ class Scribe:
         return readings
 
     def _reading(self, name: str, value: Any) -> Reading:
-        adapter = next((adapter for adapter in self._session.adapters if adapter.owns(value)), None)
+        adapter = next((adapter for adapter in self._context.adapters if adapter.owns(value)), None)
         return adapter.reading(name, value) if adapter else array_reading(name, value)
 
     def _write(self, emit: Callable[[Stack], None]) -> None:
         try:
             with self._recorder.lock:
                 self._recorder.training.begin()
-                stack = self._session.stacks.at(sys._getframe()).frames
-                self._session.generators.poll(stack)
+                stack = self._recorder.stacks.at(sys._getframe()).frames
+                self._context.generators.poll(stack)
                 self._hand.settings = () if self._framework_tensors else self._blas.settings()
                 emit(stack)
         except Exception as error:
@@ -98,7 +98,7 @@ class Scribe:
     @cached_property
     def _blas(self) -> blas.Blas:
         advice: dict[str, Any] = {"influences": blas.INFLUENCES}
-        if not self._session.adapters:  # a framework's own remedies stand
+        if not self._context.adapters:  # a framework's own remedies stand
             advice["remedies"] = blas.REMEDIES
         self._recorder.gaps.blind_spot("Work in NumPy and plain Python was compared only where the script recorded it.")
         self._recorder.note("advice", advice)

@@ -1,6 +1,5 @@
-"""One capture in one process: the generator watch, the recorder, and an adapter for each framework in use."""
+"""One capture in one process: what watches the whole process, and a recording for each thread that has a model."""
 
-import contextlib
 import os
 import threading
 import weakref
@@ -10,47 +9,47 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from bisect_repro.adapters.registry import ADAPTERS, adapter_module
+from bisect_repro.adapters.registry import ADAPTERS
 from bisect_repro.options import Options
 from bisect_repro.outputs import say
-from bisect_repro.recording.generators import Backlog, GeneratorWatch
+from bisect_repro.recording.generators import GeneratorWatch
 from bisect_repro.recording.imports import ImportWatcher
 from bisect_repro.recording.numpy_random import NumpyGenerators
-from bisect_repro.recording.outside_order import OrderWatch
+from bisect_repro.recording.outside import OutsideWatch
 from bisect_repro.recording.python_random import watch_python_random
 from bisect_repro.recording.savers import Save, SaverHooks
 from bisect_repro.recording.signals import pass_on_if_theirs
 from bisect_repro.recording.stacks import Stacks
-from bisect_repro.recording.threads import OthersWatch, recorded_threads
+from bisect_repro.recording.threads import Task, Threads, Work, sessions_in_thread
 from bisect_repro.recording.workers import WorkerLog, WorkerLogReader, log_path
 
 if TYPE_CHECKING:
-    from bisect_repro.recording.context import Adapter, Context
+    from bisect_repro.recording.context import Shared
     from bisect_repro.recording.recorder import Recorder
-    from bisect_repro.recording.results import Results
+    from bisect_repro.startup.recording import Recording
 
 _open_sessions: "weakref.WeakSet[Session]" = weakref.WeakSet()
-_patching = threading.RLock()  # captures in two threads wrap the same functions
+_patching = threading.RLock()  # captures and recordings in two threads wrap the same functions
 
 
 class Session:
     def __init__(self, path: Path, options: Options, spool: Path, *, from_start: bool) -> None:
-        self.adapters: list[Adapter] = []
-        self.on_recorder: list[Callable[[Recorder], None]] = []
+        self.recordings: dict[Task, Recording] = {}
+        self.on_recording: list[Callable[[Recording], None]] = []
         self.on_forked_work: list[Callable[[], None]] = []
         self.imports = ImportWatcher(self.fail)
         self.stacks = Stacks(frameworks={*ADAPTERS, "numpy"})
-        self.generators = GeneratorWatch(self.stacks, self.fail, from_start=from_start)
-        self.others = OthersWatch(self.stacks)
-        self._orders = OrderWatch(self.stacks, self.fail)
+        self.threads = Threads(self.stacks, self._record_thread, self.fail)
+        self.generators = GeneratorWatch(self.stacks, self.threads, self.fail, from_start=from_start)
+        self._outside = OutsideWatch(self.stacks, self.fail, lambda: self.generators.paused)
         self._savers = SaverHooks(self.stacks, self._saved)
-        self._results: Results | None = None
-        self._thread: int | None = None  # the one that is recorded
+        self._frameworks: dict[str, ModuleType] = {}  # in the order of their import
+        self._shared: Shared | None = None
+        self._opened_in: int | None = None
         self._path = path
         self._options = options
         self._spool = spool
         self._from_start = from_start
-        self._context: Context | None = None
         self._worker_log = log_path(spool, os.getpid())
         self._forked = False
         self._on_fork: list[Callable[[], None]] = []
@@ -58,12 +57,14 @@ class Session:
 
     def open(self) -> None:
         with _patching:
+            _open_sessions.add(self)
+            self._opened_in = threading.get_ident()
+            sessions_in_thread[self._opened_in] += 1
             self._watch_everything()
 
     def _watch_everything(self) -> None:
-        _open_sessions.add(self)
-        self.others.install(self.generators.methods)
-        self._orders.install(self.generators.methods, self.imports)
+        self.threads.install(self.generators.methods, self.imports)
+        self._outside.install(self.generators.methods, self.imports)
         self.imports.when_imported("random", self._watch_python)
         self.imports.when_imported("numpy.random", self._watch_numpy)
         self.imports.when_imported("numba.core", self._spare_functions)
@@ -85,88 +86,104 @@ class Session:
         self.generators.functions.remove()
 
     def _saved(self, save: Save) -> None:
-        if self._results and not self.generators.paused:  # a compiler saves things of its own
-            self._results.saved(save)
-
-    @property
-    def has_saved_tensors(self) -> bool:
-        return bool(self._results and self._results.any_saved)
+        if self.recordings and not self.generators.paused:  # a compiler saves things of its own
+            task = self.threads.here.task
+            own = self.recordings.get(task) if task else None
+            (own if own and own.recorder.training.has_begun else self.first).results.saved(save)
 
     def _attach(self, framework: str, module: ModuleType) -> None:
         if self._forked:
-            if self._context is None:  # the parent records nothing, as a fork server does not
+            if not self.recordings:  # the parent records nothing, as a fork server does not
                 self.start_again()
             return
-        context, attached = self.context, len(self.adapters)
-        try:
-            self.adapters.append(adapter_module(framework, "adapter").FrameworkAdapter(context))
-            self.adapters[-1].attach()
-        except Exception as error:
-            from bisect_repro.adapters.unsupported import Unsupported
-
-            while len(self.adapters) > attached:
-                with contextlib.suppress(Exception):
-                    self.adapters.pop().detach()
-            self.adapters.append(Unsupported(context.recorder, module, error))
-            self.adapters[-1].attach()
+        with _patching:
+            recordings = list(self.recordings.values()) or [self.first]
+            self._frameworks[framework] = module
+            for recording in recordings:
+                recording.attach(framework, module)
 
     @property
-    def recorder(self) -> "Recorder":
-        return self.context.recorder
+    def first(self) -> "Recording":
+        """The recording of the thread that opened the capture. It begins when it is first needed."""
+        return self.recordings.get(self.threads.first) or self._begin_recording(self.threads.first, self._path)
 
-    @property
-    def context(self) -> "Context":
-        if self._context is None:
-            self._context = self._begin_recording()
-            for callback in self.on_recorder:
-                callback(self._context.recorder)
-        return self._context
+    def recording_here(self) -> "Recording":
+        """The calling thread's recording or, if it cannot have one, the first."""
+        first, task = self.first, self.threads.here.task
+        self.threads.works_with_a_model(Work.BUILDS)
+        return self.recordings.get(task, first) if task else first
 
-    def _begin_recording(self) -> "Context":
-        from bisect_repro.recording.context import Context
+    def _record_thread(self, task: Task) -> None:
+        with _patching:
+            if self.threads.has_stopped or not self.first.recorder.alive:
+                return
+            path = self._path.with_stem(f"{self._path.stem}-{len(self.recordings)}")
+            try:
+                recording = self._begin_recording(task, path)
+                for framework, module in self._frameworks.items():
+                    recording.attach(framework, module)
+            except Exception as error:
+                self.first.recorder.fail(error)
+
+    def _begin_recording(self, task: Task, path: Path) -> "Recording":
+        from bisect_repro.recording.context import Context, Shared
+        from bisect_repro.recording.generator_events import GeneratorEvents
+        from bisect_repro.startup.recording import Recording
+
+        is_first = task is self.threads.first
+        recorder = self._new_recorder(path, self.stacks if is_first else self.stacks.for_another_thread())
+        events = GeneratorEvents(recorder)
+        events.take_over(task.drawer)
+        self._shared = self._shared or Shared()
+        context = Context(
+            recorder=recorder,
+            task=task,
+            threads=self.threads,
+            shared=self._shared,
+            generators=self.generators,
+            generator_events=events,
+            imports=self.imports,
+            from_start=self._from_start and is_first,
+            become_worker=self._become_worker,
+            on_fork=self._on_fork,
+            start_again=self.start_again,
+            adapters=[],
+        )
+        recording = self.recordings[task] = Recording(path, context)
+        self.threads.began_recording(task, recorder)
+        for callback in self.on_recording:
+            callback(recording)
+        return recording
+
+    def _new_recorder(self, path: Path, stacks: Stacks) -> "Recorder":
         from bisect_repro.recording.distributions import DistributionNotes
         from bisect_repro.recording.environment import describe_environment, describe_process
-        from bisect_repro.recording.generator_events import GeneratorEvents
         from bisect_repro.recording.recorder import Recorder
-        from bisect_repro.recording.results import Results
         from bisect_repro.recording.source.notes import SourceNotes
 
-        recorder = Recorder(self._path, self._options, self.stacks)
+        recorder = Recorder(path, self._options, stacks)
         recorder.note("run", describe_process() | {"from start": self._from_start})
+        recorder.note("times", {"started": self._outside.started})
         recorder.note("environment", describe_environment())
         recorder.commits.before += [
-            SourceNotes(recorder, self._orders).write,
+            SourceNotes(recorder, self._outside).write,
             DistributionNotes(recorder.note).write,
             WorkerLogReader(self._worker_log, recorder.note).copy,
         ]
-        self._results = Results(recorder, self.adapters)
-        self._thread = threading.get_ident()
-        recorded_threads[self._thread] += 1
-        self.others.report_to(recorder.gaps.blind_spot)
-        backlog, events = self.generators.sink, GeneratorEvents(recorder)
-        self.generators.sink = events
-        if isinstance(backlog, Backlog) and recorder.active:
-            backlog.replay(events)
-        return Context(
-            recorder,
-            self.generators,
-            events,
-            self.imports,
-            self._from_start,
-            self._become_worker,
-            self._on_fork,
-            self.start_again,
-            self.adapters,
-        )
+        return recorder
 
-    def _become_worker(self, name: str) -> None:
+    def _become_worker(self, name: str) -> WorkerLog:
         from multiprocessing import parent_process
 
         parent = parent_process()  # with a fork server, not the process that forked
-        log = log_path(self._spool, parent.pid or 0) if parent else self._worker_log
-        self.recorder.abandon()
-        self._detach_adapters()
-        self.generators.take_over(WorkerLog(log, name))
+        log = WorkerLog(log_path(self._spool, parent.pid or 0) if parent else self._worker_log, name)
+        self.threads.leave_to_parent()
+        for recording in reversed(self.recordings.values()):
+            recording.recorder.abandon()
+            recording.detach()
+        self.threads.here.task = self.threads.first
+        self.threads.first.drawer.report_to(log)
+        return log
 
     def start_again(self) -> None:
         """If this is a forked child, it has turned out to do work of its own."""
@@ -177,51 +194,63 @@ class Session:
                 say(f"this process cannot be recorded ({error!r}). The run goes on.")
 
     def fail(self, error: Exception) -> None:
-        if self._context:
-            self.recorder.fail(error)
+        task = self.threads.here.task
+        if recorder := (task and task.recorder) or self.threads.first.recorder:
+            recorder.fail(error)
         else:
-            self.generators.paused = True
+            self.generators.stopped = True
             say(f"recording could not start ({error!r}). The run goes on.")
             pass_on_if_theirs(error)
+
+    def with_a_model(self) -> "list[Recording]":
+        """The recordings of further threads that hold results, in the order in which the threads were started."""
+        found = [each for each in self.recordings.values() if each.is_of_a_thread and each.recorder.training.has_begun]
+        return sorted(found, key=lambda recording: recording.task.order)
 
     def close(self, status: str, reason: str = "") -> None:
         _open_sessions.discard(self)
         try:
-            if self._context and not self._forked:
-                if status == "complete" and self.recorder.alive:
-                    self._record_results()
-                self.recorder.close(status, reason)
+            with _patching:
+                self.threads.stop()
+            if not self._forked:
+                self._close_recordings(status, reason)
         finally:
             with _patching:
-                self.imports.remove()
-                self._detach_adapters()
-                self.generators.remove()
-                self._savers.remove()
-                if self._thread is not None:
-                    recorded_threads[self._thread] -= 1
-                    self._thread = None
+                self._remove_hooks()
 
-    def _record_results(self) -> None:
-        for adapter in self.adapters:
-            adapter.finish()
-        if self._results:
-            self._results.finish(whole_script=self._from_start)
+    def _close_recordings(self, status: str, reason: str) -> None:
+        # Several threads fill the script's global variables in an order that their timing decides.
+        alone = len(self.with_a_model()) <= 1
+        for recording in self.recordings.values():
+            if recording.is_of_a_thread and not recording.recorder.training.has_begun:
+                recording.recorder.close(status, reason)
+                recording.path.unlink(missing_ok=True)
+            else:
+                claims_globals = self._from_start and (alone or not recording.is_of_a_thread)
+                recording.close(status, reason, claims_globals=claims_globals)
 
-    def _detach_adapters(self) -> None:
-        while self.adapters:
-            self.adapters.pop().detach()
+    def _remove_hooks(self) -> None:
+        self.imports.remove()
+        for recording in reversed(self.recordings.values()):
+            recording.detach()
+        self.generators.remove()
+        self._savers.remove()
+        if self._opened_in is not None:
+            sessions_in_thread[self._opened_in] -= 1
+            self._opened_in = None
 
     def leave_to_parent(self) -> None:
         self._forked = True
-        if self._context:
-            self.recorder.abandon()
+        self.threads.leave_to_parent()
+        for recording in self.recordings.values():
+            recording.recorder.abandon()
         while self._on_fork:
             self._on_fork.pop()()
 
 
 def _note_fork() -> None:
     for session in _open_sessions:
-        session.others.note_fork()
+        session.threads.note_fork()
 
 
 def _after_fork() -> None:

@@ -1,6 +1,7 @@
 """The notes of a capture that the diagnosis reads, as typed values. `shapes.py` has checked their form."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Collection
 from enum import StrEnum
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -32,6 +33,16 @@ class ThreadDraw(NamedTuple):
     thread: int
     stack: Stack
     also_in_recorded_thread: bool
+    seeding: Seeding
+    seeded_at: Stack
+    seeded_in: Frame | None  # a library's line
+
+
+class ThreadStart(NamedTuple):
+    """Where the recorded thread was started."""
+
+    stack: Stack
+    after_event: int  # how many events the first thread of its process had recorded by then
 
 
 class Distribution(NamedTuple):
@@ -110,6 +121,35 @@ class LeftoverFile(NamedTuple):
 
     path: str
     stack: Stack
+    by_library: bool = False
+
+
+class EntropyUse(NamedTuple):
+    """A line of the user's that takes random bytes from the operating system."""
+
+    call: str
+    stack: Stack
+    is_repeated: bool
+
+
+class Stage(NamedTuple):
+    """What one function returned while a sample was made."""
+
+    sample: int  # its position in the batch
+    name: str
+    stack: Stack
+    digest: int
+
+
+class Fetch(NamedTuple):
+    """How a loader made one batch."""
+
+    batch: frozenset[int]  # the digests of its first tensors
+    indices: list[int]  # empty where the data set has none
+    samples: list[tuple[int, int]]  # the digest of each one's numbers, and of its text
+    collator: str
+    collator_at: Stack
+    stages: list[Stage]
 
 
 class MissingResult(NamedTuple):
@@ -165,10 +205,18 @@ class Notes:
 
     @cached_property
     def thread_draws(self) -> list[ThreadDraw]:
-        return [
-            ThreadDraw(note["generator"], note["stream"], note["thread"], decode_stack(note["stack"]), note["shared"])
-            for note in self._named("thread draw")
-        ]
+        return [_thread_draw(note) for note in self._named("thread draw")]
+
+    @property
+    def thread(self) -> ThreadStart | None:
+        """None for the first thread of a process."""
+        starts = [ThreadStart(decode_stack(note["started at"]), note["after event"]) for note in self._named("thread")]
+        return next(iter(starts), None)
+
+    @property
+    def disturbed_from(self) -> int | None:
+        """The first event from which hooks were at times off, because another thread ran compiled code."""
+        return min((note["event"] for note in self._named("disturbed")), default=None)
 
     @cached_property
     def listings(self) -> list[Listing]:
@@ -196,9 +244,32 @@ class Notes:
             if note["act"] in list(Act)
         ]
 
+    def files_left_by(self, other: "Notes") -> list[LeftoverFile]:
+        """The files that this run read, and that were last written while the other was running."""
+        times = {key: value for note in other._named("times") for key, value in note.items()}
+        began, ended = times.get("started", math.inf), times.get("ended", math.inf)
+        notes = [note for note in self._named("file read") if began <= note["written"] <= ended]
+        notes += self._named("leftover file")  # as format 1 has them, already chosen
+        return [
+            LeftoverFile(note["path"], decode_stack(note["stack"]), note.get("by library", False)) for note in notes
+        ]
+
     @cached_property
-    def leftover_files(self) -> list[LeftoverFile]:
-        return [LeftoverFile(note["path"], decode_stack(note["stack"])) for note in self._named("leftover file")]
+    def entropy_uses(self) -> list[EntropyUse]:
+        uses = (EntropyUse(note["call"], decode_stack(note["stack"]), note["often"]) for note in self._named("entropy"))
+        return list({use.stack: use for use in uses}.values())
+
+    @cached_property
+    def clocks(self) -> Stack:
+        """The lines that read the time or the process's id."""
+        return decode_stack(self._named("clock"))
+
+    def fetch_of(self, digests: Collection[int]) -> Fetch | None:
+        """How the batch whose tensors have these digests was made."""
+        for note in self._named("samples"):
+            if note["batch"] and all(digest in digests for digest in note["batch"]):
+                return _fetch(note)
+        return None
 
     @cached_property
     def missing_results(self) -> list[MissingResult]:
@@ -247,6 +318,28 @@ def _worker_draw(note: dict[str, Any]) -> WorkerDraw:
         seeded_at=decode_stack(note["seed"]["stack"]),
         seeded_in=decode_frame(note["seed"].get("library")),
     )
+
+
+def _thread_draw(note: dict[str, Any]) -> ThreadDraw:
+    return ThreadDraw(
+        generator=note["generator"],
+        stream=note["stream"],
+        thread=note["thread"],
+        stack=decode_stack(note["stack"]),
+        also_in_recorded_thread=note["shared"],
+        seeding=Seeding(note["seed"]["how"]),
+        seeded_at=decode_stack(note["seed"]["stack"]),
+        seeded_in=decode_frame(note["seed"].get("library")),
+    )
+
+
+def _fetch(note: dict[str, Any]) -> Fetch:
+    collator, collator_at = note["collator"]
+    stages = [
+        Stage(each["sample"], each["name"], decode_stack(each["stack"]), each["digest"]) for each in note["stages"]
+    ]
+    samples = [(numbers, text) for numbers, text in note["samples"]]
+    return Fetch(frozenset(note["batch"]), note["indices"], samples, collator, decode_stack(collator_at), stages)
 
 
 def _reach(note: dict[str, Any]) -> Reach:

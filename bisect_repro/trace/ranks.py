@@ -11,8 +11,10 @@ from bisect_repro.errors import CaptureFileError
 from bisect_repro.trace.reader import Reader
 
 _RANK_IN_NAME = re.compile(r"(?:^|[._-])rank([0-9]{1,9})$")
-_PROCESS_IN_NAME = re.compile(r"(?:\.rank(?P<rank>[0-9]{1,9}))?\.process(?P<number>[0-9]{1,9})(?:\.[^.]*)?$")
-_OTHER_PROCESS = re.compile(r"\.process[0-9]+$")
+_PROCESS_IN_NAME = re.compile(
+    r"(?:\.rank(?P<rank>[0-9]{1,9}))?\.(?P<label>(?:process|thread)(?P<number>[0-9]{1,9}))(?:\.[^.]*)?$"
+)
+_OTHER_PROCESS = re.compile(r"\.(process|thread)[0-9]+$")
 
 
 def rank_files(path: Path) -> dict[int, Path]:
@@ -30,12 +32,13 @@ def other_ranks(path: Path) -> dict[int, Path]:
 
 
 def has_further_processes(path: Path) -> bool:
-    """Whether any capture of a further training process lies beside this one."""
-    return bool(path.name) and any(path.parent.glob(f"{glob.escape(path.stem)}.*process*{glob.escape(path.suffix)}"))
+    """Whether any capture of a further training process or thread lies beside this one."""
+    nearby = path.parent.glob(f"{glob.escape(path.stem)}.*{glob.escape(path.suffix)}") if path.name else ()
+    return any(_PROCESS_IN_NAME.search(file.name) for file in nearby)
 
 
 def further_processes(first: Mapping[int, Path]) -> list[dict[int, Path]]:
-    """The captures of the training processes that started after the first, each by rank. One that is gone is empty.
+    """The captures of the further training processes and threads, each by rank. One that is gone is empty.
 
     The first capture lists them. Only the numbers in those names are used, so the files can be renamed together.
     """
@@ -44,14 +47,14 @@ def further_processes(first: Mapping[int, Path]) -> list[dict[int, Path]]:
         return []
     with Reader(main) as run:
         names = [] if run.trimmed else run.noted.other_processes
-    numbers: dict[int, set[int]] = defaultdict(set)
+    labels: dict[int, dict[int, str]] = defaultdict(dict)  # by rank and number
     for name in names:
         if listed := _PROCESS_IN_NAME.search(name):
-            numbers[int(listed["rank"] or min(first))].add(int(listed["number"]))
+            labels[int(listed["rank"] or min(first))][int(listed["number"])] = listed["label"]
     processes: dict[int, dict[int, Path]] = defaultdict(dict)
-    for rank in numbers.keys() & first.keys():
-        for place, number in enumerate(sorted(numbers[rank])):
-            file = first[rank].with_name(f"{first[rank].stem}.process{number}{first[rank].suffix}")
+    for rank in labels.keys() & first.keys():
+        for place, (_, label) in enumerate(sorted(labels[rank].items())):
+            file = first[rank].with_name(f"{first[rank].stem}.{label}{first[rank].suffix}")
             processes[place] |= {rank: file} if os.path.isfile(file) else {}
     return [dict(sorted(processes[place].items())) for place in sorted(processes)]
 

@@ -35,6 +35,8 @@ def _noted_reason(value: Any) -> bool:
     return value in (Missing.THREAD, Missing.WORKER, Missing.FREED)
 
 
+_SEED = {"how": _seeding, "stack": _STACK, "library?": _frame_or_none}
+
 SHAPES: dict[str, Any] = {
     "stack": _STACK,
     "settings": _PAIRS,
@@ -76,14 +78,23 @@ SHAPES: dict[str, Any] = {
         "method": str,
         "state": int,
         "stack": _STACK,
-        "seed": {"how": _seeding, "stack": _STACK, "library?": _frame_or_none},
+        "seed": _SEED,
+    },
+    "samples": {
+        "batch": [int],
+        "indices": [int],
+        "samples": [(int, int)],
+        "collator": (str, _STACK),
+        "stages": [{"sample": int, "name": str, "stack": _STACK, "digest": int}],
     },
     "first state": {"name": str, "state": int},
     "set order": _FRAME,
     "set of text": _FRAME,
     "string hash": _FRAME,
     "numba draw": _FRAME,
-    "thread draw": {"generator": str, "stream": int, "thread": int, "stack": _STACK, "shared": bool},
+    "thread draw": {"generator": str, "stream": int, "thread": int, "stack": _STACK, "shared": bool, "seed": _SEED},
+    "thread": {"started at": _STACK, "after event": int},
+    "disturbed": {"event": int},
     "listing": {"stack": _STACK, "count": int, "order": str, "members": str},
     "finishing order": {"call": str, "stack": _STACK},
     "reach": {
@@ -99,6 +110,10 @@ SHAPES: dict[str, Any] = {
     "reach across": {"file": str, "line": int, "into": str, "lines": [int]},
     "mode switch": {"event": int, "step": int, "mode": str, "model": _TEXT_OR_NONE, "stack": _STACK},
     "restoring": {"act": str, "step": int, "stack": _STACK, "rates": [float]},
+    "times": {"started?": float, "ended?": float},
+    "file read": {"path": str, "stack": _STACK, "written": float, "by library": bool},
+    "entropy": {"call": str, "stack": _STACK, "often": bool},
+    "clock": _FRAME,
     "leftover file": {"path": str, "stack": _STACK},
     "inner op": {"op": str, "stack": _STACK},
     "blind spot": str,

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
 from functools import partial
 from types import FrameType
 from typing import Any, NoReturn
@@ -18,7 +17,10 @@ from bisect_repro.adapters.jax.ops import Ops, operand_name, result_name
 from bisect_repro.adapters.jax.places import Place
 from bisect_repro.adapters.jax.programs import Program
 from bisect_repro.adapters.jax.training import Training
+from bisect_repro.recording.guard import Guard
 from bisect_repro.recording.held_signals import stop_holding
+from bisect_repro.recording.switchboard import builds_a_model
+from bisect_repro.recording.threads import Work
 from bisect_repro.trace.events import Kind, Phase, Settings
 
 Call = Callable[[], Any]
@@ -35,61 +37,52 @@ class Dispatch:
         self._ops = ops
         self._calls = Calls(observer, training, ops)
         self._programs: WeakKeyDictionary[Any, dict[Hashable, Program]] = WeakKeyDictionary()
-        self._stages: WeakKeyDictionary[Any, private.Traced] = WeakKeyDictionary()
+        self._stages: WeakKeyDictionary[Any, private.Traced] = observer.context.shared.get(Dispatch, WeakKeyDictionary)
 
     def install(self) -> None:
         """Replacing `jax.jit` would miss the functions made before the capture, and all of JAX's own."""
-        self._intercept(private.Jitted, "__call__", self._jitted)
+        observer = self._observer
+        observer.intercept(private.Jitted, "__call__", partial(self._execute, self._jitted), wakes=self._work_of_call)
         private.set_vectorcall(private.Jitted, False)
-        self._intercept(*private.TRANSFORMED_JIT, self._transformed)
-        self._intercept(*private.COMPILED_CALL, self._precompiled)
-        self._hand_on_trace(*private.LOWERING, private.traced_of)
-        self._hand_on_trace(*private.COMPILING, self._stages.get)
+        observer.intercept(*private.TRANSFORMED_JIT, partial(self._execute, self._transformed))
+        observer.intercept(*private.COMPILED_CALL, partial(self._execute, self._precompiled), wakes=builds_a_model)
+        observer.intercept(*private.LOWERING, partial(self._next_stage, private.traced_of))
+        observer.intercept(*private.COMPILING, partial(self._next_stage, self._stages.get))
 
-    def _intercept(self, owner: Any, name: str, prepare: Callable[..., Call]) -> None:
-        original, observer = getattr(owner, name), self._observer
+    def _execute(self, prepare: Callable[..., Call], original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        observer = self._observer
+        if not (private.executes() and observer.listening()):
+            return original(*args, **kwargs)
+        recorded, call = None, partial(original, *args, **kwargs)
+        try:
+            with observer.guard:
+                frame = sys._getframe(1).f_back
+                place = observer.place(frame)
+                if self._recorder.options.inside or not place.by_keras:
+                    recorded = prepare(call, place, frame, args, kwargs)
+            return recorded() if recorded else observer.unheard(call)
+        except BaseException:
+            observer.guard.reset()
+            raise
+        finally:
+            stop_holding()
 
-        def intercepted(*args: Any, **kwargs: Any) -> Any:
-            if not (private.executes() and observer.listening()):
-                if owner is private.Jitted and not observer.on_own_thread():
-                    self._note_call_elsewhere(args[0], (args[1:], kwargs))
-                return original(*args, **kwargs)
-            recorded, call = None, partial(original, *args, **kwargs)
-            try:
-                with observer.guard:
-                    frame = sys._getframe().f_back
-                    place = observer.place(frame)
-                    if self._recorder.options.inside or not place.by_keras:
-                        recorded = prepare(call, place, frame, args, kwargs)
-                return recorded() if recorded else observer.unheard(call)
-            except BaseException:
-                observer.guard.reset()
-                raise
-            finally:
-                stop_holding()
-
-        observer.patches.replace(owner, name, intercepted)
-
-    def _note_call_elsewhere(self, function: Any, arguments: Any) -> None:
+    def _work_of_call(self, function: Any, *arguments: Any) -> Work | None:
         """Another thread may slice weights to log or save them. A function of the user's on them is a model."""
-        with suppress(Exception):  # arguments that the call itself will refuse
-            source = private.source_of(function)
-            is_users = source and not (catalog.is_part_of_jax(source) or private.is_one_primitive(function))
-            if is_users and any(map(self._training.is_made_from_weights, jax.tree.leaves(arguments))):
-                self._observer.note_if_elsewhere()
+        source = private.source_of(function)
+        if not source or catalog.is_part_of_jax(source) or private.is_one_primitive(function):
+            return None
+        return Work.RUNS if any(map(self._training.is_made_from_weights, jax.tree.leaves(arguments))) else Work.BUILDS
 
-    def _hand_on_trace(self, owner: Any, name: str, find: Callable[[Any], private.Traced | None]) -> None:
+    def _next_stage(
+        self, find: Callable[[Any], private.Traced | None], original: Callable[..., Any], /, *args: Any, **kwargs: Any
+    ) -> Any:
         """An executable made ahead of time no longer knows its jaxpr."""
-        original = getattr(owner, name)
-
-        def next_stage(stage: Any, /, *args: Any, **kwargs: Any) -> Any:
-            result = original(stage, *args, **kwargs)
-            with self._observer.guard:
-                if traced := find(stage):
-                    self._stages[result] = traced
-            return result
-
-        self._observer.patches.replace(owner, name, next_stage)
+        result = original(*args, **kwargs)
+        with Guard(self._recorder):  # not the observer's, whose depth belongs to the recorded thread
+            if traced := find(args[0]):
+                self._stages[result] = traced
+        return result
 
     def _jitted(self, call: Call, place: Place, frame: FrameType, given: Any, kwargs: dict[str, Any]) -> Call:
         function, args = given[0], given[1:]

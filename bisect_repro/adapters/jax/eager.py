@@ -1,11 +1,9 @@
 """Hooks for what a script does outside `jit`: seeding a key, taking a gradient, applying an update."""
 
-import functools
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from types import FrameType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from bisect_repro.adapters.jax import catalog, private
@@ -13,7 +11,9 @@ from bisect_repro.adapters.jax.dispatch import Dispatch
 from bisect_repro.adapters.jax.observer import Observer
 from bisect_repro.adapters.jax.places import Place
 from bisect_repro.adapters.jax.training import Named, Training, named_leaves
-from bisect_repro.recording.generators import Seed
+from bisect_repro.recording.draws import Seed
+from bisect_repro.recording.hooks import caller_of_hook
+from bisect_repro.recording.switchboard import builds_a_model, runs_a_model
 from bisect_repro.recording.values import Keep
 from bisect_repro.trace.events import Holds, Kind, Look, Phase, Seeding
 
@@ -26,33 +26,24 @@ class EagerHooks:
         self._dispatch = dispatch
 
     def install(self) -> None:
-        self._wrap(*private.SEEDING, self._seed)
-        self._wrap(*private.PULLBACK, self._differentiate)
+        self._observer.intercept(*private.SEEDING, self._seed, wakes=builds_a_model)
+        self._observer.intercept(*private.PULLBACK, self._differentiate, wakes=runs_a_model)
         self._observer.context.imports.when_imported("optax", self._watch_optax)
 
     def _watch_optax(self, optax: ModuleType) -> None:
-        self._wrap(optax, "apply_updates", self._apply_updates)
+        self._observer.intercept(optax, "apply_updates", self._apply_updates)
 
-    def _wrap(self, owner: Any, name: str, hook: Callable[..., Any]) -> None:
-        original = getattr(owner, name)
-
-        @functools.wraps(original)
-        def hooked(*args: Any, **kwargs: Any) -> Any:
-            return hook(original, sys._getframe(1), *args, **kwargs)
-
-        self._observer.patches.replace(owner, name, hooked)
-
-    def _seed(self, original: Callable[..., Any], frame: FrameType, seeds: Any, *args: Any, **kwargs: Any) -> Any:
+    def _seed(self, original: Callable[..., Any], seeds: Any, *args: Any, **kwargs: Any) -> Any:
         """One op with the seed as its argument, in place of several that convert and rearrange it."""
-        watch = self._observer.context.generators
+        watch, frame = self._observer.context.generators, caller_of_hook()
         if watch.pinned_lines and not getattr(seeds, "shape", ()):
             pinned = watch.pinned(Seed(Seeding.SEEDED, watch.stacks.at(frame).frames), lambda _: None)
             seeds = seeds if pinned.value is None else pinned.value
         call, place = partial(original, seeds, *args, **kwargs), self._observer.eager_place(frame)
         return self._dispatch.op(catalog.SEEDING, call, place, [seeds], name_of=lambda _: "seed") if place else call()
 
-    def _differentiate(self, original: Callable[..., Any], frame: FrameType, *args: Any, **kwargs: Any) -> Any:
-        self._observer.note_if_elsewhere()
+    def _differentiate(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        frame = caller_of_hook()
         place = frame.f_code.co_name == private.GRADIENT_FUNCTION and self._observer.eager_place(frame)
         if not place:
             return original(*args, **kwargs)
@@ -89,8 +80,8 @@ class EagerHooks:
             if self._recorder.active:
                 self._training.look(kind, op, self._training.values(named(), at, holds), at, Keep.VALUES)
 
-    def _apply_updates(self, original: Callable[..., Any], frame: FrameType, *args: Any, **kwargs: Any) -> Any:
-        place = self._observer.eager_place(frame)
+    def _apply_updates(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        place = self._observer.eager_place(caller_of_hook())
         if place:
             self._training.update_began()
         parameters = original(*args, **kwargs)

@@ -15,6 +15,7 @@ from bisect_repro.adapters.jax.ops import Ops
 from bisect_repro.adapters.jax.places import Place
 from bisect_repro.adapters.jax.roles import Known
 from bisect_repro.adapters.jax.training import Named, Training, named_leaves
+from bisect_repro.recording.switchboard import Wakes, builds_a_model, runs_a_model
 from bisect_repro.recording.values import Keep
 from bisect_repro.trace.events import Holds, Kind, Phase, Settings
 
@@ -47,18 +48,15 @@ class FlaxModels:
             text = f"This version of {package.__name__} is not supported ({error!r}), so layers may go unnamed."
             self._observer.recorder.gaps.blind_spot(text)
 
-    def _wrap(self, owner: type, name: str, hook: Callable[..., Any]) -> None:
-        original = vars(owner)[name]
+    def _wrap(self, owner: type, name: str, hook: Callable[..., Any], wakes: Wakes) -> None:
+        def hooked(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            return hook(functools.partial(original, *args, **kwargs), args[0], args[1:])
 
-        @functools.wraps(original)
-        def hooked(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-            return hook(functools.partial(original, module, *args, **kwargs), module, args)
-
-        self._observer.patches.replace(owner, name, hooked)
+        self._observer.intercept(owner, name, hooked, wakes=wakes)
 
     def _watch_linen(self, linen: ModuleType) -> None:
-        self._wrap(linen.Module, "init_with_output", self._initialise)
-        self._wrap(linen.Module, "apply", self._apply)
+        self._wrap(linen.Module, "init_with_output", self._initialise, builds_a_model)
+        self._wrap(linen.Module, "apply", self._apply, runs_a_model)
 
     def _initialise(self, call: Callable[[], Any], module: Any, args: tuple[Any, ...]) -> Any:
         observer = self._observer
@@ -76,19 +74,23 @@ class FlaxModels:
 
     def _watch_nnx(self, nnx: ModuleType) -> None:
         """NNX opens no scopes of its own. A scope is only a label, and does not change what is compiled."""
+        in_all_threads: list[FlaxModels] = self._observer.context.shared.get(FlaxModels, list)
+        in_all_threads.append(self)
         own = vars(nnx.Module).get("__init_subclass__")
 
         def new_class(kind: Any, /, **kwargs: Any) -> None:
             (own.__get__(None, kind) if own else super(nnx.Module, kind).__init_subclass__)(**kwargs)
-            self._watch_class(kind)
+            for each in in_all_threads:
+                each._watch_class(kind)
 
-        self._observer.patches.replace(nnx.Module, "__init_subclass__", classmethod(new_class))
+        if len(in_all_threads) == 1:
+            self._observer.patches.replace(nnx.Module, "__init_subclass__", classmethod(new_class))
         for kind in set(_subclasses(nnx.Module)):
             self._watch_class(kind)
 
     def _watch_class(self, kind: type) -> None:
         if inspect.isfunction(vars(kind).get("__call__")):
-            self._wrap(kind, "__call__", self._call_layer)
+            self._wrap(kind, "__call__", self._call_layer, runs_a_model)
 
     def _call_layer(self, call: Callable[[], Any], module: Any, args: tuple[Any, ...]) -> Any:
         calls = self._calls
@@ -98,7 +100,7 @@ class FlaxModels:
                 self._learn_paths(module, (*here, type(module).__name__))
             path = calls.paths.get(id(module), here)
             return self._scoped(call, path, path[len(here) :] if path[: len(here)] == here else path[-1:])
-        root = _owner_of(module, sys._getframe(2))
+        root = _owner_of(module, sys._getframe(3))
         calls.paths.clear()
         self._learn_paths(root, ())
         path = calls.paths.get(id(module), ())
@@ -125,7 +127,6 @@ class FlaxModels:
 
     def _model_call(self, call: Callable[[], Any], model: Any, parameters: Callable[[], Named], args: Any) -> Any:
         observer, training = self._observer, self._training
-        observer.note_if_elsewhere()
         place = observer.eager_place(sys._getframe())
         if place is None or place.scopes or place.phase is not None:
             return call()

@@ -1,8 +1,7 @@
 """The state in which each trained NNX model ends. Its variables can be given other arrays with no op to show it."""
 
-import functools
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -41,17 +40,15 @@ class LastState:
         self._observer.context.imports.when_imported("flax.nnx", self._watch)
 
     def _watch(self, nnx: ModuleType) -> None:
-        self._kind, original = nnx.Module, nnx.Optimizer.update
-        before_freeing(self._observer.patches, nnx.Module, self._freeing)
+        self._kind = nnx.Module
+        before_freeing(self._observer, nnx.Module, self._freeing)
+        self._observer.wrap(nnx.Optimizer, "update", self._update)
 
-        @functools.wraps(original)
-        def update(optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if self._observer.eager_place(None):  # under `jit`, the model is a copy that holds tracers
-                with self._observer.guard:
-                    self.follow(args[:1])
-            return original(optimizer, *args, **kwargs)
-
-        self._observer.patches.replace(nnx.Optimizer, "update", update)
+    def _update(self, original: Callable[..., Any], optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if self._observer.eager_place(None):  # under `jit`, the model is a copy that holds tracers
+            with self._observer.guard:
+                self.follow(args[:1])
+        return original(optimizer, *args, **kwargs)
 
     def follow(self, objects: Iterable[Any]) -> None:
         """Note the models among the objects that are being trained."""

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from bisect_repro.adapters.jax import advice, places, private, settings
 from bisect_repro.adapters.jax.arrays import Seen, examine, slot_of, storage_of, to_numpy
 from bisect_repro.adapters.jax.places import Place
-from bisect_repro.recording import threads
 from bisect_repro.recording.context import Context
 from bisect_repro.recording.hooks import Hooks
 from bisect_repro.recording.recorder import Reading
@@ -44,6 +43,7 @@ class Observer(Hooks):
         self.tracks_layers = context.recorder.options.level != "steps"
         self.initialising = False
         self._token = object()
+        self._memory = f"{_MEMORY}_{len(self.board.members)}"  # threads share arrays, and each has its own events
         self._results: dict[int, Seen] = {}
 
     def describe(self) -> dict[str, Setting]:
@@ -54,13 +54,8 @@ class Observer(Hooks):
             return True
         # Callbacks run in other threads while the recorded one waits for their call.
         if self.attached and not (self.muted or self.guard.depth):
-            self.recorder.gaps.blind_spot(threads.UNSEEN)
+            self.context.threads.passed_by()
         return False
-
-    def note_if_elsewhere(self) -> None:
-        """For a hook that finds a model running or being trained."""
-        if not self.on_own_thread():
-            threads.model_ran_elsewhere(self.recorder)
 
     def place(self, frame: FrameType | None) -> Place:
         """Where eager work is being done."""
@@ -97,7 +92,7 @@ class Observer(Hooks):
         return Site(kind, op, phase, (), place.stack, place.module, place.model)
 
     def known(self, value: Any) -> Seen | None:
-        seen: Seen | None = getattr(storage_of(value), _MEMORY, None)
+        seen: Seen | None = getattr(storage_of(value), self._memory, None)
         return seen if seen is not None and seen.owner is self._token else None
 
     def see(self, value: Any, place: Place, keep: Keep = Keep.ENTRY) -> Seen:
@@ -125,7 +120,7 @@ class Observer(Hooks):
         stored = storage_of(value)
         if type(stored) is private.Array:
             seen.owner = self._token
-            setattr(stored, _MEMORY, seen)
+            setattr(stored, self._memory, seen)
 
     def written(self, outputs: Iterable[Value], event: int, derived: bool, place: Place | None = None) -> None:
         """Note the writer of real results."""

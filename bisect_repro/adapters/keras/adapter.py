@@ -22,7 +22,7 @@ from bisect_repro.recording.containers import Parts
 from bisect_repro.recording.context import Context
 from bisect_repro.recording.inert import ByIdentity
 from bisect_repro.recording.recorder import Reading, Scope
-from bisect_repro.recording.threads import watch_for_models
+from bisect_repro.recording.switchboard import builds_a_model, runs_a_model
 from bisect_repro.recording.variables import Meaning
 from bisect_repro.recording.weight_shapes import Shape
 from bisect_repro.trace.events import Holds, Stack
@@ -57,22 +57,15 @@ class FrameworkAdapter:
 
     def attach(self) -> None:
         observer = self._observer
-        observer.wrap(keras.layers.Layer, "__init__", self._construct)
-        observer.wrap(private.Optimizer, "__init__", self._construct)
+        observer.wrap(keras.layers.Layer, "__init__", self._construct, wakes=builds_a_model)
+        observer.wrap(private.Optimizer, "__init__", self._construct, wakes=builds_a_model)
         for part in self._parts:
             part.install()
-        watch_for_models(observer.recorder, observer.patches, keras.layers.Layer, "__call__", self._runs_a_model)
         if keras.config.backend() != "tensorflow":  # whose own adapter takes the last look
             self._last_state.install()
             self._names.on_named = self._last_state.named
-        for kind in ("train", "test", "predict") if keras.config.backend() == "jax" else ():
-            observer.wrap(keras.Model, f"make_{kind}_function", partial(self._make_function, kind))
-
-    def _runs_a_model(self, layer: Any, *_: Any) -> bool:
-        """Preprocessing layers, which a data pipeline runs in its threads, have nothing to train."""
-        if private.is_rehearsal() or self._back_end().is_tracing():
-            return False
-        return any(trainable for _, trainable in private.own_variables(layer))
+        for kind in ("train", "test", "predict"):
+            observer.wrap(keras.Model, f"make_{kind}_function", partial(self._make_function, kind), wakes=runs_a_model)
 
     def _found_older(self, thing: Any) -> None:
         """A window of steps needs the right clock before the first update."""
@@ -89,8 +82,9 @@ class FrameworkAdapter:
 
     def _make_function(self, kind: str, original: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
         result = original(model, *args, **kwargs)
-        with self._observer.guard:
-            self._back_end().watch_steps(model, kind)
+        if keras.config.backend() == "jax":
+            with self._observer.guard:
+                self._back_end().watch_steps(model, kind)
         return result
 
     def meaning_of(self, variable: Any) -> Meaning | None:

@@ -35,7 +35,7 @@ class LastState:
         self._followed: list[Followed] = []
 
     def install(self) -> None:
-        before_freeing(self._observer.patches, private.Variable, self._freeing)
+        before_freeing(self._observer, private.Variable, self._freeing)
         self._observer.wrap(private.Variable, "assign", self._assign)
 
     def named(self, variable: Any, meaning: Meaning) -> None:

@@ -11,6 +11,7 @@ from bisect_repro.adapters.keras.back_end import BackEnd
 from bisect_repro.adapters.keras.names import Names
 from bisect_repro.adapters.keras.observer import Observer
 from bisect_repro.recording.recorder import Reading, Scope
+from bisect_repro.recording.threads import Work
 from bisect_repro.recording.values import Keep
 from bisect_repro.recording.variables import site_here
 from bisect_repro.trace.events import Kind, Phase, Role, Site
@@ -32,7 +33,13 @@ class Layers:
         self._back_end = back_end
 
     def install(self) -> None:
-        self._observer.wrap(keras.layers.Layer, "__call__", self._call)
+        self._observer.wrap(keras.layers.Layer, "__call__", self._call, wakes=self._work_of_call)
+
+    def _work_of_call(self, layer: Any, *_: Any) -> Work | None:
+        """Preprocessing layers, which a data pipeline runs in its threads, have nothing to train."""
+        if private.is_rehearsal() or self._back_end().is_tracing():
+            return None
+        return Work.RUNS if any(trainable for _, trainable in private.own_variables(layer)) else None
 
     def _call(self, original: Callable[..., Any], layer: Any, /, *args: Any, **kwargs: Any) -> Any:
         back_end, recorder, call = self._back_end(), self._recorder, partial(original, layer, *args, **kwargs)

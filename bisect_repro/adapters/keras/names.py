@@ -11,7 +11,7 @@ import keras
 from bisect_repro.adapters.keras import paths, private
 from bisect_repro.adapters.keras.advice import SEED_DRAW
 from bisect_repro.adapters.keras.census import Census
-from bisect_repro.recording.generators import Stream
+from bisect_repro.recording.draws import Stream
 from bisect_repro.recording.inert import ByIdentity
 from bisect_repro.recording.variables import Meaning, Optimizer, UniqueNames
 from bisect_repro.trace.events import Holds, Setting, Settings

@@ -20,7 +20,7 @@ from bisect_repro.recording.inert import ByIdentity
 from bisect_repro.recording.named import leaves
 from bisect_repro.recording.recorder import Reading
 from bisect_repro.recording.stateful_calls import Usage, look_at
-from bisect_repro.recording.threads import model_ran_elsewhere
+from bisect_repro.recording.threads import Work
 from bisect_repro.recording.values import Keep
 from bisect_repro.recording.variables import Cell, Form, record_entry, site_here
 from bisect_repro.trace.arrays import digest_array
@@ -225,7 +225,7 @@ class Step:
         if self.back_end.observer.listening() and self.back_end.listening():
             return self.back_end.run_step(self, state, iterator)
         if not self.back_end.observer.on_own_thread():
-            model_ran_elsewhere(self.back_end.recorder)
+            self.back_end.observer.context.threads.works_with_a_model(Work.RUNS)
         return self.function(state, iterator)
 
     def remove(self) -> None:

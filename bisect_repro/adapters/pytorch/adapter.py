@@ -3,13 +3,14 @@
 import functools
 import os
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 
-from bisect_repro.adapters.pytorch import advice, collectives, private, settings
+from bisect_repro.adapters.pytorch import collectives, private
 from bisect_repro.adapters.pytorch.backward import Backward
-from bisect_repro.adapters.pytorch.compiled import CompiledCalls, Hooks
+from bisect_repro.adapters.pytorch.compiled import Collaborators, CompiledCalls
 from bisect_repro.adapters.pytorch.dispatch import RecordingMode
 from bisect_repro.adapters.pytorch.exports import Exports
 from bisect_repro.adapters.pytorch.generators import Generators
@@ -26,10 +27,12 @@ from bisect_repro.adapters.pytorch.ops import OpRecorder
 from bisect_repro.adapters.pytorch.optimizers import Optimizers
 from bisect_repro.adapters.pytorch.restoring import Restoring
 from bisect_repro.adapters.pytorch.state import StateLooks
+from bisect_repro.adapters.pytorch.stepping_aside import SteppingAside
 from bisect_repro.plan import OpToSave
 from bisect_repro.recording.containers import Parts
 from bisect_repro.recording.context import Context
 from bisect_repro.recording.recorder import Reading
+from bisect_repro.recording.switchboard import builds_a_model
 from bisect_repro.recording.weight_shapes import Shape
 from bisect_repro.trace.arrays import Array
 from bisect_repro.trace.events import Holds
@@ -41,65 +44,66 @@ class FrameworkAdapter:
         self._models = Models()
         self._links = ForwardLinks(self._models.scope_of_parameter)
         self._state = StateLooks(observer, self._models)
-        self._generators = Generators(observer)
+        self._generators = context.shared.get(Generators, lambda: Generators(observer))
         self._ops = OpRecorder(observer, self._generators, self._links)
-        self._mode = RecordingMode(observer, self._ops) if observer.tracks_ops else None
+        self._mode = RecordingMode(observer, self._ops, self._generators) if observer.tracks_ops else None
         self._layers = Layers(observer, self._models, self._state, self._generators)
         self._optimizers = Optimizers(observer, self._models, self._state)
+        self._aside = context.shared.get(SteppingAside, lambda: SteppingAside(observer, self._optimizers))
+        self._in_all_threads: list[FrameworkAdapter] = context.shared.get(FrameworkAdapter, list)
         self._last_state = LastState(observer)
         self._models.on_new_model.append(self._last_state.follow)
         self._was_active = context.recorder.active
 
     def attach(self) -> None:
         observer, recorder = self._observer, self._observer.recorder
-        observer.stacks.library_folders.append(os.path.dirname(torch.__file__) + os.sep)
-        recorder.note("environment", settings.describe_build())
-        recorder.note("advice", advice.ADVICE)
+        self._in_all_threads.append(self)
+        if observer.is_first:
+            observer.stacks.library_folders.append(os.path.dirname(torch.__file__) + os.sep)
+            observer.context.on_fork.extend([self._wait_for_own_model, self._aside.after_fork])
+            self._generators.install()
+        observer.advise()
         backward = Backward(observer, self._mode, self._links, self._state)
         self._ops.on_new_op.append(backward.note_op)
         self._layers.before_model_call.append(self._optimizers.recover)
         recorder.steps.on_begin.append(self._step_began)
         loaders, modes = Loaders(observer, self._generators), Modes(observer, self._models)
-        for part in (self._generators, self._layers, self._optimizers, backward, loaders, modes):
+        for part in (self._layers, self._optimizers, backward, loaders, modes, self._last_state):
             part.install()
-        self._last_state.install()
         Exports(observer).install()
         Restoring(observer).install()
-        hooks = Hooks(self._layers, self._optimizers, backward, self._generators, self._mode)
-        compiled = CompiledCalls(observer, self._models, self._state, self._links, hooks)
+        parts = Collaborators(self._aside, backward, self._generators, self._mode)
+        compiled = CompiledCalls(observer, self._models, self._state, self._links, parts)
         observer.context.imports.when_imported(private.DYNAMO_MODULE, compiled.install)
+        observer.wrap(torch.nn.Module, "compile", self._compile_module, wakes=builds_a_model)
+        observer.intercept(torch.utils, "swap_tensors", self._swap_tensors, lasting=True)
         recorder.training.rank_finders.append(collectives.membership)
-        collectives.when_joining(observer.lasting_patches, observer.context.start_again)
-        observer.context.on_fork.append(self._wait_for_own_model)
-        self._allow_swaps()
+        collectives.when_joining(observer, observer.context.start_again)
         if self._mode:
-            collectives.when_reallocated(observer.patches, observer.memory.reallocated)
-            collectives.around_callbacks(observer.patches, observer.in_future_callback)
+            collectives.when_reallocated(observer, observer.memory.reallocated)
+            collectives.around_callbacks(observer, observer.in_future_callback)
             self._mode.install()
 
     def _wait_for_own_model(self) -> None:
         for kind in (torch.nn.Module, torch.optim.Optimizer):
-            self._observer.lasting_patches.replace(kind, "__init__", self._starting_again(kind.__init__))
+            self._observer.intercept(kind, "__init__", self._start_again, lasting=True)
 
-    def _starting_again(self, original: Callable[..., None]) -> Callable[..., None]:
-        @functools.wraps(original)
-        def construct(thing: Any, /, *args: Any, **kwargs: Any) -> None:
-            self._observer.context.start_again()
-            original(thing, *args, **kwargs)
+    def _start_again(self, original: Callable[..., None], thing: Any, /, *args: Any, **kwargs: Any) -> None:
+        self._observer.context.start_again()
+        original(thing, *args, **kwargs)
 
-        return construct
+    def _compile_module(self, original: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+        """`Module.compile` hands the module's call to the compiler, which must get the real one."""
+        with self._aside.during(self._observer):
+            original(*args, **kwargs)
 
-    def _allow_swaps(self) -> None:
+    def _swap_tensors(self, original: Callable[..., None], t1: torch.Tensor, t2: torch.Tensor) -> None:
         """`swap_tensors` refuses a tensor that has a weak reference. `Module.to` uses it for subclasses."""
-        original = torch.utils.swap_tensors
-
-        @functools.wraps(original)
-        def swap_tensors(t1: torch.Tensor, t2: torch.Tensor) -> None:
-            self._observer.memory.composites.drop(t1, t2)
-            with self._models.letting_go_of(t1, t2):
-                original(t1, t2)
-
-        self._observer.lasting_patches.replace(torch.utils, "swap_tensors", swap_tensors)
+        with ExitStack() as letting_go:
+            for each in self._in_all_threads:
+                each._observer.memory.composites.drop(t1, t2)
+                letting_go.enter_context(each._models.letting_go_of(t1, t2))
+            original(t1, t2)
 
     def _step_began(self) -> None:
         memory, active = self._observer.memory, self._observer.recorder.active
@@ -147,18 +151,18 @@ class FrameworkAdapter:
             self._mode.saver = OpSaver(wanted, self._observer.recorder)
 
     def finish(self) -> None:
-        if not self._observer.paused:
-            with self._observer.guard():
+        if not self._observer.muted:
+            with self._observer.guard:
                 self._last_state.finish()
 
     def detach(self) -> None:
         observer = self._observer
-        observer.paused = True
+        observer.muted = True
         if self._mode:
             self._mode.remove()
-        self._optimizers.remove_hooks()
-        for patches in (self._layers.patch, observer.patches, observer.lasting_patches):
-            patches.remove()
+        observer.remove()
+        if not observer.board.members:
+            self._optimizers.remove_hooks()
         observer.memory.forget()
 
 

@@ -1,19 +1,18 @@
 """The backward pass: the loss it starts from, and the autograd nodes that must run out of the mode's sight."""
 
-import functools
 import sys
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
 from bisect_repro.adapters.pytorch import private, settings
 from bisect_repro.adapters.pytorch.catalog import OpInfo
-from bisect_repro.adapters.pytorch.dispatch import RecordingMode
+from bisect_repro.adapters.pytorch.dispatch import RecordingMode, lent_mode_off
 from bisect_repro.adapters.pytorch.links import ForwardLinks
 from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
 from bisect_repro.adapters.pytorch.state import StateLooks
 from bisect_repro.recording.recorder import Scope
+from bisect_repro.recording.threads import Work
 from bisect_repro.recording.values import Keep
 from bisect_repro.trace.events import NO_EVENT, Kind, Phase, Role
 from bisect_repro.trace.layout import Clock
@@ -38,34 +37,33 @@ class Backward:
             self.graph_may_have_opaque_nodes = True
 
     def install(self) -> None:
-        original = getattr(*private.RUN_BACKWARD)
+        self._observer.intercept(*private.RUN_BACKWARD, self._run_backward, wakes=_work_of_backward)
+
+    def _run_backward(self, original: Callable[..., Any], outputs: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
         observer, recorder, links = self._observer, self._recorder, self._links
-
-        @functools.wraps(original)
-        def run_backward(outputs: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
-            recorder.training.backward_seen = True
-            if observer.paused or not recorder.active or not observer.listening():
+        if not (observer.on_own_thread() or observer.on_device_thread()):
+            with lent_mode_off():
                 return original(outputs, *args, **kwargs)
-            outer = recorder.scope, observer.stacks.anchor, links.backward_call, links.on_device_thread
-            links.on_device_thread = threading.get_ident() != observer.thread
-            fills_gradients = kwargs.get("accumulate_grad", True) and recorder.scope.phase is not Phase.BACKWARD
-            handles: list[Any] = []
-            with observer.guard():
-                handles = self._enter(outputs, fills_gradients, sys._getframe())
-            try:
-                result = original(outputs, *args, **kwargs)
-                if fills_gradients and recorder.active and recorder.steps.clock is Clock.MODEL_CALLS:
-                    with observer.guard():
-                        self._state.gradients(observer.stacks.at(sys._getframe()).frames)
-            finally:
-                recorder.scope, observer.stacks.anchor, links.backward_call, links.on_device_thread = outer
-                for handle in handles:
-                    handle.remove()
-            observer.after_backward = fills_gradients
-            return result
-
-        private.hide_from_dynamo(run_backward)
-        observer.patches.replace(*private.RUN_BACKWARD, run_backward)
+        recorder.training.backward_seen = True
+        if not (recorder.active and observer.listening()):
+            return original(outputs, *args, **kwargs)
+        outer = recorder.scope, observer.stacks.anchor, links.backward_call, links.on_device_thread
+        links.on_device_thread = not observer.on_own_thread()
+        fills_gradients = kwargs.get("accumulate_grad", True) and recorder.scope.phase is not Phase.BACKWARD
+        handles: list[Any] = []
+        with observer.guard:
+            handles = self._enter(outputs, fills_gradients, sys._getframe())
+        try:
+            result = original(outputs, *args, **kwargs)
+            if fills_gradients and recorder.active and recorder.steps.clock is Clock.MODEL_CALLS:
+                with observer.guard:
+                    self._state.gradients(observer.stacks.at(sys._getframe()).frames)
+        finally:
+            recorder.scope, observer.stacks.anchor, links.backward_call, links.on_device_thread = outer
+            for handle in handles:
+                handle.remove()
+        observer.after_backward = fills_gradients
+        return result
 
     def _enter(self, outputs: Sequence[Any], fills_gradients: bool, frame: FrameType) -> list[Any]:
         observer, recorder = self._observer, self._recorder
@@ -95,7 +93,7 @@ class Backward:
         def after(results: Any, given: Any) -> None:
             if popped:
                 private.push_mode(mode)
-                with self._observer.guard():
+                with self._observer.guard:
                     self._record_call(name, given, results)
 
         return [node.register_prehook(before), node.register_hook(after)]
@@ -109,6 +107,10 @@ class Backward:
             site = site._replace(stack=node.frames, module=scope.module, model=scope.model)
         outputs = [(f"result.{position}", result) for position, result in enumerate(results) if result is not None]
         observer.record_call(site, observer.look_inside([("gradient", given)], Role.INPUT), outputs, link)
+
+
+def _work_of_backward(*_: object) -> Work | None:
+    return None if private.in_backward() else Work.RUNS
 
 
 def _is_opaque(node: Any) -> bool:

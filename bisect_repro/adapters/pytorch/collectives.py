@@ -1,6 +1,5 @@
 """Ranks and collectives. The recorder only watches them, and never starts one of its own."""
 
-import functools
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
@@ -10,7 +9,7 @@ from torch import distributed, nn
 
 from bisect_repro.adapters.pytorch import private
 from bisect_repro.adapters.pytorch.catalog import OpInfo, Use
-from bisect_repro.recording.patches import Patches
+from bisect_repro.recording.hooks import Hooks
 from bisect_repro.recording.recorder import Reading
 from bisect_repro.trace.events import NO_EVENT, Role, Site
 
@@ -54,44 +53,36 @@ def is_replicated(model: nn.Module | None) -> bool:
     return distributed.is_initialized() and model.process_group.size() == distributed.get_world_size()
 
 
-def when_joining(patches: Patches, callback: Callable[[], None]) -> None:
+def when_joining(hooks: Hooks, callback: Callable[[], None]) -> None:
     """Call back as a process joins its first group."""
-    if not distributed.is_available():
-        return
-    owner, name = private.join_group()
-    original = getattr(owner, name)
 
-    @functools.wraps(original)
-    def join(group: Any) -> None:
+    def join(original: Callable[[Any], None], group: Any) -> None:
         original(group)
         if group is not None:
             callback()
 
-    patches.replace(owner, name, join)
+    if distributed.is_available():
+        hooks.intercept(*private.join_group(), join, lasting=True)
 
 
-def around_callbacks(patches: Patches, unobserved: Callable[[], AbstractContextManager[None]]) -> None:
+def around_callbacks(hooks: Hooks, unobserved: Callable[[], AbstractContextManager[None]]) -> None:
     """A gloo future runs its callback here or in gloo's thread, whichever is later, so it is never recorded."""
-    original = getattr(*private.FUTURE_THEN)
 
-    def then(future: Any, callback: Any) -> Any:
+    def then(original: Callable[..., Any], future: Any, callback: Any) -> Any:
         with nullcontext() if torch.cuda.is_initialized() else unobserved():  # NCCL's always run here
             return original(future, callback)
 
-    private.hide_from_dynamo(then)
-    patches.replace(*private.FUTURE_THEN, then)
+    hooks.intercept(*private.FUTURE_THEN, then)
 
 
-def when_reallocated(patches: Patches, callback: Callable[[torch.UntypedStorage], None]) -> None:
+def when_reallocated(hooks: Hooks, callback: Callable[[torch.UntypedStorage], None]) -> None:
     """Sharding frees a parameter's storage and later gives it new memory, and neither is an op."""
-    original = torch.UntypedStorage.resize_
 
-    @functools.wraps(original)
-    def resize_(storage: torch.UntypedStorage, size: int) -> Any:
+    def resize_(original: Callable[..., Any], storage: torch.UntypedStorage, size: int) -> Any:
         was_empty = not storage.nbytes()
         result = original(storage, size)
         if was_empty and size:
             callback(storage)
         return result
 
-    patches.replace(torch.UntypedStorage, "resize_", resize_)
+    hooks.intercept(torch.UntypedStorage, "resize_", resize_)

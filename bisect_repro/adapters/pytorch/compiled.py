@@ -14,22 +14,22 @@ from bisect_repro.adapters.pytorch.backward import Backward
 from bisect_repro.adapters.pytorch.compiler_work import CompilerWork
 from bisect_repro.adapters.pytorch.dispatch import RecordingMode
 from bisect_repro.adapters.pytorch.generators import Generators, default_generators, state_of
-from bisect_repro.adapters.pytorch.layers import Layers
 from bisect_repro.adapters.pytorch.links import ForwardLinks
 from bisect_repro.adapters.pytorch.models import Models, state_tensors
 from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
-from bisect_repro.adapters.pytorch.optimizers import Optimizers
 from bisect_repro.adapters.pytorch.state import StateLooks
+from bisect_repro.adapters.pytorch.stepping_aside import SteppingAside
+from bisect_repro.recording.draws import Draw
 from bisect_repro.recording.inert import is_a
 from bisect_repro.recording.named import leaves
 from bisect_repro.recording.recorder import Reading
+from bisect_repro.recording.threads import Work
 from bisect_repro.recording.values import Keep
 from bisect_repro.trace.events import NO_EVENT, Holds, Kind, Phase, Role
 
 
-class Hooks(NamedTuple):
-    layers: Layers
-    optimizers: Optimizers
+class Collaborators(NamedTuple):
+    aside: SteppingAside
     backward: Backward
     generators: Generators
     mode: RecordingMode | None
@@ -44,58 +44,50 @@ class Running(NamedTuple):
 
 class CompiledCalls:
     def __init__(
-        self, observer: Observer, models: Models, state: StateLooks, links: ForwardLinks, hooks: Hooks
+        self, observer: Observer, models: Models, state: StateLooks, links: ForwardLinks, parts: Collaborators
     ) -> None:
         self._observer = observer
         self._recorder = observer.recorder
         self._models = models
         self._state = state
         self._links = links
-        self._hooks = hooks
+        self._parts = parts
         self._running: Running | None = None
         self._popped: RecordingMode | None = None
 
     def install(self, dynamo: ModuleType) -> None:
         """All compiled functions, even those older than the capture, switch Dynamo on and off through one name."""
-        original = getattr(dynamo, private.DYNAMO_SWITCH)
-
-        def switch(callback: Any) -> Any:
-            frame = sys._getframe(1)
-            if self._running is not None:
-                if self._running.frame is frame:
-                    private.with_compiled_result(frame, partial(self._leave, self._running))
-            elif private.is_compiled_call(frame) and self._observer.listening():
-                self._enter(frame)
-            return original(callback)
-
-        for wrapper in (switch, *self._observer.context.generators.wrappers):
+        observer = self._observer
+        for wrapper in observer.context.generators.wrappers:
             private.hide_from_dynamo(wrapper)
-        self._observer.lasting_patches.replace(dynamo, private.DYNAMO_SWITCH, switch)
-        CompilerWork(self._observer, self._hooks.mode, self._set_paused).install()
+        observer.intercept(dynamo, private.DYNAMO_SWITCH, self._switch, wakes=_work_of_switch, lasting=True)
+        CompilerWork(observer, self._parts.mode, self._parts.aside).install()
+
+    def _switch(self, original: Callable[[Any], Any], callback: Any) -> Any:
+        frame = sys._getframe(2)
+        if self._running is not None:
+            if self._running.frame is frame:
+                private.with_compiled_result(frame, partial(self._leave, self._running))
+        elif private.is_compiled_call(frame) and self._observer.listening():
+            self._enter(frame)
+        return original(callback)
 
     def _enter(self, frame: FrameType) -> None:
         observer = self._observer
         running = Running(frame, [], [], [])
-        with observer.guard():
+        with observer.guard:
             running = self._look_before(frame)
         self._running = running
-        self._set_paused(True)
+        self._parts.aside.begin(observer)
         # Older versions compile again at each call under a mode, and in the end fall back to eager.
-        mode = None if private.has_saved_dispatch_keys(frame) else self._hooks.mode
+        mode = None if private.has_saved_dispatch_keys(frame) else self._parts.mode
         self._popped = mode if mode and private.pop_mode(mode) else None
-
-    def _set_paused(self, paused: bool) -> None:
-        observer, watch = self._observer, self._observer.context.generators
-        observer.paused = watch.paused = paused
-        for patches in (self._hooks.layers.patch, observer.patches, watch.functions):
-            (patches.lift if paused else patches.reapply)()
-        (self._hooks.optimizers.remove_hooks if paused else self._hooks.optimizers.add_hooks)()
 
     def _look_before(self, frame: FrameType) -> Running:
         observer, recorder = self._observer, self._recorder
         function, args, kwargs = private.compiled_call_parts(frame)
         recorder.gaps.blind_spot("Inside torch.compile only each call's inputs and outputs were observed.")
-        self._hooks.backward.graph_may_have_opaque_nodes = True
+        self._parts.backward.graph_may_have_opaque_nodes = True
         stack, state = observer.stacks.at(frame).frames, []
         for module in _modules_used(function, (*args, *kwargs.values())):
             place = self._models.place_of(module) or self._models.adopt(module)
@@ -107,7 +99,7 @@ class CompiledCalls:
                 self._state.before_call(module, place, stack)
         if not recorder.active:
             return Running(frame, [], state, [])
-        self._hooks.generators.poll(stack)
+        self._parts.generators.poll(stack)
         named = [("input", args), *sorted(kwargs.items())]
         if state and recorder.scope.model is None and (given := observer.look_inside(named)):
             recorder.emit(observer.site(Kind.INPUT, "model input", stack), given, keep=Keep.BATCH)
@@ -117,27 +109,28 @@ class CompiledCalls:
     def _leave(self, running: Running, result: Any) -> None:
         observer, recorder = self._observer, self._recorder
         self._running = None
-        self._set_paused(False)
+        self._parts.aside.end(observer)
         if self._popped:
             private.push_mode(self._popped)
         changed = []
-        with observer.guard():
+        with observer.guard:
             changed = [entry for entry in running.state if private.version(entry[1]) != entry[3]]
             if recorder.active:
                 self._record(running, result, changed)
         if recorder.scope.phase is None and running.state:
             updated = any(holds is Holds.PARAMETER for _, _, holds, _ in changed)
-            recorder.advance(recorder.steps.update_finished if updated else recorder.steps.model_call_finished)
+            count_step = recorder.steps.update_finished if updated else recorder.steps.model_call_finished
+            count_step()
 
     def _record(self, running: Running, result: Any, changed: list[tuple[str, torch.Tensor, Holds, int]]) -> None:
-        observer, generators = self._observer, self._hooks.generators
+        observer, generators = self._observer, self._parts.generators
         inputs, draws = list(running.inputs), []
         for generator, before in running.generator_states:
             after = state_of(generator)
             if after != before:
                 stream = generators.stream_of(generator)
                 inputs.append(observer.context.generator_events.state_reading(stream, before))
-                draws.append((generator, stream, after))
+                draws.append((generator, stream, before, after))
         # Fused kernels update buffers without counting a new version.
         written = {name: tensor for name, tensor, holds, _ in running.state if holds is Holds.BUFFER}
         written |= {name: tensor for name, tensor, _, _ in changed}
@@ -145,10 +138,15 @@ class CompiledCalls:
         site = site._replace(phase=self._recorder.scope.phase or Phase.FORWARD)
         outputs = [*leaves(result, "result", is_tensor), *written.items()]
         index = observer.record_call(site, inputs, outputs, NO_EVENT, from_model=bool(running.state))
-        for generator, stream, after in draws:
-            generators.drew(generator, stream, index, after)
+        for generator, stream, before, after in draws:
+            generators.drew(observer, generator, stream, index, Draw(site.op, before, site.stack), after)
             stream.polled_state = None if observer.tracks_ops else after
         self._links.note(index, self._recorder.scope, observer.stacks.at(running.frame), owns_gap=True)
+
+
+def _work_of_switch(*_: object) -> Work | None:
+    caller = sys._getframe(3)
+    return Work.BUILDS if private.is_compiled_call(caller) else None
 
 
 def _modules_used(function: Callable[..., Any], arguments: tuple[Any, ...]) -> list[nn.Module]:

@@ -2,18 +2,22 @@
 
 import sys
 import warnings
-from collections.abc import Callable
-from threading import get_ident
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from types import FrameType
 from typing import Any
 
 import torch
 
 from bisect_repro.adapters.pytorch import private
+from bisect_repro.adapters.pytorch.generators import Generators
 from bisect_repro.adapters.pytorch.inner_ops import run_op
 from bisect_repro.adapters.pytorch.kernels import KernelNames
 from bisect_repro.adapters.pytorch.observer import Observer
 from bisect_repro.adapters.pytorch.op_saver import OpSaver
 from bisect_repro.adapters.pytorch.ops import OpRecorder
+from bisect_repro.recording.threads import Task
 
 # Under any mode these compute singular vectors or eigenvectors too, with an algorithm that rounds differently.
 # `ctc_loss` would divide a loss on the GPU by lengths on the CPU, and raise.
@@ -36,11 +40,16 @@ class QuietMode(private.TorchDispatchMode):
 
 
 class RecordingMode(QuietMode):
-    def __init__(self, observer: Observer, ops: OpRecorder) -> None:
+    """Records the ops of one thread. The first thread's is also lent to threads with no recording, for their draws."""
+
+    def __init__(self, observer: Observer, ops: OpRecorder, generators: Generators) -> None:
         super().__init__()
         self._observer = observer
         self._recorder = observer.recorder
         self._ops = ops
+        self._generators = generators
+        self._here = observer.context.threads.here
+        self._task = observer.task
         self._kernels = KernelNames(observer.recorder) if observer.recorder.options.kernels else None
         self._library: torch.library.Library | None = None
         self._pushed = False
@@ -50,16 +59,25 @@ class RecordingMode(QuietMode):
         self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        recorder = self._recorder
-        if self._observer.paused or not recorder.active or private.is_jit_tracing():
+        if self._here.task is not self._task and not self._observer.on_device_thread():
+            return self._run_as_guest(op, args, kwargs, sys._getframe().f_back)
+        if self._observer.muted or not self._recorder.active or private.is_jit_tracing():
             return run_op(op, *args, **kwargs)
         if types and any(map(private.is_distributed, types)):
             return NotImplemented  # it comes back as ops on this rank's shard, and collectives
-        if private.working_out_shapes() or (get_ident() != self._observer.thread and not self._observer.listening()):
+        if private.working_out_shapes():
             return run_op(op, *args, **kwargs)
-        return self._record(op, run_op, args, kwargs)
+        return self._record(op, run_op, args, kwargs, sys._getframe().f_back)
 
-    def _record(self, op: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _run_as_guest(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType | None) -> Any:
+        is_random = isinstance(op, private.OpOverload) and torch.Tag.nondeterministic_seeded in op.tags
+        if not (is_random and self._observer.attached):
+            return run_op(op, *args, **kwargs)
+        return self._generators.run_unrecorded_draw(op, args, kwargs, caller)
+
+    def _record(
+        self, op: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType | None
+    ) -> Any:
         recorder, call = self._recorder, None
         try:
             with recorder.lock, private.no_torch_function():
@@ -74,7 +92,7 @@ class RecordingMode(QuietMode):
         result = kernels.run(run, (op, *args), kwargs) if kernels else run(op, *args, **kwargs)
         try:
             with recorder.lock, private.no_torch_function():
-                index = self._ops.end(call, op, args, kwargs, result, sys._getframe(1).f_back)
+                index = self._ops.end(call, op, args, kwargs, result, caller)
                 if kernels:
                     kernels.attach(index)
         except Exception as error:
@@ -82,31 +100,38 @@ class RecordingMode(QuietMode):
         return result
 
     def install(self) -> None:
-        self._library = torch.library.Library("aten", "IMPL")
-        with warnings.catch_warnings(action="ignore"):
-            for name in _MODE_SHY_COMPOSITES:
-                base, _, overload = name.partition(".")
-                kernel = self._shielded(getattr(getattr(torch.ops.aten, base), overload or "default"))
-                for key in ("AutogradCPU", "AutogradCUDA"):
-                    self._library.impl(name, kernel, key, allow_override=True)  # another capture may be open
+        observer = self._observer
+        if observer.is_first:
+            self._library = _shield_composites()
+            observer.context.threads.on_task_begin.append(self._lend)
+        observer.in_own_thread(self._enter_thread)
+
+    def _lend(self, task: Task) -> None:
+        if self._recorder.active and not isinstance(private.top_mode(), RecordingMode):
+            private.push_mode(self)
+            task.on_end.append(partial(private.pop_mode, self))
+
+    def _enter_thread(self) -> None:
+        lent = private.top_mode()
+        if isinstance(lent, RecordingMode) and lent.is_guest_here():
+            private.pop_mode(lent)
+            private.push_mode(self)
+            self._pushed = True
+        self._task.on_end.append(self._leave_thread)
         self.follow_window()
 
-    def _shielded(self, op: Any) -> Callable[..., Any]:
-        run = private.call_composite
+    def is_guest_here(self) -> bool:
+        return not (self._observer.on_own_thread() or self._observer.on_device_thread())
 
-        def kernel(*args: Any, **kwargs: Any) -> Any:
-            if not private.pop_mode(self):
-                return run(op, *args, **kwargs)
-            try:
-                if self._observer.paused or not self._recorder.active:
-                    return run(op, *args, **kwargs)
-                return self._record(op, run, args, kwargs)
-            finally:
-                private.push_mode(self)
-
-        private.hide_from_dynamo(run)
-        private.hide_from_dynamo(kernel)
-        return kernel
+    def run_shielded(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Run a composite op with the mode off, and record it as one op."""
+        private.pop_mode(self)
+        try:
+            if self._observer.muted or not self._recorder.active or self.is_guest_here():
+                return private.call_composite(op, *args, **kwargs)
+            return self._record(op, private.call_composite, args, kwargs, sys._getframe(1).f_back)
+        finally:
+            private.push_mode(self)
 
     def follow_window(self) -> None:
         """Leave the dispatcher alone in steps that are not recorded."""
@@ -121,12 +146,52 @@ class RecordingMode(QuietMode):
             private.push_mode(self)
             self._pushed = True
 
-    def remove(self) -> None:
+    def _leave_thread(self) -> None:
         if self._pushed:
             self._pushed = not private.pop_mode(self)
+
+    def remove(self) -> None:
+        self._leave_thread()
         if self._library:
             private.remove_library(self._library)
             self._library = None
+
+
+def _shield_composites() -> torch.library.Library:
+    library = torch.library.Library("aten", "IMPL")
+    with warnings.catch_warnings(action="ignore"):
+        for name in _MODE_SHY_COMPOSITES:
+            base, _, overload = name.partition(".")
+            kernel = _shielded(getattr(getattr(torch.ops.aten, base), overload or "default"))
+            for key in ("AutogradCPU", "AutogradCUDA"):
+                library.impl(name, kernel, key, allow_override=True)  # another capture may be open
+    return library
+
+
+def _shielded(op: Any) -> Callable[..., Any]:
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        mode = private.top_mode()
+        if isinstance(mode, RecordingMode):
+            return mode.run_shielded(op, args, kwargs)
+        return private.call_composite(op, *args, **kwargs)
+
+    for function in (kernel, private.top_mode, private.call_composite, RecordingMode.run_shielded):
+        private.hide_from_dynamo(function)
+    return kernel
+
+
+@contextmanager
+def lent_mode_off() -> Iterator[None]:
+    """For a backward pass in a thread with no recording, which a mode could make round differently."""
+    lent = private.top_mode()
+    if not (isinstance(lent, RecordingMode) and lent.is_guest_here()):
+        yield
+        return
+    private.pop_mode(lent)
+    try:
+        yield
+    finally:
+        private.push_mode(lent)
 
 
 def _state_will_be_restored() -> bool:

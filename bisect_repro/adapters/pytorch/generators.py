@@ -4,7 +4,6 @@ import sys
 import weakref
 from collections.abc import Callable
 from functools import partial, wraps
-from threading import get_ident
 from types import FrameType
 from typing import Any
 
@@ -14,11 +13,12 @@ from xxhash import xxh3_64_intdigest
 from bisect_repro.adapters.pytorch import private
 from bisect_repro.adapters.pytorch.advice import CPU_GENERATOR, DEVICE_GENERATOR, EXPLICIT_GENERATOR
 from bisect_repro.adapters.pytorch.device_streams import capturing
+from bisect_repro.adapters.pytorch.inner_ops import run_op
 from bisect_repro.adapters.pytorch.observer import Observer
 from bisect_repro.adapters.pytorch.tensors import ADDRESS_SPACE
-from bisect_repro.recording.generators import Draw, Seed, Stream
+from bisect_repro.recording.draws import Draw, Seed, Stream
 from bisect_repro.recording.stacks import Owner
-from bisect_repro.trace.events import NO_EVENT, Seeding, Stack
+from bisect_repro.trace.events import Seeding, Stack
 
 _MAX_UNSEEDED = 1024
 _device_of = vars(torch.Generator)["device"].__get__
@@ -52,7 +52,18 @@ def default_generator(device: torch.device) -> torch.Generator | None:
     return None
 
 
+def generator_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.Generator | None:
+    """The generator that a random op with these arguments draws from."""
+    for value in (*args, *kwargs.values()):
+        if isinstance(value, torch.Generator):
+            return value
+    device = kwargs.get("device") or next((value.device for value in args if isinstance(value, torch.Tensor)), "cpu")
+    return default_generator(torch.device(device))
+
+
 class Generators:
+    """All threads have one of these between them. Its observer is the first thread's."""
+
     def __init__(self, observer: Observer) -> None:
         self.in_worker = False
         self._observer = observer
@@ -99,8 +110,31 @@ class Generators:
             stream.polled_state = _cuda_state(generator, 0)
         return stream
 
-    def drew(self, generator: torch.Generator, stream: Stream, event: int, state_after: int) -> None:
-        stream.last_event = event
+    def drew(
+        self, observer: Observer, generator: torch.Generator, stream: Stream, event: int, draw: Draw, state_after: int
+    ) -> None:
+        """Take note of a draw that an observer has recorded as this event."""
+        observer.context.generator_events.link(stream, event)
+        self._watch.note_op(observer.task, stream, draw)
+        self._moved(generator, stream, state_after)
+
+    def run_unrecorded_draw(
+        self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType | None
+    ) -> Any:
+        """Run a random op of a thread that has no recording, and note its line."""
+        generator, before = None, 0
+        with self._observer.guard:
+            generator = None if self._watch.paused else generator_of(args, kwargs)
+            before = state_of(generator) if generator else 0
+        result = run_op(op, *args, **kwargs)
+        with self._observer.guard:
+            if generator and (after := state_of(generator)) != before:
+                stream = self.stream_of(generator, before)
+                self._watch.note_draw(stream, op.overloadpacket.__name__, lambda: before, caller)
+                self._moved(generator, stream, after)
+        return result
+
+    def _moved(self, generator: torch.Generator, stream: Stream, state_after: int) -> None:
         identity = private.generator_identity(generator)
         if identity not in self._streams:
             if len(self._unseeded) > _MAX_UNSEEDED:
@@ -120,10 +154,10 @@ class Generators:
             if watch.paused:
                 return original(generator, *args, **kwargs)
             before = None
-            with self._observer.guard():
+            with self._observer.guard:
                 before = state_of(generator)
             result = original(generator, *args, **kwargs)
-            with self._observer.guard():
+            with self._observer.guard:
                 self._seeded(generator, how, before, sys._getframe().f_back)
             return result
 
@@ -136,7 +170,7 @@ class Generators:
         @wraps(original)
         def seed(*args: Any, **kwargs: Any) -> None:
             if not (self._watch.paused or torch.cuda.is_initialized()):
-                with self._observer.guard():
+                with self._observer.guard:
                     self._deferred = self._watch.seed_here(Seeding.SEEDED, None, sys._getframe().f_back)
             original(*args, **kwargs)
 
@@ -162,7 +196,9 @@ class Generators:
             stream.polled_state = state_of(generator)
         if self.in_worker and _called_by_user(self._observer, caller):
             # A worker's ops are not recorded, so its own seeding stands in for the draws that follow.
-            watch.sink.drew(stream, Draw("draws", state_of(generator), seed.stack))
+            self._observer.context.threads.first.drawer.sink.drew(
+                stream, Draw("draws", state_of(generator), seed.stack)
+            )
 
     def _forget_when_freed(self, generator: torch.Generator, identity: int) -> None:
         try:
@@ -175,12 +211,8 @@ class Generators:
 
     def _note_seed(self, stream: Stream, seed: Seed) -> None:
         """Activation checkpointing restores generators during backward, which on a GPU runs in another thread."""
-        observer, last_event = self._observer, stream.last_event
-        self._watch.note_seed(stream, seed)
-        in_autograd_thread = get_ident() != observer.thread and private.running_node() and observer.listening()
-        if in_autograd_thread and last_event != NO_EVENT and observer.recorder.active:
-            stream.last_event = last_event
-            self._watch.sink.seeded(stream, seed)
+        observer = self._observer
+        self._watch.note_seed(stream, seed, observer.task if observer.on_device_thread() else None)
 
 
 def _called_by_user(observer: Observer, frame: FrameType | None) -> bool:

@@ -24,6 +24,7 @@ from bisect_repro.recording.containers import ShowsResults
 from bisect_repro.recording.finalizers import before_freeing
 from bisect_repro.recording.recorder import Reading
 from bisect_repro.recording.snapshots import snapshot
+from bisect_repro.recording.switchboard import builds_a_model
 from bisect_repro.recording.values import Keep
 from bisect_repro.recording.variables import Namer
 from bisect_repro.trace.events import Kind, Look, Missing, Site, Stack, Tag
@@ -66,28 +67,24 @@ class LastState:
         self._lives: dict[int, Life] = {}
         self._models: list[Life] = []
         self._copies: list[Life] = []
+        self._in_all_threads: list[LastState] = observer.context.shared.get(LastState, list)
 
     def install(self) -> None:
-        self._watch_births("__init__", is_copy=False)
-        self._watch_births("__setstate__", is_copy=True)
-        before_freeing(self._observer.lasting_patches, nn.Module, self._freeing)
-
-    def _watch_births(self, method: str, *, is_copy: bool) -> None:
-        original: Callable[..., None] = getattr(nn.Module, method)
         observer = self._observer
+        self._in_all_threads.append(self)
+        observer.intercept(nn.Module, "__init__", functools.partial(self._begin, False), wakes=builds_a_model)
+        observer.intercept(nn.Module, "__setstate__", functools.partial(self._begin, True), wakes=builds_a_model)
+        before_freeing(observer, nn.Module, self._freeing)
 
-        @functools.wraps(original)
-        def begin(module: nn.Module, /, *args: Any, **kwargs: Any) -> None:
-            original(module, *args, **kwargs)
-            if not observer.paused:
-                self._born(module, is_copy)
-
-        private.hide_from_dynamo(begin)
-        observer.patches.replace(nn.Module, method, begin)
+    def _begin(self, is_copy: bool, original: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+        original(*args, **kwargs)
+        if not self._observer.muted:
+            for each in self._in_all_threads:
+                each._born(args[0], is_copy)
 
     def _born(self, module: nn.Module, is_copy: bool) -> None:
         if not self._observer.on_own_thread():
-            self._lives.pop(id(module), None)
+            self._lives.pop(id(module), None)  # an earlier module had its address
             return
         try:
             stack = self._observer.stacks.at(sys._getframe()).frames

@@ -19,9 +19,9 @@ from bisect_repro.adapters.pytorch.models import Models, Place, has_parameters
 from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
 from bisect_repro.adapters.pytorch.state import StateLooks
 from bisect_repro.recording.named import leaves
-from bisect_repro.recording.patches import Patches
 from bisect_repro.recording.recorder import Reading, Scope
 from bisect_repro.recording.stacks import Node
+from bisect_repro.recording.threads import Work
 from bisect_repro.recording.values import Keep
 from bisect_repro.trace.events import Kind, Phase, Role, Settings, Site, Tag
 from bisect_repro.trace.facts import Fact, Mode
@@ -45,7 +45,6 @@ class LayerCall(NamedTuple):
 
 class Layers:
     def __init__(self, observer: Observer, models: Models, state: StateLooks, generators: Generators) -> None:
-        self.patch = Patches()
         self.before_model_call: list[Callable[[FrameType], None]] = []
         self._observer = observer
         self._recorder = observer.recorder
@@ -57,49 +56,27 @@ class Layers:
         self._renamed_in_step = -1
 
     def install(self) -> None:
-        original = getattr(*private.MODULE_CALL)
+        self._observer.intercept(*private.MODULE_CALL, self._call, wakes=_work_of_call)
+
+    def _call(self, original: Callable[..., Any], module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         observer, recorder = self._observer, self._recorder
-
-        @functools.wraps(original)
-        def call_module(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-            if observer.paused or (recorder.scope.model and (self._whole_models_only or not recorder.active)):
-                return original(module, *args, **kwargs)
-            call = None
-            if observer.listening():
-                with observer.guard():
-                    call = self._enter(module, args, kwargs, sys._getframe())
-            elif not observer.on_own_thread() and has_parameters(module):
-                observer.note_unheard_model()
-            if call is None:
-                return original(module, *args, **kwargs)
-            try:
-                result = original(module, *args, **kwargs)
-                if call.site is not None and recorder.active:
-                    with observer.guard():
-                        self._leave(call.site, call.inputs, result)
-            finally:
-                recorder.scope, observer.stacks.anchor = call.outer_scope, call.outer_anchor
-            if call.outermost:
-                recorder.steps.model_call_finished()
-            return result
-
-        private.hide_from_dynamo(call_module)
-        self.patch.replace(*private.MODULE_CALL, call_module)
-        self._spare_compile()
-
-    def _spare_compile(self) -> None:
-        """`Module.compile` hands the module's call to the compiler, which must get the real one."""
-        original = nn.Module.compile
-
-        @functools.wraps(original)
-        def compile_module(*args: Any, **kwargs: Any) -> None:
-            self.patch.lift()
-            try:
-                original(*args, **kwargs)
-            finally:
-                self.patch.reapply()
-
-        self._observer.patches.replace(nn.Module, "compile", compile_module)
+        is_unwanted = recorder.scope.model and (self._whole_models_only or not recorder.active)
+        call = None
+        if not is_unwanted and observer.listening():
+            with observer.guard:
+                call = self._enter(module, args, kwargs, sys._getframe())
+        if call is None:
+            return original(module, *args, **kwargs)
+        try:
+            result = original(module, *args, **kwargs)
+            if call.site is not None and recorder.active:
+                with observer.guard:
+                    self._leave(call.site, call.inputs, result)
+        finally:
+            recorder.scope, observer.stacks.anchor = call.outer_scope, call.outer_anchor
+        if call.outermost:
+            recorder.steps.model_call_finished()
+        return result
 
     def _enter(self, module: nn.Module, args: Any, kwargs: dict[str, Any], frame: FrameType) -> LayerCall | None:
         observer, recorder = self._observer, self._recorder
@@ -189,8 +166,13 @@ class Layers:
 
     def _gradient(self, site: Site, layer: int, name: str, position: int, gradients: Any) -> None:
         if self._recorder.active and gradients[position] is not None and self._observer.listening():
-            with self._observer.guard():
+            with self._observer.guard:
                 self._recorder.emit(site, [self._observer.look(name, gradients[position])], layer, Keep.VALUES)
+
+
+def _work_of_call(module: nn.Module, *_: object) -> Work | None:
+    """Activation checkpointing calls layers again in autograd's device thread, which is no thread of the script's."""
+    return Work.RUNS if has_parameters(module) and not private.in_backward() else None
 
 
 @functools.lru_cache(maxsize=1024)

@@ -1,8 +1,8 @@
 """Data loaders: each batch with the loader's settings, and the start of each worker."""
 
-import functools
 import inspect
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from torch.utils.data import DataLoader
@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader
 from bisect_repro.adapters.pytorch import private
 from bisect_repro.adapters.pytorch.generators import Generators
 from bisect_repro.adapters.pytorch.observer import Observer
+from bisect_repro.adapters.pytorch.samples import Samples
 from bisect_repro.recording.inert import ByIdentity, is_a, stored_attribute
 from bisect_repro.recording.recorder import Scope
 from bisect_repro.recording.values import Keep
@@ -20,62 +21,55 @@ class Loaders:
     def __init__(self, observer: Observer, generators: Generators) -> None:
         self._observer = observer
         self._generators = generators
-        self._settings: ByIdentity[Settings] = ByIdentity()
+        self._settings: ByIdentity[Settings] = observer.context.shared.get(Loaders, ByIdentity)
+        self._samples = Samples(observer, observer.recorder.note)
 
     def install(self) -> None:
-        self._watch_iteration()
-        self._watch_batches()
-        self._watch_workers()
+        observer = self._observer
+        observer.intercept(DataLoader, "__iter__", self._iterate)
+        observer.wrap(*private.NEXT_BATCH, self._next_batch)
+        observer.intercept(*private.WORKER_LOOP, self._run_worker)
+        for owner, name in private.FETCHES if observer.tracks_ops else ():
+            observer.wrap(owner, name, self._fetch)
 
-    def _watch_iteration(self) -> None:
-        original, observer = DataLoader.__iter__, self._observer
+    def _iterate(self, original: Callable[..., Any], loader: DataLoader[Any]) -> Any:
+        iterator = original(loader)
+        # A subclass may return any iterator, and only PyTorch's own reach `_next_batch`.
+        if not self._observer.muted and is_a(iterator, private.NEXT_BATCH[0]):
+            with self._observer.guard:
+                self._settings.set(iterator, _describe(loader))
+        return iterator
 
-        @functools.wraps(original)
-        def iterate(loader: DataLoader[Any]) -> Any:
-            iterator = original(loader)
-            # A subclass may return any iterator, and only PyTorch's own reach `next_batch`.
-            if not observer.paused and is_a(iterator, private.NEXT_BATCH[0]):
-                with observer.guard():
-                    self._settings.set(iterator, _describe(loader))
-            return iterator
+    def _next_batch(self, original: Callable[..., Any], iterator: Any) -> Any:
+        observer, recorder = self._observer, self._observer.recorder
+        if not recorder.active or recorder.scope.phase:
+            return original(iterator)
+        outer, recorder.scope = recorder.scope, Scope(Phase.DATA)
+        try:
+            batch = original(iterator)
+            with observer.guard:
+                site = observer.site(Kind.BATCH, "DataLoader", sys._getframe())
+                self._generators.poll(site.stack)
+                site = site._replace(settings=self._settings.get(iterator) or ())
+                recorder.emit(site, observer.look_inside([("batch", batch)]), keep=Keep.ENTRY)
+        finally:
+            recorder.scope = outer
+        return batch
 
-        private.hide_from_dynamo(iterate)
-        observer.patches.replace(DataLoader, "__iter__", iterate)
+    def _fetch(self, original: Callable[..., Any], fetcher: Any, indices: Any) -> Any:
+        if not self._observer.recorder.active:
+            return original(fetcher, indices)
+        return self._samples.fetch(original, fetcher, indices)
 
-    def _watch_batches(self) -> None:
-        original, observer, recorder = getattr(*private.NEXT_BATCH), self._observer, self._observer.recorder
-
-        @functools.wraps(original)
-        def next_batch(iterator: Any) -> Any:
-            if observer.paused or not recorder.active or recorder.scope.phase or not observer.listening():
-                return original(iterator)
-            outer, recorder.scope = recorder.scope, Scope(Phase.DATA)
-            try:
-                batch = original(iterator)
-                with observer.guard():
-                    site = observer.site(Kind.BATCH, "DataLoader", sys._getframe())
-                    self._generators.poll(site.stack)
-                    site = site._replace(settings=self._settings.get(iterator) or ())
-                    recorder.emit(site, observer.look_inside([("batch", batch)]), keep=Keep.ENTRY)
-            finally:
-                recorder.scope = outer
-            return batch
-
-        private.hide_from_dynamo(next_batch)
-        observer.patches.replace(*private.NEXT_BATCH, next_batch)
-
-    def _watch_workers(self) -> None:
-        original = getattr(*private.WORKER_LOOP)
-
-        @functools.wraps(original)
-        def worker_loop(*args: Any, **kwargs: Any) -> Any:
-            with self._observer.guard():
-                given = inspect.signature(original).bind(*args, **kwargs).arguments
-                self._generators.in_worker = True
-                self._observer.context.become_worker(f"{given['worker_id']} of seed {given['base_seed']}")
-            return original(*args, **kwargs)
-
-        self._observer.patches.replace(*private.WORKER_LOOP, worker_loop)
+    def _run_worker(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        observer = self._observer
+        with observer.guard:
+            given = inspect.signature(original).bind(*args, **kwargs).arguments
+            self._generators.in_worker = True
+            log = observer.context.become_worker(f"{given['worker_id']} of seed {given['base_seed']}")
+            if observer.tracks_ops:
+                Samples(observer, log.note, log.size).watch_worker()
+        return original(*args, **kwargs)
 
 
 def _describe(loader: DataLoader[Any]) -> Settings:

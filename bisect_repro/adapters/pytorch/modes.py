@@ -1,12 +1,11 @@
 """Notes the lines that switch a model between train and eval mode, which is no op."""
 
-import functools
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from torch import nn
 
-from bisect_repro.adapters.pytorch import private
 from bisect_repro.adapters.pytorch.models import Models
 from bisect_repro.adapters.pytorch.observer import Observer
 
@@ -21,22 +20,18 @@ class Modes:
         self._inside = False  # a switch goes on to every layer beneath
 
     def install(self) -> None:
-        original, observer = nn.Module.train, self._observer
+        self._observer.wrap(nn.Module, "train", self._train)
 
-        @functools.wraps(original)
-        def train(module: nn.Module, mode: bool = True) -> Any:
-            if self._inside or observer.paused or module.training == mode or not observer.listening():
-                return original(module, mode)
-            self._inside = True
-            try:
-                with observer.guard():
-                    self._note(module, mode)
-                return original(module, mode)
-            finally:
-                self._inside = False
-
-        private.hide_from_dynamo(train)
-        observer.patches.replace(nn.Module, "train", train)
+    def _train(self, original: Callable[..., Any], module: nn.Module, mode: bool = True) -> Any:
+        if self._inside or module.training == mode:
+            return original(module, mode)
+        self._inside = True
+        try:
+            with self._observer.guard:
+                self._note(module, mode)
+            return original(module, mode)
+        finally:
+            self._inside = False
 
     def _note(self, module: nn.Module, training: bool) -> None:
         recorder, place = self._observer.recorder, self._models.place_of(module)

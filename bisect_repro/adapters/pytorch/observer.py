@@ -1,8 +1,8 @@
 """What the adapter's hooks share: the recorder, the memory map, and a safe way to look at tensors."""
 
+import functools
 import sys
-import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from types import FrameType, TracebackType
@@ -10,19 +10,19 @@ from typing import Any
 
 import torch
 
-from bisect_repro.adapters.pytorch import private, settings
+from bisect_repro.adapters.pytorch import advice, private, settings
 from bisect_repro.adapters.pytorch.collectives import Launch
 from bisect_repro.adapters.pytorch.digests import Digests, Spec
 from bisect_repro.adapters.pytorch.layouts import layout_of, locate
 from bisect_repro.adapters.pytorch.memory import Memory
 from bisect_repro.adapters.pytorch.tensors import digest_of_parts, host_digest, resolved, to_array
-from bisect_repro.recording import threads
 from bisect_repro.recording.context import Context
+from bisect_repro.recording.guard import Guard
+from bisect_repro.recording.hooks import Hooks
 from bisect_repro.recording.named import leaves
-from bisect_repro.recording.patches import Patches
-from bisect_repro.recording.recorder import Reading, Recorder
+from bisect_repro.recording.recorder import Reading
 from bisect_repro.recording.values import Keep
-from bisect_repro.trace.events import NO_EVENT, Entry, Holds, Kind, Note, Role, Site, Slot, Stack, Tag
+from bisect_repro.trace.events import NO_EVENT, Entry, Holds, Kind, Note, Role, Setting, Site, Slot, Stack, Tag
 
 
 def is_tensor(value: Any) -> bool:
@@ -33,13 +33,10 @@ _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _READ_BY_THE_UPDATE = (Holds.GRADIENT, Holds.OPTIMIZER, Holds.PARAMETER)
 
 
-class Guard:
+class TensorGuard(Guard):
     """Hides our own tensor work from the user's modes and subclasses, and our own errors from their training."""
 
-    __slots__ = ("_dispatch", "_function", "_recorder")
-
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
+    __slots__ = ("_dispatch", "_function")
 
     def __enter__(self) -> None:
         self._function, self._dispatch = private.no_torch_function(), private.no_dispatch()
@@ -54,40 +51,41 @@ class Guard:
         return isinstance(error, Exception)
 
 
-class Observer:
+class Observer(Hooks):
+    advice = advice.ADVICE
+
     def __init__(self, context: Context) -> None:
-        self.context = context
-        self.recorder = context.recorder
+        super().__init__(context)
         self.stacks = context.recorder.stacks
-        self.patches = Patches()  # lifted during compiled calls
-        self.lasting_patches = Patches()
         self.digests = Digests(context.recorder)
         self.memory = Memory(self.digests, self)
-        self.tracks_ops = context.recorder.options.level == "ops"
-        self.paused = False  # inside a compiled call, or detached
         self.after_backward = False
-        self.thread = threading.get_ident()
         self._devices = {"cpu"}
 
-    def guard(self) -> Guard:
-        return Guard(self.recorder)
+    @property
+    def guard(self) -> Guard:  # type: ignore[override]
+        """A new one each time, since autograd's device threads use it too."""
+        return TensorGuard(self.recorder)
+
+    def describe(self) -> dict[str, Setting]:
+        return settings.describe_build()
+
+    def hide(self, function: Callable[..., Any]) -> None:
+        while isinstance(function, functools.partial):
+            function = function.func
+        private.hide_from_dynamo(function)
 
     def listening(self) -> bool:
-        """Whether a hook should act. Autograd's device threads count as the recorded thread."""
-        if self.paused or not self.recorder.alive or private.is_jit_tracing():
+        if self.muted or not self.recorder.alive or private.is_jit_tracing():
             return False
-        if self.on_own_thread() or (self.recorder.scope.phase == "backward" and private.in_backward()):
+        if self._here.task is self.task or self.on_device_thread():
             return True
-        self.recorder.gaps.blind_spot(threads.UNSEEN)
+        self.context.threads.passed_by()
         return False
 
-    def on_own_thread(self) -> bool:
-        return threading.get_ident() == self.thread
-
-    def note_unheard_model(self) -> None:
-        """For a hook that is not listening, and finds a model running or being trained."""
-        if not self.on_own_thread():
-            threads.model_ran_elsewhere(self.recorder)
+    def on_device_thread(self) -> bool:
+        """Whether this is a thread in which autograd runs the recorded thread's backward pass."""
+        return self._here.task is None and self.recorder.scope.phase == "backward" and private.in_backward()
 
     @contextmanager
     def in_future_callback(self) -> Iterator[None]:
@@ -97,11 +95,11 @@ class Observer:
         self.recorder.gaps.blind_spot(
             "Ops in the callbacks of futures, as in DDP's communication hooks, were not observed."
         )
-        self.paused = True
+        self.muted = True
         try:
             yield
         finally:
-            self.paused = False
+            self.muted = False
 
     def site(self, kind: Kind, op: str, frame: FrameType | Stack | None) -> Site:
         scope = self.recorder.scope

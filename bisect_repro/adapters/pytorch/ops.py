@@ -10,12 +10,13 @@ from bisect_repro.adapters.pytorch import private, settings
 from bisect_repro.adapters.pytorch.blocks import Touched, View
 from bisect_repro.adapters.pytorch.catalog import SCATTERS, OpInfo, Use
 from bisect_repro.adapters.pytorch.collectives import Launch, uses_on_this_rank
-from bisect_repro.adapters.pytorch.generators import Generators, default_generator, state_of
+from bisect_repro.adapters.pytorch.generators import Generators, generator_of, state_of
 from bisect_repro.adapters.pytorch.layouts import layout_of, locate
 from bisect_repro.adapters.pytorch.links import ForwardLinks
 from bisect_repro.adapters.pytorch.observer import Observer
 from bisect_repro.adapters.pytorch.op_sites import OUTPUTS, SiteParts, build_site
 from bisect_repro.recording.commits import MAX_PENDING_EVENTS
+from bisect_repro.recording.draws import Draw, Stream
 from bisect_repro.trace.events import NO_EVENT, Note, Phase, Site, scalar_digest
 from bisect_repro.trace.writer import SiteHandle
 
@@ -132,10 +133,7 @@ class OpRecorder:
         return unwritten is not None and unwritten.untouched
 
     def _before_draw(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        generator = next((value for value in (*args, *kwargs.values()) if isinstance(value, torch.Generator)), None)
-        if generator is None:
-            device = kwargs.get("device") or next((value.device for value in args if isinstance(value, _Tensor)), "cpu")
-            generator = default_generator(torch.device(device))
+        generator = generator_of(args, kwargs)
         if generator is not None:
             call.draw = generator, state_of(generator)
 
@@ -194,14 +192,16 @@ class OpRecorder:
         if call.launch:
             call.launch.describe(index, known[2], call.digests, call.sources)
         if drawn:
-            self._generators.drew(drawn[0], drawn[1], index, drawn[2])
+            generator, stream, before, after = drawn
+            draw = Draw(info.name, before, node.frames, observer.stacks.via(frame), library=node.library)
+            self._generators.drew(observer, generator, stream, index, draw, after)
         if phase is not _BACKWARD:
             self._links.note(index, scope, node)
         if len(writer.pending) > MAX_PENDING_EVENTS:
             recorder.commits.now()
         return index
 
-    def _after_draw(self, call: Call) -> tuple[torch.Generator, Any, int] | None:
+    def _after_draw(self, call: Call) -> tuple[torch.Generator, Stream, int, int] | None:
         """Attention without dropout is tagged as random but draws nothing, so its generator is no input."""
         generator, before = call.draw  # type: ignore[misc]
         after = state_of(generator)
@@ -212,7 +212,7 @@ class OpRecorder:
         call.key += stream.name, torch.Generator
         call.digests.append(reading.digest)
         call.sources.append(reading.source)
-        return generator, stream, after
+        return generator, stream, before, after
 
     def _outputs(
         self, call: Call, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any, derived: bool

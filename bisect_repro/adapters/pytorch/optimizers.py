@@ -14,10 +14,12 @@ from bisect_repro.adapters.pytorch import private, settings
 from bisect_repro.adapters.pytorch.models import Models
 from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
 from bisect_repro.adapters.pytorch.state import StateLooks
+from bisect_repro.recording.hooks import caller_of_hook
 from bisect_repro.recording.inert import built_in, is_a, plain_text
 from bisect_repro.recording.named import leaves
 from bisect_repro.recording.recorder import Reading, Scope, scalar_reading
 from bisect_repro.recording.stacks import Node
+from bisect_repro.recording.switchboard import builds_a_model, runs_a_model
 from bisect_repro.trace.events import Holds, Kind, Look, Phase
 from bisect_repro.trace.facts import Fact
 
@@ -39,35 +41,38 @@ class Optimizers:
         self._searched = False
 
     def install(self) -> None:
-        self._watch(Optimizer, "__init__", lambda _: self._recorder.steps.optimizer_found())
-        self._watch(torch.amp.GradScaler, "scale", self._look_at_scaler)
-        self.add_hooks()
+        observer = self._observer
+        observer.wrap(Optimizer, "__init__", self._construct, wakes=builds_a_model)
+        observer.wrap(torch.amp.GradScaler, "scale", self._scale)
+        self._hooks = (
+            observer.route(_before_update, self._before, wakes=runs_a_model),
+            observer.route(_after_update, self._after),
+        )
+        if observer.is_first:
+            self.add_hooks()
         # A window of steps needs the right clock from the start, and the optimizer may be older than the capture.
-        older = self._recorder.options.steps and not self._observer.context.from_start
+        older = self._recorder.options.steps and not observer.context.from_start
         if older and any(issubclass(type(thing), Optimizer) for thing in gc.get_objects()):
             self._recorder.steps.optimizer_found()
 
     def add_hooks(self) -> None:
-        private.set_optimizer_hooks(self, self._before, self._after)
+        """For all threads."""
+        private.set_optimizer_hooks(self._observer.board, *self._hooks)
 
     def remove_hooks(self) -> None:
-        private.set_optimizer_hooks(self, None, None)
+        private.set_optimizer_hooks(self._observer.board, None, None)
 
-    def _watch(self, kind: type, name: str, after: Callable[[Any], None]) -> None:
-        original, observer = getattr(kind, name), self._observer
+    def _construct(self, original: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+        original(*args, **kwargs)
+        self._recorder.steps.optimizer_found()
 
-        @functools.wraps(original)
-        def method(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
-            result = original(instance, *args, **kwargs)
-            if not observer.paused and observer.listening():
-                after(instance)
-            return result
-
-        private.hide_from_dynamo(method)
-        observer.patches.replace(kind, name, method)
+    def _scale(self, original: Callable[..., Any], scaler: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = original(scaler, *args, **kwargs)
+        self._look_at_scaler(scaler)
+        return result
 
     def _look_at_scaler(self, scaler: Any) -> None:
-        with self._observer.guard():
+        with self._observer.guard:
             scale = private.loss_scale(scaler) if scaler.is_enabled() else None
             if scale is not None and self._recorder.active:
                 stack = self._observer.stacks.at(sys._getframe()).frames
@@ -84,17 +89,16 @@ class Optimizers:
     def _restore(self, update: Update) -> None:
         self._recorder.scope, self._observer.stacks.anchor, self._update = update.outer_scope, update.outer_anchor, None
 
-    def _before(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        observer, recorder, frame = self._observer, self._recorder, sys._getframe(1)
+    def _before(self, _: object, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        observer, recorder, frame = self._observer, self._recorder, caller_of_hook()
         if not observer.listening():
-            observer.note_unheard_model()
             return None
         self.recover(frame)
         if self._update:
             return None  # a wrapper's update calls the inner optimizer's
         recorder.steps.optimizer_found()
         closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
-        with observer.guard():
+        with observer.guard:
             recorder.training.begin()
             update = self._update = Update(frame, observer.stacks.at(frame), recorder.scope, observer.stacks.anchor)
             recorder.scope, observer.stacks.anchor = Scope(Phase.OPTIMIZER), (frame, update.node)
@@ -116,7 +120,7 @@ class Optimizers:
                 result = closure()
             finally:
                 self._recorder.scope = inner
-            with self._observer.guard():
+            with self._observer.guard:
                 self._look_before(optimizer, update)
             return result
 
@@ -145,12 +149,12 @@ class Optimizers:
         in_force = (*settings.common_settings(settings.common_state()), (Fact.LABELS, _labels(optimizer)))
         self._recorder.emit(site._replace(model=model, arguments=tuple(texts), settings=in_force), readings)
 
-    def _after(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+    def _after(self, _: object, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
         update = self._update
-        if update is None or update.frame is not sys._getframe(1):
+        if update is None or update.frame is not caller_of_hook():
             return
         if self._recorder.active:
-            with self._observer.guard():
+            with self._observer.guard:
                 model, parameters = self._named_parameters(optimizer)
                 tensors = [(name, parameter, Holds.PARAMETER) for name, parameter in parameters]
                 self._state.emit(Look.UPDATE, tensors, update.node.frames, model)
@@ -178,6 +182,14 @@ class Optimizers:
             for position, place in enumerate(places)
         ]
         return labels.pop() if len(labels) == 1 else None, list(zip(names, parameters, strict=True))
+
+
+def _before_update(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+    """What PyTorch's hook before an update does where nothing is recorded."""
+
+
+def _after_update(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+    """The same, for its hook after an update."""
 
 
 def _tensors_in(state: Any, name: str) -> Iterable[tuple[str, torch.Tensor]]:

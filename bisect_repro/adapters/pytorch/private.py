@@ -10,7 +10,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 from torch.utils.data import dataloader
-from torch.utils.data._utils import worker
+from torch.utils.data._utils import fetch, worker
 
 OpOverload = torch._ops.OpOverload
 no_torch_function = torch._C.DisableTorchFunction
@@ -26,6 +26,8 @@ RUN_BACKWARD = torch.autograd, "_engine_run_backward"
 NEXT_BATCH = dataloader._BaseDataLoaderIter, "__next__"
 LOADER_START = dataloader._BaseDataLoaderIter.__init__.__qualname__
 WORKER_LOOP = worker, "_worker_loop"
+FETCHES = (fetch._MapDatasetFetcher, "fetch"), (fetch._IterableDatasetFetcher, "fetch")
+FETCH_FILE = fetch.__file__
 FUTURE_THEN = torch._C.Future, "then"
 DYNAMO_MODULE = "torch._dynamo.eval_frame"
 DYNAMO_SWITCH = "_maybe_set_eval_frame"
@@ -38,6 +40,12 @@ TRACERS = ("torch.export._trace", "_export"), ("torch._dynamo.convert_frame", "f
 def push_mode(mode: TorchDispatchMode) -> None:
     """Unlike `with mode`, this sets none of the flags by which other code detects a mode and changes course."""
     torch._C._push_on_torch_dispatch_stack(mode)
+
+
+def top_mode() -> TorchDispatchMode | None:
+    """The mode that this thread's ops meet first."""
+    depth = torch._C._len_torch_dispatch_stack()
+    return torch._C._get_dispatch_stack_at(depth - 1) if depth else None
 
 
 def pop_mode(mode: TorchDispatchMode) -> bool:
@@ -241,6 +249,11 @@ def hide_from_dynamo(function: Any) -> None:
     frames.set_code_exec_strategy(
         function.__code__, frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
     )
+
+
+def dynamo_is_on() -> bool:
+    """Whether it would compile a Python function that is called now."""
+    return torch._C._dynamo.eval_frame.get_eval_frame_callback() is not None
 
 
 def is_compiled_call(frame: FrameType) -> bool:

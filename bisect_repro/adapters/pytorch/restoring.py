@@ -2,13 +2,13 @@
 
 import functools
 import sys
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
 import torch
 from torch.optim import lr_scheduler
 
-from bisect_repro.adapters.pytorch import private
 from bisect_repro.adapters.pytorch.observer import Observer
 from bisect_repro.recording.inert import is_a
 from bisect_repro.trace.notes import Act
@@ -31,18 +31,14 @@ class Restoring:
                 self._watch(kind, "load_state_dict", Act.SCHEDULE_LOADED)
 
     def _watch(self, kind: type, method: str, act: Act) -> None:
-        original, observer = getattr(kind, method), self._observer
+        self._observer.wrap(kind, method, functools.partial(self._call, act))
 
-        @functools.wraps(original)
-        def watched(thing: Any, /, *args: Any, **kwargs: Any) -> Any:
-            result = original(thing, *args, **kwargs)
-            if not observer.paused and self._notes < _MAX_NOTES and observer.listening():
-                with observer.guard():
-                    self._note(act, thing, sys._getframe())
-            return result
-
-        private.hide_from_dynamo(watched)
-        observer.patches.replace(kind, method, watched)
+    def _call(self, act: Act, original: Callable[..., Any], thing: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = original(thing, *args, **kwargs)
+        if self._notes < _MAX_NOTES:
+            with self._observer.guard:
+                self._note(act, thing, sys._getframe())
+        return result
 
     def _note(self, act: Act, thing: Any, frame: FrameType) -> None:
         recorder = self._observer.recorder

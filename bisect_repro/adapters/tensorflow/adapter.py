@@ -21,7 +21,6 @@ from bisect_repro.errors import UsageError
 from bisect_repro.recording.containers import Parts
 from bisect_repro.recording.context import Context
 from bisect_repro.recording.recorder import Reading
-from bisect_repro.recording.threads import watch_for_models
 from bisect_repro.recording.weight_shapes import Shape
 from bisect_repro.trace.events import Role
 
@@ -50,18 +49,8 @@ class FrameworkAdapter:
             private.hide_from_autograph(wrapper)
         for part in self._parts:
             part.install()
-        private.add_op_callback(self._ops.callback)
-        self._watch_other_threads()
-
-    def _watch_other_threads(self) -> None:
-        def uses_a_model(_: Any, *arguments: Any) -> bool:
-            cells = (self.variables.cells.get(id(given)) for given in arguments)
-            return tf.executing_eagerly() and any(cell and cell.meaning.model for cell in cells)
-
-        watch = partial(watch_for_models, self.observer.recorder, self.observer.patches)
-        private.hide_from_autograph(watch(*private.FUNCTION_CALL, uses_a_model))
-        # A distribution strategy traces in threads of its own, and then runs the function in ours.
-        private.hide_from_autograph(watch(tf.GradientTape, "gradient", lambda *_: tf.executing_eagerly()))
+        self.observer.in_own_thread(partial(private.add_op_callback, self._ops.callback))
+        self.observer.task.on_end.append(partial(private.remove_op_callback, self._ops.callback))
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, tf.Tensor | tf.Variable)

@@ -18,6 +18,7 @@ from bisect_repro.adapters.tensorflow.updates import Updates
 from bisect_repro.adapters.tensorflow.variables import VariableCell, Variables
 from bisect_repro.recording.recorder import Reading
 from bisect_repro.recording.stateful_calls import Usage
+from bisect_repro.recording.threads import Work
 from bisect_repro.trace.events import Holds, Kind, Phase, Role, Settings, Site, Tag
 from bisect_repro.trace.facts import Fact
 
@@ -30,7 +31,6 @@ _BATCHES = (
     "A tf.function takes batches from an iterator itself, as with steps_per_execution, so they were not observed."
 )
 _PYTHON = "A tf.function calls back into Python, and what that code reads and returns was not observed."
-_OTHER_THREAD = "TensorFlow calls in threads other than the one that began the recording were not observed."
 _KERAS_STEPS = ("one_step_on_data", "multi_step_on_iterator")
 _KERAS_PREDICTIONS = ("one_step_on_data_distributed", "multi_step_on_data")
 
@@ -79,11 +79,17 @@ class Functions:
         self._functions: weakref.WeakKeyDictionary[Any, Function] = weakref.WeakKeyDictionary()
 
     def install(self) -> None:
-        self._observer.wrap(*private.FUNCTION_CALL, self._call, self._missed)
+        self._observer.wrap(*private.FUNCTION_CALL, self._call, self._missed, wakes=self._work_of_call)
+
+    def _work_of_call(self, _: Any, *arguments: Any) -> Work | None:
+        cells = [self._variables.cells.get(id(given)) for given in arguments]
+        if not (tf.executing_eagerly() and any(cells)):
+            return None
+        return Work.RUNS if any(cell and cell.meaning.model for cell in cells) else Work.BUILDS
 
     def _missed(self) -> None:
         if not self._observer.on_own_thread() and private.tracing_graph() is None:
-            self._recorder.gaps.blind_spot(_OTHER_THREAD)
+            self._observer.context.threads.passed_by()
 
     def _call(self, original: Callable[..., Any], atomic: Any, *arguments: Any) -> Any:
         if not tf.executing_eagerly() or not all(isinstance(given, private.EagerTensor) for given in arguments):

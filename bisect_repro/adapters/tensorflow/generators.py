@@ -13,7 +13,7 @@ from xxhash import xxh3_64_intdigest
 from bisect_repro.adapters.tensorflow import advice, private
 from bisect_repro.adapters.tensorflow.observer import Observer
 from bisect_repro.adapters.tensorflow.variables import VariableCell, Variables
-from bisect_repro.recording.generators import Seed, Stream
+from bisect_repro.recording.draws import Seed, Stream
 from bisect_repro.recording.recorder import Reading
 from bisect_repro.recording.variables import Meaning, UniqueNames, site_here
 from bisect_repro.trace.events import Holds, Kind, Seeding, Site

@@ -1,5 +1,6 @@
 """What the adapter's hooks share."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -35,9 +36,6 @@ class Observer(Hooks):
             self._namers = len(adapters), [adapter for adapter in adapters if isinstance(adapter, Namer)]
         return self._namers[1]
 
-    def wrap(
-        self, owner: Any, name: str, hook: Callable[..., Any], missed: Callable[[], None] | None = None
-    ) -> Callable[..., Any]:
-        wrapper = super().wrap(owner, name, hook, missed)
-        private.hide_from_autograph(wrapper)
-        return wrapper
+    def hide(self, function: Callable[..., Any]) -> None:
+        if inspect.isfunction(function):  # what a hidden function calls is not converted either
+            private.hide_from_autograph(function)

@@ -84,8 +84,9 @@ class Ops:
         if self._observer.tracks_ops:
             stream, state = states.pop()
             drawn = self._generators.record_draws(states, site)
-            drawn.append(self._observer.context.generator_events.state_reading(stream, state))
-            stream.last_event = self.record(op, inputs, attributes, outputs, [], drawn)
+            events = self._observer.context.generator_events
+            drawn.append(events.state_reading(stream, state))
+            events.link(stream, self.record(op, inputs, attributes, outputs, [], drawn))
         else:
             self._generators.record_draws(states, site)
 

@@ -15,6 +15,7 @@ from bisect_repro.adapters.tensorflow.tracing import Mark, Named
 from bisect_repro.adapters.tensorflow.updates import Updates
 from bisect_repro.adapters.tensorflow.variables import Variables
 from bisect_repro.recording.recorder import Reading, Scope
+from bisect_repro.recording.threads import Work
 from bisect_repro.recording.values import Keep
 from bisect_repro.recording.variables import site_here
 from bisect_repro.trace.events import NO_EVENT, Holds, Kind, Look, Phase, Site
@@ -49,14 +50,15 @@ class Tapes:
         self._spent = False
 
     def install(self) -> None:
-        self._observer.wrap(tf.GradientTape, "gradient", self._gradient)
+        self._observer.wrap(tf.GradientTape, "gradient", self._gradient, wakes=_work_of_gradient)
         self._observer.wrap(*private.RECORD_GRADIENT, self._record_gradient)
         self._ops.on_taped_op = lambda attributes, site, index: self._note_forward(attributes, (site, index))
         self._recorder.steps.on_begin.append(self.forget)
-        private.use_gradient_function(self._gradient_of_op)
+        private.use_gradient_function(self._observer.route(private.gradient_function, self._gradient_of_op))
 
     def remove(self) -> None:
-        private.use_gradient_function(private.gradient_function)
+        if not self._observer.board.members:
+            private.use_gradient_function(private.gradient_function)
         self.forget()
 
     def forget(self) -> None:
@@ -86,20 +88,20 @@ class Tapes:
             if self._recorder.options.inside and outputs and isinstance(outputs[0], private.SymbolicTensor):
                 self._note_forward(attributes, outputs[0].op.name)
 
-    def _gradient_of_op(self, op: str, attributes: Any, *rest: Any) -> Any:
+    def _gradient_of_op(self, original: Callable[..., Any], op: str, attributes: Any, *rest: Any) -> Any:
         forward = self._forward.get(id(attributes), (None, None))[1] if self._observer.listening() else None
         graph = private.tracing_graph()
         if graph is not None and isinstance(forward, str):
             with tracing.placed(graph, forward_op=forward):
-                return private.gradient_function(op, attributes, *rest)
+                return original(op, attributes, *rest)
         if graph is not None or not isinstance(forward, tuple):
-            return private.gradient_function(op, attributes, *rest)
+            return original(op, attributes, *rest)
         observer, recorder, (site, index) = self._observer, self._recorder, forward
         outer = recorder.scope, observer.stack_override, self._ops.link
         recorder.scope = Scope(Phase.BACKWARD, site.module, site.model)
         observer.stack_override, self._ops.link = site.stack, index
         try:
-            return private.gradient_function(op, attributes, *rest)
+            return original(op, attributes, *rest)
         finally:
             recorder.scope, observer.stack_override, self._ops.link = outer
 
@@ -187,6 +189,11 @@ class Tapes:
             ]
             stack = tracing.stack_within_trace(self._recorder.stacks)
             notes.marks.append(Mark(graph.version, Kind.STATE, notes.place, stack, variables=variables))
+
+
+def _work_of_gradient(*_: Any) -> Work | None:
+    """A distribution strategy traces in threads of its own, and then runs the function in ours."""
+    return Work.RUNS if tf.executing_eagerly() else None
 
 
 def _paired(sources: Any, gradients: Any) -> list[tuple[Any, Any]]:

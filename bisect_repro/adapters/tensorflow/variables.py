@@ -12,7 +12,9 @@ import tensorflow as tf
 from bisect_repro.adapters.tensorflow import private
 from bisect_repro.adapters.tensorflow.observer import Observer
 from bisect_repro.adapters.tensorflow.tensors import UNSEEN, Tensors, array_of, examine
+from bisect_repro.recording.guard import Guard
 from bisect_repro.recording.recorder import Reading
+from bisect_repro.recording.switchboard import builds_a_model
 from bisect_repro.recording.variables import UNNAMED, Cell, Meaning, UniqueNames, record_entry
 from bisect_repro.trace.arrays import Array
 from bisect_repro.trace.events import NO_EVENT, Holds, Role
@@ -48,19 +50,18 @@ class Variables:
         self._tensors = tensors
         self._unique = UniqueNames()
         self._searched = observer.context.from_start
+        self._in_all_threads: list[Variables] = observer.context.shared.get(Variables, list)
 
     def install(self) -> None:
-        original = private.Variable.__init__
-
+        self._in_all_threads.append(self)
         # Not through `wrap`: a variable made while our hooks are off must be known too.
-        def construct(variable: Any, *args: Any, **kwargs: Any) -> None:
-            original(variable, *args, **kwargs)
-            try:  # not under the guard, whose depth belongs to the recorded thread
-                self._register(variable, new=True)
-            except Exception as error:
-                self._observer.recorder.fail(error)
+        self._observer.intercept(private.Variable, "__init__", self._construct, wakes=builds_a_model)
 
-        self._observer.patches.replace(private.Variable, "__init__", construct)
+    def _construct(self, original: Callable[..., None], variable: Any, /, *args: Any, **kwargs: Any) -> None:
+        original(variable, *args, **kwargs)
+        for each in self._in_all_threads:
+            with Guard(each._observer.recorder):  # not the observer's, whose depth belongs to the recorded thread
+                each._register(variable, new=True)
 
     def _register(self, variable: Any, *, new: bool) -> None:
         handle = private.handle_of(variable)

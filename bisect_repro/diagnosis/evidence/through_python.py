@@ -3,6 +3,7 @@
 from bisect_repro.diagnosis.evidence import work
 from bisect_repro.diagnosis.evidence.programs import Traced, unseen_inputs
 from bisect_repro.diagnosis.evidence.provenance import Link, link_between
+from bisect_repro.diagnosis.evidence.samples import in_loader
 from bisect_repro.diagnosis.hypothesis import Support
 from bisect_repro.diagnosis.symptom import Shape, Symptom
 from bisect_repro.trace.events import Kind, Look, Phase, Stack
@@ -11,6 +12,8 @@ from bisect_repro.trace.reader import Reader
 
 def entry_points(symptom: Symptom) -> list[Stack]:
     """The lines at which a Python value would have come in. Empty if none can have made this symptom."""
+    if (inside := in_loader(symptom)) and inside.stack:
+        return [inside.stack, symptom.stack]
     if symptom.by_hand or _has_no_recorded_source(symptom):
         return [symptom.stack]
     if symptom.shape is Shape.UNTRACED and symptom.pair.a.site.op == Look.SAVED:  # arrays that no op made

@@ -8,23 +8,24 @@ from pathlib import Path
 from types import FrameType, ModuleType
 
 from bisect_repro.recording.imports import file_of
-from bisect_repro.recording.outside_order import OrderWatch
+from bisect_repro.recording.outside import OutsideWatch
 from bisect_repro.recording.recorder import Recorder
 from bisect_repro.recording.source.flow import Flow, Follow, lines_using
 from bisect_repro.recording.source.outline import Outline
 from bisect_repro.recording.source.set_elements import Elements, ElementTypes
 from bisect_repro.recording.source.set_order import sets_put_in_order
 from bisect_repro.recording.source.syntax import parse
-from bisect_repro.recording.source.unwatched import lines_that_hash, unseeded_numba_draws
+from bisect_repro.recording.source.unwatched import lines_that_hash, lines_that_read_a_clock, unseeded_numba_draws
 from bisect_repro.trace.arrays import is_inexact
 from bisect_repro.trace.events import Frame, Kind, Phase, Site, Stack, Tag
 from bisect_repro.trace.notes import Reach
 
 
 class SourceNotes:
-    def __init__(self, recorder: Recorder, orders: OrderWatch) -> None:
+    def __init__(self, recorder: Recorder, outside: OutsideWatch) -> None:
         self._recorder = recorder
-        self._orders = orders
+        self._outside = outside
+        self._outside_noted = 0
         self._files_read = 0
         self._tree_of = functools.cache(parse)
         self._outline_of = functools.cache(self._make_outline)
@@ -35,17 +36,19 @@ class SourceNotes:
     def write(self) -> None:
         """Note what has come up since the last call."""
         recorder = self._recorder
-        while self._orders.unwritten:
-            name, note = self._orders.unwritten.pop(0)
+        new_notes = self._outside.notes[self._outside_noted :]
+        self._outside_noted += len(new_notes)
+        for name, note in new_notes:
             recorder.note(name, note)
-            self._follow_result(note["stack"], note.get("call", ""), Follow.ORDER)
+            if name in ("listing", "finishing order"):
+                self._follow_result(note["stack"], note.get("call", ""), Follow.ORDER)
+            else:
+                self._follow_result(note["stack"], "", Follow.ANY_VALUE)
         new_files = recorder.stacks.user_files[self._files_read :]
         self._files_read += len(new_files)
         for file in new_files:
             self._note_sets(file)
             self._note_unwatched(file)
-        while recorder.lines_to_follow:
-            self._note_reach(recorder.lines_to_follow.pop())
         for site in filter(_leaves_no_trail, recorder.writer.new_sites):
             self._follow_result(site.stack, "" if site.via else site.op.rpartition(".")[2], Follow.NUMBER)
 
@@ -100,7 +103,12 @@ class SourceNotes:
         tree = self._tree_of(file)
         if tree is None:
             return
-        for name, lines in (("string hash", lines_that_hash(tree)), ("numba draw", unseeded_numba_draws(tree))):
+        found = {
+            "string hash": lines_that_hash(tree),
+            "numba draw": unseeded_numba_draws(tree),
+            "clock": lines_that_read_a_clock(tree),
+        }
+        for name, lines in found.items():
             for line in sorted(lines):
                 frame = self._recorder.stacks.frame(file, line, "")
                 self._recorder.note(name, frame)

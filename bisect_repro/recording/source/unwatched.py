@@ -4,6 +4,7 @@ import ast
 
 from bisect_repro.recording.source.syntax import Function, called_name
 
+_CLOCKS = frozenset({"time", "time_ns", "now", "utcnow", "today", "getpid"})
 _NUMBA_DECORATORS = frozenset({"jit", "njit", "vectorize", "guvectorize"})
 
 
@@ -13,6 +14,12 @@ def lines_that_hash(tree: ast.AST) -> set[int]:
     for_tables = {part for method in methods for part in ast.walk(method)}
     calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call) and node not in for_tables)
     return {call.lineno for call in calls if isinstance(call.func, ast.Name) and call.func.id == "hash"}
+
+
+def lines_that_read_a_clock(tree: ast.AST) -> set[int]:
+    """The lines that read the time or the process's id, which scripts take for a seed."""
+    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call) and not node.args)
+    return {call.lineno for call in calls if called_name(call) in _CLOCKS}
 
 
 def unseeded_numba_draws(tree: ast.AST) -> set[int]:

@@ -8,6 +8,7 @@ from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.evidence import batches
 from bisect_repro.diagnosis.evidence.draws import has_traced_draw
+from bisect_repro.diagnosis.evidence.samples import in_loader
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import after_loader_fix, how_rows_differ, missing_parts, opening
 from bisect_repro.diagnosis.remedy import from_recipe
@@ -26,11 +27,9 @@ _SUMMARIES = {
 }
 _FIXES = {
     Pattern.REORDERED: (
-        "Fix the order in which rows are listed: sort file listings, queries and anything built from a set."
+        "Find what puts the rows in this order, such as a query, a dict or work done in parallel, and fix that order."
     ),
-    Pattern.MOVED: (
-        "Fix the order in which rows are listed and batched: sort file listings, and use the same loader settings."
-    ),
+    Pattern.MOVED: ("Find what puts the rows in this order and into batches, and make it the same in both runs."),
     Pattern.COLUMNS: "Fix the order in which the columns are listed.",
     Pattern.RELABELLED: "Number the classes from a sorted list.",
 }
@@ -42,7 +41,10 @@ class DataDiffers(NamedTuple):
     def tell(self, symptom: Symptom) -> Story:
         evidence = opening(symptom) if symptom.shape is Shape.FROM_OUTSIDE else how_rows_differ(symptom)
         general = f"Find what {wording.line(symptom.stack)} reads, and make it the same in both runs."
-        if symptom.fork:
+        if (inside := in_loader(symptom)) and inside.stack:
+            function = inside.stage.name if inside.stage else inside.a.collator
+            general = f"Find what {function} at {wording.line(inside.stack)} reads, and make it the same in both runs."
+        elif symptom.fork:
             lines = wording.listing(wording.line(writer.site.stack) for writer in symptom.fork.writers.values())
             general = f"Have both runs take this tensor from the same place. It comes from {lines}."
         fix = after_loader_fix(symptom, _FIXES.get(self.pattern, general))
@@ -67,7 +69,9 @@ def enters_from_outside(symptom: Symptom) -> Iterator[Hypothesis]:
     # What enters after the model has shown a difference may have been computed from the model.
     before_the_model = root.kind is Kind.ENTRY and noticed is not None and root.a.index < noticed.a.index
     facts = DataDiffers(pattern)
-    yield Hypothesis(Cause.DATA, Support.BARE, facts, symptom.stack, pattern, independent=before_the_model)
+    inside = in_loader(symptom)
+    origin = (inside and inside.stack) or symptom.stack
+    yield Hypothesis(Cause.DATA, Support.BARE, facts, origin, pattern, independent=before_the_model)
 
 
 def record_is_rearranged(symptom: Symptom) -> Iterator[Hypothesis]:

@@ -11,11 +11,12 @@ from bisect_repro.diagnosis.causes.rng.seeds import seed_fix, seed_remedies, see
 from bisect_repro.diagnosis.causes.rng.snapshots import reason_for_snapshot
 from bisect_repro.diagnosis.evidence.draws import SuspectDraw, differing_worker_draws, has_traced_draw, suspect_draws
 from bisect_repro.diagnosis.evidence.provenance import Link
+from bisect_repro.diagnosis.evidence.samples import Begins, in_loader
 from bisect_repro.diagnosis.evidence.seeding import lost_in_resume
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support, Suspect
 from bisect_repro.diagnosis.openings import after_loader_fix, opening
 from bisect_repro.diagnosis.symptom import Symptom
-from bisect_repro.trace.events import Role, Seeding, Tag
+from bisect_repro.trace.events import Role, Seeding, Stack, Tag
 from bisect_repro.trace.notes import WorkerDraw
 
 
@@ -84,7 +85,11 @@ def draw_in_worker_differs(symptom: Symptom) -> Iterator[Hypothesis]:
     draws = differing_worker_draws(symptom)
     # Workers take their seeds from the loader, so a differing draw there is also why theirs differ.
     seeded_by_loader = bool(draws) and has_traced_draw(symptom)
+    inside = in_loader(symptom)
+    if inside and inside.begins is Begins.IN_SAMPLER:  # other samples make other draws
+        return
     for draw in draws:
+        is_at_the_stage = inside is not None and _is_within(draw, inside.stack)
         suspects = (Suspect(draw.generator, draw.seeded_at, draw.seeding),)
         yield Hypothesis(
             Cause.RNG,
@@ -95,8 +100,16 @@ def draw_in_worker_differs(symptom: Symptom) -> Iterator[Hypothesis]:
             subject=draw.generator,
             remedies=seed_remedies(symptom.advice, suspects),
             suspects=suspects,
+            closeness=Link.SAME_LINE.closeness if is_at_the_stage else 0,
             independent=True,
         )
+
+
+def _is_within(draw: WorkerDraw, function: Stack) -> bool:
+    """Whether a draw was made in the function that a line belongs to."""
+    return bool(function) and any(
+        (frame.file, frame.function) == (function[0].file, function[0].function) for frame in draw.stack
+    )
 
 
 RULES = (draw_differs, draw_in_worker_differs)

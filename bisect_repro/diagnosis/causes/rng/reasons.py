@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from bisect_repro.comparison.pairs import Pair
 from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.causes.rng.entropy import source_of_seed
 from bisect_repro.diagnosis.causes.rng.seeds import gives_a_seed, seed_fix, seeded_inside
 from bisect_repro.diagnosis.hypothesis import Facts, Story, Suspect
 from bisect_repro.diagnosis.symptom import Symptom
@@ -108,6 +109,7 @@ class SeededDifferently(NamedTuple):
     def tell(self, symptom: Symptom) -> Story:
         site = self.seeds.a.site
         evidence = [wording.seeded_with(self.seeds), *seeded_inside(symptom, site.library)]
+        evidence += source_of_seed(symptom, site.stack)
         fix = [f"Pass the same seed in both runs at {wording.line(site.stack)}."]
         if site.library and not gives_a_seed(site.stack):  # the library chose the seed itself
             fix = seed_fix(symptom, self.generator, site.stack, site.library)

@@ -6,12 +6,14 @@ from typing import NamedTuple
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.causes.rng.seeds import seed_fix, seed_remedies, seeded_inside
 from bisect_repro.diagnosis.evidence.draws import suspect_draws
 from bisect_repro.diagnosis.evidence.provenance import Link
-from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
+from bisect_repro.diagnosis.evidence.through_python import entry_points, link_to
+from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support, Suspect
 from bisect_repro.diagnosis.openings import opening
 from bisect_repro.diagnosis.symptom import Shape, Symptom
-from bisect_repro.trace.events import Stack
+from bisect_repro.trace.events import Seeding, Stack
 from bisect_repro.trace.notes import ThreadDraw
 
 
@@ -22,7 +24,7 @@ class SharedByThreads(NamedTuple):
     def tell(self, symptom: Symptom) -> Story:
         generator, line = self.in_thread.generator, wording.line(self.in_thread.stack)
         evidence = [
-            f"One thread draws from it at {line}, and another at {wording.line(self.other)}. "
+            f"One thread uses it at {line}, and another at {wording.line(self.other)}. "
             "Which of them gets which numbers depends on timing, even with a seed."
         ]
         fix = f"Give the thread at {line} a seeded generator of its own, or one for each item of work."
@@ -49,7 +51,7 @@ def other_threads_race(symptom: Symptom) -> Iterator[Hypothesis]:
     first_by_stream: dict[int, ThreadDraw] = {}
     for draw in symptom.runs.a.noted.thread_draws:
         first = first_by_stream.setdefault(draw.stream, draw)
-        if first.thread != draw.thread:
+        if first.thread != draw.thread and draw.seeding not in (Seeding.NEVER, Seeding.ENTROPY):
             facts = RaceFeedsData(SharedByThreads(first, draw.stack))
             yield Hypothesis(
                 Cause.RNG, Support.GUESSED, facts, first.stack, first.generator, closeness=Link.TRACED.closeness
@@ -57,4 +59,45 @@ def other_threads_race(symptom: Symptom) -> Iterator[Hypothesis]:
             return
 
 
-RULES = (other_threads_race,)
+class UnseededInThread(NamedTuple):
+    draw: ThreadDraw
+
+    def tell(self, symptom: Symptom) -> Story:
+        draw = self.draw
+        made_at = draw.seeded_at if draw.seeding is Seeding.ENTROPY else ()
+        seeding = (
+            f"It took its seed from the operating system at {wording.line(made_at)}."
+            if made_at
+            else "Nothing seeded it."
+        )
+        drew = f"Another thread draws from {draw.generator} at {wording.line(draw.stack)}."
+        evidence = [*opening(symptom), drew, seeding, *seeded_inside(symptom, draw.seeded_in)]
+        fix = seed_fix(symptom, draw.generator, made_at, draw.seeded_in)
+        return Story(f"{draw.generator} in another thread was given no seed", evidence, fix)
+
+
+def unseeded_in_other_thread(symptom: Symptom) -> Iterator[Hypothesis]:
+    """A thread that prepares the data has no recording, and what it draws reaches the model through a queue."""
+    if symptom.shape is not Shape.FROM_OUTSIDE:
+        return
+    for draw in {draw.stream: draw for draw in reversed(symptom.runs.a.noted.thread_draws)}.values():
+        if draw.seeding not in (Seeding.NEVER, Seeding.ENTROPY):
+            continue
+        link = link_to(symptom.runs.a, draw.stack, entry_points(symptom))
+        if link < Link.UNKNOWN:
+            continue
+        suspects = (Suspect(draw.generator, draw.seeded_at, draw.seeding),)
+        yield Hypothesis(
+            Cause.RNG,
+            Support.GUESSED,
+            UnseededInThread(draw),
+            origin=draw.seeded_at or draw.stack,
+            subject=draw.generator,
+            remedies=seed_remedies(symptom.advice, suspects),
+            suspects=suspects,
+            closeness=Link.TRACED.closeness + 1 if link >= Link.TRACED else link.closeness,
+            independent=True,
+        )
+
+
+RULES = (other_threads_race, unseeded_in_other_thread)

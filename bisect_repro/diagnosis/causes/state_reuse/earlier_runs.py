@@ -77,23 +77,31 @@ def state_predates_the_capture(symptom: Symptom) -> Iterator[Hypothesis]:
 
 
 class ReadsLeftoverFile(NamedTuple):
+    side: str
     file: LeftoverFile
     weights: InheritedWeights | None
 
     def tell(self, symptom: Symptom) -> Story:
         path = self.file.path
-        read = f"Run B read {path} at {wording.lines(self.file.stack)}, and an earlier run wrote it."
+        read = f"Run {self.side} read {path} at {wording.lines(self.file.stack)}, and run {OTHER[self.side]} wrote it."
         effect = self.weights.tell(symptom).evidence if self.weights else opening(symptom)
         fix = f"Remove {path} before each run, or give each run a folder of its own."
         return Story(f"one run reads the {path} that another left", [read, *effect], [fix])
 
 
 def reads_leftover_file(symptom: Symptom) -> Iterator[Hypothesis]:
-    """Only `check` notes which files a run reads. A cache that holds the right values explains no draw and no race."""
-    run, targets = symptom.runs.b, _where_a_file_could_enter(symptom)
-    if not run.noted.leftover_files or not targets:
+    """A cache that holds the right values explains no draw and no race. A resumed run is meant to read a file."""
+    targets = _where_a_file_could_enter(symptom)
+    if symptom.resumed or not targets:
         return
-    links = [(link_to(run, file.stack, targets), file) for file in run.noted.leftover_files]
+    for side in "AB":
+        files = symptom.runs.side(side).noted.files_left_by(symptom.runs.side(OTHER[side]).noted)
+        if files:
+            yield from _blame_a_file(symptom, side, files, targets)
+
+
+def _blame_a_file(symptom: Symptom, side: str, files: list[LeftoverFile], targets: list[Stack]) -> Iterator[Hypothesis]:
+    links = [(link_to(symptom.runs.side(side), file.stack, targets), file) for file in files]
     link, file = max(links, key=lambda entry: entry[0])
     weights = _inherited_weights(symptom)
     closeness = link.closeness + 1  # it says where the weights or the state came from
@@ -106,7 +114,9 @@ def reads_leftover_file(symptom: Symptom) -> Iterator[Hypothesis]:
     else:
         support = support_of(link, symptom)
         closeness = link.closeness - 1  # a draw is known to differ, and the file only to be new
-    facts = ReadsLeftoverFile(file, weights)
+    if file.by_library and not weights:  # libraries keep caches of many things, most of which change no result
+        support, closeness = min(support, Support.GUESSED), min(closeness, Link.UNKNOWN.closeness - 1)
+    facts = ReadsLeftoverFile(side, file, weights)
     yield Hypothesis(Cause.STATE_REUSE, support, facts, file.stack, file.path, closeness=closeness)
 
 

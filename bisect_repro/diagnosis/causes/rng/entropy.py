@@ -1,0 +1,61 @@
+"""Chance that no seed covers: `uuid`, `os.urandom`, `secrets`, and the clock taken for a seed."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.evidence import batches
+from bisect_repro.diagnosis.evidence.provenance import Link, link_between
+from bisect_repro.diagnosis.evidence.through_python import entry_points, link_to
+from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
+from bisect_repro.diagnosis.openings import opening
+from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.trace.events import Stack
+from bisect_repro.trace.notes import EntropyUse
+
+
+class FromTheSystem(NamedTuple):
+    use: EntropyUse
+
+    def tell(self, symptom: Symptom) -> Story:
+        call, line = self.use.call, wording.line(self.use.stack)
+        evidence = [
+            *opening(symptom),
+            f"{call} at {line} takes its value from the operating system, whatever the seed.",
+        ]
+        fix = f"At {line}, use a counter or a seeded generator in place of {call}."
+        return Story(f"the data depends on {call}", evidence, [fix])
+
+
+def entropy_reaches_the_data(symptom: Symptom) -> Iterator[Hypothesis]:
+    """Scripts name their runs with a uuid too. That is done once, and the name goes on only as text."""
+    run, targets = symptom.runs.a, entry_points(symptom)
+    for use in run.noted.entropy_uses if targets else ():
+        link = link_to(run, use.stack, targets)
+        if link >= Link.TRACED or (link > Link.NONE and use.is_repeated and _may_key_the_rows(symptom)):
+            closeness = min(link, Link.TRACED).closeness - 2
+            yield Hypothesis(Cause.RNG, Support.GUESSED, FromTheSystem(use), use.stack, use.call, closeness=closeness)
+
+
+def _may_key_the_rows(symptom: Symptom) -> bool:
+    if symptom.shape is not Shape.FROM_OUTSIDE:
+        return False
+    return batches.change_of(symptom.runs, symptom.root).pattern in batches.REARRANGED
+
+
+def source_of_seed(symptom: Symptom, seeded_at: Stack) -> list[str]:
+    """The evidence that a seed was taken from the system or the clock, if the source leads from there to its line."""
+    run = symptom.runs.a
+    sources = [(f"{use.call} at {wording.line(use.stack)}", use.stack) for use in run.noted.entropy_uses]
+    sources += [
+        (f"the clock or the process's id, read at {wording.line((line,))}", (line,)) for line in run.noted.clocks
+    ]
+    links = {what: link_between(run, stack, seeded_at) for what, stack in sources}
+    best = max(links, key=links.__getitem__, default=None)
+    if best is None or links[best] < Link.TRACED:
+        return []
+    return [f"By the names in the source, the seed comes from {best}."]
+
+
+RULES = (entropy_reaches_the_data,)
