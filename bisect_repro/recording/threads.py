@@ -90,6 +90,7 @@ class Threads:
         self._running: set[Task] = set()
         self._recordings: Counter[Stack] = Counter()
         self._noticed: set[str] = set()
+        self._unrecorded_model: Stack | None = None  # where the first ran
         self._lock = threading.RLock()
 
     def install(self, patches: Patches, imports: ImportWatcher) -> None:
@@ -101,7 +102,7 @@ class Threads:
         for thread, innermost in sys._current_frames().items():
             files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(innermost))
             if thread != threading.get_ident() and any(self._stacks.owner(file) is Owner.USER for file in files):
-                self._notice(UNSEEN)
+                self._noticed.add(UNSEEN)
 
     def _watch_starts(self, patches: Patches) -> None:
         original = threading.Thread.start
@@ -215,8 +216,8 @@ class Threads:
             task.may_record = False  # so that a failure is not repeated
             self._record(task)
         is_recorded = task is not None and task.recorder is not None
-        if work is Work.RUNS and not is_recorded and self.first.recorder:
-            self.first.recorder.gaps.missing(Missing.THREAD, self._stacks.at(sys._getframe()).frames)
+        if work is Work.RUNS and not is_recorded and self._unrecorded_model is None:
+            self._unrecorded_model = self._stacks.at(sys._getframe()).frames
 
     def _has_room_for(self, task: Task) -> bool:
         with self._lock:
@@ -229,13 +230,19 @@ class Threads:
         with self._lock:
             task.recorder = recorder
             self.recording = (*self.recording, task)
-        for text in sorted(self._noticed) if task is self.first else ():
+        recorder.commits.before.append(functools.partial(self._declare_gaps, recorder))
+
+    def _declare_gaps(self, recorder: "Recorder") -> None:
+        """In every recording, since any of them may be the only one that is kept."""
+        for text in sorted(self._noticed):
             recorder.gaps.blind_spot(text)
+        if self._unrecorded_model is not None:
+            recorder.gaps.missing(Missing.THREAD, self._unrecorded_model)
 
     def passed_by(self) -> None:
         """For a hook that lets the calling thread's work through unrecorded."""
         if self.here.task is None:
-            self._notice(UNSEEN)
+            self._noticed.add(UNSEEN)
         else:
             self.here.task.is_noteworthy = True
 
@@ -263,14 +270,8 @@ class Threads:
     def note_fork(self) -> None:
         # A loader's workers are left to the adapter that watches them.
         if self._stacks.owner(self._asker(sys._getframe())) is Owner.USER:
-            self._notice(_FORKED)
+            self._noticed.add(_FORKED)
 
     def _notice_if_unrecorded(self, task: Task) -> None:
         if task.is_noteworthy and not (task.recorder and task.recorder.training.has_begun):
-            self._notice(UNSEEN)
-
-    def _notice(self, text: str) -> None:
-        """A thread can start before there is a recording."""
-        self._noticed.add(text)
-        if self.first.recorder:
-            self.first.recorder.gaps.blind_spot(text)
+            self._noticed.add(UNSEEN)

@@ -19,7 +19,7 @@ from support import batch, fit, mlp, sources
 from torch import nn
 
 import bisect_repro
-from bisect_repro.recording.finalizers import before_freeing
+from bisect_repro.recording.finalizers import add_finalizer
 from bisect_repro.recording.patches import Patches
 
 pytestmark = pytest.mark.quick
@@ -268,11 +268,6 @@ def test_reading_the_gradients_in_another_order_is_harmless(contrast):
 
 
 class TestWhatWasNotObserved:
-    def test_a_model_in_another_thread(self, contrast):
-        report = contrast(lambda _: in_thread(fit(), batch(0)[0]))
-        assert reasons(report) == ["thread"]
-        assert str(report).startswith("No difference so far, but a model ran in a thread that was not recorded")
-
     def test_a_thread_that_prepares_data_is_harmless(self, contrast):
         def train(_):
             in_thread(lambda: nn.Flatten()(batch(0)[0]).mean().item())
@@ -346,7 +341,7 @@ class TestTheScriptIsLeftAlone:
         def interrupted(_):
             raise KeyboardInterrupt
 
-        before_freeing(Patches(), Model, interrupted)
+        add_finalizer(Patches(), Model, [interrupted])
         handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores the signal
         try:
             with pytest.raises(KeyboardInterrupt):

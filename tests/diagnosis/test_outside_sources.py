@@ -7,6 +7,8 @@ import pickle
 import shutil
 import sys
 import threading
+import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -213,3 +215,67 @@ def test_numba_s_generator_is_named_and_the_fix_mends_it():
     assert (finding["cause"], finding["subject"]) == ("rng", "Numba's generator")
     assert "randint" in finding["origin"][0]["source"]
     assert two_runs(picker + finding["fix"][1])[0] == 0
+
+
+def on_rows(rows):
+    fit(prepare=lambda *_: torch.tensor(rows))
+
+
+def test_rows_that_are_keyed_by_uuid(contrast):
+    def train(_):
+        by_id = {str(uuid.uuid4()): row for row in ROWS}
+        on_rows(np.stack([by_id[key] for key in sorted(by_id)]))
+
+    finding = only_finding(contrast(train), "rng", step=0)
+    assert (finding.summary, finding.confidence) == ("the data depends on uuid.uuid4", "possible")
+    assert "uuid.uuid4()" in finding.origin[0].source
+
+
+def test_noise_from_urandom(contrast):
+    def train(_):
+        noise = np.frombuffer(os.urandom(8), np.uint8)
+        on_rows((ROWS + noise).astype(np.float32))
+
+    assert only_finding(contrast(train), "rng", step=0).summary == "the data depends on os.urandom"
+
+
+def test_a_uuid_that_names_the_run_is_not_blamed(contrast):
+    def train(faulty):
+        Path(f"run-{uuid.uuid4()}").mkdir()
+        on_rows(ROWS[::-1].copy() if faulty else ROWS)
+
+    assert only_finding(contrast(train), "data", step=0).alternatives == []
+
+
+def test_the_clock_as_a_seed(contrast):
+    def train(_):
+        now = time.time_ns()
+        torch.manual_seed(now % 2**31)
+        torch.nn.Linear(8, 2)(batch(0)[0])
+
+    assert "the seed comes from the clock" in evidence(only_finding(contrast(train), "rng"))
+
+
+def test_a_cache_that_one_run_writes_and_the_next_reads(contrast):
+    def train(_):
+        cache = Path("rows.npy")
+        rows = np.load(cache).astype(np.float32) if cache.exists() else ROWS
+        np.save(cache, rows.astype(np.float16))
+        on_rows(rows)
+
+    finding = only_finding(contrast(train), "state-reuse", step=0)
+    assert finding.summary == "one run reads the rows.npy that another left"
+
+
+def test_a_file_from_before_both_runs_is_not_blamed(contrast):
+    np.save("rows.npy", ROWS)
+    time.sleep(0.02)
+    assert only_finding(contrast(lambda faulty: on_rows(np.load("rows.npy") + faulty)), "data").alternatives == []
+
+
+def test_the_stand_ins_for_open_and_urandom_can_be_pickled(record):
+    def use():
+        assert pickle.loads(pickle.dumps((open, os.urandom))) == (open, os.urandom)
+        fit()
+
+    record(use)

@@ -41,12 +41,13 @@ def test_a_norm_that_only_one_run_logs_is_harmless(contrast, level):
     assert contrast(train, level=level).verdict == "equivalent"
 
 
-def test_only_a_model_in_another_thread_leaves_the_verdict_open(contrast):
+def test_a_model_that_runs_in_another_thread_is_compared(contrast):
     def train_then(work):
         params = fit()
         with ThreadPoolExecutor(1) as pool:
             pool.submit(work, params).result()
 
     assert contrast(lambda _: train_then(lambda params: jax.tree.map(np.asarray, params))).verdict == "identical"
-    report = contrast(lambda _: train_then(lambda params: Net().apply(params, rows(0))))
-    assert [entry["reason"] for entry in report.to_dict()["missing"]] == ["thread"]
+    assert contrast(lambda _: train_then(lambda params: Net().apply(params, rows(0)))).verdict == "identical"
+    report = contrast(lambda faulty: train_then(lambda params: Net().apply(params, rows(int(faulty)))))
+    assert report.verdict == "diverged"

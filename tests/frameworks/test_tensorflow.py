@@ -201,7 +201,7 @@ def test_each_way_of_looking_at_a_function_says_what_it_misses(record):
 
     assert "--inside shows its ops" in blind_spots(record(lambda: descend(compiled=True)))
     assert "can round differently" in blind_spots(record(lambda: descend(compiled=True), inside=True))
-    assert "threads other than" in blind_spots(record(elsewhere))
+    assert "Threads that ran no model" in blind_spots(record(elsewhere))
 
 
 def test_recording_by_hand_and_naming_a_module():

@@ -111,7 +111,7 @@ def in_pool():
 @pytest.mark.parametrize("elsewhere", [in_thread, in_pool, tuple])
 def test_ops_in_other_threads_are_declared_unseen(contrast, elsewhere):
     report = contrast(lambda _: fit(1, before=lambda *_: elsewhere()))
-    assert (report.verdict, "Work in threads other than" in str(report)) == ("identical", elsewhere is not tuple)
+    assert (report.verdict, "Threads that ran no model" in str(report)) == ("identical", elsewhere is not tuple)
 
 
 def test_nested_captures_each_hold_what_a_single_one_would():

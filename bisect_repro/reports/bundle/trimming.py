@@ -19,6 +19,8 @@ from bisect_repro.trace.trim import write_trimmed
 
 NAMES = {"A": "a.h5", "B": "b.h5"}
 
+_ABOUT_THE_DATA = ("samples", "file read")  # notes with indices and names of files, which stay out of a bundle
+
 
 class Trimmed(NamedTuple):
     files: list[Path]
@@ -91,7 +93,7 @@ def _options(offset: int | None, tolerance: Tolerance | None) -> list[str]:
 
 
 def _write(run: Reader, side: str, excerpt: Excerpt, kept: Values, path: Path, scrubber: Scrubber) -> Path:
-    notes = [(name, scrubber.json(note)) for name, note in run.all_notes()]
+    notes = [(name, scrubber.json(note)) for name, note in run.all_notes() if name not in _ABOUT_THE_DATA]
     notes += [
         ("run", {"trimmed": True, "masked": kept.label or run.mask}),
         ("end", {"step": run.last_step}),
