@@ -24,7 +24,7 @@ def find_inheritance(a: Reader, b: Reader) -> Inheritance | None:
     if start_a == start_b:
         return None
     for name, heir, other, own, theirs in (("B", b, a, start_b, start_a), ("A", a, b, start_a, start_b)):
-        update = _last_update_within(other, own, theirs)
+        update = _last_update_within(other, own, theirs) or _update_before_save(other, heir, theirs)
         if update:
             updates = update.step + 1
             repeats = heir.last_step == other.last_step and heir.finished and other.finished
@@ -57,6 +57,29 @@ def _last_update_within(run: Reader, heir_start: set[int], own_start: set[int]) 
         elif found:
             break
     return found
+
+
+def _update_before_save(run: Reader, heir: Reader, own_start: set[int]) -> Event | None:
+    """Weights that changed on their way, as through a narrower dtype, still show that a save of this run was read."""
+    if not run.noted.saves or not any(act.step == 0 for act in heir.noted.restorations):
+        return None
+    span = heir.steps[0]
+    read = set(heir.rows(span.start, span.stop).digests.tolist())
+    for saved in run.noted.saves:
+        save = run.event(saved.event)
+        digests = {operand.digest for operand in save.operands if operand.slot.shape} - own_start
+        if (
+            save.step - 1 in run.steps
+            and 2 * len(digests & read) > len(digests)
+            and _is_new_at(run, save, digests & read)
+        ):
+            return _update(run, save.step - 1)
+    return None
+
+
+def _is_new_at(run: Reader, save: Event, digests: set[int]) -> bool:
+    """Whether training made these values, as opposed to both runs having them from the start."""
+    return save.step > 0 and 0 not in run.steps_holding(digests)
 
 
 def _update(run: Reader, step: int) -> Event | None:

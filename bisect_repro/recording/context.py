@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from bisect_repro.plan import OpToSave
+from bisect_repro.recording.counts import Counts
 from bisect_repro.recording.generator_events import GeneratorEvents
 from bisect_repro.recording.generators import GeneratorWatch
 from bisect_repro.recording.imports import ImportWatcher
@@ -38,6 +39,7 @@ class Context:
     shared: Shared
     generators: GeneratorWatch
     generator_events: GeneratorEvents
+    counts: Counts
     imports: ImportWatcher
     from_start: bool  # the recording began with the process, so it has seen every object being made
     become_worker: Callable[[str], WorkerLog]

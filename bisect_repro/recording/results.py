@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from bisect_repro.recording.containers import TensorFinder
+from bisect_repro.recording.counts import Counts
 from bisect_repro.recording.recorder import Reading, Recorder
 from bisect_repro.recording.savers import Save
 from bisect_repro.recording.snapshots import snapshot
@@ -30,9 +31,12 @@ class _Waiting(NamedTuple):
 
 
 class Results:
-    def __init__(self, recorder: Recorder, adapters: Sequence[object], on_own_thread: Callable[[], bool]) -> None:
+    def __init__(
+        self, recorder: Recorder, adapters: Sequence[object], counts: Counts, on_own_thread: Callable[[], bool]
+    ) -> None:
         self.any_saved = False
         self._recorder = recorder
+        self._counts = counts
         self._adapters = adapters
         self._on_own_thread = on_own_thread
         self._from_other_threads: dict[object, _Waiting] = {}
@@ -53,6 +57,7 @@ class Results:
         if not readings:
             return
         self.any_saved = True
+        self._counts.checkpoint_used()
         stack = recorder.stacks.at(save.caller).frames
         site = Site(Kind.STATE, Look.SAVED, recorder.training.idle_phase, stack=stack, via=save.saver)
         file = _file_digest(save.file)

@@ -50,6 +50,7 @@ class Stacks:
         # For frameworks that run a rewritten copy of the user's function.
         self.original_line: Callable[[tuple[str, int, str]], tuple[str, int, str]] = lambda line: line
         self._root = Node(())
+        self._full_names: dict[str, str] = {}
         self._owners: dict[str, Owner] = {}
         self.folder = os.getcwd() + os.sep
         self._nodes = 0
@@ -119,7 +120,13 @@ class Stacks:
 
     def frame(self, file: str, line: int, function: str) -> Frame:
         source = linecache.getline(file, line).strip()[:_MAX_SOURCE]
-        return Frame(file.removeprefix(self.folder), line, function, source)
+        name = _name_of_cell(file) or file.removeprefix(self.folder)
+        self._full_names[name] = file
+        return Frame(name, line, function, source)
+
+    def full_name(self, name: str) -> str:
+        """The file that a frame's name stands for."""
+        return self._full_names.get(name, name)
 
     def _extend(self, caller: Node, line: tuple[str, int, str]) -> Node:
         self._nodes += 1
@@ -150,6 +157,14 @@ class Stacks:
         if parts := split_installed(file):
             return Owner.USER if _in_main_package(parts[1]) else Owner.LIBRARY
         return Owner.STANDARD if file.startswith(_STANDARD_FOLDER) else Owner.USER
+
+
+def _name_of_cell(file: str) -> str | None:
+    """A notebook's cell as IPython's own tracebacks name it, such as "Cell In[3]". None for any other file."""
+    get_shell = getattr(sys.modules.get("IPython"), "get_ipython", None)
+    describe = getattr(getattr(get_shell and get_shell(), "compile", None), "format_code_name", None)
+    parts = describe(file) if describe else None
+    return " ".join(parts) if parts else None
 
 
 def split_installed(file: str) -> tuple[str, str] | None:

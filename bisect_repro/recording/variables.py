@@ -1,5 +1,6 @@
 """Variables: mutable tensors that compiled calls read and write in place, and what each is to the model."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, runtime_checkable
@@ -102,8 +103,11 @@ class UniqueNames:
 
 
 def site_here(recorder: Recorder, kind: Kind, op: str, stack: Stack) -> Site:
-    scope = recorder.scope
-    return Site(kind, op, recorder.phase, (), stack, scope.module, scope.model, settings=scope.settings)
+    scope, node = recorder.scope, recorder.stacks.at(sys._getframe(1))
+    library = node.library if node.frames is stack else None
+    return Site(
+        kind, op, recorder.phase, (), stack, scope.module, scope.model, settings=scope.settings, library=library
+    )
 
 
 def record_entry(recorder: Recorder, values: Reading, stack: Stack, tags: frozenset[str] = frozenset()) -> int:

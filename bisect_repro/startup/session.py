@@ -127,6 +127,7 @@ class Session:
 
     def _begin_recording(self, task: Task, path: Path) -> "Recording":
         from bisect_repro.recording.context import Context, Shared
+        from bisect_repro.recording.counts import Counts
         from bisect_repro.recording.generator_events import GeneratorEvents
         from bisect_repro.startup.recording import Recording
 
@@ -142,6 +143,7 @@ class Session:
             shared=self._shared,
             generators=self.generators,
             generator_events=events,
+            counts=Counts(recorder),
             imports=self.imports,
             from_start=self._from_start and is_first,
             become_worker=self._become_worker,

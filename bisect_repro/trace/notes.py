@@ -116,6 +116,15 @@ class Restoration(NamedTuple):
     rates: tuple[float, ...]  # the learning rates of an optimizer that has just been loaded
 
 
+class Count(NamedTuple):
+    """A whole number that an object of the user's holds."""
+
+    name: str
+    value: int
+    file: str
+    lines: range  # of its class's methods
+
+
 class LeftoverFile(NamedTuple):
     """A file that this run read and an earlier run wrote."""
 
@@ -243,6 +252,11 @@ class Notes:
             for note in self._named("restoring")
             if note["act"] in list(Act)
         ]
+
+    def counts(self, step: int) -> dict[str, Count]:
+        """By name, as a step begins. They are noted only after a step that saves or loads a checkpoint."""
+        listed = [count for note in self._named("counts") if note["step"] == step for count in note["counts"]]
+        return {name: Count(name, value, file, range(first, last + 1)) for name, value, file, first, last in listed}
 
     def files_left_by(self, other: "Notes") -> list[LeftoverFile]:
         """The files that this run read, and that were last written while the other was running."""

@@ -113,6 +113,7 @@ SHAPES: dict[str, Any] = {
     "times": {"started?": float, "ended?": float},
     "file read": {"path": str, "stack": _STACK, "written": float, "by library": bool},
     "entropy": {"call": str, "stack": _STACK, "often": bool},
+    "counts": {"step": int, "counts": [(str, int, str, int, int)]},
     "clock": _FRAME,
     "leftover file": {"path": str, "stack": _STACK},
     "inner op": {"op": str, "stack": _STACK},

@@ -2,6 +2,8 @@
 
 import importlib.metadata
 import json
+import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import pytest
 import torch
 from support import capture, compare_json, evidence, fit, only_finding, run, script
 
+import bisect_repro
 from bisect_repro.diagnosis.causes.rng.libraries import OWN_SEEDS
 
 
@@ -38,7 +41,32 @@ def from_webdataset(code):
     return [sample["cls"] for sample in (eval(code) if code else data.shuffle(100))][:8]
 
 
-USES = {"datasets": from_datasets, "gymnasium": from_gymnasium, "webdataset": from_webdataset}
+def from_albumentations(code):
+    import albumentations as A
+
+    transforms = [A.GaussNoise(p=1)]
+    return (eval(code) if code else A.Compose(transforms))(image=np.full((8, 8), 0.5, "float32"))["image"][0]
+
+
+def from_optuna(code):
+    import optuna
+
+    study = eval(code) if code else optuna.create_study()
+    return [study.ask().suggest_float("rate", 0, 1) for _ in range(8)]
+
+
+USES = {
+    "albumentations": from_albumentations,
+    "datasets": from_datasets,
+    "gymnasium": from_gymnasium,
+    "optuna": from_optuna,
+    "webdataset": from_webdataset,
+}
+
+
+@pytest.fixture(autouse=True)
+def no_look_for_updates(monkeypatch):
+    monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")
 
 
 def train_on(use, code=""):
@@ -54,7 +82,7 @@ def test_the_library_s_own_way_to_seed_works(contrast, package):
     assert contrast(train_on(USES[package], OWN_SEEDS[package].example)).verdict in ("identical", "equivalent")
 
 
-@pytest.mark.parametrize("package", ["gymnasium", "webdataset"])
+@pytest.mark.parametrize("package", ["albumentations", "gymnasium", "optuna", "webdataset"])
 def test_a_generator_made_in_a_library_is_named_with_it(contrast, package):
     report = contrast(train_on(USES[package]))
     finding = only_finding(report, "rng", 0)
@@ -97,3 +125,18 @@ def test_an_upgraded_library_is_named_with_its_changed_line():
     assert {"name": "acme-tools", "a": "1.0", "b": "2.0", "relevant": True} in report["context"]
     assert run("compare", "a.h5", "b.h5", "--bundle", "bug.zip").returncode == 1
     assert str(Path.cwd()) not in json.dumps(library)
+
+
+def test_a_notebooks_cell_is_named():
+    cells = [
+        "import numpy as np, torch, bisect_repro",
+        "def train():\n    rows = np.random.default_rng().normal(size=(4, 4))\n"
+        "    torch.manual_seed(0)\n    torch.nn.Linear(4, 1)(torch.tensor(rows).float())",
+        "for name in 'ab':\n    with bisect_repro.capture(name + '.h5'):\n        train()",
+    ]
+    program = f"from IPython import InteractiveShell\nfor cell in {cells!r}:\n"
+    program += "    InteractiveShell.instance().run_cell(cell, store_history=True).raise_error()"
+    subprocess.run([sys.executable, "-c", program], check=True, env=os.environ | {"IPYTHONDIR": "ipython"})
+    finding = only_finding(bisect_repro.compare("a.h5", "b.h5"), "rng")
+    assert (finding.origin[0].file, finding.origin[0].line) == ("Cell In[2]", 2)
+    assert "its result reaches Cell In[2]:4" in evidence(finding)

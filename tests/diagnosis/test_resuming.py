@@ -4,9 +4,11 @@ import copy
 
 import pytest
 import torch
-from support import batch, evidence, mlp, only_finding, sources, update
+from support import batch, capture, evidence, mlp, only_finding, script, sources, update
 from torch import nn
 from torch.utils.checkpoint import checkpoint
+
+import bisect_repro
 
 pytestmark = pytest.mark.quick
 
@@ -116,3 +118,104 @@ def test_checkpointing_that_updates_running_statistics_twice(contrast):
     assert "activation checkpointing" in evidence(finding)
     assert "# recomputed" in sources(finding)
     assert "eval" not in finding.fix[0]
+
+
+class Average:
+    def __init__(self, model):
+        self.weight = model[0].weight.detach().clone()
+        self.updates = 0
+
+    def follow(self, model):
+        self.updates += 1
+        self.weight.lerp_(model[0].weight.detach(), 1 / self.updates)
+
+
+class Collator:
+    def __init__(self):
+        self.generator = torch.Generator().manual_seed(1)  # the collator's own
+
+    def __call__(self, inputs):
+        return inputs + torch.randn(inputs.shape, generator=self.generator)
+
+
+def through_a_file(save=dict, load=dict, after_loading=lambda model: None, *, averages=False, collates=False):
+    """`save` and `load` may change the checkpoint."""
+
+    def train(resumed):
+        torch.manual_seed(0)
+        model = mlp(0.0)
+        optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+        parts, average, collate = {"model": model, "optimizer": optimizer}, Average(model), Collator()
+        if resumed:
+            saved = load(torch.load("checkpoint.pt"))
+            average.weight = saved.pop("average")
+            for name, state in saved.items():
+                parts[name].load_state_dict(state)
+            after_loading(model)
+        for step in range(3 if resumed else 0, 6):
+            inputs, labels = batch(step)
+            update(model, optimizer, collate(inputs) if collates else inputs, labels)
+            if averages:
+                average.follow(model)
+            if step == 2:
+                states = {name: part.state_dict() for name, part in parts.items()}
+                torch.save(save(states | {"average": average.weight}), "checkpoint.pt")  # saved here
+
+    return train
+
+
+def without_optimizer(checkpoint):
+    return {name: state for name, state in checkpoint.items() if name != "optimizer"}
+
+
+def in_half(checkpoint):
+    return checkpoint | {"model": {name: weight.half() for name, weight in checkpoint["model"].items()}}
+
+
+def only_weights_in_half(checkpoint):
+    return without_optimizer(in_half(checkpoint))
+
+
+@pytest.mark.parametrize(
+    ("changes", "told", "line"),
+    [
+        ({"save": without_optimizer}, "It is never saved", "# saved here"),
+        ({"load": without_optimizer}, "does not train on with those values", "# saved here"),
+        ({"after_loading": lambda model: nn.init.zeros_(model[0].bias)}, "and then overwritten", "nn.init.zeros_"),
+        ({"save": in_half}, "passes through float16", "# saved here"),
+        ({"save": only_weights_in_half}, "passes through float16", "# saved here"),
+        ({"load": in_half}, "passes through float16", "weight.half()"),
+    ],
+)
+def test_how_the_state_was_lost_is_told(contrast, changes, told, line):
+    report = contrast(through_a_file(**changes))
+    finding = report.findings[0]
+    assert (finding.cause, finding.step) == ("config", 3), str(report)
+    assert told in evidence(finding), str(report)
+    assert line in sources(finding), str(report)
+
+
+def test_a_count_in_an_object_is_named(contrast):
+    finding = only_finding(contrast(through_a_file(averages=True)), "config")
+    assert finding.summary == "the checkpoint did not restore Average.updates"
+
+
+def test_a_collators_own_generator_is_named(contrast):
+    finding = only_finding(contrast(through_a_file(collates=True)), "config", 3)
+    assert finding.origin[0].source.endswith("# the collator's own")
+    assert "Save the state of the generator that" in finding.fix[0]
+
+
+def test_a_seed_that_ends_with_fork_rng():
+    script("""
+        import torch
+        with torch.random.fork_rng():
+            torch.manual_seed(0)
+            model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Dropout())
+        model(torch.ones(8, 4)).sum().backward()
+    """)
+    capture("a.h5", "train.py")
+    capture("b.h5", "train.py")
+    finding = only_finding(bisect_repro.compare("a.h5", "b.h5"), "rng")
+    assert "has no seed outside the block" in finding.summary
+    assert finding.fix[-1] == "torch.manual_seed(0)"

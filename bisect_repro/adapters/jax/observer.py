@@ -61,17 +61,19 @@ class Observer(Hooks):
         """Where eager work is being done."""
         libraries = set(map(places.library_of, places.library_files(frame, self.stacks)))
         place = places.within(_NOWHERE, private.current_name_stack())
+        node = self.stacks.at(frame)
         phase = Phase.SETUP if self.initialising else place.phase
         if phase is None and "optax" in libraries:
             phase = Phase.OPTIMIZER
         return Place(
             phase,
             place.scopes,
-            self.stacks.at(frame).frames,
+            node.frames,
             place.differentiated,
             place.recomputed,
             False,
             "keras" in libraries,
+            node.library,
         )
 
     def eager_place(self, frame: FrameType | None) -> Place | None:
@@ -89,7 +91,7 @@ class Observer(Hooks):
             phase = Phase.SETUP
         elif place.recomputed:
             phase = Phase.BACKWARD
-        return Site(kind, op, phase, (), place.stack, place.module, place.model)
+        return Site(kind, op, phase, (), place.stack, place.module, place.model, library=place.library)
 
     def known(self, value: Any) -> Seen | None:
         seen: Seen | None = getattr(storage_of(value), self._memory, None)

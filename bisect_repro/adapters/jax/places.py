@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from bisect_repro.adapters.jax import private
 from bisect_repro.recording.stacks import Owner, Stacks
-from bisect_repro.trace.events import Phase, Stack
+from bisect_repro.trace.events import Frame, Phase, Stack
 
 _LAYER_SCOPE = re.compile(r"[\w.]+")  # einsum names a scope after its subscripts
 _MAX_DEPTH = 32
@@ -24,6 +24,7 @@ class Place(NamedTuple):
     recomputed: bool = False  # a forward op that runs again in the backward pass
     applies_update: bool = False
     by_keras: bool = False  # whose own adapter records it
+    library: Frame | None = None
 
     @property
     def model(self) -> str | None:

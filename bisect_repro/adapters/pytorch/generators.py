@@ -21,6 +21,7 @@ from bisect_repro.recording.stacks import Owner
 from bisect_repro.trace.events import Seeding, Stack
 
 _MAX_UNSEEDED = 1024
+_MAX_UNSEEDED_STATES = 4096
 _device_of = vars(torch.Generator)["device"].__get__
 
 
@@ -71,6 +72,7 @@ class Generators:
         self._streams: dict[int, Stream] = {}
         self._manual_seed = torch.Generator.manual_seed
         self._unseeded: dict[int, tuple[Stream, int]] = {}
+        self._unseeded_states: set[tuple[Stream, int]] = set()
         self._held: dict[int, torch.Generator] = {}
         self._deferred: Seed | None = None
 
@@ -116,6 +118,7 @@ class Generators:
         """Take note of a draw that an observer has recorded as this event."""
         observer.context.generator_events.link(stream, event)
         self._watch.note_op(observer.task, stream, draw)
+        self._remember_if_unseeded(stream, draw.state)
         self._moved(generator, stream, state_after)
 
     def run_unrecorded_draw(
@@ -145,7 +148,9 @@ class Generators:
         """Without ops to watch, draws show only as a state that has moved since the last look."""
         if not self._observer.tracks_ops:
             for generator in default_generators():
-                self._watch.poll_one(self.stream_of(generator), state_of(generator), stack)
+                stream, state = self.stream_of(generator), state_of(generator)
+                self._remember_if_unseeded(stream, state)
+                self._watch.poll_one(stream, state, stack)
 
     def _wrap(self, original: Callable[..., Any], how: Seeding) -> Callable[..., Any]:
         watch = self._watch
@@ -185,6 +190,10 @@ class Generators:
             self._forget_when_freed(generator, identity)
         value = torch.Generator.initial_seed(generator) if how is Seeding.SEEDED else None
         seed = watch.seed_here(how, value, caller, before if how is Seeding.RESTORED else None)
+        if before is not None:
+            self._remember_if_unseeded(stream, before)
+        if how is Seeding.RESTORED and (stream, state_of(generator)) in self._unseeded_states:
+            seed = seed._replace(how=Seeding.NEVER, state_before=None)  # as when `fork_rng` ends
         if self._deferred and how is Seeding.SEEDED and stream.name == DEVICE_GENERATOR:
             seed = seed if torch.cuda.is_initialized() else self._deferred._replace(value=seed.value)
         seed = watch.pinned(seed, partial(self._manual_seed, generator))
@@ -199,6 +208,10 @@ class Generators:
             self._observer.context.threads.first.drawer.sink.drew(
                 stream, Draw("draws", state_of(generator), seed.stack)
             )
+
+    def _remember_if_unseeded(self, stream: Stream, state: int) -> None:
+        if stream.seed.how is Seeding.NEVER and len(self._unseeded_states) < _MAX_UNSEEDED_STATES:
+            self._unseeded_states.add((stream, state))
 
     def _forget_when_freed(self, generator: torch.Generator, identity: int) -> None:
         try:

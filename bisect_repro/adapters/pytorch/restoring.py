@@ -43,6 +43,8 @@ class Restoring:
     def _note(self, act: Act, thing: Any, frame: FrameType) -> None:
         recorder = self._observer.recorder
         self._notes += 1
+        if act is Act.MODEL_LOADED and not recorder.steps.number:
+            self._observer.context.counts.checkpoint_used()
         rates = _rates_of(thing) if act is Act.OPTIMIZER_LOADED else []
         stack = recorder.stacks.at(frame).frames
         recorder.note("restoring", {"act": act, "step": recorder.steps.number, "stack": stack, "rates": rates})

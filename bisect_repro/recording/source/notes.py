@@ -2,7 +2,6 @@
 
 import ast
 import functools
-import os
 import sys
 from pathlib import Path
 from types import FrameType, ModuleType
@@ -68,7 +67,9 @@ class SourceNotes:
         place = frame.file, frame.line
         if place in self._reaches:
             return self._reaches[place]
-        reach = self._reaches[place] = self._reach_of(self._full_name(frame.file), frame.line, call, follow)
+        reach = self._reaches[place] = self._reach_of(
+            self._recorder.stacks.full_name(frame.file), frame.line, call, follow
+        )
         if reach:
             lines = {name: sorted(getattr(reach, name)) for name in ("lines", "weakly", "in_arguments")}
             self._recorder.note("reach", {"file": frame.file, "line": frame.line} | reach._asdict() | lines)
@@ -83,11 +84,6 @@ class SourceNotes:
             return Flow(outline, line, call, follow).reach(is_imported=is_imported)
         except RecursionError:  # generated code can hold an expression of thousands of terms
             return None
-
-    def _full_name(self, file: str) -> str:
-        """Frames name a file relative to the working folder, unless it is elsewhere or was typed in."""
-        stacks = self._recorder.stacks
-        return file if file in stacks.user_files else os.path.join(stacks.folder, file)
 
     def _note_sets(self, file: str) -> None:
         tree = self._tree_of(file)
@@ -150,7 +146,7 @@ class SourceNotes:
             reaches = [self._reach_of(file, use) for use in uses]
             if lines := sorted({each for reach in reaches if reach for each in reach.lines}):
                 start = self._note_set(other, line, elements)
-                into = file.removeprefix(self._recorder.stacks.folder)
+                into = self._recorder.stacks.frame(file, 0, "").file
                 across = {"file": start.file, "line": line, "into": into, "lines": lines}
                 self._recorder.note("reach across", across)
 

@@ -7,8 +7,10 @@ from typing import NamedTuple
 from bisect_repro.comparison.pairs import Pair
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.evidence.checkpoints import LOADED_BY, Fate, Loss, how_it_was_lost
 from bisect_repro.diagnosis.evidence.draws import SuspectDraw, suspect_draws
 from bisect_repro.diagnosis.evidence.restoring import last_act
+from bisect_repro.diagnosis.evidence.samples import Begins, in_loader
 from bisect_repro.diagnosis.evidence.seeding import LostInResume, lost_in_resume
 from bisect_repro.diagnosis.evidence.state import NamedState, differing_optimizer_state
 from bisect_repro.diagnosis.evidence.work import OTHER
@@ -16,14 +18,12 @@ from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import opening
 from bisect_repro.diagnosis.symptom import Shape, Symptom
 from bisect_repro.trace.advice import Topic
-from bisect_repro.trace.events import Event, Holds, Kind, Look, Phase, Role, Seeding, Stack
-from bisect_repro.trace.notes import Act
+from bisect_repro.trace.events import Event, Holds, Kind, Look, Phase, Role, Seeding
 
 _PARTS = {
     Holds.OPTIMIZER: ("the optimizer's state (its moments and step count)", Topic.RESTORE_OPTIMIZER),
     Holds.SCALER: ("the gradient scaler", Topic.RESTORE_SCALER),
 }
-_LOADED_BY = {Holds.OPTIMIZER: Act.OPTIMIZER_LOADED, Holds.PARAMETER: Act.MODEL_LOADED}
 
 
 def _other_run(symptom: Symptom) -> str:
@@ -32,6 +32,7 @@ def _other_run(symptom: Symptom) -> str:
 
 class StateLost(NamedTuple):
     state: NamedState
+    loss: Loss | None
 
     @property
     def part(self) -> str:
@@ -41,13 +42,38 @@ class StateLost(NamedTuple):
         differs = f"{self.state} is not what run {_other_run(symptom)} had at this step"
         evidence = [f"Run {symptom.resumed} was resumed, and {differs}."]
         summary = f"the checkpoint did not restore {self.part}"
-        act = _LOADED_BY.get(self.state.holds)
+        if self.loss:
+            how, fix = self._how(symptom, self.loss)
+            return Story(summary, [*evidence, how], [fix])
+        act = LOADED_BY.get(self.state.holds)
         if loaded := last_act(symptom, act) if act else None:
             line = wording.line(loaded.stack)
             evidence.append(f"It does load a state dict at {line}, so that lacks these values or they changed since.")
             fix = f"Check that what {line} loads holds {self.state.name} in its own dtype, as it was after the update."
             return Story(summary, evidence, [fix, "Check too that nothing rebuilds or converts it after that line."])
         return Story(summary, evidence, self._fix(symptom))
+
+    def _how(self, symptom: Symptom, loss: Loss) -> tuple[str, str]:
+        """The evidence and the fix."""
+        line, name, other = wording.line(loss.at), self.state.name, _other_run(symptom)
+        if loss.fate is Fate.NARROWED:
+            own, narrower = loss.dtypes
+            return f"It is {own}, and passes through {narrower} at {line}.", f"Keep {name} in {own} at {line}."
+        if loss.fate is Fate.OVERWRITTEN:
+            return (
+                f"It is loaded, and then overwritten at {line}.",
+                f"Load the checkpoint after {line}, or skip that line.",
+            )
+        if loss.fate is Fate.NEVER_LOADED:
+            never_loaded = (
+                f"Run {other} saves it at {line}, and run {symptom.resumed} does not train on with those values."
+            )
+            return (
+                never_loaded,
+                f"Load {self.part} from what {line} saves, into the very objects that are then trained.",
+            )
+        never_saved = f"It is never saved: nothing that run {other} saves at {line} holds these values."
+        return never_saved, self._fix(symptom)[0]
 
     def _fix(self, symptom: Symptom) -> list[str]:
         name = self.state.name
@@ -61,8 +87,9 @@ class StateLost(NamedTuple):
 def state_not_restored(symptom: Symptom) -> Iterator[Hypothesis]:
     state = _lost_state(symptom) if symptom.just_resumed else None
     if state and state.holds is not Holds.GRADIENT:
-        facts = StateLost(state)
-        yield Hypothesis(Cause.CONFIG, Support.OBSERVED, facts, subject=facts.part, independent=True)
+        facts = StateLost(state, how_it_was_lost(symptom, state))
+        origin = facts.loss.at if facts.loss else ()
+        yield Hypothesis(Cause.CONFIG, Support.OBSERVED, facts, origin, facts.part, independent=True)
 
 
 def _lost_state(symptom: Symptom) -> NamedState | None:
@@ -88,8 +115,19 @@ class GeneratorLost(NamedTuple):
         evidence.append(f"Run {symptom.resumed} was resumed, and {differs}.")
         if self.seed:
             evidence += _how_it_was_seeded(self.seed)
-        fix = symptom.advice.fix(Topic.RESTORE, self.generator)
-        return Story(f"the checkpoint did not restore {self.generator}", evidence, fix)
+        return Story(f"the checkpoint did not restore {self.generator}", evidence, self._fix(symptom))
+
+    def _fix(self, symptom: Symptom) -> list[str]:
+        if self.seed and self.seed.site.op == Seeding.RESTORED:
+            return [
+                "Nothing may draw between saving its state and the next step, or between restoring it and that step, "
+                "as fetching batches ahead or skipping them does.",
+                "Or seed each sample's draws from its epoch and index, so that they need no saved state.",
+            ]
+        made_at = f" that {wording.line(self.seed.site.stack)} seeds" if self.seed and self.seed.site.stack else ""
+        own = f"Save the state of the generator{made_at} in the checkpoint, and restore it."
+        is_global = self.generator in symptom.advice.seeds
+        return (symptom.advice.fix(Topic.RESTORE, self.generator) if is_global or not made_at else []) or [own]
 
 
 def _how_it_was_seeded(seed: Event) -> list[str]:
@@ -138,27 +176,11 @@ def position_not_restored(symptom: Symptom) -> Iterator[Hypothesis]:
         return
     if symptom.shape is not Shape.FROM_OUTSIDE or symptom.state:
         return
+    inside = in_loader(symptom)
+    if inside and inside.a.indices and inside.begins is not Begins.IN_SAMPLER:
+        return  # both runs fetch the same samples
     if all(draw.support is Support.REMOTE for draw in suspect_draws(symptom)):
         yield Hypothesis(Cause.CONFIG, Support.CONSISTENT, PositionLost(), subject="data position", independent=True)
 
 
-class NumberLost(NamedTuple):
-    stack: Stack
-
-    def tell(self, symptom: Symptom) -> Story:
-        resumed = f"Run {symptom.resumed} was resumed just before. A state dict holds no plain Python number."
-        fix = f"If the value at {wording.line(self.stack)} comes from a counter, save that counter and load it too."
-        return Story("a plain number differs after the resume", [*opening(symptom), resumed], [fix])
-
-
-def number_not_restored(symptom: Symptom) -> Iterator[Hypothesis]:
-    """A warm-up or an average's decay is often computed from a count that is kept in Python."""
-    arguments = symptom.arguments
-    if arguments is None or not symptom.just_resumed or symptom.shape is not Shape.OTHER_ARGUMENT:
-        return
-    if arguments.work.differing(Role.SCALAR) and not symptom.by_hand:
-        stack = arguments.work.a.site.stack
-        yield Hypothesis(Cause.CONFIG, Support.GUESSED, NumberLost(stack), stack, arguments.names[0], closeness=-1)
-
-
-RULES = (state_not_restored, generator_not_restored, position_not_restored, number_not_restored)
+RULES = (state_not_restored, generator_not_restored, position_not_restored)

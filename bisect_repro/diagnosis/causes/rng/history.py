@@ -72,7 +72,9 @@ def _unseeded(runs: Runs, draw: Pair, parting: Parting, seeds: Pair) -> Reason:
     side = "A" if seeds.a.site.op == Seeding.NEVER else "B"
     own_draw, earlier_draws = work.event_of(draw, side), dict(parting.sides())[side].draws
     facts: Facts
-    if seed := later_seed(runs.side(side), generator, own_draw):
+    if restored_at := work.event_of(seeds, side).site.stack:
+        facts = reasons.SeedUndone(generator, restored_at)
+    elif seed := later_seed(runs.side(side), generator, own_draw):
         facts = reasons.SeededLate(generator, seed, earlier_draws[0] if earlier_draws else own_draw)
     else:
         in_both = seeds.a.site.op == seeds.b.site.op

@@ -11,6 +11,10 @@ class OwnSeed(NamedTuple):
 
 
 OWN_SEEDS = {
+    "albumentations": OwnSeed("Pass seed= to Compose", "A.Compose(transforms, seed=0)"),
+    "optuna": OwnSeed(
+        "Give the study a seeded sampler", "optuna.create_study(sampler=optuna.samplers.TPESampler(seed=0))"
+    ),
     "datasets": OwnSeed("Pass seed= to shuffle and train_test_split", "data.shuffle(seed=0)"),
     "gymnasium": OwnSeed(
         "Seed the environment and its action space once, before the training",

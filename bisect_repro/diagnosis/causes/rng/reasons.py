@@ -43,6 +43,17 @@ class NeverSeeded(NamedTuple):
         return Story(f"{self.generator} was never seeded", [f"{who} before this draw."], fix)
 
 
+class SeedUndone(NamedTuple):
+    generator: str
+    restored_at: Stack
+
+    def tell(self, symptom: Symptom) -> Story:
+        undone = f"At {wording.line(self.restored_at)} it is put back to a state from before any seeding."
+        why = "A seed that is set inside a block such as fork_rng ends with that block."
+        fix = ["Seed it at the top of the script, outside that block:", *symptom.advice.fix(Topic.SEED, self.generator)]
+        return Story(f"{self.generator} has no seed outside the block that restores it", [undone, why], fix)
+
+
 class SeededLate(NamedTuple):
     generator: str
     seed: Event

@@ -1,0 +1,66 @@
+"""A resumed run has lost a count that is kept in Python, such as that of an average's updates."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.evidence.through_python import entry_points
+from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
+from bisect_repro.diagnosis.openings import opening
+from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.trace.events import Role, Stack
+from bisect_repro.trace.notes import Count
+
+
+class CountLost(NamedTuple):
+    a: Count
+    b: Count
+
+    def tell(self, symptom: Symptom) -> Story:
+        values = (
+            f"After the first step from the checkpoint, {self.a.name} is {wording.both(self.a.value, self.b.value)}."
+        )
+        why = f"Run {symptom.resumed} was resumed, and a state dict holds no plain Python number."
+        fix = f"Save {self.a.name} in the checkpoint, and load it."
+        return Story(f"the checkpoint did not restore {self.a.name}", [*opening(symptom), values, why], [fix])
+
+
+def _lost_counts(symptom: Symptom) -> list[CountLost]:
+    """The counts that fell behind, in the classes whose code decides the symptom."""
+    runs, step = symptom.runs, abs(symptom.runs.offset) + 1
+    of_a, of_b = (runs.side(side).noted.counts(1 if side == symptom.resumed else step) for side in "AB")
+    lines = [frame for stack in entry_points(symptom) for frame in stack]
+    lost = []
+    for a, b in ((of_a[name], of_b[name]) for name in sorted(of_a.keys() & of_b.keys())):
+        fell_behind = a.value < b.value if symptom.resumed == "A" else b.value < a.value
+        if fell_behind and any(line.file == a.file and line.line in a.lines for line in lines):
+            lost.append(CountLost(a, b))
+    return lost
+
+
+def count_not_restored(symptom: Symptom) -> Iterator[Hypothesis]:
+    for facts in _lost_counts(symptom)[:1] if symptom.resumed else ():
+        yield Hypothesis(Cause.CONFIG, Support.CONSISTENT, facts, subject=facts.a.name, closeness=1)
+
+
+class NumberLost(NamedTuple):
+    stack: Stack
+
+    def tell(self, symptom: Symptom) -> Story:
+        resumed = f"Run {symptom.resumed} was resumed just before. A state dict holds no plain Python number."
+        fix = f"If the value at {wording.line(self.stack)} comes from a counter, save that counter and load it too."
+        return Story("a plain number differs after the resume", [*opening(symptom), resumed], [fix])
+
+
+def number_not_restored(symptom: Symptom) -> Iterator[Hypothesis]:
+    """A warm-up or an average's decay is often computed from a count, which may be a local variable."""
+    arguments = symptom.arguments
+    if arguments is None or not symptom.just_resumed or symptom.shape is not Shape.OTHER_ARGUMENT:
+        return
+    if arguments.work.differing(Role.SCALAR) and not symptom.by_hand:
+        stack = arguments.work.a.site.stack
+        yield Hypothesis(Cause.CONFIG, Support.GUESSED, NumberLost(stack), stack, arguments.names[0], closeness=-1)
+
+
+RULES = (count_not_restored, number_not_restored)
