@@ -25,6 +25,8 @@ def op_key(site: Site) -> Hashable:
             bare_path(site.module),
             site.slots[0].name if site.kind is Kind.GRADIENT and site.slots else "",
         )
+    if site.kind is Kind.CALL and Tag.ESTIMATOR in site.tags:  # its class is one of its arguments
+        return site.kind, site.op.rpartition(".")[2]
     if site.kind is Kind.SEED:
         return site.kind, site.arguments
     if site.kind is Kind.DRAW:

@@ -126,7 +126,7 @@ def _unmatched_weights(runs: Runs, side: str, look: Event) -> list[Operand]:
         tensors = [tensor for owner, tensor in pair.unmatched(Role.OUTPUT) if owner == side]
     readable = [tensor for tensor in tensors if not tensor.slot.note]
     if look.site.op != Look.SAVED:
-        return [tensor for tensor in readable if tensor.slot.holds in (Holds.PARAMETER, Holds.BUFFER)]
+        return [tensor for tensor in readable if tensor.slot.holds in (Holds.PARAMETER, Holds.BUFFER, Holds.FITTED)]
     shapes = _weight_shapes(runs.side(side))
     return [tensor for tensor in readable if tensor.slot.shape in shapes and len(tensor.slot.shape) > 1]
 

@@ -46,7 +46,7 @@ class Tracer:
 
     def roots(self, start: Pair, operands: list[Operands] | None = None) -> list[Root]:
         """The roots not yet found by this tracer. `operands` narrows a look to those of its tensors that count."""
-        if not self._runs.traced:
+        if not (self._runs.traced or Tag.ESTIMATOR in start.a.site.tags):
             return [Root(start, untraced=next(iter(start.differing(Role.INPUT)), None))]
         roots: list[Root] = []
         waiting: list[tuple[Pair, Pair | None]] = [(start, None)]

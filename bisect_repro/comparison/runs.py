@@ -115,7 +115,14 @@ class Runs:
             compared[run] = np.array([self._is_compared(site, ended) for site in run.sites], np.bool_)
         return compared
 
+    @cached_property
+    def both_record_estimators(self) -> bool:
+        """A capture from a release with no adapter for scikit-learn holds none of its calls."""
+        return all(any(Tag.ESTIMATOR in site.tags for site in run.sites) for run in (self.a, self.b))
+
     def _is_compared(self, site: Site, ended_in_other_run: set[str | None]) -> bool:
+        if Tag.ESTIMATOR in site.tags:
+            return self.both_record_estimators
         if site.kind in _ONLY_AT_OPS_LEVEL:
             return self.traced or (Tag.ON_WEIGHTS in site.tags and self.both_look_at_results)
         if self.both_look_at_results or site.kind is not Kind.STATE or site.op not in RESULT_LOOKS:

@@ -18,7 +18,7 @@ from bisect_repro.comparison.runs import Runs
 from bisect_repro.trace.events import RESULT_LOOKS, Event, Holds, Kind, Look, Note, Role, Stack, Tag
 
 LOOKS = (Kind.INPUT, Kind.LAYER, Kind.LOSS, Kind.GRADIENT, Kind.RECORD)
-RESULTS = (Holds.PARAMETER, Holds.BUFFER, Holds.GRADIENT, Holds.SAVED, Holds.COPY)
+RESULTS = (Holds.PARAMETER, Holds.BUFFER, Holds.GRADIENT, Holds.FITTED, Holds.SAVED, Holds.COPY)
 _TRAINING_LOOKS = (Look.GRADIENTS, Look.UPDATE)
 _AT_THE_END = (Look.FINAL, Look.COPY, Look.GLOBALS)
 _MAX_STARTS = 2_000
@@ -67,7 +67,10 @@ class Harmless:
 
 
 def has_model(runs: Runs) -> bool:
-    sites = (site for run in (runs.a, runs.b) for site in run.sites if site.op != Look.SAVED)
+    sites = [site for run in (runs.a, runs.b) for site in run.sites if site.op != Look.SAVED]
+    of_frameworks = [site for site in sites if Tag.ESTIMATOR not in site.tags]
+    if any(site.kind in (Kind.OP, Kind.CALL) for site in of_frameworks):  # an estimator is not what they are for
+        sites = of_frameworks
     return any(site.kind in (Kind.LAYER, Kind.LOSS, Kind.STATE) or site.derived for site in sites)
 
 

@@ -34,6 +34,7 @@ class SeedAt:
     """A fixed seed for the generators that one line makes or seeds."""
 
     line: Line
+    argument_of: str = ""  # what takes the seed as its `random_state`, if anything does
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,8 @@ class Remedy:
     def edit(self) -> str | None:
         """What the user must change in the script, if the remedy cannot be applied from its top or from outside."""
         match self.change:
+            case SeedAt((file, line), name) if name:
+                return f"Pass random_state=0 to {name} at {file}:{line}."
             case SeedAt((file, line)):
                 return f"Pass a fixed seed at {file}:{line}."
             case ZerosAt((file, line)):

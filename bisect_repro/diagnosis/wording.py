@@ -73,6 +73,8 @@ def op_at(op: str, stack: Stack) -> str:
 def work(event: Event) -> str:
     """What an event is, as the subject of a sentence."""
     site = event.site
+    if Tag.ESTIMATOR in site.tags:
+        return site.op
     if site.kind is Kind.LAYER:
         return f"{layer(site.module)} ({site.op})"
     if site.kind is Kind.GRADIENT:
@@ -98,6 +100,8 @@ def tensor(pair: Pair, operands: Operands) -> str:
         return f"the gradient of {slot.name}"
     if slot.holds:
         return f"the {slot.holds} {slot.name}"
+    if Tag.ESTIMATOR in site.tags:
+        return f"the argument {slot.name}" if site.kind is Kind.ENTRY else f"the {slot.name} of {site.op}"
     if site.kind is Kind.LAYER:
         return f"the {'input' if slot.role == 'in' else 'output'} of {layer(site.module)}"
     phrases = {

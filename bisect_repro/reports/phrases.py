@@ -11,6 +11,7 @@ _PHASES = {
     "forward": "in the forward pass",
     "backward": "in the backward pass",
     "optimizer": "in the optimizer's update",
+    "fit": "in the fit",
 }
 
 
@@ -19,7 +20,7 @@ def plural(number: int, noun: str) -> str:
 
 
 def where(finding: Json, ranks: int = 1) -> str:
-    path = finding["module"] if finding["phase"] in ("forward", "backward") else None
+    path = finding["module"] if finding["phase"] in ("forward", "backward", "fit") else None
     layer = f" of {'layer ' * path[0].isdigit()}{path}" if path else ""
     rank = f" on rank {finding['rank']}" if finding["rank"] or ranks > 1 else ""
     moment = "in a result" if finding["in_result"] else _PHASES[finding["phase"]]

@@ -35,6 +35,7 @@ class Phase(StrEnum):
     FORWARD = "forward"
     BACKWARD = "backward"
     OPTIMIZER = "optimizer"
+    FIT = "fit"  # of an estimator, whose passes and updates are not seen apart
 
 
 class Role(StrEnum):
@@ -66,6 +67,7 @@ class Holds(StrEnum):
     HYPERPARAMETER = "hyperparameter"
     SCALER = "loss scale"
     KEY = "random key"  # a generator's state that is passed around as a value, or a number that one is made from
+    FITTED = "fitted attribute"  # of an estimator
     SAVED = "saved tensor"
     COPY = "copy of a weight"  # or anything made from one, such as an average
 
@@ -78,6 +80,7 @@ class Look(StrEnum):
     OPTIMIZER = "optimizer state"
     SCALER = "loss scale"
     UPDATE = "update"
+    FITTED = "fitted state"
     FINAL = "final state"
     COPY = "final state of a copy"  # of a model, which itself never ran
     GLOBALS = "final copies of weights"  # in the script's global variables
@@ -149,6 +152,7 @@ class Tag(StrEnum):
     SNAPSHOT = "snapshot"  # draws known only by the state that they left, which is the operand
     SHADOW = "shadow"  # from a second run of a compiled call, op by op; it locates a difference and never decides one
     ON_WEIGHTS = "on weights"  # work on weights outside the model and the optimizer; every level records it
+    ESTIMATOR = "estimator"  # of a call in scikit-learn's interface; every level records it, with its sources
 
 
 class Frame(NamedTuple):

@@ -26,6 +26,11 @@ class Fact(StrEnum):
     GRAPH_CONSTANTS = "graph constants"
     RACING_OP = "racing op"  # an op inside a compiled call that can race
 
+    ESTIMATORS = "estimators"  # the number of the note that lists who takes part in a call
+    PACKAGE = "package"  # the one that defines the estimator, unless the user does
+    WORKERS = "workers"  # how many threads or processes ran parts of a call that were not recorded
+    THREADS_FROM = "threads from"  # the setting that starts the threads of a race
+
     PARALLEL_DRAW = "parallel draw"  # a random op that a data pipeline runs from several threads
     ORDERED = "deterministic"  # False if a data pipeline yields its elements as they finish
 
@@ -42,5 +47,7 @@ class Argument(StrEnum):
     """The name of an argument that means the same in every framework."""
 
     SEED = "seed"
+    RANDOM_STATE = "random_state"
+    CLASS = "class"  # of an estimator
     GENERATOR = "generator"  # of a seed event
     PRECISION = "precision"

@@ -124,6 +124,24 @@ class SavedFile(NamedTuple):
     file: int  # a digest of its name
 
 
+class OwnSeed(StrEnum):
+    """What an estimator's `random_state` means for its results."""
+
+    GIVEN = "given"  # or it takes none
+    MISSING = "missing"
+    UNUSED = "unused"  # with its other parameters. It may draw all the same
+
+
+class Estimator(NamedTuple):
+    """An estimator, a splitter or a function that takes part in a call."""
+
+    path: str  # as `set_params` spells it; empty for the one that is called
+    name: str
+    made_at: Stack
+    seed: OwnSeed
+    in_workers: bool
+
+
 class Notes:
     def __init__(self, named: Callable[[str], list[Any]]) -> None:
         self._named = named
@@ -228,6 +246,13 @@ class Notes:
         """The state of a generator when a stream first named it."""
         return {note["state"] for note in self._named("first state") if note["name"] == generator}
 
+    @cached_property
+    def estimators(self) -> dict[int, list[Estimator]]:
+        """Those that take part in a call, by the number in its settings. The one that is called comes first."""
+        return {
+            note["number"]: [_estimator(*each) for each in note["estimators"]] for note in self._named("estimators")
+        }
+
     def inner_op(self, op: str) -> Stack:
         """Where the user wrote an op that an adapter found inside a graph."""
         for note in self._named("inner op"):
@@ -247,6 +272,10 @@ def _worker_draw(note: dict[str, Any]) -> WorkerDraw:
         seeded_at=decode_stack(note["seed"]["stack"]),
         seeded_in=decode_frame(note["seed"].get("library")),
     )
+
+
+def _estimator(path: str, name: str, made_at: list[Any], seed: str, in_workers: bool) -> Estimator:
+    return Estimator(path, name, decode_stack(made_at), OwnSeed(seed), in_workers)
 
 
 def _reach(note: dict[str, Any]) -> Reach:

@@ -31,6 +31,10 @@ def _seeding(value: Any) -> bool:
     return value in list(Seeding)
 
 
+def _own_seed(value: Any) -> bool:
+    return value in ("given", "missing", "unused")
+
+
 def _noted_reason(value: Any) -> bool:
     return value in (Missing.THREAD, Missing.WORKER, Missing.FREED)
 
@@ -100,6 +104,7 @@ SHAPES: dict[str, Any] = {
     "mode switch": {"event": int, "step": int, "mode": str, "model": _TEXT_OR_NONE, "stack": _STACK},
     "restoring": {"act": str, "step": int, "stack": _STACK, "rates": [float]},
     "leftover file": {"path": str, "stack": _STACK},
+    "estimators": {"number": int, "estimators": [(str, str, _STACK, _own_seed, bool)]},
     "inner op": {"op": str, "stack": _STACK},
     "blind spot": str,
     "missing result": {"reason": _noted_reason, "stack": _STACK},

@@ -30,7 +30,13 @@ class Race(NamedTuple):
         who = f"It holds {self.inner_op} at {wording.line(self.inner_line)}, which" if self.inner_op else "It"
         race = f"{who} adds or writes from {workers} in no fixed order."
         evidence = [same_inputs(symptom), race, *cudnn_not_involved(symptom)]
-        return Story("threads race inside one kernel", evidence, symptom.advice.fix(Topic.RACE))
+        return Story("threads race inside one kernel", evidence, symptom.advice.fix(Topic.RACE, _starter(self.event)))
+
+
+def _starter(event: Event) -> str | None:
+    """The setting that starts the threads, where the adapter has a fix for each."""
+    setting = event.setting(Fact.THREADS_FROM)
+    return None if setting is None else str(setting)
 
 
 def kernel_known_to_race(symptom: Symptom) -> Iterator[Hypothesis]:
@@ -40,13 +46,15 @@ def kernel_known_to_race(symptom: Symptom) -> Iterator[Hypothesis]:
     inner = racing[0].setting(Fact.RACING_OP)
     inner_op = None if inner is None else str(inner)
     inner_line = symptom.runs.a.noted.inner_op(inner_op) if inner_op else ()
+    starter = _starter(racing[0])
+    recipes = symptom.advice.recipes(Topic.RACE.about(starter) if starter else INFO.name)
     yield Hypothesis(
         Cause.ATOMIC_REDUCTION,
         Support.CONSISTENT,
         Race(racing[0], inner_op, inner_line),
         origin=inner_line,
         subject=racing[0].site.op,
-        remedies=tuple(from_recipe(INFO.name, recipe) for recipe in symptom.advice.recipes(INFO.name)),
+        remedies=tuple(from_recipe(INFO.name, recipe) for recipe in recipes),
         partial=symptom.shape is not Shape.SAME_INPUTS,
     )
 

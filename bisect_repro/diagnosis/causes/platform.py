@@ -17,6 +17,7 @@ from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.kernel_settings import SettingsDiffer, blame_settings
 from bisect_repro.diagnosis.openings import opening, same_inputs
 from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.trace.facts import Fact
 
 INFO = CauseInfo(Cause.PLATFORM, "other hardware or library versions", only_rounds=True)
 _SHAPES_OF_OTHER_CODE = (
@@ -81,10 +82,13 @@ class OtherLibraries(NamedTuple):
 def library_was_upgraded(symptom: Symptom) -> Iterator[Hypothesis]:
     """Another release may do other work, or the same work with other defaults."""
     versions = other_versions(symptom.runs)
-    if not versions or symptom.shape not in _SHAPES_OF_OTHER_CODE:
+    package = symptom.pair.a.setting(Fact.PACKAGE)  # an estimator's work is all inside one call
+    if not versions or not (package or symptom.shape in _SHAPES_OF_OTHER_CODE):
         return
     writers = symptom.fork.writers.values() if symptom.fork else ()
     running = {package_of(event.site.library) for event in (symptom.pair.a, *writers) if event.site.library}
+    if package:
+        running |= {str(package), "numpy", "scipy"}
     at_symptom = [each for each in versions if not each.packages.isdisjoint(running)]
     support = Support.GUESSED if at_symptom and symptom.same_command else Support.REMOTE
     blamed = at_symptom or versions

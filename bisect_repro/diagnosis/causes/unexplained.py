@@ -7,6 +7,7 @@ from typing import NamedTuple
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause, CauseInfo
 from bisect_repro.diagnosis.evidence import records, work
+from bisect_repro.diagnosis.evidence.estimators import is_estimator_call
 from bisect_repro.diagnosis.evidence.programs import differs_only_when_compiled, unseen_inputs
 from bisect_repro.diagnosis.evidence.settings import differing_settings
 from bisect_repro.diagnosis.hypothesis import Facts, Hypothesis, Story, Support
@@ -14,6 +15,7 @@ from bisect_repro.diagnosis.kernel_settings import cudnn_not_involved
 from bisect_repro.diagnosis.openings import missing_parts, opening
 from bisect_repro.diagnosis.symptom import Shape, Symptom
 from bisect_repro.trace.events import Holds, Kind, Look, Note, Role
+from bisect_repro.trace.facts import Fact
 
 INFO = CauseInfo(Cause.UNEXPLAINED, "something that was not recorded", may_follow=True)
 _SUMMARY = "no known cause fits the evidence"
@@ -31,6 +33,9 @@ def _about_recorded_work(symptom: Symptom) -> tuple[Facts, tuple[Cause, ...]]:
         if work.follows_unrecorded_steps(symptom.runs, symptom.pair.a):
             return PartedInUnrecordedSteps(), ()
         return WeightsDifferBeforehand(), _MADE_BEFORE
+    if is_estimator_call(symptom.pair.a):
+        unread = unseen_inputs(symptom.pair)
+        return WithinEstimator(unread), (Cause.RNG, Cause.DATA) if unread else ()
     if symptom.pair.kind is Kind.CALL and (unseen := unseen_inputs(symptom.pair)):
         return UnseenInputs(unseen), (Cause.RNG, Cause.DATA)
     if symptom.in_result and symptom.shape is Shape.UNTRACED:
@@ -77,6 +82,23 @@ class UnseenInputs(NamedTuple):
     def tell(self, symptom: Symptom) -> Story:
         fix = f"Move the {wording.listing(self.names)} out of the compiled call, and capture both runs again."
         return Story("the call depends on values that were not observed", opening(symptom), [fix])
+
+
+class WithinEstimator(NamedTuple):
+    unread: list[str]
+
+    def tell(self, symptom: Symptom) -> Story:
+        call = symptom.pair.a
+        if self.unread:
+            fix = f"Pass {wording.listing(self.unread)} as a list or an array, or record its values with run.data."
+            return Story("the call depends on values that were not observed", opening(symptom), [fix])
+        if call.setting(Fact.WORKERS) != 1:
+            fix = "Capture both runs with n_jobs=1 there, to see the calls and the draws within it."
+        elif call.setting(Fact.PACKAGE) is None:
+            fix = f"Look in {call.site.op} for what else it reads: a set, the clock, a file or a global variable."
+        else:
+            fix = "Look at any function that it was given, and at its own settings for seeds and threads."
+        return Story(_SUMMARY, opening(symptom), [fix])
 
 
 class NothingFits(NamedTuple):

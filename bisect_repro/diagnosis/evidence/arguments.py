@@ -7,6 +7,7 @@ from bisect_repro.comparison.pairs import Pair
 from bisect_repro.comparison.roots import Root
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.evidence.estimators import is_estimator_call
 from bisect_repro.diagnosis.evidence.programs import enclosing_call, is_whole_call
 from bisect_repro.trace.events import Kind, Role, Setting, Tag
 
@@ -47,7 +48,7 @@ def changed_arguments(runs: Runs, root: Root) -> ChangedArguments | None:
     pair = root.pair
     if Tag.BY_HAND in pair.a.site.tags:
         return _if_any(pair, real_changes(pair))
-    if is_whole_call(root):
+    if is_whole_call(root) or (is_estimator_call(pair.a) and not root.fork):
         return _if_any(pair, changes_of(pair))
     call = enclosing_call(runs, pair)
     if call and (passed_on := _passed_on(call, root)):

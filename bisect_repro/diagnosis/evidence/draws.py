@@ -7,6 +7,7 @@ from bisect_repro.comparison.pairs import Pair
 from bisect_repro.comparison.roots import Tracer
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.diagnosis.evidence import batches
+from bisect_repro.diagnosis.evidence.estimators import is_estimator_call, is_spent_within_a_call, own_draws
 from bisect_repro.diagnosis.evidence.provenance import Link
 from bisect_repro.diagnosis.evidence.through_python import entry_points, link_to, support_of
 from bisect_repro.diagnosis.evidence.work import recent_differences
@@ -32,6 +33,8 @@ def suspect_draws(symptom: Symptom) -> list[SuspectDraw]:
     """The best tied first and, of those that are tied alike, the latest."""
     if symptom.shape is Shape.OTHER_DRAW:
         return [SuspectDraw(symptom.pair, Support.OBSERVED, Link.SAME_LINE)]
+    if own := _draws_of_estimator(symptom):
+        return own
     if named := _draw_named_by_call(symptom):
         return [SuspectDraw(named, Support.OBSERVED, Link.SAME_LINE)]
     if inside := _draw_between_looks(symptom):
@@ -43,6 +46,19 @@ def has_traced_draw(symptom: Symptom) -> bool:
     """Whether a differing draw leads, through plain Python, to the line where the runs differ."""
     targets = entry_points(symptom) or [symptom.stack]
     return any(draw.link >= Link.TRACED for draw in draws_through_python(symptom, targets))
+
+
+def _draws_of_estimator(symptom: Symptom) -> list[SuspectDraw]:
+    """The first differing draw within a call whose results differ. Later ones are often seeded by it."""
+    if not is_estimator_call(symptom.pair.a) or symptom.fork:
+        return []
+    support = Support.OBSERVED
+    if symptom.arguments:  # that is enough to change the result, which the draw may have left alone
+        support = Support.REMOTE
+    elif symptom.size and symptom.size.is_rounding():
+        support = Support.CONSISTENT
+    draws = own_draws(symptom.runs, symptom.pair)
+    return [SuspectDraw(draw, support, Link.SAME_LINE) for draw in draws[:1]]
 
 
 def _draw_named_by_call(symptom: Symptom) -> Pair | None:
@@ -116,6 +132,8 @@ def draws_through_python(symptom: Symptom, targets: list[Stack]) -> list[Suspect
         if not _came_before(pair.a, symptom.pair.a):
             continue
         for draw in _draws_that_leave(symptom.runs, pair):
+            if is_spent_within_a_call(symptom.runs, draw, symptom.pair):
+                continue
             link = _link_of(symptom, draw.a, pair.a, targets)
             if link is not Link.NONE and not _was_idle(draw.a, link, steps):
                 found[draw.a.index] = SuspectDraw(draw, support_of(link, symptom), link, through_python=True)

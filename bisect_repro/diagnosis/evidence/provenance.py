@@ -89,6 +89,8 @@ def _where_it_left(runs: Runs, scan: Scan, root: Root) -> Pair | None:
     for pair in sorted(differed, key=lambda pair: pair.a.index, reverse=True):
         if pair.a.index >= back.a.index or pair.kind not in (Kind.OP, Kind.CALL) or not pair.differing(Role.OUTPUT):
             continue
+        if Tag.ESTIMATOR in pair.a.site.tags and pair.differing(Role.INPUT):
+            continue  # it only passes on a difference in the data, which the rows of a batch describe better
         if _came_back_unchanged(pair, back):
             return pair
         # The indices that a library draws are left to the rules, which describe the rows and the loader too.

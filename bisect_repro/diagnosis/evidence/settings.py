@@ -111,6 +111,8 @@ def has_unrecorded_inside(symptom: Symptom) -> bool:
         return True
     if symptom.by_hand or event.site.kind is Kind.OP:
         return False
+    if Tag.ESTIMATOR in event.site.tags:  # a library's estimator is given nothing but its data and its parameters
+        return event.setting(Fact.PACKAGE) is None
     if event.site.kind is Kind.LAYER:
         return event.site.tags.isdisjoint(_SUMS)
     return event.setting(Fact.PROGRAM) is None and event.setting(Fact.GRAPH_CONSTANTS) is None

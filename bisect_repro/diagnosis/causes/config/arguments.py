@@ -9,6 +9,7 @@ from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.evidence.arguments import Change, ChangedArguments
 from bisect_repro.diagnosis.evidence.collectives import differing_result
+from bisect_repro.diagnosis.evidence.estimators import is_estimator_call
 from bisect_repro.diagnosis.evidence.programs import ProgramDifference, Traced
 from bisect_repro.diagnosis.evidence.settings import DifferingSetting, differing_settings
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
@@ -44,7 +45,7 @@ class OtherArgument(NamedTuple):
 
 def other_argument(symptom: Symptom) -> Iterator[Hypothesis]:
     arguments = symptom.arguments
-    if arguments is None or symptom.shape is not Shape.OTHER_ARGUMENT:
+    if arguments is None or symptom.shape is not Shape.OTHER_ARGUMENT or is_estimator_call(symptom.pair.a):
         return
     tensors = [read.name for read in symptom.pair.differing(Role.INPUT)] if symptom.by_hand else []
     is_call = arguments.work.kind is Kind.CALL

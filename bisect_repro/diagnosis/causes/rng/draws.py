@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.causes.rng.estimators import as_missing_random_state
 from bisect_repro.diagnosis.causes.rng.history import reason_for
 from bisect_repro.diagnosis.causes.rng.reasons import Reason, found_state
 from bisect_repro.diagnosis.causes.rng.seeds import seed_fix, seed_remedies, seeded_inside
@@ -48,7 +49,7 @@ def blame_draw(symptom: Symptom, draw: SuspectDraw) -> Hypothesis:
     find_reason = reason_for_snapshot if Tag.SNAPSHOT in draw.pair.a.site.tags else reason_for
     reason = find_reason(symptom.runs, draw.pair)
     suspects = (reason.suspect,) if reason.suspect else ()
-    return Hypothesis(
+    hypothesis = Hypothesis(
         Cause.RNG,
         draw.support,
         DrawDiffers(draw, reason),
@@ -61,6 +62,7 @@ def blame_draw(symptom: Symptom, draw: SuspectDraw) -> Hypothesis:
         partial=reason.partial,
         independent=bool(suspects),
     )
+    return as_missing_random_state(symptom.runs, draw.pair, reason, hypothesis)
 
 
 class DrawnInWorker(NamedTuple):

@@ -1,0 +1,203 @@
+"""The hooks around each call, and the choice of which calls within another are recorded.
+
+A pipeline, a search or a class of the user's shows the calls that it makes. Any other estimator is recorded as a whole,
+and so is whatever runs in the workers of `n_jobs`, whose order varies. Their results come back to the call around them.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from types import GeneratorType
+from typing import Any
+
+from bisect_repro.adapters.sklearn import catalog, private
+from bisect_repro.adapters.sklearn.arguments import Signature, sort_arguments
+from bisect_repro.adapters.sklearn.contents import Contents
+from bisect_repro.adapters.sklearn.descriptions import Descriptions
+from bisect_repro.adapters.sklearn.events import Events
+from bisect_repro.adapters.sklearn.fitted import FittedStates
+from bisect_repro.adapters.sklearn.kinds import ClassFacts, Kinds, attributes_of, is_estimator
+from bisect_repro.adapters.sklearn.last_state import LastState
+from bisect_repro.adapters.sklearn.makers import PINNED_SEED, Makers, takes_weak_references
+from bisect_repro.adapters.sklearn.observer import Observer
+from bisect_repro.adapters.sklearn.parameters import ParameterReader
+from bisect_repro.adapters.sklearn.work import Work
+
+Original = Callable[..., Any]
+
+_BLIND_SPOT = "Work in NumPy, pandas and plain Python was compared only where it reaches scikit-learn."
+_END = object()
+
+
+class Calls:
+    def __init__(self, observer: Observer, makers: Makers) -> None:
+        self.open: Work | None = None  # the innermost recorded call in progress
+        self._observer = observer
+        self._recorder = observer.recorder
+        self._makers = makers
+        self._kinds = Kinds(observer.recorder.stacks)
+        self._contents = Contents(observer.context, self._kinds)
+        self._parameters = ParameterReader(self._kinds, self._contents)
+        states = FittedStates(self._contents)
+        self._events = Events(observer, self._contents, states, Descriptions(observer, self._kinds, makers))
+        self.last_state = LastState(observer, self._contents, states)
+
+    def hook_for_method(self, name: str, function: Original) -> Original:
+        if name == "__init__":
+            return self._makers.construct
+        signature = Signature(function, is_method=True)
+        return partial(self._split, signature) if name == "split" else partial(self._method, name, signature)
+
+    def hook_for_function(self, function: Original) -> Original:
+        package = function.__module__.partition(".")[0]
+        kind = ClassFacts(function.__name__, package, is_users=False, predicts=package != "sklearn", parameters=())
+        return partial(self._function, kind, Signature(function, is_method=False))
+
+    def _method(self, method: str, signature: Signature, original: Original, /, *args: Any, **kwargs: Any) -> Any:
+        around = self.open
+        if not args or not is_estimator(args[0]) or not takes_weak_references(args[0]):
+            return original(*args, **kwargs)
+        if self._observer.forked:
+            return self._in_forked_child(method, original, args, kwargs)
+        if around and around.estimator is args[0]:  # as when `fit_transform` calls `fit`
+            return original(*args, **kwargs)
+        if around and not around.shows_inner_calls:
+            return self._within_whole_call(original, args, kwargs)
+        work = None
+        with self._observer.guard:
+            work = self._begin(args[0], self._kinds.of(args[0]), method, signature.name(args[1:], kwargs))
+        return self._run(work, partial(original, *args, **kwargs))
+
+    def _within_whole_call(self, original: Original, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The draws of a member that its ensemble has given a seed follow from that seed."""
+        if self._observer.is_alone and type(attributes_of(args[0]).get(catalog.SEED)) is int:
+            return self._observer.unwatched(original, *args, **kwargs)
+        return original(*args, **kwargs)
+
+    def _in_forked_child(self, method: str, original: Original, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A child that fits a model begins a recording of its own, whose hooks then take the call."""
+        if method not in catalog.FITTING_METHODS or not self._kinds.of(args[0]).predicts:
+            return original(*args, **kwargs)
+        self._observer.forked = False
+        self._observer.context.start_again()
+        if self._observer.attached:
+            return original(*args, **kwargs)
+        return getattr(type(args[0]), method)(*args, **kwargs)
+
+    def _function(
+        self, kind: ClassFacts, signature: Signature, original: Original, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        if not self._would_be_recorded():
+            return original(*args, **kwargs)
+        work = None
+        with self._observer.guard:
+            if signature.takes_by_keyword(catalog.SEED, len(args)) and self._makers.is_pinned(self._observer.stack()):
+                kwargs[catalog.SEED] = PINNED_SEED
+            named = signature.name(args, kwargs)
+            # Another framework's script may score timings and batches, and its predictions are recorded already.
+            if self._observer.is_alone or catalog.TRUE_LABELS.isdisjoint(named):
+                work = self._begin(None, kind, "", named)
+        return self._run(work, partial(original, *args, **kwargs))
+
+    def _would_be_recorded(self) -> bool:
+        return not self._observer.forked and (self.open is None or self.open.shows_inner_calls)
+
+    def _split(self, signature: Signature, original: Original, /, *args: Any, **kwargs: Any) -> Any:
+        folds = original(*args, **kwargs)
+        if type(folds) is not GeneratorType or not args or not is_estimator(args[0]):
+            return folds
+        return self._recorded_folds(folds, args[0], partial(signature.name, args[1:], kwargs))
+
+    def _recorded_folds(self, folds: Any, splitter: Any, arguments: Callable[[], dict[str, Any]]) -> Iterator[Any]:
+        """A splitter works as each fold is asked for, which may be in another thread. Only the first reads the data."""
+        is_first = True
+        while True:
+            work = None
+            is_own_call = self.open is not None and self.open.estimator is splitter
+            if self._observer.listening() and self._would_be_recorded() and not is_own_call:
+                with self._observer.guard:
+                    work = self._begin(splitter, self._kinds.of(splitter), "split", arguments() if is_first else {})
+            fold = self._run(work, partial(next, folds, _END))
+            if fold is _END:
+                return
+            is_first = False
+            yield fold
+
+    def _run(self, work: Work | None, call: Callable[[], Any]) -> Any:
+        if work is None:
+            return call()
+        self.open = work
+        try:
+            result = call() if self._recorder.active else self._observer.unheard(call)
+        finally:
+            self.open = work.parent
+        if result is not _END and self._recorder.alive:
+            with self._observer.guard:
+                self._end(work, result)
+            if work.parent is None and work.predicts and work.goes_on_from_earlier_fit and self._observer.is_alone:
+                self._recorder.steps.model_call_finished()
+        return result
+
+    def _begin(self, estimator: Any, kind: ClassFacts, method: str, named: dict[str, Any]) -> Work:
+        arguments = sort_arguments(named, self._contents)
+        own = arguments.parameters if estimator is None else self._kinds.parameters_of(estimator) | arguments.parameters
+        parameters = self._parameters.read(own)
+        kinds = [kind, *(self._kinds.of(member.estimator) for member in parameters.members)]
+        work = Work(
+            estimator=estimator,
+            kind=kind,
+            method=method,
+            parent=self.open,
+            stack=self._observer.stack(),
+            path=self._path_of(estimator, kind),
+            own_parameters=own,
+            parameters=parameters,
+            predicts=any(each.predicts and each.name != "Pipeline" for each in kinds),
+            scores=not catalog.TRUE_LABELS.isdisjoint(named),
+            is_recorded=self._recorder.active,
+        )
+        if work.parent is None:
+            self._announce(work)
+        if work.is_recorded:
+            self._events.begin(work, arguments.data)
+        return work
+
+    def _announce(self, work: Work) -> None:
+        """Only a model makes this process one that trains. Another framework's script decides that for itself."""
+        observer = self._observer
+        observer.advise()
+        if observer.is_alone:
+            self._recorder.gaps.blind_spot(_BLIND_SPOT)
+        multiprocessing = sys.modules.get("multiprocessing")
+        is_worker = bool(multiprocessing and multiprocessing.parent_process())
+        if not work.predicts or self._recorder.training.has_begun:
+            return
+        if observer.is_alone or (is_worker and work.fits):
+            if is_worker and private.runs_a_task_of_joblib():
+                self._recorder.note("run", {"pool worker": True})
+            self._recorder.training.begin()
+
+    def _path_of(self, estimator: Any, kind: ClassFacts) -> str | None:
+        """A step's name within its pipelines. The `estimator` of a search adds nothing to it."""
+        around = self.open
+        if around is None:
+            return None
+        members = around.parameters.members
+        same = [each.path for each in members if each.estimator is estimator]
+        clones = [each.path for each in members if self._makers.are_clones(each.estimator, estimator)]
+        name = next(iter(same or clones), kind.name)
+        segments = [around.path, *(part for part in name.split("__") if part != "estimator")]
+        return ".".join(filter(None, segments)) or None
+
+    def _end(self, work: Work, result: Any) -> None:
+        if work.name == "learning_curve":
+            result = result[:3]  # the rest are timings
+        is_alone = self._observer.is_alone
+        if work.is_recorded:
+            self._events.end(work, result)
+        elif is_alone:
+            self.last_state.note_unrecorded(work, result)
+        if work.parent is None and is_alone:
+            if work.fits and work.predicts:
+                self.last_state.note_fit(work)
+            self._recorder.commits.between_steps()

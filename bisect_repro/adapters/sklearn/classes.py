@@ -1,0 +1,124 @@
+"""Hooks the methods of every estimator and splitter class: those that exist, and each new one as it is defined."""
+
+import functools
+import operator
+import weakref
+from collections.abc import Callable, Iterator
+from types import FunctionType
+from typing import Any
+
+from bisect_repro.adapters.sklearn import catalog, private
+from bisect_repro.adapters.sklearn.observer import Observer
+from bisect_repro.recording.inert import ByIdentity
+
+Hook = Callable[..., Any]
+HookMaker = Callable[[str, Callable[..., Any]], Hook]  # given a method's name and its function
+
+
+class _PicklesAsOriginal:
+    """A hooked method of a class outside scikit-learn.
+
+    joblib sends a script's own classes to its workers by value, with their methods. A hook cannot go with them.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function)
+        self.function = self._original = function
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self.function.__get__(instance, owner)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, ((self._original,), 0)
+
+
+class Classes:
+    def __init__(self, observer: Observer, make_hook: HookMaker) -> None:
+        self._observer = observer
+        self._make_hook = make_hook
+        self._seen: ByIdentity[bool] = ByIdentity()
+        self._foreign: list[weakref.ref[type]] = []
+        self._being_defined: set[int] = set()
+
+    def install(self) -> None:
+        for base in private.BASES:
+            self._watch_subclassing(base)
+            for kind in _descendants(base):
+                self._hook_class(kind)
+
+    def hook_again(self) -> None:
+        """A class that comes back from a worker by value overwrites its own methods here, with unhooked ones."""
+        for reference in self._foreign:
+            if (kind := reference()) is not None:
+                self._hook_own_methods(kind, (FunctionType,))
+
+    def _watch_subclassing(self, base: type) -> None:
+        """This only installs hooks, so it runs in every thread, and whether or not anything is being recorded."""
+        original = vars(base)["__init_subclass__"].__func__
+
+        def init_subclass(kind: type, /, **options: Any) -> None:
+            # One base calls the other, and then wraps `transform`. Our hook goes on last, to see what the user sees.
+            is_outermost = id(kind) not in self._being_defined
+            self._being_defined.add(id(kind))
+            try:
+                original(kind, **options)
+            finally:
+                if is_outermost:
+                    self._being_defined.discard(id(kind))
+            if is_outermost and self._observer.attached:
+                self._hook_new_class(kind)
+
+        self._observer.patches.replace(base, "__init_subclass__", classmethod(init_subclass))
+
+    def _hook_new_class(self, kind: type) -> None:
+        try:
+            self._hook_class(kind)
+        except Exception as error:
+            self._observer.recorder.fail(error)
+
+    def _hook_class(self, kind: type) -> None:
+        """Each method is hooked in the class that defines it, which may be a mixin."""
+        for owner in kind.__mro__[:-1]:
+            if self._seen.get(owner) or not _may_define_estimator_methods(owner):
+                continue
+            self._seen.set(owner, True)
+            self._hook_own_methods(owner, (FunctionType, _PicklesAsOriginal))
+            if not _is_scikit_learns(owner):
+                self._foreign.append(weakref.ref(owner))
+
+    def _hook_own_methods(self, owner: type, kinds: tuple[type, ...]) -> None:
+        """Hook those that are of one of these kinds."""
+        for name in ("__init__", "split", *catalog.METHODS):
+            holder, attribute = owner, name
+            method = vars(owner).get(name)
+            if private.is_conditional(method):
+                holder, attribute = method, private.CONDITIONAL_FUNCTION
+                method = getattr(holder, attribute)
+            if type(method) not in kinds or getattr(method, "__isabstractmethod__", False):
+                continue
+            hook = self._make_hook(name, method)
+            if _is_scikit_learns(owner):
+                self._observer.wrap(holder, attribute, hook)
+            else:
+                stand_in = _PicklesAsOriginal(method)
+                self._observer.wrap(stand_in, "function", hook)
+                self._observer.patches.replace(holder, attribute, stand_in)
+
+
+def _descendants(base: type) -> Iterator[type]:
+    for kind in type.__subclasses__(base):
+        yield kind
+        yield from _descendants(kind)
+
+
+def _is_scikit_learns(kind: type) -> bool:
+    return str(kind.__module__).startswith("sklearn.")
+
+
+def _may_define_estimator_methods(owner: type) -> bool:
+    """An estimator can also derive from a class that serves others, such as a framework's module."""
+    is_estimators_own = issubclass(owner, private.BASES)
+    return is_estimators_own or str(owner.__module__).partition(".")[0] not in ("torch", "keras", "flax", "typing")

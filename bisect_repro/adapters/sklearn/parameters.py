@@ -1,0 +1,103 @@
+"""Puts the parameters of a call into words, with those of every estimator and splitter among them."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bisect_repro.adapters.sklearn import catalog, data
+from bisect_repro.adapters.sklearn.contents import Contents, function_name
+from bisect_repro.adapters.sklearn.kinds import Kinds, attributes_of, is_estimator
+from bisect_repro.recording.inert import built_in, elements, is_a
+from bisect_repro.trace.events import Settings
+
+_MAX_TEXT = 100
+_MAX_ITEMS = 64
+_MAX_DEPTH = 8
+_PLAIN = (bool, int, float, str, type(None))
+
+
+class Member(NamedTuple):
+    """An estimator or a splitter among the parameters."""
+
+    path: str  # as `set_params` spells it
+    estimator: Any
+    parameters: dict[str, Any]
+
+
+class Parameters(NamedTuple):
+    texts: Settings  # by their paths
+    members: list[Member]
+
+
+class ParameterReader:
+    def __init__(self, kinds: Kinds, contents: Contents) -> None:
+        self._kinds = kinds
+        self._contents = contents
+
+    def read(self, parameters: Mapping[str, Any]) -> Parameters:
+        texts: dict[str, str] = {}
+        members: list[Member] = []
+        self._add_all("", parameters, texts, members)
+        return Parameters(tuple(texts.items()), members)
+
+    def _add_all(
+        self, prefix: str, parameters: Mapping[str, Any], texts: dict[str, str], members: list[Member]
+    ) -> None:
+        for name, value in parameters.items():
+            if name in catalog.IMPLEMENTATION_PARAMETERS:
+                continue
+            if type(value) in _PLAIN:
+                texts[prefix + name] = self._shortened(repr(value))
+                continue
+            inner: list[tuple[str, Any]] = []
+            texts[prefix + name] = self._shortened(self._text(value, name, inner, 0))
+            for path, estimator in inner if prefix.count("__") < _MAX_DEPTH else ():
+                own = self._kinds.parameters_of(estimator)
+                members.append(Member(prefix + path, estimator, own))
+                self._add_all(f"{prefix}{path}__", own, texts, members)
+
+    def _text(self, value: Any, path: str, inner: list[tuple[str, Any]], depth: int) -> str:
+        """An estimator goes by its class, and is added to `inner` so that its own parameters follow."""
+        value = built_in(value.item() if is_a(value, (np.number, np.bool_)) else value)
+        if type(value) in _PLAIN:
+            return repr(value)
+        if is_estimator(value) and self._is_scorer(value):
+            return self._text(attributes_of(value), path, [], depth + 1)
+        if is_estimator(value):
+            inner.append((path, value))
+            return type(value).__name__
+        if name := function_name(value):
+            return name
+        if depth < _MAX_DEPTH and (parts := self._texts_of_parts(value, path, inner, depth + 1)) is not None:
+            return parts
+        if is_a(value, (np.random.RandomState, np.random.Generator)):  # its state shows where it is drawn from
+            return type(value).__name__
+        if self._kinds.of(value).package == "sklearn" and not data.is_data(value):  # a kernel or a column selector
+            return f"{type(value).__name__}{self._text(attributes_of(value), path, [], depth + 1)}"
+        return f"{type(value).__name__} #{self._contents.digest(value):016x}"
+
+    def _is_scorer(self, value: Any) -> bool:
+        return type(value).__name__.endswith("Scorer") and self._kinds.of(value).package == "sklearn"
+
+    def _texts_of_parts(self, value: Any, path: str, inner: list[tuple[str, Any]], depth: int) -> str | None:
+        text = partial(self._text, inner=inner, depth=depth)
+        if type(value) is np.ndarray and value.ndim == 1 and value.size <= _MAX_ITEMS:
+            value = value.tolist()
+        if is_a(value, (list, tuple)) and len(items := elements(value)) <= _MAX_ITEMS:
+            if len(items) >= 2 and type(items[0]) is str and is_estimator(items[1]):  # a named step
+                return f"({', '.join(text(item, items[0]) for item in items)})"
+            return f"[{', '.join(text(item, f'{path}__{place}') for place, item in enumerate(items))}]"
+        if is_a(value, dict) and dict.__len__(value) <= _MAX_ITEMS:
+            named = sorted(((text(key, path), item) for key, item in dict.items(value)), key=lambda pair: pair[0])
+            pairs = (f"{key}: {text(item, f'{path}__{key.strip(chr(39))}')}" for key, item in named)
+            return f"{{{', '.join(pairs)}}}"
+        if type(value).__module__.startswith("scipy.stats") and "dist" in (stored := attributes_of(value)):
+            return f"{attributes_of(stored['dist']).get('name')}{text([stored['args'], stored['kwds']], path)}"
+        return None
+
+    def _shortened(self, text: str) -> str:
+        if len(text) <= _MAX_TEXT:
+            return text
+        return f"{text[:_MAX_TEXT]}... #{self._contents.digest(text):016x}"
