@@ -12,6 +12,7 @@ from typing import Any
 
 from bisect_repro.adapters.sklearn import catalog, private
 from bisect_repro.adapters.sklearn.arguments import Signature, sort_arguments
+from bisect_repro.adapters.sklearn.clock import Clock
 from bisect_repro.adapters.sklearn.contents import Contents
 from bisect_repro.adapters.sklearn.descriptions import Descriptions
 from bisect_repro.adapters.sklearn.events import Events
@@ -35,6 +36,7 @@ class Calls:
         self._observer = observer
         self._recorder = observer.recorder
         self._makers = makers
+        self._clock = Clock(observer)
         self._kinds = Kinds(observer.recorder.stacks)
         self._contents = Contents(observer.context, self._kinds)
         self._parameters = ParameterReader(self._kinds, self._contents)
@@ -50,7 +52,9 @@ class Calls:
 
     def hook_for_function(self, function: Original) -> Original:
         package = function.__module__.partition(".")[0]
-        kind = ClassFacts(function.__name__, package, is_users=False, predicts=package != "sklearn", parameters=())
+        trains = package in catalog.BOOSTERS
+        name = f"{package}.{function.__name__}" if trains else function.__name__
+        kind = ClassFacts(name, package, is_users=False, predicts=trains, parameters=())
         return partial(self._function, kind, Signature(function, is_method=False))
 
     def _method(self, method: str, signature: Signature, original: Original, /, *args: Any, **kwargs: Any) -> Any:
@@ -65,7 +69,7 @@ class Calls:
             return self._within_whole_call(original, args, kwargs)
         work = None
         with self._observer.guard:
-            work = self._begin(args[0], self._kinds.of(args[0]), method, signature.name(args[1:], kwargs))
+            work = self._describe(args[0], self._kinds.of(args[0]), method, signature.name(args[1:], kwargs))
         return self._run(work, partial(original, *args, **kwargs))
 
     def _within_whole_call(self, original: Original, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -96,7 +100,7 @@ class Calls:
             named = signature.name(args, kwargs)
             # Another framework's script may score timings and batches, and its predictions are recorded already.
             if self._observer.is_alone or catalog.TRUE_LABELS.isdisjoint(named):
-                work = self._begin(None, kind, "", named)
+                work = self._describe(None, kind, "", named)
         return self._run(work, partial(original, *args, **kwargs))
 
     def _would_be_recorded(self) -> bool:
@@ -116,7 +120,7 @@ class Calls:
             is_own_call = self.open is not None and self.open.estimator is splitter
             if self._observer.listening() and self._would_be_recorded() and not is_own_call:
                 with self._observer.guard:
-                    work = self._begin(splitter, self._kinds.of(splitter), "split", arguments() if is_first else {})
+                    work = self._describe(splitter, self._kinds.of(splitter), "split", arguments() if is_first else {})
             fold = self._run(work, partial(next, folds, _END))
             if fold is _END:
                 return
@@ -126,24 +130,26 @@ class Calls:
     def _run(self, work: Work | None, call: Callable[[], Any]) -> Any:
         if work is None:
             return call()
+        self._clock.before(work)
+        with self._observer.guard:
+            self._begin(work)
         self.open = work
         try:
-            result = call() if self._recorder.active else self._observer.unheard(call)
+            result = call() if work.is_recorded else self._observer.unheard(call)
         finally:
             self.open = work.parent
         if result is not _END and self._recorder.alive:
             with self._observer.guard:
                 self._end(work, result)
-            if work.parent is None and work.predicts and work.goes_on_from_earlier_fit and self._observer.is_alone:
-                self._recorder.steps.model_call_finished()
+            self._clock.after(work)
         return result
 
-    def _begin(self, estimator: Any, kind: ClassFacts, method: str, named: dict[str, Any]) -> Work:
+    def _describe(self, estimator: Any, kind: ClassFacts, method: str, named: dict[str, Any]) -> Work:
         arguments = sort_arguments(named, self._contents)
         own = arguments.parameters if estimator is None else self._kinds.parameters_of(estimator) | arguments.parameters
         parameters = self._parameters.read(own)
         kinds = [kind, *(self._kinds.of(member.estimator) for member in parameters.members)]
-        work = Work(
+        return Work(
             estimator=estimator,
             kind=kind,
             method=method,
@@ -154,13 +160,15 @@ class Calls:
             parameters=parameters,
             predicts=any(each.predicts and each.name != "Pipeline" for each in kinds),
             scores=not catalog.TRUE_LABELS.isdisjoint(named),
-            is_recorded=self._recorder.active,
+            data=arguments.data,
         )
+
+    def _begin(self, work: Work) -> None:
+        work.is_recorded = self._recorder.active
         if work.parent is None:
             self._announce(work)
         if work.is_recorded:
-            self._events.begin(work, arguments.data)
-        return work
+            self._events.begin(work)
 
     def _announce(self, work: Work) -> None:
         """Only a model makes this process one that trains. Another framework's script decides that for itself."""

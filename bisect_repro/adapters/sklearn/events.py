@@ -31,10 +31,10 @@ class Events:
         self._states = states
         self._descriptions = descriptions
 
-    def begin(self, work: Work, given: dict[str, Any]) -> None:
+    def begin(self, work: Work) -> None:
         """Read the inputs, before the call can change them."""
         work.first_event = self._recorder.writer.count
-        work.inputs = self._take_data(work, given)
+        work.inputs = self._take_data(work, work.data)
         if _reads_its_state(work):
             state = self._states.before_use(work.estimator)
             entry = self._enter(work, state, Keep.SKETCH if self._observer.is_alone else Keep.NOTHING)
@@ -140,7 +140,7 @@ class Events:
 
 
 def _phase_of(work: Work) -> Phase:
-    if work.fits or (work.is_composite and not work.method):
+    if work.fits or (work.predicts and not work.method):
         return Phase.FIT
     prepares_data = work.method == "split" or not (work.method or work.scores)
     return Phase.DATA if prepares_data else Phase.FORWARD

@@ -12,7 +12,7 @@ from bisect_repro.adapters.sklearn.kinds import Kinds, attributes_of, is_estimat
 from bisect_repro.recording.inert import built_in, elements, is_a
 from bisect_repro.trace.events import Settings
 
-_MAX_TEXT = 100
+_MAX_TEXT = 1000
 _MAX_ITEMS = 64
 _MAX_DEPTH = 8
 _PLAIN = (bool, int, float, str, type(None))

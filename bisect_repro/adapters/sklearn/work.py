@@ -36,7 +36,8 @@ class Work:
     parameters: Parameters
     predicts: bool  # there is a model in it, as opposed to the preparation of data
     scores: bool  # it is a metric
-    is_recorded: bool  # as opposed to lying outside the chosen steps
+    data: dict[str, Any]
+    is_recorded: bool = True  # as opposed to lying outside the chosen steps
     first_event: int = 0
     inputs: list[Reading] = field(default_factory=list)
     passed: dict[int, Passed] = field(default_factory=dict)  # by the id of the value
