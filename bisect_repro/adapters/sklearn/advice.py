@@ -22,7 +22,7 @@ ADVICE = {
     ],
     "fixes": {
         Topic.RACE.about(JOBS): [
-            "Fit with any n_jobs, and call set_params(n_jobs=1) on the forest before it predicts."
+            "Call set_params(n_jobs=1) on the forest after its fit, before it predicts."
         ],
         Topic.RACE.about(OPENMP): [_ONE_OPENMP_THREAD],
     },

@@ -92,8 +92,9 @@ class Classes:
     def _hook_own_methods(self, owner: type, kinds: tuple[type, ...]) -> None:
         """Hook those that are of one of these kinds."""
         for name in ("__init__", "split", *catalog.METHODS):
-            holder, attribute = owner, name
-            method = vars(owner).get(name)
+            holder: Any = owner
+            attribute = name
+            method: Any = vars(owner).get(name)
             if private.is_conditional(method):
                 holder, attribute = method, private.CONDITIONAL_FUNCTION
                 method = getattr(holder, attribute)
@@ -109,7 +110,8 @@ class Classes:
 
 
 def _descendants(base: type) -> Iterator[type]:
-    for kind in type.__subclasses__(base):
+    children: list[type] = type.__subclasses__(base)
+    for kind in children:
         yield kind
         yield from _descendants(kind)
 

@@ -90,14 +90,11 @@ class Contents:
         return None
 
     def fitted_attributes(self, estimator: object) -> list[tuple[str, Any]]:
-        """What an estimator has learned, the public attributes first. Estimators among its parameters learn in place."""
+        """What an estimator has learned, public attributes first. Estimators among its parameters learn in place."""
         parameters = self._kinds.parameters_of(estimator)
         found = []
         for name, value in attributes_of(estimator).items():
-            if name in parameters:
-                is_learned = _holds_an_estimator(value)
-            else:
-                is_learned = _can_be_learned(name, value)
+            is_learned = _holds_an_estimator(value) if name in parameters else _can_be_learned(name, value)
             if is_learned:
                 found.append((name, value))
         return sorted(found, key=lambda item: (item[0].startswith("_"), not _holds_floats(item[1]), item[0]))
@@ -113,7 +110,7 @@ class Contents:
         value = built_in(value)
         if type(value) is bytes or type(value) is str:
             self.cost += 20 * len(value)  # a booster's text is slow to make
-            yield value if type(value) is bytes else value.encode(errors="surrogatepass")
+            yield value.encode(errors="surrogatepass") if isinstance(value, str) else value
             yield b"\0"
         elif type(value) in _PLAIN or is_a(value, np.generic):
             yield f"{value!r},".encode()

@@ -90,7 +90,7 @@ class WithinEstimator(NamedTuple):
     def tell(self, symptom: Symptom) -> Story:
         call = symptom.pair.a
         if self.unread:
-            fix = f"Pass {wording.listing(self.unread)} as a list or an array, or record its values with run.data."
+            fix = f"Record the values behind {wording.listing(self.unread)} with run.data, to see whether they differ."
             return Story("the call depends on values that were not observed", opening(symptom), [fix])
         if call.setting(Fact.WORKERS) != 1:
             fix = "Capture both runs with n_jobs=1 there, to see the calls and the draws within it."

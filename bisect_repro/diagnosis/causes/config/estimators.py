@@ -1,6 +1,7 @@
 """An estimator, a splitter or a function has other parameters in each run, or is of another class."""
 
 from collections.abc import Iterator
+from os.path import commonprefix
 from typing import NamedTuple
 
 from bisect_repro.diagnosis import wording
@@ -12,6 +13,22 @@ from bisect_repro.diagnosis.symptom import Shape, Symptom
 from bisect_repro.trace.facts import Argument
 
 _MAX_SHOWN = 6
+_MAX_TEXT = 90
+
+
+def _both_values(change: Change) -> str:
+    """Of two long values, only the part where they first differ."""
+    a, b = str(change.a), str(change.b)
+    if max(len(a), len(b)) <= _MAX_TEXT:
+        return wording.both(change.a, change.b)
+    start = max(len(commonprefix([a, b])) - _MAX_TEXT // 3, 0)
+    return wording.both(_excerpt(a, start), _excerpt(b, start))
+
+
+def _excerpt(text: str, start: int) -> str:
+    before = "..." if start else ""
+    after = "..." if len(text) > start + _MAX_TEXT else ""
+    return before + text[start : start + _MAX_TEXT] + after
 
 
 class OtherClass(NamedTuple):
@@ -26,12 +43,13 @@ class OtherParameters(NamedTuple):
     changes: list[Change]
 
     def tell(self, symptom: Symptom) -> Story:
-        evidence, fixes = [], {}
+        evidence = []
+        fixes: dict[str, list[str]] = {}
         for change in self.changes[:_MAX_SHOWN]:
             owner = owner_of(symptom.runs.a, symptom.pair.a, change.name)
             name = change.name.rpartition("__")[2] if owner else change.name
             whose = owner.name if owner else symptom.pair.a.site.op
-            evidence.append(f"The parameter {name} of {whose} is {wording.both(change.a, change.b)}.")
+            evidence.append(f"The parameter {name} of {whose} is {_both_values(change)}.")
             where = f" at {wording.line(owner.made_at)}" if owner and owner.made_at else ""
             fixes.setdefault(whose + where, []).append(name)
         fix = [f"Give {owner} the same {wording.listing(names)} in both runs." for owner, names in fixes.items()]

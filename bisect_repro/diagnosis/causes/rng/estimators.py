@@ -63,9 +63,9 @@ class NoRandomState(NamedTuple):
     generator: str
 
     def tell(self, symptom: Symptom) -> Story:
-        site = self.call.a.site
-        drew = f"{site.op} at {wording.line(site.stack)} drew from {self.generator}, which nothing had seeded"
-        evidence = [f"With random_state=None, {drew}."]
+        site, names = self.call.a.site, wording.listing(each.name for each in self.unseeded)
+        drew = f"With random_state=None, {names} drew from {self.generator} at {wording.line(site.stack)}"
+        evidence = [f"{drew}, and nothing in the recording had seeded that generator."]
         if symptom.shape is Shape.SAME_INPUTS:
             evidence.insert(0, same_inputs(symptom))
         return Story(_lack_a_seed(self.unseeded), evidence, _pass_a_seed(self.unseeded))
