@@ -21,9 +21,7 @@ ADVICE = {
         *(influence(fact, "platform", SAME_MACHINE, _REACH) for fact in ("BLAS", "CPU")),
     ],
     "fixes": {
-        Topic.RACE.about(JOBS): [
-            "Call set_params(n_jobs=1) on the forest after its fit, before it predicts."
-        ],
+        Topic.RACE.about(JOBS): ["Call set_params(n_jobs=1) on the forest after its fit, before it predicts."],
         Topic.RACE.about(OPENMP): [_ONE_OPENMP_THREAD],
     },
     "remedies for": {

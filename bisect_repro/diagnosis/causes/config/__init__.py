@@ -1,7 +1,23 @@
 """An argument, a hyperparameter or the train and eval mode differs, or a checkpoint left something out."""
 
 from bisect_repro.diagnosis.cause import Cause, CauseInfo
-from bisect_repro.diagnosis.causes.config import arguments, counters, estimators, hyperparameters, mode, resume, schedule
+from bisect_repro.diagnosis.causes.config import (
+    arguments,
+    counters,
+    estimators,
+    hyperparameters,
+    mode,
+    resume,
+    schedule,
+)
 
 INFO = CauseInfo(Cause.CONFIG, "an argument or setting", may_follow=True)
-RULES = (*arguments.RULES, *hyperparameters.RULES, *mode.RULES, *resume.RULES, *counters.RULES, *estimators.RULES, *schedule.RULES)
+RULES = (
+    *arguments.RULES,
+    *hyperparameters.RULES,
+    *mode.RULES,
+    *resume.RULES,
+    *counters.RULES,
+    *estimators.RULES,
+    *schedule.RULES,
+)

@@ -5,4 +5,13 @@ from bisect_repro.diagnosis.causes.rng import draws, entropy, estimators, keys, 
 
 # A draw can be shifted by an earlier difference. A missing seed cannot, so those hypotheses say so.
 INFO = CauseInfo(Cause.RNG, "a random generator", may_follow=True)
-RULES = (*draws.RULES, *keys.RULES, *snapshots.RULES, *unseen.RULES, *threads.RULES, *numba.RULES, *entropy.RULES, *estimators.RULES)
+RULES = (
+    *draws.RULES,
+    *keys.RULES,
+    *snapshots.RULES,
+    *unseen.RULES,
+    *threads.RULES,
+    *numba.RULES,
+    *entropy.RULES,
+    *estimators.RULES,
+)
