@@ -14,6 +14,8 @@ SPOOL_VARIABLE = "BISECT_REPRO_SPOOL"
 WORKER_SUFFIX = ".worker"  # marks the part of a worker that has run a model, and claims no output until it trains
 SEED_REQUEST = "stream generator "  # with a name, the module of a snippet that a stream's writer applies itself
 
+STOP_REQUEST = "stop"  # a file in the spool, which asks for the run to end at its next step
+STOPPED = "stopped"  # and one that says that it has
 _KINDS = ("process", "thread")
 
 Line = tuple[str, int]  # a file as frames name it, and a line in it
@@ -64,6 +66,10 @@ class Plan:
     replace: bool = False  # what is at the output
     revision: str | None = None  # the git commit that the command starts from
     stop_after: int | None = None  # end the script once this many steps are done
+    stop_at_updates: bool = False  # and not after that many model calls, before there is an optimizer
+    may_be_stopped: bool = False  # by a request in the spool
+    edited: tuple[tuple[str, str], ...] = ()  # source files, each with the file to run in its place
+    originals: tuple[str, ...] = ()  # the store, and our other folders, if Python must itself protect the files
     snippets: tuple[Snippet, ...] = ()
     seed_at: tuple[Line, ...] = ()  # generators made or seeded on these lines get fixed seeds
     zero_at: tuple[Line, ...] = ()  # memory allocated on these lines is filled with zeros

@@ -14,6 +14,7 @@ from bisect_repro.cli.check import check
 from bisect_repro.cli.client import client
 from bisect_repro.cli.compare import compare
 from bisect_repro.cli.importing import import_
+from bisect_repro.cli.restore import restore
 from bisect_repro.cli.show import show
 from bisect_repro.cli.streams import note
 from bisect_repro.errors import BisectReproError
@@ -33,6 +34,7 @@ app = typer.Typer(
 app.command(context_settings=_RUNS_A_COMMAND)(capture)
 app.command()(compare)
 app.command(context_settings=_RUNS_A_COMMAND)(check)
+app.command()(restore)
 app.command()(show)
 app.command("import")(import_)
 app.command()(client)

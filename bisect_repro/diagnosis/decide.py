@@ -6,10 +6,12 @@ from typing import NamedTuple
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.findings import Confidence
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Support
+from bisect_repro.diagnosis.remedy import Tested
 from bisect_repro.diagnosis.symptom import Symptom
 from bisect_repro.diagnosis.table import Rule, all_rules, info_of
 
 _TABLE = list(Cause)
+_UNTESTED = Tested()
 
 
 class Decision(NamedTuple):
@@ -25,20 +27,31 @@ class Decision(NamedTuple):
         return [cause for cause in dict.fromkeys(causes) if cause is not self.best.cause]
 
 
-def decide(symptom: Symptom, refuted: Collection[Cause] = (), rules: Iterable[Rule] | None = None) -> Decision:
+def decide(
+    symptom: Symptom, refuted: Collection[Cause] = (), rules: Iterable[Rule] | None = None, tested: Tested = _UNTESTED
+) -> Decision:
     """Run every rule, drop what cannot be the cause, and weigh the rest.
 
-    `refuted` are the causes that an experiment or a measurement has ruled out.
+    `refuted` are the causes that a measurement has ruled out.
     """
     proposed = [hypothesis for rule in rules or all_rules() for hypothesis in rule(symptom)]
     proposed.sort(key=_strength, reverse=True)
     allowed = [hypothesis for hypothesis in proposed if hypothesis.cause not in refuted]
+    allowed = [hypothesis for hypothesis in allowed if not _is_refuted(hypothesis, tested)]
+    allowed.sort(key=lambda hypothesis: tested.worked not in hypothesis.remedies)
     too_small = [hypothesis for hypothesis in allowed if not _can_be_large_enough(hypothesis, symptom)]
     best, *others = [hypothesis for hypothesis in allowed if _can_be_large_enough(hypothesis, symptom)]
     rivals = [other for other in others if _still_stands(other, best)]
     kin = [other for other in others if other.cause is best.cause and other.support >= Support.GUESSED]
     confidence = Confidence.POSSIBLE if rivals or _is_in_doubt(best, symptom) else Confidence.LIKELY
     return Decision(best, confidence, rivals, kin, too_small)
+
+
+def _is_refuted(hypothesis: Hypothesis, tested: Tested) -> bool:
+    """Whether its remedies all failed. What the recording shows stands even so, unless it can only round."""
+    if not hypothesis.remedies or not tested.failed.issuperset(hypothesis.remedies):
+        return False
+    return hypothesis.support is not Support.OBSERVED or only_rounds(hypothesis)
 
 
 def _strength(hypothesis: Hypothesis) -> tuple[object, ...]:

@@ -10,6 +10,7 @@ from bisect_repro.diagnosis.decide import Decision
 from bisect_repro.diagnosis.evidence.libraries import in_library
 from bisect_repro.diagnosis.evidence.programs import differs_only_when_compiled, enclosing_call
 from bisect_repro.diagnosis.evidence.samples import in_loader
+from bisect_repro.diagnosis.evidence.settings import device_of
 from bisect_repro.diagnosis.evidence.size import nearest_measurement
 from bisect_repro.diagnosis.findings import Finding
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Support
@@ -60,8 +61,10 @@ def describe(symptom: Symptom, decision: Decision, loss_step: int | None = None)
         loss_step=loss_step,
         events=(symptom.pair.a.index, symptom.pair.b.index),
         suspects=list(dict.fromkeys(suspect for each in own_cause for suspect in each.suspects)),
-        remedies=tuple(dict.fromkeys(remedy for each in own_cause for remedy in each.remedies)),
+        remedies=tuple(dict.fromkeys(remedy for each in (*own_cause, *decision.rivals) for remedy in each.remedies)),
         settings=tuple(name for each in (best, *decision.rivals) for name in each.settings),
+        same_inputs=symptom.shape is Shape.SAME_INPUTS,
+        device=device_of(symptom.pair.a),
         inside_one_op=symptom.shape is Shape.SAME_INPUTS and symptom.pair.kind is Kind.OP,
     )
 

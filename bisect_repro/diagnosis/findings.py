@@ -11,7 +11,7 @@ from bisect_repro.diagnosis.remedy import Remedy
 from bisect_repro.diagnosis.table import info_of
 from bisect_repro.trace.events import Stack
 
-_NOT_IN_JSON = ("suspects", "remedies", "settings", "inside_one_op")
+_NOT_IN_JSON = ("suspects", "remedies", "settings", "inside_one_op", "same_inputs", "device")
 
 
 class Confidence(StrEnum):
@@ -53,6 +53,8 @@ class Finding:
     remedies: tuple[Remedy, ...] = field(default=(), repr=False)  # for `check` to try, the narrowest first
     settings: tuple[str, ...] = field(default=(), repr=False)  # the names of the settings that it rests on
     inside_one_op: bool = field(default=False, repr=False)  # whose inputs were the same in both runs
+    same_inputs: bool = field(default=False, repr=False)  # of an op, a layer or a compiled call
+    device: str = field(default="", repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         fields = {name: value for name, value in vars(self).items() if name not in _NOT_IN_JSON}

@@ -15,7 +15,7 @@ from bisect_repro.diagnosis.evidence.settings import (
 )
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import same_inputs
-from bisect_repro.diagnosis.remedy import Paste, Remedy, SettingIs, from_recipe, pasted_then_held
+from bisect_repro.diagnosis.remedy import Paste, Remedy, SettingIs, from_recipe
 from bisect_repro.diagnosis.symptom import Shape, Symptom
 from bisect_repro.plan import Snippet
 from bisect_repro.trace.events import Kind, Phase, Setting, Tag
@@ -59,7 +59,7 @@ def remedies_for(symptom: Symptom, cause: Cause, settings: Sequence[DifferingSet
     remedies = [from_recipe(cause, recipe) for recipe in symptom.advice.recipes(cause)]
     if not remedies:
         remedies = [_first_runs_value(setting) for setting in settings if setting.influence.module]
-    return pasted_then_held(remedies)
+    return tuple(remedies)
 
 
 def _first_runs_value(setting: DifferingSetting) -> Remedy:

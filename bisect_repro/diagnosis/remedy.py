@@ -1,9 +1,10 @@
 """A change that may remove a cause, as data: what to set and where, how to tell that it worked, and the edit."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.edits import Edit
 from bisect_repro.plan import Line, Snippet
 from bisect_repro.trace.advice import Recipe
 from bisect_repro.trace.events import Setting, Stack
@@ -35,6 +36,7 @@ class SeedAt:
 
     line: Line
     argument_of: str = ""  # what takes the seed as its `random_state`, if anything does
+    advice: str = ""  # if the line itself takes no seed
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,21 @@ class ZerosAt:
     """Zeros in the memory that one line allocates."""
 
     line: Line
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """An edit that is tried by running an edited copy of the source."""
+
+    edit: Edit
+    advice: str  # the same for a person to do
+
+
+@dataclass(frozen=True)
+class StartClean:
+    """The files that an earlier run left are not there. Every experiment starts like that anyway."""
+
+    advice: str
 
 
 class SettingIs(NamedTuple):
@@ -68,8 +85,9 @@ class RunsShare(NamedTuple):
 class Remedy:
     cause: Cause
     name: str
-    change: Paste | Variable | SeedAt | ZerosAt
+    change: Paste | Variable | SeedAt | ZerosAt | Rewrite | StartClean
     effect: SettingIs | RunsShare | None = None  # None where only the comparison of the runs can show it
+    written_as: Edit | None = field(default=None, compare=False)  # a better edit than the one that `change` suggests
 
     def held(self) -> "Remedy":
         """The same code, run again at each step, for a script that makes the opposite setting itself."""
@@ -80,6 +98,10 @@ class Remedy:
     def edit(self) -> str | None:
         """What the user must change in the script, if the remedy cannot be applied from its top or from outside."""
         match self.change:
+            case Rewrite(_, advice) | StartClean(advice):
+                return advice
+            case SeedAt(_, _, advice) if advice:
+                return advice
             case SeedAt((file, line), name) if name:
                 return f"Pass random_state=0 to {name} at {file}:{line}."
             case SeedAt((file, line)):
@@ -100,6 +122,13 @@ class Remedy:
         return self.change.statements
 
 
+class Tested(NamedTuple):
+    """What experiments have shown about one symptom."""
+
+    failed: frozenset[Remedy] = frozenset()  # each was in force, and the difference stayed
+    worked: Remedy | None = None
+
+
 FIXED_HASH_SEED = Remedy(
     Cause.HASH_ORDER, "a fixed string hash seed", Variable(Fact.HASH_SEED, "0"), RunsShare(Fact.STRING_HASH)
 )
@@ -117,6 +146,5 @@ def global_seed(recipe: Recipe) -> Remedy:
     return from_recipe(Cause.RNG, recipe._replace(name=last_line))
 
 
-def pasted_then_held(remedies: list[Remedy]) -> tuple[Remedy, ...]:
-    """Each setting is tried at the top of the script first, and then in place of the script's own."""
-    return tuple(form for remedy in remedies for form in (remedy, remedy.held()))
+def rewrite(cause: Cause, name: str, edit: Edit, advice: str) -> Remedy:
+    return Remedy(cause, name, Rewrite(edit, advice))

@@ -1,23 +1,25 @@
-"""Runs the user's command for an investigation: within its bounds, with logs, and saying why."""
+"""Runs the user's command for an investigation: within its bounds, from the same files, with logs, and saying why."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from bisect_repro.diagnosis.remedy import Paste, Remedy, SeedAt, ZerosAt
+from bisect_repro.diagnosis.remedy import Paste, Remedy, Rewrite, SeedAt, ZerosAt
 from bisect_repro.diagnosis.wording import count
 from bisect_repro.errors import BisectReproError, RunError, UsageError
-from bisect_repro.experiments.capture import capture_command, describe_status
+from bisect_repro.experiments.capture import Captured, capture_command, describe_status
+from bisect_repro.experiments.patching.sources import Sources
 from bisect_repro.experiments.remedies import variables_of
+from bisect_repro.experiments.watch import Watch
 from bisect_repro.launch.background import end_of_log, run_logged
 from bisect_repro.options import Options, StepRanges
 from bisect_repro.plan import SPOOL_VARIABLE, OpToSave, Plan
+from bisect_repro.protection.guard import Guard, trackers_offline
 from bisect_repro.trace.ranks import further_processes, rank_files
 from bisect_repro.trace.reader import Reader
 
-_TIME_TO_EXIT = 20.0
 _VALUE_BUDGET = 32 * 2**20  # an investigation keeps many captures
 
 
@@ -29,28 +31,46 @@ class BoundReachedError(BisectReproError):
 class Scope:
     """How much of a run to make and record."""
 
-    steps: int
+    steps: int | None  # None for all that the script makes
     level: str = "ops"
     window: StepRanges = ()
     inside: bool = False
+    seconds: float | None = None  # of training, after which the run ends early
+    counts_updates: bool = False  # `steps` does not apply to model calls before there is an optimizer
+
+    def up_to(self, steps: int) -> "Scope":
+        return replace(self, steps=steps if self.steps is None else min(steps, self.steps))
 
     def __str__(self) -> str:
-        detail = (
-            f"every op from step {self.window[-1][0]}"
-            if self.window
-            else "every op"
-            if self.level == "ops"
-            else "one look at each"
-        )
-        return f"up to {count(self.steps, 'step')}, {detail}" + (", inside compiled calls too" if self.inside else "")
+        limits = [count(self.steps, "step")] if self.steps else []
+        limits += [f"{self.seconds:.0f} s of training"] if self.seconds else []
+        parts = [f"up to {' or '.join(limits)}" if limits else "to the end"]
+        if self.window:
+            parts.append(f"every op from step {self.window[-1][0]}")
+        else:
+            parts.append("every op" if self.level == "ops" else "one look at each step")
+        if self.inside:
+            parts.append("inside compiled calls too")
+        return ", ".join(parts)
 
 
 @dataclass(frozen=True)
 class Made:
     capture: Path
-    steps: int
+    lengths: list[int]  # the steps of each rank, process and thread
     finished: bool  # the script came to its own end
+    counts_updates: bool
     seconds: float
+    watch: Watch
+
+    @property
+    def steps(self) -> int:
+        return max(self.lengths)
+
+    @property
+    def has_stages(self) -> bool:
+        """Whether it has further training processes or threads."""
+        return bool(further_processes(rank_files(self.capture)))
 
     def read(self, rank: int, process: int = 1) -> Reader:
         first = rank_files(self.capture)
@@ -65,12 +85,20 @@ class Bench:
     say: Callable[[str], None]
     seconds: float
     most_runs: int
+    guard: Guard | None = None  # without one, the runs' writes are kept
+    runs_to_come: int = 3  # as long as one that chooses its own length
     runs: int = 0
+    longest: int = 0  # in steps
     started: float = field(default_factory=time.monotonic)
+    sources: Sources = field(default_factory=Sources)
 
     @property
     def seconds_left(self) -> float:
         return self.seconds - (time.monotonic() - self.started)
+
+    @property
+    def seconds_for_a_run(self) -> float:
+        return self.seconds_left / self.runs_to_come
 
     def run(
         self,
@@ -78,66 +106,101 @@ class Bench:
         scope: Scope,
         remedies: Sequence[Remedy],
         why: str,
+        *,
         save_op: OpToSave | None = None,
+        until_it_departs_from: Made | None = None,
+        on_leftovers: bool = False,
     ) -> Made:
+        """With `on_leftovers`, the run starts from the files as the last one left them."""
+        self._check_time()
         if self.runs >= self.most_runs:
             raise BoundReachedError(f"the limit of {self.most_runs} runs was reached")
+        if self.guard and not on_leftovers:
+            self.guard.restore()
         self.runs += 1
         self.say(f"run {self.runs}: {why} ({scope})")
         capture, log = (self.folder / f"run{self.runs}{suffix}" for suffix in (".h5", ".log"))
-        variables = variables_of(remedies)
-        began = time.monotonic()
+        earlier = until_it_departs_from.capture if until_it_departs_from else None
+        watch = Watch(capture, training=scope.seconds, in_all=self.seconds_for_a_run, earlier=earlier)
+        plan = self._plan(capture, scope, remedies, save_op)
+        variables = (trackers_offline() if self.guard else {}) | variables_of(remedies)
+        not_run: list[str] = []
 
         def start(environment: Mapping[str, str]) -> int:
-            stopped = Path(environment[SPOOL_VARIABLE], "stopped")
-            return run_logged(
-                command, {**environment, **variables}, log, lambda: self.seconds_left <= 0 or _lingers(stopped)
-            )
+            spool = Path(environment[SPOOL_VARIABLE])
+
+            def give_up() -> bool:
+                return self.seconds_left <= 0 or (spool.is_dir() and watch.must_be_ended(spool))
+
+            status = run_logged(command, {**environment, **variables}, log, give_up, self.guard)
+            not_run.extend(file for file, copy in plan.edited if not (spool / Path(copy).name).exists())
+            return status
 
         try:
-            captured = capture_command(self._plan(capture, scope, remedies, save_op), start)
+            captured = capture_command(plan, start)
         except UsageError as error:  # the folder can take no more captures
             raise BoundReachedError(f"a capture could not be written ({str(error).rstrip('.')})") from error
-        ending = _ending_of(captured.files)
-        if ending["status"] != "stopped" and captured.status:
-            if self.seconds_left <= 0:
-                raise BoundReachedError(f"the time limit of {self.seconds:g} seconds was reached")
+        made = self._made(captured, watch, log)
+        if not_run:
+            raise RunError(f"The command does not run {not_run[0]} in a way that lets an edited copy take its place.")
+        return made
+
+    def _check_time(self) -> None:
+        if self.seconds_left <= 0:
+            raise BoundReachedError(f"the time limit of {self.seconds:g} seconds was reached")
+
+    def _made(self, captured: Captured, watch: Watch, log: Path) -> Made:
+        endings, lengths, counts_updates = [], [], False
+        for file in captured.files:
+            with Reader(file) as run:
+                endings.append(run.ending)
+                lengths.append(run.last_step)
+                counts_updates |= run.counts_updates
+                self.sources.learn(run.folder, (frame.file for site in run.sites for frame in site.stack))
+        self.longest = max(self.longest, *lengths, 0)
+        ending = _ending_of(endings)
+        if ending["status"] != "stopped" and captured.status and not watch.was_ended:
+            self._check_time()
             raise RunError(
                 f"The command failed: {describe_status(captured.status)}. {log} ends with:\n{end_of_log(log)}"
             )
         if not captured.files:
             raise RunError(f"Nothing was recorded. {captured.problem}")
-        if ending["status"] == "cut short":
-            raise RunError(f"The recording in {capture} was cut short: {ending['reason']}.")
-        return Made(captured.files[0], captured.steps, ending["status"] == "complete", time.monotonic() - began)
+        if ending["status"] == "cut short" and not watch.was_ended:
+            self._check_time()
+            raise RunError(f"The recording in {captured.files[0]} was cut short: {ending['reason']}.")
+        return Made(captured.files[0], lengths, ending["status"] == "complete", counts_updates, watch.seconds, watch)
 
     def _plan(self, capture: Path, scope: Scope, remedies: Sequence[Remedy], save_op: OpToSave | None) -> Plan:
         changes = [remedy.change for remedy in remedies]
         pastes = [change for change in changes if isinstance(change, Paste)]
+        guard = self.guard
         return Plan(
             output=str(capture.absolute()),
             options=Options(level=scope.level, steps=scope.window, budget=_VALUE_BUDGET, inside=scope.inside),
             stop_after=scope.steps,
+            stop_at_updates=scope.counts_updates,
+            may_be_stopped=True,
+            edited=self._write_copies([change for change in changes if isinstance(change, Rewrite)]),
+            originals=tuple(guard.own_folders) if guard and not guard.sees_every_write else (),
             snippets=tuple(snippet for paste in pastes for snippet in (paste.snippet, paste.narrowing) if snippet),
             seed_at=tuple(change.line for change in changes if isinstance(change, SeedAt)),
             zero_at=tuple(change.line for change in changes if isinstance(change, ZerosAt)),
             save_op=save_op,
         )
 
+    def _write_copies(self, rewrites: list[Rewrite]) -> tuple[tuple[str, str], ...]:
+        """Returns the path of each edited file, with that of its copy."""
+        edited = self.sources.edited([rewrite.edit for rewrite in rewrites]) if rewrites else {}
+        copies = []
+        for number, (path, contents) in enumerate(edited.items(), 1):
+            copy = self.folder.absolute() / f"run{self.runs}.edit{number}.{path.stem}.txt"
+            copy.write_bytes(contents)
+            copies.append((str(path), str(copy)))
+        return tuple(copies)
 
-def _ending_of(files: Sequence[Path]) -> dict[str, Any]:
+
+def _ending_of(endings: list[dict[str, Any]]) -> dict[str, Any]:
     """How the first process ended. The command has not come to its own end if any process was stopped."""
-    endings = []
-    for file in files:
-        with Reader(file) as run:
-            endings.append(run.ending)
     stopped = [ending for ending in endings if ending["status"] == "stopped"]
     return next(iter(stopped + endings), {"status": "", "reason": ""})
-
-
-def _lingers(stopped: Path) -> bool:
-    """A script can catch the request to exit, or hang in its clean-up."""
-    try:
-        return time.time() - stopped.stat().st_mtime > _TIME_TO_EXIT
-    except FileNotFoundError:
-        return False

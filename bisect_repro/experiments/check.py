@@ -1,6 +1,5 @@
 """The whole investigation: find a difference, prove its cause, remove it, and go on to the next."""
 
-import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,41 +9,59 @@ from bisect_repro.analysis.outcome import Outcome
 from bisect_repro.diagnosis.findings import Confidence, Finding, Verdict
 from bisect_repro.diagnosis.remedy import Remedy
 from bisect_repro.diagnosis.wording import count, listing, sentence
-from bisect_repro.errors import RunError
+from bisect_repro.errors import NotComparableError, RunError
 from bisect_repro.experiments.bench import Bench, BoundReachedError, Scope
 from bisect_repro.experiments.inside import is_too_coarse, look_inside
+from bisect_repro.experiments.leftovers import blame_leftovers
+from bisect_repro.experiments.lengths import FIRST_SECONDS, longer_scope
+from bisect_repro.experiments.patch import Patch, make_patch
 from bisect_repro.experiments.proof import Prover
 from bisect_repro.experiments.remedies import as_the_user_applies, lines_to_paste, variables_of
 from bisect_repro.experiments.replay import replay
 from bisect_repro.experiments.trials import Trial, Trials
 
-_FIRST_STEPS = 8
-_GROWTH = 8
 _CHANCES_TO_RACE = 3
 
 
 class Investigation:
     def __init__(
-        self, bench: Bench, command: Sequence[str], *, against: Sequence[str] | None, runs: int, max_steps: int | None
+        self,
+        bench: Bench,
+        command: Sequence[str],
+        *,
+        against: Sequence[str] | None,
+        runs: int,
+        max_steps: int | None,
+        wants_patch: bool = False,
     ) -> None:
+        self.patch: Patch | None = None
+        self._wants_patch = wants_patch
         self._bench = bench
         self._command = command
         self._against = against
         self._runs = runs
-        self._max_steps = max_steps or math.inf
+        self._max_steps = max_steps
         self._experiments: list[dict[str, Any]] = []
         self._findings: list[Finding] = []
-        self._remedies: list[Remedy] = []
+        self._proven: list[tuple[Remedy, Finding]] = []
         self._reproducers: list[dict[str, str]] = []
         self._notes: list[str] = []
         self._first_diverged: Trial | None = None
         self._latest: Trial | None = None
-        self._fell_short = False  # the time ran out before the script's end and before --max-steps
+        self._fell_short = False  # the runs agreed, but not all that was asked for could be run
+        self._recurred = False  # they differed again, after they had agreed
+        self._verified = False
+
+    @property
+    def _remedies(self) -> list[Remedy]:
+        return [remedy for remedy, _ in self._proven]
 
     def run(self) -> Outcome:
-        stopped, verified = None, False
+        stopped = None
         try:
-            verified = self._investigate()
+            self._verified = self._investigate() and not self._recurred
+            if self._wants_patch and self._findings:
+                self._make_patch()
         except KeyboardInterrupt:
             stopped = "it was interrupted"
         except BoundReachedError as bound:
@@ -54,7 +71,7 @@ class Investigation:
                 raise
             self._bench.say(str(error))
             stopped = "the script failed in a later run"
-        return self._outcome(verified, stopped)
+        return self._outcome(stopped)
 
     def _investigate(self) -> bool:
         """Whether the runs agree in the end."""
@@ -79,23 +96,31 @@ class Investigation:
 
     def _settle(self, trials: Trials, why: str) -> bool:
         """Lengthen the runs while they agree, and remove what differs when they do not."""
-        steps = int(min(_FIRST_STEPS, self._max_steps))
-        trial = self._latest = trials.search(steps, self._remedies, why)
+        trial, searched = self._search(trials, Scope(self._max_steps, seconds=FIRST_SECONDS), why)
         while True:
             if trial.finding:
                 mended = self._mend(trials, trial, trial.finding)
                 if mended is None:
                     return False
                 trial = self._latest = mended
-            elif trial.outcome.verdict is Verdict.INCOMPLETE:
+            elif not trial.agrees:
                 return False
-            elif longer := self._next_length(trial, steps):
-                steps = longer
-                trial = self._latest = trials.search(steps, self._remedies, "they agree so far, so run longer")
+            elif trial.scope != searched:  # that was a zoom
+                trial, searched = self._search(trials, searched, "they agree there, so run longer")
+            elif longer := self._longer_than(trial):
+                trial, searched = self._search(trials, longer, "they agree so far, so run longer")
             elif provoked := self._provoke_races(trials, trial):
                 trial = self._latest = provoked
             else:
                 return True
+
+    def _search(self, trials: Trials, scope: Scope, why: str) -> tuple[Trial, Scope]:
+        """Also returns the scope that was searched, which is wider than the trial's if that had to zoom in."""
+        trial = self._latest = trials.run(scope, self._remedies, why)
+        searched = trial.scope
+        if trial.finding and scope.level != "ops":
+            trial = self._latest = trials.zoom(trial, self._remedies)
+        return trial, searched
 
     def _provoke_races(self, trials: Trials, agreed: Trial) -> Trial | None:
         """Racing threads often finish in the same order, above all on a busy machine. Give them more chances."""
@@ -113,22 +138,18 @@ class Investigation:
         )
         return None
 
-    def _next_length(self, trial: Trial, searched: int) -> int | None:
-        if trial.first.finished and trial.last.finished and not trial.scope.window:
+    def _longer_than(self, trial: Trial) -> Scope | None:
+        reached_the_limit = self._max_steps is not None and trial.scope.steps == self._max_steps
+        if reached_the_limit or (trial.first.finished and trial.last.finished):
             return None
-        if trial.scope.steps < searched or trial.scope.window:  # that was a zoom
-            return searched
-        wanted = int(min(searched * _GROWTH, self._max_steps))
-        # This counts start-up as though it were steps, so it errs towards ending in time.
-        affordable = int(searched * self._bench.seconds_left / (trial.last.seconds * (self._runs + 1)))
-        if affordable < min(wanted, 2 * searched) and wanted > searched:
-            self._notes.append(
-                f"The script goes on past step {searched:,}. "
-                "Longer runs would not fit in the time limit; raise --timeout."
-            )
+        longer = longer_scope(trial.last, trial.scope.level, self._max_steps, self._bench.seconds_for_a_run)
+        if longer is None and not self._fell_short:
             self._fell_short = True
-            return None
-        return min(wanted, affordable) if wanted > searched else None
+            self._notes.append(
+                f"The script goes on past step {trial.steps:,}. "
+                "Longer runs would not fit in the time limit; raise --timeout, or set --max-steps."
+            )
+        return longer
 
     def _mend(self, trials: Trials, trial: Trial, finding: Finding) -> Trial | None:
         self._first_diverged = self._first_diverged or trial
@@ -153,25 +174,29 @@ class Investigation:
         self._reproducers += filter(None, [reproducer])
         proof = Prover(trials, self._remedies, trial, finding).prove()
         self._findings[-1:] = proof.findings
-        self._remedies += proof.remedies
+        self._proven += zip(proof.remedies, proof.findings, strict=False)
         if proof.trial is None:
             self._findings += [
                 other
                 for other in trial.outcome.findings[1:]
-                if other.cause not in {each.cause for each in proof.findings}
+                if other.cause not in {each.cause for each in (finding, *proof.findings)}
             ]
         elif trial.scope != outside:
             return trials.run(outside, self._remedies, "go on without looking inside")
         return proof.trial
 
     def _confirm(self, trials: Trials) -> bool:
-        """Run once more with only what the user will paste, and no op recorded. That tests the recorder too."""
-        agreed = self._latest
+        """Run once more with only what the user will paste, with no op recorded, and on the last run's files."""
+        agreed, guard = self._latest, self._bench.guard
         assert agreed is not None
         plain = [as_the_user_applies(remedy) for remedy in self._remedies]
-        if agreed.scope.level != "ops" and plain == self._remedies:
+        scope = replace(agreed.scope, level="steps")
+        if guard and (written := guard.changed_files()):
+            across = self._run_on_leftovers(trials, scope, plain, agreed)
+            if across and (across.agrees or self._leftovers_explain(trials, across, agreed, written)):
+                return True
+        elif agreed.scope == scope and plain == self._remedies:
             return True
-        scope = Scope(agreed.scope.steps, "steps")
         across = trials.run(scope, plain, "check that recording ops leaves the result alone", against=agreed.first)
         if across.finding is None:
             return True
@@ -185,7 +210,49 @@ class Investigation:
         )
         return True
 
-    def _outcome(self, verified: bool, stopped: str | None) -> Outcome:
+    def _run_on_leftovers(self, trials: Trials, scope: Scope, remedies: list[Remedy], agreed: Trial) -> Trial | None:
+        """None if the script does not then train as before, as when it refuses to overwrite a result."""
+        try:
+            why = "start from the files that the last run left"
+            trial = trials.run(scope, remedies, why, against=agreed.last, on_leftovers=True)
+        except (RunError, NotComparableError) as error:
+            problem = str(error).splitlines()[-1][:300]
+        else:
+            if trial.agrees or trial.finding:
+                return trial
+            problem, self._fell_short = sentence(trial.result), True
+        self._notes.append(f"A run that starts from the files that another left could not be compared. {problem}")
+        return None
+
+    def _leftovers_explain(self, trials: Trials, across: Trial, agreed: Trial, written: list[str]) -> bool:
+        """That run changed both the files and the recording, so change the files alone."""
+        assert across.finding is not None
+        control = trials.run(agreed.scope, self._remedies, "start from the original files again", against=agreed.first)
+        trial = self._run_on_leftovers(trials, agreed.scope, self._remedies, control) if control.agrees else control
+        if trial is None or trial.finding is None:
+            return False
+        self._first_diverged = self._first_diverged or trial
+        if trial is control:  # a rare difference, which has nothing to do with the files
+            self._findings.append(trial.finding)
+            self._recurred = True
+            return True
+        finding, remedy = blame_leftovers(trial, written, repeats=trial.finding.step == across.finding.step)
+        self._findings.append(finding)
+        self._proven.append((remedy, finding))
+        return True
+
+    def _make_patch(self) -> None:
+        if not self._verified or self._latest is None:
+            self._notes.append("No patch was written, because no set of changes was seen to make the runs agree.")
+            return
+        trials = self._trials(self._command, *filter(None, [self._against]))
+        patch = make_patch(trials, replace(self._latest.scope, level="steps"), self._proven)
+        if isinstance(patch, str):
+            self._notes.append(patch)
+        else:
+            self.patch = patch
+
+    def _outcome(self, stopped: str | None) -> Outcome:
         latest = self._latest
         if latest is None:
             raise RunError(
@@ -203,23 +270,29 @@ class Investigation:
             if self._findings
             else sentence(latest.result)[:-1]
         )
-        if self._findings and verified:
+        if self._findings and self._verified:
             summary += f"; with the fix, {latest.result}"
+        elif not self._findings and verdict is Verdict.INCOMPLETE and latest.agrees:
+            summary += ", but the check is not complete"
+        for path in self._bench.guard.lost if self._bench.guard else ():
+            self._notes.append(f"The script wrote to {path}, which was too large to copy and could not be put back.")
         details = {
             "command": list(self._command),
             "against": self._against and list(self._against),
             "folder": str(self._bench.folder),
             "runs": self._bench.runs,
-            "steps": latest.first.steps,
+            "steps": latest.steps,
+            "longest_run": self._bench.longest,
             "seconds": round(time.monotonic() - self._bench.started, 1),
             "summary": summary,
             "experiments": self._experiments,
             "paste": lines_to_paste(self._remedies),
             "environment": variables_of(self._remedies),
             "edits": [edit for remedy in self._remedies if (edit := remedy.edit())],
-            "verified": verified and bool(self._remedies),
+            "verified": self._verified and bool(self._remedies),
             "reproducers": self._reproducers,
             "notes": self._notes,
             "stopped": stopped,
+            "patch": None,
         }
         return replace(outcome, verdict=verdict, findings=self._findings, check=details)

@@ -25,7 +25,7 @@ def is_too_coarse(trial: Trial, finding: Finding) -> bool:
 
 def look_inside(trials: Trials, coarse: Trial, finding: Finding, remedies: list[Remedy]) -> Trial | str:
     """A trial with a finer finding, or a note that says why there is none."""
-    scope = replace(coarse.scope, steps=min(coarse.scope.steps, finding.step + _MARGIN), inside=True)
+    scope = replace(coarse.scope.up_to(finding.step + _MARGIN), inside=True)
     try:
         trial = trials.run(scope, remedies, f"look inside {finding.op}")
     except RunError as error:

@@ -1,18 +1,22 @@
 """Tests a finding by removing it. Credit goes only to the remedies that turn out to be needed."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.edits import AddCode
 from bisect_repro.diagnosis.findings import Confidence, Finding
-from bisect_repro.diagnosis.remedy import Remedy
-from bisect_repro.diagnosis.wording import count, op_at
+from bisect_repro.diagnosis.remedy import Paste, Remedy, Rewrite, Tested
+from bisect_repro.diagnosis.wording import count, listing, op_at
 from bisect_repro.errors import RunError
-from bisect_repro.experiments.remedies import guesses_for
+from bisect_repro.experiments.remedies import general_remedies, guesses_for
 from bisect_repro.experiments.trials import Trial, Trials
 
-_GUESSED = {
+# For a cause that no rule had proposed.
+_SUMMARIES = {
     Cause.HASH_ORDER: "the run depends on the string hash seed",
     Cause.RNG: "a generator that was not observed is unseeded",
+    Cause.ATOMIC_REDUCTION: "a kernel adds or writes in no fixed order",
 }
 
 
@@ -23,93 +27,159 @@ class Proof:
     trial: Trial | None  # with the remedies applied, or None if nothing removed the finding
 
 
+class Blame(NamedTuple):
+    finding: Finding
+    trial: Trial  # in which it was found
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return self.finding.cause, self.finding.subject, self.finding.origin, tuple(self.finding.suspects)
+
+
 class Prover:
     def __init__(self, trials: Trials, applied: list[Remedy], found_in: Trial, finding: Finding) -> None:
         self._trials = trials
         self._applied = applied
-        self._found_in = found_in
-        self._finding = finding
+        self._first = Blame(finding, found_in)
+        self._blamed = self._first
         self._advice = found_in.advice()
-        self._tried: list[Remedy] = list(applied)
+        self._tried: set[Remedy] = set(applied)
+        self._failed: set[Remedy] = set(applied)
+        # Causes can meet in one tensor, so a remedy that changes what is blamed stays on while others are tried.
+        self._kept: dict[Remedy, Blame] = {}
+        self._forms: dict[Remedy, Remedy] = {}  # each remedy, as it had to be applied in order to take effect
         self._failures: list[str] = []
 
     def prove(self) -> Proof:
-        """Causes can meet in one tensor, so a remedy that changes what is blamed is kept while others are tried."""
-        kept: dict[Remedy, Finding] = {}
-        blamed = self._finding
-        while remedy := next((each for each in blamed.remedies if each not in self._tried), None):
-            self._tried.append(remedy)
-            trial = self._try([*kept, remedy], f"try {remedy.name}")
-            if trial and not trial.shows_effect_of(remedy, blamed):
-                self._failures.append(f"Trying {remedy.name} showed nothing, because the script overrides it.")
-                self._trials.bench.say("  that shows nothing, because the script overrides it")
+        proof = self._try_own_remedies() or self._try_general_remedies() or self._try_guesses()
+        return proof or self._unproven()
+
+    def _try_own_remedies(self) -> Proof | None:
+        while remedy := self._next_remedy():
+            self._tried.add(remedy)
+            trial = self._try_in_force(remedy)
+            if trial is None:
                 continue
+            if self._clears(trial):
+                return self._credit([remedy], trial, certain=not self._kept)
+            now = Blame(trial.finding, trial) if trial.finding else None
+            if now and now.key != self._blamed.key:
+                self._kept[remedy], self._blamed = self._blamed, now
+                self._failed.add(remedy)
+                continue
+            self._failures.append(f"It remained with {remedy.name}.")
+            if not self._may_have_missed_its_generator(remedy):
+                self._failed.add(remedy)
+        return None
+
+    def _next_remedy(self) -> Remedy | None:
+        self._blamed = self._rethought(self._blamed)
+        return next((each for each in self._blamed.finding.remedies if each not in self._tried), None)
+
+    def _rethought(self, blame: Blame) -> Blame:
+        return blame._replace(finding=blame.trial.rethought(blame.finding, Tested(frozenset(self._failed))))
+
+    def _may_have_missed_its_generator(self, remedy: Remedy) -> bool:
+        """A generator that is watched would not be blamed again, had the remedy reached it."""
+        is_watched = bool(self._blamed.finding.suspects) or isinstance(remedy.change, Rewrite)
+        return remedy.cause is Cause.RNG and is_watched
+
+    def _try_general_remedies(self) -> Proof | None:
+        for remedy in general_remedies(self._blamed.finding, self._advice):
+            trial = None if remedy in self._tried else self._try_in_force(remedy)
             if trial and self._clears(trial):
-                return self._credit(kept | {remedy: blamed}, trial, certain=None if kept else remedy)
-            if trial and trial.finding and _blame(trial.finding) != _blame(blamed):
-                kept[remedy], blamed = blamed, trial.finding
-            elif trial:
+                return self._credit([remedy], trial, certain=False)
+            if trial:
                 self._failures.append(f"It remained with {remedy.name}.")
-        guesses = [guess for guess in guesses_for(blamed, self._advice) if guess not in (*self._applied, *kept)]
-        trial = self._try([*kept, *guesses], "try fixing the hash seed and every global seed") if guesses else None
+        return None
+
+    def _try_guesses(self) -> Proof | None:
+        in_force = (*self._applied, *self._kept)
+        guesses = [guess for guess in guesses_for(self._blamed.finding, self._advice) if guess not in in_force]
+        trial = (
+            self._try([*self._kept, *guesses], "try fixing the hash seed and every global seed") if guesses else None
+        )
         if trial and self._clears(trial):
-            return self._credit(kept | dict.fromkeys(guesses, blamed), trial, certain=None)
+            return self._credit(guesses, trial, certain=False)
         if trial:
             self._failures.append("It remained with the hash seed and every global seed fixed.")
-        # Only the source spoke for a set, so a difference that outlasts a fixed hash seed refutes it.
-        stands = blamed is not self._finding and self._finding.cause is not Cause.HASH_ORDER
-        findings = [self._finding, blamed] if stands else [blamed]
-        return Proof([*findings[:-1], replace(findings[-1], evidence=findings[-1].evidence + self._failures)], [], None)
+        return None
+
+    def _unproven(self) -> Proof:
+        last = replace(self._blamed.finding, evidence=self._blamed.finding.evidence + self._failures)
+        first_stands = bool(self._kept) and self._rethought(self._first).key == self._first.key
+        return Proof([self._first.finding, last] if first_stands else [last], [], None)
+
+    def _try_in_force(self, remedy: Remedy) -> Trial | None:
+        """None if no form of the remedy could be run and seen to take effect."""
+        for form in self._forms_of(remedy):
+            self._forms[remedy] = form
+            trial = self._try([*self._kept, remedy], f"try {form.name}")
+            if trial is None or trial.shows_effect_of(form, self._blamed.finding):
+                return trial
+            self._failures.append(f"Trying {form.name} showed nothing, because the script overrides it.")
+            self._trials.bench.say("  that shows nothing, because the script overrides it")
+        return None
+
+    def _forms_of(self, remedy: Remedy) -> list[Remedy]:
+        """A setting at the top of the script would be undone by the script's own, or by a library's."""
+        sources, change = self._trials.bench.sources, remedy.change
+        if isinstance(change, Rewrite):
+            return [remedy] if sources.can_make(change.edit) else []
+        if not (isinstance(change, Paste) and remedy.effect):
+            return [remedy]
+        own_lines, stack = sources.own_settings(change.statements), self._blamed.finding.stack
+        if not (own_lines and stack):
+            return [remedy, remedy.held()]
+        where = listing(f"{file}:{line}" for file, line in own_lines)
+        edit = AddCode(stack[-1][:2], change.snippet.code, is_setting=True)
+        advice = f"Replace the script's own setting at {where} with: {'; '.join(change.statements)}"
+        return [replace(remedy, name=f"{remedy.name} at {where}", change=Rewrite(edit, advice)), remedy.held()]
 
     def _try(self, remedies: list[Remedy], why: str) -> Trial | None:
+        forms = [self._forms.get(remedy, remedy) for remedy in remedies]
         try:
-            return self._trials.run(self._found_in.scope, [*self._applied, *remedies], why)
+            return self._trials.run(self._first.trial.scope, [*self._applied, *forms], why)
         except RunError as error:  # deterministic mode, for one, raises for an op that has no such kernel
-            self._failures.append(
-                f"With {remedies[-1].name if remedies else 'no remedy'} the script failed: "
-                f"{str(error).splitlines()[-1][:300]}"
-            )
+            name = forms[-1].name if forms else "no remedy"
+            self._failures.append(f"With {name} the script failed: {str(error).splitlines()[-1][:300]}")
             self._trials.bench.say("  the script failed")
             return None
 
     def _clears(self, trial: Trial) -> bool:
-        return trial.clears(self._finding, self._found_in)
+        return trial.clears(self._first.finding, self._first.trial)
 
-    def _credit(self, candidates: dict[Remedy, Finding], trial: Trial, certain: Remedy | None) -> Proof:
+    def _credit(self, latest: list[Remedy], trial: Trial, *, certain: bool) -> Proof:
+        """Unless it is `certain` which remedy helped, each is left out in turn."""
+        candidates = self._kept | dict.fromkeys(latest, self._blamed)
         needed = list(candidates)
-        for remedy in candidates if certain is None else ():
+        for remedy in () if certain else candidates:
             rest = [other for other in needed if other != remedy]
+            if self._is_known_to_fail(rest):
+                continue
             without = self._try(rest, f"see whether {remedy.name} is needed")
             if without and self._clears(without):
                 needed, trial = rest, without
         if not needed:
-            note = (
-                "It did not recur in later runs, with or without a remedy, "
-                "so it is rare or depends on something outside."
-            )
-            return Proof([replace(self._finding, evidence=[*self._finding.evidence, note])], [], None)
-        return Proof([self._proven(candidates[remedy], remedy, trial) for remedy in needed], needed, trial)
+            note = "It did not recur, with or without a remedy, so it is rare or depends on something outside."
+            return Proof([replace(self._first.finding, evidence=[*self._first.finding.evidence, note])], [], None)
+        findings = [self._proven(candidates[remedy], remedy, trial) for remedy in needed]
+        return Proof(findings, [self._forms.get(remedy, remedy) for remedy in needed], trial)
 
-    def _proven(self, finding: Finding, remedy: Remedy, trial: Trial) -> Finding:
-        shown = f"With {remedy.name}, {op_at(finding.op, finding.stack)} agrees in {count(trial.runs, 'run')}."
+    def _is_known_to_fail(self, remedies: list[Remedy]) -> bool:
+        return bool(remedies) and remedies == list(self._kept)[: len(remedies)]
+
+    def _proven(self, blame: Blame, remedy: Remedy, trial: Trial) -> Finding:
+        finding, form = blame.finding, self._forms.get(remedy, remedy)
         if remedy not in finding.remedies:
             reading = f"The captures alone suggested {finding.cause}."
+            evidence = [*finding.evidence[:1], *([] if finding.cause is Cause.UNEXPLAINED else [reading])]
+            summary = _SUMMARIES[remedy.cause]
             finding = replace(
-                finding,
-                cause=remedy.cause,
-                summary=_GUESSED[remedy.cause],
-                evidence=[*finding.evidence[:1], reading],
-                origin=(),
-                subject=remedy.name,
+                finding, cause=remedy.cause, summary=summary, evidence=evidence, origin=(), subject=remedy.name
             )
-        return replace(
-            finding,
-            confidence=Confidence.PROVEN,
-            alternatives=[],
-            evidence=[*finding.evidence, shown],
-            fix=remedy.advice(),
-        )
-
-
-def _blame(finding: Finding) -> tuple[object, ...]:
-    return finding.cause, finding.subject, finding.origin, tuple(finding.suspects)
+        elif remedy != finding.remedies[0]:  # it may be a rival's
+            finding = blame.trial.rethought(finding, Tested(worked=remedy))
+        shown = f"With {form.name}, {op_at(finding.op, finding.stack)} agrees in {count(trial.runs, 'run')}."
+        evidence = [*finding.evidence, shown]
+        return replace(finding, confidence=Confidence.PROVEN, alternatives=[], evidence=evidence, fix=form.advice())

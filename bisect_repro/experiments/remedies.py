@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.findings import Finding
-from bisect_repro.diagnosis.remedy import FIXED_HASH_SEED, Paste, Remedy, Variable, global_seed
-from bisect_repro.trace.advice import Advice
+from bisect_repro.diagnosis.remedy import FIXED_HASH_SEED, Paste, Remedy, Variable, from_recipe, global_seed
+from bisect_repro.trace.advice import Advice, Topic
 
 # Values from plain Python can differ for reasons that left no trace.
 _WORTH_A_GUESS = (Cause.DATA, Cause.CONFIG, Cause.CONTROL_FLOW, Cause.UNEXPLAINED, Cause.HASH_ORDER, Cause.RNG)
@@ -21,6 +21,13 @@ def guesses_for(finding: Finding, advice: Advice) -> list[Remedy]:
     if finding.cause is Cause.STATE_REUSE:  # work in another order passes for work that only one run does
         return [FIXED_HASH_SEED]
     return []
+
+
+def general_remedies(finding: Finding, advice: Advice) -> list[Remedy]:
+    """For work that gives other results on equal inputs, with no cause known: what removes any race."""
+    if not (finding.same_inputs and finding.cause is Cause.UNEXPLAINED):
+        return []
+    return [from_recipe(Cause.ATOMIC_REDUCTION, recipe) for recipe in advice.recipes(Topic.RACE, finding.device)]
 
 
 def variables_of(remedies: Sequence[Remedy]) -> dict[str, str]:

@@ -43,7 +43,7 @@ def replay(trials: Trials, trial: Trial, finding: Finding, remedies: list[Remedy
     if finding.cause not in _KERNEL_CAUSES:
         return Replayed(finding)
     bench, began = trials.bench, time.monotonic()
-    with trial.first.read(finding.rank, trial.process) as a, trial.last.read(finding.rank, trial.process) as b:
+    with trial.readers(finding.rank) as (a, b):
         event, other = a.event(finding.events[0]), b.event(finding.events[1])
         same_inputs = [read.slot.shape for read in event.of_role(Role.INPUT)] == [
             read.slot.shape for read in other.of_role(Role.INPUT)
@@ -59,10 +59,10 @@ def replay(trials: Trials, trial: Trial, finding: Finding, remedies: list[Remedy
     wanted = OpToSave(event.step, finding.op, before, str(folder.absolute()), finding.rank)
     made = bench.run(
         trials.commands[0],
-        replace(trial.scope, steps=event.step + 1),
+        trial.scope.up_to(event.step + 1),
         remedies,
         f"save the inputs of {finding.op}",
-        wanted,
+        save_op=wanted,
     )
     with made.read(finding.rank, trial.process) as run:
         saved = {"problem": "it did not run again"} | run.merged("saved op")

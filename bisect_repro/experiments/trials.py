@@ -1,17 +1,19 @@
 """One trial runs the commands in turn and compares each run with the first."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from typing import Any
 
 from bisect_repro.analysis.outcome import Outcome
 from bisect_repro.analysis.processes import diagnose_commands
+from bisect_repro.analysis.rethinking import rethink
 from bisect_repro.comparison.keys import place_key
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.diagnosis.findings import Finding, Verdict
-from bisect_repro.diagnosis.remedy import Remedy
+from bisect_repro.diagnosis.remedy import Remedy, Tested
 from bisect_repro.diagnosis.wording import count, op_at
 from bisect_repro.experiments.bench import Bench, Made, Scope
 from bisect_repro.reports.html.details import gather_details
@@ -41,6 +43,29 @@ class Trial:
         return int(self.outcome.compared.get("process", 1))
 
     @property
+    def agrees(self) -> bool:
+        return self.outcome.verdict in (Verdict.IDENTICAL, Verdict.EQUIVALENT)
+
+    @property
+    def steps(self) -> int:
+        """That both runs made."""
+        return min(self.first.steps, self.last.steps)
+
+    @contextmanager
+    def readers(self, rank: int) -> Iterator[tuple[Reader, Reader]]:
+        """Of the training process that the outcome is about."""
+        in_last = int(self.outcome.compared.get("process_in_b", 1))
+        with self.first.read(rank, self.process) as a, self.last.read(rank, in_last) as b:
+            yield a, b
+
+    def rethought(self, finding: Finding, tested: Tested) -> Finding:
+        """One of this trial's findings, in the light of later experiments."""
+        if not any(remedy in tested.failed or remedy == tested.worked for remedy in finding.remedies):
+            return finding
+        with self.readers(finding.rank) as (a, b):
+            return rethink(a, b, self.outcome.compared["step_offset"], finding, tested)
+
+    @property
     def result(self) -> str:
         if self.finding:
             finding = self.finding
@@ -49,7 +74,7 @@ class Trial:
             return f"no difference so far, but {self.outcome.missing[0]['headline']}"
         if self.outcome.verdict is Verdict.INCOMPLETE:
             return "they agree as far as both go, but end at different steps"
-        return f"no difference in {count(self.runs, 'run')} of {count(self.first.steps, 'step')}"
+        return f"no difference in {count(self.runs, 'run')} of {count(self.steps, 'step')}"
 
     def advice(self) -> Advice:
         with Reader(self.first.capture) as run:
@@ -63,7 +88,7 @@ class Trial:
         """Whether the recordings show that a remedy was in force where a finding is."""
         if remedy.effect is None:
             return True
-        with self.first.read(finding.rank) as a, self.last.read(finding.rank) as b:
+        with self.readers(finding.rank) as (a, b):
             return remedy.effect.shows_in(a, b, finding.op, finding.stack)
 
     def clears(self, finding: Finding, earlier: "Trial") -> bool:
@@ -95,27 +120,54 @@ class Trials:
         self._log.append({"what": what, "result": result, "seconds": round(time.monotonic() - began, 1)})
         self.bench.say(f"  {result}")
 
-    def run(self, scope: Scope, remedies: Sequence[Remedy], why: str, *, against: Made | None = None) -> Trial:
+    def run(
+        self,
+        scope: Scope,
+        remedies: Sequence[Remedy],
+        why: str,
+        *,
+        against: Made | None = None,
+        on_leftovers: bool = False,
+    ) -> Trial:
         """Ends at the first run that differs. With `against`, one new run is compared with that earlier one."""
         began, commands = time.monotonic(), cycle(self.commands)
-        first = against or self.bench.run(next(commands), scope, remedies, why)
+        first = against
+        if first is None:
+            first, scope = self._first_run(next(commands), scope, remedies, why)
+        may_end_early = len(self.commands) == 1 and not (first.has_stages or on_leftovers)
         for number, command in enumerate(islice(commands, 1 if against else self._runs - 1), 2):
-            last = self.bench.run(command, scope, remedies, why)
-            # One command that starts from its own earlier result has not been resumed: it has reused state.
-            offset = 0 if len(self.commands) == 1 else None
-            outcome = diagnose_commands(first.capture, last.capture, offset=offset, gather=gather_details)
-            trial = Trial(scope, first, last, number, outcome)
-            if trial.finding:
+            earlier = first if may_end_early else None
+            last = self.bench.run(
+                command, scope, remedies, why, until_it_departs_from=earlier, on_leftovers=on_leftovers
+            )
+            trial = Trial(scope, first, last, number, self._compare(first, last))
+            if last.watch.departed and not trial.finding:  # what differed was not yet whole
+                last = self.bench.run(command, scope, remedies, why)
+                trial = Trial(scope, first, last, number, self._compare(first, last))
+            if not trial.agrees:
                 break
         self.note(f"{why} ({scope})", trial.result, began)
         return trial
 
-    def search(self, steps: int, remedies: Sequence[Remedy], why: str) -> Trial:
-        """Look at a long run cheaply first, and then in full around what differs."""
-        if steps <= _WIDEST_FULL_DETAIL:
-            return self.run(Scope(steps), remedies, why)
-        coarse = self.run(Scope(steps, "steps"), remedies, why)
-        return self.zoom(coarse, remedies) if coarse.finding else coarse
+    def _first_run(
+        self, command: Sequence[str], scope: Scope, remedies: Sequence[Remedy], why: str
+    ) -> tuple[Made, Scope]:
+        """Also returns the scope with which another run goes just as far."""
+        made = self.bench.run(command, scope, remedies, why)
+        scope = replace(scope, seconds=None)
+        if made.finished or not made.watch.ran_out_of_time:
+            return made, scope
+        scope = replace(scope.up_to(max(made.steps, 1)), counts_updates=made.counts_updates)
+        # A number of steps ends every stage at that step. The clock ended whichever was running, and all after it.
+        if made.has_stages or made.watch.was_ended or len(set(made.lengths)) > 1:
+            scope = replace(scope, counts_updates=False)
+            made = self.bench.run(command, scope, remedies, why)
+        return made, scope
+
+    def _compare(self, first: Made, last: Made) -> Outcome:
+        # One command that starts from its own earlier result has not been resumed: it has reused state.
+        offset = 0 if len(self.commands) == 1 else None
+        return diagnose_commands(first.capture, last.capture, offset=offset, gather=gather_details)
 
     def zoom(self, coarse: Trial, remedies: Sequence[Remedy]) -> Trial:
         """A race can strike earlier or later in a rerun, so the window widens until it holds the beginning."""
@@ -123,9 +175,9 @@ class Trials:
         step, margin = coarse.finding.step, 2
         for attempt in range(1, _ZOOM_ATTEMPTS + 1):
             start = step - margin if attempt < _ZOOM_ATTEMPTS and step > _WIDEST_FULL_DETAIL else 0
-            stop = min(step + margin, coarse.scope.steps) if attempt < _ZOOM_ATTEMPTS else coarse.scope.steps
+            reach = coarse.scope.up_to(step + margin) if attempt < _ZOOM_ATTEMPTS else coarse.scope
             # Step 0 holds the seeding and the initialisation that later evidence leads back to.
-            scope = Scope(stop, "ops", ((0, 1), (start, None)) if start > 1 else ())
+            scope = replace(reach, level="ops", window=((0, 1), (start, None)) if start > 1 else ())
             trial = self.run(scope, remedies, f"zoom in on step {step}")
             if trial.finding and not (scope.window and trial.finding.step == start):
                 return trial

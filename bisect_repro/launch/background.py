@@ -10,19 +10,30 @@ from pathlib import Path
 
 from bisect_repro.errors import RunError
 from bisect_repro.launch.command import keeping_hook
+from bisect_repro.protection.guard import KEEPER, Guard
 
 _POLL = 0.02
 _GRACE = 3.0
 
 
-def run_logged(command: Sequence[str], environment: Mapping[str, str], log: Path, give_up: Callable[[], bool]) -> int:
+def run_logged(
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    log: Path,
+    give_up: Callable[[], bool],
+    guard: Guard | None = None,
+) -> int:
     """Returns the exit status, or minus the signal. The command is ended as soon as `give_up` is true."""
+    command, order = keeping_hook(command), b""
+    if guard and guard.sees_every_write:
+        order = guard.order(command, environment)
+        command, environment = KEEPER, os.environ
     with open(log, "wb") as output:
         try:
             process = subprocess.Popen(
-                keeping_hook(command),
+                command,
                 env=environment,
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE if order else subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
@@ -30,10 +41,16 @@ def run_logged(command: Sequence[str], environment: Mapping[str, str], log: Path
         except OSError as error:
             raise RunError(f"Cannot run {command[0]}: {error.strerror}.") from error
     try:
+        if process.stdin:
+            process.stdin.write(order)
+            process.stdin.flush()
         while process.poll() is None and not give_up():
             time.sleep(_POLL)
     finally:
         _end_group(process)
+        if process.stdin:
+            with contextlib.suppress(BrokenPipeError):
+                process.stdin.close()
     return process.returncode
 
 

@@ -28,12 +28,14 @@ class Library(NamedTuple):
         return influence(fact, cause, code, tags, device) | self._asdict()
 
     def recipe(
-        self, name: str, *lines: str, sets: tuple[str, Setting] | None = None, narrowing: str = ""
+        self, name: str, *lines: str, sets: tuple[str, Setting] | None = None, narrowing: str = "", device: str = ""
     ) -> dict[str, object]:
         """Lines that remove a cause. `sets` is the setting and value by which a recording shows that they worked."""
         entry: dict[str, object] = {"name": name, "module": self.module, "paste": "\n".join([self.imports, *lines])}
         if sets:
             entry["sets"] = sets
+        if device:
+            entry["device"] = device
         if narrowing:
             entry["narrowing"] = f"{self.imports}\n{narrowing}"
         return entry

@@ -109,6 +109,11 @@ def _frames(frames: list[Json], label: str, library: Json | None = None) -> str:
 
 def _remedy(check: Json) -> Iterator[str]:
     yield f"#### What to change\n\n{phrases.remedy_status(check)}"
+    if patch := check.get("patch"):
+        yield _code(phrases.diff_lines(patch), "diff")
+        yield _bullets(patch["besides"])
+        yield _code([phrases.printable(phrases.apply_command(patch))], "sh")
+        return
     yield _bullets(check["edits"])
     if check["environment"]:
         yield f"Start it with:\n\n{_code([phrases.variables(check)], 'sh')}"

@@ -70,7 +70,8 @@ def amount(report: Json) -> str:
 def footer(report: Json) -> str:
     """Which runs these were, and how much of them was compared."""
     if check := report["check"]:
-        ran = f"{plural(check['runs'], 'time')}, {plural(check['steps'], 'step')} each, in {seconds(check['seconds'])}"
+        longest = plural(check.get("longest_run", check["steps"]), "step")
+        ran = f"{plural(check['runs'], 'time')}, for up to {longest}, in {seconds(check['seconds'])}"
         return f"Ran {shell(check['command'])} {ran}." + (f" {amount(report)}" if report["compared"] else "")
     return f"Run A is {report['runs'][0]['path']} and run B is {report['runs'][1]['path']}. {amount(report)}"
 
@@ -105,9 +106,20 @@ def has_remedy(check: Json | None) -> bool:
 
 
 def remedy_status(check: Json) -> str:
+    if check.get("patch"):
+        return "With this patch, the runs agreed."
     if check["verified"]:
         return "With all of this applied, the runs agreed."
     return "The runs were not seen to agree with all of this applied."
+
+
+def apply_command(patch: Json) -> str:
+    move = f"cd {shlex.quote(patch['folder'])} && " if patch["folder"] else ""
+    return f"{move}git apply {shlex.quote(patch['file'])}"
+
+
+def diff_lines(patch: Json) -> list[str]:
+    return [printable(line.removesuffix("\r").expandtabs(4)) for line in patch["diff"].removesuffix("\n").split("\n")]
 
 
 def variables(check: Json) -> str:

@@ -138,6 +138,9 @@ def _remedy(page: Page, check: Json) -> None:
     """Last, and the lines to paste last of all, so that they are what the screen shows when the command ends."""
     page.gap()
     page.add(f"What to change. {phrases.remedy_status(check)}", style=_GREEN if check["verified"] else _YELLOW)
+    if patch := check.get("patch"):
+        _patch(page, patch)
+        return
     for edit in check["edits"]:
         page.add(edit, "  - ")
     for title, lines in (
@@ -150,3 +153,12 @@ def _remedy(page: Page, check: Json) -> None:
             page.gap()
         for line in lines:
             page.verbatim(line, BOLD)
+
+
+def _patch(page: Page, patch: Json) -> None:
+    page.gap()
+    for line in phrases.diff_lines(patch):
+        page.verbatim(line, {"+": _GREEN, "-": _RED}.get(line[:1], ""))
+    page.section("It needs this as well:", patch["besides"])
+    page.gap()
+    page.verbatim(phrases.apply_command(patch), BOLD)

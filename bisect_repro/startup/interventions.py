@@ -2,6 +2,7 @@
 
 from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,17 @@ from bisect_repro.startup.session import Session
 
 if TYPE_CHECKING:
     from bisect_repro.startup.recording import Recording
+
+
+def for_the_process(plan: Plan, session: Session, spool: Path) -> None:
+    if plan.originals:
+        from bisect_repro.startup.protecting import protect_files
+
+        protect_files(plan.originals, session.imports)
+    if plan.edited:
+        from bisect_repro.startup.edited_sources import EditedSources
+
+        EditedSources(dict(plan.edited), spool).install(session.imports)
 
 
 def before_recording(plan: Plan, session: Session) -> None:

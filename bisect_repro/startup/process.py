@@ -10,10 +10,11 @@ from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bisect_repro.plan import WORKER_SUFFIX, Plan
+from bisect_repro.plan import STOPPED, WORKER_SUFFIX, Plan
 from bisect_repro.startup import interventions
 from bisect_repro.startup.endings import Ending
 from bisect_repro.startup.session import Session
+from bisect_repro.startup.stopping import Stopper
 
 if TYPE_CHECKING:
     from bisect_repro.startup.recording import Recording
@@ -44,6 +45,7 @@ class ProcessCapture:
         self._forked = parent is not None
         self._claimed: set[Recording] = set()
         self._pool_checked = False
+        self._stopper = Stopper(self._plan, spool)
         self._session = Session(spool / f"part-{os.getpid()}.h5", self._plan.options, spool, from_start=parent is None)
 
     def open(self) -> None:
@@ -52,6 +54,8 @@ class ProcessCapture:
             os.register_at_fork(after_in_child=lambda: self._imported_at_fork.update(sys.modules))
         self._session.on_recording.append(self._recording_began)
         self._session.on_forked_work.append(self._start_again)
+        if not self._forked:  # a child has them from its parent
+            interventions.for_the_process(self._plan, self._session, self._spool)
         interventions.before_recording(self._plan, self._session)
         self._session.open()
         launched.append(self._session)
@@ -103,12 +107,12 @@ class ProcessCapture:
         return self._forked or bool(multiprocessing and multiprocessing.parent_process())
 
     def _stop_if_done(self, recording: "Recording") -> None:
-        limit, recorder = self._plan.stop_after, recording.recorder
-        if limit is None or recorder.steps.number < limit or recording not in self._claimed:
+        recorder = recording.recorder
+        if recording not in self._claimed or not self._stopper.is_due(recorder):
             return
         # Hooks stay on: this runs inside one, and the thread is about to end.
-        recorder.close("stopped", f"it was stopped after {limit} steps")
-        (self._spool / "stopped").touch()
+        recorder.close("stopped", f"it was stopped after {recorder.steps.number} steps")
+        (self._spool / STOPPED).touch()
         raise SystemExit(0)
 
     def _close(self) -> None:

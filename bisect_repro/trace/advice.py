@@ -58,6 +58,7 @@ class Recipe(NamedTuple):
     paste: str
     narrowing: str = ""  # runs in experiments only, so that the code cannot hide another cause
     sets: tuple[str, Setting] | None = None  # the setting and value that show that it took effect
+    device: str = ""  # the only kind of device whose work it can change
 
 
 # Python's and NumPy's generators are watched under every framework.
@@ -114,9 +115,10 @@ class Advice:
         key = topic if about is None else topic.about(about)
         return list(self._fixes.get(key, []))
 
-    def recipes(self, cause_or_topic: str) -> list[Recipe]:
-        """What can be pasted against a cause, the narrowest change first."""
-        return [_recipe(entry) for entry in self._recipes.get(cause_or_topic, [])]
+    def recipes(self, cause_or_topic: str, device: str = "") -> list[Recipe]:
+        """What can be pasted against a cause, the narrowest change first. With a device, only what acts there."""
+        recipes = map(_recipe, self._recipes.get(cause_or_topic, []))
+        return [recipe for recipe in recipes if not device or recipe.device in ("", device)]
 
 
 def _merge(notes: Iterable[dict[str, Any]]) -> dict[str, Any]:
@@ -145,4 +147,5 @@ def _recipe(entry: dict[str, Any]) -> Recipe:
         paste=entry["paste"],
         narrowing=entry.get("narrowing", ""),
         sets=(sets[0], sets[1]) if sets else None,
+        device=entry.get("device", ""),
     )

@@ -6,49 +6,22 @@ import shlex
 import signal
 import subprocess
 import sys
+import textwrap
 import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from check_support import check, loop, numpy_loop, verdicts
 from support import FIXTURES, fit, mlp, run, script, start
 
 import bisect_repro
 from bisect_repro.diagnosis.findings import Finding
 from bisect_repro.errors import UsageError
+from bisect_repro.experiments.bench import Bench
+from bisect_repro.experiments.check import Investigation
 from bisect_repro.experiments.replay import read_results
-
-# With no optimizer, model calls count the steps, and each run starts seconds sooner.
-MODEL = (
-    "import os, random, sys, time\nimport numpy as np\nimport torch\n"
-    "torch.manual_seed(0)\nmodel = torch.nn.Linear(4, 4)\n"
-)
-
-
-def loop(steps, inputs="torch.ones(4)", before=""):
-    return script(
-        f"{MODEL}{before}\nfor step in range({steps}):\n    print('step', step, flush=True)\n    model({inputs})\n"
-    )
-
-
-def numpy_loop(steps, values="np.ones(4)", before=""):
-    """For what `check` does whatever the framework. It starts five times sooner."""
-    return script(
-        f"import os, random, sys, time\nimport numpy as np\nimport bisect_repro\n{before}\n"
-        f"with bisect_repro.capture() as run:\n    for step in range({steps}):\n"
-        f"        print('step', step, flush=True)\n        run.data('x', {values})\n        run.step()\n"
-    )
-
-
-def check(*arguments):
-    done = run("check", "--json", "--folder", "checked", *arguments)
-    assert done.stdout, done.stderr
-    return done.returncode, json.loads(done.stdout)
-
-
-def verdicts(report):
-    return [(finding["cause"], finding["confidence"]) for finding in report["findings"]]
 
 
 def test_three_faults_are_proven_and_the_pasted_lines_mend_the_script():
@@ -110,13 +83,31 @@ def test_a_script_whose_end_does_not_fit_in_the_time_limit_is_not_passed():
     assert (status, report["verdict"], report["findings"]) == (2, "incomplete", [])
 
 
-def test_a_late_fault_is_found_cheaply_then_zoomed_in_on():
-    late = "torch.ones(4) * (noise.random() if step >= 100 else 1)"
-    report = check("--max-steps", 150, loop(10**9, late, "noise = np.random.RandomState(time.time_ns() % 2**32)"))[1]
-    assert (verdicts(report), report["findings"][0]["step"]) == ([("rng", "proven")], 100)
-    experiments = " ".join(experiment["what"] for experiment in report["check"]["experiments"])
-    assert "150 steps, one look at each" in experiments
+def test_start_up_is_not_counted_as_time_for_steps():
+    late = "[noise.random() if step >= 300 else 1] * 4"
+    status, report = check("--timeout", 60, numpy_loop(400, late, "time.sleep(4); noise = random.Random()"))
+    assert (status, verdicts(report), report["findings"][0]["step"]) == (1, [("rng", "proven")], 300)
+    assert (report["check"]["runs"], report["check"]["steps"]) == (len(list(Path("checked").glob("*.log"))), 400)
+    assert report["check"]["runs"] <= 5
+
+
+def test_a_run_ends_once_it_departs_from_the_first():
+    report = check("--max-reruns", 2, numpy_loop(500, "[time.sleep(0.02) or random.random()]"))[1]
+    assert [run["steps"] < 500 for run in report["runs"]] == [False, True]
+
+
+def test_a_late_fault_in_a_long_job_is_found_cheaply_then_zoomed_in_on(monkeypatch):
+    monkeypatch.setattr("bisect_repro.experiments.check.FIRST_SECONDS", 0.5)
+    late = "torch.ones(4) * (time.sleep(0.01) or (noise.random() if step >= 100 else 1))"
+    command = [sys.executable, str(loop(10**9, late, "noise = np.random.RandomState(time.time_ns() % 2**32)"))]
+    Path("checked").mkdir()
+    bench = Bench(Path("checked"), print, 600, 50)
+    outcome = Investigation(bench, command, against=None, runs=2, max_steps=150).run()
+    assert [(each.cause, each.confidence, each.step) for each in outcome.findings] == [("rng", "proven", 100)]
+    experiments = " ".join(experiment["what"] for experiment in outcome.check["experiments"])
+    assert "one look at each" in experiments
     assert "every op from step 98" in experiments
+    assert (outcome.check["verified"], outcome.check["steps"]) == (True, 150)
 
 
 def test_only_the_generators_that_matter_are_credited():
@@ -143,7 +134,8 @@ def test_a_file_left_by_one_run_and_read_by_the_next():
         "print(count + 1, file=open('count', 'w'), flush=True)"
     )
     report = check(loop(2, "torch.ones(4) * count", counter))[1]
-    assert verdicts(report) == [("state-reuse", "possible")]  # only names tie the file to the difference
+    assert (verdicts(report), report["check"]["runs"]) == ([("state-reuse", "proven")], 5)
+    assert not Path("count").exists()
     assert "Run B read count at train.py:6" in report["findings"][0]["evidence"][0]
 
 
@@ -161,12 +153,28 @@ def test_against_another_command():
     assert report["check"]["paste"] == ["import torch", "torch.set_num_threads(1)"]
 
 
-def test_a_remedy_that_the_script_overrides_proves_nothing():
+@pytest.mark.parametrize("in_sight", [True, False])
+def test_a_setting_is_tried_where_it_takes_effect(in_sight):
     sums = "torch.stack([row.sum() for row in torch.randn(16, 200_000)]).view(4, 4)"
-    command = [sys.executable, str(loop(2, sums, "torch.set_num_threads(int(sys.argv[1]))"))]
+    setter = "torch.set_num_threads" if in_sight else "vars(torch)['set_num_threads']"
+    command = [sys.executable, str(loop(2, sums, f"{setter}(int(sys.argv[1]))"))]
     done = run("check", "--json", "--against", shlex.join([*command, "2"]), "--", *command, "1")
-    assert json.loads(done.stdout)["check"]["paste"] == []
-    assert "overrides it" in done.stderr
+    details = json.loads(done.stdout)["check"]
+    where = " at train.py:6" if in_sight else ""
+    assert details["edits"] == [f"Replace the script's own setting{where} with: torch.set_num_threads(1)"]
+    assert (details["paste"], "overrides it" in done.stderr) == ([], not in_sight)
+
+
+def test_a_race_that_no_table_lists_yields_to_a_general_remedy():
+    racing = """
+        @torch.library.custom_op("ours::total", mutates_args=())
+        def total(x: torch.Tensor) -> torch.Tensor:
+            return x * (1 if torch.are_deterministic_algorithms_enabled() else 1 + time.time_ns() % 997 * 1e-6)
+    """
+    report = check(loop(2, "total(torch.ones(4))", textwrap.dedent(racing)))[1]
+    assert "(unexplained)" in report["check"]["experiments"][0]["result"]
+    assert verdicts(report) == [("atomic-reduction", "proven")]
+    assert report["findings"][0]["fix"] == ["torch.use_deterministic_algorithms(True)"]
 
 
 def test_the_report_says_when_recording_disturbs_the_run():

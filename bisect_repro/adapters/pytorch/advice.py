@@ -128,8 +128,12 @@ REMEDIES = {
             sets=(Fact.DETERMINISTIC_ALGORITHMS, "on"),
             narrowing="torch.utils.deterministic.fill_uninitialized_memory = False",
         ),
-        _TORCH.recipe("one thread", "torch.set_num_threads(1)", sets=(Fact.THREADS, 1)),
+        _TORCH.recipe("one thread", "torch.set_num_threads(1)", sets=(Fact.THREADS, 1), device="cpu"),
     ],
+    **{
+        Topic.ISOLATE.about(generator): [_TORCH.recipe("fork_rng", "torch.random.fork_rng()")]
+        for generator in (CPU_GENERATOR, DEVICE_GENERATOR)
+    },
     Topic.CUDNN: [
         _TORCH.recipe("cuDNN's benchmarking off", FIXES[Topic.CUDNN][0], sets=(Fact.CUDNN_BENCHMARK, False)),
         _TORCH.recipe("deterministic cuDNN", *FIXES[Topic.CUDNN], sets=(Fact.CUDNN_DETERMINISTIC, True)),

@@ -59,7 +59,7 @@ ADVICE = {
             _TF.recipe("op determinism", _DETERMINISM),
             # With op determinism on, a random op with no seed raises.
             _TF.recipe("op determinism and a seed", _DETERMINISM, _SEED),
-            _TF.recipe("one thread", _THREADS.format(1), sets=(Fact.THREADS, 1)),
+            _TF.recipe("one thread", _THREADS.format(1), sets=(Fact.THREADS, 1), device="cpu"),
         ],
     },
 }

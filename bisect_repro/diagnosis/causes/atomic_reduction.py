@@ -47,7 +47,7 @@ def kernel_known_to_race(symptom: Symptom) -> Iterator[Hypothesis]:
     inner_op = None if inner is None else str(inner)
     inner_line = symptom.runs.a.noted.inner_op(inner_op) if inner_op else ()
     starter = _starter(racing[0])
-    recipes = symptom.advice.recipes(Topic.RACE.about(starter) if starter else INFO.name)
+    recipes = symptom.advice.recipes(Topic.RACE.about(starter) if starter else INFO.name, device_of(racing[0]))
     yield Hypothesis(
         Cause.ATOMIC_REDUCTION,
         Support.CONSISTENT,

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from bisect_repro.comparison.rows import DataChange, Pattern
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause, CauseInfo
+from bisect_repro.diagnosis.edits import SortSet, StableHash
 from bisect_repro.diagnosis.evidence import batches, work
 from bisect_repro.diagnosis.evidence.draws import suspect_draws
 from bisect_repro.diagnosis.evidence.provenance import Link
@@ -82,7 +84,7 @@ def set_reaches_the_symptom(symptom: Symptom) -> Iterator[Hypothesis]:
         SetDecides(order, follows),
         origin=(order.frame,),
         subject="hash seed",
-        remedies=(FIXED_HASH_SEED,),
+        remedies=(replace(FIXED_HASH_SEED, written_as=SortSet(order.frame[:2])),),
         settings=(Fact.STRING_HASH, Fact.HASH_SEED),
         closeness=min(link, Link.TRACED).closeness + closeness,
     )
@@ -168,7 +170,7 @@ def hash_reaches_the_symptom(symptom: Symptom) -> Iterator[Hypothesis]:
                 HashDecides(frame),
                 origin=(frame,),
                 subject="hash seed",
-                remedies=(FIXED_HASH_SEED,),
+                remedies=(replace(FIXED_HASH_SEED, written_as=StableHash(frame[:2])),),
                 settings=(Fact.STRING_HASH, Fact.HASH_SEED),
                 closeness=Link.TRACED.closeness - 1,
             )

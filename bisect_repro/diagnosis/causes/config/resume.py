@@ -167,7 +167,10 @@ def _blame_generator(symptom: Symptom, draw: SuspectDraw, lost: LostInResume) ->
     generator = lost.parting.generator
     seed = (lost.parting.a if symptom.resumed == "A" else lost.parting.b).seed
     facts = GeneratorLost(generator, seed, draw.through_python)
-    return replace(common, facts=facts, origin=seed.site.stack if seed else (), subject=generator)
+    origin = seed.site.stack if seed else ()
+    if seed and seed.site.op == Seeding.RESTORED and seed.site.library:  # the user can change only the draw
+        origin = draw.pair.a.site.stack
+    return replace(common, facts=facts, origin=origin, subject=generator)
 
 
 def position_not_restored(symptom: Symptom) -> Iterator[Hypothesis]:

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.edits import KeepOrder, SortListing
 from bisect_repro.diagnosis.evidence import batches
 from bisect_repro.diagnosis.evidence.draws import suspect_draws
 from bisect_repro.diagnosis.evidence.provenance import Link
 from bisect_repro.diagnosis.evidence.through_python import entry_points, link_to
-from bisect_repro.diagnosis.hypothesis import Facts, Hypothesis, Story, Support
+from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import opening
+from bisect_repro.diagnosis.remedy import Remedy, rewrite
 from bisect_repro.diagnosis.symptom import Shape, Symptom
 from bisect_repro.trace.events import Stack
 from bisect_repro.trace.notes import FinishingOrder, Listing
@@ -31,14 +33,22 @@ class ListedApart(NamedTuple):
     def same_files(self) -> bool:
         return self.a.members == self.b.members
 
+    @property
+    def fix(self) -> str:
+        return f"Wrap the listing at {wording.line(self.a.stack)} in sorted()."
+
+    def remedies(self) -> tuple[Remedy, ...]:
+        if not self.same_files:
+            return ()
+        name = f"a sorted listing at {wording.line(self.a.stack)}"
+        return (rewrite(Cause.DATA, name, SortListing(self.a.stack[0][:2]), self.fix),)
+
     def tell(self, symptom: Symptom) -> Story:
         line = wording.line(self.a.stack)
         if self.same_files:
             listed = f"{line} lists the same {wording.count(self.a.size, 'name')} in both runs, in another order."
             evidence = [*opening(symptom), listed, "A folder's order depends on the file system and its history."]
-            return Story(
-                "the data follows the order of a folder", evidence, [f"Wrap the listing at {line} in sorted()."]
-            )
+            return Story("the data follows the order of a folder", evidence, [self.fix])
         counts = f"It has {wording.both(self.a.size, self.b.size)}." if self.a.size != self.b.size else ""
         evidence = [*opening(symptom), f"The folder that {line} lists holds other names in each run. {counts}".strip()]
         fix = f"Give both runs the same files in the folder that {line} lists."
@@ -64,11 +74,19 @@ def _listings_by_line(run: Reader) -> dict[tuple[str, ...], list[Listing]]:
 class CollectedAsFinished(NamedTuple):
     order: FinishingOrder
 
+    @property
+    def fix(self) -> str:
+        fix = _IN_ORDER.get(self.order.call, "Collect the results at {} in a fixed order.")
+        return fix.format(wording.line(self.order.stack))
+
+    def remedies(self) -> tuple[Remedy, ...]:
+        name = f"results in the order of their tasks at {wording.line(self.order.stack)}"
+        return (rewrite(Cause.DATA, name, KeepOrder(self.order.stack[0][:2]), self.fix),)
+
     def tell(self, symptom: Symptom) -> Story:
         call, line = self.order.call, wording.line(self.order.stack)
         evidence = [*opening(symptom), f"{call} at {line} gives results as they finish, which varies from run to run."]
-        fix = _IN_ORDER.get(call, "Collect the results at {} in a fixed order.").format(line)
-        return Story("the data follows the order in which a pool finishes", evidence, [fix])
+        return Story("the data follows the order in which a pool finishes", evidence, [self.fix])
 
 
 def pool_keeps_no_order(symptom: Symptom) -> Iterator[Hypothesis]:
@@ -76,7 +94,9 @@ def pool_keeps_no_order(symptom: Symptom) -> Iterator[Hypothesis]:
         yield from _blame(symptom, CollectedAsFinished(order), order.stack, only_reorders=True)
 
 
-def _blame(symptom: Symptom, facts: Facts, source: Stack, *, only_reorders: bool) -> Iterator[Hypothesis]:
+def _blame(
+    symptom: Symptom, facts: ListedApart | CollectedAsFinished, source: Stack, *, only_reorders: bool
+) -> Iterator[Hypothesis]:
     """Scripts list logs and checkpoints too, so a source counts only if its line reaches the symptom unsorted."""
     targets = entry_points(symptom)
     link = link_to(symptom.runs.a, source, targets) if targets else Link.NONE
@@ -91,7 +111,9 @@ def _blame(symptom: Symptom, facts: Facts, source: Stack, *, only_reorders: bool
     else:
         support = Support.GUESSED
     closeness = min(link, Link.TRACED).closeness - 1  # a draw with the same link is known to matter more often
-    yield Hypothesis(Cause.DATA, support, facts, source, "order", closeness=closeness, independent=True)
+    yield Hypothesis(
+        Cause.DATA, support, facts, source, "order", facts.remedies(), closeness=closeness, independent=True
+    )
 
 
 RULES = (listing_differs, pool_keeps_no_order)

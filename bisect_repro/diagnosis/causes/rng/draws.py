@@ -8,6 +8,7 @@ from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.causes.rng.estimators import as_missing_random_state
 from bisect_repro.diagnosis.causes.rng.history import reason_for
 from bisect_repro.diagnosis.causes.rng.reasons import Reason, found_state
+from bisect_repro.diagnosis.causes.rng.remedies import remedies_for
 from bisect_repro.diagnosis.causes.rng.seeds import seed_fix, seed_remedies, seeded_inside
 from bisect_repro.diagnosis.causes.rng.snapshots import reason_for_snapshot
 from bisect_repro.diagnosis.evidence.draws import SuspectDraw, differing_worker_draws, has_traced_draw, suspect_draws
@@ -57,7 +58,7 @@ def blame_draw(symptom: Symptom, draw: SuspectDraw) -> Hypothesis:
         origin=reason.origin,
         arose_in=reason.arose_in,
         subject=reason.generator,
-        remedies=seed_remedies(symptom.advice, suspects),
+        remedies=remedies_for(symptom, reason),
         suspects=suspects,
         closeness=draw.link.closeness,
         partial=reason.partial,
@@ -100,7 +101,7 @@ def draw_in_worker_differs(symptom: Symptom) -> Iterator[Hypothesis]:
             origin=draw.seeded_at or draw.stack,
             arose_in=draw.seeded_in if draw.seeded_at else None,
             subject=draw.generator,
-            remedies=seed_remedies(symptom.advice, suspects),
+            remedies=seed_remedies(symptom, suspects, draw.seeded_in),
             suspects=suspects,
             closeness=Link.SAME_LINE.closeness if is_at_the_stage else 0,
             independent=True,

@@ -120,7 +120,7 @@ def _made_differently(symptom: Symptom) -> Hypothesis:
 
 def _seeded_at(symptom: Symptom, hypothesis: Hypothesis, stack: Stack) -> Hypothesis:
     suspects = (Suspect(_KEY, stack, Seeding.SEEDED),)
-    return replace(hypothesis, suspects=suspects, remedies=seed_remedies(symptom.advice, suspects), independent=True)
+    return replace(hypothesis, suspects=suspects, remedies=seed_remedies(symptom, suspects), independent=True)
 
 
 def _gets_another_key(symptom: Symptom) -> str:

@@ -9,7 +9,9 @@ from bisect_repro.diagnosis.evidence.provenance import Link
 from bisect_repro.diagnosis.evidence.through_python import entry_points, link_to
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import opening
+from bisect_repro.diagnosis.remedy import Paste, Remedy
 from bisect_repro.diagnosis.symptom import Symptom
+from bisect_repro.plan import Snippet
 from bisect_repro.trace.events import Frame
 
 _GENERATOR = "Numba's generator"
@@ -18,12 +20,17 @@ _GENERATOR = "Numba's generator"
 class DrawnByNumba(NamedTuple):
     frame: Frame
 
+    @property
+    def remedy(self) -> Remedy:
+        is_numpys = "np.random" in self.frame.source or "numpy.random" in self.frame.source
+        module = "numpy.random" if is_numpys else "random"
+        code = f"import numba\nimport {module}\nnumba.njit(lambda: {module}.seed(0))()"
+        return Remedy(Cause.RNG, f"a seed for {_GENERATOR}", Paste(Snippet("numba", code)))
+
     def tell(self, symptom: Symptom) -> Story:
         drawn = f"{wording.line((self.frame,))} draws inside a function that Numba compiles."
         unseeded = "Seeds set from Python do not reach it, and no compiled function of that file sets one."
-        fix = ["Seed it from compiled code, before the first draw:", "numba.njit(lambda: np.random.seed(0))()"]
-        if "np.random" not in self.frame.source and "numpy.random" not in self.frame.source:
-            fix[1] = "numba.njit(lambda: random.seed(0))()"
+        fix = ["Seed it from compiled code, before the first draw:", *self.remedy.advice()]
         return Story(f"{_GENERATOR} was never seeded", [*opening(symptom), f"{drawn} {unseeded}"], fix)
 
 
@@ -32,7 +39,9 @@ def drawn_by_numba(symptom: Symptom) -> Iterator[Hypothesis]:
     for frame in run.noted.numba_draws if targets else ():
         if link_to(run, (frame,), targets) >= Link.TRACED:
             facts, closeness = DrawnByNumba(frame), Link.TRACED.closeness - 1
-            yield Hypothesis(Cause.RNG, Support.GUESSED, facts, (frame,), _GENERATOR, closeness=closeness)
+            yield Hypothesis(
+                Cause.RNG, Support.GUESSED, facts, (frame,), _GENERATOR, (facts.remedy,), closeness=closeness
+            )
 
 
 RULES = (drawn_by_numba,)

@@ -4,27 +4,34 @@ import re
 
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
-from bisect_repro.diagnosis.causes.rng.libraries import own_seed_fix
+from bisect_repro.diagnosis.causes.rng.libraries import own_seed_fix, own_seed_remedies
 from bisect_repro.diagnosis.evidence.libraries import in_library
 from bisect_repro.diagnosis.hypothesis import Suspect
 from bisect_repro.diagnosis.remedy import Remedy, SeedAt, global_seed
 from bisect_repro.diagnosis.symptom import Symptom
-from bisect_repro.trace.advice import Advice, Topic
+from bisect_repro.trace.advice import Topic
 from bisect_repro.trace.events import Frame, Seeding, Stack
 
 _SEED_WORDS = re.compile(r"seed|random_state", re.IGNORECASE)
 
 
-def seed_remedies(advice: Advice, suspects: tuple[Suspect, ...]) -> tuple[Remedy, ...]:
-    """A fixed seed at the line that made or seeded each generator or, if there is none, at the top of the script."""
-    remedies = []
+def seed_remedies(symptom: Symptom, suspects: tuple[Suspect, ...], made_in: Frame | None = None) -> tuple[Remedy, ...]:
+    """A fixed seed at the line that made or seeded each generator or, if there is none, at the top of the script.
+
+    `made_in` is the line of a library, if that is where it was made.
+    """
+    remedies: list[Remedy] = []
     for suspect in suspects:
         if suspect.made_at and suspect.seeding in (Seeding.ENTROPY, Seeding.SEEDED):
-            name = f"a fixed seed at {wording.line(suspect.made_at)}"
-            remedies.append(Remedy(Cause.RNG, name, SeedAt(suspect.made_at[0][:2])))
-        elif suspect.generator in advice.seeds:
-            remedies.append(global_seed(advice.seeds[suspect.generator]))
+            library = None if gives_a_seed(suspect.made_at) else in_library(symptom.runs.a, made_in)
+            remedies += own_seed_remedies(library, suspect.made_at) if library else [_seed_at(suspect.made_at)]
+        elif suspect.generator in symptom.advice.seeds:
+            remedies.append(global_seed(symptom.advice.seeds[suspect.generator]))
     return tuple(remedies)
+
+
+def _seed_at(stack: Stack) -> Remedy:
+    return Remedy(Cause.RNG, f"a fixed seed at {wording.line(stack)}", SeedAt(stack[0][:2]))
 
 
 def gives_a_seed(stack: Stack) -> bool:

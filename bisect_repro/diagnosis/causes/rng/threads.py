@@ -7,11 +7,13 @@ from bisect_repro.comparison.runs import Runs
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.causes.rng.seeds import seed_fix, seed_remedies, seeded_inside
+from bisect_repro.diagnosis.edits import OwnGenerator
 from bisect_repro.diagnosis.evidence.draws import suspect_draws
 from bisect_repro.diagnosis.evidence.provenance import Link
 from bisect_repro.diagnosis.evidence.through_python import entry_points, link_to
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support, Suspect
 from bisect_repro.diagnosis.openings import opening
+from bisect_repro.diagnosis.remedy import Remedy, rewrite
 from bisect_repro.diagnosis.symptom import Shape, Symptom
 from bisect_repro.trace.events import Seeding, Stack
 from bisect_repro.trace.notes import ThreadDraw
@@ -20,6 +22,14 @@ from bisect_repro.trace.notes import ThreadDraw
 class SharedByThreads(NamedTuple):
     in_thread: ThreadDraw
     other: Stack  # where a second thread draws from it
+
+    def remedies(self) -> tuple[Remedy, ...]:
+        stack = self.in_thread.stack
+        if not stack:
+            return ()
+        name = f"a seeded generator of its own for the thread at {wording.line(stack)}"
+        advice = f"Give the thread at {wording.line(stack)} a seeded generator of its own."
+        return (rewrite(Cause.RNG, name, OwnGenerator(stack[0][:2], whole_function=True), advice),)
 
     def tell(self, symptom: Symptom) -> Story:
         generator, line = self.in_thread.generator, wording.line(self.in_thread.stack)
@@ -52,9 +62,15 @@ def other_threads_race(symptom: Symptom) -> Iterator[Hypothesis]:
     for draw in symptom.runs.a.noted.thread_draws:
         first = first_by_stream.setdefault(draw.stream, draw)
         if first.thread != draw.thread and draw.seeding not in (Seeding.NEVER, Seeding.ENTROPY):
-            facts = RaceFeedsData(SharedByThreads(first, draw.stack))
+            race = SharedByThreads(first, draw.stack)
             yield Hypothesis(
-                Cause.RNG, Support.GUESSED, facts, first.stack, first.generator, closeness=Link.TRACED.closeness
+                Cause.RNG,
+                Support.GUESSED,
+                RaceFeedsData(race),
+                first.stack,
+                first.generator,
+                race.remedies(),
+                closeness=Link.TRACED.closeness,
             )
             return
 
@@ -93,7 +109,7 @@ def unseeded_in_other_thread(symptom: Symptom) -> Iterator[Hypothesis]:
             UnseededInThread(draw),
             origin=draw.seeded_at or draw.stack,
             subject=draw.generator,
-            remedies=seed_remedies(symptom.advice, suspects),
+            remedies=seed_remedies(symptom, suspects, draw.seeded_in),
             suspects=suspects,
             closeness=Link.TRACED.closeness + 1 if link >= Link.TRACED else link.closeness,
             independent=True,

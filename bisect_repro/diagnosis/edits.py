@@ -1,0 +1,107 @@
+"""Changes to the user's source, as data. Each names the line where the change belongs."""
+
+from dataclasses import dataclass
+
+from bisect_repro.plan import Line
+
+
+@dataclass(frozen=True)
+class AddCode:
+    """Add statements after a file's imports, and in any case before `line` runs."""
+
+    line: Line
+    code: str  # with its imports
+    is_setting: bool = False  # then the script's own statements that make this setting are changed too
+
+
+@dataclass(frozen=True)
+class MoveSeed:
+    """Move a seeding above the first draw."""
+
+    line: Line
+    draw: tuple[Line, ...]  # its stack
+
+
+@dataclass(frozen=True)
+class FixSeed:
+    """Give a fixed seed to the call that makes or seeds a generator."""
+
+    line: Line
+
+
+@dataclass(frozen=True)
+class PassSeed:
+    """Pass a seed by keyword to the calls of these names."""
+
+    line: Line
+    calls: tuple[str, ...]
+    keyword: str
+    anywhere: bool = False  # if that line has no such call
+
+
+@dataclass(frozen=True)
+class SeedEnvironment:
+    """Seed each gymnasium environment once, just after it is made."""
+
+    line: Line
+
+
+@dataclass(frozen=True)
+class OwnGenerator:
+    """Have the draws at a line take a seeded generator of their own, in place of a global one."""
+
+    line: Line
+    whole_function: bool = False
+
+
+@dataclass(frozen=True)
+class Isolate:
+    """Put a statement inside a block that restores the generator afterwards."""
+
+    line: Line
+    block: str  # the expression after `with`, below its imports
+
+
+@dataclass(frozen=True)
+class SortListing:
+    line: Line
+
+
+@dataclass(frozen=True)
+class SortSet:
+    line: Line
+
+
+@dataclass(frozen=True)
+class StableHash:
+    """Replace the built-in `hash`."""
+
+    line: Line
+
+
+@dataclass(frozen=True)
+class KeepOrder:
+    """Take a pool's results in the order of its tasks."""
+
+    line: Line
+
+
+@dataclass(frozen=True)
+class AllocateZeros:
+    line: Line
+
+
+Edit = (
+    AddCode
+    | MoveSeed
+    | FixSeed
+    | PassSeed
+    | SeedEnvironment
+    | OwnGenerator
+    | Isolate
+    | SortListing
+    | SortSet
+    | StableHash
+    | KeepOrder
+    | AllocateZeros
+)

@@ -1,0 +1,82 @@
+"""Edits that add statements to a file, or change the script's own setting."""
+
+import re
+
+import libcst as cst
+
+from bisect_repro.diagnosis.edits import AddCode, Isolate
+from bisect_repro.experiments.patching.draft import Draft, Statement, last_name, name_of
+
+_IMPORT = re.compile(r"import (\w+)[\w.]*(?: as (\w+))?")
+
+
+def in_the_files_names(draft: Draft, code: str, before: int) -> list[str]:
+    """The statements of some code, with its modules named as the file names them."""
+    statements = [line for line in code.splitlines() if not _IMPORT.fullmatch(line)]
+    for imported in filter(None, map(_IMPORT.fullmatch, code.splitlines())):
+        module, alias = imported.groups()
+        used = re.compile(rf"(?<![\w.]){alias or module}(?=\.)")
+        if any(map(used.search, statements)):
+            name = draft.name_for(module, before)
+            statements = [used.sub(name, statement) for statement in statements]
+    return statements
+
+
+def add_code(draft: Draft, edit: AddCode, others: list[Draft]) -> None:
+    """A setting that the script makes at the top level of this file needs no line besides."""
+    _, line = edit.line
+    imports = [each for each in edit.code.splitlines() if _IMPORT.fullmatch(each)]
+    for statement in (each for each in edit.code.splitlines() if each not in imports):
+        made_here = []
+        for file in (draft, *others) if edit.is_setting else ():
+            for own in own_settings(file, statement):
+                file.change(own, lambda node, statement=statement: _set_like(node, statement))  # type: ignore[misc]
+                made_here.append(file is draft and _runs_first(draft, own, line))
+        if not any(made_here):
+            draft.add_at_top(in_the_files_names(draft, "\n".join([*imports, statement]), line), line)
+
+
+def own_settings(draft: Draft, statement: str) -> list[cst.Assign | cst.Call]:
+    """The file's assignments or calls that set what this statement sets, to something else."""
+    wanted = _setting_in(statement)
+    if isinstance(wanted, cst.Assign):
+        ending = name_of(wanted.targets[0].target).split(".")[-2:]
+        assignments = [each for each in draft.nodes(cst.Assign) if len(each.targets) == 1]
+        same = [each for each in assignments if isinstance(each.targets[0].target, cst.Attribute)]
+        same = [each for each in same if draft.full_name(each.targets[0].target).split(".")[-2:] == ending]
+        return [each for each in same if not each.value.deep_equals(wanted.value)]
+    calls = [each for each in draft.nodes(cst.Call) if last_name(each) == last_name(wanted)]
+    return [each for each in calls if not each.deep_equals(each.with_changes(args=wanted.args))]
+
+
+def _setting_in(statement: str) -> cst.Assign | cst.Call:
+    (small,) = cst.ensure_type(cst.parse_statement(statement), cst.SimpleStatementLine).body
+    if isinstance(small, cst.Assign):
+        return small
+    return cst.ensure_type(cst.ensure_type(small, cst.Expr).value, cst.Call)
+
+
+def _set_like(own: cst.Assign | cst.Call, statement: str) -> cst.CSTNode:
+    wanted = _setting_in(statement)
+    if isinstance(wanted, cst.Assign):
+        return own.with_changes(value=wanted.value)
+    return own.with_changes(args=wanted.args)
+
+
+def _runs_first(draft: Draft, node: cst.CSTNode, line: int) -> bool:
+    statement = draft.enclosing(node, cst.SimpleStatementLine)
+    return statement is not None and draft.parent(statement) is draft.module and draft.first_line(node) < line
+
+
+def isolate(draft: Draft, edit: Isolate) -> None:
+    _, line = edit.line
+    statement = draft.statement_at(line)
+    if statement is None or isinstance(statement, cst.FunctionDef | cst.ClassDef):
+        return
+    (block,) = in_the_files_names(draft, edit.block, line)
+
+    def put_inside(inner: Statement) -> cst.With:
+        body = cst.IndentedBlock([inner.with_changes(leading_lines=[])])
+        return cst.With([cst.WithItem(cst.parse_expression(block))], body, leading_lines=inner.leading_lines)
+
+    draft.change(statement, put_inside)

@@ -1,0 +1,146 @@
+"""Edits that give a generator a seed."""
+
+from functools import partial
+
+import libcst as cst
+
+from bisect_repro.diagnosis.edits import FixSeed, MoveSeed, OwnGenerator, PassSeed, SeedEnvironment
+from bisect_repro.experiments.patching.draft import Draft, Statement, last_name, name_of
+from bisect_repro.experiments.patching.syntax import keyword_of, renamed, with_first_argument, with_keyword
+
+_MAKE_GENERATORS = {"default_rng", "RandomState", "Random", "SeedSequence", "PCG64", "MT19937", "Philox", "SFC64"}
+_MAKE_KEYS = {"PRNGKey", "key", "Rngs"}
+_SEED_KEYWORDS = ("seed", "random_state")
+_MAKE_ENVIRONMENTS = ("gymnasium.make", "gym.make")
+_OWN_GENERATORS = {"numpy.random": "{}.random.RandomState(0)", "random": "{}.Random(0)"}
+_TORCH_DRAWS = {"rand", "randn", "randint", "randperm", "normal", "bernoulli", "multinomial", "poisson"}
+
+
+def fix_seed(draft: Draft, edit: FixSeed) -> None:
+    """Only the outermost call that takes a seed is changed, since the others are in its argument."""
+    for call in draft.calls_at(edit.line[1]):
+        name, seed = last_name(call), _seed_for(draft, call)
+        keyword = next((each for each in _SEED_KEYWORDS if keyword_of(call, each)), None)
+        if draft.full_name(call) == "torch.seed":
+            draft.change(call, lambda node: with_first_argument(renamed(node, "manual_seed"), "0"))
+        elif keyword:
+            draft.change(call, partial(with_keyword, name=keyword, code=seed))
+        elif draft.full_name(call) == "torch.Generator":
+            continue
+        elif _is_seeding(call) or name in _MAKE_GENERATORS | _MAKE_KEYS:
+            draft.change(call, partial(with_first_argument, code=seed))
+        else:
+            continue
+        return
+
+
+def _is_seeding(call: cst.Call) -> bool:
+    return "seed" in last_name(call).split("_")
+
+
+def _seed_for(draft: Draft, call: cst.Call) -> str:
+    """With one seed, every sample or worker would get the same numbers."""
+    function = draft.enclosing(call, cst.FunctionDef)
+    if function is None:
+        return "0"
+    parameters = [each.name.value for each in function.params.params]
+    if function.name.value == "__getitem__" and len(parameters) == 2:
+        return parameters[1]
+    if "worker" in function.name.value and len(parameters) == 1:
+        return parameters[0]
+    return "0"
+
+
+def pass_seed(draft: Draft, edit: PassSeed, others: list[Draft]) -> None:
+    def takes_it(file: Draft, call: cst.Call) -> bool:
+        # A `shuffle` whose result is not used works in place, and belongs to another library.
+        return last_name(call) in edit.calls and not isinstance(file.parent(call), cst.Expr)
+
+    found = [(draft, call) for call in draft.calls_at(edit.line[1]) if takes_it(draft, call)]
+    if not found and edit.anywhere:
+        calls = [(file, call) for file in (draft, *others) for call in file.nodes(cst.Call)]
+        found = [(file, call) for file, call in calls if takes_it(file, call) and _lacks_seed(call, edit.keyword)]
+    for file, call in found:
+        file.change(call, partial(with_keyword, name=edit.keyword, code="0"))
+
+
+def _lacks_seed(call: cst.Call, keyword: str) -> bool:
+    given = keyword_of(call, keyword)
+    return given is None or name_of(given.value) == "None"
+
+
+def seed_environment(draft: Draft, edit: SeedEnvironment, others: list[Draft]) -> None:
+    for file in (draft, *others):
+        for assignment in file.nodes(cst.Assign):
+            statement = file.parent(assignment)
+            makes_one = any(file.full_name(call) in _MAKE_ENVIRONMENTS for call in file.nodes(cst.Call, assignment))
+            name = name_of(assignment.targets[0].target)
+            is_simple = isinstance(assignment.value, cst.Call) and isinstance(statement, cst.SimpleStatementLine)
+            if makes_one and name and is_simple:
+                lines = [cst.parse_statement(f"{name}.{each}") for each in ("reset(seed=0)", "action_space.seed(0)")]
+                file.change(statement, lambda node, lines=lines: [node, *lines])  # type: ignore[misc]
+
+
+def move_seed(draft: Draft, edit: MoveSeed) -> None:
+    """Only within its block, and only above statements that make nothing that it uses."""
+    file, line = edit.line
+    seeding = draft.statement_at(line)
+    if not (isinstance(seeding, cst.SimpleStatementLine) and _only_seeds(seeding)):
+        return
+    block: list[Statement] = list(draft.parent(seeding).body)
+    earlier = block[: block.index(seeding)]
+    lines = [number for name, number in edit.draw if name == file]
+    draws = [each for each in earlier if any(draft.covers(each, number) for number in lines)]
+    draws = [each for each in draws if not isinstance(each, cst.FunctionDef | cst.ClassDef)]
+    if not draws:
+        return
+    needed = {name.value for name in draft.nodes(cst.Name, seeding)}
+    if any(needed & _names_made_by(draft, each) for each in earlier[earlier.index(draws[0]) :]):
+        return
+    draft.change(seeding, lambda _: [])
+    draft.change(draws[0], partial(_after, seeding))
+
+
+def _after(seeding: cst.SimpleStatementLine, statement: Statement) -> list[Statement]:
+    """The blank lines above the statement go above the seeding, and each keeps its comments."""
+    blank = [each for each in statement.leading_lines[:2] if each.comment is None]
+    comments = [each for each in seeding.leading_lines if each.comment]
+    rest = [each for each in statement.leading_lines if each not in blank]
+    return [seeding.with_changes(leading_lines=blank + comments), statement.with_changes(leading_lines=rest)]
+
+
+def _only_seeds(statement: cst.SimpleStatementLine) -> bool:
+    first, *others = statement.body
+    is_call = isinstance(first, cst.Expr) and isinstance(first.value, cst.Call)
+    return not others and is_call and _is_seeding(cst.ensure_type(cst.ensure_type(first, cst.Expr).value, cst.Call))
+
+
+def _names_made_by(draft: Draft, statement: Statement) -> set[str]:
+    if isinstance(statement, cst.FunctionDef | cst.ClassDef):
+        return {statement.name.value}
+    makers = (cst.AssignTarget, cst.AugAssign, cst.AnnAssign, cst.ImportAlias, cst.AsName, cst.For)
+    names = draft.nodes(cst.Name, statement)
+    return {name.value for name in names if any(isinstance(each, makers) for each in draft.around(name))}
+
+
+def own_generator(draft: Draft, edit: OwnGenerator) -> None:
+    _, line = edit.line
+    calls = draft.calls_at(line)
+    function = draft.enclosing(calls[0], cst.FunctionDef) if calls and edit.whole_function else None
+    for call in draft.nodes(cst.Call, function) if function else calls:
+        module, _, name = draft.full_name(call).rpartition(".")
+        is_global_draw = module in _OWN_GENERATORS and name not in _MAKE_GENERATORS | {"Generator"}
+        if is_global_draw:
+            generator = _add_generator(draft, module, _OWN_GENERATORS[module], line)
+            draft.change(call, partial(cst.Call.with_changes, func=cst.parse_expression(f"{generator}.{name}")))
+        elif module == "torch" and name in _TORCH_DRAWS and not keyword_of(call, "generator"):
+            generator = _add_generator(draft, module, "{}.Generator().manual_seed(0)", line)
+            draft.change(call, partial(with_keyword, name="generator", code=generator))
+
+
+def _add_generator(draft: Draft, module: str, code: str, line: int) -> str:
+    """Returns its name."""
+    package = module.partition(".")[0]
+    name = draft.unused_name(f"{package}_generator_{line}")
+    draft.add_at_top([f"{name} = {code.format(draft.name_for(package, line))}"], line)
+    return name

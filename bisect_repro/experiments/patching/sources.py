@@ -1,0 +1,94 @@
+"""The user's source files that a run went through, and what they become with some edits."""
+
+import contextlib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import libcst as cst
+
+from bisect_repro.diagnosis import edits
+from bisect_repro.diagnosis.edits import Edit
+from bisect_repro.experiments.patching import ordering, pasting, seeding
+from bisect_repro.experiments.patching.draft import Draft
+from bisect_repro.plan import Line
+
+
+class Sources:
+    def __init__(self) -> None:
+        self._paths: dict[str, Path] = {}  # by the name that frames give each
+        self._drafts: dict[Path, Draft | None] = {}
+
+    def learn(self, folder: str, files: Iterable[str]) -> None:
+        """`folder` is the one in which the run started."""
+        for file in files:
+            self._paths.setdefault(file, Path(folder, file).resolve())
+
+    def can_make(self, edit: Edit) -> bool:
+        return bool(self.edited([edit]))
+
+    def edited(self, wanted: Sequence[Edit]) -> dict[Path, bytes]:
+        """The new contents of the files that change."""
+        drafts = self._readable()
+        try:
+            for edit in wanted:
+                if draft := drafts.get(self._paths.get(edit.line[0], Path())):
+                    _plan(edit, draft, [other for other in drafts.values() if other is not draft])
+            return {path: draft.edited() for path, draft in drafts.items() if draft.is_changed}
+        finally:
+            for draft in drafts.values():
+                draft.clear()
+
+    def own_settings(self, statements: Sequence[str]) -> list[Line]:
+        """The lines at which the script itself sets what these statements set, to something else."""
+        drafts = self._readable()
+        named = {name: drafts[path] for name, path in self._paths.items() if path in drafts}
+        return [
+            (name, draft.first_line(node))
+            for name, draft in named.items()
+            for statement in statements
+            for node in pasting.own_settings(draft, statement)
+        ]
+
+    def _readable(self) -> dict[Path, Draft]:
+        for path in self._paths.values():
+            if path not in self._drafts:
+                self._drafts[path] = _read(path)
+        return {path: draft for path, draft in self._drafts.items() if draft}
+
+
+def _read(path: Path) -> Draft | None:
+    """None for what is no Python file, or would not be written back byte for byte."""
+    with contextlib.suppress(OSError, SyntaxError, UnicodeError, RecursionError, cst.ParserSyntaxError):
+        source = path.read_bytes()
+        draft = Draft(source)
+        if draft.module.body and draft.module.bytes == source:
+            return draft
+    return None
+
+
+def _plan(edit: Edit, draft: Draft, others: list[Draft]) -> None:
+    match edit:
+        case edits.AddCode():
+            pasting.add_code(draft, edit, others)
+        case edits.Isolate():
+            pasting.isolate(draft, edit)
+        case edits.MoveSeed():
+            seeding.move_seed(draft, edit)
+        case edits.FixSeed():
+            seeding.fix_seed(draft, edit)
+        case edits.PassSeed():
+            seeding.pass_seed(draft, edit, others)
+        case edits.SeedEnvironment():
+            seeding.seed_environment(draft, edit, others)
+        case edits.OwnGenerator():
+            seeding.own_generator(draft, edit)
+        case edits.SortListing():
+            ordering.sort_listing(draft, edit)
+        case edits.SortSet():
+            ordering.sort_set(draft, edit)
+        case edits.StableHash():
+            ordering.stable_hash(draft, edit)
+        case edits.KeepOrder():
+            ordering.keep_order(draft, edit)
+        case edits.AllocateZeros():
+            ordering.allocate_zeros(draft, edit)
