@@ -101,3 +101,8 @@ def later_seed(run: Reader, generator: str, after: Event) -> Event | None:
         ),
         None,
     )
+
+
+def last_seed(run: Reader, draw: Event) -> Event | None:
+    """The seeding that a draw's generator last had."""
+    return _since_seed(_chain(run, draw)).seed

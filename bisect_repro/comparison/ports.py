@@ -90,7 +90,7 @@ class PortRuns(Runs):
         a, b = np.array(sorted(found), np.int64).reshape(-1, 2).T
         sites = np.array([self.a.rows(index, index + 1).sites[0] for index in a.tolist()], np.intp)
         nothing = np.zeros(0, np.int64)
-        return AlignedStep(a, b, sites, np.ones(len(a), np.bool_), nothing, nothing)
+        return AlignedStep(a, b, sites, np.ones(len(a), np.bool_), nothing, nothing, np.argsort(b))
 
     def _pair_calls(self, own: list[int], other: list[int]) -> list[tuple[int, int]]:
         """One run may call a layer once more, before the others to initialise it or after them to evaluate."""

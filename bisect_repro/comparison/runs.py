@@ -12,7 +12,7 @@ from bisect_repro.comparison.alignment import Tier, Trust, align
 from bisect_repro.comparison.digest_kinds import are_mixed, reconcile
 from bisect_repro.comparison.pairs import Pair
 from bisect_repro.options import LEVELS
-from bisect_repro.trace.events import RESULT_LOOKS, Kind, Look, Site, Tag
+from bisect_repro.trace.events import RESULT_LOOKS, Kind, Look, Phase, Site, Tag
 from bisect_repro.trace.reader import Reader, Span
 
 Indices = NDArray[np.int64]
@@ -35,6 +35,7 @@ class AlignedStep(NamedTuple):
     differing: NDArray[np.bool_]
     only_a: Indices
     only_b: Indices
+    order_of_b: Indices  # `a` is in order, and `b` is but for saves
 
 
 _NOTHING = Side(np.zeros(0, np.int64), np.zeros(0, np.intp), np.zeros(0, np.uint64))
@@ -84,8 +85,11 @@ class Runs:
         """The event of the other run that is paired with this one."""
         aligned = self.aligned(self.a.step_of(index) if side == "A" else self.b.step_of(index) + self.offset)
         own, other = (aligned.a, aligned.b) if side == "A" else (aligned.b, aligned.a)
-        position = int(np.searchsorted(own, index))
-        return int(other[position]) if position < len(own) and own[position] == index else None
+        position = int(np.searchsorted(own, index, sorter=None if side == "A" else aligned.order_of_b))
+        if position == len(own):
+            return None
+        position = position if side == "A" else int(aligned.order_of_b[position])
+        return int(other[position]) if own[position] == index else None
 
     @cached_property
     def _fingerprints(self) -> dict[Reader, NDArray[np.uint64]]:
@@ -147,6 +151,9 @@ class Runs:
             # Where one run ends and the other goes on, a final evaluation must not pass for a training step.
             ends_early = not self.same_length and step == min(self.a.last_step, self.b.last_step + self.offset)
             in_a, in_b = np.array(align(self._tiers(a, b, ends_early)), np.intp).reshape(-1, 2).T
+        if self.offset and step == self.steps[0]:
+            in_a, in_b = self._without_set_up(a, b, in_a, in_b)
+        in_b = self._saves_by_file(a.indices[in_a], b.indices, in_b)
         return AlignedStep(
             a.indices[in_a],
             b.indices[in_b],
@@ -154,7 +161,35 @@ class Runs:
             a.contents[in_a] != b.contents[in_b],
             np.delete(a.indices, in_a),
             np.delete(b.indices, in_b),
+            np.argsort(in_b, kind="stable"),
         )
+
+    def _without_set_up(self, a: Side, b: Side, in_a: Indices, in_b: Indices) -> tuple[Indices, Indices]:
+        """A resumed run builds its model where the other has just updated it, so a like op is not the same work."""
+        run, sites = (self.b, b.sites[in_b]) if self.offset > 0 else (self.a, a.sites[in_a])
+        sets_up = np.array([site.kind is Kind.OP and site.phase is Phase.SETUP for site in run.sites], np.bool_)
+        lines = self._keys[-1]
+        kept = ~sets_up[sites] | (lines.a[a.sites[in_a]] == lines.b[b.sites[in_b]])
+        return in_a[kept], in_b[kept]
+
+    def _saves_by_file(self, paired_a: Indices, events_b: Indices, in_b: Indices) -> Indices:
+        """Runs that write the same files in another order have the same results."""
+        files_a, files_b = self._saved_files
+        if not (files_a and files_b):
+            return in_b
+        paired = zip(paired_a.tolist(), events_b[in_b].tolist(), strict=True)
+        saves = [(at, files_a[a], files_b[b]) for at, (a, b) in enumerate(paired) if a in files_a and b in files_b]
+        by_a, by_b = sorted(saves, key=lambda save: save[1]), sorted(saves, key=lambda save: save[2])
+        if [save[1] for save in by_a] != [save[2] for save in by_b]:
+            return in_b
+        repaired = in_b.copy()
+        repaired[[save[0] for save in by_a]] = in_b[[save[0] for save in by_b]]
+        return repaired
+
+    @cached_property
+    def _saved_files(self) -> list[dict[int, int]]:
+        """For each run, the digest of the file's name by the event that saves it."""
+        return [dict(run.noted.saves) for run in (self.a, self.b)]
 
     def _tiers(self, a: Side, b: Side, strict: bool) -> list[Tier]:
         manner, place, work, op, line = ((key.a[a.sites].tolist(), key.b[b.sites].tolist()) for key in self._keys)

@@ -93,7 +93,7 @@ class Trial:
 
     def clears(self, finding: Finding, earlier: "Trial") -> bool:
         """Whether the very work that differed in an earlier trial ran again in this one, and agreed."""
-        if any((other.op, other.stack) == (finding.op, finding.stack) for other in self.outcome.findings):
+        if any(_may_be_the_same(finding, other) for other in self.outcome.findings):
             return False
         if self.finding and self.process != earlier.process:
             return self.process > earlier.process
@@ -107,6 +107,14 @@ class Trial:
             runs = Runs(a, b, self.outcome.compared["step_offset"])
             there = [pair for pair in runs.pairs(finding.step) if place_key(pair.a.site) == place]
             return bool(there) and not any(pair.differing(Role.OUTPUT) for pair in there)
+
+
+def _may_be_the_same(finding: Finding, other: Finding) -> bool:
+    """A race strikes at another step in each run. Another generator at a later step is another fault."""
+    if (other.op, other.stack) != (finding.op, finding.stack):
+        return False
+    other_suspects = finding.suspects and other.suspects and not set(finding.suspects) & set(other.suspects)
+    return not (other.step > finding.step and other_suspects)
 
 
 class Trials:

@@ -95,7 +95,7 @@ class Originals:
             self._add(TooLarge(path, file, status.st_mtime_ns))
 
     def before_removing(self, path: str) -> None:
-        _refuse_if_in_a_store(path)
+        self._refuse_if_in_a_store(path)
         status = _status_of(path)
         if status is None or not self._is_original(path, status):
             return
@@ -105,7 +105,7 @@ class Originals:
             self._keep_whole(path, status)
 
     def before_renaming(self, path: str, to: str) -> None:
-        _refuse_if_in_a_store(path)
+        self._refuse_if_in_a_store(path)
         status, replaced = _status_of(path), _status_of(to)
         if status is None or (replaced and os.path.samestat(status, replaced)):
             return
@@ -126,6 +126,11 @@ class Originals:
         # A new folder counts too, since it cannot be emptied while it is read-only.
         if self._is_original(path, status) or stat.S_ISDIR(status.st_mode):
             self._add(Attributes(path, stat.S_IMODE(status.st_mode), status.st_mtime_ns))
+
+    def _refuse_if_in_a_store(self, path: str) -> None:
+        """A script that empties its folder would take the originals with it."""
+        if STORE_NAME in path and any(Path(path).is_relative_to(store) for store in self._stores):
+            raise PermissionError(errno.EPERM, "bisect-repro keeps your original files here", path)
 
     def _is_original(self, path: str, status: os.stat_result) -> bool:
         """A new name can be a second link to an original."""
@@ -187,7 +192,6 @@ class Originals:
             if folder.stat().st_dev == status.st_dev and os.access(folder, os.W_OK):
                 self._add(Created(str(store)))
                 store.mkdir(0o700)
-                self._stores.append(store)
                 yield store
 
     def _add(self, entry: Entry) -> None:
@@ -197,6 +201,8 @@ class Originals:
 
     def _remember(self, entry: Entry) -> None:
         match entry:
+            case Created(path) if os.path.basename(path).startswith(f"{STORE_NAME}-"):
+                self._stores.append(Path(path))
             case Created(path):
                 self._created.add(path)
             case Kept(_, kept, file):
@@ -221,9 +227,3 @@ def _status_of(path: str) -> os.stat_result | None:
 
 def _link(path: str, kept: str) -> None:
     os.link(path, kept, follow_symlinks=False)
-
-
-def _refuse_if_in_a_store(path: str) -> None:
-    """A script that empties its folder would take the originals with it."""
-    if os.sep + STORE_NAME in path:
-        raise PermissionError(errno.EPERM, "bisect-repro keeps your original files here", path)

@@ -11,7 +11,6 @@ from types import FunctionType
 from typing import Any
 
 from bisect_repro.recording.imports import file_of
-from bisect_repro.recording.inert import stored_attribute
 from bisect_repro.recording.recorder import Recorder
 
 _MAX_NOTES = 256
@@ -38,6 +37,9 @@ class Counts:
         if self._objects is None:
             self._objects = self._find_objects()
         counts = [count for reference in self._objects for count in self._counts_of(reference())]
+        # Nothing pairs two objects of one class with those of another run.
+        names = Counter(name for name, *_ in counts)
+        counts = [count for count in counts if names[count[0]] == 1]
         if counts:
             self._recorder.note("counts", {"step": self._recorder.steps.number, "counts": counts[:_MAX_COUNTS]})
 
@@ -61,9 +63,9 @@ class Counts:
         kind = type(thing)
         methods = [each.__code__ for each in vars(kind).values() if type(each) is FunctionType]
         methods = [code for code in methods if self._recorder.stacks.is_own(code.co_filename)]
-        attributes = stored_attribute(thing, "__dict__")
-        if not methods or type(attributes) is not dict:
+        if not (methods and kind.__dictoffset__):
             return []
+        attributes = object.__getattribute__(thing, "__dict__")
         lines = [line for code in methods for _, _, line in code.co_lines() if line]
         file = self._recorder.stacks.frame(methods[0].co_filename, 0, "").file
         numbers = [(name, value) for name, value in attributes.items() if type(value) is int and abs(value) < 2**63]

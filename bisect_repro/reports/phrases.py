@@ -119,7 +119,9 @@ def apply_command(patch: Json) -> str:
 
 
 def diff_lines(patch: Json) -> list[str]:
-    return [printable(line.removesuffix("\r").expandtabs(4)) for line in patch["diff"].removesuffix("\n").split("\n")]
+    diff = patch["diff"]
+    lines = diff if isinstance(diff, list) else diff.removesuffix("\n").split("\n")  # `bounded` has split it
+    return [printable(line.removesuffix("\r").expandtabs(4)) for line in lines]
 
 
 def variables(check: Json) -> str:
@@ -232,6 +234,8 @@ def printable(text: str) -> str:
 def bounded(item: Any, longest: int, most: int) -> Any:
     """A copy with printable strings and lists of limited length, so that no capture can make a report huge."""
     if isinstance(item, dict):
+        if isinstance(item.get("diff"), str):
+            item = item | {"diff": diff_lines(item)}
         return {
             printable(name): [printable(line) for line in paste_lines(item)[:200]]
             if name == "paste"
@@ -247,4 +251,4 @@ def bounded(item: Any, longest: int, most: int) -> Any:
     return item
 
 
-_DRAWN = ("details", "command", "experiments")
+_DRAWN = ("details", "command", "experiments", "diff")

@@ -251,9 +251,17 @@ class TestSaves:
 
         first, again, other = (record(train, seed) for seed in (0, 0, 1))
         assert bisect_repro.compare(first, again).exit_code == 0
-        report = bisect_repro.compare(first, other)
-        assert report.findings[0].in_result
-        assert "in a result" in str(report)
+        assert "RandomForestClassifier has another random_state" in str(bisect_repro.compare(first, other))
+
+    @pytest.mark.parametrize(("shift", "exit_code"), [(0, 0), (1, 1)])
+    def test_files_that_are_saved_in_another_order(self, record, shift, exit_code):
+        def train(order, shift=0):
+            weight = fit()[0].weight.detach().numpy()
+            for row in order:
+                np.save(f"row{row}.npy", weight[(row + shift) % 3])
+
+        report = bisect_repro.compare(record(train, [0, 1, 2]), record(train, [2, 0, 1], shift))
+        assert (report.exit_code, "in a result" in str(report)) == (exit_code, bool(exit_code))
 
 
 def test_reading_the_gradients_in_another_order_is_harmless(contrast):

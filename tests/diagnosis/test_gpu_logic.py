@@ -223,7 +223,7 @@ def test_a_generator_restored_by_a_device_thread_keeps_its_history(record):
         thread.start()
         thread.join()
 
-    with Reader(record(lambda: (torch.rand(4), backward(in_device_thread)))) as capture:
+    with Reader(record(lambda: (torch.manual_seed(0), torch.rand(4), backward(in_device_thread)))) as capture:
         (restored,) = [event for event in capture.events(0) if event.site.op == Seeding.RESTORED]
         (draw,) = [event for event in capture.events(0) if event.site.op == "aten.rand"]
         assert restored.of_role(Role.GENERATOR)[0].source == draw.index

@@ -1,6 +1,7 @@
 """A resumed run is told what its checkpoint lost, and never to load what it already loads."""
 
 import copy
+import gc
 
 import pytest
 import torch
@@ -87,8 +88,8 @@ def test_moments_that_passed_through_a_narrower_dtype(contrast):
         return in_the_right_order(optimizer)
 
     finding = only_finding(contrast(resumable(restore)), "config", 3)
-    assert "It does load a state dict" in evidence(finding)
-    assert "own dtype" in finding.fix[0]
+    assert "passes through bfloat16" in evidence(finding)
+    assert ".bfloat16()" in sources(finding)
 
 
 def test_a_counter_that_is_kept_in_python(contrast):
@@ -196,6 +197,7 @@ def test_how_the_state_was_lost_is_told(contrast, changes, told, line):
 
 
 def test_a_count_in_an_object_is_named(contrast):
+    gc.collect()  # the objects of earlier tests
     finding = only_finding(contrast(through_a_file(averages=True)), "config")
     assert finding.summary == "the checkpoint did not restore Average.updates"
 

@@ -91,7 +91,8 @@ KINDS = {
     ),
     "ordered imap": (
         WITH_NUMPY,
-        f"from multiprocessing.pool import ThreadPool\n{SLOW}rows = list(ThreadPool(8).imap_unordered(prepare, range(24)))",
+        f"from multiprocessing.pool import ThreadPool\n{SLOW}"
+        "rows = list(ThreadPool(8).imap_unordered(prepare, range(24)))",
         "[[row, 1] for row in rows]",
         "data",
         "rows = list(ThreadPool(8).imap(prepare, range(24)))",
@@ -225,14 +226,14 @@ def edited(source, *wanted):
         lambda text: text.encode(),
         lambda text: text.replace("\n", "\r\n").encode(),
         lambda text: text.encode("utf-8-sig"),
-        lambda text: text.replace("# é", "# coding: latin-1, é").encode("latin-1"),
+        lambda text: text.replace("# top", "# coding: latin-1").encode("latin-1"),
         lambda text: text.replace("    ", "\t").rstrip().encode(),
     ],
 )
 def test_the_files_own_form_is_kept(form):
-    before = "# é\nimport torch as th\nif  True :\n    x = th.rand( 1 )\n    y = th.empty( 1 )\n"
+    before = "# top\nimport torch as th  # é\nif  True :\n    x = th.rand( 1 )\n    y = th.empty( 1 )\n"
     after = (
-        "# é\nimport torch as th\nth.manual_seed(0)\nif  True :\n"
+        "# top\nimport torch as th  # é\nth.manual_seed(0)\nif  True :\n"
         "    with th.random.fork_rng():\n        x = th.rand( 1 )\n    y = th.zeros( 1 )\n"
     )
     seed = edits.AddCode(("a.py", 4), "import torch\ntorch.manual_seed(0)")

@@ -19,8 +19,6 @@ from bisect_repro.trace.trim import write_trimmed
 
 NAMES = {"A": "a.h5", "B": "b.h5"}
 
-_ABOUT_THE_DATA = ("samples", "file read")  # notes with indices and names of files, which stay out of a bundle
-
 
 class Trimmed(NamedTuple):
     files: list[Path]
@@ -40,13 +38,16 @@ def trim_captures(
         # The findings of `check` may come from other captures than these two.
         full = again(a, b)
         wanted = _identity(full, scrubber)
+        blamed = {finding.subject for finding in full.findings}
         attempts: list[tuple[int, Trimmed]] = []
         for excerpt in propose(runs, Scanner(runs).run(), inheritance, full):
             absolute = bool(tolerance and tolerance.atol)
             kept = Values(runs, excerpt) if include_values else Masked(runs, excerpt, absolute)
             place = folder / str(len(attempts))
             place.mkdir()
-            files = [_write(runs.side(side), side, excerpt, kept, place / NAMES[side], scrubber) for side in "AB"]
+            files = [
+                _write(runs.side(side), side, excerpt, kept, place / NAMES[side], scrubber, blamed) for side in "AB"
+            ]
             try:
                 with Reader(files[0]) as first, Reader(files[1]) as second:
                     got = _identity(again(first, second), scrubber)
@@ -92,8 +93,17 @@ def _options(offset: int | None, tolerance: Tolerance | None) -> list[str]:
     ]
 
 
-def _write(run: Reader, side: str, excerpt: Excerpt, kept: Values, path: Path, scrubber: Scrubber) -> Path:
-    notes = [(name, scrubber.json(note)) for name, note in run.all_notes() if name not in _ABOUT_THE_DATA]
+def _is_about_the_data(name: str, note: Any, blamed: set[str]) -> bool:
+    """The indices of samples and the names of files stay out of a bundle, except for a file that is the cause."""
+    return name == "samples" or (name == "file read" and note["path"] not in blamed)
+
+
+def _write(
+    run: Reader, side: str, excerpt: Excerpt, kept: Values, path: Path, scrubber: Scrubber, blamed: set[str]
+) -> Path:
+    notes = [
+        (name, scrubber.json(note)) for name, note in run.all_notes() if not _is_about_the_data(name, note, blamed)
+    ]
     notes += [
         ("run", {"trimmed": True, "masked": kept.label or run.mask}),
         ("end", {"step": run.last_step}),

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from bisect_repro.comparison.histories import last_seed
 from bisect_repro.comparison.pairs import Pair
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
@@ -13,7 +14,7 @@ from bisect_repro.diagnosis.evidence.restoring import last_act
 from bisect_repro.diagnosis.evidence.samples import Begins, in_loader
 from bisect_repro.diagnosis.evidence.seeding import LostInResume, lost_in_resume
 from bisect_repro.diagnosis.evidence.state import NamedState, differing_optimizer_state
-from bisect_repro.diagnosis.evidence.work import OTHER
+from bisect_repro.diagnosis.evidence.work import OTHER, event_of
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import opening
 from bisect_repro.diagnosis.symptom import Shape, Symptom
@@ -89,7 +90,9 @@ def state_not_restored(symptom: Symptom) -> Iterator[Hypothesis]:
     if state and state.holds is not Holds.GRADIENT:
         facts = StateLost(state, how_it_was_lost(symptom, state))
         origin = facts.loss.at if facts.loss else ()
-        yield Hypothesis(Cause.CONFIG, Support.OBSERVED, facts, origin, facts.part, independent=True)
+        # One line often loses every weight, and that is one finding.
+        subject = f"what passes through {wording.line(origin)}" if origin and state.holds not in _PARTS else facts.part
+        yield Hypothesis(Cause.CONFIG, Support.OBSERVED, facts, origin, subject, independent=True)
 
 
 def _lost_state(symptom: Symptom) -> NamedState | None:
@@ -164,8 +167,8 @@ def _blame_generator(symptom: Symptom, draw: SuspectDraw, lost: LostInResume) ->
     )
     if lost.reseeded:
         return replace(common, subject="data position")
-    generator = lost.parting.generator
-    seed = (lost.parting.a if symptom.resumed == "A" else lost.parting.b).seed
+    generator, resumed = lost.parting.generator, symptom.resumed or "B"
+    seed = last_seed(symptom.runs.side(resumed), event_of(draw.pair, resumed))
     facts = GeneratorLost(generator, seed, draw.through_python)
     origin = seed.site.stack if seed else ()
     if seed and seed.site.op == Seeding.RESTORED and seed.site.library:  # the user can change only the draw
