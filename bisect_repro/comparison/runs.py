@@ -1,5 +1,6 @@
 """Two captures side by side: which steps they share, and which event of one is which event of the other."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -65,7 +66,17 @@ class Runs:
         return self.a.steps[step], self.b.steps[step - self.offset]
 
     def agree_at(self, step: int) -> bool:
-        return self.a.steps[step].digest == self.b.steps[step - self.offset].digest
+        same_digest = self.a.steps[step].digest == self.b.steps[step - self.offset].digest
+        return same_digest and step not in self._steps_with_reordered_saves
+
+    @cached_property
+    def _steps_with_reordered_saves(self) -> set[int]:
+        """A step's digest leaves out the names of files, which may hold the run's own name."""
+        of_a, of_b = defaultdict(list), defaultdict(list)
+        for run, files, shift in ((self.a, of_a, 0), (self.b, of_b, self.offset)):
+            for event, file in () if run.trimmed else run.noted.saves:
+                files[run.step_of(event) + shift].append(file)
+        return {step for step, files in of_a.items() if files != of_b[step] and sorted(files) == sorted(of_b[step])}
 
     def pair(self, index_a: int, index_b: int) -> Pair:
         pair = Pair(self.a.event(index_a), self.b.event(index_b))
@@ -189,7 +200,7 @@ class Runs:
     @cached_property
     def _saved_files(self) -> list[dict[int, int]]:
         """For each run, the digest of the file's name by the event that saves it."""
-        return [dict(run.noted.saves) for run in (self.a, self.b)]
+        return [{} if run.trimmed else dict(run.noted.saves) for run in (self.a, self.b)]
 
     def _tiers(self, a: Side, b: Side, strict: bool) -> list[Tier]:
         manner, place, work, op, line = ((key.a[a.sites].tolist(), key.b[b.sites].tolist()) for key in self._keys)

@@ -1,5 +1,6 @@
 """The reasoning about CUDA ops, on captures written by hand, and kernel names on the CPU."""
 
+import _thread
 import threading
 from pathlib import Path
 
@@ -219,9 +220,9 @@ def test_a_generator_restored_by_a_device_thread_keeps_its_history(record):
         torch.set_rng_state(torch.get_rng_state())
 
     def in_device_thread():
-        thread = threading.Thread(target=backward, args=(restore,))
-        thread.start()
-        thread.join()
+        done = threading.Event()
+        _thread.start_new_thread(lambda: (backward(restore), done.set()), ())  # `threading` does not start those
+        done.wait()
 
     with Reader(record(lambda: (torch.manual_seed(0), torch.rand(4), backward(in_device_thread)))) as capture:
         (restored,) = [event for event in capture.events(0) if event.site.op == Seeding.RESTORED]

@@ -157,7 +157,8 @@ def test_against_another_command():
 def test_a_setting_is_tried_where_it_takes_effect(in_sight):
     sums = "torch.stack([row.sum() for row in torch.randn(16, 200_000)]).view(4, 4)"
     setter = "torch.set_num_threads" if in_sight else "vars(torch)['set_num_threads']"
-    command = [sys.executable, str(loop(2, sums, f"{setter}(int(sys.argv[1]))"))]
+    setting = f"{setter}(int(sys.argv[1])); torch.optim.SGD(model.parameters()).step()"
+    command = [sys.executable, str(loop(2, sums, setting))]
     done = run("check", "--json", "--against", shlex.join([*command, "2"]), "--", *command, "1")
     details = json.loads(done.stdout)["check"]
     where = " at train.py:6" if in_sight else ""
