@@ -72,7 +72,8 @@ class Runs:
     @cached_property
     def _steps_with_reordered_saves(self) -> set[int]:
         """A step's digest leaves out the names of files, which may hold the run's own name."""
-        of_a, of_b = defaultdict(list), defaultdict(list)
+        of_a: dict[int, list[int]] = defaultdict(list)
+        of_b: dict[int, list[int]] = defaultdict(list)
         for run, files, shift in ((self.a, of_a, 0), (self.b, of_b, self.offset)):
             for event, file in () if run.trimmed else run.noted.saves:
                 files[run.step_of(event) + shift].append(file)
