@@ -14,6 +14,12 @@ _WORK_PREFIX = ".bisect-repro-"
 _SPARE_BYTES = 2**24
 
 
+def check_can_record() -> None:
+    """Recording renames open files and ends groups of processes, and Windows allows neither."""
+    if sys.platform == "win32":
+        raise UsageError("Recording does not work on Windows. Run it under WSL. `compare` and `show` work here.")
+
+
 def check_output(path: Path, replace: bool = True, how_to_replace: str = "") -> None:
     if os.path.isdir(path):
         raise UsageError(f"{path} is a folder. Name a file to write.")

@@ -3,7 +3,9 @@
 import itertools
 import json
 import os
+import platform
 import re
+import zlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -102,6 +104,11 @@ class Plan:
         fields["snippets"] = tuple(map(Snippet._make, fields["snippets"]))
         fields["save_op"] = fields["save_op"] and OpToSave._make(fields["save_op"])
         return cls(**fields)
+
+
+def process_name(process: int | None = None) -> str:
+    """A name for one of this machine's processes, by default the caller. Nodes that share a disk reuse ids."""
+    return f"{zlib.crc32(os.fsencode(platform.node())):08x}-{os.getpid() if process is None else process}"
 
 
 def _tuples(value: Any) -> Any:

@@ -19,6 +19,9 @@ from bisect_repro.launch.clients import CLIENTS, julia_load_path
 ROOT = Path(__file__).resolve().parent.parent
 FIXTURES = ROOT / "fixtures"
 PROGRAM = str(Path(sys.executable).with_name("bisect-repro"))
+STAND_IN = ROOT / "tests" / "stand_in"
+ON_STAND_IN = [sys.executable, str(STAND_IN / "run.py")]  # runs the script after it, with a cuda:0
+
 NUMPY_LOOP = """
     import numpy as np, bisect_repro
     weights = np.ones((100, 100))

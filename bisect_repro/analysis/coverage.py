@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from bisect_repro.comparison.digest_kinds import digested_on_device
+from bisect_repro.comparison.garbage import reads_unfilled_memory
 from bisect_repro.comparison.pairs import Pair
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import Scan
@@ -89,6 +91,10 @@ def _begins_here(pair: Pair) -> bool:
 
 
 def _what_differs(pair: Pair) -> str:
+    if Tag.PADDED in pair.a.site.tags:
+        return f"{wording.work(pair.a)} leaves rows of its result unfilled, and they never reach the model's results."
+    if reads_unfilled_memory(pair):
+        return "A buffer that nothing has filled is read, as in a warm-up pass, and it never reaches the weights."
     if pair.draws_differ:
         return f"A draw from {pair.of_role(Role.GENERATOR)[0].name} differs, and its result never reaches the model."
     if pair.kind is Kind.SEED:
@@ -147,7 +153,12 @@ def unobserved(runs: Runs) -> list[str]:
         )
     if runs.a.has_window or runs.b.has_window:
         notes.append("Only the chosen steps were recorded, and the results: what was saved, and the last weights.")
-    if runs.mixed_digests:
+    if runs.mixed_digests and digested_on_device(runs.a) and digested_on_device(runs.b):
+        notes.append(
+            "The captures come from releases that digest differently on a device, so tensors were compared by their "
+            "values and sketches. Capture both with one release to compare every op."
+        )
+    elif runs.mixed_digests:
         notes.append(
             "One run was digested on its device and the other on the host, so tensors were compared by their values "
             "and sketches. Capture both with --digest device to compare every op."
@@ -155,3 +166,13 @@ def unobserved(runs: Runs) -> list[str]:
     elif runs.level != "ops" and not runs.by_name:
         notes.append("Single ops were not compared." if runs.level == "layers" else "Only whole steps were compared.")
     return list(dict.fromkeys(notes))
+
+
+def agreement_by_luck(runs: Runs) -> list[str]:
+    """A warning for runs that agree though cuDNN chose its algorithms by timing."""
+    for run in (runs.a, runs.b):
+        if any(Tag.CUDNN in site.tags and dict(site.settings).get(Fact.CUDNN_BENCHMARK) for site in run.sites):
+            stack, _ = run.noted.turned_on(Fact.CUDNN_BENCHMARK)
+            how = f"{wording.line(stack)} turns cudnn.benchmark on" if stack else "cudnn.benchmark is on"
+            return [f"{how}. These runs agree, but cuDNN picks its algorithms by timing, so the next may not."]
+    return []

@@ -20,6 +20,8 @@ def line_up(
         _check_comparable(port)
         ports.check_names(port)
         return port, None
+    if a.looks_at_results != b.looks_at_results:  # one is of the first format
+        (a if a.looks_at_results else b).count_steps_as_format_1()
     inheritance = find_inheritance(a, b)
     runs = Runs(a, b, offset if offset is not None else inheritance.offset if inheritance else 0)
     _check_comparable(runs)

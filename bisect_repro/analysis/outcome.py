@@ -67,6 +67,7 @@ def diagnose(
     outcome = _within(tolerance, outcome, runs, scan, inheritance, progress) if tolerance else outcome
     if not outcome.findings:
         outcome = with_missing(outcome, missing.missing_results(runs))
+        outcome = replace(outcome, warnings=coverage.agreement_by_luck(runs))
     shown = next(iter(outcome.findings or findings), None)
     return replace(outcome, details=gather(runs, scan, shown)) if gather else outcome
 

@@ -141,7 +141,7 @@ def _summed(outcomes: list[Outcome], *, threads: bool) -> Outcome:
         worst,
         compared=worst.compared | totals | {"processes": len(outcomes), "has_threads": threads},
         unobserved=list(dict.fromkeys(note for outcome in outcomes for note in outcome.unobserved)),
-        warnings=[warning for outcome in outcomes for warning in outcome.warnings],
+        warnings=list(dict.fromkeys(warning for outcome in outcomes for warning in outcome.warnings)),
     )
 
 

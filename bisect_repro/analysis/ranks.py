@@ -78,7 +78,9 @@ class _Ranks:
             describe_drift(f"In run {side}", files, {rank: each.snapshots[which] for rank, each in surveys.items()})
             for which, (side, files) in enumerate(zip("AB", self._files, strict=True))
         ]
-        return self._with_missing_ranks(replace(outcome, compared=compared, warnings=list(filter(None, drifts))))
+        return self._with_missing_ranks(
+            replace(outcome, compared=compared, warnings=[*outcome.warnings, *filter(None, drifts)])
+        )
 
     @contextmanager
     def _open(self, rank: int, progress: Progress = lambda *_: None) -> Iterator[tuple[Reader, Reader]]:

@@ -10,7 +10,7 @@ from bisect_repro.errors import RunError
 from bisect_repro.launch.command import resolve
 from bisect_repro.launch.foreground import exit_like, run_in_foreground
 from bisect_repro.options import Options, parse_size, parse_steps
-from bisect_repro.outputs import check_output
+from bisect_repro.outputs import check_can_record, check_output
 from bisect_repro.plan import Plan
 
 
@@ -37,6 +37,7 @@ def capture(
     force: Force = False,
 ) -> None:
     """Run a training command, unchanged, and record it."""
+    check_can_record()
     from bisect_repro.diagnosis.wording import count, listing
     from bisect_repro.experiments.capture import capture_command
     from bisect_repro.trace.ranks import other_ranks

@@ -11,7 +11,7 @@ import typer
 from bisect_repro.cli.streams import AsJson, BundleFile, IncludeValues, Outputs, ReportFiles, deliver, note
 from bisect_repro.errors import UsageError
 from bisect_repro.launch.command import resolve
-from bisect_repro.outputs import check_output
+from bisect_repro.outputs import check_can_record, check_output
 
 
 def check(
@@ -46,6 +46,7 @@ def check(
     The command runs several times, and the files that it changes are put back.
     Exits 0 if the runs agree, 1 if they diverge, and 2 on any trouble.
     """
+    check_can_record()
     from bisect_repro.experiments.bench import Bench
     from bisect_repro.experiments.check import Investigation
     from bisect_repro.experiments.patch import with_patch_written

@@ -15,11 +15,15 @@ _USUAL_SKETCH_ROUNDING = 1e-6
 
 
 def are_mixed(a: Reader, b: Reader) -> bool:
-    return digested_on_device(a) != digested_on_device(b)
+    return _device_digests(a) != _device_digests(b)
 
 
 def digested_on_device(run: Reader) -> bool:
-    return any(slot.digest for site in run.sites for slot in site.slots)
+    return bool(_device_digests(run))
+
+
+def _device_digests(run: Reader) -> set[str]:
+    return {slot.digest for site in run.sites for slot in site.slots if slot.digest}
 
 
 def reconcile(a: Reader, b: Reader, pair: Pair) -> Pair:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from bisect_repro.comparison.garbage import Garbage
 from bisect_repro.comparison.keys import line_key
 from bisect_repro.comparison.logs import Logs, begins_a_log, is_few
 from bisect_repro.comparison.pairs import Operands, Pair
@@ -106,6 +107,7 @@ class Scanner:
         self._has_model = has_model(runs)
         self._side_tracer = Tracer(runs)
         self._logs = Logs(runs)
+        self._garbage = Garbage(runs)
         self._reorderings = Reorderings(runs)
         self._scan = Scan()
         self._harmless: dict[tuple[int, ...], Harmless] = {}
@@ -178,7 +180,8 @@ class Scanner:
         for pair in runs.pairs(step, differing=True):
             if runs.mixed_digests and not any(both.differ for both in pair.operands):
                 continue
-            if self._training_only and not is_training(pair):
+            is_garbage = self._has_model and self._garbage.accounts_for(pair)
+            if is_garbage or (self._training_only and not is_training(pair)):
                 if scan.noticed is None:
                     self._set_aside(pair)
                 continue

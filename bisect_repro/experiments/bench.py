@@ -35,6 +35,7 @@ class Scope:
     level: str = "ops"
     window: StepRanges = ()
     inside: bool = False
+    kernels: bool = False
     seconds: float | None = None  # of training, after which the run ends early
     counts_updates: bool = False  # `steps` does not apply to model calls before there is an optimizer
 
@@ -51,6 +52,8 @@ class Scope:
             parts.append("every op" if self.level == "ops" else "one look at each step")
         if self.inside:
             parts.append("inside compiled calls too")
+        if self.kernels:
+            parts.append("with the names of kernels")
         return ", ".join(parts)
 
 
@@ -177,7 +180,9 @@ class Bench:
         guard = self.guard
         return Plan(
             output=str(capture.absolute()),
-            options=Options(level=scope.level, steps=scope.window, budget=_VALUE_BUDGET, inside=scope.inside),
+            options=Options(
+                level=scope.level, steps=scope.window, budget=_VALUE_BUDGET, inside=scope.inside, kernels=scope.kernels
+            ),
             stop_after=scope.steps,
             stop_at_updates=scope.counts_updates,
             may_be_stopped=True,

@@ -11,7 +11,7 @@ from bisect_repro.diagnosis.remedy import Remedy
 from bisect_repro.diagnosis.wording import count, listing, sentence
 from bisect_repro.errors import NotComparableError, RunError
 from bisect_repro.experiments.bench import Bench, BoundReachedError, Scope
-from bisect_repro.experiments.inside import is_too_coarse, look_inside
+from bisect_repro.experiments.inside import is_too_coarse, look_inside, with_kernel_names
 from bisect_repro.experiments.leftovers import blame_leftovers
 from bisect_repro.experiments.lengths import FIRST_SECONDS, longer_scope
 from bisect_repro.experiments.patch import Patch, make_patch
@@ -169,6 +169,7 @@ class Investigation:
                 self._first_diverged = closer if self._first_diverged is trial else self._first_diverged
                 trial, finding = closer, closer.finding
                 self._findings[-1] = finding
+        finding = self._findings[-1] = with_kernel_names(trials, trial, finding, self._remedies)
         finding, reproducer = replay(trials, trial, finding, self._remedies)
         self._findings[-1] = finding
         self._reproducers += filter(None, [reproducer])

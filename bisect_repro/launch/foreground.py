@@ -23,8 +23,6 @@ def run_in_foreground(command: Sequence[str], asked_to_end: list[int], environme
             process = subprocess.Popen(keeping_hook(command), env=environment, close_fds=False)
         except OSError as error:
             raise RunError(f"Cannot run {command[0]}: {error.strerror}.") from error
-        if os.name == "nt":  # its console gives Ctrl-C to every process, and no other signal can be caught
-            return process.wait()
         # The witness starts second, so the command was there for every signal that the witness gets.
         with Witness(numbers) as witness:
             relay.connect(process, witness)

@@ -77,6 +77,7 @@ class Recorder:
         self.alive = True
         self.active = options.wants_step(0)  # alive, and in a chosen step
         self.on_failure: list[Callable[[str], object]] = []
+        self.before_ending: list[Callable[[], None]] = []
         self.commits = Commits(self)
         self.steps = Steps(self)
         self.training = Training(self)
@@ -122,7 +123,10 @@ class Recorder:
         if not self.alive:
             return
         try:
-            self._write_ending(status, reason)
+            for callback in self.before_ending:
+                callback()
+            if self.alive:
+                self._write_ending(status, reason)
         except Exception as error:
             self.fail(error)
         self.alive = self.active = False

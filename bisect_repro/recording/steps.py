@@ -36,6 +36,16 @@ class Steps:
         if self.clock is Clock.MODEL_CALLS and not self.held:
             self._begin(self.number + 1)
 
+    def passed_without_hooks(self) -> None:
+        """End a step that ran no optimizer or model in Python. The first format counted none, so each is noted."""
+        if self.held:
+            return
+        self._recorder.note("hookless step", [self.number, self.clock])
+        if self.clock is Clock.UPDATES:
+            self.update_finished()
+        else:
+            self.model_call_finished()
+
     def mark(self) -> None:
         """The user's own mark. It does not count again a step that an optimizer has just ended."""
         if not self._updated_since_mark:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from bisect_repro.plan import process_name
 from bisect_repro.recording.draws import Draw, Seed, Stream
 from bisect_repro.trace.events import Stack
 
@@ -12,7 +13,7 @@ _MAX_PLACES = 64
 
 
 def log_path(folder: Path, parent: int) -> Path:
-    return folder / f"workers-{parent}.jsonl"
+    return folder / f"workers-{process_name(parent)}.jsonl"
 
 
 class WorkerLog:

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from bisect_repro.errors import UsageError
 from bisect_repro.options import DEFAULT_BUDGET, Options, parse_size, parse_steps
-from bisect_repro.outputs import check_output, make_work_folder, say
+from bisect_repro.outputs import check_can_record, check_output, make_work_folder, say
 from bisect_repro.plan import for_rank, further_name
 from bisect_repro.startup import process
 from bisect_repro.startup.endings import describe_error
@@ -54,6 +54,7 @@ class Run:
         return self
 
     def _open(self, path: Path) -> None:
+        check_can_record()
         check_output(path)
         self._process = os.getpid()
         self._spool = make_work_folder(path)

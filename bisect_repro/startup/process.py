@@ -10,7 +10,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bisect_repro.plan import STOPPED, WORKER_SUFFIX, Plan
+from bisect_repro.plan import STOPPED, WORKER_SUFFIX, Plan, process_name
 from bisect_repro.startup import interventions
 from bisect_repro.startup.endings import Ending
 from bisect_repro.startup.session import Session
@@ -46,7 +46,9 @@ class ProcessCapture:
         self._claimed: set[Recording] = set()
         self._pool_checked = False
         self._stopper = Stopper(self._plan, spool)
-        self._session = Session(spool / f"part-{os.getpid()}.h5", self._plan.options, spool, from_start=parent is None)
+        self._session = Session(
+            spool / f"part-{process_name()}.h5", self._plan.options, spool, from_start=parent is None
+        )
 
     def open(self) -> None:
         (self._spool / "started").touch()
@@ -67,7 +69,7 @@ class ProcessCapture:
             recorder.note("environment", {"git commit": self._plan.revision})
         recorder.training.on_begin.append(claim_output)
         recorder.steps.on_begin += [claim_output, partial(self._stop_if_done, recording)]
-        recorder.on_failure.append(partial((self._spool / f"failed-{os.getpid()}").write_text, errors="replace"))
+        recorder.on_failure.append(partial((self._spool / f"failed-{process_name()}").write_text, errors="replace"))
         if not recording.is_of_a_thread:
             recorder.steps.on_begin.append(ending.carried_on)
             atexit.register(self._close)  # after h5py's own handlers, so that it runs before them

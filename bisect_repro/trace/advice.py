@@ -1,7 +1,8 @@
 """What the adapters say about their frameworks, as the `advice` notes of a capture hold it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from bisect_repro.trace.events import Setting
@@ -48,6 +49,7 @@ class Influence(NamedTuple):
     module: str  # if given, the fix is code that can run once this module is imported
     imports: str  # the line that this code needs
     chosen_by: str  # an environment variable that decides it
+    values: Mapping[str, Setting] = MappingProxyType({})  # what the fix calls each value, if not the same
 
 
 class Recipe(NamedTuple):
@@ -101,7 +103,8 @@ class Advice:
         self.framework: str | None = merged.get("module")
         self.looks_inside = bool(merged.get("looks inside"))
         self.saves_ops = bool(merged.get("saves ops"))
-        self.influences = [_influence(entry) for entry in merged.get("influences", [])]
+        influences = map(_influence, merged.get("influences", []))
+        self.influences = list({(each.fact, each.module): each for each in influences}.values())
         # Optimizer options that choose how an update is computed, not what it is.
         self.implementation_options: list[str] = merged.get("implementation options", [])
         # The parts of a buffer's name that mark it as a running statistic.
@@ -136,7 +139,13 @@ def _merge(notes: Iterable[dict[str, Any]]) -> dict[str, Any]:
 
 def _influence(entry: dict[str, Any]) -> Influence:
     declared = entry["fact"], entry["cause"], entry["tags"], entry["device"], entry["fix"]
-    return Influence(*declared, entry.get("module", ""), entry.get("imports", ""), entry.get("chosen by", ""))
+    return Influence(
+        *declared,
+        entry.get("module", ""),
+        entry.get("imports", ""),
+        entry.get("chosen by", ""),
+        dict(entry.get("values", {})),
+    )
 
 
 def _recipe(entry: dict[str, Any]) -> Recipe:

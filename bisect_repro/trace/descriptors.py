@@ -40,6 +40,9 @@ class Descriptor:
         if self._opened.st_nlink and not now.st_nlink:
             raise OSError("the capture's file was deleted or replaced")
 
+    def sync(self) -> None:
+        os.fsync(self._number)
+
     def point_nowhere(self) -> None:
         with open(os.devnull, "r+b") as nowhere:
             os.dup2(nowhere.fileno(), self._number)

@@ -130,6 +130,9 @@ class Tag(StrEnum):
     EXACT = "exact"  # moves or selects values, so no rounding is possible
     ALLOCATION = "allocation"
     PARTIAL = "partial"  # writes only part of a larger block
+    PADDED = "padded"  # may leave rows of its result unfilled
+    CUSTOM = "custom kernel"  # writes through a pointer, with no op
+    PRESUMED = "presumed"  # of a custom kernel: no op filled this fresh memory, so a kernel is taken to have
     RANDOM = "random"
     RACING = "racing"
     REDUCTION = "reduction"

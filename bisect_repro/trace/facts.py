@@ -29,7 +29,7 @@ class Fact(StrEnum):
     ESTIMATORS = "estimators"  # the number of the note that lists who takes part in a call
     PACKAGE = "package"  # the one that defines the estimator, unless the user does
     WORKERS = "workers"  # how many threads or processes ran parts of a call that were not recorded
-    THREADS_FROM = "threads from"  # the setting that starts the threads of a race
+    THREADS_FROM = "threads from"  # what makes a race that has a fix of its own, such as a setting
 
     PARALLEL_DRAW = "parallel draw"  # a random op that a data pipeline runs from several threads
     ORDERED = "deterministic"  # False if a data pipeline yields its elements as they finish

@@ -1,6 +1,7 @@
 """Appending to the HDF5 file so that a kill or a full disk loses nothing already committed."""
 
 import contextlib
+import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Self
@@ -16,6 +17,7 @@ from bisect_repro.trace.layout import CHUNK_BYTES, COMMIT, FORMAT_VERSION, MAGIC
 
 # With a chunk cache, HDF5 crashes at exit after a write has failed. Locks would stop readers of a live capture.
 _ACCESS = {"libver": ("v110", "v110"), "rdcc_nbytes": 0, "locking": False}
+_SECONDS_BETWEEN_SYNCS = 10.0
 
 
 def checksum(lengths: Iterable[int], parts: Iterable[Array]) -> int:
@@ -33,6 +35,7 @@ class Journal:
         self._lengths = {name: len(dataset) for name, dataset in self._datasets.items()}
         self._types = {name: dataset.id.get_type() for name, dataset in self._datasets.items()}
         self._write_failed = False
+        self._synced_at = time.monotonic()
         self._descriptor = Descriptor(file.id.get_vfd_handle())
 
     @classmethod
@@ -56,10 +59,17 @@ class Journal:
             for name, part in (added | {"commits": commit}).items():
                 self._write(name, part)
             self._file.flush()
+            if time.monotonic() - self._synced_at > _SECONDS_BETWEEN_SYNCS:
+                self._sync()
         except Exception:
             self._write_failed = True
             raise
         self._lengths = lengths | {"commits": self._lengths["commits"] + 1}
+
+    def _sync(self) -> None:
+        """What is only in the system's cache is lost with the machine."""
+        self._descriptor.sync()
+        self._synced_at = time.monotonic()
 
     def add_note(self, name: str, value: object) -> None:
         self.commit({"metadata": np.frombuffer(encode_line(name, value), np.uint8)})

@@ -7,7 +7,7 @@ import numpy as np
 MAGIC = "bisect-repro"
 FORMAT_VERSION = 2
 DIGEST = "xxh3-64"
-DEVICE_DIGEST = "multilinear-64"
+DEVICE_DIGEST = "row-sums-64"
 
 TABLES: dict[str, np.dtype[np.generic]] = {
     "metadata": np.dtype("u1"),

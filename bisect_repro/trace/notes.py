@@ -276,6 +276,11 @@ class Notes:
         listed = [count for note in self._named("counts") if note["step"] == step for count in note["counts"]]
         return {name: Count(name, value, file, range(first, last + 1)) for name, value, file, first, last in listed}
 
+    def turned_on(self, fact: str) -> tuple[Stack, Frame | None]:
+        """The last new line that turned a setting on, and the library's line beneath it."""
+        notes = [note for note in self._named("turned on") if note["fact"] == fact]
+        return (decode_stack(notes[-1]["stack"]), decode_frame(notes[-1]["library"])) if notes else ((), None)
+
     def files_left_by(self, other: "Notes") -> list[LeftoverFile]:
         """The files that this run read, and that were last written while the other was running."""
         times = {key: value for note in other._named("times") for key, value in note.items()}

@@ -1,7 +1,8 @@
 """Random access to the events, values and notes of a capture."""
 
 import math
-from collections.abc import Collection, Iterator
+from bisect import bisect_left
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -54,9 +55,8 @@ class Reader:
         self.noted = Notes(self.notes)
         self.count = self._tables.lengths["events"]
         self._slot_counts = np.array([len(site.slots) for site in self.sites], np.intp)
-        self.steps = self._read_steps()
-        self._step_numbers = list(self.steps)
-        self._step_ends = np.array([span.stop for span in self.steps.values()], np.int64)
+        self._has_joined_steps = False
+        self._set_steps(self._read_steps())
         self._kind_masks: dict[tuple[Kind, ...], NDArray[np.bool_]] = {}
         self._page = lru_cache(maxsize=16)(self._read_page)
 
@@ -194,13 +194,27 @@ class Reader:
         clocks = self._tables.read("steps")["clock"]
         return bool((clocks == Clock.UPDATES).any() or self.ending.get("clock") == Clock.UPDATES)
 
-    def _read_steps(self) -> dict[int, Span]:
+    def count_steps_as_format_1(self) -> None:
+        """Join each step that ran no optimizer or model in Python to the next, as that format did."""
+        clock = Clock.UPDATES if self.counts_updates else Clock.MODEL_CALLS
+        joined = sorted(step for step, its_clock in self.notes("hookless step") if its_clock == clock)
+        if joined and not self._has_joined_steps:
+            self._has_joined_steps = True
+            self.last_step -= len(joined)
+            self._set_steps(self._read_steps(joined))
+
+    def _set_steps(self, steps: dict[int, Span]) -> None:
+        self.steps = steps
+        self._step_numbers = list(steps)
+        self._step_ends = np.array([span.stop for span in steps.values()], np.int64)
+
+    def _read_steps(self, joined: Sequence[int] = ()) -> dict[int, Span]:
         rows, by_updates = self._tables.read("steps"), self.counts_updates
         steps: dict[int, Span] = {}
         start, previous, finished_parts = 0, None, 0
         for step, clock, end, digest in rows.tolist():
             # Model calls counted only until an optimizer appeared; they all belong to its step 0.
-            number = 0 if by_updates and clock == Clock.MODEL_CALLS else step
+            number = 0 if by_updates and clock == Clock.MODEL_CALLS else step - bisect_left(joined, step)
             if not start < end <= self.count or (steps and number < next(reversed(steps))):
                 raise self._tables.damaged("its steps are out of order")
             earlier = steps.get(number)

@@ -262,6 +262,11 @@ BENCHMARK_OFF = "import torch\ntorch.backends.cudnn.benchmark = False"
             '"""Doc."""\nfrom numpy import random\ntrain()\n',
             '"""Doc."""\nfrom numpy import random\nimport random as random_module\nrandom_module.seed(0)\ntrain()\n',
         ),
+        (
+            edits.AddCode(at(4), 'import jax\njax.config.update("x64", False)', is_setting=True),
+            "import jax\njax.config.update('x64', True)\njax.config.update('other', 1)\nsgd.update(a, b)\n",
+            """import jax\njax.config.update("x64", False)\njax.config.update('other', 1)\nsgd.update(a, b)\n""",
+        ),
         (edits.MoveSeed(at(3), (at(1),)), "model = make()\nseed = 1\nmanual_seed(seed)\n", None),
         (edits.MoveSeed(at(2), (at(1),)), "model = make()\nTrainer(model, seed=0).train()\n", None),
         (

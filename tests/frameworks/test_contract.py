@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import capture, toolchain
+from support import ON_STAND_IN, capture, toolchain
 
 import bisect_repro
 
@@ -18,9 +18,11 @@ PROGRAMS = sorted(Path(__file__).with_name("contract").glob("[wW]ith*.*"))
 FAULTY_STEP = 2
 
 
-@pytest.fixture(params=PROGRAMS, ids=lambda program: program.stem)
+@pytest.fixture(params=[*PROGRAMS, Path("on_stand_in")], ids=lambda program: program.stem)
 def command(request):
     program = request.param
+    if program.stem == "on_stand_in":
+        return [*ON_STAND_IN, Path(__file__).with_name("contract") / "with_pytorch.py"]
     return [sys.executable, program] if program.suffix == ".py" else toolchain(program)
 
 

@@ -9,17 +9,25 @@ import torch
 from support import batch, evidence, fit, mlp, only_finding, update
 
 import bisect_repro
-from bisect_repro.adapters.pytorch import device_queue, device_streams
-from bisect_repro.adapters.pytorch.device_math import digest_sums, sketch_sums
+from bisect_repro.adapters.pytorch import device_math, device_queue, device_streams
+from bisect_repro.adapters.pytorch.device_math import ROW, multiply_in_floats, row_sums, sketch_sums
+from bisect_repro.adapters.pytorch.device_tray import Tray
 from bisect_repro.trace.reader import Reader
 from bisect_repro.trace.sketch import BLOCK, sketch
 
+TRAY = Tray(torch.device("cpu"))
 SIZES = [2, 7, 1000, 2**15 + 5, 2**20 + 2**16 + 3]
 DTYPES = [torch.float32, torch.float64, torch.bfloat16, torch.float8_e4m3fn, torch.complex64]
 
 
 def digest(tensor):
-    return tuple(digest_sums(tensor).tolist())
+    return digests([tensor])[0]
+
+
+def digests(tensors):
+    for number, tensor in enumerate(tensors):
+        TRAY.add(number, [tensor])
+    return [sums[start:stop].numpy().tobytes() for sums, places in TRAY.take() for _, start, stop in places]
 
 
 def sample(size, dtype):
@@ -35,7 +43,7 @@ def flipped(tensor, *places):
 
 
 @pytest.mark.parametrize(("size", "dtype"), list(itertools.product(SIZES, DTYPES)))
-def test_reordering_sign_flips_and_paired_bit_flips_change_both_sums(size, dtype):
+def test_reordering_sign_flips_and_paired_bit_flips_change_the_digest(size, dtype):
     values, chance, top = sample(size, dtype), random.Random(size), 8 * dtype.itemsize - 1
     raw = values.view(torch.uint8).reshape(size, -1)
     changed = [raw.flip(0), raw.roll(1, 0), raw.roll(2**15, 0)]
@@ -48,13 +56,27 @@ def test_reordering_sign_flips_and_paired_bit_flips_change_both_sums(size, dtype
         changed.append(flipped(values, (0, top), (2**15, top)))
     own = digest(values)
     assert own == digest(values.clone())
-    assert all(theirs[0] != own[0] and theirs[1] != own[1] for theirs in map(digest, changed))
+    assert own not in digests(changed)
 
 
 def test_masks_with_equally_many_ones_all_differ():
     generator = torch.Generator().manual_seed(0)
     masks = [(torch.randperm(4096, generator=generator) < 2048).float() for _ in range(200)]
     assert len(set(map(digest, masks))) == 200
+
+
+def test_a_digest_does_not_depend_on_the_tensors_beside_it():
+    tensors = [sample(size, torch.float32) for size in (3, 60_000, 2**16, 5) * 40]
+    assert digests(tensors) == list(map(digest, tensors))
+
+
+def test_a_device_with_no_product_of_bytes_gets_the_same_sums():
+    rows = torch.randint(-128, 128, (64, ROW), dtype=torch.int8)
+    rows[0] = -128
+    keys, _ = device_math._keys_on(rows.device)
+    with torch.autocast("cpu"):
+        assert torch.equal(multiply_in_floats(rows, keys), row_sums(rows))
+    assert torch.equal(row_sums(rows).long(), rows.long() @ keys.long())
 
 
 def test_the_digest_ignores_where_the_memory_starts():
@@ -78,7 +100,7 @@ def test_a_run_is_left_alone_and_agrees_with_itself(record, level):
     assert all(map(torch.equal, trained[0].parameters(), fit().parameters()))
     with Reader(paths[0]) as run:
         sites = [site for site in run.sites if site.op != "final state"]  # which is read on the host, once
-        assert {slot.digest for site in sites for slot in site.slots if slot.device} == {"multilinear-64"}
+        assert {slot.digest for site in sites for slot in site.slots if slot.device} == {"row-sums-64"}
 
 
 def test_the_same_values_are_kept_as_on_the_host(record):
@@ -138,7 +160,6 @@ def test_results_are_fetched_once_for_each_commit_and_never_during_graph_capture
         fetches.clear()
         update(model, optimizer, *batch(1))
         assert len(fetches) == 2  # the digests and the sketches
-        assert fetches[0] > 30
         capturing[0] = True
         update(model, optimizer, *batch(2))
         assert len(fetches) == 2

@@ -11,9 +11,11 @@ import torch
 from bisect_repro.adapters.pytorch import collectives, private
 from bisect_repro.adapters.pytorch.backward import Backward
 from bisect_repro.adapters.pytorch.compiled import Collaborators, CompiledCalls
+from bisect_repro.adapters.pytorch.custom_kernels import CustomKernels
 from bisect_repro.adapters.pytorch.dispatch import RecordingMode
 from bisect_repro.adapters.pytorch.exports import Exports
 from bisect_repro.adapters.pytorch.generators import Generators
+from bisect_repro.adapters.pytorch.graphs import Graphs
 from bisect_repro.adapters.pytorch.last_state import LastState
 from bisect_repro.adapters.pytorch.layers import Layers
 from bisect_repro.adapters.pytorch.layouts import layout_of
@@ -28,6 +30,8 @@ from bisect_repro.adapters.pytorch.optimizers import Optimizers
 from bisect_repro.adapters.pytorch.restoring import Restoring
 from bisect_repro.adapters.pytorch.state import StateLooks
 from bisect_repro.adapters.pytorch.stepping_aside import SteppingAside
+from bisect_repro.adapters.pytorch.switches import Switches
+from bisect_repro.adapters.pytorch.triton_launches import TritonLaunches
 from bisect_repro.plan import OpToSave
 from bisect_repro.recording.containers import Parts
 from bisect_repro.recording.context import Context
@@ -42,13 +46,14 @@ class FrameworkAdapter:
     def __init__(self, context: Context) -> None:
         observer = self._observer = Observer(context)
         self._models = Models()
-        self._links = ForwardLinks(self._models.scope_of_parameter)
+        self._links = ForwardLinks(self._models.scope_of_parameter, observer.on_own_thread)
         self._state = StateLooks(observer, self._models)
         self._generators = context.shared.get(Generators, lambda: Generators(observer))
-        self._ops = OpRecorder(observer, self._generators, self._links)
+        self._kernels = CustomKernels(observer)
+        self._ops = OpRecorder(observer, self._generators, self._links, self._kernels)
         self._mode = RecordingMode(observer, self._ops, self._generators) if observer.tracks_ops else None
-        self._layers = Layers(observer, self._models, self._state, self._generators)
-        self._optimizers = Optimizers(observer, self._models, self._state)
+        self._layers = Layers(observer, self._models, self._state, self._generators, self._kernels)
+        self._optimizers = Optimizers(observer, self._models, self._state, self._kernels)
         self._aside = context.shared.get(SteppingAside, lambda: SteppingAside(observer, self._optimizers))
         self._in_all_threads: list[FrameworkAdapter] = context.shared.get(FrameworkAdapter, list)
         self._last_state = LastState(observer)
@@ -72,6 +77,8 @@ class FrameworkAdapter:
             part.install()
         Exports(observer).install()
         Restoring(observer).install()
+        Switches(observer).install()
+        self._follow_graphs(backward)
         parts = Collaborators(self._aside, backward, self._generators, self._mode)
         compiled = CompiledCalls(observer, self._models, self._state, self._links, parts)
         observer.context.imports.when_imported(private.DYNAMO_MODULE, compiled.install)
@@ -83,6 +90,14 @@ class FrameworkAdapter:
             collectives.when_reallocated(observer, observer.memory.reallocated)
             collectives.around_callbacks(observer, observer.in_future_callback)
             self._mode.install()
+            TritonLaunches(observer, self._kernels).install()
+
+    def _follow_graphs(self, backward: Backward) -> None:
+        graphs = Graphs(self._observer, self._state)
+        self._layers.on_model_output.append(graphs.note_results)
+        backward.on_loss += [graphs.note_results, self._kernels.before_loss]
+        self._optimizers.on_update.append(graphs.note_update)
+        graphs.install()
 
     def _wait_for_own_model(self) -> None:
         for kind in (torch.nn.Module, torch.optim.Optimizer):
@@ -120,6 +135,7 @@ class FrameworkAdapter:
     def reading(self, name: str, tensor: Any) -> Reading:
         with private.no_torch_function(), private.no_dispatch():
             reading = self._observer.look(name, tensor)
+            self._observer.digests.queue.settle()
             array = reading.array() if reading.array else None
         return reading._replace(array=lambda: array)
 

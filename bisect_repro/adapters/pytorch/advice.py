@@ -1,32 +1,54 @@
 """What the capture tells a reader about PyTorch: which facts can change which ops, and the lines that fix a cause."""
 
+import torch
+from torch.torch_version import TorchVersion
+
 from bisect_repro.adapters.pytorch.private import LOADER_START
 from bisect_repro.recording.advice import SAME_MACHINE, Library, influence
 from bisect_repro.trace.advice import Topic
 from bisect_repro.trace.events import Tag
 from bisect_repro.trace.facts import Fact
 
+_Flag = tuple[str, Tag, dict[str, object]]
+
 _TORCH = Library("torch", "import torch")
 _ONE_ATTENTION = "with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH): ..."
 
+
+def _precision(fact: str, code: str, tag: Tag, values: dict[str, object] | None = None) -> dict[str, object]:
+    return _TORCH.switch(fact, "precision", code, [tag]) | {"values": values or {}}
+
+
+# Once both ways to set TF32 have been used, reading the old flags raises, and the compiler reads them.
+PRECISION_BY_NEW_SETTERS = [
+    _precision("CPU matmul precision", "torch.backends.mkldnn.matmul.fp32_precision = {!r}", Tag.MATMUL),
+    _precision("CUDA matmul precision", "torch.backends.cuda.matmul.fp32_precision = {!r}", Tag.MATMUL),
+    _precision("cuDNN convolution precision", "torch.backends.cudnn.conv.fp32_precision = {!r}", Tag.CUDNN),
+    _precision("cuDNN RNN precision", "torch.backends.cudnn.rnn.fp32_precision = {!r}", Tag.CUDNN),
+]
+_MATMUL: _Flag = (
+    "torch.set_float32_matmul_precision({!r})",
+    Tag.MATMUL,
+    {"ieee": "highest", "tf32": "high", "bf16": "medium"},
+)
+_CUDNN: _Flag = "torch.backends.cudnn.allow_tf32 = {!r}", Tag.CUDNN, {"ieee": False, "tf32": True}
+_PRECISION_BY_OLD_FLAGS = [
+    _precision("CPU matmul precision", *_MATMUL),
+    _precision("CUDA matmul precision", *_MATMUL),
+    _precision("cuDNN convolution precision", *_CUDNN),
+    _precision("cuDNN RNN precision", *_CUDNN),
+    # These have no old flag.
+    _precision("CPU convolution precision", "torch.backends.mkldnn.conv.fp32_precision = {!r}", Tag.CONVOLUTION),
+    _precision("CPU RNN precision", "torch.backends.mkldnn.rnn.fp32_precision = {!r}", Tag.RNN),
+]
+
+TUNING = "Triton's autotuning"
 INFLUENCES = [
+    influence(TUNING, "kernel-choice", "Give that kernel's triton.autotune a single config.", [Tag.CUSTOM]),
     _TORCH.switch("threads", "threads", "torch.set_num_threads({})", device="cpu"),
     _TORCH.switch("flush denormals", "precision", "torch.set_flush_denormal({})", device="cpu"),
     influence("autocast", "precision", "Use the same torch.autocast setting in both runs."),
-    _TORCH.switch(
-        "CPU matmul precision", "precision", "torch.backends.mkldnn.matmul.fp32_precision = {!r}", [Tag.MATMUL]
-    ),
-    _TORCH.switch(
-        "CPU convolution precision", "precision", "torch.backends.mkldnn.conv.fp32_precision = {!r}", [Tag.CONVOLUTION]
-    ),
-    _TORCH.switch("CPU RNN precision", "precision", "torch.backends.mkldnn.rnn.fp32_precision = {!r}", [Tag.RNN]),
-    _TORCH.switch(
-        "CUDA matmul precision", "precision", "torch.backends.cuda.matmul.fp32_precision = {!r}", [Tag.MATMUL]
-    ),
-    _TORCH.switch(
-        "cuDNN convolution precision", "precision", "torch.backends.cudnn.conv.fp32_precision = {!r}", [Tag.CUDNN]
-    ),
-    _TORCH.switch("cuDNN RNN precision", "precision", "torch.backends.cudnn.rnn.fp32_precision = {!r}", [Tag.CUDNN]),
+    *_PRECISION_BY_OLD_FLAGS,
     _TORCH.switch(
         "float16 reduction",
         "precision",
@@ -80,7 +102,36 @@ CPU_GENERATOR = "PyTorch's CPU generator"
 DEVICE_GENERATOR = "PyTorch's CUDA generator"
 EXPLICIT_GENERATOR = "an explicit torch.Generator"
 
+RNN_DROPOUT = "cuDNN's dropout state for RNNs"
+# What makes a race that deterministic mode does not mend.
+TRITON_KERNEL = "a Triton kernel"
+NO_DETERMINISTIC_KERNEL = "no deterministic kernel"
+
+
+def deterministic_mode(version: TorchVersion, has_cuda: bool) -> list[str]:
+    """Before 2.10, the mode makes each matrix product on a GPU raise unless this variable is set."""
+    workspace = ["import os", 'os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"']
+    return [*(workspace if has_cuda and version < "2.10.0a0" else ()), "torch.use_deterministic_algorithms(True)"]
+
+
+_DETERMINISTIC = deterministic_mode(torch.__version__, torch.version.cuda is not None)
+
 FIXES = {
+    Topic.RESTORE.about(RNN_DROPOUT): [
+        "It cannot be saved. Call torch.cuda.set_rng_state(torch.cuda.get_rng_state()) after each checkpoint is "
+        "saved, which seeds it anew just as loading does."
+    ],
+    Topic.EXTRA_DRAW.about(RNN_DROPOUT): [
+        "Call model.eval() before the extra call of the RNN. fork_rng does not help."
+    ],
+    Topic.RACE.about(TRITON_KERNEL): [
+        "Replace the kernel's atomics: have each program store its part, and sum the parts afterwards. "
+        "Deterministic mode does not reach a Triton kernel."
+    ],
+    Topic.RACE.about(NO_DETERMINISTIC_KERNEL): [
+        "PyTorch has no deterministic GPU kernel for this op, so deterministic mode would raise. "
+        "Run it on the CPU, or use another op, such as a mean for adaptive pooling or zeros for reflection padding."
+    ],
     Topic.SEED.about(CPU_GENERATOR): ["torch.manual_seed(0)"],
     Topic.SEED.about(DEVICE_GENERATOR): ["torch.manual_seed(0)"],
     Topic.SEED.about(EXPLICIT_GENERATOR): ["torch.Generator().manual_seed(0)"],
@@ -103,7 +154,7 @@ FIXES = {
     ],
     Topic.RESTORE_SCHEDULE: ["Save the optimizer's and the scheduler's state_dict() in the checkpoint and load both."],
     Topic.RESTORE_SCALER: ["Save scaler.state_dict() in the checkpoint and pass it to scaler.load_state_dict()."],
-    Topic.RACE: ["torch.use_deterministic_algorithms(True)"],
+    Topic.RACE: [line for line in _DETERMINISTIC if not line.startswith("import ")],
     Topic.CUDNN: ["torch.backends.cudnn.benchmark = False", "torch.backends.cudnn.deterministic = True"],
     Topic.UNINITIALIZED: ["Fill the tensor before it is read: use torch.zeros, or a function from torch.nn.init."],
     Topic.STALE_GRADIENTS: ["Call optimizer.zero_grad() before each backward pass, and after any extra one."],
@@ -124,7 +175,7 @@ REMEDIES = {
     Topic.RACE: [
         _TORCH.recipe(
             "deterministic algorithms",
-            *FIXES[Topic.RACE],
+            *_DETERMINISTIC,
             sets=(Fact.DETERMINISTIC_ALGORITHMS, "on"),
             narrowing="torch.utils.deterministic.fill_uninitialized_memory = False",
         ),

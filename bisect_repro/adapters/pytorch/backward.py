@@ -20,11 +20,21 @@ from bisect_repro.trace.layout import Clock
 # Under any dispatch mode, the backward formulas of these ops take a path that rounds differently.
 _MODE_SHY_OPS = frozenset({"prod", "cumprod", "cumprod_", "linalg_eig", "_linalg_eigh"})
 _OPAQUE_NODES = ("ProdBackward", "CumprodBackward", "LinalgEig", "CompiledFunctionBackward")
+_ENGINE_ARGUMENTS = (
+    "tensors",
+    "grad_tensors",
+    "keep_graph",
+    "create_graph",
+    "inputs",
+    "allow_unreachable",
+    "accumulate_grad",
+)
 
 
 class Backward:
     def __init__(self, observer: Observer, mode: RecordingMode | None, links: ForwardLinks, state: StateLooks) -> None:
         self.graph_may_have_opaque_nodes = False
+        self.on_loss: list[Callable[[list[tuple[str, Any]]], None]] = []
         self._observer = observer
         self._recorder = observer.recorder
         self._mode = mode
@@ -39,26 +49,30 @@ class Backward:
     def install(self) -> None:
         self._observer.intercept(*private.RUN_BACKWARD, self._run_backward, wakes=_work_of_backward)
 
-    def _run_backward(self, original: Callable[..., Any], outputs: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
+    def _run_backward(self, original: Callable[..., Any], engine: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """The engine itself is watched, since pipeline schedules call it directly."""
         observer, recorder, links = self._observer, self._recorder, self._links
         if not (observer.on_own_thread() or observer.on_device_thread()):
             with lent_mode_off():
-                return original(outputs, *args, **kwargs)
+                return original(engine, *args, **kwargs)
         recorder.training.backward_seen = True
         if not (recorder.active and observer.listening()):
-            return original(outputs, *args, **kwargs)
+            return original(engine, *args, **kwargs)
+        given = dict(zip(_ENGINE_ARGUMENTS, args, strict=False)) | kwargs
         outer = recorder.scope, observer.stacks.anchor, links.backward_call, links.on_device_thread
-        links.on_device_thread = not observer.on_own_thread()
-        fills_gradients = kwargs.get("accumulate_grad", True) and recorder.scope.phase is not Phase.BACKWARD
+        fills_gradients = given.get("accumulate_grad", False) and recorder.scope.phase is not Phase.BACKWARD
         handles: list[Any] = []
         with observer.guard:
-            handles = self._enter(outputs, fills_gradients, sys._getframe())
+            handles = self._enter(given.get("tensors", ()), fills_gradients, sys._getframe())
+        links.on_device_thread = not observer.on_own_thread()
+        observer.backward_passes += 1
         try:
-            result = original(outputs, *args, **kwargs)
+            result = original(engine, *args, **kwargs)
             if fills_gradients and recorder.active and recorder.steps.clock is Clock.MODEL_CALLS:
                 with observer.guard:
                     self._state.gradients(observer.stacks.at(sys._getframe()).frames)
         finally:
+            observer.backward_passes -= 1
             recorder.scope, observer.stacks.anchor, links.backward_call, links.on_device_thread = outer
             for handle in handles:
                 handle.remove()
@@ -69,8 +83,12 @@ class Backward:
         observer, recorder = self._observer, self._recorder
         recorder.training.begin()
         node = observer.stacks.at(frame)
+        if not node.frames:  # reentrant checkpointing starts a pass of its own, in the device thread
+            node = self._links.place_of_running_node() or node
         losses = [output for output in outputs if is_tensor(output)]
         if fills_gradients and losses:
+            for callback in self.on_loss:
+                callback([("loss", loss) for loss in losses])
             readings = observer.look_inside([("loss", losses[0] if len(losses) == 1 else losses)])
             site = observer.site(Kind.LOSS, "loss", node.frames)._replace(phase=Phase.FORWARD, derived=True)
             in_force = settings.common_settings(settings.common_state())

@@ -95,6 +95,7 @@ _KINDS = {
     Tag.REDUCTION: re.compile(
         r"sum|mean|norm|var|std|prod|softmax|loss|dist|trace|pool\w*backward|embedding\w*backward"
     ),
+    Tag.PADDED: re.compile(r"grouped_mm"),  # the rows after its last group
     Tag.CUDNN: re.compile(r"cudnn"),
     Tag.ONEDNN: re.compile(r"mkldnn|^gelu"),
 }
@@ -119,6 +120,7 @@ class OpInfo:
         self.copies = self.base in _COPIES
         self.random = torch.Tag.nondeterministic_seeded in op.tags or "generator" in self.argument_names
         self.scratch_outputs = _SCRATCH_OUTPUTS.get(self.base, ())
+        self.in_cudnn_rnn = self.base in ("_cudnn_rnn", "_cudnn_init_dropout_state")
         self.filled_views = _FILLED_VIEWS.get(self.base, ())
         self.has_beta = "beta" in self.argument_names and "alpha" in self.argument_names
         self.uses = {

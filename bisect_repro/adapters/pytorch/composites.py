@@ -7,15 +7,16 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from bisect_repro.adapters.pytorch import private
 from bisect_repro.adapters.pytorch.blocks import Arrivals, Block, View
+from bisect_repro.adapters.pytorch.digests import Digests
 from bisect_repro.adapters.pytorch.layouts import layout_of, locate
-from bisect_repro.adapters.pytorch.tensors import digest_of_parts
 from bisect_repro.trace.events import NO_EVENT, Entry, Note
 
 _NO_EPOCH = -1  # they are digested at every read
 
 
 class Composites:
-    def __init__(self, blocks: dict[int, Block], arrivals: Arrivals) -> None:
+    def __init__(self, blocks: dict[int, Block], digests: Digests, arrivals: Arrivals) -> None:
+        self._digests = digests
         self._blocks = blocks
         self._arrivals = arrivals
         self._views: Any = WeakIdKeyDictionary()
@@ -30,7 +31,8 @@ class Composites:
     def read(self, tensor: torch.Tensor) -> View:
         known: View | None = self._views.get(tensor)
         view = self._describe(tensor, known.derived if known else False)
-        if known and (known.digest == view.digest or known.spec[1] is Note.IGNORED):
+        on_device = type(view.digest) is not int  # and so not yet known
+        if known and (on_device or known.digest == view.digest or known.spec[1] is Note.IGNORED):
             view.source = known.source
         elif view.spec[1] is not Note.UNSEEN:
             view.source = self._arrivals.entered(tensor, Entry.NEW, view.digest, view.spec, NO_EVENT)
@@ -46,7 +48,7 @@ class Composites:
         return self._describe(tensor, derived, readable)
 
     def _describe(self, tensor: torch.Tensor, derived: bool, readable: bool = True) -> View:
-        digest = digest_of_parts(tensor) if readable else 0
+        digest = self._digests.of_parts(tensor) if readable else 0
         spec = layout_of(tensor), Note.UNSEEN if digest is None else Note.NONE if readable else Note.IGNORED
-        view = self._views[tensor] = View(digest or 0, spec, NO_EVENT, _NO_EPOCH, derived)
+        view = self._views[tensor] = View(0 if digest is None else digest, spec, NO_EVENT, _NO_EPOCH, derived)
         return view

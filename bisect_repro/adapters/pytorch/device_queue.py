@@ -1,13 +1,17 @@
 """Results that are still on a device. They are fetched together, just before a commit."""
 
 from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack
 
+import numpy as np
 import torch
 from xxhash import xxh3_64_intdigest
 
-from bisect_repro.adapters.pytorch import private
-from bisect_repro.adapters.pytorch.device_math import digest_sums, sketch_sums
+from bisect_repro.adapters.pytorch import device_streams, private
+from bisect_repro.adapters.pytorch.device_math import sketch_sums
 from bisect_repro.adapters.pytorch.device_streams import Streams, capturing
+from bisect_repro.adapters.pytorch.device_tray import Tray
 from bisect_repro.adapters.pytorch.layouts import Layout
 from bisect_repro.adapters.pytorch.tensors import capturing_graph, is_huge_broadcast, to_array
 from bisect_repro.recording.recorder import Recorder
@@ -15,7 +19,7 @@ from bisect_repro.recording.values import Keep
 from bisect_repro.trace.arrays import Array
 from bisect_repro.trace.layout import Form
 
-_MAX_WAITING = 8192  # each takes 512 bytes of device memory
+_MAX_WAITING = 2**15  # each takes up to 2 kB of device memory, and most take 32 bytes
 _MAX_BYTES_FOR_ROWS = 2**22
 
 
@@ -40,7 +44,9 @@ class DeviceQueue:
     def __init__(self, recorder: Recorder, streams: Streams) -> None:
         self._recorder = recorder
         self._streams = streams
-        self._sums: list[torch.Tensor] = []
+        self.unsettled: set[Tray] = set()  # those that have yet to copy a tensor
+        self._trays: dict[object, Tray] = {}  # by stream
+        self._waiting = 0
         self._fetched: list[int] = []
         self._sketches: list[tuple[int, int, torch.Tensor]] = []
         self._copies: list[tuple[int, int, Form, torch.Tensor]] = []
@@ -54,16 +60,40 @@ class DeviceQueue:
             tensor = tensor.as_strided((tensor.numel(),), (1,))
         elif is_huge_broadcast(layout):
             tensor = tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
-        with self._recorder.lock:
-            if len(self._sums) >= _MAX_WAITING:
+        return self.digest_together([tensor])
+
+    def digest_together(self, tensors: Sequence[torch.Tensor]) -> int:
+        """One digest of several tensors on one device. Call `settle` before any of them can change."""
+        device = tensors[0].device
+        with self._recorder.lock, ExitStack() as turns:
+            if self._waiting >= _MAX_WAITING:
                 self.fetch()
-            with self._streams.reading(tensor):
-                self._sums.append(digest_sums(_flat(tensor)))
-            self._devices.add(tensor.device)
-            return Later(self._fetched, len(self._sums) - 1)  # type: ignore[return-value]
+            is_borrowed = [turns.enter_context(self._streams.reading(tensor)) for tensor in tensors]
+            tray = self._tray_for(device)
+            tray.add(self._waiting, [_flat(tensor) for tensor in tensors])
+            self.unsettled.add(tray)
+            if any(is_borrowed):  # its own stream waits only for what has been launched by now
+                self.settle()
+            self._waiting += 1
+            self._devices.add(device)
+            return Later(self._fetched, self._waiting - 1)  # type: ignore[return-value]
+
+    def _tray_for(self, device: torch.device) -> Tray:
+        key = device_streams.current_stream(device) or device
+        if key not in self._trays:
+            self._trays[key] = Tray(device)
+        return self._trays[key]
+
+    def settle(self) -> None:
+        """Copy all the tensors that were given since the last call, in one launch."""
+        with self._recorder.lock:
+            while self.unsettled:
+                self.unsettled.pop().copy()
 
     def keep(self, tensor: torch.Tensor, layout: Layout, event: int, position: int, what: Keep) -> None:
-        if layout.numpy_dtype is None or is_huge_broadcast(layout) or capturing_graph(tensor):
+        if layout.numpy_dtype is None or layout.strides is None:
+            return
+        if is_huge_broadcast(layout) or capturing_graph(tensor):
             return
         with private.no_torch_function(), private.no_dispatch(), self._streams.reading(tensor):
             self._devices.add(tensor.device)
@@ -79,17 +109,25 @@ class DeviceQueue:
         if not self._devices:
             return
         with private.no_torch_function(), private.no_dispatch():
+            self.settle()
             self._streams.wait_for_reads()
             for device in self._devices:
                 if device.type not in ("cpu", "cuda"):
                     torch.accelerator.synchronize(device)
-            self._fetched += [xxh3_64_intdigest(sums.tobytes()) for sums in _to_host(self._sums)]
+            self._fetch_digests()
             sketches = _to_host([sums for _, _, sums in self._sketches])
             for (event, position, _), sketch in zip(self._sketches, sketches, strict=True):
                 self._recorder.writer.keep(event, position, Form.SKETCH, sketch.astype("<f8"))
             for event, position, form, copy in self._copies:
                 self._recorder.values.store(event, position, to_array(copy), form)
-        self._sums, self._fetched, self._sketches, self._copies, self._devices = [], [], [], [], set()
+        self._waiting, self._fetched, self._sketches, self._copies, self._devices = 0, [], [], [], set()
+
+    def _fetch_digests(self) -> None:
+        done = [each for tray in self._trays.values() for each in tray.take()]
+        self._fetched += [0] * self._waiting
+        for sums, (_, places) in zip(_to_host([sums for sums, _ in done]), done, strict=True):
+            for digest, start, stop in places:
+                self._fetched[digest] = xxh3_64_intdigest(sums[start:stop].tobytes())
 
     def _capturing(self) -> bool:
         """Waiting for the device would break a CUDA graph that is being captured."""
@@ -107,5 +145,7 @@ def _to_host(results: list[torch.Tensor]) -> list[Array]:
         places[result.device].append(place)
     found: dict[int, Array] = {}
     for group in places.values():
-        found.update(zip(group, torch.stack([results[place] for place in group]).cpu().numpy(), strict=True))
+        together = torch.cat([results[place] for place in group]).cpu().numpy()
+        ends = np.cumsum([len(results[place]) for place in group])
+        found.update(zip(group, np.split(together, ends[:-1]), strict=True))
     return [found[place] for place in range(len(results))]

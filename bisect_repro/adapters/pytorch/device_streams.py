@@ -22,23 +22,23 @@ class Streams:
         self._homes: WeakKeyDictionary[torch.UntypedStorage, torch.Stream] = WeakKeyDictionary()
 
     @contextmanager
-    def reading(self, tensor: torch.Tensor) -> Iterator[None]:
+    def reading(self, tensor: torch.Tensor) -> Iterator[bool]:
         """A program may take a view on one stream while another writes or frees the memory, but we read the view.
 
-        So a read takes its turn on the stream where that memory was first seen.
+        So a read takes its turn on the stream where that memory was first seen. Gives whether that is another.
         """
         stream = current_stream(tensor.device)
         if stream is None:
-            yield
+            yield False
             return
         self.gpus.add(tensor.device)
         self._used.add(stream)
         home = self._homes.setdefault(tensor.untyped_storage(), stream)
         if home == stream:
-            yield
+            yield False
             return
         stream.wait_stream(home)
-        yield
+        yield True
         home.wait_stream(stream)
 
     def wait_for_reads(self) -> None:

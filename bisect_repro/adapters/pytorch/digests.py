@@ -5,17 +5,26 @@ from functools import partial
 import torch
 from xxhash import xxh3_64_intdigest
 
+from bisect_repro.adapters.pytorch import private
 from bisect_repro.adapters.pytorch.device_queue import DeviceQueue
 from bisect_repro.adapters.pytorch.device_streams import Streams
-from bisect_repro.adapters.pytorch.layouts import UNREADABLE, Geometry, Layout, as_plain
-from bisect_repro.adapters.pytorch.tensors import ADDRESS_SPACE, capturing_graph, host_digest, is_backed, to_array
+from bisect_repro.adapters.pytorch.layouts import UNREADABLE, Geometry, Layout, as_plain, layout_of
+from bisect_repro.adapters.pytorch.tensors import (
+    ADDRESS_SPACE,
+    capturing_graph,
+    digest_of_parts,
+    host_digest,
+    is_backed,
+    plain_parts,
+    to_array,
+)
 from bisect_repro.recording.recorder import Reading, Recorder
 from bisect_repro.trace.events import Holds, Note, Role, Slot
 from bisect_repro.trace.layout import DEVICE_DIGEST
 
 Spec = tuple[Layout, Note]
 _MAX_SLOTS = 100_000
-_GRAPHS = "Work inside CUDA graphs was not observed, and neither was what their replays wrote."
+_GRAPHS = "Ops inside CUDA graphs were not observed. After each replay, its outputs, loss and weights were."
 
 
 class Digests:
@@ -23,19 +32,16 @@ class Digests:
         self._where = recorder.options.digest
         self._recorder = recorder
         self._streams = Streams()
-        self._queue = DeviceQueue(recorder, self._streams)
+        self.queue = DeviceQueue(recorder, self._streams)
         self._cpu_on_host = self._where != "device"
         self._slots: dict[tuple[Role, str, Spec, Holds], Slot] = {}
 
     def on_device(self, layout: Layout) -> bool:
         if layout.is_cpu and self._cpu_on_host:
             return False
-        return (
-            self._where != "host"
-            and layout.strides is not None
-            and layout.nbytes > 0
-            and not layout.dtype.startswith("q")
-        )
+        if layout.strides is None and layout.is_cpu:  # its parts may be in a form that only the host reads
+            return False
+        return self._where != "host" and layout.nbytes != 0 and not layout.dtype.startswith("q")
 
     def of(
         self, tensor: torch.Tensor, storage: torch.UntypedStorage, geometry: Geometry, as_stored: bool
@@ -57,11 +63,22 @@ class Digests:
             self._recorder.gaps.blind_spot(_GRAPHS)
             return None
         if self.on_device(layout):
-            return self._queue.digest(tensor, layout, as_stored) if is_backed(tensor, storage, geometry) else None
+            return self.queue.digest(tensor, layout, as_stored) if is_backed(tensor, storage, geometry) else None
         if layout.is_cpu:
             return host_digest(tensor, storage, geometry, as_stored)
         with self._streams.reading(tensor):
             return host_digest(tensor, storage, geometry, as_stored)
+
+    def of_parts(self, tensor: torch.Tensor) -> int | None:
+        """As `of`, for a sparse, nested or wrapper tensor."""
+        if not self.on_device(layout_of(tensor)):
+            return digest_of_parts(tensor)
+        parts = None if capturing_graph(tensor) else plain_parts(tensor)
+        if not parts:
+            return None
+        # A wrapper can keep a few numbers, such as its scale, on the host.
+        moved = [private.raw_view(part).to(tensor.device, non_blocking=True) for part in parts]
+        return self.queue.digest_together(moved)
 
     def slot(self, role: Role, name: str, spec: Spec, holds: Holds = Holds.NOTHING) -> Slot:
         slot = self._slots.get((role, name, spec, holds))
@@ -78,5 +95,5 @@ class Digests:
 
     def reading(self, slot: Slot, digest: int, source: int, tensor: torch.Tensor, layout: Layout) -> Reading:
         if slot.digest:
-            return Reading(slot, digest, source, None, partial(self._queue.keep, as_plain(tensor), layout))
+            return Reading(slot, digest, source, None, partial(self.queue.keep, as_plain(tensor), layout))
         return Reading(slot, digest, source, partial(to_array, tensor))

@@ -47,10 +47,11 @@ class RecordingMode(QuietMode):
         self._observer = observer
         self._recorder = observer.recorder
         self._ops = ops
+        self._queue = observer.digests.queue
         self._generators = generators
         self._here = observer.context.threads.here
         self._task = observer.task
-        self._kernels = KernelNames(observer.recorder) if observer.recorder.options.kernels else None
+        self._kernels = KernelNames(observer) if observer.recorder.options.kernels else None
         self._library: torch.library.Library | None = None
         self._pushed = False
         self.saver: OpSaver | None = None
@@ -82,6 +83,8 @@ class RecordingMode(QuietMode):
         try:
             with recorder.lock, private.no_torch_function():
                 call = self._ops.begin(op, args, kwargs)
+                if self._queue.unsettled:
+                    self._queue.settle()
                 if self.saver and call:
                     self.saver.offer(call.info.name, op, args, kwargs)
         except Exception as error:
@@ -93,6 +96,8 @@ class RecordingMode(QuietMode):
         try:
             with recorder.lock, private.no_torch_function():
                 index = self._ops.end(call, op, args, kwargs, result, caller)
+                if self._queue.unsettled:
+                    self._queue.settle()
                 if kernels:
                     kernels.attach(index)
         except Exception as error:
@@ -104,6 +109,8 @@ class RecordingMode(QuietMode):
         if observer.is_first:
             self._library = _shield_composites()
             observer.context.threads.on_task_begin.append(self._lend)
+        if self._kernels:
+            self._kernels.install()
         observer.in_own_thread(self._enter_thread)
 
     def _lend(self, task: Task) -> None:
@@ -152,6 +159,8 @@ class RecordingMode(QuietMode):
 
     def remove(self) -> None:
         self._leave_thread()
+        if self._kernels:
+            self._kernels.stop()
         if self._library:
             private.remove_library(self._library)
             self._library = None

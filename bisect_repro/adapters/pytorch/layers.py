@@ -14,6 +14,7 @@ import torch
 from torch import nn
 
 from bisect_repro.adapters.pytorch import private, settings
+from bisect_repro.adapters.pytorch.custom_kernels import CustomKernels, Named
 from bisect_repro.adapters.pytorch.generators import Generators
 from bisect_repro.adapters.pytorch.models import Models, Place, has_parameters
 from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
@@ -44,7 +45,11 @@ class LayerCall(NamedTuple):
 
 
 class Layers:
-    def __init__(self, observer: Observer, models: Models, state: StateLooks, generators: Generators) -> None:
+    def __init__(
+        self, observer: Observer, models: Models, state: StateLooks, generators: Generators, kernels: CustomKernels
+    ) -> None:
+        self.on_model_output: list[Callable[[Named], None]] = []
+        self._kernels = kernels
         self.before_model_call: list[Callable[[FrameType], None]] = []
         self._observer = observer
         self._recorder = observer.recorder
@@ -71,7 +76,7 @@ class Layers:
             result = original(module, *args, **kwargs)
             if call.site is not None and recorder.active:
                 with observer.guard:
-                    self._leave(call.site, call.inputs, result)
+                    self._leave(module, call, call.site, result)
         finally:
             recorder.scope, observer.stacks.anchor = call.outer_scope, call.outer_anchor
         if call.outermost:
@@ -150,10 +155,14 @@ class Layers:
             node.library,
         )
 
-    def _leave(self, site: Site, inputs: list[Reading], result: Any) -> None:
-        observer = self._observer
+    def _leave(self, module: nn.Module, call: LayerCall, site: Site, result: Any) -> None:
+        observer, inputs = self._observer, call.inputs
         self._generators.poll(site.stack)
         outputs = [("output", result)] if is_tensor(result) else list(leaves(result, "output", is_tensor))
+        if observer.tracks_ops:
+            self._kernels.after_layer(type(module), observer.stacks.anchor[1], inputs, outputs)
+        for callback in self.on_model_output if call.outermost else ():
+            callback(outputs)
         readings = [observer.look(name, tensor) for name, tensor in outputs]
         index = self._recorder.emit(site, [*inputs, *readings], keep=Keep.VALUES)
         if self._whole_models_only:
@@ -167,6 +176,7 @@ class Layers:
     def _gradient(self, site: Site, layer: int, name: str, position: int, gradients: Any) -> None:
         if self._recorder.active and gradients[position] is not None and self._observer.listening():
             with self._observer.guard:
+                self._kernels.before_use(gradients[position])
                 self._recorder.emit(site, [self._observer.look(name, gradients[position])], layer, Keep.VALUES)
 
 

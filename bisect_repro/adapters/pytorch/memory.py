@@ -17,6 +17,7 @@ _ALWAYS_VERIFIED_BYTES = 2**13
 _MAX_GLANCE_BYTES = 2**16  # an op that takes a slice does not pay for digesting more than this
 _MAX_ENTRY_BYTES = 2**28  # a memory-mapped data set is digested only slice by slice
 _MAX_VIEWS = 256
+_NO_EPOCH = -1
 _NONE, _PERMUTED, _IGNORED, _UNWRITTEN = Note.NONE, Note.PERMUTED, Note.IGNORED, Note.UNWRITTEN
 
 
@@ -28,7 +29,7 @@ class Memory:
         self._digests = digests
         self._arrivals = arrivals
         self._blocks: dict[int, Block] = {}
-        self.composites = Composites(self._blocks, arrivals)
+        self.composites = Composites(self._blocks, digests, arrivals)
 
     def forget(self) -> None:
         self._blocks.clear()
@@ -149,6 +150,21 @@ class Memory:
     def unwritten(self, tensor: torch.Tensor) -> Unwritten | None:
         block = self.block_of(tensor)
         return block.unwritten if block is not None else None
+
+    def has_changed(self, tensor: torch.Tensor) -> bool | None:
+        """Whether a tensor no longer has its remembered digest. None on a device, where that shows only later."""
+        located = locate(tensor)
+        block = self._blocks.get(id(located[0])) if located else None
+        if located is None or block is None or block.flights or block.unwritten or not located[0].resizable():
+            return False
+        view = block.views.get(located[1])
+        if view is None or view.spec[1] not in (_NONE, _PERMUTED):
+            return False
+        if type(view.digest) is not int:
+            view.epoch, block.dense = _NO_EPOCH, None  # so that the next read digests it again
+            return None
+        digest, _ = self._digest(tensor, *located, block, view.spec[1] is _PERMUTED)
+        return digest != view.digest
 
     def mark_derived(self, tensor: torch.Tensor) -> None:
         local = private.local_tensor(tensor)

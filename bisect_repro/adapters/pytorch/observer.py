@@ -12,6 +12,7 @@ import torch
 
 from bisect_repro.adapters.pytorch import advice, private, settings
 from bisect_repro.adapters.pytorch.collectives import Launch
+from bisect_repro.adapters.pytorch.device_queue import DeviceQueue
 from bisect_repro.adapters.pytorch.digests import Digests, Spec
 from bisect_repro.adapters.pytorch.layouts import layout_of, locate
 from bisect_repro.adapters.pytorch.memory import Memory
@@ -20,7 +21,7 @@ from bisect_repro.recording.context import Context
 from bisect_repro.recording.guard import Guard
 from bisect_repro.recording.hooks import Hooks
 from bisect_repro.recording.named import leaves
-from bisect_repro.recording.recorder import Reading
+from bisect_repro.recording.recorder import Reading, Recorder
 from bisect_repro.recording.values import Keep
 from bisect_repro.trace.events import NO_EVENT, Entry, Holds, Kind, Note, Role, Setting, Site, Slot, Stack, Tag
 
@@ -36,7 +37,11 @@ _READ_BY_THE_UPDATE = (Holds.GRADIENT, Holds.OPTIMIZER, Holds.PARAMETER)
 class TensorGuard(Guard):
     """Hides our own tensor work from the user's modes and subclasses, and our own errors from their training."""
 
-    __slots__ = ("_dispatch", "_function")
+    __slots__ = ("_dispatch", "_function", "_queue")
+
+    def __init__(self, recorder: Recorder, queue: DeviceQueue) -> None:
+        super().__init__(recorder)
+        self._queue = queue
 
     def __enter__(self) -> None:
         self._function, self._dispatch = private.no_torch_function(), private.no_dispatch()
@@ -44,8 +49,14 @@ class TensorGuard(Guard):
         self._dispatch.__enter__()
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> bool:
-        self._dispatch.__exit__(None, None, None)
-        self._function.__exit__(None, None, None)
+        try:
+            if self._queue.unsettled:
+                self._queue.settle()
+        except Exception as failure:
+            self._recorder.fail(failure)
+        finally:
+            self._dispatch.__exit__(None, None, None)
+            self._function.__exit__(None, None, None)
         if isinstance(error, Exception):
             self._recorder.fail(error)
         return isinstance(error, Exception)
@@ -60,12 +71,13 @@ class Observer(Hooks):
         self.digests = Digests(context.recorder)
         self.memory = Memory(self.digests, self)
         self.after_backward = False
+        self.backward_passes = 0  # that are running
         self._devices = {"cpu"}
 
     @property
     def guard(self) -> Guard:  # type: ignore[override]
         """A new one each time, since autograd's device threads use it too."""
-        return TensorGuard(self.recorder)
+        return TensorGuard(self.recorder, self.digests.queue)
 
     def describe(self) -> dict[str, Setting]:
         return settings.describe_build()
@@ -85,7 +97,7 @@ class Observer(Hooks):
 
     def on_device_thread(self) -> bool:
         """Whether this is a thread in which autograd runs the recorded thread's backward pass."""
-        return self._here.task is None and self.recorder.scope.phase == "backward" and private.in_backward()
+        return self._here.task is None and self.backward_passes > 0 and private.in_backward()
 
     @contextmanager
     def in_future_callback(self) -> Iterator[None]:
@@ -119,13 +131,21 @@ class Observer(Hooks):
             digest, spec = view.digest, view.spec
         else:
             located = locate(plain)
-            found = self.digests.of(plain, *located, False) if located else digest_of_parts(plain)
+            found = self.digests.of(plain, *located, False) if located else self.digests.of_parts(plain)
             layout = located[1][1] if located else layout_of(plain)
             digest, spec = (0, (layout, Note.UNSEEN)) if found is None else (found, (layout, Note.NONE))
         if not spec[0].is_cpu:
             self.note_device(spec[0].device)
         slot = self.digests.slot(role, name, spec, holds)
         return self.digests.reading(slot, digest, view.source if view else NO_EVENT, plain, spec[0])
+
+    def remembered(self, name: str, tensor: torch.Tensor) -> Reading | None:
+        """A tensor as it was last read, though a kernel has since changed it."""
+        located, block = locate(tensor), self.memory.block_of(tensor)
+        view = block.views.get(located[1]) if located and block is not None else None
+        if view is None:
+            return None
+        return Reading(self.digests.slot(Role.INPUT, name, view.spec), view.digest, view.source)
 
     def look_quietly(self, name: str, tensor: torch.Tensor, holds: Holds = Holds.NOTHING) -> Reading:
         """As `look`, but it records and remembers nothing, so that any thread and any finalizer may call it.
@@ -165,8 +185,12 @@ class Observer(Hooks):
         link: int,
         *,
         from_model: bool = True,
+        counts: bool = True,
     ) -> int:
-        """Record work whose inside was not seen, as the writer of its outputs."""
+        """Record work whose inside was not seen, as the writer of its outputs.
+
+        Unless it `counts`, a difference in them matters only once other work reads it.
+        """
         touched = (
             [self.memory.wrote(tensor, from_model or tensor.requires_grad) for _, tensor in outputs]
             if self.tracks_ops
@@ -175,7 +199,7 @@ class Observer(Hooks):
         readings = [self.look(name, tensor)._replace(source=NO_EVENT) for name, tensor in outputs]
         device = readings[0].slot.device if readings else "cpu"
         in_force = settings.common_settings(settings.common_state()) + settings.kernel_settings(None, device)
-        site = site._replace(settings=site.settings + in_force, derived=from_model)
+        site = site._replace(settings=site.settings + in_force, derived=from_model and counts)
         index = self.recorder.emit(site, [*inputs, *readings], link)
         self.memory.written_by(index, touched)
         return index

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import torch
 
 from bisect_repro.adapters.pytorch import settings
+from bisect_repro.adapters.pytorch.advice import NO_DETERMINISTIC_KERNEL
 from bisect_repro.adapters.pytorch.catalog import OpInfo
 from bisect_repro.adapters.pytorch.digests import Digests
-from bisect_repro.adapters.pytorch.races import may_race
+from bisect_repro.adapters.pytorch.races import has_no_deterministic_kernel, may_race
 from bisect_repro.recording.recorder import Scope
 from bisect_repro.recording.stacks import Node
 from bisect_repro.trace.events import Kind, Phase, Role, Settings, Site, Slot, Tag
@@ -54,6 +55,8 @@ def build_site(parts: SiteParts, key: Sequence[Any], arguments: Mapping[str, Any
         Tag.LEAVES: info.base in _TO_NUMBER or any(_TO_PYTHON.search(frame.source) for frame in parts.node.frames[:1]),
         Tag.RACING: may_race(info.base, arguments, device, in_force),
     }
+    if flags[Tag.RACING] and has_no_deterministic_kernel(info.base, device):
+        in_force[Fact.THREADS_FROM] = NO_DETERMINISTIC_KERNEL
     return Site(
         Kind.OP,
         info.name,

@@ -1,5 +1,6 @@
 """Records each op that passes through PyTorch's dispatcher. This is the hot path."""
 
+import sys
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -10,11 +11,13 @@ from bisect_repro.adapters.pytorch import private, settings
 from bisect_repro.adapters.pytorch.blocks import Touched, View
 from bisect_repro.adapters.pytorch.catalog import SCATTERS, OpInfo, Use
 from bisect_repro.adapters.pytorch.collectives import Launch, uses_on_this_rank
+from bisect_repro.adapters.pytorch.custom_kernels import CustomKernels
 from bisect_repro.adapters.pytorch.generators import Generators, generator_of, state_of
 from bisect_repro.adapters.pytorch.layouts import layout_of, locate
 from bisect_repro.adapters.pytorch.links import ForwardLinks
 from bisect_repro.adapters.pytorch.observer import Observer
 from bisect_repro.adapters.pytorch.op_sites import OUTPUTS, SiteParts, build_site
+from bisect_repro.adapters.pytorch.rnn_dropout import RnnDropout
 from bisect_repro.recording.commits import MAX_PENDING_EVENTS
 from bisect_repro.recording.draws import Draw, Stream
 from bisect_repro.trace.events import NO_EVENT, Note, Phase, Site, scalar_digest
@@ -43,7 +46,9 @@ class Call:
 
 
 class OpRecorder:
-    def __init__(self, observer: Observer, generators: Generators, links: ForwardLinks) -> None:
+    def __init__(self, observer: Observer, generators: Generators, links: ForwardLinks, kernels: CustomKernels) -> None:
+        self._kernels = kernels
+        self._rnn_dropout = RnnDropout(observer)
         self._observer = observer
         self._recorder = observer.recorder
         self._memory = observer.memory
@@ -115,14 +120,18 @@ class OpRecorder:
             call.digests.append(0)
             call.sources.append(NO_EVENT if use is _SHAPE else self._memory.source_of(tensor))
             return
+        if tensor.requires_grad:
+            call.tracked |= not info.aliasing
+            self._kernels.after_function(tensor, sys._getframe())
         view = self._memory.read(tensor, use is _GLANCE, info.needs_values)
+        if view.spec[1] is Note.UNWRITTEN and info.needs_values and not (use is _UPDATE and info.base in SCATTERS):
+            self._kernels.before_use(tensor)
+            view = self._memory.read(tensor, use is _GLANCE)
         call.key += name, view.spec
         call.digests.append(view.digest)
         call.sources.append(view.source)
         if view.derived:
             call.derived = True
-        if tensor.requires_grad and not info.aliasing:
-            call.tracked = True
         if info.copies and view.spec[1] is Note.UNWRITTEN:
             unwritten = self._memory.unwritten(tensor)
             call.garbage = unwritten is not None and unwritten.untouched
@@ -142,6 +151,7 @@ class OpRecorder:
     ) -> int:
         info, recorder, observer = call.info, self._recorder, self._observer
         drawn = self._after_draw(call) if call.draw else None
+        dropout = self._read_rnn_dropout(call, args, kwargs, frame) if info.in_cudnn_rnn else None
         state = settings.common_state()
         scope, phase, link = recorder.scope, recorder.scope.phase, NO_EVENT
         tracked = call.tracked and state[2]
@@ -152,6 +162,8 @@ class OpRecorder:
             call_node = self._links.backward_call
             if (call_node and node.users is call_node.users) or not node.frames:  # else in their own backward or hook
                 node = forward_node
+        elif not node.frames and observer.backward_passes:  # a device thread has none of the script's frames
+            node = self._links.place_of_running_node() or node
         if phase is None:
             if tracked:
                 observer.after_backward = False
@@ -168,6 +180,8 @@ class OpRecorder:
             _add_output(call, "result", touched[0][0])
         else:
             touched = self._outputs(call, op, args, kwargs, result, derived)
+            if info.allocates:
+                self._kernels.allocated(result, node, scope, frame)
         kernel = settings.kernel_settings(info.tags, _device_of(args)) if info.heavy else ()
         partial = any(map(_is_part, call.targets)) if call.targets else False
         parts = (
@@ -195,11 +209,27 @@ class OpRecorder:
             generator, stream, before, after = drawn
             draw = Draw(info.name, before, node.frames, observer.stacks.via(frame), library=node.library)
             self._generators.drew(observer, generator, stream, index, draw, after)
-        if phase is not _BACKWARD:
+        if dropout:
+            observer.context.generator_events.link(dropout, index)
+        if phase is not _BACKWARD or (state[2] and recorder.scope.module is not None):  # or a layer is recomputed
             self._links.note(index, scope, node)
         if len(writer.pending) > MAX_PENDING_EVENTS:
             recorder.commits.now()
         return index
+
+    def _read_rnn_dropout(
+        self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any], frame: FrameType | None
+    ) -> Stream | None:
+        drawn = self._rnn_dropout.after_op(call.info.named(args, kwargs), frame)
+        if drawn:
+            self._add_generator(call, *drawn)
+        return drawn and drawn[0]
+
+    def _add_generator(self, call: Call, stream: Stream, state: int) -> None:
+        reading = self._observer.context.generator_events.state_reading(stream, state)
+        call.key += stream.name, torch.Generator
+        call.digests.append(reading.digest)
+        call.sources.append(reading.source)
 
     def _after_draw(self, call: Call) -> tuple[torch.Generator, Stream, int, int] | None:
         """Attention without dropout is tagged as random but draws nothing, so its generator is no input."""
@@ -208,10 +238,7 @@ class OpRecorder:
         if after == before:
             return None
         stream = self._generators.stream_of(generator, before)
-        reading = self._observer.context.generator_events.state_reading(stream, before)
-        call.key += stream.name, torch.Generator
-        call.digests.append(reading.digest)
-        call.sources.append(reading.source)
+        self._add_generator(call, stream, before)
         return generator, stream, before, after
 
     def _outputs(

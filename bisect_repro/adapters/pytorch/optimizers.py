@@ -11,6 +11,8 @@ import torch
 from torch.optim import Optimizer
 
 from bisect_repro.adapters.pytorch import private, settings
+from bisect_repro.adapters.pytorch.custom_kernels import CustomKernels, Named
+from bisect_repro.adapters.pytorch.device_streams import capturing
 from bisect_repro.adapters.pytorch.models import Models
 from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
 from bisect_repro.adapters.pytorch.state import StateLooks
@@ -20,8 +22,9 @@ from bisect_repro.recording.named import leaves
 from bisect_repro.recording.recorder import Reading, Scope, scalar_reading
 from bisect_repro.recording.stacks import Node
 from bisect_repro.recording.switchboard import builds_a_model, runs_a_model
-from bisect_repro.trace.events import Holds, Kind, Look, Phase
+from bisect_repro.trace.events import Holds, Kind, Look, Phase, Stack
 from bisect_repro.trace.facts import Fact
+from bisect_repro.trace.layout import Clock
 
 
 class Update(NamedTuple):
@@ -29,10 +32,13 @@ class Update(NamedTuple):
     node: Node
     outer_scope: Scope
     outer_anchor: tuple[FrameType | None, Node]
+    first_event: int
 
 
 class Optimizers:
-    def __init__(self, observer: Observer, models: Models, state: StateLooks) -> None:
+    def __init__(self, observer: Observer, models: Models, state: StateLooks, kernels: CustomKernels) -> None:
+        self.on_update: list[Callable[[str | None, Named, Stack], None]] = []  # given its model, parameters and line
+        self._kernels = kernels
         self._observer = observer
         self._recorder = observer.recorder
         self._models = models
@@ -44,6 +50,7 @@ class Optimizers:
         observer = self._observer
         observer.wrap(Optimizer, "__init__", self._construct, wakes=builds_a_model)
         observer.wrap(torch.amp.GradScaler, "scale", self._scale)
+        observer.wrap(torch.amp.GradScaler, "step", self._step_unless_overflow)
         self._hooks = (
             observer.route(_before_update, self._before, wakes=runs_a_model),
             observer.route(_after_update, self._after),
@@ -69,6 +76,16 @@ class Optimizers:
     def _scale(self, original: Callable[..., Any], scaler: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = original(scaler, *args, **kwargs)
         self._look_at_scaler(scaler)
+        return result
+
+    def _step_unless_overflow(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """The script's loop goes on after an update that the scaler skips, and so do the steps."""
+        steps = self._recorder.steps
+        number = steps.number
+        result = original(*args, **kwargs)
+        if steps.number == number and steps.clock is Clock.UPDATES and self._update is None:
+            self._observer.after_backward = False
+            steps.passed_without_hooks()
         return result
 
     def _look_at_scaler(self, scaler: Any) -> None:
@@ -100,7 +117,8 @@ class Optimizers:
         closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
         with observer.guard:
             recorder.training.begin()
-            update = self._update = Update(frame, observer.stacks.at(frame), recorder.scope, observer.stacks.anchor)
+            node, anchor = observer.stacks.at(frame), observer.stacks.anchor
+            update = self._update = Update(frame, node, recorder.scope, anchor, recorder.writer.count)
             recorder.scope, observer.stacks.anchor = Scope(Phase.OPTIMIZER), (frame, update.node)
             if not callable(closure):
                 self._look_before(optimizer, update)
@@ -153,14 +171,21 @@ class Optimizers:
         update = self._update
         if update is None or update.frame is not caller_of_hook():
             return
-        if self._recorder.active:
+        if self._recorder.active or capturing():
             with self._observer.guard:
-                model, parameters = self._named_parameters(optimizer)
-                tensors = [(name, parameter, Holds.PARAMETER) for name, parameter in parameters]
-                self._state.emit(Look.UPDATE, tensors, update.node.frames, model)
+                self._look_after(optimizer, update)
         self._restore(update)
         self._observer.after_backward = False
         self._recorder.steps.update_finished()
+
+    def _look_after(self, optimizer: Optimizer, update: Update) -> None:
+        model, parameters = self._named_parameters(optimizer)
+        for callback in self.on_update:
+            callback(model, parameters, update.node.frames)
+        if self._recorder.active and self._observer.tracks_ops:
+            self._kernels.after_update(optimizer, update.node, update.first_event, parameters)
+        if self._recorder.active:
+            self._state.updated(model, parameters, update.node.frames)
 
     def _named_parameters(self, optimizer: Optimizer) -> tuple[str | None, list[tuple[str, torch.Tensor]]]:
         """The model that an optimizer trains, if it is one model, and a name for each parameter."""

@@ -17,12 +17,16 @@ no_torch_function = torch._C.DisableTorchFunction
 no_dispatch = torch._C._DisableTorchDispatch
 running_node: Callable[[], Any] = torch._C._current_autograd_node  # type: ignore[attr-defined]
 next_sequence_number: Callable[[], int] = torch._C._autograd._get_sequence_nr  # type: ignore[attr-defined]
+multiply_bytes = torch._int_mm
 is_jit_tracing = torch._C._is_tracing
 deterministic_algorithms = torch._C._get_deterministic_algorithms
 
 # (owner, attribute) of each function that the adapter wraps.
 MODULE_CALL = torch.nn.Module, "_call_impl"
-RUN_BACKWARD = torch.autograd, "_engine_run_backward"
+RUN_BACKWARD = type(torch.autograd.Variable._execution_engine), "run_backward"
+SET_BENCHMARK = (vars(type(torch.backends.cudnn))["benchmark"], "setter"), (torch._C, "_set_cudnn_benchmark")
+SET_FP32_PRECISION = torch._C, "_set_fp32_precision_setter"
+START_PROFILER = (torch.autograd.profiler, "_prepare_profiler"), (torch.autograd.profiler, "_enable_profiler")
 NEXT_BATCH = dataloader._BaseDataLoaderIter, "__next__"
 LOADER_START = dataloader._BaseDataLoaderIter.__init__.__qualname__
 WORKER_LOOP = worker, "_worker_loop"
@@ -113,6 +117,26 @@ def _has_kernel(op: Any, key: _Key) -> bool:
 def in_backward() -> bool:
     """Unlike `running_node`, this also holds in the callbacks that end a backward pass, as DDP's and FSDP's do."""
     return torch._C._current_graph_task_id() != -1
+
+
+_APPLY = vars(torch.autograd.Function)["apply"].__func__.__code__
+
+
+def function_applied_in(frame: FrameType) -> tuple[type, tuple[Any, ...]] | None:
+    """The custom autograd function and its arguments, if this is the frame of its `apply`."""
+    if frame.f_code is not _APPLY:
+        return None
+    return frame.f_locals["cls"], tuple(frame.f_locals["args"])
+
+
+def function_behind(node: Any) -> type | None:
+    """The custom autograd function that a node of the graph belongs to."""
+    return type(node)._forward_cls if isinstance(node, torch.autograd.function.BackwardCFunction) else None  # type: ignore[attr-defined]
+
+
+def node_that_changed(tensor: torch.Tensor) -> Any:
+    """The autograd node of a tensor that has been changed in place. A view's would have to be built anew."""
+    return tensor.grad_fn if tensor._version and not tensor._is_view() else None
 
 
 def schema(op: Any) -> Any:

@@ -29,6 +29,13 @@ _CUDA_CURED = re.compile(
     r"(index_add|index_copy|cumsum)_?|_?(unsafe_)?index_put(_impl)?_?|embedding_dense_backward"
     r"|max_pool3d_with_indices_backward"
 )
+# In deterministic mode these raise. For some others, such as bilinear upsampling, Python then takes another path.
+_CUDA_INCURABLE = re.compile(
+    r"put_?|histc|bincount|(nan)?median|nll_loss2d_forward|max_unpool\dd|index_reduce_?|_ctc_loss_backward"
+    r"|grid_sampler_\dd_backward|cudnn_grid_sampler_backward|reflection_pad[13]d_backward"
+    r"|(avg_pool3d|_adaptive_avg_pool[23]d|adaptive_max_pool2d|fractional_max_pool\dd)_backward"
+    r"|_?upsample_(linear1d|bicubic2d|bilinear2d_aa|bicubic2d_aa)_backward"
+)
 _NO_REDUCTION = 0
 
 
@@ -46,6 +53,10 @@ def may_race(name: str, arguments: Mapping[str, Any], device: str, settings: Map
             return arguments["self"].dtype == torch.float32 and _updates(arguments) >= _SERIAL_ADDS
         return _updates(arguments) >= _SERIAL_WRITES
     return name in ("index_copy", "index_copy_", "max_unpool2d", "max_unpool3d")
+
+
+def has_no_deterministic_kernel(name: str, device: str) -> bool:
+    return device.startswith("cuda") and _CUDA_INCURABLE.fullmatch(name) is not None
 
 
 def _races_on_cuda(name: str, arguments: Mapping[str, Any]) -> bool:

@@ -30,6 +30,9 @@ class StateLooks:
         self._sketched.add((place.model.label, place.path))
         self.emit(Look.MODEL, tensors, stack, place.model.label, Keep.SKETCH if first else Keep.NOTHING, root)
 
+    def updated(self, model: str | None, parameters: Iterable[tuple[str, torch.Tensor]], stack: Stack) -> None:
+        self.emit(Look.UPDATE, [(name, tensor, Holds.PARAMETER) for name, tensor in parameters], stack, model)
+
     def gradients(self, stack: Stack) -> None:
         for model, root in self._models.roots():
             parameters = [(name, tensor) for name, tensor, holds in state_tensors(root, "") if holds is Holds.PARAMETER]

@@ -78,6 +78,19 @@ def digest_of_parts(tensor: torch.Tensor) -> int | None:
     return digests[0] if len(digests) == 1 else xxh3_64_intdigest(np.array(digests, "<u8").data)
 
 
+def plain_parts(tensor: torch.Tensor) -> list[torch.Tensor] | None:
+    """The ordinary tensors that hold a sparse, nested or wrapper tensor, or None if one cannot be read."""
+    if located := locate(tensor):
+        return [as_plain(tensor)] if is_backed(tensor, *located) else None
+    try:
+        groups = [plain_parts(part) for part in _dense_parts(tensor)]
+    except UNREADABLE:
+        return None
+    if not groups or any(group is None for group in groups):
+        return None
+    return [part for group in groups for part in group or ()]
+
+
 def _dense_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
     parts = private.inner_tensors(tensor)
     if parts is not None or has_own_dispatch(type(tensor)):

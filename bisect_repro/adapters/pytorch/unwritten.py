@@ -1,23 +1,35 @@
 """Which elements of freshly allocated memory have been written. The rest holds garbage that must not be digested."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from bisect_repro.adapters.pytorch.layouts import Geometry, locate
-from bisect_repro.adapters.pytorch.tensors import ADDRESS_SPACE
+from bisect_repro.adapters.pytorch.tensors import ADDRESS_SPACE, capturing_graph
+from bisect_repro.recording.recorder import Reading, Scope
+from bisect_repro.recording.stacks import Node
 from bisect_repro.trace.arrays import Array
 from bisect_repro.trace.events import Note
 
 _PROBE_BYTES = 64
 
 
+class Filler(NamedTuple):
+    """The layer or custom function that allocated some memory, perhaps for a kernel of its own to fill."""
+
+    function: str  # empty for a layer
+    node: Node
+    scope: Scope
+    inputs: list[Reading]
+
+
 class Unwritten:
-    __slots__ = ("_itemsize", "_mask", "_probe", "_size", "note")
+    __slots__ = ("_itemsize", "_mask", "_probe", "_size", "filler", "note")
 
     def __init__(self, storage: torch.UntypedStorage, note: Note = Note.UNWRITTEN) -> None:
         self.note = note
+        self.filler: Filler | None = None
         self._size = storage.nbytes()
         self._itemsize = 0
         self._mask: Array | None = None
@@ -28,8 +40,17 @@ class Unwritten:
         return self._mask is None
 
     def filled_from_outside(self, storage: torch.UntypedStorage) -> bool:
-        """NumPy, a file read or a custom kernel can fill memory with no op that we see."""
-        return not storage.resizable() or (self._mask is None and _probe(storage) != self._probe)
+        """NumPy or a file read can fill memory with no op that we see."""
+        return not storage.resizable() or (self.filler is None and self._has_changed(storage))
+
+    def filled_by_kernel(self, storage: torch.UntypedStorage) -> bool:
+        """Memory on a device cannot be looked at without waiting, so there it is presumed."""
+        if self.filler is None or not (self.untouched and storage.resizable()):
+            return False
+        return storage.device.type != "cpu" or self._has_changed(storage)
+
+    def _has_changed(self, storage: torch.UntypedStorage) -> bool:
+        return self.untouched and _probe(storage) != self._probe
 
     def mask(self, geometry: Geometry) -> Array | None:
         """The flags of a view's elements, or None if the view does not line up with the first write."""
@@ -52,6 +73,8 @@ class Unwritten:
         target = arguments["self"]
         located = locate(target)
         if located is None or arguments.get("accumulate") or arguments.get("reduce"):
+            return True
+        if capturing_graph(target):  # reading the flags back would break the capture
             return True
         mask = self.mask(located[1])
         if mask is None:

@@ -11,12 +11,30 @@ from bisect_repro.diagnosis.kernel_settings import blame_settings, remedies_for
 from bisect_repro.diagnosis.openings import same_inputs
 from bisect_repro.diagnosis.symptom import Symptom
 from bisect_repro.trace.advice import Topic
-from bisect_repro.trace.events import Event, Phase, Tag
+from bisect_repro.trace.events import Event, Frame, Phase, Stack, Tag
 from bisect_repro.trace.facts import Fact
 
 # Its algorithms may use TF32, and those built on transforms round more than a direct sum.
 INFO = CauseInfo(Cause.CUDNN_ALGORITHM, "cuDNN's algorithm", only_rounds=True, rounds_like="tf32")
-_TIMED = "cudnn.benchmark is on, so each process times the algorithms and keeps the fastest."
+
+
+def _timed(symptom: Symptom) -> str:
+    stack, _ = _turned_on(symptom)
+    how = f"{wording.line(stack)} turns cudnn.benchmark on" if stack else "cudnn.benchmark is on"
+    return f"{how}, so each process times the algorithms and keeps the fastest."
+
+
+def _turned_on(symptom: Symptom) -> tuple[Stack, Frame | None]:
+    sides = (symptom.pair.a, symptom.runs.a), (symptom.pair.b, symptom.runs.b)
+    timing = [run for event, run in sides if event.setting(Fact.CUDNN_BENCHMARK)]
+    return timing[0].noted.turned_on(Fact.CUDNN_BENCHMARK) if timing else ((), None)
+
+
+def _fix(symptom: Symptom) -> list[str]:
+    """A line above the script's own would change nothing."""
+    stack, _ = _turned_on(symptom)
+    lead = [f"Stop {wording.line(stack)} from turning it on, and set:"] if stack else []
+    return [*lead, *symptom.advice.fix(Topic.CUDNN)]
 
 
 class OtherAlgorithm(NamedTuple):
@@ -26,8 +44,8 @@ class OtherAlgorithm(NamedTuple):
     def tell(self, symptom: Symptom) -> Story:
         evidence = [same_inputs(symptom), self.kernels.sentence()]
         if self.timed:
-            evidence.append(_TIMED)
-        return Story("cuDNN chose different algorithms", evidence, symptom.advice.fix(Topic.CUDNN))
+            evidence.append(_timed(symptom))
+        return Story("cuDNN chose different algorithms", evidence, _fix(symptom))
 
 
 class UnorderedAlgorithm(NamedTuple):
@@ -40,15 +58,15 @@ class UnorderedAlgorithm(NamedTuple):
             evidence.append(f"The same kernels ran in both runs: {wording.listing(self.kernels.a, 2)}.")
         elif self.timed:
             summary = "cuDNN's algorithm is chosen by timing, or is nondeterministic"
-            evidence.append(_TIMED)
+            evidence.append(_timed(symptom))
         evidence.append("cudnn.deterministic is off, so cuDNN may use an algorithm that adds in no fixed order.")
-        return Story(summary, evidence, symptom.advice.fix(Topic.CUDNN))
+        return Story(summary, evidence, _fix(symptom))
 
 
 class FreeToChoose:
     def tell(self, symptom: Symptom) -> Story:
-        evidence = [same_inputs(symptom), _TIMED, "Capture with --kernels to see which ones ran."]
-        return Story("cuDNN was free to choose its algorithm", evidence, symptom.advice.fix(Topic.CUDNN))
+        evidence = [same_inputs(symptom), _timed(symptom), "Capture with --kernels to see which ones ran."]
+        return Story("cuDNN was free to choose its algorithm", evidence, _fix(symptom))
 
 
 def other_flags(symptom: Symptom) -> Iterator[Hypothesis]:
@@ -77,10 +95,13 @@ def _may_add_in_any_order(event: Event) -> bool:
 
 
 def _propose(symptom: Symptom, facts: Facts, subject: str) -> Hypothesis:
+    origin, library = _turned_on(symptom)
     return Hypothesis(
         Cause.CUDNN_ALGORITHM,
         Support.CONSISTENT,
         facts,
+        origin=origin,
+        arose_in=library,
         subject=subject,
         remedies=remedies_for(symptom, Cause.CUDNN_ALGORITHM),
         partial=has_unrecorded_inside(symptom),

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause, CauseInfo
+from bisect_repro.diagnosis.causes.custom_kernels import kernel_differs
 from bisect_repro.diagnosis.evidence import records, work
 from bisect_repro.diagnosis.evidence.estimators import is_estimator_call
 from bisect_repro.diagnosis.evidence.programs import differs_only_when_compiled, unseen_inputs
@@ -234,4 +235,4 @@ class UnexplainedRecord(NamedTuple):
         return Story(summary, evidence, [fix.format_map(words)])
 
 
-RULES = (whatever_is_left,)
+RULES = (whatever_is_left, kernel_differs)

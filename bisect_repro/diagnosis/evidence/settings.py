@@ -42,7 +42,8 @@ class DifferingSetting(NamedTuple):
 
     def fix(self) -> str:
         # Only the two placeholders are filled in: a format string from a file could read attributes.
-        filled = self.influence.fix.replace("{!r}", repr(self.a)).replace("{}", str(self.a))
+        value = self.influence.values.get(str(self.a), self.a)
+        filled = self.influence.fix.replace("{!r}", repr(value)).replace("{}", str(value))
         return filled or f"Give {self.fact} the same value in both runs."
 
 

@@ -5,7 +5,7 @@ import re
 import libcst as cst
 
 from bisect_repro.diagnosis.edits import AddCode, Isolate
-from bisect_repro.experiments.patching.draft import Draft, Statement, last_name, name_of
+from bisect_repro.experiments.patching.draft import Draft, Statement, name_of
 
 _IMPORT = re.compile(r"import (\w+)[\w.]*(?: as (\w+))?")
 
@@ -40,13 +40,28 @@ def own_settings(draft: Draft, statement: str) -> list[cst.Assign | cst.Call]:
     """The file's assignments or calls that set what this statement sets, to something else."""
     wanted = _setting_in(statement)
     if isinstance(wanted, cst.Assign):
+        if not isinstance(wanted.targets[0].target, cst.Attribute):  # an environment variable is only ever added
+            return []
         ending = name_of(wanted.targets[0].target).split(".")[-2:]
         assignments = [each for each in draft.nodes(cst.Assign) if len(each.targets) == 1]
         same = [each for each in assignments if isinstance(each.targets[0].target, cst.Attribute)]
         same = [each for each in same if draft.full_name(each.targets[0].target).split(".")[-2:] == ending]
         return [each for each in same if not each.value.deep_equals(wanted.value)]
-    calls = [each for each in draft.nodes(cst.Call) if last_name(each) == last_name(wanted)]
+    calls = [each for each in draft.nodes(cst.Call) if _sets_the_same(draft.full_name(each), each, wanted)]
     return [each for each in calls if not each.deep_equals(each.with_changes(args=wanted.args))]
+
+
+def _sets_the_same(name: str, call: cst.Call, wanted: cst.Call) -> bool:
+    """A function such as `config.update` sets whatever its first argument names."""
+    if name.split(".")[-2:] != name_of(wanted).split(".")[-2:]:
+        return False
+    if len(wanted.args) < 2:
+        return True
+    first = call.args[0].value if call.args else None
+    key = wanted.args[0].value
+    return (
+        isinstance(first, cst.SimpleString) and isinstance(key, cst.SimpleString) and first.raw_value == key.raw_value
+    )
 
 
 def _setting_in(statement: str) -> cst.Assign | cst.Call:

@@ -86,4 +86,10 @@ def _kernels(run: Reader) -> Iterator[dict[str, Any]]:
     timed = (site for site in run.sites if Tag.CUDNN in site.tags and dict(site.settings).get(Fact.CUDNN_BENCHMARK))
     if first := next(timed, None):
         summary = "cudnn.benchmark is on, so each run may choose other algorithms"
-        yield _risk(Cause.CUDNN_ALGORITHM, summary, first.stack, (), run.advice.fix(Topic.CUDNN))
+        yield _risk(
+            Cause.CUDNN_ALGORITHM,
+            summary,
+            first.stack,
+            run.noted.turned_on(Fact.CUDNN_BENCHMARK)[0],
+            run.advice.fix(Topic.CUDNN),
+        )

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 fault = sys.argv[1]
+device = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 class Net(nn.Module):
@@ -21,19 +22,19 @@ class Net(nn.Module):
 
 
 torch.manual_seed(0)
-model = Net()
+model = Net().to(device)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 for step in range(5):
     inputs = torch.randn(12, 8, generator=torch.Generator().manual_seed(step)).numpy()
     if step == 2 and fault == "layer":
         model.hidden.register_forward_hook(lambda module, given, output: output * 1.001)
     if step == 2 and fault == "rng":
-        torch.rand(1)
+        torch.rand(1, device=device)
     if step == 2 and fault == "data":
         inputs = inputs[::-1]
     if step == 2 and fault == "state":
-        model.norm(torch.ones(4, 16))
+        model.norm(torch.ones(4, 16, device=device))
     optimizer.zero_grad()
-    model(torch.tensor(inputs.tolist())).square().mean().backward()
+    model(torch.tensor(inputs.tolist()).to(device)).square().mean().backward()
     optimizer.step()
-print("result", hashlib.sha256(b"".join(p.detach().numpy().tobytes() for p in model.parameters())).hexdigest())
+print("result", hashlib.sha256(b"".join(p.detach().cpu().numpy().tobytes() for p in model.parameters())).hexdigest())

@@ -160,6 +160,8 @@ class ExtraDraw(NamedTuple):
     def _fix(self, advice: Advice) -> list[str]:
         if for_this_function := advice.fix(Topic.EXTRA_DRAW, self.draw.site.via):
             return for_this_function
+        if for_this_generator := advice.fix(Topic.EXTRA_DRAW, self.generator):
+            return for_this_generator
         if isolate := advice.fix(Topic.ISOLATE, self.generator):
             return [f"Give that draw a generator of its own, or put it inside: {isolate[0]}"]
         return ["Give that draw a generator of its own."]
