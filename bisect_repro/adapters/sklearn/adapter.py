@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from bisect_repro.adapters.sklearn.calls import Calls
 from bisect_repro.adapters.sklearn.classes import Classes
 from bisect_repro.adapters.sklearn.functions import Functions
 from bisect_repro.adapters.sklearn.jobs import Jobs
 from bisect_repro.adapters.sklearn.kinds import is_estimator
-from bisect_repro.adapters.sklearn.makers import Makers
 from bisect_repro.adapters.sklearn.observer import Observer
+from bisect_repro.adapters.sklearn.routing import Router
 from bisect_repro.recording.context import Context
 from bisect_repro.recording.named import array_reading
 from bisect_repro.recording.recorder import Reading
@@ -17,20 +16,19 @@ from bisect_repro.recording.recorder import Reading
 class FrameworkAdapter:
     def __init__(self, context: Context) -> None:
         observer = self._observer = Observer(context)
-        makers = Makers(observer)
-        calls = self._calls = Calls(observer, makers)
-        classes = Classes(observer, calls.hook_for_method)
-        self._parts = (
-            makers,
-            classes,
-            Functions(observer, calls.hook_for_function),
-            Jobs(observer, calls, classes.hook_again),
-        )
+        self._router = context.shared.get(Router, lambda: Router(observer))
+        self._calls = self._router.add(observer)
 
     def attach(self) -> None:
-        for part in self._parts:
-            part.install()
-        self._observer.context.on_fork.append(self._observer.note_fork)
+        observer, router = self._observer, self._router
+        observer.context.on_fork.append(observer.note_fork)
+        if not observer.is_first:
+            return
+        classes = Classes(observer, router.hook_for_method)
+        classes.install()
+        router.makers.install()
+        Functions(observer, router.hook_for_function).install()
+        Jobs(observer, router, classes.hook_again).install()
 
     def owns(self, value: Any) -> bool:
         return False  # its arrays are NumPy's

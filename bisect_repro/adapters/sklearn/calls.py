@@ -17,7 +17,7 @@ from bisect_repro.adapters.sklearn.contents import Contents
 from bisect_repro.adapters.sklearn.descriptions import Descriptions
 from bisect_repro.adapters.sklearn.events import Events
 from bisect_repro.adapters.sklearn.fitted import FittedStates
-from bisect_repro.adapters.sklearn.kinds import ClassFacts, Kinds, attributes_of, is_estimator
+from bisect_repro.adapters.sklearn.kinds import ClassFacts, attributes_of, is_estimator
 from bisect_repro.adapters.sklearn.last_state import LastState
 from bisect_repro.adapters.sklearn.makers import PINNED_SEED, Makers, takes_weak_references
 from bisect_repro.adapters.sklearn.observer import Observer
@@ -31,82 +31,69 @@ _END = object()
 
 
 class Calls:
+    """The hooks of one thread."""
+
     def __init__(self, observer: Observer, makers: Makers) -> None:
         self.open: Work | None = None  # the innermost recorded call in progress
-        self._observer = observer
+        self.observer = observer
         self._recorder = observer.recorder
         self._makers = makers
         self._clock = Clock(observer)
-        self._kinds = Kinds(observer.recorder.stacks)
+        self._kinds = observer.kinds
         self._contents = Contents(observer.context, self._kinds)
         self._parameters = ParameterReader(self._kinds, self._contents)
         states = FittedStates(self._contents)
         self._events = Events(observer, self._contents, states, Descriptions(observer, self._kinds, makers))
         self.last_state = LastState(observer, self._contents, states)
 
-    def hook_for_method(self, name: str, function: Original) -> Original:
-        if name == "__init__":
-            return self._makers.construct
-        signature = Signature(function, is_method=True)
-        return partial(self._split, signature) if name == "split" else partial(self._method, name, signature)
-
-    def hook_for_function(self, function: Original) -> Original:
-        package = function.__module__.partition(".")[0]
-        trains = package in catalog.BOOSTERS
-        name = f"{package}.{function.__name__}" if trains else function.__name__
-        kind = ClassFacts(name, package, is_users=False, predicts=trains, parameters=())
-        return partial(self._function, kind, Signature(function, is_method=False))
-
-    def _method(self, method: str, signature: Signature, original: Original, /, *args: Any, **kwargs: Any) -> Any:
+    def method(self, method: str, signature: Signature, original: Original, /, *args: Any, **kwargs: Any) -> Any:
         around = self.open
         if not args or not is_estimator(args[0]) or not takes_weak_references(args[0]):
             return original(*args, **kwargs)
-        if self._observer.forked:
+        if self.observer.forked:
             return self._in_forked_child(method, original, args, kwargs)
         if around and around.estimator is args[0]:  # as when `fit_transform` calls `fit`
             return original(*args, **kwargs)
         if around and not around.shows_inner_calls:
             return self._within_whole_call(original, args, kwargs)
         work = None
-        with self._observer.guard:
+        with self.observer.guard:
             work = self._describe(args[0], self._kinds.of(args[0]), method, signature.name(args[1:], kwargs))
         return self._run(work, partial(original, *args, **kwargs))
 
     def _within_whole_call(self, original: Original, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The draws of a member that its ensemble has given a seed follow from that seed."""
-        if self._observer.is_alone and type(attributes_of(args[0]).get(catalog.SEED)) is int:
-            return self._observer.unwatched(original, *args, **kwargs)
+        if self.observer.is_alone and type(attributes_of(args[0]).get(catalog.SEED)) is int:
+            return self.observer.unwatched(original, *args, **kwargs)
         return original(*args, **kwargs)
 
     def _in_forked_child(self, method: str, original: Original, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A child that fits a model begins a recording of its own, whose hooks then take the call."""
         if method not in catalog.FITTING_METHODS or not self._kinds.of(args[0]).predicts:
             return original(*args, **kwargs)
-        self._observer.forked = False
-        self._observer.context.start_again()
-        if self._observer.attached:
+        self.observer.forked = False
+        self.observer.context.start_again()
+        if self.observer.attached:
             return original(*args, **kwargs)
         return getattr(type(args[0]), method)(*args, **kwargs)
 
-    def _function(
-        self, kind: ClassFacts, signature: Signature, original: Original, /, *args: Any, **kwargs: Any
-    ) -> Any:
+    def function(self, kind: ClassFacts, signature: Signature, original: Original, /, *args: Any, **kwargs: Any) -> Any:
         if not self._would_be_recorded():
             return original(*args, **kwargs)
         work = None
-        with self._observer.guard:
-            if signature.takes_by_keyword(catalog.SEED, len(args)) and self._makers.is_pinned(self._observer.stack()):
+        with self.observer.guard:
+            if signature.takes_by_keyword(catalog.SEED, len(args)) and self._makers.is_pinned(self.observer.stack()):
                 kwargs[catalog.SEED] = PINNED_SEED
             named = signature.name(args, kwargs)
             # Another framework's script may score timings and batches, and its predictions are recorded already.
-            if self._observer.is_alone or catalog.TRUE_LABELS.isdisjoint(named):
+            if self.observer.is_alone or catalog.TRUE_LABELS.isdisjoint(named):
                 work = self._describe(None, kind, "", named)
         return self._run(work, partial(original, *args, **kwargs))
 
     def _would_be_recorded(self) -> bool:
-        return not self._observer.forked and (self.open is None or self.open.shows_inner_calls)
+        return not self.observer.forked and (self.open is None or self.open.shows_inner_calls)
 
-    def _split(self, signature: Signature, original: Original, /, *args: Any, **kwargs: Any) -> Any:
+    def split(self, signature: Signature, original: Original, /, *args: Any, **kwargs: Any) -> Any:
         folds = original(*args, **kwargs)
         if type(folds) is not GeneratorType or not args or not is_estimator(args[0]):
             return folds
@@ -118,8 +105,8 @@ class Calls:
         while True:
             work = None
             is_own_call = self.open is not None and self.open.estimator is splitter
-            if self._observer.listening() and self._would_be_recorded() and not is_own_call:
-                with self._observer.guard:
+            if self.observer.listening() and self._would_be_recorded() and not is_own_call:
+                with self.observer.guard:
                     work = self._describe(splitter, self._kinds.of(splitter), "split", arguments() if is_first else {})
             fold = self._run(work, partial(next, folds, _END))
             if fold is _END:
@@ -131,15 +118,15 @@ class Calls:
         if work is None:
             return call()
         self._clock.before(work)
-        with self._observer.guard:
+        with self.observer.guard:
             self._begin(work)
         self.open = work
         try:
-            result = call() if work.is_recorded else self._observer.unheard(call)
+            result = call() if work.is_recorded else self.observer.unheard(call)
         finally:
             self.open = work.parent
         if result is not _END and self._recorder.alive:
-            with self._observer.guard:
+            with self.observer.guard:
                 self._end(work, result)
             self._clock.after(work)
         return result
@@ -154,7 +141,7 @@ class Calls:
             kind=kind,
             method=method,
             parent=self.open,
-            stack=self._observer.stack(),
+            stack=self.observer.stack(),
             path=self._path_of(estimator, kind),
             own_parameters=own,
             parameters=parameters,
@@ -171,19 +158,23 @@ class Calls:
             self._events.begin(work)
 
     def _announce(self, work: Work) -> None:
-        """Only a model makes this process one that trains. Another framework's script decides that for itself."""
-        observer = self._observer
+        observer = self.observer
         observer.advise()
         if observer.is_alone:
             self._recorder.gaps.blind_spot(_BLIND_SPOT)
-        multiprocessing = sys.modules.get("multiprocessing")
-        is_worker = bool(multiprocessing and multiprocessing.parent_process())
-        if not work.predicts or self._recorder.training.has_begun:
+        if self._recorder.training.has_begun or not self._shows_a_model(work):
             return
-        if observer.is_alone or (is_worker and work.fits):
-            if is_worker and private.runs_a_task_of_joblib():
-                self._recorder.note("run", {"pool worker": True})
-            self._recorder.training.begin()
+        if _is_worker_process() and private.runs_a_task_of_joblib():
+            self._recorder.note("run", {"pool worker": True})
+        self._recorder.training.begin()
+
+    def _shows_a_model(self, work: Work) -> bool:
+        """Whether a call makes this recording one with results. Another framework's script decides that for itself."""
+        observer = self.observer
+        is_thread = observer.task is not observer.context.threads.first
+        if observer.is_alone:
+            return work.predicts or (is_thread and work.fits)
+        return work.trains_a_model and (is_thread or _is_worker_process())
 
     def _path_of(self, estimator: Any, kind: ClassFacts) -> str | None:
         """A step's name within its pipelines. The `estimator` of a search adds nothing to it."""
@@ -200,7 +191,7 @@ class Calls:
     def _end(self, work: Work, result: Any) -> None:
         if work.name == "learning_curve":
             result = result[:3]  # the rest are timings
-        is_alone = self._observer.is_alone
+        is_alone = self.observer.is_alone
         if work.is_recorded:
             self._events.end(work, result)
         elif is_alone:
@@ -209,3 +200,8 @@ class Calls:
             if work.fits and work.predicts:
                 self.last_state.note_fit(work)
             self._recorder.commits.between_steps()
+
+
+def _is_worker_process() -> bool:
+    multiprocessing = sys.modules.get("multiprocessing")
+    return bool(multiprocessing and multiprocessing.parent_process())

@@ -102,10 +102,10 @@ class Classes:
                 continue
             hook = self._make_hook(name, method)
             if _is_scikit_learns(owner):
-                self._observer.wrap(holder, attribute, hook)
+                self._observer.intercept(holder, attribute, hook)
             else:
                 stand_in = _PicklesAsOriginal(method)
-                self._observer.wrap(stand_in, "function", hook)
+                self._observer.intercept(stand_in, "function", hook)
                 self._observer.patches.replace(holder, attribute, stand_in)
 
 

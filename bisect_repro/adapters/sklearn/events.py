@@ -140,7 +140,7 @@ class Events:
 
 
 def _phase_of(work: Work) -> Phase:
-    if work.fits or (work.predicts and not work.method):
+    if work.fits or work.trains_a_model:
         return Phase.FIT
     prepares_data = work.method == "split" or not (work.method or work.scores)
     return Phase.DATA if prepares_data else Phase.FORWARD

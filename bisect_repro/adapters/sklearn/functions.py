@@ -12,6 +12,8 @@ from bisect_repro.recording.imports import file_of
 
 HookMaker = Callable[[Callable[..., Any]], Callable[..., Any]]
 
+_HOOKED_PACKAGES = ("sklearn", *catalog.BOOSTERS)
+
 
 class Functions:
     def __init__(self, observer: Observer, make_hook: HookMaker) -> None:
@@ -43,7 +45,8 @@ class Functions:
 
     def _hook(self, package: ModuleType, name: str) -> None:
         function = vars(package)[name]
-        self._wrappers[id(inspect.unwrap(function))] = self._observer.wrap(package, name, self._make_hook(function))
+        wrapper = self._observer.intercept(package, name, self._make_hook(function))
+        self._wrappers[id(inspect.unwrap(function))] = wrapper
 
     def _replace_names_taken_earlier(self) -> None:
         """A script has most often run `from sklearn.model_selection import ...` before its `capture` block."""
@@ -53,9 +56,7 @@ class Functions:
             if not (module is sys.modules.get("__main__") or (file and stacks.is_own(file))):
                 continue
             for name, value in list(vars(module).items()):
-                if type(value) is not FunctionType or not str(value.__module__).startswith(
-                    ("sklearn", *catalog.BOOSTERS)
-                ):
+                if type(value) is not FunctionType or not str(value.__module__).startswith(_HOOKED_PACKAGES):
                     continue
                 if wrapper := self._wrappers.get(id(inspect.unwrap(value))):
                     self._observer.patches.replace(module, name, wrapper)

@@ -27,12 +27,14 @@ class _Origin:
 
 
 class Makers:
+    """One serves all threads, since an estimator may be made in one and fitted in another."""
+
     def __init__(self, observer: Observer) -> None:
         self._observer = observer
         self._origins: ByIdentity[_Origin] = ByIdentity()
 
     def install(self) -> None:
-        self._observer.wrap(BaseEstimator, "__sklearn_clone__", self._clone)
+        self._observer.intercept(BaseEstimator, "__sklearn_clone__", self._clone)
 
     def line_of(self, estimator: object) -> Stack:
         """Empty if a library made it, or it was loaded, or it is older than the recording."""
@@ -48,9 +50,11 @@ class Makers:
 
     def construct(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
-        with self._observer.guard:
+        try:
             if args and takes_weak_references(args[0]) and self._observer.is_called_by_user():
                 self._note_line(args[0], self._observer.stack())
+        except Exception as error:
+            self._observer.recorder.fail(error)
         return result
 
     def _note_line(self, estimator: object, stack: Stack) -> None:
@@ -61,7 +65,7 @@ class Makers:
 
     def _clone(self, original: Callable[..., Any], estimator: Any) -> Any:
         copy = original(estimator)
-        with self._observer.guard:
-            if takes_weak_references(estimator) and takes_weak_references(copy):
-                self._origins.set(copy, self._origins.get(estimator) or self._origins.set(estimator, _Origin(())))
+        if takes_weak_references(estimator) and takes_weak_references(copy):
+            origin = self._origins.get(estimator) or self._origins.set(estimator, _Origin(()))
+            self._origins.set(copy, origin)
         return copy

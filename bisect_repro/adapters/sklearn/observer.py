@@ -1,6 +1,7 @@
 """What the adapter's hooks share."""
 
 import sys
+import threading
 import warnings
 from collections.abc import Callable
 from functools import cached_property
@@ -10,11 +11,16 @@ from typing import Any
 import sklearn
 
 from bisect_repro.adapters.sklearn import advice
+from bisect_repro.adapters.sklearn.kinds import Kinds
 from bisect_repro.recording.blas import Blas
 from bisect_repro.recording.context import Context
 from bisect_repro.recording.hooks import Hooks
 from bisect_repro.recording.stacks import Owner
 from bisect_repro.trace.events import Setting, Settings
+
+
+class _Job(threading.local):
+    is_running = False  # this thread works for `n_jobs`
 
 
 class Observer(Hooks):
@@ -23,6 +29,8 @@ class Observer(Hooks):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.forked = False  # in a child process, which records nothing until it fits a model
+        self.job = context.shared.get(_Job, _Job)
+        self.kinds = context.shared.get(Kinds, lambda: Kinds(context.recorder.stacks))
 
     def describe(self) -> dict[str, Setting]:
         return {"scikit-learn": sklearn.__version__}
@@ -31,6 +39,8 @@ class Observer(Hooks):
         self.forked = True
 
     def listening(self) -> bool:
+        if self.job.is_running:
+            return False
         if self.forked:
             return self.attached and not self.muted
         return super().listening()
@@ -61,6 +71,16 @@ class Observer(Hooks):
         finally:
             generators.paused = before
             self._poll()
+
+    def as_a_job(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Run work for `n_jobs`, in any thread. Nothing notices it, and the thread gets no recording for it."""
+        generators = self.context.generators
+        before = self.job.is_running, generators.paused
+        self.job.is_running = generators.paused = True
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self.job.is_running, generators.paused = before
 
     def _poll(self) -> None:
         with self.guard:

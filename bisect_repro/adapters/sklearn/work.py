@@ -52,6 +52,11 @@ class Work:
         return self.method in catalog.FITTING_METHODS
 
     @property
+    def trains_a_model(self) -> bool:
+        """A function that is given a model fits it, as `cross_validate` does."""
+        return self.predicts and (self.fits or not self.method)
+
+    @property
     def goes_on_from_earlier_fit(self) -> bool:
         return self.method == "partial_fit" or (self.fits and self.own_parameters.get("warm_start") is True)
 

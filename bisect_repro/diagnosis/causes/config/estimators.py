@@ -1,7 +1,6 @@
 """An estimator, a splitter or a function has other parameters in each run, or is of another class."""
 
 from collections.abc import Iterator
-from os.path import commonprefix
 from typing import NamedTuple
 
 from bisect_repro.diagnosis import wording
@@ -21,7 +20,9 @@ def _both_values(change: Change) -> str:
     a, b = str(change.a), str(change.b)
     if max(len(a), len(b)) <= _MAX_TEXT:
         return wording.both(change.a, change.b)
-    start = max(len(commonprefix([a, b])) - _MAX_TEXT // 3, 0)
+    differing = (place for place, (x, y) in enumerate(zip(a, b, strict=False)) if x != y)
+    first = next(differing, min(len(a), len(b)))
+    start = max(first - _MAX_TEXT // 3, 0)
     return wording.both(_excerpt(a, start), _excerpt(b, start))
 
 
