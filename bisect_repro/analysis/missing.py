@@ -18,6 +18,7 @@ _HEADLINES = {
     Missing.THREAD: "a model ran in a thread that was not recorded",
     Missing.WORKER: "a model ran in worker processes that were not recorded",
     Missing.FREED: "the last state of a model was not seen",
+    Missing.MODEL: "no model was recorded",
     Missing.PROCESS: "a training process or thread was not compared",
     Missing.POOL: "the workers of a pool could not be paired",
     Missing.STEPS: "the results after the chosen steps are not known",
@@ -33,6 +34,8 @@ _NOTED = {
     "Run that work in the main process to compare it.",
     Missing.FREED: "A model{at} was freed, and its last weights could not be read. "
     "Keep it until the script ends, or save it.",
+    Missing.MODEL: "scikit-learn only made or prepared data, and what became of that data was not seen. Save the "
+    "result with NumPy or joblib, or pass it to run.record() inside `with bisect_repro.capture() as run:`.",
 }
 
 

@@ -78,6 +78,10 @@ class _Parts:
         if outcome.findings and (doubt := self._doubt_about(outcome.findings[0], a, b)):
             self._entries.append(doubt)
             return replace(outcome, verdict=Verdict.INCOMPLETE, findings=[])
+        if a.is_pool_worker and b.is_pool_worker:  # a result that only one has may be of another task
+            pool = _pool_workers_differ(a)
+            entries = [pool if each["reason"] == Missing.ONE_RUN else each for each in outcome.missing]
+            return replace(outcome, missing=entries)
         return outcome
 
     def _doubt_about(self, finding: Finding, a: Part, b: Part) -> missing.Entry | None:

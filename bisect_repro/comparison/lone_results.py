@@ -40,10 +40,15 @@ def lone_results(runs: Runs) -> Iterator[LoneResult]:
             # A checkpoint of the compared weights holds moments of the same shapes too.
             is_checkpoint = look.site.op == Look.SAVED and len(unknown) < len(tensors)
             if unknown and not is_checkpoint:
-                yield LoneResult(side, look, unknown[0].slot.name)
+                yield LoneResult(side, look, _name_of(look, unknown[0]))
         for event, tensors in _last_lone_work_on_weights(runs, side):
             if _never_compared(run, runs.side(other), tensors):
                 yield LoneResult(side, event, f"the result of {event.site.op}")
+
+
+def _name_of(look: Event, tensor: Operand) -> str:
+    is_an_estimator = Tag.ESTIMATOR in look.site.tags and look.site.model
+    return f"a fitted {look.site.model}" if is_an_estimator else tensor.slot.name
 
 
 def uneven_saves(runs: Runs) -> Iterator[UnevenSaves]:

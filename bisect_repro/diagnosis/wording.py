@@ -101,7 +101,7 @@ def tensor(pair: Pair, operands: Operands) -> str:
     if slot.holds:
         return f"the {slot.holds} {slot.name}"
     if Tag.ESTIMATOR in site.tags:
-        return f"the argument {slot.name}" if site.kind is Kind.ENTRY else f"the {slot.name} of {site.op}"
+        return f"the argument {slot.name}" if site.kind is Kind.ENTRY else _part_of_result(slot.name, site.op)
     if site.kind is Kind.LAYER:
         return f"the {'input' if slot.role == 'in' else 'output'} of {layer(site.module)}"
     phrases = {
@@ -115,6 +115,11 @@ def tensor(pair: Pair, operands: Operands) -> str:
         Kind.ENTRY: f"the {tensor_type(slot)} tensor",
     }
     return phrases.get(site.kind, f"the {'input ' + slot.name if slot.role == 'in' else 'output'} of {site.op}")
+
+
+def _part_of_result(name: str, call: str) -> str:
+    whole, _, part = name.partition(".")
+    return f"item {part} of the {whole} of {call}" if part else f"the {whole} of {call}"
 
 
 def size(gap: Gap) -> str:

@@ -103,6 +103,6 @@ class Spool:
         if streamed:
             return "The command started a stream and wrote no tensor to it."
         return (
-            "The script ran no op or model of PyTorch, JAX or TensorFlow. For other arrays, put the "
+            "The script ran no op or model of PyTorch, JAX, TensorFlow or scikit-learn. For other arrays, put the "
             "training inside `with bisect_repro.capture() as run:` and call run.record() and run.step()."
         )

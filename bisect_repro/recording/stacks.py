@@ -177,7 +177,7 @@ def split_installed(file: str) -> tuple[str, str] | None:
 
 
 _LAUNCHERS = frozenset(
-    {"pytest", "_pytest", "IPython", "ipykernel", "ipykernel_launcher", "torch", "coverage", "debugpy", "pip"}
+    {"pytest", "_pytest", "IPython", "ipykernel", "ipykernel_launcher", "torch", "coverage", "debugpy", "pip", "joblib"}
 )
 
 

@@ -12,6 +12,7 @@ _PHASES = {
     "backward": "in the backward pass",
     "optimizer": "in the optimizer's update",
     "fit": "in the fit",
+    "use": "in the output",
 }
 
 
@@ -20,7 +21,7 @@ def plural(number: int, noun: str) -> str:
 
 
 def where(finding: Json, ranks: int = 1) -> str:
-    path = finding["module"] if finding["phase"] in ("forward", "backward", "fit") else None
+    path = finding["module"] if finding["phase"] in ("forward", "backward", "fit", "use") else None
     layer = f" of {'layer ' * path[0].isdigit()}{path}" if path else ""
     rank = f" on rank {finding['rank']}" if finding["rank"] or ranks > 1 else ""
     moment = "in a result" if finding["in_result"] else _PHASES[finding["phase"]]

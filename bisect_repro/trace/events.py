@@ -36,6 +36,7 @@ class Phase(StrEnum):
     BACKWARD = "backward"
     OPTIMIZER = "optimizer"
     FIT = "fit"  # of an estimator, whose passes and updates are not seen apart
+    USE = "use"  # of a fitted estimator, or of a metric
 
 
 class Role(StrEnum):
@@ -92,11 +93,12 @@ RESULT_LOOKS = (Look.FINAL, Look.COPY, Look.GLOBALS, Look.EXPORTED, Look.SAVED)
 
 
 class Missing(StrEnum):
-    """Why a result could not be compared. A capture notes the first three; the others show only in a comparison."""
+    """Why a result could not be compared. A capture notes the first four; the others show only in a comparison."""
 
     THREAD = "thread"
     WORKER = "worker"
     FREED = "freed"
+    MODEL = "model"
     PROCESS = "process"
     POOL = "pool"
     STEPS = "steps"

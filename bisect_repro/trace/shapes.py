@@ -36,7 +36,7 @@ def _own_seed(value: Any) -> bool:
 
 
 def _noted_reason(value: Any) -> bool:
-    return value in (Missing.THREAD, Missing.WORKER, Missing.FREED)
+    return value in (Missing.THREAD, Missing.WORKER, Missing.FREED, Missing.MODEL)
 
 
 _SEED = {"how": _seeding, "stack": _STACK, "library?": _frame_or_none}

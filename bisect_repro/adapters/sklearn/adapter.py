@@ -40,9 +40,9 @@ class FrameworkAdapter:
         return is_estimator(model)  # its steps have their names already
 
     def finish(self) -> None:
-        if self._observer.listening() and self._observer.is_alone:
+        if self._observer.listening():
             with self._observer.guard:
-                self._calls.last_state.finish()
+                self._calls.finish(others_have_models=self._router.has_a_model())
 
     def detach(self) -> None:
         self._observer.remove()

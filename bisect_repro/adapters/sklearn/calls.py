@@ -23,6 +23,7 @@ from bisect_repro.adapters.sklearn.makers import PINNED_SEED, Makers, takes_weak
 from bisect_repro.adapters.sklearn.observer import Observer
 from bisect_repro.adapters.sklearn.parameters import ParameterReader
 from bisect_repro.adapters.sklearn.work import Work
+from bisect_repro.trace.events import Missing
 
 Original = Callable[..., Any]
 
@@ -36,6 +37,9 @@ class Calls:
     def __init__(self, observer: Observer, makers: Makers) -> None:
         self.open: Work | None = None  # the innermost recorded call in progress
         self.observer = observer
+        self._has_prepared_data = False
+        self._has_results = False  # a model or a metric was called
+        self._began_training = False
         self._recorder = observer.recorder
         self._makers = makers
         self._clock = Clock(observer)
@@ -44,7 +48,7 @@ class Calls:
         self._parameters = ParameterReader(self._kinds, self._contents)
         states = FittedStates(self._contents)
         self._events = Events(observer, self._contents, states, Descriptions(observer, self._kinds, makers))
-        self.last_state = LastState(observer, self._contents, states)
+        self._last_state = LastState(observer, self._contents, states)
 
     def method(self, method: str, signature: Signature, original: Original, /, *args: Any, **kwargs: Any) -> Any:
         around = self.open
@@ -69,7 +73,7 @@ class Calls:
 
     def _in_forked_child(self, method: str, original: Original, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A child that fits a model begins a recording of its own, whose hooks then take the call."""
-        if method not in catalog.FITTING_METHODS or not self._kinds.of(args[0]).predicts:
+        if method not in catalog.FITTING_METHODS or not self._kinds.of(args[0]).is_a_model:
             return original(*args, **kwargs)
         self.observer.forked = False
         self.observer.context.start_again()
@@ -145,7 +149,8 @@ class Calls:
             path=self._path_of(estimator, kind),
             own_parameters=own,
             parameters=parameters,
-            predicts=any(each.predicts and each.name != "Pipeline" for each in kinds),
+            predicts=any(each.predicts for each in kinds),
+            has_a_model=any(each.is_a_model for each in kinds),
             scores=not catalog.TRUE_LABELS.isdisjoint(named),
             data=arguments.data,
         )
@@ -160,21 +165,22 @@ class Calls:
     def _announce(self, work: Work) -> None:
         observer = self.observer
         observer.advise()
+        self._has_prepared_data = True
+        self._has_results |= work.has_a_model or work.scores
         if observer.is_alone:
             self._recorder.gaps.blind_spot(_BLIND_SPOT)
         if self._recorder.training.has_begun or not self._shows_a_model(work):
             return
         if _is_worker_process() and private.runs_a_task_of_joblib():
             self._recorder.note("run", {"pool worker": True})
+        self._began_training = True
         self._recorder.training.begin()
 
     def _shows_a_model(self, work: Work) -> bool:
         """Whether a call makes this recording one with results. Another framework's script decides that for itself."""
-        observer = self.observer
-        is_thread = observer.task is not observer.context.threads.first
-        if observer.is_alone:
-            return work.predicts or (is_thread and work.fits)
-        return work.trains_a_model and (is_thread or _is_worker_process())
+        if self.observer.is_alone:
+            return work.predicts or (self._is_thread and work.has_a_model)
+        return work.trains_a_model and (self._is_thread or _is_worker_process())
 
     def _path_of(self, estimator: Any, kind: ClassFacts) -> str | None:
         """A step's name within its pipelines. The `estimator` of a search adds nothing to it."""
@@ -192,14 +198,32 @@ class Calls:
         if work.name == "learning_curve":
             result = result[:3]  # the rest are timings
         is_alone = self.observer.is_alone
-        if work.is_recorded:
-            self._events.end(work, result)
-        elif is_alone:
-            self.last_state.note_unrecorded(work, result)
+        learned = self._events.end(work, result) if work.is_recorded else []
+        if is_alone and not work.is_recorded:
+            self._last_state.note_unrecorded(work, result)
+        if work.parent is None and self._leaves_a_model(work):
+            self._last_state.note_fit(work, learned)
         if work.parent is None and is_alone:
-            if work.fits and work.predicts:
-                self.last_state.note_fit(work)
             self._recorder.commits.between_steps()
+
+    def _leaves_a_model(self, work: Work) -> bool:
+        """A function such as `cross_val_score` only evaluates, unless it is a task that a pool's worker was given."""
+        if not work.trains_a_model:
+            return False
+        return work.fits or not work.is_composite or self._is_thread or _is_worker_process()
+
+    @property
+    def _is_thread(self) -> bool:
+        return self.observer.task is not self.observer.context.threads.first
+
+    def finish(self, *, others_have_models: bool) -> None:
+        """Record how the run ends, unless its results are another framework's."""
+        has_begun = self._recorder.training.has_begun
+        if self.observer.is_alone or self._began_training or not has_begun:
+            self._last_state.finish()
+        shows_results = self._has_results or has_begun or others_have_models
+        if self.observer.is_alone and self._has_prepared_data and not shows_results:
+            self._recorder.gaps.missing(Missing.MODEL)
 
 
 def _is_worker_process() -> bool:

@@ -34,7 +34,18 @@ PACKAGES_OF_FUNCTIONS = (
     "sklearn.model_selection",
     "sklearn.utils",
 )
+# Those whose estimators and functions give a result of their own, even where they predict nothing.
+_PACKAGES_OF_MODELS = (
+    "sklearn.cluster",
+    "sklearn.covariance",
+    "sklearn.decomposition",
+    "sklearn.manifold",
+    "sklearn.neighbors",
+    "sklearn.neural_network",
+    "umap",
+)
 BOOSTERS = ("xgboost", "lightgbm")
+BOOSTERS_PREDICTIONS = ("predict", "inplace_predict")  # methods of their class Booster
 SEED = "random_state"
 TRUE_LABELS = frozenset({"y_true", "labels_true"})
 DATA_ARGUMENTS = TRUE_LABELS | {
@@ -42,10 +53,12 @@ DATA_ARGUMENTS = TRUE_LABELS | {
     "Y",
     "y",
     "arrays",
+    "data",
     "groups",
     "labels_pred",
     "raw_documents",
     "sample_weight",
+    "self",
     "stratify",
     "y_pred",
     "y_score",
@@ -69,6 +82,14 @@ IMPLEMENTATION_PARAMETERS = frozenset(
 TIMING = re.compile(r"(^|_)(time|times|timestamp|elapsed|dur|duration|seconds|secs)(_|$)")
 
 _Parameters = Mapping[str, Any]
+
+
+def only_predicts(function: str) -> bool:
+    return function.rpartition(".")[2] in BOOSTERS_PREDICTIONS
+
+
+def holds_models(module: str) -> bool:
+    return any(module == package or module.startswith(f"{package}.") for package in _PACKAGES_OF_MODELS)
 
 
 def _one_of(name: str, *choices: object) -> Callable[[_Parameters], bool]:

@@ -67,17 +67,19 @@ class Events:
         site = Site(Kind.ENTRY, Entry.NEW, Phase.DATA, stack=work.stack, module=work.path, tags=TAGS)
         return self._emit(site, new, keep)
 
-    def end(self, work: Work, result: Any) -> None:
+    def end(self, work: Work, result: Any) -> list[Reading]:
+        """Returns what the estimator has learned or, for a function, its result."""
         results = [] if result is work.estimator else self._contents.readings("result", result)
         state = self._states.read(work.estimator) if _writes_its_state(work) else []
         index = self._record_call(work, [*state, *results])
         self._states.written_by(index, state)
-        results = [each._replace(source=index) for each in results]
+        state, results = _written_by(index, state), _written_by(index, results)
         if work.parent and work.parent.is_composite:
             _hand_on(work, result, results)
         # Beside another framework's model, the preparation of data counts only if it reaches that model.
-        if work.predicts or self._observer.is_alone:
-            self._look(work, [each._replace(source=index) for each in state], results)
+        if work.has_a_model or self._observer.is_alone:
+            self._look(work, state, results)
+        return results if work.estimator is None else state
 
     def _record_call(self, work: Work, outputs: list[Reading]) -> int:
         settings, tags = self._descriptions.of(work)
@@ -142,8 +144,8 @@ class Events:
 def _phase_of(work: Work) -> Phase:
     if work.fits or work.trains_a_model:
         return Phase.FIT
-    prepares_data = work.method == "split" or not (work.method or work.scores)
-    return Phase.DATA if prepares_data else Phase.FORWARD
+    prepares_data = work.method == "split" or not (work.method or work.scores or work.predicts)
+    return Phase.DATA if prepares_data else Phase.USE
 
 
 def _reads_its_state(work: Work) -> bool:
@@ -171,6 +173,10 @@ def _hand_on(work: Work, result: Any, readings: list[Reading]) -> None:
     work.parent.passed.clear()
     if data.is_data(result):
         work.parent.passed[id(result)] = Passed(result, "result", readings)
+
+
+def _written_by(call: int, readings: list[Reading]) -> list[Reading]:
+    return [each._replace(source=call) for each in readings]
 
 
 def _from(entry: int, readings: list[Reading]) -> list[Reading]:

@@ -33,7 +33,7 @@ class FittedStates:
             each for name, value in contents.fitted_attributes(estimator) for each in contents.readings(name, value)
         ]
         found.append(data.digest_only("class", OBJECT, (), xxh3_64_intdigest(type(estimator).__name__.encode())))
-        readings = [each._replace(slot=each.slot._replace(holds=Holds.FITTED)) for each in found]
+        readings = list(map(as_fitted, found))
         is_costly = contents.cost - before > _COSTLY
         digests = [each._replace(array=None) for each in readings] if is_costly else []
         if is_costly or self._costly.get(estimator):
@@ -60,6 +60,10 @@ class FittedStates:
             key = _key(reading)
             self._writers.pop(key, None)  # so that the order is that of the last write
             self._writers[key] = event
+
+
+def as_fitted(reading: Reading) -> Reading:
+    return reading._replace(slot=reading.slot._replace(holds=Holds.FITTED))
 
 
 def _identities(estimator: Any) -> list[int]:

@@ -39,13 +39,19 @@ class Functions:
 
     def _hook_training(self, package: ModuleType) -> None:
         """A script that splits its data with scikit-learn and trains a booster natively has its result there."""
-        for name in ("train", "cv") if self._observer.attached else ():
+        if not self._observer.attached:
+            return
+        for name in ("train", "cv"):
             if type(vars(package).get(name)) is FunctionType:
                 self._hook(package, name)
+        booster = vars(package).get("Booster", object)
+        for name in catalog.BOOSTERS_PREDICTIONS:
+            if type(vars(booster).get(name)) is FunctionType:
+                self._hook(booster, name)
 
-    def _hook(self, package: ModuleType, name: str) -> None:
-        function = vars(package)[name]
-        wrapper = self._observer.intercept(package, name, self._make_hook(function))
+    def _hook(self, owner: object, name: str) -> None:
+        function = vars(owner)[name]
+        wrapper = self._observer.intercept(owner, name, self._make_hook(function))
         self._wrappers[id(inspect.unwrap(function))] = wrapper
 
     def _replace_names_taken_earlier(self) -> None:

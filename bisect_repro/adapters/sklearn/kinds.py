@@ -4,7 +4,7 @@ import inspect
 import sys
 from typing import Any, NamedTuple
 
-from bisect_repro.adapters.sklearn import private
+from bisect_repro.adapters.sklearn import catalog, private
 from bisect_repro.recording.imports import file_of
 from bisect_repro.recording.inert import ByIdentity, is_a
 from bisect_repro.recording.stacks import Stacks
@@ -18,6 +18,7 @@ class ClassFacts(NamedTuple):
     package: str
     is_users: bool
     predicts: bool
+    is_a_model: bool  # as opposed to a way to prepare data
     parameters: tuple[str, ...]
 
 
@@ -60,11 +61,15 @@ class Kinds:
 
     def _examine(self, kind: type) -> ClassFacts:
         module = str(kind.__module__)
+        is_users = self.is_users(module)
+        predicts = any(name in vars(base) for base in kind.__mro__ for name in _PREDICTING)
+        predicts &= kind.__name__ != "Pipeline"  # only its last step can
         return ClassFacts(
             name=kind.__name__,
             package=module.partition(".")[0],
-            is_users=self.is_users(module),
-            predicts=any(name in vars(base) for base in kind.__mro__ for name in _PREDICTING),
+            is_users=is_users,
+            predicts=predicts,
+            is_a_model=predicts or catalog.holds_models(module),
             parameters=_parameter_names(kind) if issubclass(kind, private.BASES) else (),
         )
 

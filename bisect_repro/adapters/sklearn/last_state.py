@@ -7,34 +7,53 @@ from xxhash import xxh3_64
 from bisect_repro.adapters.sklearn import data
 from bisect_repro.adapters.sklearn.contents import OBJECT, Contents
 from bisect_repro.adapters.sklearn.events import TAGS
-from bisect_repro.adapters.sklearn.fitted import FittedStates
-from bisect_repro.adapters.sklearn.makers import takes_weak_references
+from bisect_repro.adapters.sklearn.fitted import FittedStates, as_fitted
 from bisect_repro.adapters.sklearn.observer import Observer
 from bisect_repro.adapters.sklearn.work import Work
 from bisect_repro.recording.inert import ByIdentity
+from bisect_repro.recording.recorder import Reading
 from bisect_repro.recording.values import Keep
-from bisect_repro.trace.events import Holds, Kind, Look, Phase, Site, Stack
+from bisect_repro.trace.events import Kind, Look, Phase, Site, Stack
+
+_MAX_REMEMBERED = 1024
 
 
 class _Fit(NamedTuple):
     number: int
-    stack: Stack
+    stack: Stack  # of the model's first fit
+    name: str
 
 
 class LastState:
+    """Every model gets a last look, so that one which only one run has is noticed.
+
+    The script can change a fitted model, so one that lives to the end is read again. Any other is as it was fitted.
+    """
+
     def __init__(self, observer: Observer, contents: Contents, states: FittedStates) -> None:
         self._observer = observer
         self._contents = contents
         self._states = states
         self._models: ByIdentity[_Fit] = ByIdentity()
+        self._learned: dict[_Fit, list[Reading]] = {}
         self._fits = 0
         self._unrecorded: xxh3_64 | None = None
 
-    def note_fit(self, work: Work) -> None:
-        """The script can change a fitted model afterwards, so it gets a last look if it lives to the end."""
-        if takes_weak_references(work.estimator) and not self._models.get(work.estimator):
-            self._fits += 1
-            self._models.set(work.estimator, _Fit(self._fits, work.stack))
+    def note_fit(self, work: Work, learned: list[Reading]) -> None:
+        """`learned` is empty for a fit outside the chosen steps."""
+        fit = self._models.get(work.estimator) or self._new_fit(work)
+        self._learned.pop(fit, None)
+        if learned:
+            self._learned[fit] = [as_fitted(each._replace(array=None)) for each in learned]
+        if len(self._learned) > _MAX_REMEMBERED:
+            del self._learned[next(iter(self._learned))]
+
+    def _new_fit(self, work: Work) -> _Fit:
+        self._fits += 1
+        fit = _Fit(self._fits, work.stack, work.kind.name)
+        if work.estimator is not None:
+            self._models.set(work.estimator, fit)
+        return fit
 
     def note_unrecorded(self, work: Work, result: Any) -> None:
         """Fold in what a call outside the chosen steps gave, since no model may be left to show it."""
@@ -45,9 +64,10 @@ class LastState:
     def finish(self) -> None:
         recorder = self._observer.recorder
         site = Site(Kind.STATE, Look.FINAL, Phase.FIT, tags=TAGS)
-        for model, fit in sorted(self._models.items(), key=lambda item: item[1].number):
-            state = self._states.with_writers(self._states.read(model))
-            recorder.emit(site._replace(stack=fit.stack, model=type(model).__name__), state, keep=Keep.SKETCH)
+        alive = {fit: model for model, fit in self._models.items()}
+        for fit in sorted({*alive, *self._learned}):
+            state = self._states.with_writers(self._states.read(alive[fit])) if fit in alive else self._learned[fit]
+            recorder.emit(site._replace(stack=fit.stack, model=fit.name), state, keep=Keep.SKETCH)
         if self._unrecorded is not None:
             reading = data.digest_only("outside the chosen steps", OBJECT, (), self._unrecorded.intdigest())
-            recorder.emit(site, [reading._replace(slot=reading.slot._replace(holds=Holds.FITTED))])
+            recorder.emit(site, [as_fitted(reading)])

@@ -36,6 +36,10 @@ class Router:
         calls = self._calls.get(self._threads.here.task)
         return calls if calls and calls.observer.listening() else None
 
+    def has_a_model(self) -> bool:
+        """Whether any thread's recording has one."""
+        return any(calls.observer.recorder.training.has_begun for calls in list(self._calls.values()))
+
     def hook_for_method(self, name: str, function: Original) -> Hook:
         if name == "__init__":
             return self.makers.construct
@@ -46,21 +50,22 @@ class Router:
 
     def hook_for_function(self, function: Original) -> Hook:
         package = function.__module__.partition(".")[0]
-        trains = package in catalog.BOOSTERS
-        name = f"{package}.{function.__name__}" if trains else function.__name__
-        kind = ClassFacts(name, package, is_users=False, predicts=trains, parameters=())
+        is_boosters = package in catalog.BOOSTERS
+        name = f"{package}.{function.__qualname__}" if is_boosters else function.__name__
+        is_a_model = is_boosters or catalog.holds_models(function.__module__)
+        kind = ClassFacts(name, package, is_users=False, predicts=is_boosters, is_a_model=is_a_model, parameters=())
         return partial(self._function, kind, Signature(function, is_method=False))
 
     def _method(self, method: str, signature: Signature, original: Original, /, *args: Any, **kwargs: Any) -> Any:
         if self._is_newcomer() and args and is_estimator(args[0]):
-            self._wake(trains=method in catalog.FITTING_METHODS, predicts=self._first.kinds.of(args[0]).predicts)
+            self._wake(trains=method in catalog.FITTING_METHODS, is_a_model=self._first.kinds.of(args[0]).is_a_model)
         return self._route(Calls.method, (method, signature), original, *args, **kwargs)
 
     def _function(
         self, kind: ClassFacts, signature: Signature, original: Original, /, *args: Any, **kwargs: Any
     ) -> Any:
         if self._is_newcomer():
-            self._wake(trains=kind.predicts, predicts=kind.predicts)
+            self._wake(trains=not catalog.only_predicts(kind.name), is_a_model=kind.is_a_model)
         return self._route(Calls.function, (kind, signature), original, *args, **kwargs)
 
     def _route(self, hook: Hook, facts: tuple[Any, ...], original: Original, /, *args: Any, **kwargs: Any) -> Any:
@@ -77,9 +82,9 @@ class Router:
         """Whether the calling thread has no recording, and does work of its own."""
         return self._threads.here.task not in self._calls and not self._first.job.is_running
 
-    def _wake(self, *, trains: bool, predicts: bool) -> None:
+    def _wake(self, *, trains: bool, is_a_model: bool) -> None:
         """Begin the calling thread's recording. Beside another framework, most such threads only prepare its data."""
         if self._first.is_alone:
-            self._threads.works_with_a_model(Work.RUNS if trains or predicts else Work.BUILDS)
-        elif trains and predicts:
+            self._threads.works_with_a_model(Work.RUNS if is_a_model else Work.BUILDS)
+        elif trains and is_a_model:
             self._threads.works_with_a_model(Work.RUNS)

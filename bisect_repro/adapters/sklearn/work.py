@@ -34,7 +34,8 @@ class Work:
     path: str | None  # among the steps of the estimators around it
     own_parameters: dict[str, Any]
     parameters: Parameters
-    predicts: bool  # there is a model in it, as opposed to the preparation of data
+    predicts: bool  # it, or an estimator among its parameters, can predict
+    has_a_model: bool  # one that predicts, or one such as PCA, as opposed to the preparation of data
     scores: bool  # it is a metric
     data: dict[str, Any]
     is_recorded: bool = True  # as opposed to lying outside the chosen steps
@@ -54,7 +55,7 @@ class Work:
     @property
     def trains_a_model(self) -> bool:
         """A function that is given a model fits it, as `cross_validate` does."""
-        return self.predicts and (self.fits or not self.method)
+        return self.has_a_model and (self.fits or not (self.method or catalog.only_predicts(self.name)))
 
     @property
     def goes_on_from_earlier_fit(self) -> bool:
