@@ -5,9 +5,11 @@ Each scenario is given False for run A and True for run B. The tests are in test
 
 import pickle
 import sys
+import threading
 import time
 import uuid
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import joblib
 import lightgbm
@@ -18,6 +20,7 @@ import xgboost
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.compose import ColumnTransformer
 from sklearn.datasets import make_classification
+from sklearn.decomposition import PCA
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier, RandomForestRegressor
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -187,9 +190,8 @@ def xgboost_parameter(second):
 
 @scenario
 def lightgbm_seed(second):
-    lightgbm.LGBMClassifier(n_estimators=2, colsample_bytree=0.3, random_state=int(second), n_jobs=1, verbose=-1).fit(
-        X, y
-    )
+    model = lightgbm.LGBMClassifier(n_estimators=2, colsample_bytree=0.3, random_state=int(second), verbose=-1)
+    model.fit(X, y)
 
 
 @scenario
@@ -273,6 +275,60 @@ def outside_the_window(second):
 @scenario
 def extra_model(second):
     return Ridge().fit(X, y), second and GaussianNB().fit(X, y)
+
+
+@scenario
+def extra_model_that_is_freed(second):
+    for alpha in range(1, 3 + second):
+        Ridge(alpha).fit(X, y)
+
+
+@scenario
+def only_preparation(second):
+    train, _ = train_test_split(StandardScaler().fit_transform(X), random_state=0)
+    return np.linalg.lstsq(train, train[:, 0] + second)
+
+
+@scenario
+def only_a_decomposition(_):
+    PCA(2).fit_transform(X)
+
+
+@scenario
+def native_prediction(second):
+    booster = lightgbm.train({"verbose": -1}, lightgbm.Dataset(X, y), 2)
+    booster.predict(X + second)
+
+
+@scenario
+def unseeded_in_a_thread(_):
+    trees = RandomForestClassifier(3)
+    thread = threading.Thread(target=trees.fit, args=(X, y))
+    thread.start()
+    thread.join()
+
+
+def fit_in_a_pool(alphas):
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda alpha: Ridge(alpha).fit(X, y), alphas))
+
+
+@scenario
+def other_parameter_in_a_pool(second):
+    fit_in_a_pool([1, 2, 3 + second, 5])
+
+
+@scenario
+def equal_in_a_pool(_):
+    fit_in_a_pool([1, 2, 3, 5])
+
+
+@scenario
+def equal_with_a_global_seed(_):
+    np.random.seed(0)
+    with joblib.parallel_config(backend="threading"):
+        cross_val_score(Ridge(), X, y, cv=ShuffleSplit(12), n_jobs=2)
+    RandomForestClassifier(4, n_jobs=2).fit(X, y)
 
 
 @scenario

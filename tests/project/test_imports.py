@@ -33,7 +33,7 @@ ALLOWED = {
 }
 HOMES = {
     "h5py": "trace",
-    **dict.fromkeys(["torch", "jax", "flax", "optax", "tensorflow", "keras"], "adapters"),
+    **dict.fromkeys(["torch", "jax", "flax", "optax", "tensorflow", "keras", "sklearn", "scipy"], "adapters"),
     "typer": "cli",
     "jinja2": "reports",
 }

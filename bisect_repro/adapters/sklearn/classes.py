@@ -21,15 +21,16 @@ class _PicklesAsOriginal:
     joblib sends a script's own classes to its workers by value, with their methods. A hook cannot go with them.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        functools.update_wrapper(self, function)
-        self.function = self._original = function
+    def __init__(self, original: Callable[..., Any], hooked: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, original)
+        self._original = original
+        self._hooked = hooked
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self.function.__get__(instance, owner)
+        return self._hooked.__get__(instance, owner)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.function(*args, **kwargs)
+        return self._hooked(*args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return operator.getitem, ((self._original,), 0)
@@ -100,13 +101,10 @@ class Classes:
                 method = getattr(holder, attribute)
             if type(method) not in kinds or getattr(method, "__isabstractmethod__", False):
                 continue
-            hook = self._make_hook(name, method)
-            if _is_scikit_learns(owner):
-                self._observer.intercept(holder, attribute, hook)
-            else:
-                stand_in = _PicklesAsOriginal(method)
-                self._observer.intercept(stand_in, "function", hook)
-                self._observer.patches.replace(holder, attribute, stand_in)
+            stand_in = self._observer.stand_in_for(method, self._make_hook(name, method))
+            if not _is_scikit_learns(owner):
+                stand_in = _PicklesAsOriginal(method, stand_in)
+            self._observer.patches.replace(holder, attribute, stand_in)
 
 
 def _descendants(base: type) -> Iterator[type]:

@@ -2,13 +2,12 @@
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
 from bisect_repro.adapters.sklearn import catalog
 from bisect_repro.adapters.sklearn.observer import Observer
-from bisect_repro.recording.imports import file_of
 
 HookMaker = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -51,21 +50,30 @@ class Functions:
 
     def _hook(self, owner: object, name: str) -> None:
         function = vars(owner)[name]
-        wrapper = self._observer.intercept(owner, name, self._make_hook(function))
+        wrapper = self._observer.stand_in_for(function, self._make_hook(function))
+        self._observer.patches.replace(owner, name, wrapper)
         self._wrappers[id(inspect.unwrap(function))] = wrapper
 
     def _replace_names_taken_earlier(self) -> None:
         """A script has most often run `from sklearn.model_selection import ...` before its `capture` block."""
-        stacks = self._observer.recorder.stacks
-        for module in list(sys.modules.values()):
-            file = file_of(module) if type(module) is ModuleType else None
-            if not (module is sys.modules.get("__main__") or (file and stacks.is_own(file))):
-                continue
+        for module in self._users_modules():
             for name, value in list(vars(module).items()):
                 if type(value) is not FunctionType or not str(value.__module__).startswith(_HOOKED_PACKAGES):
                     continue
                 if wrapper := self._wrappers.get(id(inspect.unwrap(value))):
                     self._observer.patches.replace(module, name, wrapper)
+
+    def _users_modules(self) -> Iterator[ModuleType]:
+        """One file decides for its whole package, since a framework has thousands."""
+        is_users = {"__main__": True}
+        for name, module in list(sys.modules.items()):
+            if type(module) is not ModuleType:
+                continue
+            package, file = name.partition(".")[0], vars(module).get("__file__")
+            if package not in is_users and type(file) is str:
+                is_users[package] = self._observer.recorder.stacks.is_own(file)
+            if is_users.get(package):
+                yield module
 
 
 def _is_worth_recording(function: Callable[..., Any]) -> bool:

@@ -1,12 +1,14 @@
 """What the adapter's hooks share."""
 
+import functools
+import inspect
 import sys
 import threading
 import warnings
 from collections.abc import Callable
-from functools import cached_property
 from types import FrameType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import sklearn
 
@@ -14,9 +16,11 @@ from bisect_repro.adapters.sklearn import advice
 from bisect_repro.adapters.sklearn.kinds import Kinds
 from bisect_repro.recording.blas import Blas
 from bisect_repro.recording.context import Context
-from bisect_repro.recording.hooks import Hooks
+from bisect_repro.recording.hooks import Hook, Hooks
 from bisect_repro.recording.stacks import Owner
 from bisect_repro.trace.events import Setting, Settings
+
+_signatures: WeakKeyDictionary[Callable[..., Any], inspect.Signature] = WeakKeyDictionary()  # for all captures
 
 
 class _Job(threading.local):
@@ -34,6 +38,24 @@ class Observer(Hooks):
 
     def describe(self) -> dict[str, Setting]:
         return {"scikit-learn": sklearn.__version__}
+
+    def stand_in_for(self, original: Callable[..., Any], hook: Hook) -> Callable[..., Any]:
+        """A function that sends every thread's calls to a hook.
+
+        It is cheaper to make than those of `intercept`. That counts, since each capture needs hundreds, also where
+        Keras has imported scikit-learn and leaves it idle.
+        """
+
+        @functools.wraps(original)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if self.attached:
+                return hook(original, *args, **kwargs)
+            return original(*args, **kwargs)
+
+        if original not in _signatures:
+            _signatures[original] = inspect.signature(original)
+        wrapper.__signature__ = _signatures[original]  # type: ignore[attr-defined]  # for getfullargspec
+        return wrapper
 
     def note_fork(self) -> None:
         self.forked = True
@@ -91,11 +113,11 @@ class Observer(Hooks):
         threads = max((library.num_threads or 0 for library in self._openmp), default=None)
         return (*self._blas.settings(), (advice.OPENMP, threads))
 
-    @cached_property
+    @functools.cached_property
     def _blas(self) -> Blas:
         return Blas()
 
-    @cached_property
+    @functools.cached_property
     def _openmp(self) -> list[Any]:
         import threadpoolctl
 

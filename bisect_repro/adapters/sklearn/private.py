@@ -18,7 +18,7 @@ CONDITIONAL_FUNCTION = "fn"  # the attribute in which a conditional method keeps
 Task: type = _FuncWrapper  # what scikit-learn hands to a worker of joblib
 MORE_PARAMETERS = ("kwargs", "_other_params")  # the dicts in which XGBoost and LightGBM keep further parameters
 # Attributes that say how an estimator is to be called, and nothing of what it has learned.
-BOOKKEEPING = frozenset({"_metadata_request", "_sklearn_output_config", "_skl_callbacks"})
+BOOKKEEPING = frozenset({"_metadata_request", "_parent_callback_ctx", "_sklearn_output_config", "_skl_callbacks"})
 
 _WORKER_MODULE = "joblib.externals.loky.process_executor"
 _BOOSTERS_DATA = {("xgboost.core", "DMatrix"), ("lightgbm.basic", "Dataset")}
