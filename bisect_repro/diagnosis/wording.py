@@ -74,7 +74,7 @@ def work(event: Event) -> str:
     """What an event is, as the subject of a sentence."""
     site = event.site
     if Tag.ESTIMATOR in site.tags:
-        return site.op
+        return "unrecorded code before the call" if site.kind is Kind.ENTRY else site.op
     if site.kind is Kind.LAYER:
         return f"{layer(site.module)} ({site.op})"
     if site.kind is Kind.GRADIENT:

@@ -241,6 +241,23 @@ def scaler_fitted_again(second):
 
 
 @scenario
+def changed_before_use(second):
+    model = Ridge().fit(X, y)
+    model.coef_ *= 1 + second
+    model.predict(X)
+
+
+@scenario
+def other_leaves(second):
+    RandomForestClassifier(2, random_state=0).fit(X, y).apply(X + second)
+
+
+@scenario
+def other_parameter_beside_a_cache(second):
+    make_pipeline(StandardScaler(), Ridge(1 + second), memory="cache").fit(X, y)
+
+
+@scenario
 def loaded_models(second):
     pickle.loads(MODELS[second]).predict(X)
 

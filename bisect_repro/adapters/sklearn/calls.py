@@ -151,7 +151,7 @@ class Calls:
             parameters=parameters,
             predicts=any(each.predicts for each in kinds),
             has_a_model=any(each.is_a_model for each in kinds),
-            scores=not catalog.TRUE_LABELS.isdisjoint(named),
+            scores=kind.name.endswith("_score") or not catalog.TRUE_LABELS.isdisjoint(named),
             data=arguments.data,
         )
 

@@ -20,7 +20,15 @@ METHODS = (
     "sample",
     "sample_y",
     "kneighbors",
+    "kneighbors_graph",
     "radius_neighbors",
+    "radius_neighbors_graph",
+    "apply",
+    "decision_path",
+    "predict_joint_log_proba",
+    "mahalanobis",
+    "aic",
+    "bic",
 )
 # The packages whose public functions are recorded, if they take an estimator, a seed or true labels.
 PACKAGES_OF_FUNCTIONS = (

@@ -7,6 +7,7 @@ from bisect_repro.comparison.inheritance import Inheritance
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.evidence import work
+from bisect_repro.diagnosis.evidence.estimators import is_estimator_call
 from bisect_repro.diagnosis.evidence.provenance import Link
 from bisect_repro.diagnosis.evidence.state import NamedState
 from bisect_repro.diagnosis.evidence.through_python import entry_points, link_to, support_of
@@ -96,6 +97,8 @@ def reads_leftover_file(symptom: Symptom) -> Iterator[Hypothesis]:
         return
     for side in "AB":
         files = symptom.runs.side(side).noted.files_left_by(symptom.runs.side(OTHER[side]).noted)
+        if symptom.shape is Shape.OTHER_ARGUMENT and is_estimator_call(symptom.pair.a):
+            files = [file for file in files if not file.by_library]  # a pipeline's cache sets no parameter
         if files:
             yield from _blame_a_file(symptom, side, files, targets)
 
