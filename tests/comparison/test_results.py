@@ -244,12 +244,13 @@ class TestSaves:
         assert reasons(bisect_repro.compare(*paths)) == ["save"]
 
     def test_a_second_stage_model_that_is_saved(self, record):
-        def train(seed):
+        def train(first_label):
             features = fit()(batch(0)[0]).detach().numpy()
-            forest = RandomForestClassifier(3, random_state=seed).fit(features, batch(0)[1].numpy())
+            forest = RandomForestClassifier(3, random_state=0).fit(features, batch(0)[1].numpy())
+            forest.classes_ += first_label  # after the fit, so that only the save shows it
             joblib.dump(forest, "forest.joblib")
 
-        first, again, other = (record(train, seed) for seed in (0, 0, 1))
+        first, again, other = (record(train, label) for label in (0, 0, 1))
         assert bisect_repro.compare(first, again).exit_code == 0
         report = bisect_repro.compare(first, other)
         assert report.findings[0].in_result
