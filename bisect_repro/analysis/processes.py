@@ -13,7 +13,7 @@ from bisect_repro.comparison.tolerance import Tolerance
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.findings import Finding, Verdict
 from bisect_repro.errors import NotComparableError
-from bisect_repro.trace.events import Missing
+from bisect_repro.trace.events import Missing, Seeding
 from bisect_repro.trace.ranks import further_processes, rank_files
 
 Compare = Callable[[Files, Files], Outcome]
@@ -78,11 +78,15 @@ class _Parts:
         if outcome.findings and (doubt := self._doubt_about(outcome.findings[0], a, b)):
             self._entries.append(doubt)
             return replace(outcome, verdict=Verdict.INCOMPLETE, findings=[])
+        if a.is_pool_worker and b.is_pool_worker:  # a result that only one has may be of another task
+            pool = _pool_workers_differ(a)
+            entries = [pool if each["reason"] == Missing.ONE_RUN else each for each in outcome.missing]
+            return replace(outcome, missing=entries)
         return outcome
 
     def _doubt_about(self, finding: Finding, a: Part, b: Part) -> missing.Entry | None:
         """Why scheduling alone may have made this difference. A missing seed is a fault whichever task it served."""
-        if finding.suspects:
+        if any(suspect.seeding in (Seeding.NEVER, Seeding.ENTROPY) for suspect in finding.suspects):
             return None
         starts = zip((a.disturbed_from, b.disturbed_from), finding.events, strict=True)
         if any(start is not None and start <= event for start, event in starts):

@@ -74,7 +74,8 @@ class Trial:
             return f"no difference so far, but {self.outcome.missing[0]['headline']}"
         if self.outcome.verdict is Verdict.INCOMPLETE:
             return "they agree as far as both go, but end at different steps"
-        return f"no difference in {count(self.runs, 'run')} of {count(self.steps, 'step')}"
+        length = f" of {count(self.steps, 'step')}" if self.steps else ""  # a single fit has no steps
+        return f"no difference in {count(self.runs, 'run')}{length}"
 
     def advice(self) -> Advice:
         with Reader(self.first.capture) as run:

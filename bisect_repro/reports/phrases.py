@@ -12,6 +12,7 @@ _PHASES = {
     "backward": "in the backward pass",
     "optimizer": "in the optimizer's update",
     "fit": "in the fit",
+    "use": "in the output",
 }
 
 
@@ -20,7 +21,7 @@ def plural(number: int, noun: str) -> str:
 
 
 def where(finding: Json, ranks: int = 1) -> str:
-    path = finding["module"] if finding["phase"] in ("forward", "backward", "fit") else None
+    path = finding["module"] if finding["phase"] in ("forward", "backward", "fit", "use") else None
     layer = f" of {'layer ' * path[0].isdigit()}{path}" if path else ""
     rank = f" on rank {finding['rank']}" if finding["rank"] or ranks > 1 else ""
     moment = "in a result" if finding["in_result"] else _PHASES[finding["phase"]]
@@ -70,8 +71,9 @@ def amount(report: Json) -> str:
 def footer(report: Json) -> str:
     """Which runs these were, and how much of them was compared."""
     if check := report["check"]:
-        longest = plural(check.get("longest_run", check["steps"]), "step")
-        ran = f"{plural(check['runs'], 'time')}, for up to {longest}, in {seconds(check['seconds'])}"
+        longest = check.get("longest_run", check["steps"])
+        length = f", for up to {plural(longest, 'step')}," if longest else ""
+        ran = f"{plural(check['runs'], 'time')}{length} in {seconds(check['seconds'])}"
         return f"Ran {shell(check['command'])} {ran}." + (f" {amount(report)}" if report["compared"] else "")
     return f"Run A is {report['runs'][0]['path']} and run B is {report['runs'][1]['path']}. {amount(report)}"
 

@@ -35,7 +35,7 @@ class Scribe:
         plain = {path: leaf for path, leaf in leaves if type(leaf) in _PLAIN}
         read = given(self._readings(leaf for leaf in leaves if leaf[0] not in plain), plain)
         tensors = self._read(name, value)
-        phase = phase or (self._recorder.phase if self._context.adapters and not inputs else None)
+        phase = phase or (self._recorder.phase if self._context.has_tensors and not inputs else None)
         self._write(
             partial(self._hand.record, name, tensors, read, phase or self._recorder.scope.phase or Phase.FORWARD)
         )
@@ -48,7 +48,7 @@ class Scribe:
                     readings.append(self._reading(*leaf))
                     self._framework_tensors |= self._owned(leaf[1])
         if readings:
-            phase = self._recorder.phase if self._context.adapters else Phase.FORWARD
+            phase = self._recorder.phase if self._context.has_tensors else Phase.FORWARD
             self._write(partial(self._hand.record, name, readings, given((), {}), phase))
 
     def data(self, name: str, value: Any) -> None:
@@ -98,7 +98,7 @@ class Scribe:
     @cached_property
     def _blas(self) -> blas.Blas:
         advice: dict[str, Any] = {"influences": blas.INFLUENCES}
-        if not self._context.adapters:  # a framework's own remedies stand
+        if not self._context.has_tensors:  # a framework's own remedies stand
             advice["remedies"] = blas.REMEDIES
         self._recorder.gaps.blind_spot("Work in NumPy and plain Python was compared only where the script recorded it.")
         self._recorder.note("advice", advice)

@@ -9,7 +9,8 @@ import pytest
 from check_support import check, verdicts
 from support import ON_STAND_IN, ROOT, STAND_IN, script
 
-TRITON = Path(sys.prefix, "triton")  # apart from the other packages, since torch behaves otherwise once it finds it
+# Apart from the other packages, since torch behaves otherwise once it finds Triton.
+TRITON = Path(sys.prefix, "triton", "site-packages")
 
 
 def run_on_stand_in(tests, *more_folders):

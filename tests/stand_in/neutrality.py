@@ -20,7 +20,7 @@ def with_a_scaler():
     for _ in range(6):
         optimizer.zero_grad()
         with torch.autocast("cuda"):
-            loss = model(torch.randn(8, 64).cuda()).float().square().sum()
+            loss = model(torch.randn(8, 64).cuda()).float().square().mean()
         scaler.scale(loss).backward()
         scaler.step(optimizer)
         scaler.update()

@@ -1,20 +1,30 @@
 """What the adapter's hooks share."""
 
+import functools
+import inspect
 import sys
+import threading
 import warnings
 from collections.abc import Callable
-from functools import cached_property
 from types import FrameType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import sklearn
 
 from bisect_repro.adapters.sklearn import advice
+from bisect_repro.adapters.sklearn.kinds import Kinds
 from bisect_repro.recording.blas import Blas
 from bisect_repro.recording.context import Context
-from bisect_repro.recording.hooks import Hooks
+from bisect_repro.recording.hooks import Hook, Hooks
 from bisect_repro.recording.stacks import Owner
 from bisect_repro.trace.events import Setting, Settings
+
+_signatures: WeakKeyDictionary[Callable[..., Any], inspect.Signature] = WeakKeyDictionary()  # for all captures
+
+
+class _Job(threading.local):
+    is_running = False  # this thread works for `n_jobs`
 
 
 class Observer(Hooks):
@@ -23,14 +33,36 @@ class Observer(Hooks):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.forked = False  # in a child process, which records nothing until it fits a model
+        self.job = context.shared.get(_Job, _Job)
+        self.kinds = context.shared.get(Kinds, lambda: Kinds(context.recorder.stacks))
 
     def describe(self) -> dict[str, Setting]:
         return {"scikit-learn": sklearn.__version__}
+
+    def stand_in_for(self, original: Callable[..., Any], hook: Hook) -> Callable[..., Any]:
+        """A function that sends every thread's calls to a hook.
+
+        It is cheaper to make than those of `intercept`. That counts, since each capture needs hundreds, also where
+        Keras has imported scikit-learn and leaves it idle.
+        """
+
+        @functools.wraps(original)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if self.attached:
+                return hook(original, *args, **kwargs)
+            return original(*args, **kwargs)
+
+        if original not in _signatures:
+            _signatures[original] = inspect.signature(original)
+        wrapper.__signature__ = _signatures[original]  # type: ignore[attr-defined]  # for getfullargspec
+        return wrapper
 
     def note_fork(self) -> None:
         self.forked = True
 
     def listening(self) -> bool:
+        if self.job.is_running:
+            return False
         if self.forked:
             return self.attached and not self.muted
         return super().listening()
@@ -62,6 +94,16 @@ class Observer(Hooks):
             generators.paused = before
             self._poll()
 
+    def as_a_job(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Run work for `n_jobs`, in any thread. Nothing notices it, and the thread gets no recording for it."""
+        generators = self.context.generators
+        before = self.job.is_running, generators.paused
+        self.job.is_running = generators.paused = True
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self.job.is_running, generators.paused = before
+
     def _poll(self) -> None:
         with self.guard:
             self.context.generators.poll(self.stack())
@@ -71,11 +113,11 @@ class Observer(Hooks):
         threads = max((library.num_threads or 0 for library in self._openmp), default=None)
         return (*self._blas.settings(), (advice.OPENMP, threads))
 
-    @cached_property
+    @functools.cached_property
     def _blas(self) -> Blas:
         return Blas()
 
-    @cached_property
+    @functools.cached_property
     def _openmp(self) -> list[Any]:
         import threadpoolctl
 
