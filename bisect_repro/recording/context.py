@@ -47,6 +47,11 @@ class Context:
     start_again: Callable[[], None]  # until this says that it has become a rank, or trains a model of its own
     adapters: "list[Adapter]"  # all that are attached, for a library that runs on top of another
 
+    @property
+    def has_tensors(self) -> bool:
+        """Whether a framework with tensors of its own is attached, as opposed to a library that works on NumPy's."""
+        return any(not getattr(adapter, "works_on_numpy", False) for adapter in self.adapters)
+
 
 class Adapter(Protocol):
     """Each adapter package has `adapter.FrameworkAdapter`, built from a `Context`."""

@@ -72,6 +72,7 @@ def bits_after(program):
 @pytest.mark.parametrize("level", ["ops", "layers", "steps"])
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_recording_is_neutral(record, capfd, name, level):
+    PROGRAMS[name]()  # the first convolution in the device thread rounds otherwise, with or without us
     plain, results = bits_after(PROGRAMS[name]), []
     paths = [record(lambda: results.append(bits_after(PROGRAMS[name])), level=level) for _ in range(2)]
     assert results == [plain, plain]

@@ -14,6 +14,8 @@ from bisect_repro.recording.recorder import Reading
 
 
 class FrameworkAdapter:
+    works_on_numpy = True
+
     def __init__(self, context: Context) -> None:
         observer = self._observer = Observer(context)
         self._router = context.shared.get(Router, lambda: Router(observer))

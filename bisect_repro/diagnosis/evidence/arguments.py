@@ -53,7 +53,8 @@ def changed_arguments(runs: Runs, root: Root) -> ChangedArguments | None:
     call = enclosing_call(runs, pair)
     if call and (passed_on := _passed_on(call, root)):
         return ChangedArguments(call, passed_on)
-    if pair.kind is Kind.OP and not (root.fork or root.untraced):
+    is_one_kernel = pair.kind is Kind.OP or Tag.CUSTOM in pair.a.site.tags
+    if is_one_kernel and not (root.fork or root.untraced):
         return _if_any(pair, changes_of(pair) + _other_tensors(pair))
     return None
 
