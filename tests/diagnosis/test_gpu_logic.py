@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import evidence, only_finding, sources
+from support import evidence, fit, only_finding, sources
+from torch.torch_version import TorchVersion
 
 import bisect_repro
-from bisect_repro.adapters.pytorch import settings
-from bisect_repro.adapters.pytorch.advice import ADVICE, DEVICE_GENERATOR
-from bisect_repro.adapters.pytorch.kernels import kernels_beneath
+from bisect_repro.adapters.pytorch import kernels, settings
+from bisect_repro.adapters.pytorch.advice import ADVICE, DEVICE_GENERATOR, deterministic_mode
+from bisect_repro.adapters.pytorch.kernels import ProfilerTrace
 from bisect_repro.adapters.pytorch.races import may_race
 from bisect_repro.trace.events import NO_EVENT, Kind, Phase, Role, Seeding, Site, Slot, Tag
 from bisect_repro.trace.layout import Form
@@ -163,9 +164,9 @@ def test_kernels_are_joined_through_the_launch_and_not_by_time():
         event("kernel", "ours", 50, 2, 2, thread=7),
         event("kernel", "another thread's", 15, 2, 3, thread=7),
     ]
-    assert kernels_beneath(events, op, on_gpu=True) == ["ours"]
+    assert ProfilerTrace(events).kernels_beneath(op, on_gpu=True) == ["ours"]
     without_cupti = [op, event("cpu_op", "aten::cudnn_convolution", 11, 5)]
-    assert kernels_beneath(without_cupti, op, on_gpu=True) == []
+    assert ProfilerTrace(without_cupti).kernels_beneath(op, on_gpu=True) == []
 
 
 def test_on_a_cpu_the_profiler_names_the_ops_beneath(record):
@@ -242,3 +243,36 @@ def test_a_buffer_with_gaps_is_not_digested_even_if_it_is_older_than_the_capture
         torch.ops.aten._ctc_loss_backward(torch.ones(2), scores, labels, *lengths, loss, buffers[second], 0)
 
     assert contrast(work).verdict == "identical"
+
+
+def test_the_profiler_starts_once_for_a_window(record, monkeypatch):
+    started, start = [], kernels.profile.start
+    monkeypatch.setattr(kernels.profile, "start", lambda profiler: started.append(1) or start(profiler))
+    with Reader(record(fit, 6, kernels=True, steps="1:3,4:")) as run:
+        products = [event for step in (1, 2, 4, 5) for event in run.events(step, "op") if "matmul" in event.site.tags]
+        assert (len(started), len(products) > 12) == (2, True)
+        assert all(event.site.op.replace(".", "::") in run.kernels(event) for event in products)
+
+
+def test_the_scripts_own_profiler_takes_over(record):
+    def work():
+        fit(1)
+        with torch.profiler.profile() as theirs:
+            fit(1)
+        assert "aten::addmm" in {event.name for event in theirs.events()}
+
+    with Reader(record(work, kernels=True)) as run:
+        assert run.status == "complete"
+        assert any("own profiler" in note for note in run.noted.blind_spots)
+
+
+@pytest.mark.parametrize(
+    ("version", "has_cuda", "needed"),
+    [("2.9.1+cu128", True, True), ("2.9.1", False, False), ("2.10.0a0+git1", True, False), ("2.13.0", True, False)],
+)
+def test_the_workspace_variable_is_advised_only_where_strict_mode_needs_it(version, has_cuda, needed):
+    code = deterministic_mode(TorchVersion(version), has_cuda)
+    assert ("CUBLAS_WORKSPACE_CONFIG" in " ".join(code), code[-1]) == (
+        needed,
+        "torch.use_deterministic_algorithms(True)",
+    )

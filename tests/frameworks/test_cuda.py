@@ -2,10 +2,12 @@
 
 import pytest
 import torch
+from check_support import check, verdicts
 from support import FIXTURES, capture, compare_json, fit, mlp, script
 from torch import nn
 
 import bisect_repro
+from bisect_repro.trace.reader import Reader
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 ATTEMPTS = 5
@@ -160,3 +162,72 @@ def test_cpu_against_gpu_within_tolerance(contrast):
         model(torch.randn(12, 8).to(device)).square().mean().backward()
 
     assert contrast(train, compare={"tolerant": True}).verdict == "equivalent"
+
+
+def test_digests_on_the_gpu_are_those_of_the_cpu(record):
+    def work(device):
+        for size in (3, 2**16, 2**24 + 5):
+            torch.arange(size).to(device).clone()
+
+    def digests(device):
+        with Reader(record(work, device, digest="device")) as run:
+            return [event.operands[-1].digest for event in run.events(0, "op") if event.site.op == "aten.clone"]
+
+    assert digests("cuda") == digests("cpu")
+
+
+def test_replays_of_a_whole_step_in_a_graph(contrast):
+    def train(faulty):
+        torch.manual_seed(0)
+        model, batch = nn.Linear(8, 8).cuda(), torch.randn(4, 8, device="cuda")
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+
+        def step():
+            optimizer.zero_grad()
+            model(batch).square().mean().backward()
+            optimizer.step()
+
+        with torch.cuda.stream(torch.cuda.Stream()):
+            step()
+        torch.cuda.synchronize()
+        captured = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(captured):
+            step()
+        for replay in range(3):
+            batch.mul_(1.5 if faulty and replay == 1 else 1.0)
+            captured.replay()
+
+    report = contrast(train)
+    assert (report.findings[0].step, report.to_dict()["runs"][0]["steps"]) == (3, 5)
+
+
+def test_atomics_in_a_triton_kernel():
+    pytest.importorskip("triton")
+    path = script("""
+        import torch, triton, triton.language as tl
+
+        @triton.jit
+        def add_up(source, target):
+            places = tl.arange(0, 64)
+            tl.atomic_add(target + places, tl.load(source + tl.program_id(0) * 64 + places))
+
+        torch.manual_seed(0)
+        rows, total = torch.randn(50_000, 64, device="cuda"), torch.zeros(64, device="cuda")
+        add_up[(len(rows),)](rows, total)
+        print(total.sum().item())
+    """)
+    capture("a.h5", path)
+    capture("b.h5", path)
+    finding = compare_json("a.h5", "b.h5")[1]["findings"][0]
+    assert (finding["cause"], finding["op"]) == ("atomic-reduction", "add_up")
+
+
+def test_check_proves_a_race():
+    path = script("""
+        import torch
+        torch.manual_seed(0)
+        rows = torch.randint(8, (500_000,), device="cuda")
+        summed = torch.zeros(8, 16, device="cuda").index_add_(0, rows, torch.randn(500_000, 16, device="cuda"))
+        torch.nn.Linear(16, 16).cuda()(summed)
+    """)
+    assert verdicts(check(path)[1]) == [("atomic-reduction", "proven")]

@@ -171,3 +171,47 @@ def test_the_profiler_is_noticed():
     with torch.profiler.profile():
         assert private.profiler_running()
     assert not private.profiler_running()
+
+
+def test_a_custom_function_is_known_by_its_frame_and_its_node():
+    seen = []
+
+    class Double(torch.autograd.Function):
+        @staticmethod
+        def forward(context, values):
+            seen.append(private.function_applied_in(inspect.currentframe().f_back))
+            context.mark_dirty(values)
+            return values
+
+    values = torch.ones(1, requires_grad=True).clone()
+    assert private.node_that_changed(values) is None
+    Double.apply(values)
+    assert seen == [(Double, (values,))]
+    assert private.function_behind(private.node_that_changed(values)) is Double
+    assert private.function_behind(values.exp().grad_fn) is None
+
+
+@pytest.mark.parametrize(
+    ("place", "use"),
+    [
+        (private.SET_BENCHMARK[0], lambda: setattr(torch.backends.cudnn, "benchmark", False)),
+        (private.SET_BENCHMARK[1], lambda: torch.backends.cudnn.set_flags(_benchmark=False)),
+        (private.SET_FP32_PRECISION, lambda: setattr(torch.backends.mkldnn.rnn, "fp32_precision", "none")),
+        *(
+            (place, lambda: torch.profiler.profile().__enter__().__exit__(None, None, None))
+            for place in private.START_PROFILER
+        ),
+        (private.FETCHES[0], lambda: list(torch.utils.data.DataLoader([1]))),
+    ],
+)
+def test_these_pass_through_the_names_that_are_watched(monkeypatch, place, use):
+    calls, original = [], getattr(*place)
+    monkeypatch.setattr(*place, lambda *args, **kwargs: calls.append(1) or original(*args, **kwargs))
+    use()
+    assert calls
+
+
+def test_the_top_mode_and_dynamos_switch():
+    assert (private.top_mode(), private.dynamo_is_on()) == (None, False)
+    with Counting() as mode:
+        assert private.top_mode() is mode

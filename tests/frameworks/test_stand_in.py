@@ -43,6 +43,13 @@ def test_the_benchmark_counts_few_launches_whatever_the_size():
     assert rows["A digest of a wrapper tensor"][2] == 0, printed
 
 
+def test_the_command_for_a_real_gpu_prints_its_table():
+    """Its own child has no device, so that test is skipped."""
+    printed = subprocess.check_output([*ON_STAND_IN, ROOT / "tests" / "on_a_gpu.py", "-k", "index_add"], text=True)
+    assert printed.startswith("Stand-in, torch")
+    assert "| test_index_add | skipped | 0 | `needs a CUDA device` |" in printed
+
+
 def test_check_turns_benchmarking_off_where_the_script_turns_it_on():
     script("""
         import torch

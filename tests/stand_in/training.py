@@ -188,7 +188,8 @@ def test_an_extra_call_moves_the_dropout_state_of_cudnns_rnns(contrast):
 @replace_kernel("mm")
 def _(left, right):
     shortened = torch.backends.cuda.matmul.fp32_precision == "tf32"
-    return (left.to("cpu") @ right.to("cpu", torch.half if shortened else torch.float).float()).cuda()
+    factor = right.half().to(right.dtype) if shortened else right
+    return (left.to("cpu") @ factor.to("cpu")).cuda()
 
 
 @pytest.mark.parametrize("new_setters", [False, True])
