@@ -90,15 +90,11 @@ def _since_seed(chain: list[Event]) -> History:
     return History(chain[1 : -1 if seed else None][::-1], seed)
 
 
-def later_seed(run: Reader, generator: str, after: Event) -> Event | None:
+def later_seed(run: Reader, generator: str, after: Event, how: Seeding = Seeding.SEEDED) -> Event | None:
     """The next seeding of a generator, if it comes in the same step."""
     seeds = (event for event in run.events(after.step, Kind.SEED) if event.index > after.index)
     return next(
-        (
-            seed
-            for seed in seeds
-            if seed.site.arguments == (("generator", generator),) and seed.site.op == Seeding.SEEDED
-        ),
+        (seed for seed in seeds if seed.site.arguments == (("generator", generator),) and seed.site.op == how),
         None,
     )
 

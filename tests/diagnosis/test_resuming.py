@@ -221,3 +221,24 @@ def test_a_seed_that_ends_with_fork_rng():
     finding = only_finding(bisect_repro.compare("a.h5", "b.h5"), "rng")
     assert "has no seed outside the block" in finding.summary
     assert finding.fix[-1] == "torch.manual_seed(0)"
+
+
+def test_a_generator_that_is_restored_after_the_first_batch_was_fetched(contrast):
+    def train(resumed):
+        torch.manual_seed(0)
+        model = mlp(0.0)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        if resumed:
+            model.load_state_dict(SAVED["model"])
+        for step in range(3 if resumed else 0, 6):
+            inputs, labels = batch(step)
+            noisy = inputs + torch.randn(inputs.shape)  # fetched
+            if resumed and step == 3:
+                torch.set_rng_state(SAVED["random"])
+            update(model, optimizer, noisy, labels)
+            if step == 2:
+                weights = {name: each.clone() for name, each in model.state_dict().items()}
+                SAVED.update(model=weights, random=torch.get_rng_state())
+
+    finding = only_finding(contrast(train), "config", 3)
+    assert ("restored only after" in finding.summary, "# fetched" in sources(finding)) == (True, True)

@@ -8,6 +8,7 @@ from torch import nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from bisect_repro.adapters.pytorch import private
+from bisect_repro.recording.patches import Patches
 
 pytestmark = pytest.mark.quick
 
@@ -89,8 +90,10 @@ def test_autograd_numbers_its_nodes_in_order():
         (private.NEXT_BATCH, lambda: next(iter(torch.utils.data.DataLoader([1])))),
     ],
 )
-def test_wrapped_functions_lie_on_the_way(monkeypatch, place, use):
-    monkeypatch.setattr(*place, lambda *_, **__: 1 / 0)
+def test_wrapped_functions_lie_on_the_way(request, place, use):
+    patches = Patches()
+    request.addfinalizer(patches.remove)
+    patches.replace(*place, lambda *_, **__: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         use()
 

@@ -136,7 +136,7 @@ def function_behind(node: Any) -> type | None:
 
 def node_that_changed(tensor: torch.Tensor) -> Any:
     """The autograd node of a tensor that has been changed in place. A view's would have to be built anew."""
-    return tensor.grad_fn if tensor._version and not tensor._is_view() else None
+    return tensor.grad_fn if version(tensor) and not tensor._is_view() else None
 
 
 def schema(op: Any) -> Any:

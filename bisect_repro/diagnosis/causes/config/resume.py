@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from bisect_repro.comparison.histories import last_seed
+from bisect_repro.comparison.histories import last_seed, later_seed
 from bisect_repro.comparison.pairs import Pair
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.evidence.checkpoints import LOADED_BY, Fate, Loss, how_it_was_lost
 from bisect_repro.diagnosis.evidence.draws import SuspectDraw, suspect_draws
+from bisect_repro.diagnosis.evidence.libraries import in_library
 from bisect_repro.diagnosis.evidence.restoring import last_act
 from bisect_repro.diagnosis.evidence.samples import Begins, in_loader
 from bisect_repro.diagnosis.evidence.seeding import LostInResume, lost_in_resume
@@ -19,7 +20,7 @@ from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import opening
 from bisect_repro.diagnosis.symptom import Shape, Symptom
 from bisect_repro.trace.advice import Topic
-from bisect_repro.trace.events import Event, Holds, Kind, Look, Phase, Role, Seeding
+from bisect_repro.trace.events import Event, Holds, Kind, Look, Phase, Role, Seeding, Stack
 
 _PARTS = {
     Holds.OPTIMIZER: ("the optimizer's state (its moments and step count)", Topic.RESTORE_OPTIMIZER),
@@ -133,6 +134,25 @@ class GeneratorLost(NamedTuple):
         return (symptom.advice.fix(Topic.RESTORE, self.generator) if is_global or not made_at else []) or [own]
 
 
+class RestoredLate(NamedTuple):
+    generator: str
+    drawn_at: Stack
+    restored: Event
+
+    def tell(self, symptom: Symptom) -> Story:
+        site = self.restored.site
+        library = in_library(symptom.runs.a, site.library)
+        who = f"{wording.release(library)} restores" if library else "it restores"
+        evidence = [
+            f"Run {symptom.resumed} was resumed, and {who} {self.generator} at {wording.line(site.stack)}. "
+            f"By then {wording.line(self.drawn_at)} has already drawn from it, as when batches are fetched ahead."
+        ]
+        fix = [f"Seed the draws at {wording.line(self.drawn_at)} from the epoch and the sample's index."]
+        if library is None:
+            fix.insert(0, "Restore the generator before the first batch is fetched.")
+        return Story(f"{self.generator} is restored only after the first draws", evidence, fix)
+
+
 def _how_it_was_seeded(seed: Event) -> list[str]:
     site = seed.site
     if site.op == Seeding.RESTORED:
@@ -169,6 +189,10 @@ def _blame_generator(symptom: Symptom, draw: SuspectDraw, lost: LostInResume) ->
         return replace(common, subject="data position")
     generator, resumed = lost.parting.generator, symptom.resumed or "B"
     seed = last_seed(symptom.runs.side(resumed), event_of(draw.pair, resumed))
+    own_draw = event_of(draw.pair, resumed)
+    if restored := later_seed(symptom.runs.side(resumed), generator, own_draw, Seeding.RESTORED):
+        late = RestoredLate(generator, own_draw.site.stack, restored)
+        return replace(common, facts=late, origin=own_draw.site.stack, subject=generator)
     facts = GeneratorLost(generator, seed, draw.through_python)
     origin = seed.site.stack if seed else ()
     if seed and seed.site.op == Seeding.RESTORED and seed.site.library:  # the user can change only the draw

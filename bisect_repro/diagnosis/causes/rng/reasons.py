@@ -49,7 +49,9 @@ class SeedUndone(NamedTuple):
 
     def tell(self, symptom: Symptom) -> Story:
         undone = f"At {wording.line(self.restored_at)} it is put back to a state from before any seeding."
-        why = "A seed that is set inside a block such as fork_rng ends with that block."
+        why = (
+            "Nothing seeded it again before this draw. A seed that is set inside a block such as fork_rng ends with it."
+        )
         fix = ["Seed it at the top of the script, outside that block:", *symptom.advice.fix(Topic.SEED, self.generator)]
         return Story(f"{self.generator} has no seed outside the block that restores it", [undone, why], fix)
 
