@@ -1,11 +1,12 @@
 """Reads a tolerant comparison: rounding that grew slowly, or a jump at one layer."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
 
+from bisect_repro.analysis.compiled import blame_compiler, compiled_jump
 from bisect_repro.comparison.inheritance import Inheritance
 from bisect_repro.comparison.pairs import Pair
 from bisect_repro.comparison.roots import Root, Tracer
@@ -58,13 +59,17 @@ def finding_beyond_tolerance(
     at_layer = observe(layers, scan, Root(beyond.pair), inheritance)
     nearby = (observe(runs, scan, root, inheritance) for root in _roots_near(runs, beyond))
     unexplained = Decision(Hypothesis(Cause.UNEXPLAINED, Support.BARE, ErrorJumps(tensor)))
-    symptom, decision = _explain_jump(chain(nearby, [at_layer]), beyond) or (at_layer, unexplained)
+    jump = compiled_jump(layers, beyond)
+    refuted = (*_ROUNDING_CAUSES, Cause.CONTROL_FLOW) if jump else _ROUNDING_CAUSES
+    explained = None if jump and jump.draw else _explain_jump(chain(nearby, [at_layer]), beyond, refuted)
+    symptom, decision = explained or (at_layer, unexplained)
     reasons = decision.best.facts.tell(symptom).evidence
-    return replace(
+    finding = replace(
         describe(symptom, decision),
         evidence=[*measured, "That is a jump at one place, too large for rounding.", *reasons],
         difference=gap_to_json(tensor, beyond.gap) if beyond.gap else None,
     )
+    return blame_compiler(layers, jump, finding) if jump and not explained else finding
 
 
 def _how_it_grew(drift: Drift) -> list[str]:
@@ -77,10 +82,12 @@ def _how_it_grew(drift: Drift) -> list[str]:
     return lines
 
 
-def _explain_jump(nearest_first: Iterable[Symptom], beyond: Measurement) -> tuple[Symptom, Decision] | None:
+def _explain_jump(
+    nearest_first: Iterable[Symptom], beyond: Measurement, refuted: Collection[Cause]
+) -> tuple[Symptom, Decision] | None:
     """Bits differ everywhere, so only a cause that is more than rounding counts."""
     for symptom in nearest_first:
-        decision = decide(symptom, refuted=_ROUNDING_CAUSES)
+        decision = decide(symptom, refuted=refuted)
         cause = decision.best.cause
         # Other kernels are other ops too, so a different path counts only in the layer that jumps.
         if cause is not Cause.UNEXPLAINED and (

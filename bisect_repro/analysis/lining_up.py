@@ -1,12 +1,19 @@
 """Lines up two captures, and refuses those that cannot be compared."""
 
+import shlex
+from dataclasses import replace
+
 from bisect_repro.analysis import ports
+from bisect_repro.comparison.batches import BatchRuns, batch_alike_rows
 from bisect_repro.comparison.inheritance import Inheritance, find_inheritance
+from bisect_repro.comparison.layer_matching import first_weights
 from bisect_repro.comparison.names import NameMap
 from bisect_repro.comparison.ports import PortRuns, are_different_frameworks
+from bisect_repro.comparison.refactors import RefactorRuns, are_two_programs
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import LOOKS, has_model
 from bisect_repro.comparison.tolerance import Tolerance
+from bisect_repro.diagnosis.findings import Confidence, Finding
 from bisect_repro.errors import NotComparableError
 from bisect_repro.trace.events import Kind, Look, Role, bare_path
 from bisect_repro.trace.reader import Reader
@@ -15,8 +22,9 @@ from bisect_repro.trace.reader import Reader
 def line_up(
     a: Reader, b: Reader, offset: int | None, tolerance: Tolerance | None = None
 ) -> tuple[Runs, Inheritance | None]:
-    if tolerance and (tolerance.names is not None or are_different_frameworks(a, b)):
-        port = PortRuns(a, b, offset or 0, NameMap(tolerance.names or {}))
+    if tolerance and (tolerance.names is not None or are_different_frameworks(a, b) or are_two_programs(a, b)):
+        names = tolerance.names
+        port = RefactorRuns(a, b, offset or 0) if names is None else PortRuns(a, b, offset or 0, NameMap(names))
         _check_comparable(port)
         ports.check_names(port)
         return port, None
@@ -26,7 +34,30 @@ def line_up(
     runs = Runs(a, b, offset if offset is not None else inheritance.offset if inheritance else 0)
     _check_comparable(runs)
     _check_related(runs)
+    if tolerance and batch_alike_rows(runs):
+        return BatchRuns(a, b), None
     return runs, inheritance
+
+
+def with_advice_for_two_programs(runs: Runs, findings: list[Finding]) -> list[Finding]:
+    """Bits cannot agree between two programs, or two ways to batch, so their first difference says little."""
+    if are_two_programs(runs.a, runs.b) and set(first_weights(runs.a).values()) & set(first_weights(runs.b).values()):
+        seen = "The runs seem to be two programs for one model, with other layers, so their bits need not agree."
+        does = "pairs the layers by their weights and values"
+    elif batch_alike_rows(runs):
+        seen = "The runs give the model the same rows in other batches, so their bits need not agree."
+        does = "compares the rows that they share"
+    else:
+        return findings
+    command = shlex.join(["bisect-repro", "compare", str(runs.a.path), str(runs.b.path), "--tolerant"])
+    first = findings[0]
+    advised = replace(
+        first,
+        confidence=Confidence.POSSIBLE,
+        evidence=[seen, *first.evidence],
+        fix=[f"Run `{command}`, which {does}."],
+    )
+    return [advised]
 
 
 def _check_comparable(runs: Runs) -> None:
@@ -81,5 +112,6 @@ def check_something_was_paired(runs: Runs) -> None:
 def _unrelated(runs: Runs) -> NotComparableError:
     return NotComparableError(
         f"{runs.a.path} and {runs.b.path} share no layer, weight or recorded tensor. "
-        "They seem to come from unrelated programs. If one is a port of the other, pair their names with --map."
+        "They seem to come from unrelated programs. If one is a refactor or a port of the other, compare them with "
+        "--tolerant, which pairs layers by their weights and values, or pair their names with --map."
     )

@@ -25,6 +25,7 @@ _HEADLINES = {
     Missing.ONE_RUN: "one run has a result that the other lacks",
     Missing.SAVE: "the runs last saved a file at different steps",
     Missing.SIZE: "a result differs by an amount that is not known",
+    Missing.ROWS: "some rows of the batches were not compared",
 }
 _NOTED = {
     Missing.THREAD: "A model ran{at} in a thread that was not recorded: one that is older than the capture, that a "

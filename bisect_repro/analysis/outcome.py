@@ -4,12 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from bisect_repro.analysis import coverage, missing, ports
+from bisect_repro.analysis import batches, coverage, missing, ports
 from bisect_repro.analysis.drift import finding_beyond_tolerance, tolerance_to_json
 from bisect_repro.analysis.explaining import findings_of
-from bisect_repro.analysis.lining_up import check_something_was_paired, line_up
+from bisect_repro.analysis.lining_up import check_something_was_paired, line_up, with_advice_for_two_programs
 from bisect_repro.analysis.training import with_effect_on_training
 from bisect_repro.analysis.windows import outside_the_window
+from bisect_repro.comparison.batches import BatchRuns
 from bisect_repro.comparison.inheritance import Inheritance
 from bisect_repro.comparison.ports import PortRuns
 from bisect_repro.comparison.roots import Root
@@ -53,12 +54,12 @@ def diagnose(
     also_counts: int | None = None,
 ) -> Outcome:
     runs, inheritance = line_up(a, b, offset, tolerance)
-    if tolerance and isinstance(runs, PortRuns):
-        return _diagnose_port(runs, tolerance, progress, gather)
+    if tolerance and isinstance(runs, PortRuns | BatchRuns):
+        return _diagnose_two_programs(runs, tolerance, progress, gather)
     scan = Scanner(runs, also_counts).run(progress("Comparing", len(runs.steps)))
     findings = findings_of(runs, scan, inheritance) if scan.roots else []
     if findings and not tolerance and also_counts is None:
-        findings = with_effect_on_training(runs, scan, inheritance, findings)
+        findings = with_advice_for_two_programs(runs, with_effect_on_training(runs, scan, inheritance, findings))
     if findings:
         findings = outside_the_window(runs, findings)
     compared = coverage.amount_compared(runs, scan.steps_compared, scan.ops, scan.layers)
@@ -92,21 +93,32 @@ def root_of(runs: Runs, scan: Scan, finding: Finding) -> Root:
     return next(known, None) or Root(runs.pair(*finding.events))
 
 
-def _diagnose_port(runs: PortRuns, tolerance: Tolerance, progress: Progress, gather: Gather | None) -> Outcome:
+def _diagnose_two_programs(
+    runs: PortRuns | BatchRuns, tolerance: Tolerance, progress: Progress, gather: Gather | None
+) -> Outcome:
     drift = DriftMeter(runs, tolerance).run(progress("Measuring", len(runs.steps)))
-    finding = ports.finding_in_port(runs, drift)
-    findings = [finding] if finding else []
-    notes = ["Only named tensors were compared.", *ports.unpaired_names(runs), *_unmeasured(drift)]
+    measured = tolerance_to_json(tolerance, drift, None)
+    if isinstance(runs, PortRuns):
+        finding, notes, lacking = ports.finding_in_port(runs, drift), ports.notes_on_pairs(runs), []
+        measured |= ports.pairs_to_json(runs)
+    else:
+        finding, notes = batches.finding_in_batches(runs, drift), batches.notes_on_batches(runs, drift)
+        lacking = batches.rows_not_compared(runs)
     compared = coverage.amount_compared(runs, runs.steps, 0, drift.paired)
-    outcome = _outcome(runs, _verdict(runs, bool(finding), exact=False), findings, compared)
+    outcome = _outcome(runs, _verdict(runs, bool(finding), exact=False), [finding] if finding else [], compared)
     if not finding:
-        outcome = with_missing(outcome, missing.missing_results(runs))
+        outcome = with_missing(outcome, missing.missing_results(runs) + lacking)
     return replace(
         outcome,
-        unobserved=outcome.unobserved + notes,
-        tolerance=tolerance_to_json(tolerance, drift, None),
+        unobserved=[*outcome.unobserved, *notes, *_undone(drift), *_unmeasured(drift)],
+        tolerance=measured,
         details=gather(runs, Scan(), finding) if gather else None,
     )
+
+
+def _undone(drift: Drift) -> list[str]:
+    layers = wording.listing(pair.a.site.module or "" for pair in drift.undone)
+    return [f"The output of {layers} differs, and layers that are computed from it agree."] if layers else []
 
 
 def _outcome(runs: Runs, verdict: Verdict, findings: list[Finding], compared: dict[str, Any]) -> Outcome:

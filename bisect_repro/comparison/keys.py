@@ -23,7 +23,7 @@ def op_key(site: Site) -> Hashable:
         return (
             site.kind,
             bare_path(site.module),
-            site.slots[0].name if site.kind is Kind.GRADIENT and site.slots else "",
+            site.slots[0].name.removesuffix(".0") if site.kind is Kind.GRADIENT and site.slots else "",
         )
     if site.kind is Kind.CALL and Tag.ESTIMATOR in site.tags:  # its class is one of its arguments
         return site.kind, site.op.rpartition(".")[2]

@@ -1,9 +1,12 @@
 """One event of each run, and the ways in which they differ."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from xxhash import xxh3_64_intdigest
+
+from bisect_repro.trace.arrays import Array
 from bisect_repro.trace.events import Event, Kind, Note, Operand, Role, Setting, Tag, bare_path
 
 _READABLE = (Note.NONE, Note.PERMUTED)
@@ -40,6 +43,11 @@ class Pair:
     def kind(self) -> Kind:
         return self.a.site.kind
 
+    @property
+    def only_locates(self) -> bool:
+        """Whether a difference here counts only if the results show one too, as inside a compiled call."""
+        return Tag.SHADOW in self.a.site.tags or Tag.SHADOW in self.b.site.tags
+
     @cached_property
     def operands(self) -> list[Operands]:
         others = {_key(operand): operand for operand in self.b.operands}
@@ -72,6 +80,18 @@ class Pair:
     def differing_setting(self, name: str) -> tuple[Setting, Setting] | None:
         values = self.a.setting(name), self.b.setting(name)
         return values if values[0] != values[1] and None not in values else None
+
+
+def part_of(operand: Operand, values: Array) -> Operand:
+    """Some of a tensor's values, as a tensor. Two parts have one digest only if they have the same bits."""
+    slot = operand.slot._replace(shape=values.shape, strides=(), digest="")
+    return replace(operand, slot=slot, digest=xxh3_64_intdigest(values.tobytes()), axes=(), part=values)
+
+
+def locating(pair: Pair) -> Pair:
+    """The same pair, for which a difference counts only if one in the results follows it."""
+    site = pair.a.site
+    return Pair(replace(pair.a, site=site._replace(tags=site.tags | {Tag.SHADOW})), pair.b)
 
 
 def _key(operand: Operand) -> tuple[Role, str | None]:

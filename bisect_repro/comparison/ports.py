@@ -6,8 +6,6 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import permutations
 
-import numpy as np
-
 from bisect_repro.comparison.measure import measure
 from bisect_repro.comparison.names import NameMap
 from bisect_repro.comparison.pairs import Operands, Pair
@@ -15,7 +13,7 @@ from bisect_repro.comparison.runs import AlignedStep, Runs
 from bisect_repro.trace.events import Event, Kind, Operand, Role, Site, bare_path
 from bisect_repro.trace.reader import Reader
 
-_NAMED = (Kind.LAYER, Kind.RECORD, Kind.LOSS, Kind.GRADIENT)
+NAMED = (Kind.LAYER, Kind.RECORD, Kind.LOSS, Kind.GRADIENT)
 _MAX_AXES = 5
 
 Key = tuple[bool, str]  # whether it is a gradient, and the name
@@ -30,13 +28,13 @@ def name_of(site: Site) -> str:
 
 
 def names_in(run: Reader) -> list[str]:
-    return list(dict.fromkeys(name_of(site) for site in run.sites if site.kind in _NAMED))
+    return list(dict.fromkeys(name_of(site) for site in run.sites if site.kind in NAMED))
 
 
 class PortRuns(Runs):
     """A layer of one run may pair with a recorded tensor of the other."""
 
-    by_name = True
+    by_name = shadows_count = True
 
     def __init__(self, a: Reader, b: Reader, offset: int, names: NameMap) -> None:
         super().__init__(a, b, offset, layers_only=True)
@@ -79,18 +77,24 @@ class PortRuns(Runs):
         gap = measure(self, operands)
         return gap.relative if gap else math.inf
 
+    def partners_of(self, name: str) -> list[str]:
+        """What run B calls the tensor that has this name in run A."""
+        return [self.names.translate(name)]
+
     def _align(self, step: int) -> AlignedStep:
-        theirs = _calls(self.b, step - self.offset)
+        theirs = calls_in(self.b, step - self.offset)
         found = [
             pair
-            for (gradient, name), own in _calls(self.a, step).items()
-            if (other := theirs.get((gradient, self.names.translate(name))))
+            for (gradient, name), own in calls_in(self.a, step).items()
+            for partner in self.partners_of(name)
+            if (other := theirs.get((gradient, partner)))
             for pair in self._pair_calls(own, other)
         ]
-        a, b = np.array(sorted(found), np.int64).reshape(-1, 2).T
-        sites = np.array([self.a.rows(index, index + 1).sites[0] for index in a.tolist()], np.intp)
-        nothing = np.zeros(0, np.int64)
-        return AlignedStep(a, b, sites, np.ones(len(a), np.bool_), nothing, nothing, np.argsort(b))
+        return self.step_of_pairs([*found, *self._paired_state(step)])
+
+    def _paired_state(self, step: int) -> list[tuple[int, int]]:
+        """None, since two frameworks lay out their weights differently."""
+        return []
 
     def _pair_calls(self, own: list[int], other: list[int]) -> list[tuple[int, int]]:
         """One run may call a layer once more, before the others to initialise it or after them to evaluate."""
@@ -102,9 +106,9 @@ class PortRuns(Runs):
         return min(from_start, from_end, key=lambda calls: sum(map(self._error, self.pair(*calls[0]).operands)))
 
 
-def _calls(run: Reader, step: int) -> dict[Key, list[int]]:
+def calls_in(run: Reader, step: int) -> dict[Key, list[int]]:
     calls = defaultdict(list)
-    for event in run.events(step, *_NAMED):
+    for event in run.events(step, *NAMED):
         calls[event.site.kind is Kind.GRADIENT, name_of(event.site)].append(event.index)
     return calls
 

@@ -1,7 +1,7 @@
 """Two captures side by side: which steps they share, and which event of one is which event of the other."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from bisect_repro.comparison import keys
 from bisect_repro.comparison.alignment import Tier, Trust, align
+from bisect_repro.comparison.compiled_layers import as_in_the_model
 from bisect_repro.comparison.digest_kinds import are_mixed, reconcile
 from bisect_repro.comparison.pairs import Pair
 from bisect_repro.options import LEVELS
@@ -46,6 +47,7 @@ class Runs:
     """Steps go by run A's numbers: its step `n` is run B's step `n - offset`."""
 
     by_name = False  # events are paired by the order and the place of their work
+    shadows_count = False
 
     def __init__(self, a: Reader, b: Reader, offset: int = 0, *, layers_only: bool = False) -> None:
         self.a, self.b, self.offset = a, b, offset
@@ -81,6 +83,8 @@ class Runs:
 
     def pair(self, index_a: int, index_b: int) -> Pair:
         pair = Pair(self.a.event(index_a), self.b.event(index_b))
+        if pair.kind is not Kind.CALL and Tag.COMPILED in pair.a.site.tags | pair.b.site.tags:
+            pair = as_in_the_model(pair)
         # The first format digested the last weights on their device, and later ones do so on the host.
         mixed = self.mixed_digests or (pair.a.site.op == Look.FINAL and not self.both_look_at_results)
         return reconcile(self.a, self.b, pair) if mixed else pair
@@ -175,6 +179,13 @@ class Runs:
             np.delete(b.indices, in_b),
             np.argsort(in_b, kind="stable"),
         )
+
+    def step_of_pairs(self, pairs: Iterable[tuple[int, int]]) -> AlignedStep:
+        """For runs that choose their own pairs, and call nothing extra."""
+        a, b = np.array(sorted(pairs), np.int64).reshape(-1, 2).T
+        sites = np.array([self.a.rows(index, index + 1).sites[0] for index in a.tolist()], np.intp)
+        nothing = np.zeros(0, np.int64)
+        return AlignedStep(a, b, sites, np.ones(len(a), np.bool_), nothing, nothing, np.argsort(b))
 
     def _without_set_up(self, a: Side, b: Side, in_a: Indices, in_b: Indices) -> tuple[Indices, Indices]:
         """A resumed run builds its model where the other has just updated it, so a like op is not the same work."""

@@ -180,6 +180,8 @@ class Scanner:
         for pair in runs.pairs(step, differing=True):
             if runs.mixed_digests and not any(both.differ for both in pair.operands):
                 continue
+            if Tag.COMPILED in pair.a.site.tags | pair.b.site.tags:
+                continue
             is_garbage = self._has_model and self._garbage.accounts_for(pair)
             if is_garbage or (self._training_only and not is_training(pair)):
                 if scan.noticed is None:
@@ -205,7 +207,7 @@ class Scanner:
         scan.roots.sort(key=lambda root: root.order)
 
     def _counted(self, pair: Pair) -> list[Operands]:
-        if Tag.SHADOW in pair.a.site.tags:
+        if pair.only_locates:
             return []
         operands = counted_operands(pair)
         if self._runs.offset and pair.a.site.op == Look.SAVED:  # a resumed run has a shorter history to save
@@ -252,7 +254,7 @@ class Scanner:
         for index in indices:
             site = run.sites[sites[index - indices[0]]]
             key = side, site.stack[-1:]
-            if site.op in _AT_THE_END or (key not in extra and len(extra) >= _MAX_PLACES):
+            if site.op in _AT_THE_END or Tag.COMPILED in site.tags or (key not in extra and len(extra) >= _MAX_PLACES):
                 continue
             if key not in extra:
                 extra[key] = Extra(side, run.event(index))

@@ -10,7 +10,7 @@ _MAX_EVENTS_BETWEEN = 64
 
 def shadow_of(runs: Runs, call: Pair) -> Pair | None:
     """The events that list the results of both shadow runs, if both captures have one."""
-    if call.kind is not Kind.CALL or not runs.traced:
+    if call.kind is not Kind.CALL or not runs.traced or not call.a.site.tags.isdisjoint((Tag.OPENED, Tag.COMPILED)):
         return None
     a, b = _last_event_of_shadow(runs.a, call.a), _last_event_of_shadow(runs.b, call.b)
     return Pair(a, b) if a and b else None

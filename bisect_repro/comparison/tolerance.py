@@ -3,19 +3,22 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from bisect_repro.comparison.measure import Gap, measure
 from bisect_repro.comparison.pairs import Operands, Pair
+from bisect_repro.comparison.regions import leads_to_any
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import LOOKS, holds_a_result
 from bisect_repro.trace.arrays import is_inexact
-from bisect_repro.trace.events import Holds, Kind, Role, Site, Tag, bare_path
+from bisect_repro.trace.events import Holds, Kind, Role, Site, bare_path
 
 # The relative L2 error that rounding can reach over a deep model.
 LIMITS = {"float64": 1e-10, "complex128": 1e-10, "float32": 1e-4, "complex64": 1e-4, "tf32": 1e-2, "float16": 1e-2}
 LIMITS |= {"bfloat16": 5e-2}
 _FLOAT8_LIMIT = 0.25
 _JUMP_FACTOR = 30
+_MAX_UNDONE = 8
 _NOISE_FLOOR = 0.05  # of the largest gradient in the step
 
 
@@ -49,6 +52,7 @@ class Drift:
     worst: Measurement | None = None
     error_before: float = 0.0  # the largest error before the first that is too large
     amplifier: str = ""  # a known way in which rounding alone makes that error
+    undone: list[Pair] = field(default_factory=list)  # layers beyond the limit, from which agreeing ones are computed
     by_step: dict[int, float] = field(default_factory=dict)
     measured: int = 0
     estimated: int = 0
@@ -83,9 +87,9 @@ class DriftMeter:
         self._really_too_large = self._skips_shadows = False
 
     def run(self, advance: Callable[[int], object] | None = None) -> Drift:
-        """A shadow run can show where an error begins, but only the real run can be beyond the limit."""
+        """A shadow run can show where an error begins, but only if the real run is beyond the limit in that step."""
         drift = self._measure(advance)
-        if drift.first_too_large is None or self._really_too_large or self._runs.by_name:
+        if drift.first_too_large is None or self._really_too_large or self._runs.shadows_count:
             return drift
         self._drift, self._skips_shadows = Drift(), True
         return self._measure(None)
@@ -93,15 +97,32 @@ class DriftMeter:
     def _measure(self, advance: Callable[[int], object] | None) -> Drift:
         for step in self._runs.steps:
             self._drift.by_step[step] = 0.0
-            for measurement in self.measurements(step):
+            for measurement in self._not_undone(step, list(self.measurements(step))):
                 self._note(step, measurement)
             if advance:
                 advance(1)
         return self._drift
 
+    def _not_undone(self, step: int, measurements: list[Measurement]) -> list[Measurement]:
+        """Drop the first large errors if they only locate, and later work on those tensors agrees again."""
+        beyond = [measurement for measurement in measurements if measurement.too_large]
+        if not beyond or self._drift.first_too_large or self._runs.shadows_count or not beyond[0].pair.only_locates:
+            return measurements
+        differing = {measurement.pair.a.index for measurement in beyond}
+        layers = self._runs.pairs(step, Kind.LAYER)
+        agreeing = [pair for pair in layers if pair.operands and pair.a.index not in differing]
+        undone = {
+            measurement.pair.a.index
+            for measurement in takewhile(
+                lambda each: leads_to_any(self._runs, each.pair, agreeing), beyond[:_MAX_UNDONE]
+            )
+        }
+        self._drift.undone += [measurement.pair for measurement in beyond if measurement.pair.a.index in undone]
+        return [measurement for measurement in measurements if measurement.pair.a.index not in undone]
+
     def measurements(self, step: int) -> Iterator[Measurement]:
         for pair in self._runs.pairs(step, *LOOKS, Kind.STATE):
-            if self._skips_shadows and Tag.SHADOW in pair.a.site.tags:
+            if self._skips_shadows and pair.only_locates:
                 continue
             self._drift.paired += 1
             self._drift.layers += pair.kind in (Kind.LAYER, Kind.RECORD)
@@ -132,7 +153,9 @@ class DriftMeter:
 
     def _note(self, step: int, measurement: Measurement) -> None:
         drift, gap = self._drift, measurement.gap
-        self._really_too_large |= measurement.too_large and Tag.SHADOW not in measurement.pair.a.site.tags
+        if measurement.too_large and not measurement.pair.only_locates:
+            first = drift.first_too_large or measurement
+            self._really_too_large |= step == first.pair.a.step
         drift.measured += 1
         drift.estimated += bool(gap and gap.estimated)
         drift.by_step[step] = max(drift.by_step[step], measurement.error)

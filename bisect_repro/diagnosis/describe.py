@@ -5,18 +5,22 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from bisect_repro.comparison.measure import Gap
+from bisect_repro.comparison.runs import Runs
+from bisect_repro.comparison.tolerance import Measurement
 from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.decide import Decision
+from bisect_repro.diagnosis.evidence.kernels import are_opened, first_differing_kernel
 from bisect_repro.diagnosis.evidence.libraries import in_library
 from bisect_repro.diagnosis.evidence.programs import differs_only_when_compiled, enclosing_call
 from bisect_repro.diagnosis.evidence.samples import in_loader
 from bisect_repro.diagnosis.evidence.settings import device_of
 from bisect_repro.diagnosis.evidence.size import nearest_measurement
-from bisect_repro.diagnosis.findings import Finding
-from bisect_repro.diagnosis.hypothesis import Hypothesis, Support
+from bisect_repro.diagnosis.findings import Confidence, Finding
+from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.symptom import Shape, Symptom
 from bisect_repro.diagnosis.table import info_of
-from bisect_repro.trace.events import Event, Kind, Phase
+from bisect_repro.trace.events import Event, Kind, Phase, Tag
 
 
 def describe(symptom: Symptom, decision: Decision, loss_step: int | None = None) -> Finding:
@@ -69,6 +73,31 @@ def describe(symptom: Symptom, decision: Decision, loss_step: int | None = None)
     )
 
 
+def describe_measurement(runs: Runs, beyond: Measurement, cause: Cause, story: Story) -> Finding:
+    """For runs with no ops in common, where all that is known is the first tensor beyond the limit."""
+    pair, site = beyond.pair, beyond.pair.a.site
+    return Finding(
+        cause=cause,
+        confidence=Confidence.POSSIBLE,
+        summary=story.summary,
+        step=pair.a.step,
+        rank=runs.a.rank,
+        phase=str(site.phase),
+        op=str(site.op),
+        module=site.module,
+        stack=site.stack,
+        origin=(),
+        library=in_library(runs.a, site.library),
+        evidence=list(story.evidence),
+        fix=list(story.fix),
+        alternatives=[],
+        subject="",
+        difference=gap_to_json(wording.tensor(pair, beyond.operands), beyond.gap) if beyond.gap else None,
+        loss_step=None,
+        events=(pair.a.index, pair.b.index),
+    )
+
+
 def _rival_evidence(symptom: Symptom, decision: Decision) -> list[str]:
     """What speaks for each rival. One that only restates the symptom has nothing to add."""
     lines: list[str] = []
@@ -99,7 +128,16 @@ def _changed_line(symptom: Symptom) -> list[str]:
 
 
 def _whereabouts(symptom: Symptom) -> list[str]:
-    """What a shadow run adds to any finding."""
+    """What a look inside a compiled call adds to any finding."""
+    if Tag.COMPILED in symptom.pair.a.site.tags and symptom.pair.kind is Kind.CALL:
+        return wording.about_kernel(symptom.pair.a)
+    if are_opened(symptom.pair) and symptom.shape is Shape.SAME_INPUTS:
+        kernel = first_differing_kernel(symptom.runs, symptom.pair)
+        outside = "So it begins in code that runs eagerly at a graph break, or in a tensor that is no argument."
+        if kernel is None:
+            return [f"Every kernel of the call agrees. {outside}"]
+        where = wording.op_at(kernel.a.site.op, kernel.a.site.stack)
+        return [f"The first kernel that differs, {where}, is already given other values. {outside}"]
     if call := enclosing_call(symptom.runs, symptom.pair):
         return [
             f"This is inside the compiled call {call.a.site.op}, whose real results differ. "

@@ -10,6 +10,7 @@ from bisect_repro.comparison.scan import Scan, counted_operands
 from bisect_repro.diagnosis.evidence import work
 from bisect_repro.diagnosis.evidence.arguments import changed_arguments
 from bisect_repro.diagnosis.evidence.estimators import outer_call_to_blame
+from bisect_repro.diagnosis.evidence.kernels import narrowed_to_kernel
 from bisect_repro.diagnosis.evidence.programs import program_difference, unseen_inputs
 from bisect_repro.diagnosis.evidence.provenance import behind_round_trips
 from bisect_repro.diagnosis.evidence.size import size_of
@@ -20,7 +21,7 @@ from bisect_repro.trace.events import NO_EVENT, Holds, Kind, Look, Phase, Role, 
 
 def observe(runs: Runs, scan: Scan, root: Root, inheritance: Inheritance | None = None) -> Symptom:
     root, found_by_name = behind_round_trips(runs, scan, root)
-    root = outer_call_to_blame(runs, root)
+    root = narrowed_to_kernel(runs, outer_call_to_blame(runs, root))
     if is_by_hand(root):
         root = Root(root.pair, untraced=_first_difference(root.pair), leads_to=root.leads_to)
     elif batch := _batch_behind_loss(runs, root.pair):

@@ -8,6 +8,7 @@ from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.diagnosis.evidence.libraries import InLibrary
 from bisect_repro.diagnosis.evidence.work import OTHER
 from bisect_repro.trace.events import Entry, Event, Holds, Kind, Look, Role, Setting, Slot, Stack, Tag
+from bisect_repro.trace.facts import Fact
 
 LOOK_INSIDE = "Capture both runs with --inside, or use check, to see the op and the layer."
 
@@ -81,6 +82,12 @@ def work(event: Event) -> str:
         return f"the backward pass into {layer(site.module)}"
     names_a_class = site.via[:1].isupper() and not site.via.endswith(("__call__", ".forward", ".redispatch"))
     return f"{site.op} in {site.via}" if site.kind is Kind.OP and names_a_class else site.op
+
+
+def about_kernel(kernel: Event) -> list[str]:
+    fused = str(kernel.setting(Fact.FUSED_LINES) or "").splitlines()
+    also = f" It fuses {listing(fused, 6)}." if fused else ""
+    return [f"{kernel.site.op} is a kernel of the compiled {kernel.site.phase} pass.{also}"]
 
 
 def ops(latest_first: list[Event]) -> str:

@@ -4,7 +4,7 @@ import copy
 import linecache
 import os
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from enum import Enum
 from types import FrameType
 
@@ -83,6 +83,16 @@ class Stacks:
             node = node.users.callees.get(line) or self._extend(node.users, line)
         if in_library:
             node = node.users.callees.get(in_library) or self._enter_library(node.users, in_library)
+        return node
+
+    def within(self, caller: Node, lines: Sequence[tuple[str, int, str]]) -> Node:
+        """The stack of work that runs under `caller`, and that a compiler traced at these lines, innermost first."""
+        node = caller.users
+        for line in reversed(lines):
+            if self.owner(line[0]) is Owner.USER:
+                node = node.users.callees.get(line) or self._extend(node.users, line)
+            elif line[0] in self._library_files:
+                node = node.users.callees.get(line) or self._enter_library(node.users, line)
         return node
 
     def via(self, frame: FrameType | None) -> str:

@@ -29,6 +29,7 @@ class Topic(StrEnum):
     RUNNING_STATISTICS = "running statistics"
     BUCKETS = "buckets"
     COLLECTIVE = "collective"
+    COMPILERS_DRAWS = "compiler's draws"
     LAYOUT = "layout"
     MODE = "mode"
     PARALLEL_STAGE = "parallel stage"

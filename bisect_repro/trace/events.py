@@ -4,9 +4,12 @@ An event is a `Site` (everything that repeats from step to step) plus one digest
 """
 
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from bisect_repro.trace.arrays import Array
 
 NO_EVENT = -1
 
@@ -105,6 +108,7 @@ class Missing(StrEnum):
     ONE_RUN = "one run"
     SAVE = "save"
     SIZE = "size"
+    ROWS = "rows"
 
 
 class Entry(StrEnum):
@@ -155,7 +159,9 @@ class Tag(StrEnum):
     BY_HAND = "by hand"  # described by the script, so it may have inputs that were not named
     DATA = "data"  # the script says that these values come from outside
     SNAPSHOT = "snapshot"  # draws known only by the state that they left, which is the operand
-    SHADOW = "shadow"  # from a second run of a compiled call, op by op; it locates a difference and never decides one
+    SHADOW = "shadow"  # from inside a compiled call or a rerun of it; it locates a difference and never decides one
+    COMPILED = "compiled"  # a shadow from the real run: a kernel, or a layer's tensor that a kernel wrote
+    OPENED = "opened"  # a compiled call whose kernels are recorded just before it
     ON_WEIGHTS = "on weights"  # work on weights outside the model and the optimizer; every level records it
     ESTIMATOR = "estimator"  # of a call in scikit-learn's interface; every level records it, with its sources
 
@@ -211,6 +217,7 @@ class Operand:
     digest: int
     source: int
     axes: tuple[int, ...] = ()  # if given, the slot has the shape of the stored values with their axes in this order
+    part: "Array | None" = field(default=None, compare=False)  # if given, it stands for these of the stored values
 
     @property
     def number(self) -> int | float:

@@ -24,6 +24,9 @@ class Fact(StrEnum):
     GRAPH_TYPES = "graph types"
     GRAPH_OPS = "graph ops"
     GRAPH_CONSTANTS = "graph constants"
+    GENERATED_CODE = "generated code"  # the digest of a kernel that a compiler wrote
+    FUSED_LINES = "fused lines"  # every line that such a kernel computes, if there are several
+    OWN_DRAWS = "compiler's random numbers"  # a compiled call draws otherwise than its ops would
     RACING_OP = "racing op"  # an op inside a compiled call that can race
 
     ESTIMATORS = "estimators"  # the number of the note that lists who takes part in a call

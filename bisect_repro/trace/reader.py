@@ -332,6 +332,8 @@ class Reader:
         return None
 
     def value(self, operand: Operand) -> Array | None:
+        if operand.part is not None:
+            return operand.part
         data, dtype = self.stored(operand.event, operand.position, Form.FULL), numpy_dtype(operand.slot.dtype)
         if data is None or dtype is None:
             return None
@@ -344,7 +346,7 @@ class Reader:
 
     def sketch(self, operand: Operand) -> NDArray[np.float64] | None:
         data = self.stored(operand.event, operand.position, Form.SKETCH)
-        if data is not None and len(data) == BUCKETS * 8 and not operand.axes:
+        if data is not None and len(data) == BUCKETS * 8 and not operand.axes and operand.part is None:
             return data.view("<f8")
         values = self.value(operand)
         return None if values is None else sketch(values)

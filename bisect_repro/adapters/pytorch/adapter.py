@@ -16,6 +16,8 @@ from bisect_repro.adapters.pytorch.dispatch import RecordingMode
 from bisect_repro.adapters.pytorch.exports import Exports
 from bisect_repro.adapters.pytorch.generators import Generators
 from bisect_repro.adapters.pytorch.graphs import Graphs
+from bisect_repro.adapters.pytorch.inductor.hooks import Inductor
+from bisect_repro.adapters.pytorch.inductor.saver import KernelSaver
 from bisect_repro.adapters.pytorch.last_state import LastState
 from bisect_repro.adapters.pytorch.layers import Layers
 from bisect_repro.adapters.pytorch.layouts import layout_of
@@ -52,6 +54,7 @@ class FrameworkAdapter:
         self._kernels = CustomKernels(observer)
         self._ops = OpRecorder(observer, self._generators, self._links, self._kernels)
         self._mode = RecordingMode(observer, self._ops, self._generators) if observer.tracks_ops else None
+        self._inductor = Inductor(observer, self._models)
         self._layers = Layers(observer, self._models, self._state, self._generators, self._kernels)
         self._optimizers = Optimizers(observer, self._models, self._state, self._kernels)
         self._aside = context.shared.get(SteppingAside, lambda: SteppingAside(observer, self._optimizers))
@@ -68,7 +71,7 @@ class FrameworkAdapter:
             observer.context.on_fork.extend([self._wait_for_own_model, self._aside.after_fork])
             self._generators.install()
         observer.advise()
-        backward = Backward(observer, self._mode, self._links, self._state)
+        backward = Backward(observer, self._mode, self._links, self._state, self._inductor)
         self._ops.on_new_op.append(backward.note_op)
         self._layers.before_model_call.append(self._optimizers.recover)
         recorder.steps.on_begin.append(self._step_began)
@@ -79,7 +82,7 @@ class FrameworkAdapter:
         Restoring(observer).install()
         Switches(observer).install()
         self._follow_graphs(backward)
-        parts = Collaborators(self._aside, backward, self._generators, self._mode)
+        parts = Collaborators(self._aside, backward, self._generators, self._mode, self._inductor)
         compiled = CompiledCalls(observer, self._models, self._state, self._links, parts)
         observer.context.imports.when_imported(private.DYNAMO_MODULE, compiled.install)
         observer.wrap(torch.nn.Module, "compile", self._compile_module, wakes=builds_a_model)
@@ -90,6 +93,7 @@ class FrameworkAdapter:
             collectives.when_reallocated(observer, observer.memory.reallocated)
             collectives.around_callbacks(observer, observer.in_future_callback)
             self._mode.install()
+            self._inductor.install()
             TritonLaunches(observer, self._kernels).install()
 
     def _follow_graphs(self, backward: Backward) -> None:
@@ -126,6 +130,7 @@ class FrameworkAdapter:
         if active != self._was_active:
             self._was_active = active
             memory.forget()  # ops that are not recorded would leave it stale
+            self._inductor.forget()
         if self._mode:
             self._mode.follow_window()
 
@@ -165,6 +170,7 @@ class FrameworkAdapter:
     def save_op(self, wanted: OpToSave) -> None:
         if self._mode:
             self._mode.saver = OpSaver(wanted, self._observer.recorder)
+            self._inductor.saver = KernelSaver(wanted, self._observer.recorder)
 
     def finish(self) -> None:
         if not self._observer.muted:
@@ -180,6 +186,7 @@ class FrameworkAdapter:
         if not observer.board.members:
             self._optimizers.remove_hooks()
         observer.memory.forget()
+        self._inductor.forget()
 
 
 def _unobserved(read: Callable[[], Array | None]) -> Array | None:

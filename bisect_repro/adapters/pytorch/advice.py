@@ -43,7 +43,14 @@ _PRECISION_BY_OLD_FLAGS = [
 ]
 
 TUNING = "Triton's autotuning"
+COMPILERS_TUNING = "Inductor's autotuning"
 INFLUENCES = [
+    influence(
+        COMPILERS_TUNING,
+        "kernel-choice",
+        "Give both runs one TORCHINDUCTOR_CACHE_DIR, and fill it with a run beforehand. It holds the choices.",
+        [Tag.COMPILED],
+    ),
     influence(TUNING, "kernel-choice", "Give that kernel's triton.autotune a single config.", [Tag.CUSTOM]),
     _TORCH.switch("threads", "threads", "torch.set_num_threads({})", device="cpu"),
     _TORCH.switch("flush denormals", "precision", "torch.set_flush_denormal({})", device="cpu"),
@@ -166,6 +173,7 @@ FIXES = {
         "Give DistributedDataParallel the same bucket_cap_mb in both runs, and reduce the same tensors together."
     ],
     Topic.COLLECTIVE: ["Use the same nodes and rank order in both runs. With NCCL, set NCCL_ALGO and NCCL_PROTO too."],
+    Topic.COMPILERS_DRAWS: ["torch._inductor.config.fallback_random = True"],
     Topic.LAYOUT: ["Give the tensor the same layout in both runs, for example with .contiguous()."],
 }
 

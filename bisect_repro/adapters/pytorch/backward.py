@@ -8,6 +8,7 @@ from typing import Any
 from bisect_repro.adapters.pytorch import private, settings
 from bisect_repro.adapters.pytorch.catalog import OpInfo
 from bisect_repro.adapters.pytorch.dispatch import RecordingMode, lent_mode_off
+from bisect_repro.adapters.pytorch.inductor.hooks import GraphsRun, Inductor
 from bisect_repro.adapters.pytorch.links import ForwardLinks
 from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
 from bisect_repro.adapters.pytorch.state import StateLooks
@@ -32,7 +33,10 @@ _ENGINE_ARGUMENTS = (
 
 
 class Backward:
-    def __init__(self, observer: Observer, mode: RecordingMode | None, links: ForwardLinks, state: StateLooks) -> None:
+    def __init__(
+        self, observer: Observer, mode: RecordingMode | None, links: ForwardLinks, state: StateLooks, inductor: Inductor
+    ) -> None:
+        self._inductor = inductor
         self.graph_may_have_opaque_nodes = False
         self.on_loss: list[Callable[[list[tuple[str, Any]]], None]] = []
         self._observer = observer
@@ -107,18 +111,20 @@ class Backward:
         def before(_: Any) -> None:
             nonlocal popped
             popped = private.pop_mode(mode)
+            if popped and (caller := self._links.place_of_running_node()):
+                self._inductor.begin_call(caller)
 
         def after(results: Any, given: Any) -> None:
             if popped:
                 private.push_mode(mode)
                 with self._observer.guard:
-                    self._record_call(name, given, results)
+                    self._record_call(name, given, results, self._inductor.end_call())
 
         return [node.register_prehook(before), node.register_hook(after)]
 
-    def _record_call(self, name: str, given: Any, results: Any) -> None:
+    def _record_call(self, name: str, given: Any, results: Any, graphs: GraphsRun) -> None:
         observer = self._observer
-        site = observer.site(Kind.CALL, name, None)
+        site = self._inductor.describe_call(observer.site(Kind.CALL, name, None), graphs)
         link = NO_EVENT
         if forward := self._links.forward_of_running_node():
             link, scope, node = forward

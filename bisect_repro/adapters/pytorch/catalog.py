@@ -103,6 +103,11 @@ _COLLECTIVE_NAMESPACES = _names("c10d _c10d_functional _c10d_functional_autograd
 _UNRECORDED_NAMESPACES = _names("prim profiler")
 
 
+def kinds_of(base: str) -> frozenset[str]:
+    """The tags that an op has by its name."""
+    return frozenset(tag for tag, pattern in _KINDS.items() if pattern.search(base))
+
+
 class OpInfo:
     def __init__(self, op: Any) -> None:
         schema = private.schema(op)
@@ -163,4 +168,4 @@ class OpInfo:
         if self.collective:
             directions = {"send": Tag.SENDS, "recv": Tag.RECEIVES}
             return frozenset({Tag.COLLECTIVE, *(tag for word, tag in directions.items() if word in self.base)})
-        return frozenset(tag for tag, pattern in _KINDS.items() if pattern.search(self.base))
+        return kinds_of(self.base)

@@ -1,4 +1,4 @@
-"""Calls made through `torch.compile`. Watching inside would change what is compiled, so each is one event."""
+"""Calls made through `torch.compile`. Each is one event, which follows those of its kernels."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -14,6 +14,7 @@ from bisect_repro.adapters.pytorch.backward import Backward
 from bisect_repro.adapters.pytorch.compiler_work import CompilerWork
 from bisect_repro.adapters.pytorch.dispatch import RecordingMode
 from bisect_repro.adapters.pytorch.generators import Generators, default_generators, state_of
+from bisect_repro.adapters.pytorch.inductor.hooks import GraphsRun, Inductor
 from bisect_repro.adapters.pytorch.links import ForwardLinks
 from bisect_repro.adapters.pytorch.models import Models, state_tensors
 from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
@@ -33,6 +34,7 @@ class Collaborators(NamedTuple):
     backward: Backward
     generators: Generators
     mode: RecordingMode | None
+    inductor: Inductor
 
 
 class Running(NamedTuple):
@@ -86,7 +88,6 @@ class CompiledCalls:
     def _look_before(self, frame: FrameType) -> Running:
         observer, recorder = self._observer, self._recorder
         function, args, kwargs = private.compiled_call_parts(frame)
-        recorder.gaps.blind_spot("Inside torch.compile only each call's inputs and outputs were observed.")
         self._parts.backward.graph_may_have_opaque_nodes = True
         stack, state = observer.stacks.at(frame).frames, []
         for module in _modules_used(function, (*args, *kwargs.values())):
@@ -100,6 +101,7 @@ class CompiledCalls:
         if not recorder.active:
             return Running(frame, [], state, [])
         self._parts.generators.poll(stack)
+        self._parts.inductor.begin_call(observer.stacks.at(frame))
         named = [("input", args), *sorted(kwargs.items())]
         if state and recorder.scope.model is None and (given := observer.look_inside(named)):
             recorder.emit(observer.site(Kind.INPUT, "model input", stack), given, keep=Keep.BATCH)
@@ -109,6 +111,7 @@ class CompiledCalls:
     def _leave(self, running: Running, result: Any) -> None:
         observer, recorder = self._observer, self._recorder
         self._running = None
+        graphs = self._parts.inductor.end_call()
         self._parts.aside.end(observer)
         if self._popped:
             private.push_mode(self._popped)
@@ -116,13 +119,17 @@ class CompiledCalls:
         with observer.guard:
             changed = [entry for entry in running.state if private.version(entry[1]) != entry[3]]
             if recorder.active:
-                self._record(running, result, changed)
+                self._record(running, result, changed, graphs)
         if recorder.scope.phase is None and running.state:
             updated = any(holds is Holds.PARAMETER for _, _, holds, _ in changed)
             count_step = recorder.steps.update_finished if updated else recorder.steps.model_call_finished
             count_step()
 
-    def _record(self, running: Running, result: Any, changed: list[tuple[str, torch.Tensor, Holds, int]]) -> None:
+    def _record(
+        self, running: Running, result: Any, changed: list[tuple[str, torch.Tensor, Holds, int]], graphs: GraphsRun
+    ) -> None:
+        if not graphs:
+            self._recorder.gaps.blind_spot("Inside torch.compile only each call's inputs and outputs were observed.")
         observer, generators = self._observer, self._parts.generators
         inputs, draws = list(running.inputs), []
         for generator, before in running.generator_states:
@@ -136,6 +143,7 @@ class CompiledCalls:
         written |= {name: tensor for name, tensor, _, _ in changed}
         site = observer.site(Kind.CALL, "torch.compile", running.frame)
         site = site._replace(phase=self._recorder.scope.phase or Phase.FORWARD)
+        site = self._parts.inductor.describe_call(site, graphs)
         outputs = [*leaves(result, "result", is_tensor), *written.items()]
         index = observer.record_call(site, inputs, outputs, NO_EVENT, from_model=bool(running.state))
         for generator, stream, before, after in draws:

@@ -29,12 +29,43 @@ class NotReplayableError(Exception):
     pass
 
 
+class Encoder:
+    """Describes values in JSON, and collects the bytes of the tensors among them."""
+
+    def __init__(self) -> None:
+        self.data = bytearray()
+
+    def encode(self, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [self.encode(item) for item in value]
+        if isinstance(value, torch.Tensor):
+            return self._encode_tensor(value)
+        if isinstance(value, torch.dtype | torch.layout | torch.memory_format):
+            return {"constant": str(value).removeprefix("torch.")}
+        if value is None or isinstance(value, int | float | str | torch.device):
+            return str(value) if isinstance(value, torch.device) else value
+        raise NotReplayableError(f"it takes a {type(value).__name__}")
+
+    def _encode_tensor(self, tensor: torch.Tensor) -> dict[str, Any]:
+        located = locate(tensor)
+        if located is None:
+            raise NotReplayableError("it takes a sparse, nested or subclassed tensor")
+        layout = located[1][1]
+        # The whole span is saved, gaps included, because strides can decide the kernel.
+        values = to_array(tensor.as_strided((layout.span // layout.itemsize,), (1,)))
+        if values is None:
+            raise NotReplayableError("one of its tensors cannot be read")
+        start = len(self.data)
+        self.data += as_bytes(values).data
+        described = {"dtype": layout.dtype, "shape": layout.shape, "strides": layout.strides, "device": layout.device}
+        return described | {"bytes": [start, len(self.data)]}
+
+
 class OpSaver:
     def __init__(self, wanted: OpToSave, recorder: Recorder) -> None:
         self._wanted = wanted
         self._recorder = recorder
         self._seen = 0
-        self._data = bytearray()
 
     def offer(self, name: str, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if (self._recorder.training.rank, self._recorder.steps.number, name) != (
@@ -58,44 +89,20 @@ class OpSaver:
     def _save(self, folder: Path, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if op.namespace != "aten":
             raise NotReplayableError("it is not one of PyTorch's own ops")
+        encoder = Encoder()
         call = {
             "op": op.__name__,
             "torch": torch.__version__,
-            "args": self._encode(args),
-            "kwargs": {name: self._encode(value) for name, value in kwargs.items()},
+            "args": encoder.encode(args),
+            "kwargs": {name: encoder.encode(value) for name, value in kwargs.items()},
             "settings": {
                 "threads": torch.get_num_threads(),
                 "deterministic": torch.are_deterministic_algorithms_enabled(),
             }
             | {flag: _read_flag(flag) for flag in _FLAGS},
         }
-        (folder / "inputs.bin").write_bytes(json.dumps(call).encode() + b"\n" + self._data)
+        (folder / "inputs.bin").write_bytes(json.dumps(call).encode() + b"\n" + encoder.data)
         (folder / "reproduce.py").write_bytes(files(__package__).joinpath("reproduce.py").read_bytes())
-
-    def _encode(self, value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return [self._encode(item) for item in value]
-        if isinstance(value, torch.Tensor):
-            return self._encode_tensor(value)
-        if isinstance(value, torch.dtype | torch.layout | torch.memory_format):
-            return {"constant": str(value).removeprefix("torch.")}
-        if value is None or isinstance(value, int | float | str | torch.device):
-            return str(value) if isinstance(value, torch.device) else value
-        raise NotReplayableError(f"it takes a {type(value).__name__}")
-
-    def _encode_tensor(self, tensor: torch.Tensor) -> dict[str, Any]:
-        located = locate(tensor)
-        if located is None:
-            raise NotReplayableError("it takes a sparse, nested or subclassed tensor")
-        layout = located[1][1]
-        # The whole span is saved, gaps included, because strides can decide the kernel.
-        values = to_array(tensor.as_strided((layout.span // layout.itemsize,), (1,)))
-        if values is None:
-            raise NotReplayableError("one of its tensors cannot be read")
-        start = len(self._data)
-        self._data += as_bytes(values).data
-        described = {"dtype": layout.dtype, "shape": layout.shape, "strides": layout.strides, "device": layout.device}
-        return described | {"bytes": [start, len(self._data)]}
 
 
 def _read_flag(flag: str) -> Any:

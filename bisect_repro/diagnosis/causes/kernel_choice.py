@@ -29,6 +29,7 @@ from bisect_repro.trace.events import Event, Kind, Operand, Role, Setting, Tag
 from bisect_repro.trace.facts import Fact
 
 INFO = CauseInfo(Cause.KERNEL_CHOICE, "another back end", only_rounds=True)
+COMPILER = "compiler"  # the subject of a finding that only one run is compiled
 _SUMMARY = "another back end runs the op"
 _HAVE_BACKENDS = (Tag.ATTENTION, Tag.RNN, Tag.CONVOLUTION)
 
@@ -119,6 +120,21 @@ def other_kernel_names(symptom: Symptom) -> Iterator[Hypothesis]:
         )
 
 
+class OtherGeneratedCode:
+    def tell(self, symptom: Symptom) -> Story:
+        evidence = [same_inputs(symptom), "Both runs compile the same ops, and the compiler wrote other code for them."]
+        fix = "Give the compiler the same options in both runs, such as mode and dynamic, or compare with --tolerant."
+        return Story("the compiler generated another kernel", evidence, [fix])
+
+
+def other_generated_code(symptom: Symptom) -> Iterator[Hypothesis]:
+    """A setting that differs, such as the thread count, says why the code does."""
+    pair = symptom.pair
+    if pair.differing_setting(Fact.GENERATED_CODE) and not differing_settings(symptom.runs, [pair.a], [pair.b]):
+        facts = OtherGeneratedCode()
+        yield Hypothesis(Cause.KERNEL_CHOICE, Support.CONSISTENT, facts, subject=Fact.GENERATED_CODE, any_size=True)
+
+
 class OtherOpsForOneLine(NamedTuple):
     ops_a: list[Event]
     ops_b: list[Event]
@@ -169,7 +185,7 @@ class OneRunCompiled(NamedTuple):
     def tell(self, symptom: Symptom) -> Story:
         fused = "Fused kernels round differently, and draw other random numbers."
         evidence = [f"Only run {self.side} is compiled here. {fused}"]
-        fix = "Compile both runs or neither, or compare with --tolerant."
+        fix = "Compare them with --tolerant, which pairs their layers and passes if only rounding separates them."
         return Story("one run is compiled and the other is not", evidence, [fix])
 
 
@@ -183,7 +199,7 @@ def compiled_against_eager(symptom: Symptom) -> Iterator[Hypothesis]:
         Cause.KERNEL_CHOICE,
         Support.OBSERVED,
         OneRunCompiled(compiled.pop()),
-        subject="compiler",
+        subject=COMPILER,
         partial=too_large,
         any_size=True,
         shown_at=work.where_paths_part(symptom.fork) if symptom.fork else None,
@@ -227,6 +243,7 @@ RULES = (
     other_backend,
     other_layout,
     other_kernel_names,
+    other_generated_code,
     one_line_runs_other_ops,
     compiled_against_eager,
     other_optimizer_implementation,

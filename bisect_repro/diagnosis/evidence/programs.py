@@ -42,7 +42,7 @@ def is_whole_call(root: Root) -> bool:
 
 def enclosing_call(runs: Runs, pair: Pair) -> Pair | None:
     """The real call, for an event of its shadow run."""
-    if Tag.SHADOW not in pair.a.site.tags:
+    if Tag.SHADOW not in pair.a.site.tags or Tag.COMPILED in pair.a.site.tags:
         return None
     later = (call for call in runs.pairs(pair.a.step, Kind.CALL) if call.a.index > pair.a.index)
     return next(later, None)

@@ -81,7 +81,7 @@ def _can_change(influence: Influence, event: Event) -> bool:
         return False
     if influence.cause == Cause.THREADS and site.kind is Kind.OP and not _may_be_split(event):
         return False
-    may_hold_any_op = site.kind is not Kind.OP and not site.tags
+    may_hold_any_op = site.kind is not Kind.OP and site.tags <= {Tag.OPENED}
     return influence.tags is None or may_hold_any_op or not site.tags.isdisjoint(influence.tags)
 
 
@@ -110,8 +110,10 @@ def has_unrecorded_inside(symptom: Symptom) -> bool:
     event = symptom.pair.a
     if symptom.shape is not Shape.SAME_INPUTS:
         return True
-    if symptom.by_hand or event.site.kind is Kind.OP:
+    if symptom.by_hand or event.site.kind is Kind.OP or Tag.COMPILED in event.site.tags:
         return False
+    if Tag.OPENED in event.site.tags:  # no kernel accounts for it, so it lies in what ran between the graphs
+        return True
     if Tag.ESTIMATOR in event.site.tags:  # a library's estimator is given nothing but its data and its parameters
         return event.setting(Fact.PACKAGE) is None
     if event.site.kind is Kind.LAYER:

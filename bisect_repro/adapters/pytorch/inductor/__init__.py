@@ -1,0 +1,1 @@
+"""The kernels that Inductor, the compiler behind `torch.compile`, generates and calls."""

@@ -1,0 +1,166 @@
+"""Finds which layers of two programs are the same, whatever they are called: by weights, by name, then by outputs."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from enum import StrEnum
+from functools import cached_property
+from itertools import permutations
+from typing import NamedTuple
+
+import numpy as np
+
+from bisect_repro.comparison.measure import gap_between, gap_between_sketches
+from bisect_repro.comparison.ports import name_of
+from bisect_repro.comparison.tolerance import limit_of
+from bisect_repro.trace.arrays import Array
+from bisect_repro.trace.events import Event, Holds, Kind, Look, Role, bare_path
+from bisect_repro.trace.reader import Reader
+
+_MAX_AXES = 5
+_MAX_LAYERS = 600  # of those left over, each is tried with each
+
+
+class By(StrEnum):
+    WEIGHTS = "weights"
+    NAME = "name"
+    VALUES = "values"
+
+
+class Match(NamedTuple):
+    a: str
+    b: str
+    by: By
+    columns: tuple[int, int] | None = None  # of the wider output, where one layer is several of the other run's, fused
+
+
+class Output:
+    """The first output of a layer's first call."""
+
+    def __init__(self, run: Reader, event: Event) -> None:
+        self._run = run
+        self._operand = event.of_role(Role.OUTPUT)[0]
+        self.shape = self._operand.slot.shape
+        self.size = int(np.prod(self.shape))
+        self.limit = limit_of(event.site)
+
+    @cached_property
+    def values(self) -> Array | None:
+        return self._run.value(self._operand)
+
+    @cached_property
+    def sketch(self) -> Array | None:
+        return self._run.sketch(self._operand)
+
+
+def first_weights(run: Reader) -> dict[str, int]:
+    """The digest of each parameter when it was first seen."""
+    digests: dict[str, int] = {}
+    for step in list(run.steps)[:2]:
+        for look in run.events(step, Kind.STATE):
+            for tensor in look.operands if look.site.op == Look.MODEL else ():
+                if tensor.slot.holds is Holds.PARAMETER:
+                    digests.setdefault(bare_path(tensor.slot.name) or "", tensor.digest)
+    return digests
+
+
+def match_layers(a: Reader, b: Reader, step: int, offset: int) -> list[Match]:
+    outputs_a, outputs_b = _outputs(a, step), _outputs(b, step - offset)
+    left_a, left_b = dict(outputs_a), dict(outputs_b)
+    matches: list[Match] = []
+
+    def take(found: Iterator[Match]) -> None:
+        for match in found:
+            if match.a in left_a and match.b in left_b:
+                matches.append(match)
+                del left_a[match.a], left_b[match.b]
+
+    alike = _with_equal_weights(a, b, outputs_a, outputs_b)
+    take(Match(own[0], other[0], By.WEIGHTS) for own, other in alike if len(own) == len(other) == 1)
+    take(Match(name, name, By.NAME) for name in outputs_a if _fit(outputs_a[name], outputs_b.get(name)) or not name)
+    take(_by_values(left_a, left_b))
+    fused = list(_fused(left_a, left_b))
+    left_a = {name: each for name, each in left_a.items() if name not in {match.a for match in fused}}
+    left_b = {name: each for name, each in left_b.items() if name not in {match.b for match in fused}}
+    for own, other in alike:  # such as norms, which all begin with the same weights, go by their order
+        own, other = [name for name in own if name in left_a], [name for name in other if name in left_b]
+        take(Match(*names, By.WEIGHTS) for names in zip(own, other, strict=False) if len(own) == len(other))
+    order = list(outputs_a)
+    return sorted(matches + fused, key=lambda match: order.index(match.a) if match.a in order else len(order))
+
+
+def _outputs(run: Reader, step: int) -> dict[str, Output]:
+    outputs: dict[str, Output] = {}
+    for event in run.events(step, Kind.LAYER):
+        if event.of_role(Role.OUTPUT) and name_of(event.site) not in outputs:
+            outputs[name_of(event.site)] = Output(run, event)
+    return outputs
+
+
+def _fit(own: Output, other: Output | None) -> bool:
+    return other is not None and own.size == other.size
+
+
+def _with_equal_weights(
+    a: Reader, b: Reader, outputs_a: dict[str, Output], outputs_b: dict[str, Output]
+) -> list[tuple[list[str], list[str]]]:
+    """Groups of layers, in each run, whose own weights all have the same bits."""
+    groups: dict[tuple[int, ...], tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+    for side, (run, outputs) in enumerate(((a, outputs_a), (b, outputs_b))):
+        weights = defaultdict(list)
+        for name, digest in first_weights(run).items():
+            weights[name.rpartition(".")[0]].append(digest)
+        for layer, output in outputs.items():
+            if layer and weights[layer]:
+                groups[(output.size, *sorted(weights[layer]))][side].append(layer)
+    return list(groups.values())
+
+
+def _candidates(left_a: dict[str, Output], left_b: dict[str, Output]) -> list[tuple[str, Output, str, Output]]:
+    own, other = (list(left.items())[:_MAX_LAYERS] for left in (left_a, left_b))
+    return [(*one, *two) for one in own for two in other if one[0] and two[0]]
+
+
+def _by_values(left_a: dict[str, Output], left_b: dict[str, Output]) -> Iterator[Match]:
+    for name_a, own, name_b, other in _candidates(left_a, left_b):
+        if name_a in left_a and name_b in left_b and own.size == other.size and _agree(own, other):
+            yield Match(name_a, name_b, By.VALUES)
+
+
+def _agree(own: Output, other: Output) -> bool:
+    limit = max(own.limit, other.limit)
+    if own.sketch is None or other.sketch is None:
+        return False
+    gap = gap_between_sketches(own.sketch, other.sketch, own.size)
+    if gap.norm and gap.relative <= limit:
+        return True
+    if own.shape == other.shape or len(own.shape) > _MAX_AXES or own.values is None or other.values is None:
+        return False
+    reordered = (other.values.transpose(axes) for axes in permutations(range(len(other.shape))))
+    return any(values.shape == own.shape and _close(own.values, values, limit) for values in reordered)
+
+
+def _close(own: Array, other: Array, limit: float) -> bool:
+    """The first row tells most apart, and quickly."""
+    first = (0,) * (own.ndim - 1)
+    if gap_between(own[first], other[first]).relative > 0.5:
+        return False
+    gap = gap_between(own, other)
+    return bool(gap.norm) and gap.relative <= limit
+
+
+def _fused(left_a: dict[str, Output], left_b: dict[str, Output]) -> Iterator[Match]:
+    """Layers whose outputs stand side by side in the output of one layer of the other run, as q, k and v do."""
+    placed: set[tuple[bool, str]] = set()
+    for name_a, own, name_b, other in _candidates(left_a, left_b):
+        if not (own.shape and other.shape) or own.shape[:-1] != other.shape[:-1] or own.size == other.size:
+            continue
+        narrow, wide = sorted((own, other), key=lambda output: output.size)
+        name = (narrow is own, name_a if narrow is own else name_b)
+        if name in placed or not narrow.size or narrow.values is None or wide.values is None:
+            continue
+        width, limit = narrow.shape[-1], max(own.limit, other.limit)
+        for start in range(0, wide.shape[-1] - width + 1, width):
+            if _close(narrow.values, wide.values[..., start : start + width], limit):
+                placed.add(name)
+                yield Match(name_a, name_b, By.VALUES, (start, start + width))
+                break

@@ -1,0 +1,110 @@
+"""Two programs for one model, whose layers have other names or are cut otherwise."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from bisect_repro.comparison.layer_matching import By, Match, first_weights, match_layers
+from bisect_repro.comparison.names import NameMap
+from bisect_repro.comparison.pairs import Pair, locating, part_of
+from bisect_repro.comparison.ports import PortRuns, are_different_frameworks, name_of
+from bisect_repro.trace.events import Event, Holds, Kind, Look, Operand, Role, Tag, bare_path
+from bisect_repro.trace.reader import Reader
+
+# Weights that are read out have no names, and come in the order of each program's own layers.
+_COMPARED_STATE = (Look.GRADIENTS, Look.FINAL, Look.COPY, Look.GLOBALS, Look.SAVED)
+
+
+def are_two_programs(a: Reader, b: Reader) -> bool:
+    """Whether each has weights or layers that the other lacks. One that only adds to the other is the same program."""
+    own, other = _parts(a), _parts(b)
+    return bool(own - other and other - own)
+
+
+def _parts(run: Reader) -> set[tuple[Kind, str | None]]:
+    looks = [site for site in run.sites if site.op == Look.MODEL]
+    weights = [slot.name for site in looks for slot in site.slots if slot.holds is Holds.PARAMETER]
+    layers = [site.module for site in run.sites if site.kind is Kind.LAYER and Tag.SHADOW not in site.tags]
+    return {(Kind.STATE, bare_path(name)) for name in weights} | {(Kind.LAYER, bare_path(name)) for name in layers}
+
+
+class RefactorRuns(PortRuns):
+    """A pair that we chose ourselves can only locate: a refactor may move a constant from one layer to the next.
+
+    The model's outputs, the losses, the recorded tensors, and the gradients and last values of paired weights decide.
+    """
+
+    def __init__(self, a: Reader, b: Reader, offset: int) -> None:
+        super().__init__(a, b, offset, NameMap({}))
+        first = next((step for step in self.steps if any(a.events(step, Kind.LAYER))), None)
+        self.matches = [] if first is None else match_layers(a, b, first, offset)
+        self._is_port = are_different_frameworks(a, b)
+        self._by_names = {(match.a, match.b): match for match in self.matches}
+        self._partners = defaultdict(list)
+        for match in self.matches:
+            self._partners[match.a].append(match.b)
+        self._taken = {match.b for match in self.matches}
+        self._weights = {} if self._is_port else self._pair_weights()
+        # Between frameworks a shared name is the user's own pairing, and counts.
+        self.shadows_count = self._is_port and all(match.a == match.b for match in self.matches)
+
+    def _pair_weights(self) -> dict[str, str]:
+        """Run A's name for each of run B's weights that began with the same bits, in layers that are paired."""
+        own, other = first_weights(self.a), first_weights(self.b)
+        by_digest = defaultdict(list)
+        for name, digest in other.items():
+            by_digest[digest].append(name)
+        names = {}
+        for name, digest in own.items():
+            layer, _, attribute = name.rpartition(".")
+            in_partner = [each for each in by_digest[digest] if each.rpartition(".")[0] in self._partners[layer]]
+            namesakes = [each for each in in_partner if each.rpartition(".")[2] == attribute]
+            if len(found := namesakes or in_partner or by_digest[digest]) == 1:
+                names[found[0]] = name
+        return names
+
+    def partners_of(self, name: str) -> list[str]:
+        return self._partners.get(name) or ([] if name in self._taken else [name])
+
+    def _paired_state(self, step: int) -> list[tuple[int, int]]:
+        found: list[tuple[int, int]] = []
+        for look in () if self._is_port else _COMPARED_STATE:
+            found += zip(_looks(self.a, step, look), _looks(self.b, step - self.offset, look), strict=False)
+        return found
+
+    def _read_pair(self, index_a: int, index_b: int) -> Pair:
+        a, b = self.a.event(index_a), self.b.event(index_b)
+        if a.site.kind is Kind.STATE:
+            return Pair(a, replace(b, operands=tuple(filter(None, map(self._renamed, b.operands)))))
+        match = self._by_names.get((name_of(a.site), name_of(b.site)))
+        pair = self._columns(a, b, *match.columns) if match and match.columns else super()._read_pair(index_a, index_b)
+        return pair if self._decides(a, match) else locating(pair)
+
+    def _decides(self, event: Event, match: Match | None) -> bool:
+        if self._is_port and (match is None or match.by is By.NAME or match.a == match.b):
+            return True
+        return event.site.kind in (Kind.LOSS, Kind.RECORD) or (
+            event.site.kind is Kind.LAYER and not name_of(event.site)
+        )
+
+    def _renamed(self, tensor: Operand) -> Operand | None:
+        """A saved weight has the keys of its checkpoint before its name."""
+        parts = (bare_path(tensor.slot.name) or "").split(".")
+        for start in range(len(parts)):
+            if name := self._weights.get(".".join(parts[start:])):
+                return replace(tensor, slot=tensor.slot._replace(name=".".join([*parts[:start], name])))
+        return tensor if tensor.slot.holds in (Holds.SAVED, Holds.COPY) and len(parts) == 1 else None
+
+    def _columns(self, a: Event, b: Event, start: int, stop: int) -> Pair:
+        parts = []
+        for run, event in ((self.a, a), (self.b, b)):
+            output = event.of_role(Role.OUTPUT)[0]
+            values = run.value(output)
+            if values is None:
+                return Pair(replace(a, operands=()), replace(b, operands=()))
+            part = part_of(output, values[..., start:stop] if values.shape[-1] > stop - start else values)
+            parts.append(replace(event, operands=(replace(part, slot=part.slot._replace(name="output")),)))
+        return Pair(*parts)
+
+
+def _looks(run: Reader, step: int, look: Look) -> list[int]:
+    return [event.index for event in run.events(step, Kind.STATE) if event.site.op == look]
