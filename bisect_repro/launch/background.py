@@ -11,9 +11,10 @@ from pathlib import Path
 from bisect_repro.errors import RunError
 from bisect_repro.launch.command import keeping_hook
 from bisect_repro.protection.guard import KEEPER, Guard
+from bisect_repro.protection.keeper import TIME_TO_END
 
 _POLL = 0.02
-_GRACE = 3.0
+_GRACE = TIME_TO_END + 2  # the keeper needs a moment of its own
 
 
 def run_logged(

@@ -15,7 +15,7 @@ from typing import Self
 
 from bisect_repro.errors import UsageError
 from bisect_repro.protection import seccomp
-from bisect_repro.protection.journal import Attributes, Created, Journal, Renamed
+from bisect_repro.protection.journal import Attributes, Created, FolderTime, Journal, Renamed
 from bisect_repro.protection.keeper import Order
 from bisect_repro.protection.originals import LARGEST_COPY, STORE_NAME
 from bisect_repro.protection.undo import Undo
@@ -95,6 +95,8 @@ class Guard:
         """The paths that the runs since the last restore have left changed, as the user would name them."""
         paths: dict[str, None] = {}
         for _, entry in self._journal.read():
+            if isinstance(entry, FolderTime):
+                continue
             path = entry.to if isinstance(entry, Renamed) else entry.path
             is_gone_again = isinstance(entry, Created | Renamed | Attributes) and not os.path.lexists(path)
             if not is_gone_again and STORE_NAME not in path:

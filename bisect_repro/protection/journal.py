@@ -22,7 +22,7 @@ class Kept(NamedTuple):
 
     path: str
     kept: str
-    file: Identity
+    file: Identity  # empty if `kept` is a copy
 
 
 class Renamed(NamedTuple):
@@ -33,6 +33,15 @@ class Renamed(NamedTuple):
 class FolderRemoved(NamedTuple):
     path: str
     mode: int
+    owner: int
+    group: int
+
+
+class FolderTime(NamedTuple):
+    """A name was to be added to the folder or removed from it. Scripts find their latest checkpoint by this time."""
+
+    path: str
+    modified: int
 
 
 class Written(NamedTuple):
@@ -67,7 +76,7 @@ class TooLarge(NamedTuple):
     modified: int
 
 
-Entry = Created | Kept | Renamed | FolderRemoved | Written | Block | Attributes | TooLarge
+Entry = Created | Kept | Renamed | FolderRemoved | FolderTime | Written | Block | Attributes | TooLarge
 _KINDS = {kind.__name__: kind for kind in Entry.__args__}
 
 

@@ -7,12 +7,14 @@ ends the command and puts the files back. If it is killed itself, the command ca
 import contextlib
 import errno
 import json
+import math
 import os
 import resource
 import select
 import signal
 import socket
 import sys
+import time
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -25,6 +27,7 @@ from bisect_repro.protection.undo import Undo
 _STDIN = 0
 _POLL = 20  # milliseconds
 _CANNOT_RUN = 127
+TIME_TO_END = 3.0  # seconds, for a command that was sent SIGTERM
 
 
 class Order(NamedTuple):
@@ -40,8 +43,13 @@ class Keeper:
         self._originals = Originals(self._journal, Scope(order.own_folders))
         self._calls = system_calls.calls_by_number(machine)
         seccomp.adopt_orphans()  # Linux may let a process read the memory of its descendants only
-        signal.signal(signal.SIGTERM, lambda *_: None)  # the command may write while it shuts down
+        self._kill_at = math.inf
+        signal.signal(signal.SIGTERM, self._asked_to_end)
         self._command, self._listener = _start(order, machine)
+
+    def _asked_to_end(self, *_: object) -> None:
+        """The command may write while it shuts down. Only we can then find what it started in other groups."""
+        self._kill_at = min(self._kill_at, time.monotonic() + TIME_TO_END)
 
     def run(self) -> int:
         """Returns the command's exit status, or minus the signal."""
@@ -68,6 +76,8 @@ class Keeper:
             process, status = os.waitpid(-1, os.WNOHANG)
             if process == self._command:
                 return status
+            if time.monotonic() > self._kill_at:
+                os.kill(self._command, signal.SIGKILL)
 
     def _prepare_for(self, call: seccomp.Call) -> int:
         """Returns the error with which the call must fail, or 0."""

@@ -14,6 +14,7 @@ from bisect_repro.protection.journal import (
     Created,
     Entry,
     FolderRemoved,
+    FolderTime,
     Identity,
     Journal,
     Kept,
@@ -41,6 +42,7 @@ class Originals:
         self._scope = scope
         self._read_up_to = 0
         self._created: set[str] = set()
+        self._timed_folders: set[str] = set()
         self._kept_at: dict[Identity, str] = {}
         self._sizes: dict[Identity, int] = {}
         self._blocks: set[tuple[Identity, int]] = set()
@@ -64,6 +66,7 @@ class Originals:
     def before_creating(self, path: str) -> None:
         is_new = path not in self._created and self._scope.covers(path) and not os.path.lexists(path)
         if is_new and os.path.isdir(os.path.dirname(path)):
+            self._keep_time(os.path.dirname(path))
             self._add(Created(path))
 
     def would_lose(self, path: str, status: os.stat_result) -> bool:
@@ -100,7 +103,9 @@ class Originals:
         if status is None or not self._is_original(path, status):
             return
         if stat.S_ISDIR(status.st_mode):
-            self._add(FolderRemoved(path, stat.S_IMODE(status.st_mode)))
+            self._keep_time(os.path.dirname(path))
+            self._keep_time(path)
+            self._add(FolderRemoved(path, stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid))
         elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
             self._keep_whole(path, status)
 
@@ -112,6 +117,8 @@ class Originals:
         is_folder = stat.S_ISDIR(status.st_mode)
         if replaced and (stat.S_ISDIR(replaced.st_mode) != is_folder or (is_folder and os.listdir(to))):
             return  # the call will fail
+        self._keep_time(os.path.dirname(path))
+        self._keep_time(os.path.dirname(to))
         self.before_removing(to)
         # The entries for a folder's files name them by its present path, so even a new folder must be moved back.
         if self._is_original(path, status) or (is_folder and self._scope.covers(path)):
@@ -144,6 +151,13 @@ class Originals:
         if status.st_size <= _LARGEST_TRUNCATED_IN_PLACE or not self._move_aside(path, status):
             self.before_writing(path, status)
 
+    def _keep_time(self, folder: str) -> None:
+        if folder in self._timed_folders or folder in self._created or not self._scope.covers(folder):
+            return
+        status = _status_of(folder)
+        if status and not status.st_mode & stat.S_ISVTX:  # every program writes to one such as /tmp
+            self._add(FolderTime(folder, status.st_mtime_ns))
+
     def _keep_block(self, path: str, file: Identity, offset: int) -> None:
         kept = self._journal.store / uuid.uuid4().hex
         with open(path, "rb") as original:
@@ -154,6 +168,8 @@ class Originals:
     def _keep_whole(self, path: str, status: os.stat_result) -> None:
         if self._keep_with(_link, path, status) or self._move_aside(path, status):
             return
+        if not os.access(os.path.dirname(path), os.W_OK):
+            return  # the call will fail
         kept = str(self._journal.store / uuid.uuid4().hex)
         shutil.copy2(path, kept, follow_symlinks=False)
         self._add(Kept(path, kept, ""))
@@ -168,6 +184,7 @@ class Originals:
 
     def _keep_with(self, put: Callable[[str, str], None], path: str, status: os.stat_result) -> bool:
         """Link or move a file into a store. Either works only within one file system."""
+        self._keep_time(os.path.dirname(path))
         for store in self._stores_for(path, status):
             kept, length = str(store / uuid.uuid4().hex), self._journal.length
             entry = Kept(path, kept, identity_of(status))
@@ -190,6 +207,7 @@ class Originals:
         for folder in reversed(Path(path).parents):
             store = folder / f"{STORE_NAME}-{uuid.uuid4().hex[:8]}"
             if folder.stat().st_dev == status.st_dev and os.access(folder, os.W_OK):
+                self._keep_time(str(folder))
                 self._add(Created(str(store)))
                 store.mkdir(0o700)
                 yield store
@@ -205,11 +223,14 @@ class Originals:
                 self._stores.append(Path(path))
             case Created(path):
                 self._created.add(path)
+            case FolderTime(path, _):
+                self._timed_folders.add(path)
             case Kept(_, kept, file):
                 self._kept_at[file] = kept
             case Renamed(path, to):  # an original may arrive, and what is made at the old name needs a new entry
                 folders = path + os.sep, to + os.sep
                 self._created = {each for each in self._created if not (each + os.sep).startswith(folders)}
+                self._timed_folders = {each for each in self._timed_folders if not (each + os.sep).startswith(folders)}
             case Written(_, file, size, _):
                 self._sizes[file] = size
             case Block(_, file, offset, _):

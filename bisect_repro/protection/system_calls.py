@@ -15,6 +15,8 @@ _WORKING_FOLDER = -100
 _LONGEST_PATH = 4096
 _CHANGES_AT_OPEN = os.O_CREAT | os.O_TRUNC
 _NO_REPLACE, _EXCHANGE = 1, 2
+# These mean another file in each process. Each is given with the same under the process's folder in /proc.
+_OWN_FILES = {"/proc/self/": "/", "/dev/fd/": "/fd/", "/dev/stdout": "/fd/1", "/dev/stderr": "/fd/2"}
 # io_uring_setup, openat2 and fchmodat2. Programs fall back on older calls, as they do on an older kernel.
 UNAVAILABLE = (425, 437, 452)
 
@@ -102,7 +104,7 @@ class Caller:
         descriptor = _WORKING_FOLDER if folder is None else self._signed(folder)
         base = "cwd" if descriptor == _WORKING_FOLDER else f"fd/{descriptor}"
         path = os.path.join(self._process, base, self._text(name))
-        for own, theirs in (("/proc/self/", "/"), ("/dev/fd/", "/fd/")):
+        for own, theirs in _OWN_FILES.items():
             if path.startswith(own):
                 return self._process + theirs + path.removeprefix(own)
         return path

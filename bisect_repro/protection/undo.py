@@ -13,6 +13,7 @@ from bisect_repro.protection.journal import (
     Created,
     Entry,
     FolderRemoved,
+    FolderTime,
     Journal,
     Kept,
     Renamed,
@@ -50,14 +51,20 @@ class Undo:
         match entry:
             case Created(path):
                 self._remove(path)
+            case Kept(path, kept, "") if _looks_like(kept, path):  # as another user's, which nobody could remove
+                os.unlink(kept)
             case Kept(path, kept, _) if os.path.lexists(kept):
                 self._put_back(kept, path)
             case Renamed(path, to) if os.path.lexists(to) and not os.path.lexists(path):
                 os.makedirs(os.path.dirname(path), exist_ok=True)
                 os.rename(to, path)
-            case FolderRemoved(path, mode) if not os.path.lexists(path):
+            case FolderRemoved(path, mode, owner, group) if not os.path.lexists(path):
                 os.makedirs(path)
+                with contextlib.suppress(PermissionError):  # only root may give a folder away
+                    os.chown(path, owner, group)
                 os.chmod(path, mode)
+            case FolderTime(path, modified) if os.path.isdir(path):
+                _set_time(path, modified)
             case Block(path, _, offset, kept) if os.path.isfile(path):
                 self._write_block(path, offset, Path(kept).read_bytes())
             case Written(path, _, size, modified) if os.path.isfile(path):
@@ -113,6 +120,14 @@ class Undo:
         shutil.copy2(path, copy, follow_symlinks=False)
 
 
+def _looks_like(copy: str, path: str) -> bool:
+    try:
+        a, b = os.lstat(copy), os.lstat(path)
+    except OSError:
+        return False
+    return (a.st_size, a.st_mtime_ns) == (b.st_size, b.st_mtime_ns)
+
+
 def _set_time(path: str, modified: int) -> None:
-    with contextlib.suppress(PermissionError):  # only a file's owner may
+    with contextlib.suppress(OSError):  # only a file's owner may, and some file systems let nobody
         os.utime(path, ns=(os.stat(path).st_atime_ns, modified))

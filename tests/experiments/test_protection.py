@@ -1,6 +1,7 @@
 """`check` leaves the user's files as they were."""
 
 import os
+import re
 import signal
 import sys
 import tempfile
@@ -29,7 +30,7 @@ def state_of(folder):
         if path.is_symlink():
             state[path] = path.readlink()
         elif path.is_dir():
-            state[path] = path.stat().st_mode
+            state[path] = path.stat().st_mode, path.stat().st_mtime_ns, path.stat().st_uid
         else:
             state[path] = path.stat().st_mode, path.stat().st_mtime_ns, path.stat().st_nlink, path.read_bytes()
     return state
@@ -40,6 +41,9 @@ def make_files(root):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(name.encode() * (2**20 if name == "b" else 5) + b"end")
     (root / "e").mkdir()
+    if os.getuid() == 0:  # as in a container, on the user's own folders
+        for name in ("a/b", "c", "e"):
+            os.chown(root / name, 1234, 1234)
     (root / "f").symlink_to("a/e")
     (root / "c/b").hardlink_to(root / "d")
 
@@ -77,9 +81,10 @@ def test_random_changes_are_all_taken_back(guard, way):
                 status, log = run_guarded(guard, CHANGES_FILES, seed, root, "children")
             assert status == 0, log
             assert state_of(root) != before
+            stores = re.findall(rf'"(/dev/shm/{STORE_NAME}-\w+)"', (guard.store / "journal").read_text())
             guard.restore()
             assert state_of(root) == before, seed
-    assert not list(Path("/dev/shm").glob(f"{STORE_NAME}*"))
+            assert not any(map(os.path.exists, stores))
 
 
 @pytest.mark.parametrize(
@@ -127,6 +132,23 @@ def test_a_script_that_empties_its_folder_cannot_take_the_originals(guard):
     assert not Path("notes.txt").exists()
     guard.restore()
     assert Path("notes.txt").read_text() == "mine"
+
+
+def test_a_log_that_is_opened_again_as_stdout_is_kept(guard):
+    Path("train.log").write_text("mine")
+    run_guarded(guard, "-c", "import os; os.system('sh -c \"echo new > /dev/stdout\" >> train.log')")
+    guard.restore()
+    assert Path("train.log").read_text() == "mine"
+
+
+def test_a_command_that_will_not_end_leaves_no_process_in_another_group(guard):
+    stubborn = (
+        "import signal, subprocess, time; signal.signal(signal.SIGTERM, signal.SIG_IGN);"
+        "print(subprocess.Popen(['sleep', '60'], start_new_session=True).pid, flush=True); time.sleep(60)"
+    )
+    log = Path("checked/log")
+    run_logged([sys.executable, "-c", stubborn], os.environ, log, lambda: log.read_text().endswith("\n"), guard)
+    assert not Path("/proc", log.read_text().strip()).exists()
 
 
 def test_the_command_ends_as_it_would_alone(guard):
