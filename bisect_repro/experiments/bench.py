@@ -24,7 +24,11 @@ _VALUE_BUDGET = 32 * 2**20  # an investigation keeps many captures
 
 
 class BoundReachedError(BisectReproError):
-    """The investigation has used its time or its runs."""
+    """The investigation has used its time or its runs, or cannot go on."""
+
+
+class NothingRecordedError(RunError):
+    """The command ended well, but did no work that is recorded."""
 
 
 @dataclass(frozen=True)
@@ -140,6 +144,7 @@ class Bench:
             captured = capture_command(plan, start)
         except UsageError as error:  # the folder can take no more captures
             raise BoundReachedError(f"a capture could not be written ({str(error).rstrip('.')})") from error
+        self._check_sources()
         made = self._made(captured, watch, log)
         if not_run:
             raise RunError(f"The command does not run {not_run[0]} in a way that lets an edited copy take its place.")
@@ -148,6 +153,13 @@ class Bench:
     def _check_time(self) -> None:
         if self.seconds_left <= 0:
             raise BoundReachedError(f"the time limit of {self.seconds:g} seconds was reached")
+
+    def _check_sources(self) -> None:
+        """Runs of different code prove nothing, and a patch of the old code would undo the user's edit."""
+        by_the_script = {Path(path).resolve() for path in self.guard.changed_files()} if self.guard else set()
+        for path in self.sources.changed():
+            if path not in by_the_script:
+                raise BoundReachedError(f"{path.name} was edited while the check ran")
 
     def _made(self, captured: Captured, watch: Watch, log: Path) -> Made:
         endings, lengths, counts_updates = [], [], False
@@ -165,7 +177,7 @@ class Bench:
                 f"The command failed: {describe_status(captured.status)}. {log} ends with:\n{end_of_log(log)}"
             )
         if not captured.files:
-            raise RunError(f"Nothing was recorded. {captured.problem}")
+            raise NothingRecordedError(f"Nothing was recorded. {captured.problem}")
         if ending["status"] == "cut short" and not watch.was_ended:
             self._check_time()
             raise RunError(f"The recording in {captured.files[0]} was cut short: {ending['reason']}.")

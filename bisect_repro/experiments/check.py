@@ -10,9 +10,9 @@ from bisect_repro.diagnosis.findings import Confidence, Finding, Verdict
 from bisect_repro.diagnosis.remedy import Remedy
 from bisect_repro.diagnosis.wording import count, listing, sentence
 from bisect_repro.errors import NotComparableError, RunError
-from bisect_repro.experiments.bench import Bench, BoundReachedError, Scope
+from bisect_repro.experiments.bench import Bench, BoundReachedError, NothingRecordedError, Scope
 from bisect_repro.experiments.inside import is_too_coarse, look_inside
-from bisect_repro.experiments.leftovers import blame_leftovers
+from bisect_repro.experiments.leftovers import START_AFRESH, blame_leftovers
 from bisect_repro.experiments.lengths import FIRST_SECONDS, longer_scope
 from bisect_repro.experiments.patch import Patch, make_patch
 from bisect_repro.experiments.proof import Prover
@@ -21,6 +21,7 @@ from bisect_repro.experiments.replay import replay
 from bisect_repro.experiments.trials import Trial, Trials
 
 _CHANCES_TO_RACE = 3
+_REPEATS_OF_A_LEVEL = 2
 
 
 class Investigation:
@@ -59,7 +60,7 @@ class Investigation:
     def run(self) -> Outcome:
         stopped = None
         try:
-            self._verified = self._investigate() and not self._recurred
+            self._verified = self._investigate()
             if self._wants_patch and self._findings:
                 self._make_patch()
         except KeyboardInterrupt:
@@ -120,6 +121,7 @@ class Investigation:
         searched = trial.scope
         if trial.finding and scope.level != "ops":
             trial = self._latest = trials.zoom(trial, self._remedies)
+        self._doubt_proofs(trial)
         return trial, searched
 
     def _provoke_races(self, trials: Trials, agreed: Trial) -> Trial | None:
@@ -132,6 +134,7 @@ class Investigation:
                 agreed.scope, self._remedies, f"{racing[0]} is known to race, so run again", against=agreed.first
             )
             if trial.finding:
+                self._doubt_proofs(trial)
                 return trial
         self._notes.append(
             f"{listing(racing)} can race, though no difference showed in {agreed.runs + _CHANCES_TO_RACE} runs."
@@ -144,8 +147,7 @@ class Investigation:
             return None
         longer = longer_scope(trial.last, trial.scope.level, self._max_steps, self._bench.seconds_for_a_run)
         if longer is None and not self._fell_short:
-            self._fell_short = True
-            self._notes.append(
+            self._leave_incomplete(
                 f"The script goes on past step {trial.steps:,}. "
                 "Longer runs would not fit in the time limit; raise --timeout, or set --max-steps."
             )
@@ -191,18 +193,37 @@ class Investigation:
         assert agreed is not None
         plain = [as_the_user_applies(remedy) for remedy in self._remedies]
         scope = replace(agreed.scope, level="steps")
+        on_leftovers = None
         if guard and (written := guard.changed_files()):
-            across = self._run_on_leftovers(trials, scope, plain, agreed)
-            if across and (across.agrees or self._leftovers_explain(trials, across, agreed, written)):
-                return True
+            on_leftovers = self._run_on_leftovers(trials, scope, plain, agreed, written)
+            if on_leftovers and (on_leftovers.agrees or self._leftovers_explain(trials, on_leftovers, agreed, written)):
+                return not self._recurred
         elif agreed.scope == scope and plain == self._remedies:
             return True
         across = trials.run(scope, plain, "check that recording ops leaves the result alone", against=agreed.first)
-        if across.finding is None:
-            return True
-        repeat = trials.run(scope, plain, "check that the script repeats with no op recorded", against=across.last)
-        if repeat.finding:
-            return self._mend(trials, repeat, repeat.finding) is not None
+        if across.finding:
+            return self._recording_explains(trials, across, agreed, plain)
+        if on_leftovers:
+            self._report_rare(on_leftovers)
+        elif not across.agrees:
+            self._leave_incomplete(f"The last run was not like those before it: {across.result}.")
+        return across.agrees and not self._recurred
+
+    def _recording_explains(self, trials: Trials, across: Trial, agreed: Trial, plain: list[Remedy]) -> bool:
+        """A fault with few outcomes often repeats by luck, so each level must repeat itself more than once."""
+        levels = [
+            (across.scope, plain, across.last, "check that the script repeats with no op recorded"),
+            (agreed.scope, self._remedies, agreed.first, "check that it repeats as it was first recorded"),
+        ]
+        for scope, remedies, earlier, why in levels * _REPEATS_OF_A_LEVEL:
+            repeat = trials.run(scope, remedies, why, against=earlier)
+            if repeat.finding:
+                self._report_rare(repeat)
+            elif not repeat.agrees:
+                self._leave_incomplete(f"The last run was not like those before it: {repeat.result}.")
+            if not repeat.agrees:
+                return False
+        assert across.finding is not None
         self._notes.append(
             "Recording disturbed the run: "
             f"it repeats at the ops level and at the steps level, but the two differ from step {across.finding.step}. "
@@ -210,32 +231,61 @@ class Investigation:
         )
         return True
 
-    def _run_on_leftovers(self, trials: Trials, scope: Scope, remedies: list[Remedy], agreed: Trial) -> Trial | None:
+    def _report_rare(self, trial: Trial) -> None:
+        """Report a difference between runs like those that had agreed. Two more that agreed would prove nothing."""
+        assert trial.finding is not None
+        self._first_diverged = self._first_diverged or trial
+        self._doubt_proofs(trial)
+        self._findings.append(trial.finding)
+        self._recurred = True
+        self._notes.append("Some runs agree and others do not. To find such a fault and prove its fix, add --runs 8.")
+
+    def _doubt_proofs(self, trial: Trial) -> None:
+        """Withdraw the proof of each finding whose difference is back in a trial, though its remedy was in force."""
+        doubt = "A later run with that change differed there again, so those may have agreed by luck."
+        for number, finding in enumerate(self._findings):
+            if finding.confidence is Confidence.PROVEN and trial.brings_back(finding):
+                evidence = [*finding.evidence, doubt]
+                self._findings[number] = replace(finding, confidence=Confidence.POSSIBLE, evidence=evidence)
+
+    def _leave_incomplete(self, why: str) -> None:
+        self._fell_short = True
+        self._notes.append(why)
+
+    def _run_on_leftovers(
+        self, trials: Trials, scope: Scope, remedies: list[Remedy], agreed: Trial, written: list[str]
+    ) -> Trial | None:
         """None if the script does not then train as before, as when it refuses to overwrite a result."""
+        subject = f"A run that starts from what another left ({listing(written)})"
         try:
             why = "start from the files that the last run left"
             trial = trials.run(scope, remedies, why, against=agreed.last, on_leftovers=True)
-        except (RunError, NotComparableError) as error:
-            problem = str(error).splitlines()[-1][:300]
-        else:
-            if trial.agrees or trial.finding:
-                return trial
-            problem, self._fell_short = sentence(trial.result), True
-        self._notes.append(f"A run that starts from the files that another left could not be compared. {problem}")
+        except (NothingRecordedError, NotComparableError):
+            self._leave_incomplete(f"{subject} does not train, as when it resumes a run that has ended. {START_AFRESH}")
+            return None
+        except RunError as error:  # it fails aloud, so it gives no other result
+            self._notes.append(f"{subject} fails: {str(error).splitlines()[-1][:300]}")
+            return None
+        if trial.agrees or trial.finding:
+            return trial
+        self._leave_incomplete(f"{subject} could not be compared: {trial.result}. {START_AFRESH}")
         return None
 
     def _leftovers_explain(self, trials: Trials, across: Trial, agreed: Trial, written: list[str]) -> bool:
         """That run changed both the files and the recording, so change the files alone."""
         assert across.finding is not None
         control = trials.run(agreed.scope, self._remedies, "start from the original files again", against=agreed.first)
-        trial = self._run_on_leftovers(trials, agreed.scope, self._remedies, control) if control.agrees else control
+        if control.finding:  # it has nothing to do with the files
+            self._report_rare(control)
+            return True
+        if not control.agrees:
+            return False
+        trial = self._run_on_leftovers(trials, agreed.scope, self._remedies, control, written)
         if trial is None or trial.finding is None:
             return False
         self._first_diverged = self._first_diverged or trial
-        if trial is control:  # a rare difference, which has nothing to do with the files
-            self._findings.append(trial.finding)
-            self._recurred = True
-            return True
+        assert self._bench.guard is not None
+        self._bench.guard.restore()
         finding, remedy = blame_leftovers(trial, written, repeats=trial.finding.step == across.finding.step)
         self._findings.append(finding)
         self._proven.append((remedy, finding))

@@ -12,7 +12,7 @@ from bisect_repro.diagnosis.findings import Finding
 from bisect_repro.diagnosis.remedy import Paste, Remedy, Rewrite, SeedAt, StartClean, Variable, ZerosAt
 from bisect_repro.errors import RunError
 from bisect_repro.experiments.bench import Scope
-from bisect_repro.experiments.patching.diffs import Diff, diff_of
+from bisect_repro.experiments.patching.diffs import Diff
 from bisect_repro.experiments.patching.sources import Sources
 from bisect_repro.experiments.trials import Trials
 from bisect_repro.outputs import drafting
@@ -46,7 +46,7 @@ def make_patch(trials: Trials, scope: Scope, proven: Sequence[tuple[Remedy, Find
             continue
         if trial.agrees:
             besides = [remedy for remedy in remedies if not isinstance(remedy.change, Rewrite)]
-            return Patch(diff_of(sources.edited(wanted)), besides)
+            return Patch(sources.diff(wanted), besides)
         why_not = f"No patch was written, because with the edits that were tried, {trial.result}."
     return why_not
 

@@ -12,6 +12,7 @@ from bisect_repro.errors import RunError
 from bisect_repro.experiments.remedies import general_remedies, guesses_for
 from bisect_repro.experiments.trials import Trial, Trials
 
+_RUNS_TO_BACK_A_GUESS = 3
 # For a cause that no rule had proposed.
 _SUMMARIES = {
     Cause.HASH_ORDER: "the run depends on the string hash seed",
@@ -163,8 +164,20 @@ class Prover:
         if not needed:
             note = "It did not recur, with or without a remedy, so it is rare or depends on something outside."
             return Proof([replace(self._first.finding, evidence=[*self._first.finding.evidence, note])], [], None)
-        findings = [self._proven(candidates[remedy], remedy, trial) for remedy in needed]
-        return Proof(findings, [self._forms.get(remedy, remedy) for remedy in needed], trial)
+        forms = [self._forms.get(remedy, remedy) for remedy in needed]
+        has_a_guess = any(remedy not in candidates[remedy].finding.remedies for remedy in needed)
+        if has_a_guess and not self._keeps_clearing(forms, trial):
+            self._failures.append(f"With {listing(form.name for form in forms)}, some runs agreed and others did not.")
+            return self._unproven()
+        return Proof([self._proven(candidates[remedy], remedy, trial) for remedy in needed], forms, trial)
+
+    def _keeps_clearing(self, forms: list[Remedy], cleared: Trial) -> bool:
+        """Nothing in the recording speaks for a guess, and a fault with few outcomes often repeats by luck."""
+        remedies, why = [*self._applied, *forms], "make sure that this was no luck"
+        for _ in range(_RUNS_TO_BACK_A_GUESS):
+            if not self._clears(self._trials.run(cleared.scope, remedies, why, against=cleared.first)):
+                return False
+        return True
 
     def _is_known_to_fail(self, remedies: list[Remedy]) -> bool:
         return bool(remedies) and remedies == list(self._kept)[: len(remedies)]

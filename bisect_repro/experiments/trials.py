@@ -91,6 +91,13 @@ class Trial:
         with self.readers(finding.rank) as (a, b):
             return remedy.effect.shows_in(a, b, finding.op, finding.stack)
 
+    def brings_back(self, finding: Finding) -> bool:
+        """Whether the runs differ where an earlier finding is, and no later."""
+        again = self.finding
+        if again is None or again.step > finding.step:
+            return False
+        return self.scope.level != "ops" or (again.op, again.stack) == (finding.op, finding.stack)
+
     def clears(self, finding: Finding, earlier: "Trial") -> bool:
         """Whether the very work that differed in an earlier trial ran again in this one, and agreed."""
         if any(_may_be_the_same(finding, other) for other in self.outcome.findings):
@@ -139,9 +146,9 @@ class Trials:
     ) -> Trial:
         """Ends at the first run that differs. With `against`, one new run is compared with that earlier one."""
         began, commands = time.monotonic(), cycle(self.commands)
-        first = against
+        first, first_command = against, next(commands)
         if first is None:
-            first, scope = self._first_run(next(commands), scope, remedies, why)
+            first, scope = self._first_run(first_command, scope, remedies, why)
         may_end_early = len(self.commands) == 1 and not (first.has_stages or on_leftovers)
         for number, command in enumerate(islice(commands, 1 if against else self._runs - 1), 2):
             earlier = first if may_end_early else None
@@ -175,7 +182,11 @@ class Trials:
     def _compare(self, first: Made, last: Made) -> Outcome:
         # One command that starts from its own earlier result has not been resumed: it has reused state.
         offset = 0 if len(self.commands) == 1 else None
-        return diagnose_commands(first.capture, last.capture, offset=offset, gather=gather_details)
+        outcome = diagnose_commands(first.capture, last.capture, offset=offset, gather=gather_details)
+        if last.watch.departed and not last.finished:
+            why_shorter = "Run B was stopped early, since it had already departed from run A."
+            return replace(outcome, unobserved=[*outcome.unobserved, why_shorter])
+        return outcome
 
     def zoom(self, coarse: Trial, remedies: Sequence[Remedy]) -> Trial:
         """A race can strike earlier or later in a rerun, so the window widens until it holds the beginning."""

@@ -139,6 +139,58 @@ def test_a_file_left_by_one_run_and_read_by_the_next():
     assert "Run B read count at train.py:6" in report["findings"][0]["evidence"][0]
 
 
+def by_run(outcomes):
+    """Code for a value that each run takes from a list, in a way that leaves no trace in the recording."""
+    return f"{outcomes}[sum(os.access(f'checked/run{{n}}.log', os.F_OK) for n in range(2, 40))]"
+
+
+def test_runs_that_agree_in_pairs_by_luck_are_not_passed():
+    status, report = check(numpy_loop(1, f"[{by_run([0, 0, 1, 1, 1])}]"))
+    assert (status, report["check"]["verified"]) == (1, False)
+    assert "--runs" in report["check"]["notes"][0]
+
+
+def test_a_guess_that_helps_by_luck_is_not_proven():
+    report = check(numpy_loop(1, f"[{by_run([0, 1] + [0] * 4 + [0, 1] * 12)}]", "random.random()"))[1]
+    assert "proven" not in dict(verdicts(report)).values()
+    assert "some runs agreed and others did not" in " ".join(report["findings"][0]["evidence"])
+
+
+def test_a_proof_is_withdrawn_when_the_difference_comes_back():
+    report = check(numpy_loop(1, f"[random.random() + {by_run([0, 0, 0, 0, 1, 0])}]"))[1]
+    assert (verdicts(report)[0], report["check"]["verified"]) == (("rng", "possible"), False)
+
+
+def test_a_last_run_that_ends_sooner_is_not_passed():
+    status, report = check(numpy_loop(by_run([3, 3, 2])))
+    assert (status, report["verdict"]) == (2, "incomplete")
+
+
+def test_a_script_that_resumes_its_finished_run_is_not_passed():
+    status, report = check(numpy_loop("0 if os.path.exists('done') else not open('done', 'w').close()"))
+    assert (status, report["verdict"]) == (2, "incomplete")
+    assert "(done) does not train" in report["check"]["notes"][0]
+
+
+def test_it_never_advises_removing_a_file_that_the_user_had():
+    Path("last.pt").write_text("1")
+    report = check(numpy_loop(1, "[last]", "last = int(open('last.pt').read()); open('last.pt', 'w').write('2')"))[1]
+    assert verdicts(report) == [("state-reuse", "proven")]
+    assert "Remove" not in report["findings"][0]["fix"][0]
+
+
+def test_an_edit_by_the_user_meanwhile_stops_the_check():
+    path = numpy_loop(1, "[random.random()]", "while os.path.exists('wait') and os.path.exists('checked/run3.log'): 0")
+    Path("wait").touch()
+    process = start("check", "--json", "--patch", "fix.diff", "--folder", "checked", path)
+    while process.poll() is None and not Path("checked/run3.log").exists():
+        time.sleep(0.02)
+    path.write_text(path.read_text() + "print('mine')\n")
+    Path("wait").unlink()
+    details = json.loads(process.communicate(timeout=60)[0])["check"]
+    assert (details["stopped"], details["patch"]) == ("train.py was edited while the check ran", None)
+
+
 def test_against_another_command():
     path = loop(2, "torch.stack([row.sum() for row in torch.randn(16, 200_000)]).view(4, 4)")
     other = shlex.join(["OMP_NUM_THREADS=2", sys.executable, str(path)])

@@ -11,7 +11,6 @@ from check_support import check, verdicts
 from support import run, script
 
 from bisect_repro.diagnosis import edits
-from bisect_repro.experiments.patching.diffs import diff_of
 from bisect_repro.experiments.patching.sources import Sources
 
 WITH_NUMPY = """\
@@ -212,9 +211,8 @@ def edited(source, *wanted):
     Path("a.py").write_bytes(source)
     sources = Sources()
     sources.learn(os.getcwd(), ["a.py"])
-    files = sources.edited(wanted)
-    if files:
-        Path("a.diff").write_bytes(diff_of(files).contents)
+    if sources.edited(wanted):
+        Path("a.diff").write_bytes(sources.diff(wanted).contents)
         git_apply("a.diff")
     return Path("a.py").read_bytes()
 

@@ -13,16 +13,19 @@ class Diff(NamedTuple):
     contents: bytes
 
 
-def diff_of(edited: Mapping[Path, bytes]) -> Diff:
-    """Neither tool takes a path that leaves its folder, so it is for this folder only if that holds every file."""
+def diff_of(edited: Mapping[Path, tuple[bytes, bytes]]) -> Diff:
+    """`edited` has each file's old and new contents.
+
+    Neither tool takes a path that leaves its folder, so the diff is for this folder only if that holds every file.
+    """
     folder = Path.cwd()
     if not all(path.is_relative_to(folder) for path in edited):
         folder = Path(os.path.commonpath([path.parent for path in edited]))
     lines = []
-    for path, new in sorted(edited.items()):
+    for path, versions in sorted(edited.items()):
         name = os.fsencode(path.relative_to(folder))
         name += b"\t" if b" " in name else b""
-        before, after = (io.BytesIO(source).readlines() for source in (path.read_bytes(), new))
+        before, after = (io.BytesIO(source).readlines() for source in versions)
         for line in difflib.diff_bytes(difflib.unified_diff, before, after, b"a/" + name, b"b/" + name):
             lines.append(line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n")
     return Diff(folder, b"".join(lines))

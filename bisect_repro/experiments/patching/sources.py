@@ -9,6 +9,7 @@ import libcst as cst
 from bisect_repro.diagnosis import edits
 from bisect_repro.diagnosis.edits import Edit
 from bisect_repro.experiments.patching import ordering, pasting, seeding
+from bisect_repro.experiments.patching.diffs import Diff, diff_of
 from bisect_repro.experiments.patching.draft import Draft
 from bisect_repro.plan import Line
 
@@ -16,12 +17,23 @@ from bisect_repro.plan import Line
 class Sources:
     def __init__(self) -> None:
         self._paths: dict[str, Path] = {}  # by the name that frames give each
+        self._contents: dict[Path, bytes | None] = {}  # as they were when a run first went through each
         self._drafts: dict[Path, Draft | None] = {}
 
     def learn(self, folder: str, files: Iterable[str]) -> None:
         """`folder` is the one in which the run started."""
         for file in files:
-            self._paths.setdefault(file, Path(folder, file).resolve())
+            if file not in self._paths:
+                path = self._paths[file] = Path(folder, file).resolve()
+                self._contents.setdefault(path, _contents_of(path))
+
+    def changed(self) -> list[Path]:
+        """The Python files that are still there, with other contents."""
+        python_files = (path for path in self._contents if path.suffix == ".py")
+        return [path for path in python_files if _contents_of(path) not in (None, self._contents[path])]
+
+    def diff(self, wanted: Sequence[Edit]) -> Diff:
+        return diff_of({path: (self._contents[path] or b"", new) for path, new in self.edited(wanted).items()})
 
     def can_make(self, edit: Edit) -> bool:
         return bool(self.edited([edit]))
@@ -50,16 +62,22 @@ class Sources:
         ]
 
     def _readable(self) -> dict[Path, Draft]:
-        for path in self._paths.values():
+        for path, source in self._contents.items():
             if path not in self._drafts:
-                self._drafts[path] = _read(path)
+                self._drafts[path] = _parsed(source) if source else None
         return {path: draft for path, draft in self._drafts.items() if draft}
 
 
-def _read(path: Path) -> Draft | None:
+def _contents_of(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except OSError:
+        return None
+
+
+def _parsed(source: bytes) -> Draft | None:
     """None for what is no Python file, or would not be written back byte for byte."""
-    with contextlib.suppress(OSError, SyntaxError, UnicodeError, RecursionError, cst.ParserSyntaxError):
-        source = path.read_bytes()
+    with contextlib.suppress(SyntaxError, UnicodeError, RecursionError, cst.ParserSyntaxError):
         draft = Draft(source)
         if draft.module.body and draft.module.bytes == source:
             return draft
