@@ -7,13 +7,15 @@ from bisect_repro.comparison.inheritance import Inheritance
 from bisect_repro.comparison.roots import Root
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import Scan
+from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.decide import Decision, decide, only_rounds
 from bisect_repro.diagnosis.describe import describe
 from bisect_repro.diagnosis.findings import Confidence, Finding
+from bisect_repro.diagnosis.hypothesis import Support
 from bisect_repro.diagnosis.observe import observe
 from bisect_repro.diagnosis.symptom import Shape, Symptom
 from bisect_repro.diagnosis.table import info_of
-from bisect_repro.trace.events import Kind, Role
+from bisect_repro.trace.events import Kind, Role, Seeding
 
 _MAX_ROOTS = 200
 _MAX_FINDINGS = 5
@@ -27,10 +29,13 @@ class Explained(NamedTuple):
 
 def findings_of(runs: Runs, scan: Scan, inheritance: Inheritance | None) -> list[Finding]:
     """The earliest difference, and any other in the same step that cannot have followed from it."""
+    symptoms = (observe(runs, scan, root, inheritance) for root in _one_for_each_place(scan.roots))
+    candidates = [Explained(symptom, decide(symptom)) for symptom in symptoms]
+    if _starts_from_old_state(candidates):
+        # Such a run is at another epoch, and samplers are seeded with that.
+        candidates = [each for each in candidates if not _was_given_another_seed(each)]
     explained: list[Explained] = []
-    for root in _one_for_each_place(scan.roots):
-        symptom = observe(runs, scan, root, inheritance)
-        candidate = Explained(symptom, decide(symptom))
+    for candidate in candidates:
         if not explained or _is_another_fault(candidate, explained):
             explained.append(candidate)
     # A change in rounding is real, but must not pass for the cause of a larger error in the same step.
@@ -46,6 +51,17 @@ def _one_for_each_place(roots: list[Root]) -> list[Root]:
         tensor = root.fork.operands.name if root.fork else None
         places.setdefault((site.op, site.stack, site.via, tensor), root)
     return list(places.values())[:_MAX_ROOTS]
+
+
+def _starts_from_old_state(candidates: list[Explained]) -> bool:
+    """Whether state from earlier work is the first difference, or is seen for certain in a later one."""
+    first, *later = (each.decision.best for each in candidates)
+    certain = [each for each in later if each.support is Support.OBSERVED]
+    return any(each.cause is Cause.STATE_REUSE for each in (first, *certain))
+
+
+def _was_given_another_seed(candidate: Explained) -> bool:
+    return any(suspect.seeding == Seeding.SEEDED for suspect in candidate.decision.best.suspects)
 
 
 def _is_another_fault(candidate: Explained, known: list[Explained]) -> bool:

@@ -267,6 +267,22 @@ def test_a_cache_that_one_run_writes_and_the_next_reads(contrast):
     assert finding.summary == "one run reads the rows.npy that another left"
 
 
+def test_a_seed_that_follows_from_a_leftover_checkpoint_is_no_second_cause(contrast):
+    def train(_):
+        torch.manual_seed(0)
+        model, epoch = torch.nn.Linear(8, 1), 0
+        if Path("last.pt").exists():
+            weights, epoch = torch.load("last.pt")
+            model.load_state_dict(weights)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        order = torch.randperm(len(ROWS), generator=torch.Generator().manual_seed(epoch))
+        model(torch.tensor(ROWS)[order[:4]]).sum().backward()
+        optimizer.step()
+        torch.save((model.state_dict(), epoch + 1), "last.pt")
+
+    only_finding(contrast(train), "state-reuse", step=0)
+
+
 def test_a_file_from_before_both_runs_is_not_blamed(contrast):
     np.save("rows.npy", ROWS)
     time.sleep(0.02)

@@ -30,7 +30,10 @@ class DrawnByNumba(NamedTuple):
     def tell(self, symptom: Symptom) -> Story:
         drawn = f"{wording.line((self.frame,))} draws inside a function that Numba compiles."
         unseeded = "Seeds set from Python do not reach it, and no compiled function of that file sets one."
-        fix = ["Seed it from compiled code, before the first draw:", *self.remedy.advice()]
+        (seeding,) = self.remedy.advice()
+        if "np.random" in self.frame.source:  # the line is shown without its imports
+            seeding = seeding.replace("numpy.random", "np.random")
+        fix = ["Seed it from compiled code, before the first draw:", seeding]
         return Story(f"{_GENERATOR} was never seeded", [*opening(symptom), f"{drawn} {unseeded}"], fix)
 
 
