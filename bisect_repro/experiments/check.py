@@ -7,7 +7,7 @@ from typing import Any
 
 from bisect_repro.analysis.outcome import Outcome
 from bisect_repro.diagnosis.findings import Confidence, Finding, Verdict
-from bisect_repro.diagnosis.remedy import Remedy
+from bisect_repro.diagnosis.remedy import Remedy, SeedAt
 from bisect_repro.diagnosis.wording import count, listing, sentence
 from bisect_repro.errors import NotComparableError, RunError
 from bisect_repro.experiments.bench import Bench, BoundReachedError, NothingRecordedError, Scope
@@ -61,6 +61,7 @@ class Investigation:
         stopped = None
         try:
             self._verified = self._investigate()
+            self._warn_of_repeated_numbers()
             if self._wants_patch and self._findings:
                 self._make_patch()
         except KeyboardInterrupt:
@@ -290,6 +291,18 @@ class Investigation:
         self._findings.append(finding)
         self._proven.append((remedy, finding))
         return True
+
+    def _warn_of_repeated_numbers(self) -> None:
+        """The runs then agree, but an augmentation that is the same for every sample trains another model."""
+        for change in (remedy.change for remedy in self._remedies):
+            if not isinstance(change, SeedAt) or change.argument_of or change.advice:
+                continue
+            if self._bench.sources.may_repeat_its_numbers(change.line):
+                file, line = change.line
+                self._notes.append(
+                    f"With a fixed seed, {file}:{line} gives the same numbers each time that it runs. If it runs for "
+                    "each sample or step, make the generator once, or seed it with that sample's or step's number."
+                )
 
     def _make_patch(self) -> None:
         if not self._verified or self._latest is None:

@@ -175,9 +175,15 @@ class Trials:
         scope = replace(scope.up_to(max(made.steps, 1)), counts_updates=made.counts_updates)
         # A number of steps ends every stage at that step. The clock ended whichever was running, and all after it.
         if made.has_stages or made.watch.was_ended or len(set(made.lengths)) > 1:
-            scope = replace(scope, counts_updates=False)
+            scope = replace(scope.up_to(self._steps_that_fit(made)), counts_updates=False)
             made = self.bench.run(command, scope, remedies, why)
         return made, scope
+
+    def _steps_that_fit(self, made: Made) -> int:
+        """As many as a run made, or fewer if the time left is too short for a whole trial of such runs."""
+        start_up = made.watch.start_up or 0.0
+        share = (self.bench.seconds_for_a_run - start_up) / (made.seconds - start_up)
+        return max(int(made.steps * min(share, 1)), 1)
 
     def _compare(self, first: Made, last: Made) -> Outcome:
         # One command that starts from its own earlier result has not been resumed: it has reused state.

@@ -161,6 +161,17 @@ def test_a_proof_is_withdrawn_when_the_difference_comes_back():
     assert (verdicts(report)[0], report["check"]["verified"]) == (("rng", "possible"), False)
 
 
+def test_a_fixed_seed_in_a_loop_comes_with_a_warning():
+    report = check(numpy_loop(2, "np.random.default_rng().random(2)"))[1]
+    assert "train.py:8 gives the same numbers each time" in report["check"]["notes"][0]
+
+
+def test_two_stages_are_compared_within_a_short_time_limit():
+    path = numpy_loop("int(sys.argv[1])", "[time.sleep(0.05) or 1]")
+    stages = f"{sys.executable} {path} 2 && {sys.executable} {path} 1000"
+    assert check("--timeout", 10, "--", "sh", "-c", stages)[1]["verdict"] == "incomplete"
+
+
 def test_a_last_run_that_ends_sooner_is_not_passed():
     status, report = check(numpy_loop(by_run([3, 3, 2])))
     assert (status, report["verdict"]) == (2, "incomplete")

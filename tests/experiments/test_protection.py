@@ -2,7 +2,9 @@
 
 import os
 import re
+import shutil
 import signal
+import subprocess
 import sys
 import tempfile
 import time
@@ -132,6 +134,26 @@ def test_a_script_that_empties_its_folder_cannot_take_the_originals(guard):
     assert not Path("notes.txt").exists()
     guard.restore()
     assert Path("notes.txt").read_text() == "mine"
+
+
+def test_a_folder_that_is_only_named_like_a_cache_is_protected(guard):
+    Path("torchinductor_study").mkdir()
+    run_guarded(guard, "-c", "open('torchinductor_study/new', 'w')")
+    assert guard.changed_files() == ["torchinductor_study/new"]
+
+
+@pytest.mark.skipif(os.getuid() or not shutil.which("setpriv"), reason="only root can make another user's file")
+@pytest.mark.parametrize("mode", [0o755, 0o1777])
+def test_a_file_that_the_script_may_not_remove_is_no_obstacle(mode):
+    Path("theirs").mkdir()
+    Path("theirs/file").write_text("theirs")
+    for path in ("theirs", "theirs/file"):
+        os.chown(path, 1234, 1234)
+    os.chmod("theirs", mode)
+    without_privilege = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
+    checks = [sys.executable, "-m", "bisect_repro", "check", numpy_loop(1, before="os.system('rm -f theirs/file')")]
+    assert subprocess.run([*without_privilege, *checks]).returncode == 0
+    assert not Path(STORE_NAME).exists()
 
 
 def test_a_log_that_is_opened_again_as_stdout_is_kept(guard):

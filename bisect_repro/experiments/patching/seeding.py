@@ -51,6 +51,15 @@ def _seed_for(draft: Draft, call: cst.Call) -> str:
     return "0"
 
 
+def may_repeat_its_numbers(draft: Draft, line: int) -> bool:
+    """Whether `fix_seed` gives one seed to a line that can run many times, in a function or a loop."""
+    calls = draft.calls_at(line)
+    if not calls or _seed_for(draft, calls[0]) != "0":
+        return False
+    repeating = (cst.FunctionDef, cst.Lambda, cst.For, cst.While, cst.BaseComp)
+    return any(isinstance(each, repeating) for each in draft.around(calls[0]))
+
+
 def pass_seed(draft: Draft, edit: PassSeed, others: list[Draft]) -> None:
     def takes_it(file: Draft, call: cst.Call) -> bool:
         # A `shuffle` whose result is not used works in place, and belongs to another library.

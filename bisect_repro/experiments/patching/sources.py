@@ -61,6 +61,12 @@ class Sources:
             for node in pasting.own_settings(draft, statement)
         ]
 
+    def may_repeat_its_numbers(self, line: Line) -> bool:
+        """Whether a fixed seed at this line would be used again each time that the line runs."""
+        file, number = line
+        draft = self._readable().get(self._paths.get(file, Path()))
+        return draft is not None and seeding.may_repeat_its_numbers(draft, number)
+
     def _readable(self) -> dict[Path, Draft]:
         for path, source in self._contents.items():
             if path not in self._drafts:
