@@ -3,8 +3,8 @@
 import json
 import os
 import time
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from bisect_repro.diagnosis.cause import Cause
@@ -42,7 +42,7 @@ class Replayed(NamedTuple):
 def replay(trials: Trials, trial: Trial, finding: Finding, remedies: list[Remedy]) -> Replayed:
     if finding.cause not in _KERNEL_CAUSES:
         return Replayed(finding)
-    bench, began = trials.bench, time.monotonic()
+    began = time.monotonic()
     with trial.readers(finding.rank) as (a, b):
         event, other = a.event(finding.events[0]), b.event(finding.events[1])
         same_inputs = [read.slot.shape for read in event.of_role(Role.INPUT)] == [
@@ -55,40 +55,39 @@ def replay(trials: Trials, trial: Trial, finding: Finding, remedies: list[Remedy
         before = sum(
             earlier.site.op == finding.op and earlier.index < event.index for earlier in a.events(event.step, Kind.OP)
         )
-    folder = bench.folder / f"reproducer{bench.runs + 1}"
-    wanted = OpToSave(event.step, finding.op, before, str(folder.absolute()), finding.rank)
-    made = bench.run(
-        trials.commands[0],
-        trial.scope.up_to(event.step + 1),
-        remedies,
-        f"save the inputs of {finding.op}",
-        save_op=wanted,
-    )
-    with made.read(finding.rank, trial.process) as run:
-        saved = {"problem": "it did not run again"} | run.merged("saved op")
     threads = other.setting("threads") if other.setting("threads") != event.setting("threads") else 1
-    results = _run_script(trials, saved["python"], folder, threads) if "python" in saved else str(saved["problem"])
+    wanted = OpToSave(event.step, finding.op, before, "", finding.rank)
+    printed, files = save_and_replay(trials, trial, trials.commands[0], remedies, wanted, "--threads", str(threads))
+    results = printed if isinstance(printed, str) else printed["as recorded"].get("failed") or printed
     if isinstance(results, str):
         trials.note(f"replay {finding.op}", f"it could not be replayed: {results}", began)
         return Replayed(finding)
     trials.note(f"replay {finding.op} on its saved inputs", _summarise(results, threads), began)
-    return Replayed(
-        read_results(finding, results, threads),
-        {"script": str(folder / "reproduce.py"), "inputs": str(folder / "inputs.bin")},
-    )
+    return Replayed(read_results(finding, results, threads), files)
 
 
-def _run_script(trials: Trials, python: str, folder: Path, threads: object) -> Results | str:
+def save_and_replay(
+    trials: Trials, trial: Trial, command: Sequence[str], remedies: list[Remedy], wanted: OpToSave, *options: str
+) -> tuple[dict[str, Any] | str, dict[str, str]]:
+    """What the reproducer printed, or why there is nothing; and the reproducer's files."""
+    bench = trials.bench
+    folder = bench.folder / f"reproducer{bench.runs + 1}"
+    files = {"script": str(folder / "reproduce.py"), "inputs": str(folder / "inputs.bin")}
+    wanted = replace(wanted, folder=str(folder.absolute()))
+    scope = trial.scope.up_to(wanted.step + 1)
+    made = bench.run(command, scope, remedies, f"save the inputs of {wanted.op}", save_op=wanted)
+    with made.read(wanted.rank, trial.process) as run:
+        saved = {"problem": "it did not run again"} | run.merged("saved op")
+    if "python" not in saved:
+        return str(saved["problem"]), files
     log = folder.with_suffix(".log")
-    command = [python, str(folder / "reproduce.py"), "--json", "--threads", str(threads)]
-    trials.bench.say(f"replay: {folder / 'reproduce.py'}")
-    run_logged(command, os.environ, log, lambda: trials.bench.seconds_left <= 0)
+    bench.say(f"replay: {files['script']}")
+    run_logged([saved["python"], files["script"], "--json", *options], os.environ, log, lambda: bench.seconds_left <= 0)
     last_line = end_of_log(log, 1)
     try:
-        results: Results = json.loads(last_line)
+        return json.loads(last_line), files
     except ValueError:
-        return last_line or "its script printed nothing"
-    return results["as recorded"].get("failed") or results
+        return last_line or "its script printed nothing", files
 
 
 def _summarise(results: Results, threads: object) -> str:
