@@ -78,7 +78,16 @@ def _layer_depends_on_batch(runs: BatchRuns, beyond: Measurement) -> Reading:
         "positions that count the padding, a missing mask, or statistics over the batch."
     )
     summary = f"{wording.layer(layer.site.module)} is the first to depend on the rest of the batch or on its padding"
-    return Reading(Cause.DATA, Story(summary, [], [fix]), (Cause.CONFIG,))
+    return Reading(Cause.DATA, Story(summary, _unmasked(runs, layer.step), [fix]), (Cause.CONFIG,))
+
+
+def _unmasked(runs: BatchRuns, step: int) -> list[str]:
+    overlap = runs.overlap(step if runs.trains else None)
+    for sharing in overlap.sharings if overlap else ():
+        for side, call, row in zip("AB", sharing.calls, sharing.rows[0], strict=True):
+            if call.real is None and row.positions is not None:
+                return [f"Run {side} gives the model padding, and no mask among its arguments."]
+    return []
 
 
 def _what_is_shared(runs: BatchRuns, step: int) -> str:

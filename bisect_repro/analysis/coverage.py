@@ -35,7 +35,7 @@ def describe_run(run: Reader) -> dict[str, Any]:
 def amount_compared(runs: Runs, steps: list[int], ops: int, layers: int) -> dict[str, Any]:
     # What follows the last update is no step of its own.
     steps = [step for step in steps if runs.a.wants_step(step) and runs.b.wants_step(step - runs.offset)]
-    tail = bool(steps) and steps[-1] > 0 and steps[-1] == min(runs.a.last_step, runs.b.last_step + runs.offset)
+    tail = bool(steps) and steps[-1] > 0 and steps[-1] >= min(runs.a.last_step, runs.b.last_step + runs.offset)
     return {
         "level": runs.level,
         "steps": len(steps) - tail,

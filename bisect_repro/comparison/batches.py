@@ -98,6 +98,9 @@ class BatchRuns(Runs):
             self.steps = list(a.steps)
             self.same_length = True
 
+    def agree_at(self, step: int) -> bool:
+        return False  # a step's digest covers the other rows too
+
     def _find_overlap(self, step: int | None) -> Overlap | None:
         """In one step, or in the whole runs."""
         if step is None:

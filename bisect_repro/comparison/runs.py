@@ -221,6 +221,8 @@ class Runs:
 
         def could_be_same_line(i: int, j: int) -> bool:
             """Two different lines that both runs reach are two different parts of one program."""
+            if Tag.COMPILED in self.a.sites[a.sites[i]].tags ^ self.b.sites[b.sites[j]].tags:
+                return True  # an eager layer has the line that calls it, and a compiled one the line that ends it
             return line[0][i] == line[1][j] or not {line[0][i], line[1][j]} <= self._shared_lines
 
         tiers = [Tier(*manner, Trust.BALANCED), Tier(*equal_here, Trust.UNIQUE), Tier(*manner, Trust.ANY)]

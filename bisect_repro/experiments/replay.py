@@ -73,7 +73,7 @@ def save_and_replay(
     bench = trials.bench
     folder = bench.folder / f"reproducer{bench.runs + 1}"
     files = {"script": str(folder / "reproduce.py"), "inputs": str(folder / "inputs.bin")}
-    wanted = replace(wanted, folder=str(folder.absolute()))
+    wanted = wanted._replace(folder=str(folder.absolute()))
     scope = trial.scope.up_to(wanted.step + 1)
     made = bench.run(command, scope, remedies, f"save the inputs of {wanted.op}", save_op=wanted)
     with made.read(wanted.rank, trial.process) as run:

@@ -85,9 +85,9 @@ class Stacks:
             node = node.users.callees.get(in_library) or self._enter_library(node.users, in_library)
         return node
 
-    def within(self, caller: Node, lines: Sequence[tuple[str, int, str]]) -> Node:
+    def within(self, caller: Node | None, lines: Sequence[tuple[str, int, str]]) -> Node:
         """The stack of work that runs under `caller`, and that a compiler traced at these lines, innermost first."""
-        node = caller.users
+        node = caller.users if caller else self._root
         for line in reversed(lines):
             if self.owner(line[0]) is Owner.USER:
                 node = node.users.callees.get(line) or self._extend(node.users, line)

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import capture, compare_json
+from support import capture, compare_json, script
 
 from bisect_repro.trace.reader import Reader
 
@@ -40,3 +40,14 @@ def test_recording_leaves_the_program_alone(program):
                 assert (run.ending["status"], run.last_step >= 3) == ("complete", True), level
         status, report = compare_json(*files)
         assert (status, report["verdict"]) == (0, "identical"), report
+
+
+def test_a_fault_inside_the_compiled_gpt_is_found_at_its_line():
+    environment = {"PYTHONPATH": os.pathsep.join([str(HERE), os.environ["PYTHONPATH"]])}
+    text = (HERE / "programs" / "compiled_gpt.py").read_text()
+    capture("a.h5", script(text), env=environment)
+    capture("b.h5", script(text.replace("is_causal=True", "is_causal=True, scale=0.3")), env=environment)
+    status, report = compare_json("a.h5", "b.h5")
+    finding = report["findings"][0]
+    assert (status, finding["cause"], finding["module"]) == (1, "config", "block")
+    assert "scaled_dot_product_attention" in finding["origin"][0]["source"]

@@ -60,7 +60,9 @@ class Graph:
                 buffers = [launch.result]
             else:
                 buffers = [name for name, buffer in chart.buffers.items() if set(buffer.mutates) & set(launch.buffers)]
-            assigned.append(chart.nodes_behind(buffers))
+            nodes = chart.nodes_behind(buffers)
+            # An external kernel is one op, though its buffer also lists the origins of its inputs.
+            assigned.append(nodes if kernel else [node for node in nodes if not node.moves_values][-1:])
         return assigned
 
     def anchors(self, inputs: Sequence[Any], models: Models) -> tuple[Anchor, ...]:
@@ -150,7 +152,7 @@ class Graph:
                 *_describe(node),
                 _place_of(node.layers[-1] if node.layers else None, placing)[0],
                 self._phase,
-                stacks.setdefault(self._stacks.within(placing.caller, node.lines).frames, len(stacks)),
+                stacks.setdefault(self._stacks.within(None, node.lines).frames, len(stacks)),
                 node.random,
             ]
             for node in self._outlined
