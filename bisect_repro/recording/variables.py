@@ -45,18 +45,20 @@ class Form(NamedTuple):
     shape: tuple[int, ...] = ()
     device: str = ""
     note: Note = Note.NONE
+    digest: str = ""  # the name of its digest, if that is made on the device
 
     def slot(self, role: Role, name: str, holds: Holds = Holds.NOTHING) -> Slot:
-        return Slot(role, name, self.dtype, self.shape, (), self.device, self.note, holds)
+        return Slot(role, name, self.dtype, self.shape, (), self.device, self.note, holds, self.digest)
 
 
 class Cell:
     """What is known of one variable. Its digest is kept from one write to the next, so no look reads it twice."""
 
-    __slots__ = ("_slots", "derived", "digest", "form", "meaning", "number", "read", "source", "stale")
+    __slots__ = ("_slots", "derived", "digest", "form", "keep", "meaning", "number", "read", "source", "stale")
 
     def __init__(self, read: Callable[[], Array | None]) -> None:
         self.read = read
+        self.keep: Callable[[int, int, Keep], None] | None = None  # in place of `read`, if digested on its device
         self.meaning = UNNAMED
         self.form = Form()
         self.digest = 0
@@ -87,7 +89,7 @@ class Cell:
         slot = self._slots.get(role)
         if slot is None:
             slot = self._slots[role] = self.form.slot(role, self.meaning.name, self.meaning.holds)
-        return Reading(slot, self.digest, self.source, self.read)
+        return Reading(slot, self.digest, self.source, self.read, self.keep if slot.digest else None)
 
 
 UNNAMED = Meaning("variable", Holds.NOTHING)
@@ -116,4 +118,4 @@ def record_entry(recorder: Recorder, values: Reading, stack: Stack, tags: frozen
         return NO_EVENT
     slot = values.slot._replace(role=Role.OUTPUT, name="values", holds=Holds.NOTHING)
     site = site_here(recorder, Kind.ENTRY, Entry.NEW, stack)._replace(settings=(), tags=tags)
-    return recorder.emit(site, [Reading(slot, values.digest, array=values.array)], keep=Keep.ENTRY)
+    return recorder.emit(site, [Reading(slot, values.digest, array=values.array, keep=values.keep)], keep=Keep.ENTRY)

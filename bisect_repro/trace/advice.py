@@ -23,6 +23,7 @@ class Topic(StrEnum):
     RESTORE_STATE = "restore state"
     RACE = "atomic-reduction"
     CUDNN = "cudnn-algorithm"
+    AUTOTUNING = "autotuning by"  # about what does it
     UNINITIALIZED = "uninitialized"
     STALE_GRADIENTS = "stale gradients"
     RECOMPUTATION = "recomputation"

@@ -17,6 +17,8 @@ class Fact(StrEnum):
     DETERMINISTIC_ALGORITHMS = "deterministic algorithms"  # "on", "off" or "warn only"
     CUDNN_BENCHMARK = "cudnn.benchmark"
     CUDNN_DETERMINISTIC = "cudnn.deterministic"
+    AUTOTUNER = "autotuner"  # what can choose this work's GPU kernels by timing them
+    AUTOTUNED = "autotuned"  # a `Tuned`: the ops for which it does
     LABELS = "labels"  # the entries of an optimizer's groups that its update does not read, one to a line
 
     PROGRAM = "program"  # the digest of a compiled call's outline
@@ -41,6 +43,12 @@ class Fact(StrEnum):
 class Mode(StrEnum):
     TRAIN = "train"
     EVAL = "eval"
+
+
+class Tuned(StrEnum):
+    NOTHING = "nothing"
+    MATRIX_PRODUCTS = "matrix products"
+    CONVOLUTIONS = "convolutions"  # and perhaps matrix products
 
 
 class Argument(StrEnum):

@@ -28,6 +28,7 @@ class FrameworkAdapter:
     def __init__(self, context: Context) -> None:
         private.check()
         self._observer = Observer(context)
+        self.queue = self._observer.queue
         self._training = Training(self._observer)
         self._ops = Ops(self._observer)
         self._last_state = LastState(self._observer)
@@ -53,16 +54,16 @@ class FrameworkAdapter:
             )
         observer = self._observer
         observer.advise()
-        value = Value(name, observer.known(tensor) or examine(tensor), tensor)
+        value = Value(name, observer.known(tensor) or examine(tensor, observer.queue), tensor)
         if observer.recorder.active and observer.listening():
             with observer.guard:
                 self._ops.note_crossings([value], Place())
-        return value.reading(Role.OUTPUT)
+        return value.reading(Role.OUTPUT, observer.queue)
 
     def result_reading(self, name: str, tensor: Any) -> Reading | None:
         if private.is_tracer(tensor):
             return None
-        seen = self._observer.known(tensor) or examine(tensor)
+        seen = self._observer.on_host(tensor)
         # A key that matters shows in what is drawn from it.
         return None if seen.is_key else Value(name, seen, tensor).reading(Role.OUTPUT)
 

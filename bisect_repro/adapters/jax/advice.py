@@ -1,9 +1,12 @@
 """What the capture tells a reader about JAX: which facts can change a result, and the lines that fix a cause."""
 
 from bisect_repro.recording.advice import SAME_MACHINE, Library, influence
+from bisect_repro.recording.xla_flags import NO_AUTOTUNING, XLA
 from bisect_repro.trace.advice import Topic
+from bisect_repro.trace.facts import Fact, Tuned
 
 _JAX = Library("jax", "import jax")
+_OS = Library("jax", "import os")
 _SAME_MODE = "Put the model in the same mode in both runs: after model.eval(), call model.train() again."
 _DETERMINISTIC = 'os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_gpu_deterministic_ops=true"'
 
@@ -33,6 +36,7 @@ ADVICE = {
     ],
     "fixes": {
         Topic.RACE: [_DETERMINISTIC],
+        Topic.AUTOTUNING.about(XLA): [NO_AUTOTUNING],
         Topic.ARGUMENT.about("deterministic"): [_SAME_MODE],
         Topic.ARGUMENT.about("use_running_average"): [_SAME_MODE],
         Topic.RESTORE_OPTIMIZER: [
@@ -40,5 +44,8 @@ ADVICE = {
         ],
         Topic.RESTORE_STATE: ["Save it in the checkpoint, and load it with the parameters."],
     },
-    "remedies": {Topic.RACE: [Library("jax", "import os").recipe("deterministic ops", _DETERMINISTIC)]},
+    "remedies": {Topic.RACE: [_OS.recipe("deterministic ops", _DETERMINISTIC)]},
+    "remedies for": {
+        Topic.AUTOTUNING.about(XLA): [_OS.recipe("no autotuning", NO_AUTOTUNING, sets=(Fact.AUTOTUNED, Tuned.NOTHING))]
+    },
 }

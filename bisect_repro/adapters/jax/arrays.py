@@ -1,14 +1,17 @@
 """Reading JAX's arrays, and what is remembered of each."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from bisect_repro.adapters.jax import private
+from bisect_repro.adapters.jax import device, private
 from bisect_repro.adapters.jax.places import Place
+from bisect_repro.recording.values import Keep
+from bisect_repro.recording.xla_math import DIGEST_NAME
+from bisect_repro.recording.xla_queue import XlaQueue
 from bisect_repro.trace.arrays import Array, digest_array, numpy_dtype
 from bisect_repro.trace.events import NO_EVENT, Holds, Note, Role, Slot, scalar_digest
 
@@ -21,6 +24,7 @@ class Spec(NamedTuple):
     shape: tuple[int, ...] = ()
     device: str = ""  # empty for a plain number
     note: Note = Note.NONE
+    digest: str = ""  # the name of its digest, if that is made on the device
 
 
 _INT, _FLOAT, _UNREADABLE = Spec("int"), Spec("float"), Spec("unknown", (), "cpu", Note.UNSEEN)
@@ -48,7 +52,7 @@ def slot_of(role: Role, name: str, spec: Spec, holds: Holds, is_key: bool) -> Sl
     holds = holds or (Holds.KEY if is_key else Holds.NOTHING)
     if not spec.device:
         return Slot(Role.SCALAR, name, spec.dtype, holds=holds)
-    return Slot(role, name, spec.dtype, spec.shape, (), spec.device, spec.note, holds)
+    return Slot(role, name, spec.dtype, spec.shape, (), spec.device, spec.note, holds, spec.digest)
 
 
 def storage_of(value: Any) -> Any:
@@ -60,10 +64,11 @@ def is_array(value: Any) -> bool:
     return type(storage_of(value)) is private.Array
 
 
-def examine(value: Any) -> Seen:
+def examine(value: Any, queue: XlaQueue | None = None) -> Seen:
+    """With no queue, the digest is made on the host."""
     stored = storage_of(value)
     if type(stored) is private.Array:
-        return _examine_array(stored, stored is not value)
+        return _examine_array(stored, stored is not value, queue)
     if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and not value.ndim):
         value = value.item() if isinstance(value.item(), _NUMBERS) else value
     if isinstance(value, _NUMBERS):
@@ -74,10 +79,12 @@ def examine(value: Any) -> Seen:
     return Seen(digest_array(array), Spec(_name_of(array.dtype), array.shape, "cpu"), _looks_like_key(array))
 
 
-def _examine_array(array: Any, is_key: bool) -> Seen:
+def _examine_array(array: Any, is_key: bool, queue: XlaQueue | None) -> Seen:
     if array.is_deleted():
         return Seen(0, _UNREADABLE)
-    spec, in_place, raw_key, _, _ = _form_of(array)
+    spec, on_device, in_place, raw_key, _, _ = _form_of(array)
+    if queue and on_device and queue.takes(spec.device):
+        return Seen(queue.digest(device.parts_of(array)), on_device, is_key or raw_key)
     if in_place:
         try:
             return Seen(xxh3_64_intdigest(array), spec, is_key or raw_key)
@@ -89,8 +96,29 @@ def _examine_array(array: Any, is_key: bool) -> Seen:
     return Seen(digest_array(values), spec._replace(shape=values.shape), is_key or raw_key)
 
 
+def is_for_device(value: Any, queue: XlaQueue) -> bool:
+    """Whether this is a plain array that is digested on its device."""
+    if type(value) is not private.Array:
+        return False
+    form = _form_of(value)
+    return queue.takes(form.spec.device) and form.on_device is not None
+
+
+def keep_from_device(queue: XlaQueue, value: Any, event: int, position: int, what: Keep) -> None:
+    """Store the values or a sketch of an array that was digested on its device."""
+    stored = storage_of(value)
+    if stored.is_deleted():
+        return
+    first, *_ = device.parts_of(stored)
+    if first.array.shape == stored.shape:
+        queue.keep(first, stored.nbytes, event, position, what)
+    else:  # a sketch follows the order of the whole, which no device holds
+        queue.keep_from_host(partial(to_numpy, stored), stored.nbytes, event, position, what)
+
+
 class _Form(NamedTuple):
     spec: Spec
+    on_device: Spec | None  # if it can be digested there
     in_place: bool  # its memory can be digested where it lies
     raw_key: bool
     aval: Any  # held with the sharding, so that no other object gets the ids by which this is found
@@ -107,10 +135,12 @@ def _form_of(array: Any) -> _Form:
     if form is None:
         if len(_forms) >= _MAX_FORMS:
             _forms.clear()
-        device = device_name(sharding)
-        in_place = device == "cpu" and len(sharding.device_set) == 1 and aval.dtype.isbuiltin == 1
-        spec = Spec(_name_of(aval.dtype), tuple(aval.shape), device)
-        form = _forms[id(aval), id(sharding)] = _Form(spec, in_place, _looks_like_key(aval), aval, sharding)
+        where = device_name(sharding)
+        in_place = where == "cpu" and len(sharding.device_set) == 1 and aval.dtype.isbuiltin == 1
+        spec = Spec(_name_of(aval.dtype), tuple(aval.shape), where)
+        on_device = spec._replace(digest=DIGEST_NAME) if device.can_digest(aval, sharding) else None
+        form = _Form(spec, on_device, in_place, _looks_like_key(aval), aval, sharding)
+        _forms[id(aval), id(sharding)] = form
     return form
 
 

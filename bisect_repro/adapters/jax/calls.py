@@ -8,7 +8,7 @@ import jax
 from bisect_repro.adapters.jax import settings
 from bisect_repro.adapters.jax.arrays import examine, is_array, storage_of
 from bisect_repro.adapters.jax.observer import Observer, Value
-from bisect_repro.adapters.jax.ops import Ops, racing_tags
+from bisect_repro.adapters.jax.ops import Ops, autotuning, racing_tags
 from bisect_repro.adapters.jax.places import Place
 from bisect_repro.adapters.jax.programs import Program
 from bisect_repro.adapters.jax.roles import STATE, Port
@@ -68,7 +68,8 @@ class Calls:
     def _look_before(self, program: Program, given: Sequence[Any], place: Place) -> list[Value]:
         roles, training = program.roles, self._training
         self._observer.context.generators.poll(place.stack)
-        inputs = [self._input(program, port, given, place) for port in roles.inputs]
+        with self._observer.queue:
+            inputs = [self._input(program, port, given, place) for port in roles.inputs]
         self._ops.note_crossings(inputs, place)
         if roles.runs_model:
             training.look_at_model([value for value in inputs if value.holds in STATE], place, program.digest)
@@ -99,7 +100,9 @@ class Calls:
     ) -> list[Value]:
         """Returns the model's new state."""
         observer, roles = self._observer, program.roles
-        outputs = [Value(p.name, examine(results[p.position]), results[p.position], p.holds) for p in roles.results]
+        arrays = [results[port.position] for port in roles.results]
+        examined = zip(roles.results, observer.examine_all(arrays), arrays, strict=True)
+        outputs = [Value(port.name, seen, array, port.holds) for port, seen, array in examined]
         derived = roles.runs_model or any(value.seen.derived for value in inputs)
         tags = racing_tags(outputs) if program.races_on_gpus else frozenset()
         if program.draws and not derived:
@@ -110,7 +113,7 @@ class Calls:
             tags |= {Tag.ON_WEIGHTS}
         site = observer.site(Kind.CALL, program.name, place)._replace(
             arguments=program.static,
-            settings=(*settings.in_force(), (Fact.PROGRAM, program.digest)),
+            settings=(*settings.in_force(), (Fact.PROGRAM, program.digest), *autotuning(program.holds, outputs)),
             model=program.model or place.model,
             tags=tags,
             derived=derived,

@@ -10,10 +10,9 @@ from weakref import WeakKeyDictionary
 import jax
 
 from bisect_repro.adapters.jax import catalog, flax_models, private
-from bisect_repro.adapters.jax.arrays import examine
 from bisect_repro.adapters.jax.calls import Calls
 from bisect_repro.adapters.jax.observer import Observer, Value
-from bisect_repro.adapters.jax.ops import Ops, operand_name, result_name
+from bisect_repro.adapters.jax.ops import Ops, operand_name, results_of
 from bisect_repro.adapters.jax.places import Place
 from bisect_repro.adapters.jax.programs import Program
 from bisect_repro.adapters.jax.training import Training
@@ -179,8 +178,7 @@ class Dispatch:
         result = self._observer.unheard(call)
         with observer.guard:
             if inputs is not None:
-                arrays = jax.tree.leaves(result)
-                outputs = [Value(result_name(number), examine(array), array) for number, array in enumerate(arrays)]
+                outputs = results_of(observer, jax.tree.leaves(result))
                 event, derived = self._ops.record(op, place, inputs, outputs, arguments, kind, on_weights=on_weights)
                 observer.written(outputs, event, derived, place)
         if updating:

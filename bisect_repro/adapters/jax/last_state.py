@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from bisect_repro.adapters.jax.arrays import examine, is_array
+from bisect_repro.adapters.jax.arrays import is_array
 from bisect_repro.adapters.jax.flax_models import variables_of
 from bisect_repro.adapters.jax.observer import Observer, Value
 from bisect_repro.recording.finalizers import before_freeing
@@ -67,7 +67,7 @@ class LastState:
         readings = []
         for name, array, holds in variables_of(model):
             if holds in (Holds.PARAMETER, Holds.BUFFER) and is_array(array):
-                value = Value(name, self._observer.known(array) or examine(array), array, holds)
+                value = Value(name, self._observer.on_host(array), array, holds)
                 readings.append(snapshot(self._recorder, value.reading(Role.OUTPUT)))
         return readings
 

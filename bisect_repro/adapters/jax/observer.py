@@ -6,16 +6,18 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from bisect_repro.adapters.jax import advice, places, private, settings
-from bisect_repro.adapters.jax.arrays import Seen, examine, slot_of, storage_of, to_numpy
+from bisect_repro.adapters.jax.arrays import Seen, examine, keep_from_device, slot_of, storage_of, to_numpy
+from bisect_repro.adapters.jax.device import JaxDevice
+from bisect_repro.adapters.jax.originals import Originals
 from bisect_repro.adapters.jax.places import Place
 from bisect_repro.recording.context import Context
 from bisect_repro.recording.hooks import Hooks
 from bisect_repro.recording.recorder import Reading
 from bisect_repro.recording.values import Keep
+from bisect_repro.recording.xla_queue import XlaQueue
 from bisect_repro.trace.events import Entry, Holds, Kind, Phase, Role, Setting, Site, Tag
 
 _MEMORY = "_bisect_repro_seen"  # kept on the array, so that it lasts exactly as long
-_MAX_REMEMBERED = 50_000
 _NOWHERE = Place()
 _COPY = frozenset({Tag.COPY})
 
@@ -28,10 +30,11 @@ class Value(NamedTuple):
     array: Any
     holds: Holds = Holds.NOTHING
 
-    def reading(self, role: Role) -> Reading:
+    def reading(self, role: Role, queue: XlaQueue | None = None) -> Reading:
         name, seen, array, holds = self
         slot = slot_of(role, name, seen.spec, holds, seen.is_key)
-        return Reading(slot, seen.digest, seen.source, partial(to_numpy, array))
+        keep = partial(keep_from_device, queue, array) if queue and seen.spec.digest else None
+        return Reading(slot, seen.digest, seen.source, partial(to_numpy, array), keep)
 
 
 class Observer(Hooks):
@@ -44,7 +47,8 @@ class Observer(Hooks):
         self.initialising = False
         self._token = object()
         self._memory = f"{_MEMORY}_{len(self.board.members)}"  # threads share arrays, and each has its own events
-        self._results: dict[int, Seen] = {}
+        self.queue = XlaQueue(context.recorder, JaxDevice(self.unheard))
+        self._originals = Originals(self.queue)
 
     def describe(self) -> dict[str, Setting]:
         return settings.describe_platform()
@@ -97,22 +101,35 @@ class Observer(Hooks):
         seen: Seen | None = getattr(storage_of(value), self._memory, None)
         return seen if seen is not None and seen.owner is self._token else None
 
+    def examine_all(self, values: Iterable[Any]) -> list[Seen]:
+        """Digest new results, in few launches if they are on a device."""
+        with self.queue:
+            return [examine(value, self.queue) for value in values]
+
+    def on_host(self, value: Any) -> Seen:
+        """What is known of a value, with a digest that is there at once. Any thread or finalizer may ask."""
+        known = self.known(value)
+        if known and not known.spec.digest:
+            return known
+        seen = examine(value)
+        if known:
+            seen.source = known.source
+        return seen
+
     def see(self, value: Any, place: Place, keep: Keep = Keep.ENTRY) -> Seen:
         """What is known of a value that is about to be read. One that no recorded op wrote enters here."""
         seen = self.known(value)
         if seen is None:
-            seen = examine(value)
+            seen = examine(value, self.queue)
             if seen.spec.device and self.tracks_ops:
                 self._enter(value, seen, place, keep)
             self.remember(value, seen)
         return seen
 
     def _enter(self, value: Any, seen: Seen, place: Place, keep: Keep) -> None:
-        readings = [Value("values", seen, value).reading(Role.OUTPUT)]
+        readings = [Value("values", seen, value).reading(Role.OUTPUT, self.queue)]
         site = self.site(Kind.ENTRY, Entry.NEW, place)
-        # A move to another device, or out to NumPy and back, is no op. The digest shows where the values came from.
-        original = self._results.get(seen.digest)
-        if original and original.spec[:2] == seen.spec[:2]:
+        if original := self._originals.of(value, seen):
             readings.insert(0, Value("original", original, None).reading(Role.INPUT))
             seen.derived = original.derived
             site = site._replace(tags=_COPY, derived=seen.derived)
@@ -126,12 +143,11 @@ class Observer(Hooks):
 
     def written(self, outputs: Iterable[Value], event: int, derived: bool, place: Place | None = None) -> None:
         """Note the writer of real results."""
-        if len(self._results) > _MAX_REMEMBERED:
-            self._results.clear()
+        self._originals.make_room()
         for _, seen, array, _ in outputs:
             seen.source, seen.derived, seen.place = event, derived, place
             self.remember(array, seen)
-            self._results[seen.digest] = seen
+            self._originals.add(seen)
 
     def emit(self, site: Site, inputs: Sequence[Value], outputs: Sequence[Value]) -> int:
         return self.recorder.emit(site, _digests(Role.INPUT, inputs) + _digests(Role.OUTPUT, outputs))
@@ -141,7 +157,8 @@ class Observer(Hooks):
         if arrays and keep is Keep.NOTHING:
             self.emit(site, (), arrays)
         elif arrays:
-            self.recorder.emit(site, [value.reading(Role.OUTPUT) for value in arrays], keep=keep)
+            with self.queue:
+                self.recorder.emit(site, [value.reading(Role.OUTPUT, self.queue) for value in arrays], keep=keep)
 
 
 def _digests(role: Role, values: Iterable[Value]) -> list[Any]:

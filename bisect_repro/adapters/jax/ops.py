@@ -1,10 +1,12 @@
 """Single ops, eager or in a shadow run, and the layer outputs and gradients that pass between them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Any
 
 from bisect_repro.adapters.jax import catalog, settings
 from bisect_repro.adapters.jax.observer import Observer, Value
 from bisect_repro.adapters.jax.places import Place
+from bisect_repro.recording import xla_flags
 from bisect_repro.recording.values import Keep
 from bisect_repro.trace.arrays import is_inexact
 from bisect_repro.trace.events import NO_EVENT, Kind, Phase, Settings, Tag
@@ -21,10 +23,25 @@ def result_name(position: int) -> str:
     return f"result {position}" if position else "result"
 
 
+def results_of(observer: Observer, arrays: Sequence[Any]) -> list[Value]:
+    """Digest and name what an op returned."""
+    examined = observer.examine_all(arrays)
+    return [Value(result_name(number), examined[number], array) for number, array in enumerate(arrays)]
+
+
 def racing_tags(outputs: Sequence[Value]) -> frozenset[str]:
     """For work that scatters. XLA does that with atomics on a GPU, and in order on a CPU."""
     on_gpu = any(value.seen.spec.device.startswith("cuda") and is_inexact(value.seen.spec.dtype) for value in outputs)
     return frozenset({Tag.RACING}) if on_gpu and not settings.asks_for_determinism() else _NO_TAGS
+
+
+def autotuning(tags: Collection[str], outputs: Sequence[Value]) -> Settings:
+    """The settings of work that holds ops with these tags, if it ran on a GPU."""
+    if Tag.MATMUL not in tags and Tag.CONVOLUTION not in tags:
+        return ()
+    if not any(value.seen.spec.device.startswith("cuda") for value in outputs):
+        return ()
+    return xla_flags.autotuning(tags, is_on=xla_flags.autotunes())
 
 
 class Ops:
@@ -62,7 +79,8 @@ class Ops:
         if scatters or catalog.races_on_gpus(op):
             tags |= racing_tags(outputs)
         site = observer.site(kind, op, place)
-        site = site._replace(arguments=arguments, settings=settings.in_force(), tags=tags, derived=derived)
+        in_force = settings.in_force() + autotuning(tags, outputs)
+        site = site._replace(arguments=arguments, settings=in_force, tags=tags, derived=derived)
         return observer.emit(site, inputs, outputs), derived
 
     def note_crossings(self, inputs: Sequence[Value], reader: Place) -> None:

@@ -2,8 +2,10 @@
 
 import ctypes
 import inspect
+import math
 import os
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from types import CodeType, FrameType, WrapperDescriptorType
 from typing import Any, NamedTuple
 
@@ -81,6 +83,33 @@ def executes() -> bool:
 
 def outside_transformations() -> bool:
     return bool(core.trace_state_clean())
+
+
+@contextmanager
+def apart_from_the_script() -> Iterator[None]:
+    """For work of our own, which must not join the script's trace or mesh, nor trip its checks."""
+    with (
+        core.eval_context(),
+        jax.set_mesh(None),
+        jax.disable_jit(False),
+        jax.debug_nans(False),
+        jax.debug_infs(False),
+        jax.debug_key_reuse(False),
+        jax.transfer_guard("allow"),
+    ):
+        yield
+
+
+@contextmanager
+def compiling_quietly() -> Iterator[None]:
+    """Keeps a program of ours out of the script's logs, and out of its compilation cache on disk."""
+    with (
+        jax.log_compiles(False),
+        jax.no_tracing(False),
+        config.explain_cache_misses(False),
+        config.persistent_cache_min_compile_time_secs(math.inf),
+    ):
+        yield
 
 
 def key_data(key: Any) -> Any:

@@ -46,6 +46,7 @@ class Program:
         self.draws = any(Tag.RANDOM in catalog.tags_of(equation.op) for equation in equations)
         self.races_on_gpus = any(equation.races_on_gpus for equation in equations)
         self._parts = [(equation, part) for equation in equations for part in equation.parts]
+        self.holds = frozenset().union(*(catalog.tags_of(part.primitive.name) for _, part in self._parts))
         self.calls_back = any(part.primitive.name.endswith("callback") and part.outvars for _, part in self._parts)
 
     @cached_property

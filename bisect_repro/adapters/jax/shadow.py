@@ -16,7 +16,7 @@ from bisect_repro.adapters.jax import private
 from bisect_repro.adapters.jax.arrays import Seen, examine
 from bisect_repro.adapters.jax.equations import Body, Equation
 from bisect_repro.adapters.jax.observer import Observer, Value
-from bisect_repro.adapters.jax.ops import Ops, operand_name, result_name
+from bisect_repro.adapters.jax.ops import Ops, operand_name, results_of
 from bisect_repro.adapters.jax.places import Place
 from bisect_repro.adapters.jax.programs import Program
 from bisect_repro.recording.signals import pass_on_if_theirs
@@ -118,7 +118,7 @@ class _Shadow:
         if not op.endswith(" results"):  # what a loop stacks is mostly saved for the backward pass
             self._ops.note_crossings(inputs, place)
         arrays = work(*[value.array for value in inputs])
-        outputs = [Value(result_name(number), examine(array), array) for number, array in enumerate(arrays)]
+        outputs = results_of(self._observer, arrays)
         arguments, scatters = (equation.arguments, equation.races_on_gpus) if equation else ((), False)
         event, derived = self._ops.record(op, place, inputs, outputs, arguments, scatters=scatters)
         for value in outputs:

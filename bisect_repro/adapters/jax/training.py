@@ -45,7 +45,8 @@ class Training:
 
     def values(self, named: Iterable[tuple[str, Any]], place: Place, holds: Holds = Holds.NOTHING) -> list[Value]:
         arrays = [(name, leaf) for name, leaf in named if is_array(leaf) or hasattr(leaf, "__array_interface__")]
-        return [Value(name, self._observer.see(leaf, place), leaf, holds) for name, leaf in arrays]
+        with self._observer.queue:
+            return [Value(name, self._observer.see(leaf, place), leaf, holds) for name, leaf in arrays]
 
     def look_at_model(self, state: Sequence[Value], place: Place, reader: object) -> None:
         """At the first use by each reader, and whenever parameters come from anywhere but the model itself."""

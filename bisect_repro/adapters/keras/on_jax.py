@@ -1,5 +1,6 @@
 """Keras on JAX. Its steps are pure functions of a state that it passes along, so we look at that state on its way."""
 
+import operator
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -9,12 +10,15 @@ import jax
 import keras
 import numpy as np
 
-from bisect_repro.adapters.jax.arrays import device_name
+from bisect_repro.adapters.jax.adapter import FrameworkAdapter
+from bisect_repro.adapters.jax.arrays import device_name, examine, is_for_device, keep_from_device
+from bisect_repro.adapters.jax.device import JaxDevice
 from bisect_repro.adapters.keras import private
 from bisect_repro.adapters.keras.back_end import BackEnd, is_numbers
 from bisect_repro.adapters.keras.jax_scopes import Scopes
 from bisect_repro.adapters.keras.names import Names
 from bisect_repro.adapters.keras.observer import Observer
+from bisect_repro.recording import xla_flags
 from bisect_repro.recording.held_signals import holding_signals, release_signals
 from bisect_repro.recording.inert import ByIdentity
 from bisect_repro.recording.named import leaves
@@ -23,34 +27,68 @@ from bisect_repro.recording.stateful_calls import Usage, look_at
 from bisect_repro.recording.threads import Work
 from bisect_repro.recording.values import Keep
 from bisect_repro.recording.variables import Cell, Form, record_entry, site_here
+from bisect_repro.recording.xla_queue import XlaQueue, is_needed_at_once
 from bisect_repro.trace.arrays import digest_array
-from bisect_repro.trace.events import NO_EVENT, Holds, Kind, Phase, Role, Site
+from bisect_repro.trace.events import NO_EVENT, Holds, Kind, Phase, Role, Settings, Site, Tag
 from bisect_repro.trace.facts import Fact, Mode
 
 _OUTSIDE = "Of Keras's compiled steps, only the batches, variables and results were observed. --inside shows their ops."
 
 
 class ArrayCell(Cell):
-    __slots__ = ("array",)
+    __slots__ = ("_queue", "array")
 
-    def __init__(self) -> None:
+    def __init__(self, queue: XlaQueue) -> None:
         super().__init__(lambda: np.asarray(self.array()))
         self.array: Callable[[], Any] = lambda: None
+        self._queue = queue
+        self.keep = lambda *where: keep_from_device(queue, self.array(), *where)
 
-    def take(self, array: Any) -> bool:
-        """Returns whether the values are others than before."""
+    def changes_to(self, array: Any) -> bool:
+        """As `take`, and returns whether the values are others than before. That may wait for a device."""
         if array is self.array():
             return False
-        values, before = np.asarray(array), (self.form, self.digest)
+        form, digest = self.form, self.digest
+        self.take(array)
+        return self.form != form or int(self.digest) != int(digest)
+
+    def take(self, array: Any) -> None:
+        if array is self.array():
+            return
+        if found := _examine_on_device(self._queue, array):
+            self.array = weakref.ref(array)
+            self.hold(*found, None)
+            return
+        values = np.asarray(array)
         known = not self.stale and values.shape == self.form.shape and values.dtype == self.form.dtype
-        form = self.form if known else Form(values.dtype.name, values.shape, _device_of(array))
+        form = self.form if known and not self.form.digest else Form(values.dtype.name, values.shape, _device_of(array))
         self.array = weakref.ref(array)
         self.hold(form, digest_array(values), values)
-        return (self.form, self.digest) != before
+
+
+def _examine_on_device(queue: XlaQueue, array: Any) -> tuple[Form, int] | None:
+    """None for an array that is to be read on the host."""
+    if not is_for_device(array, queue) or is_needed_at_once(array.dtype.name, array.shape):
+        return None
+    seen = examine(array, queue)
+    return Form(*seen.spec), seen.digest
+
+
+def _holds_on_device(cell: ArrayCell, variable: Any) -> bool:
+    """A result is digested on the host, so its digest cannot show this."""
+    return bool(cell.form.digest) and cell.array() is private.value_of(variable)
 
 
 def _device_of(array: Any) -> str:
     return device_name(array.sharding) if isinstance(array, jax.Array) else "cpu"
+
+
+def _queue_of(observer: Observer) -> XlaQueue:
+    """That of JAX's adapter, which must not record the launches. It has none for a release that it does not know."""
+    for adapter in observer.context.adapters:
+        if isinstance(adapter, FrameworkAdapter):
+            return adapter.queue
+    return XlaQueue(observer.recorder, JaxDevice(operator.call))
 
 
 class OnJax(BackEnd):
@@ -58,6 +96,7 @@ class OnJax(BackEnd):
         super().__init__(observer, names)
         self._cells: ByIdentity[ArrayCell] = ByIdentity()
         self._cells_by_id: dict[int, ArrayCell] = {}  # for finalizers, which run once weak references are cleared
+        self._queue = _queue_of(observer)
         self._in_step = False
         self._watched: weakref.WeakSet[Step] = weakref.WeakSet()
         observer.wrap(private.Variable, "assign", self._assign)
@@ -76,13 +115,13 @@ class OnJax(BackEnd):
     def _cell(self, variable: Any, *, named: bool = True) -> ArrayCell:
         cell = self._cells.get(variable)
         if cell is None:
-            cell = self._cells_by_id[id(variable)] = self._cells.set(variable, ArrayCell())
+            cell = self._cells_by_id[id(variable)] = self._cells.set(variable, ArrayCell(self._queue))
         if named and not cell.meaning.holds:
             cell.mean(self.names.meaning_of(variable))
         return cell
 
     def _freshen(self, cell: ArrayCell, array: Any) -> None:
-        if (cell.take(array) or cell.source == NO_EVENT) and not cell.meaning.stream:
+        if (cell.changes_to(array) or cell.source == NO_EVENT) and not cell.meaning.stream:
             cell.source = record_entry(self.recorder, cell.reading(Role.OUTPUT), self.observer.stack())
 
     def held(self, variables: Iterable[Any]) -> list[Reading]:
@@ -95,7 +134,7 @@ class OnJax(BackEnd):
 
     def read_quietly(self, name: str, variable: Any) -> Reading | None:
         reading, cell = super().read_quietly(name, variable), self._cells_by_id.get(id(variable))
-        if reading and cell and cell.digest == reading.digest:
+        if reading and cell and (cell.digest == reading.digest or _holds_on_device(cell, variable)):
             return reading._replace(source=cell.source)
         return reading
 
@@ -108,7 +147,7 @@ class OnJax(BackEnd):
 
     def _wrote(self, variable: Any, site: Site, inputs: list[Reading]) -> None:
         cell, value = self._cell(variable, named=False), private.value_of(variable)
-        if self.is_tensor(value) and cell.take(value) and self.recorder.options.level == "ops":
+        if self.is_tensor(value) and cell.changes_to(value) and self.recorder.options.level == "ops":
             cell.source = self.recorder.emit(
                 site, [*inputs, Reading(cell.form.slot(Role.OUTPUT, "output"), cell.digest)]
             )
@@ -143,14 +182,14 @@ class OnJax(BackEnd):
         release_signals()
         batch, recorder = next(iterator), self.recorder
         before = None
-        with self.guard:
+        with self.guard, self._queue:
             before = self._before(step, state, batch)
         self._in_step = recorder.steps.held = True  # JAX's adapter sees the same call, and must not count it too
         try:
             results, new_state = step.function(state, iter([batch]))
         finally:
             self._in_step = recorder.steps.held = False
-        with holding_signals(), self.guard:  # the call has used up the old state
+        with holding_signals(), self.guard, self._queue:  # the call has used up the old state
             updates = step.updates(batch)
             if before:
                 self._after(step, *before, results, new_state, updated=bool(updates))
@@ -175,6 +214,7 @@ class OnJax(BackEnd):
         for cell, array in zip(step.cells, arrays, strict=True):
             self._freshen(cell, array)
         data = self._read(batch, "input")
+        site = site._replace(settings=(*site.settings, *step.autotuning()))
         loaded = Site(Kind.BATCH, "Keras's data adapter", Phase.DATA, stack=site.stack)
         renamed = [
             each._replace(slot=each.slot._replace(name=each.slot.name.replace("input", "batch"))) for each in data
@@ -197,17 +237,34 @@ class OnJax(BackEnd):
         changed = [cell for cell in step.usage.written if not cell.meaning.stream]
         if not updated:  # an inference step moves the state of few layers, and must not pass for the others' writer
             before = {reading.slot.name: reading.digest for reading in inputs}
-            changed = [c for c in changed if c.meaning.holds is Holds.ATTRIBUTE or before[c.meaning.name] != c.digest]
+            changed = [cell for cell in changed if cell.meaning.holds is Holds.ATTRIBUTE or _moved(cell, before)]
         index = self.calls.record(site, inputs, readings, changed)
         self.calls.look_after(site, index, readings, step.usage, updated=updated)
 
     def _read(self, nest: Any, name: str) -> list[Reading]:
         readings = []
         for path, array in leaves(nest, name, lambda value: self.is_tensor(value) or is_numbers(value)):
+            if found := _examine_on_device(self._queue, array):
+                form, digest = found
+                keep = partial(keep_from_device, self._queue, array)
+                readings.append(Reading(form.slot(Role.OUTPUT, path), digest, keep=keep))
+                continue
             values = np.asarray(array)
             slot = Form(values.dtype.name, values.shape, _device_of(array)).slot(Role.OUTPUT, path)
             readings.append(Reading(slot, digest_array(values), array=partial(np.asarray, array)))
         return readings
+
+
+def _moved(cell: Cell, before: dict[str, int]) -> bool:
+    return int(before[cell.meaning.name]) != int(cell.digest)
+
+
+def _work_in(model: Any) -> set[Tag]:
+    """Whether any of Keras's own layers in a model convolves or multiplies matrices."""
+    classes = {base for layer in private.layers_within(model) for base in type(layer).__mro__}
+    names = {each.__name__ for each in classes if each.__module__.startswith("keras.")}
+    tags = {Tag.CONVOLUTION for name in names if "Conv" in name}
+    return tags | {Tag.MATMUL for name in names if name.endswith(("Dense", "Cell"))}
 
 
 class Step:
@@ -220,6 +277,7 @@ class Step:
         self.usage = Usage((), ())
         self._model = model
         self._kind = kind
+        self._holds: set[Tag] | None = None
 
     def __call__(self, state: Any, iterator: Any) -> Any:
         if self.back_end.observer.listening() and self.back_end.listening():
@@ -249,6 +307,13 @@ class Step:
         if self._kind != "train" or model.steps_per_execution == 1:
             return int(self._kind == "train")
         return len(batch) if private.is_list_of_batches(batch) else len(keras.tree.flatten(batch)[0])
+
+    def autotuning(self) -> Settings:
+        """The step's program is not seen, so the model's layers tell what it holds."""
+        if self._holds is None:
+            on_gpu = any(cell.form.device.startswith("cuda") for cell in self.cells)
+            self._holds = _work_in(self._model()) if on_gpu else set()
+        return xla_flags.autotuning(self._holds, is_on=xla_flags.autotunes()) if self._holds else ()
 
     def site(self, stack: Any) -> Site:
         model: Any = self._model()

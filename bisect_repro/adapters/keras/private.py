@@ -94,3 +94,8 @@ def replace_jax_scope(scope: Any, replacement: Any) -> None:
 def is_list_of_batches(batch: Any) -> bool:
     """With steps_per_execution, an epoch's last batches come as a list and not stacked."""
     return type(batch).__name__ == "PartialBatchList"
+
+
+def layers_within(model: Any) -> list[Any]:
+    """The model, and its layers at any depth."""
+    return list(model._flatten_layers())

@@ -1,19 +1,27 @@
 """What the capture tells a reader about TensorFlow: which facts can change which ops, and how to fix each cause."""
 
 from bisect_repro.recording.advice import SAME_MACHINE, Library, influence
+from bisect_repro.recording.xla_flags import NO_AUTOTUNING, XLA
 from bisect_repro.trace.advice import Topic
 from bisect_repro.trace.events import Tag
-from bisect_repro.trace.facts import Fact
+from bisect_repro.trace.facts import Fact, Tuned
 
 GLOBAL_GENERATOR = "TensorFlow's global generator"
 EXPLICIT_GENERATOR = "a tf.random.Generator"
 OP_GENERATOR = "the generator of an op with its own seed"
 NAME_ORDER = "The alphabetical order of the graph's ops"
+GPU = "TensorFlow's GPU"
+CUDA = "TensorFlow's CUDA"
+CUDNN = "TensorFlow's cuDNN"
+OWN_TUNER = "TensorFlow"
 
 _DETERMINISM = "tf.config.experimental.enable_op_determinism()"
 _SEED = "tf.random.set_seed(0)"
 _THREADS = "tf.config.threading.set_intra_op_parallelism_threads({})"
 _TF = Library("tensorflow", "import tensorflow as tf")
+_OS = Library("tensorflow", "import os")
+_NO_TIMING = 'os.environ["TF_CUDNN_USE_AUTOTUNE"] = "0"'
+_UNTUNED = Fact.AUTOTUNED, Tuned.NOTHING
 
 INFLUENCES = [
     _TF.switch("threads", "threads", _THREADS, device="cpu"),
@@ -39,6 +47,10 @@ INFLUENCES = [
     influence("ONEDNN_MAX_CPU_ISA", "platform", "", None, "cpu"),
     influence("cpu", "platform", SAME_MACHINE, None, "cpu"),
     influence("tensorflow", "platform", SAME_MACHINE),
+    influence("XLA_FLAGS", "kernel-choice", "", None, "cuda"),
+    influence(GPU, "platform", SAME_MACHINE, None, "cuda"),
+    influence(CUDA, "platform", SAME_MACHINE, None, "cuda"),
+    influence(CUDNN, "platform", SAME_MACHINE, [Tag.CONVOLUTION, Tag.RNN], "cuda"),
 ]
 
 ADVICE = {
@@ -47,6 +59,8 @@ ADVICE = {
     "influences": INFLUENCES,
     "fixes": {
         Topic.RACE: [_DETERMINISM],
+        Topic.AUTOTUNING.about(XLA): [NO_AUTOTUNING],
+        Topic.AUTOTUNING.about(OWN_TUNER): [_NO_TIMING],
         Topic.RESTORE_OPTIMIZER: [
             "Put the optimizer in the tf.train.Checkpoint, or save the whole model with model.save()."
         ],
@@ -61,6 +75,11 @@ ADVICE = {
             _TF.recipe("op determinism and a seed", _DETERMINISM, _SEED),
             _TF.recipe("one thread", _THREADS.format(1), sets=(Fact.THREADS, 1), device="cpu"),
         ],
+    },
+    # Op determinism would end autotuning too, but it also ends races, and so would not tell the two apart.
+    "remedies for": {
+        Topic.AUTOTUNING.about(XLA): [_OS.recipe("no autotuning", NO_AUTOTUNING, sets=_UNTUNED)],
+        Topic.AUTOTUNING.about(OWN_TUNER): [_OS.recipe("no autotuning", _NO_TIMING, sets=_UNTUNED)],
     },
 }
 

@@ -65,7 +65,8 @@ class Datasets:
         recorder = self._observer.recorder
         site = site_here(recorder, Kind.BATCH, "tf.data", self._observer.stack())
         site = site._replace(phase=Phase.DATA, settings=self._settings.get(id(source), ()))
-        results = [self._tensors.result(f"batch.{position}", tensor) for position, tensor in enumerate(batch)]
-        index = recorder.emit(site, [reading for reading, _ in results], keep=Keep.ENTRY)
+        with self._observer.queue:
+            results = [self._tensors.result(f"batch.{position}", tensor) for position, tensor in enumerate(batch)]
+            index = recorder.emit(site, [reading for reading, _ in results], keep=Keep.ENTRY)
         for _, known in results:
             known.source = index

@@ -42,6 +42,8 @@ class Function:
     survey: Survey
     name: str
     settings: Settings
+    on_gpu: bool
+    by_xla: bool  # it, or a function that it calls, is compiled
     handles: tuple[int, ...] | None = None
     used: Sequence[VariableCell] = ()
     written: Sequence[VariableCell] = ()
@@ -56,6 +58,10 @@ class Running:
     counted: int  # what the optimizers' counters said before the call
     site: Site | None = None  # None outside the recorded steps
     inputs: Sequence[Reading] = ()
+
+
+def _is_on_gpu(tensor: Any) -> bool:
+    return settings.device_name(tensor.device).startswith("cuda")
 
 
 class Functions:
@@ -105,14 +111,14 @@ class Functions:
             for cell in running.function.written:
                 cell.forget()
             raise
-        with self._observer.guard:
+        with self._observer.guard, self._observer.queue:
             self._after(running, outputs or ())
         return outputs
 
     def _function_of(self, atomic: Any, arguments: Sequence[Any]) -> Function:
         function = self._functions.get(atomic)
         if function is None:
-            graph, on_gpu = atomic.graph, any("GPU" in given.device for given in arguments)
+            graph, on_gpu = atomic.graph, any(map(_is_on_gpu, arguments))
             survey = Survey(graph, self._recorder.stacks, on_gpu)
             mode = tracing.notes_of(graph).mode
             in_force = (
@@ -120,7 +126,8 @@ class Functions:
                 *survey.settings,
                 *(((Fact.MODE, mode),) if mode else ()),
             )
-            function = self._functions[atomic] = Function(survey, graph.name, in_force)
+            by_xla = private.is_compiled_by_xla(atomic) or survey.calls_xla
+            function = self._functions[atomic] = Function(survey, graph.name, in_force, on_gpu, by_xla)
             self._declare(survey)
         handles = tuple(id(given) for given in arguments if private.type_number(given) == RESOURCE)
         if handles != function.handles or any(cell.handle() is None for cell in function.used):
@@ -171,13 +178,14 @@ class Functions:
         site = self._site(function, usage)
         self._observer.context.generators.poll(site.stack)
         self._variables.freshen(function.used)
-        given = [
-            self._tensors.look(f"input.{n}" if n < survey.arguments else f"captured.{n - survey.arguments}", tensor)
-            for n, tensor in enumerate(arguments)
-            if private.type_number(tensor) != RESOURCE
-        ]
-        batch = [reading for reading in given if reading.slot.name.startswith("input")]
-        inputs = calls.look_before(site, batch if recorder.scope.phase is None else [], given, usage)
+        with self._observer.queue:
+            given = [
+                self._tensors.look(f"input.{n}" if n < survey.arguments else f"captured.{n - survey.arguments}", tensor)
+                for n, tensor in enumerate(arguments)
+                if private.type_number(tensor) != RESOURCE
+            ]
+            batch = [reading for reading in given if reading.slot.name.startswith("input")]
+            inputs = calls.look_before(site, batch if recorder.scope.phase is None else [], given, usage)
         inputs += [calls.draw_from(cell, site) for cell in usage.generators]
         if survey.takes_batches or survey.calls_python:
             inputs.append(Reading(UNSEEN.slot(Role.INPUT, "batches" if survey.takes_batches else "Python code"), 0))
@@ -193,6 +201,8 @@ class Functions:
     def _site(self, function: Function, usage: Usage) -> Site:
         scope, survey = self._recorder.scope, function.survey
         in_force, tags = function.settings + settings.kernel_settings(), survey.tags
+        if function.on_gpu:
+            in_force += self._observer.on_gpu(tags, by_xla=function.by_xla)
         if survey.race and not private.determinism_is_on():
             in_force, tags = (*in_force, (Fact.RACING_OP, survey.race[0])), tags | {Tag.RACING}
         if function.name in _KERAS_STEPS:

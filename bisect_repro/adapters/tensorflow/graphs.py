@@ -59,6 +59,7 @@ class Survey:
         self.has_gradient = any("gradient_tape/" in op.name or "gradients/" in op.name for op in ops)
         self.takes_batches = any(op.type.startswith(("IteratorGetNext", "MultiDeviceIteratorGetNext")) for op in ops)
         self.calls_python = any(op.type in _CALLS_PYTHON for op in ops)
+        self.calls_xla = any(private.calls_xla(op) for op, info in zip(ops, infos, strict=True) if info.calls)
         self.tags = _KINDS_OF_WORK & frozenset().union(*(info.tags for info in infos))
         draws = [op for op, info in zip(ops, infos, strict=True) if info.seeded]
         self.seeds = [(op.get_attr("seed"), op.get_attr("seed2")) for op in draws]

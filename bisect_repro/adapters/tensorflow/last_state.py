@@ -63,7 +63,8 @@ class LastState:
                 models.setdefault(cell.meaning.model, []).append(cell)
         for model, weights in sorted(models.items()):
             weights.sort(key=lambda cell: cell.meaning.name)
-            self._observer.calls.look_at_end(model, self._read(weights))
+            with self._observer.queue:
+                self._observer.calls.look_at_end(model, self._read(weights))
         self._look_at_copies()
 
     def _look_at_copies(self) -> None:
@@ -83,7 +84,7 @@ class LastState:
 
 
 def _of_freed(cell: VariableCell) -> Reading:
-    reading = cell.reading(Role.OUTPUT)._replace(array=None)
-    if cell.last_look and cell.last_look.digest == cell.digest:
+    reading = cell.reading(Role.OUTPUT)._replace(array=None, keep=None)
+    if cell.last_look and int(cell.last_look.digest) == int(cell.digest):
         return reading._replace(keep=cell.last_look.keep)
     return reading

@@ -1,17 +1,19 @@
 """What the adapter's hooks share."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import tensorflow as tf
 
-from bisect_repro.adapters.tensorflow import advice, private
+from bisect_repro.adapters.tensorflow import advice, gpus, private
+from bisect_repro.adapters.tensorflow.device import TensorFlowDevice
 from bisect_repro.recording.context import Context
 from bisect_repro.recording.hooks import Hooks
 from bisect_repro.recording.stateful_calls import StatefulCalls
 from bisect_repro.recording.variables import Namer
-from bisect_repro.trace.events import Setting, Stack, Tag
+from bisect_repro.recording.xla_queue import XlaQueue
+from bisect_repro.trace.events import Setting, Settings, Stack, Tag
 
 
 class Observer(Hooks):
@@ -20,12 +22,25 @@ class Observer(Hooks):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.calls = StatefulCalls(context)
+        self.queue = XlaQueue(context.recorder, TensorFlowDevice(self.unheard))
         self.stack_override: Stack | None = None  # while a graph's ops are run on their own
         self.tags: frozenset[Tag] = frozenset()  # for every event, in a shadow run
+        self._knows_gpu = False
         self._namers: tuple[int, list[Namer]] = 0, []
 
     def describe(self) -> dict[str, Setting]:
         return {"tensorflow": tf.__version__}
+
+    def on_gpu(self, tags: Collection[str], *, by_xla: bool = False) -> Settings:
+        """The further settings of work that runs on a GPU."""
+        self.gpu_used()
+        return gpus.autotuning(tags, by_xla=by_xla)
+
+    def gpu_used(self) -> None:
+        """Note which GPU it is, the first time."""
+        if not self._knows_gpu:
+            self._knows_gpu = True
+            self.recorder.note("environment", gpus.describe())
 
     def stack(self) -> Stack:
         return super().stack() if self.stack_override is None else self.stack_override

@@ -173,8 +173,12 @@ class Ops:
 
     def _site(self, op: OpInfo, inputs: Sequence[Any], attributes: Any, readings: list[Reading], derived: bool) -> Site:
         scope, tags = self._recorder.scope, op.tags | self._observer.tags
-        if readings and catalog.races(op.name, readings[-1].slot.device.startswith("cuda"), inputs):
+        on_gpu = bool(readings) and readings[-1].slot.device.startswith("cuda")
+        if readings and catalog.races(op.name, on_gpu, inputs):
             tags |= {Tag.RACING}
+        in_force = scope.settings + settings.kernel_settings()
+        if on_gpu:
+            in_force += self._observer.on_gpu(tags)
         if derived or op.use is Use.WRITES or not tags.isdisjoint(_WORTH_ADVICE):
             self._observer.advise()
         return Site(
@@ -187,7 +191,7 @@ class Ops:
             scope.model,
             "",
             catalog.arguments_of(op, attributes) if op.arguments else (),
-            scope.settings + settings.kernel_settings(),
+            in_force,
             tags,
             derived,
         )

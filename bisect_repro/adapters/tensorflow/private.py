@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import tensorflow as tf
@@ -55,6 +56,31 @@ def run_op(op: str, inputs: Sequence[Any], attributes: tuple[Any, ...], outputs:
     """Run one kernel, unseen by tapes and op callbacks."""
     current = context.context()
     return pywrap_tfe.TFE_Py_Execute(current._handle, current.device_name, op, inputs, attributes, outputs) or []
+
+
+def run_function(function: Any, inputs: Sequence[Any], device: str) -> list[Any]:
+    """Run a concrete function that captures nothing, unseen by tapes, op callbacks and our own hooks."""
+    name, outputs = function.name, len(function.outputs)
+    results: list[Any] = pywrap_tfe.TFE_Py_Execute(context.context()._handle, device, name, inputs, (), outputs)
+    return results
+
+
+@contextmanager
+def apart_from_the_script() -> Iterator[None]:
+    """For tracing a function of our own, which the script's graph, tapes and op callbacks must not see."""
+    callbacks = context.context().op_callbacks
+    theirs = list(callbacks)
+    with ops.init_scope(), record.stop_recording():
+        callbacks.clear()
+        try:
+            yield
+        finally:
+            callbacks.extend(theirs)
+
+
+def shape_of(tensor: Any) -> tuple[int, ...]:
+    shape: tuple[int, ...] = tensor._shape_tuple()
+    return shape
 
 
 def read_variables(handles: Sequence[Any], dtypes: list[int]) -> list[Any]:
@@ -171,6 +197,12 @@ def plain_number(tensor: Any) -> int | float | None:
 
 def is_compiled_by_xla(function: Any) -> bool:
     attributes = function.cached_definition.attr
+    return "_XlaMustCompile" in attributes and bool(attributes["_XlaMustCompile"].b)
+
+
+def calls_xla(op: Any) -> bool:
+    """Whether an op of a graph calls a function that is compiled."""
+    attributes = op.node_def.attr
     return "_XlaMustCompile" in attributes and bool(attributes["_XlaMustCompile"].b)
 
 

@@ -30,6 +30,7 @@ def kernel_settings() -> Settings:
     )
 
 
+@cache
 def device_name(full_name: str) -> str:
     """As other adapters spell it."""
     kind, _, number = full_name.rpartition("device:")[2].lower().partition(":")

@@ -11,11 +11,13 @@ import tensorflow as tf
 
 from bisect_repro.adapters.tensorflow import private
 from bisect_repro.adapters.tensorflow.observer import Observer
-from bisect_repro.adapters.tensorflow.tensors import UNSEEN, Tensors, array_of, examine
+from bisect_repro.adapters.tensorflow.tensors import UNSEEN, Tensors, array_of, examine, keep_from_device
 from bisect_repro.recording.guard import Guard
 from bisect_repro.recording.recorder import Reading
 from bisect_repro.recording.switchboard import builds_a_model
+from bisect_repro.recording.values import Keep
 from bisect_repro.recording.variables import UNNAMED, Cell, Meaning, UniqueNames, record_entry
+from bisect_repro.recording.xla_queue import XlaQueue
 from bisect_repro.trace.arrays import Array
 from bisect_repro.trace.events import NO_EVENT, Holds, Role
 
@@ -26,8 +28,9 @@ _ASSIGNED_NAME = re.compile(r"(?:self\.)?(\w+)\s*(?::[^=]+)?=[^=]")
 class VariableCell(Cell):
     __slots__ = ("awaits_first_value", "dtype", "handle", "is_copy", "label", "last_look", "shared", "variable")
 
-    def __init__(self, handle: "weakref.ref[Any]", dtype: int) -> None:
+    def __init__(self, handle: "weakref.ref[Any]", dtype: int, queue: XlaQueue) -> None:
         super().__init__(partial(_read, handle, dtype))
+        self.keep = partial(_keep, queue, handle, dtype)
         self.handle = handle
         self.dtype = dtype
         self.variable: Callable[[], Any] = lambda: None
@@ -40,6 +43,10 @@ class VariableCell(Cell):
 
 def _read(handle: "weakref.ref[Any]", dtype: int) -> Array | None:
     return array_of(private.read_variables([handle()], [dtype])[0])
+
+
+def _keep(queue: XlaQueue, handle: "weakref.ref[Any]", dtype: int, event: int, position: int, what: Keep) -> None:
+    keep_from_device(queue, private.read_variables([handle()], [dtype])[0], event, position, what)
 
 
 class Variables:
@@ -76,7 +83,9 @@ class Variables:
 
     def add(self, handle: Any, dtype: int) -> VariableCell:
         key = id(handle)
-        cell = self.cells[key] = VariableCell(weakref.ref(handle, lambda _: self._drop(key)), dtype)
+        cell = self.cells[key] = VariableCell(
+            weakref.ref(handle, lambda _: self._drop(key)), dtype, self._observer.queue
+        )
         return cell
 
     def _drop(self, key: int) -> None:
@@ -113,11 +122,12 @@ class Variables:
         return Meaning(self._unique(name), Holds.PARAMETER if getattr(variable, "trainable", False) else Holds.BUFFER)
 
     def refresh(self, cells: Sequence[VariableCell]) -> None:
-        values = self._tensors.variable_values
-        for cell, value in zip(cells, _read_all(cells), strict=True):
-            if not cell.is_copy:
-                values.pop(cell.digest, None)
-            cell.hold(*((UNSEEN, 0, None) if value is None else examine(value)))
+        values, queue = self._tensors.variable_values, self._observer.queue
+        with queue:
+            for cell, value in zip(cells, _read_all(cells), strict=True):
+                if not cell.is_copy:
+                    values.pop(cell.digest, None)
+                cell.hold(*((UNSEEN, 0, None) if value is None else examine(value, queue)))
 
     def freshen(self, cells: Iterable[VariableCell]) -> None:
         """Bring cells up to date before they are read. A value that we did not see written enters here."""
@@ -126,10 +136,12 @@ class Variables:
             c for c in cells if c.stale or c.shared or (unsourced and c.source == NO_EVENT and not c.meaning.stream)
         ]
         self.refresh(wanted)
-        for cell in wanted:
-            if cell.source == NO_EVENT and not cell.meaning.stream and unsourced:
-                cell.source = record_entry(self._observer.recorder, cell.reading(Role.OUTPUT), self._observer.stack())
-                self.publish([cell])
+        with self._observer.queue:
+            for cell in wanted:
+                if cell.source == NO_EVENT and not cell.meaning.stream and unsourced:
+                    values = cell.reading(Role.OUTPUT)
+                    cell.source = record_entry(self._observer.recorder, values, self._observer.stack())
+                    self.publish([cell])
 
     def publish(self, cells: Iterable[VariableCell]) -> None:
         values = self._tensors.variable_values

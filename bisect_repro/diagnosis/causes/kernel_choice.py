@@ -7,6 +7,7 @@ from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.comparison.roots import Fork
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause, CauseInfo
+from bisect_repro.diagnosis.causes.autotuning import chosen_by_timing
 from bisect_repro.diagnosis.evidence import work
 from bisect_repro.diagnosis.evidence.arguments import Change
 from bisect_repro.diagnosis.evidence.hyperparameters import changed_hyperparameters
@@ -230,4 +231,5 @@ RULES = (
     one_line_runs_other_ops,
     compiled_against_eager,
     other_optimizer_implementation,
+    chosen_by_timing,
 )

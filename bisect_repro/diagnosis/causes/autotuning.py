@@ -1,0 +1,69 @@
+"""XLA or TensorFlow timed several GPU kernels and kept the fastest, so each process may have kept another.
+
+This is no cause of its own: it gives `cudnn-algorithm` for a convolution, and `kernel-choice` for a matrix product.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.evidence.settings import device_of, differing_settings, may_lie_in_kernel
+from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
+from bisect_repro.diagnosis.openings import same_inputs
+from bisect_repro.diagnosis.remedy import from_recipe
+from bisect_repro.diagnosis.symptom import Symptom
+from bisect_repro.trace.advice import Topic
+from bisect_repro.trace.events import Role, Setting, Tag
+from bisect_repro.trace.facts import Fact, Tuned
+
+_CAUSES: dict[Setting, Cause] = {Tuned.CONVOLUTIONS: Cause.CUDNN_ALGORITHM, Tuned.MATRIX_PRODUCTS: Cause.KERNEL_CHOICE}
+
+
+class Timed(NamedTuple):
+    tuner: str
+    tuned: str
+
+    def tell(self, symptom: Symptom) -> Story:
+        evidence = [
+            same_inputs(symptom),
+            f"Autotuning is on, so in each process {self.tuner} times GPU kernels for the {self.tuned} "
+            "and keeps the fastest.",
+            "The capture does not show which ones it kept.",
+        ]
+        fix = symptom.advice.fix(Topic.AUTOTUNING, self.tuner)
+        return Story(f"{self.tuner} was free to choose its kernels by timing", evidence, fix)
+
+
+def chosen_by_timing(symptom: Symptom) -> Iterator[Hypothesis]:
+    """Suspect autotuning where it was on. The choices are never seen, so only an experiment makes this sure."""
+    events = symptom.pair.a, symptom.pair.b
+    timed = [event for event in events if event.setting(Fact.AUTOTUNED) in _CAUSES]
+    if not timed or not may_lie_in_kernel(symptom) or any(device_of(event) != "cuda" for event in events):
+        return
+    tuned, tuner = timed[0].setting(Fact.AUTOTUNED), str(timed[0].setting(Fact.AUTOTUNER))
+    cause = _CAUSES[tuned]
+    recipes = symptom.advice.recipes(Topic.AUTOTUNING.about(tuner))
+    yield Hypothesis(
+        cause,
+        Support.REMOTE if _agreed_a_step_earlier(symptom) else Support.CONSISTENT,
+        Timed(tuner, str(tuned)),
+        subject="autotuning",
+        remedies=tuple(from_recipe(cause, recipe) for recipe in recipes),
+        closeness=int(_must_be_tried_before_a_race(symptom)),
+        partial=True,
+    )
+
+
+def _agreed_a_step_earlier(symptom: Symptom) -> bool:
+    """A kernel is chosen once for each process, so another choice would have shown the first time."""
+    call = symptom.pair.a
+    if call.step - 1 not in symptom.runs.steps:
+        return False
+    earlier = [pair for pair in symptom.runs.pairs(call.step - 1, call.site.kind) if pair.a.site == call.site]
+    return bool(earlier) and not any(pair.differing(Role.OUTPUT) for pair in earlier)
+
+
+def _must_be_tried_before_a_race(symptom: Symptom) -> bool:
+    """The remedy for a race also ends autotuning, so by itself it would prove a race that may not be there."""
+    a, b = symptom.pair.a, symptom.pair.b
+    return Tag.RACING in a.site.tags and not differing_settings(symptom.runs, [a], [b])
