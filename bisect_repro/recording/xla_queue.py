@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from enum import Enum, auto
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 from bisect_repro.recording import xla_math
 from bisect_repro.recording.recorder import Recorder
@@ -111,11 +111,12 @@ class XlaQueue:
             return self._where == "device"
         return self._where != "host"
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> Self:
         self._depth += 1
+        return self
 
     def __exit__(self, *_: object) -> None:
-        self._depth = max(self._depth - 1, 0)
+        self._depth -= 1
         if self._waiting and not self._depth:
             self._launch_all()
 

@@ -43,15 +43,20 @@ def write(
     environment = {"JAX device": gpu, tensorflow_advice.GPU: gpu}
     for name, note in {"advice": advice, "environment": environment, "end": {"status": "complete"}}.items():
         writer.note(name, note)
-    slots = tuple(Slot(role, role, "float32", (4,), (), device) for role in (Role.INPUT, Role.OUTPUT))
+    slots = tuple(
+        Slot(role, "w", "float32", (4,), (), device, holds=Holds.PARAMETER) for role in (Role.INPUT, Role.OUTPUT)
+    )
     in_force = (Fact.PROGRAM, "same"), (Fact.AUTOTUNER, tuner), (Fact.AUTOTUNED, tuned)
     site = Site(Kind.CALL, "step", Phase.FORWARD, slots, settings=in_force, tags=frozenset(tags), derived=True)
     weights = Slot(Role.OUTPUT, "w", "float32", (4,), (), device, holds=Holds.PARAMETER)
     writer.add(writer.define(Site(Kind.STATE, Look.MODEL, Phase.SETUP, (weights,))), [7], [NO_EVENT], NO_EVENT)
+    update = Site(Kind.STATE, Look.UPDATE, Phase.OPTIMIZER, (weights,))
     for step, error in enumerate(errors):
         writer.begin_step(step, Clock.UPDATES)
         event = writer.add(writer.define(site), [given, 2 + bool(error)], [NO_EVENT] * 2, NO_EVENT)
+        look = writer.add(writer.define(update), [2 + bool(error)], [event], NO_EVENT)
         writer.keep(event, 1, Form.FULL, np.full(4, 1 + error, "float32"))
+        writer.keep(look, 0, Form.FULL, np.full(4, 1 + error, "float32"))
     writer.commit()
     writer.close()
 

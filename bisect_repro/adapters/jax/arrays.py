@@ -96,12 +96,9 @@ def _examine_array(array: Any, is_key: bool, queue: XlaQueue | None) -> Seen:
     return Seen(digest_array(values), spec._replace(shape=values.shape), is_key or raw_key)
 
 
-def is_for_device(value: Any, queue: XlaQueue) -> bool:
-    """Whether this is a plain array that is digested on its device."""
-    if type(value) is not private.Array:
-        return False
-    form = _form_of(value)
-    return queue.takes(form.spec.device) and form.on_device is not None
+def spec_of(value: Any) -> Spec | None:
+    """None for anything but a plain array."""
+    return _form_of(value).spec if type(value) is private.Array else None
 
 
 def keep_from_device(queue: XlaQueue, value: Any, event: int, position: int, what: Keep) -> None:

@@ -100,9 +100,11 @@ class Calls:
     ) -> list[Value]:
         """Returns the model's new state."""
         observer, roles = self._observer, program.roles
-        arrays = [results[port.position] for port in roles.results]
-        examined = zip(roles.results, observer.examine_all(arrays), arrays, strict=True)
-        outputs = [Value(port.name, seen, array, port.holds) for port, seen, array in examined]
+        with observer.queue as queue:
+            outputs = [
+                Value(port.name, examine(results[port.position], queue), results[port.position], port.holds)
+                for port in roles.results
+            ]
         derived = roles.runs_model or any(value.seen.derived for value in inputs)
         tags = racing_tags(outputs) if program.races_on_gpus else frozenset()
         if program.draws and not derived:

@@ -101,11 +101,6 @@ class Observer(Hooks):
         seen: Seen | None = getattr(storage_of(value), self._memory, None)
         return seen if seen is not None and seen.owner is self._token else None
 
-    def examine_all(self, values: Iterable[Any]) -> list[Seen]:
-        """Digest new results, in few launches if they are on a device."""
-        with self.queue:
-            return [examine(value, self.queue) for value in values]
-
     def on_host(self, value: Any) -> Seen:
         """What is known of a value, with a digest that is there at once. Any thread or finalizer may ask."""
         known = self.known(value)
@@ -144,10 +139,14 @@ class Observer(Hooks):
     def written(self, outputs: Iterable[Value], event: int, derived: bool, place: Place | None = None) -> None:
         """Note the writer of real results."""
         self._originals.make_room()
+        by_digest = self._originals.by_digest
         for _, seen, array, _ in outputs:
             seen.source, seen.derived, seen.place = event, derived, place
             self.remember(array, seen)
-            self._originals.add(seen)
+            if seen.spec.digest:
+                self._originals.add_unread(seen)
+            else:
+                by_digest[seen.digest] = seen
 
     def emit(self, site: Site, inputs: Sequence[Value], outputs: Sequence[Value]) -> int:
         return self.recorder.emit(site, _digests(Role.INPUT, inputs) + _digests(Role.OUTPUT, outputs))

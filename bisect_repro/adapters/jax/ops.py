@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from bisect_repro.adapters.jax import catalog, settings
+from bisect_repro.adapters.jax.arrays import examine
 from bisect_repro.adapters.jax.observer import Observer, Value
 from bisect_repro.adapters.jax.places import Place
 from bisect_repro.recording import xla_flags
@@ -25,8 +26,8 @@ def result_name(position: int) -> str:
 
 def results_of(observer: Observer, arrays: Sequence[Any]) -> list[Value]:
     """Digest and name what an op returned."""
-    examined = observer.examine_all(arrays)
-    return [Value(result_name(number), examined[number], array) for number, array in enumerate(arrays)]
+    with observer.queue as queue:
+        return [Value(result_name(number), examine(array, queue), array) for number, array in enumerate(arrays)]
 
 
 def racing_tags(outputs: Sequence[Value]) -> frozenset[str]:

@@ -19,29 +19,27 @@ _Type = tuple[str, tuple[int, ...]]  # a dtype and a shape
 class Originals:
     def __init__(self, queue: XlaQueue) -> None:
         self._queue = queue
-        self._by_digest: dict[int, Seen] = {}
+        self.by_digest: dict[int, Seen] = {}
         self._unread: list[Seen] = []  # digested on a device
         self._types_on_device: set[_Type] = set()
 
     def make_room(self) -> None:
-        if len(self._by_digest) + len(self._unread) > _MAX_REMEMBERED:
-            self._by_digest, self._unread, self._types_on_device = {}, [], set()
+        if len(self.by_digest) + len(self._unread) > _MAX_REMEMBERED:
+            self.by_digest, self._unread, self._types_on_device = {}, [], set()
 
-    def add(self, result: Seen) -> None:
-        if result.spec.digest:
-            self._unread.append(result)
-            self._types_on_device.add(result.spec[:2])
-        else:
-            self._by_digest[result.digest] = result
+    def add_unread(self, result: Seen) -> None:
+        """Note a result whose digest is still on a device. Any other goes straight into `by_digest`."""
+        self._unread.append(result)
+        self._types_on_device.add(result.spec[:2])
 
     def of(self, value: Any, seen: Seen) -> Seen | None:
         """This waits for a device only if it has given a result of the same shape and type."""
-        original = None if seen.spec.digest else self._by_digest.get(seen.digest)
+        original = None if seen.spec.digest else self.by_digest.get(seen.digest)
         if original is None and seen.spec[:2] in self._types_on_device and not seen.spec.note:
             digest = seen.digest if seen.spec.digest else self._as_on_a_device(value)
-            self._by_digest.update((int(result.digest), result) for result in self._unread)
+            self.by_digest.update((int(result.digest), result) for result in self._unread)
             self._unread = []
-            original = self._by_digest.get(int(digest))
+            original = self.by_digest.get(int(digest))
         return original if original and original.spec[:2] == seen.spec[:2] else None
 
     def _as_on_a_device(self, value: Any) -> int:

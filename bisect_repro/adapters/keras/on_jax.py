@@ -11,7 +11,7 @@ import keras
 import numpy as np
 
 from bisect_repro.adapters.jax.adapter import FrameworkAdapter
-from bisect_repro.adapters.jax.arrays import device_name, examine, is_for_device, keep_from_device
+from bisect_repro.adapters.jax.arrays import device_name, examine, keep_from_device, spec_of
 from bisect_repro.adapters.jax.device import JaxDevice
 from bisect_repro.adapters.keras import private
 from bisect_repro.adapters.keras.back_end import BackEnd, is_numbers
@@ -55,7 +55,7 @@ class ArrayCell(Cell):
     def take(self, array: Any) -> None:
         if array is self.array():
             return
-        if found := _examine_on_device(self._queue, array):
+        if found := _examine(self._queue, array):
             self.array = weakref.ref(array)
             self.hold(*found, None)
             return
@@ -66,9 +66,10 @@ class ArrayCell(Cell):
         self.hold(form, digest_array(values), values)
 
 
-def _examine_on_device(queue: XlaQueue, array: Any) -> tuple[Form, int] | None:
-    """None for an array that is to be read on the host."""
-    if not is_for_device(array, queue) or is_needed_at_once(array.dtype.name, array.shape):
+def _examine(queue: XlaQueue, array: Any) -> tuple[Form, int] | None:
+    """An array's form and digest. None for one that is to be read as NumPy's."""
+    spec = spec_of(array)
+    if spec is None or is_needed_at_once(spec.dtype, spec.shape):
         return None
     seen = examine(array, queue)
     return Form(*seen.spec), seen.digest
@@ -244,10 +245,12 @@ class OnJax(BackEnd):
     def _read(self, nest: Any, name: str) -> list[Reading]:
         readings = []
         for path, array in leaves(nest, name, lambda value: self.is_tensor(value) or is_numbers(value)):
-            if found := _examine_on_device(self._queue, array):
+            if found := _examine(self._queue, array):
                 form, digest = found
-                keep = partial(keep_from_device, self._queue, array)
-                readings.append(Reading(form.slot(Role.OUTPUT, path), digest, keep=keep))
+                keep = partial(keep_from_device, self._queue, array) if form.digest else None
+                readings.append(
+                    Reading(form.slot(Role.OUTPUT, path), digest, NO_EVENT, partial(np.asarray, array), keep)
+                )
                 continue
             values = np.asarray(array)
             slot = Form(values.dtype.name, values.shape, _device_of(array)).slot(Role.OUTPUT, path)
