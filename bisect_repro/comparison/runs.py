@@ -191,7 +191,7 @@ class Runs:
         """A resumed run builds its model where the other has just updated it, so a like op is not the same work."""
         run, sites = (self.b, b.sites[in_b]) if self.offset > 0 else (self.a, a.sites[in_a])
         sets_up = np.array([site.kind is Kind.OP and site.phase is Phase.SETUP for site in run.sites], np.bool_)
-        lines = self._keys[-1]
+        lines = keys.SiteKeys(self.a, self.b, lambda site: keys.line_key(site)[:1])
         kept = ~sets_up[sites] | (lines.a[a.sites[in_a]] == lines.b[b.sites[in_b]])
         return in_a[kept], in_b[kept]
 

@@ -252,7 +252,7 @@ class TestSaves:
 
         first, again, other = (record(train, label) for label in (0, 0, 1))
         assert bisect_repro.compare(first, again).exit_code == 0
-        assert "RandomForestClassifier has another random_state" in str(bisect_repro.compare(first, other))
+        assert "The saved tensor classes_ differs" in str(bisect_repro.compare(first, other))
 
     @pytest.mark.parametrize(("shift", "exit_code"), [(0, 0), (1, 1)])
     def test_files_that_are_saved_in_another_order(self, record, shift, exit_code):

@@ -70,7 +70,7 @@ class TestRefactors:
     def test_layers_pair_through_renames_and_a_fusion(self, contrast):
         report = contrast(refactored(Fused), compare=TOLERANT)
         assert report.verdict == "equivalent"
-        pairs = {(pair["a"], pair["b"], pair["by"]): pair["columns"] for pair in report.tolerance["pairs"]}
+        pairs = {(pair["a"], pair["b"], pair["by"]): pair["columns"] for pair in report.to_dict()["tolerance"]["pairs"]}
         assert pairs == {
             ("norm", "ln", "weights"): None,
             ("gate", "both", "values"): [0, 6],
@@ -82,7 +82,7 @@ class TestRefactors:
     def test_weights_outrank_names(self, contrast):
         report = contrast(refactored(Swapped), compare=TOLERANT)
         assert report.verdict == "equivalent"
-        assert ("gate", "up") in [(pair["a"], pair["b"]) for pair in report.tolerance["pairs"]]
+        assert ("gate", "up") in [(pair["a"], pair["b"]) for pair in report.to_dict()["tolerance"]["pairs"]]
 
     def test_a_fault_between_layers_has_both_programs_lines(self, contrast):
         report = contrast(refactored(lambda old: Fused(old, functional.gelu)), compare=TOLERANT)
@@ -140,7 +140,7 @@ class TestAloneAndInABatch:
     def test_padding_that_changes_nothing(self, contrast, side, options):
         report = contrast(prompts(side, **options), compare=TOLERANT)
         assert report.verdict == "equivalent"
-        assert any("bit for bit" in note or "within rounding" in note for note in report.unobserved)
+        assert any("bit for bit" in note or "within rounding" in note for note in report.to_dict()["unobserved"])
 
     def test_positions_that_count_the_padding(self, contrast):
         assert only_finding(contrast(prompts(counts_padding=True), compare=TOLERANT), "data").module == "places"

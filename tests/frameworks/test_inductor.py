@@ -93,10 +93,15 @@ def test_recording_changes_no_bit(record, options):
     assert any("tanh" in site.op for site in kernels_in(paths[0], step=1))
 
 
+class Block(nn.Sequential):
+    def forward(self, hidden):  # the compiler leaves PyTorch's own containers alone
+        return super().forward(hidden)
+
+
 def test_one_graph_for_several_blocks_names_each(record):
     def by_blocks():
         torch.compiler.reset()
-        model = nn.Sequential(*(nn.Sequential(nn.Linear(16, 16), Squash(), nn.Linear(16, 16)) for _ in range(2)))
+        model = nn.Sequential(*(Block(nn.Linear(16, 16), Squash(), nn.Linear(16, 16)) for _ in range(2)))
         for block in model:
             block.compile()
         model(torch.randn(8, 16, requires_grad=True)).sum().backward()
@@ -132,7 +137,7 @@ def test_a_release_with_other_internals_gets_the_whole_call(record, monkeypatch)
         paths = [record(train) for _ in "ab"]
     report = bisect_repro.compare(*paths)
     assert (report.verdict, kernels_in(paths[0])) == ("identical", [])
-    assert any("other internals" in note for note in report.unobserved)
+    assert any("other internals" in note for note in report.to_dict()["unobserved"])
 
 
 class TestAgainstEager:

@@ -46,7 +46,7 @@ class CustomKernels:
         function, arguments = _running_function(caller)
         if function:
             unwritten.filler = Filler(function, node, scope, self._read_arguments(arguments))
-        elif scope.module is not None:
+        elif scope.module is not None and not _runs_pytorchs_own(caller):
             unwritten.filler = Filler("", node, scope, [])
 
     def _read_arguments(self, arguments: Iterable[Any]) -> list[Reading]:
@@ -122,6 +122,11 @@ class CustomKernels:
     def record(self, site: Site, inputs: list[Reading], outputs: Named, *, from_model: bool = True) -> None:
         """A kernel can leave gaps in its outputs, so they count only once something reads them."""
         self._observer.record_call(site, inputs, outputs, NO_EVENT, from_model=from_model, counts=False)
+
+
+def _runs_pytorchs_own(frame: FrameType | None) -> bool:
+    """As DDP's forward pass does, when it fills its list of buckets through a pointer."""
+    return frame is not None and str(frame.f_globals.get("__name__")).startswith("torch.")
 
 
 def _running_function(caller: FrameType | None) -> tuple[str, tuple[Any, ...]]:
