@@ -119,6 +119,8 @@ def rows_not_compared(runs: BatchRuns) -> list[missing.Entry]:
             "Capture both runs with a larger --budget, or with --steps."
         )
         return [missing.entry(Missing.ROWS, text)]
+    if runs.has_lone_gradients:
+        return [missing.entry(Missing.ROWS, "One run's gradients also come from rows that the other lacks.")]
     if runs.unshared_steps:
         return [missing.entry(Missing.ROWS, "After the first batch, each run has rows that the other lacks.")]
     return []

@@ -55,7 +55,7 @@ def with_advice_for_two_programs(runs: Runs, findings: list[Finding]) -> list[Fi
         first,
         confidence=Confidence.POSSIBLE,
         evidence=[seen, *first.evidence],
-        fix=[f"Run `{command}`, which {does}."],
+        fix=[f"Run `{command}`, which {does}.", *first.fix],
     )
     return [advised]
 

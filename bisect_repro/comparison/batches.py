@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from bisect_repro.comparison.pairs import Operands, Pair, locating, part_of
@@ -91,6 +91,7 @@ class BatchRuns(Runs):
         self.left_out: set[str] = set()  # layers with an output whose shared part could not be found
         self.unshared_steps: set[int] = set()  # in which a run has rows that should be the other's too
         self.uncompared_outputs = 0  # of the whole model
+        self.has_lone_gradients = False  # that come from other rows in each run
         self._plain = Runs(a, b, layers_only=True)
         self._sharing_of: dict[tuple[int, int], Sharing] = {}
         self.overlap = lru_cache(maxsize=8)(self._find_overlap)
@@ -112,13 +113,23 @@ class BatchRuns(Runs):
         if overlap and not (overlap.is_whole if self.trains else overlap.covers_one_run):
             self.unshared_steps.add(step)
         self.uncompared_outputs += overlap is None and not self.trains
-        found = self._paired_state(step)
+        found = self._paired_state(step) + [pair for pair in self._last_gradients if self.a.step_of(pair[0]) == step]
         for sharing in overlap.sharings if overlap else ():
             if sharing.calls[0].entry.step == step:
                 layers = _paired_layers(*sharing.calls)
                 self._sharing_of |= dict.fromkeys(layers, sharing)
                 found += layers
         return self.step_of_pairs(found)
+
+    @cached_property
+    def _last_gradients(self) -> list[tuple[int, int]]:
+        """With no optimizer, gradients add up over the steps, so it is the last that must agree."""
+        overlap = None if self.trains else self.overlap(None)
+        own, other = (_last_look_at_gradients(run) if overlap else None for run in (self.a, self.b))
+        if own is None or other is None:
+            return []
+        self.has_lone_gradients = not (overlap and overlap.is_whole)
+        return [] if self.has_lone_gradients else [(own, other)]
 
     def _paired_state(self, step: int) -> list[tuple[int, int]]:
         """The results of runs that take other numbers of steps are in the last step of each."""
@@ -128,7 +139,11 @@ class BatchRuns(Runs):
         if step != self.a.last_step:
             return []
         ends = Runs(self.a, self.b, step - self.b.last_step, layers_only=True)
-        return [(pair.a.index, pair.b.index) for pair in ends.pairs(step, Kind.STATE, Kind.RECORD)]
+        return [
+            (pair.a.index, pair.b.index)
+            for pair in ends.pairs(step, Kind.STATE, Kind.RECORD)
+            if pair.a.site.op != Look.GRADIENTS
+        ]
 
     def pair(self, index_a: int, index_b: int) -> Pair:
         whole = Pair(self.a.event(index_a), self.b.event(index_b))
@@ -163,6 +178,13 @@ class BatchRuns(Runs):
 
     def partner(self, side: str, index: int) -> int | None:
         return self._plain.partner(side, index) if self.side(side).step_of(index) in self._plain.steps else None
+
+
+def _last_look_at_gradients(run: Reader) -> int | None:
+    if not any(site.op == Look.GRADIENTS for site in run.sites):
+        return None
+    looks = (look for step in reversed(run.steps) for look in reversed(list(run.events(step, Kind.STATE))))
+    return next(look.index for look in looks if look.site.op == Look.GRADIENTS)
 
 
 def _with_operands(pair: Pair, operands: list[Operands]) -> Pair:

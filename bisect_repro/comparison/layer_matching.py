@@ -52,13 +52,13 @@ class Output:
         return self._run.sketch(self._operand)
 
 
-def first_weights(run: Reader) -> dict[str, int]:
-    """The digest of each parameter when it was first seen."""
+def first_weights(run: Reader, holds: Holds = Holds.PARAMETER) -> dict[str, int]:
+    """The digest of each parameter, or each buffer, when it was first seen."""
     digests: dict[str, int] = {}
     for step in list(run.steps)[:2]:
         for look in run.events(step, Kind.STATE):
             for tensor in look.operands if look.site.op == Look.MODEL else ():
-                if tensor.slot.holds is Holds.PARAMETER:
+                if tensor.slot.holds is holds:
                     digests.setdefault(bare_path(tensor.slot.name) or "", tensor.digest)
     return digests
 

@@ -1,6 +1,6 @@
 """Two programs for one model, whose layers have other names or are cut otherwise."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 from bisect_repro.comparison.layer_matching import By, Match, first_weights, match_layers
@@ -43,22 +43,23 @@ class RefactorRuns(PortRuns):
         for match in self.matches:
             self._partners[match.a].append(match.b)
         self._taken = {match.b for match in self.matches}
-        self._weights = {} if self._is_port else self._pair_weights()
+        self._weights = {} if self._is_port else self._pair_weights(Holds.PARAMETER) | self._pair_weights(Holds.BUFFER)
         # Between frameworks a shared name is the user's own pairing, and counts.
         self.shadows_count = self._is_port and all(match.a == match.b for match in self.matches)
 
-    def _pair_weights(self) -> dict[str, str]:
+    def _pair_weights(self, holds: Holds) -> dict[str, str]:
         """Run A's name for each of run B's weights that began with the same bits, in layers that are paired."""
-        own, other = first_weights(self.a), first_weights(self.b)
+        own, other = first_weights(self.a, holds), first_weights(self.b, holds)
         by_digest = defaultdict(list)
         for name, digest in other.items():
             by_digest[digest].append(name)
-        names = {}
+        names, uses = {}, Counter(own.values())
         for name, digest in own.items():
             layer, _, attribute = name.rpartition(".")
             in_partner = [each for each in by_digest[digest] if each.rpartition(".")[0] in self._partners[layer]]
             namesakes = [each for each in in_partner if each.rpartition(".")[2] == attribute]
-            if len(found := namesakes or in_partner or by_digest[digest]) == 1:
+            anywhere = by_digest[digest] if uses[digest] == 1 else []  # not one of many biases that are all zero
+            if len(found := namesakes or in_partner or anywhere) == 1:
                 names[found[0]] = name
         return names
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -102,7 +103,7 @@ def share_rows(fewer: list[Call], more: list[Call]) -> list[SharedRow]:
 
 def _take_padded(row: Row, values: Array, free: dict[bytes, list[tuple[Row, Array]]]) -> SharedRow | None:
     """With no mask, padding is a run of one value at either end."""
-    for equal in list(free.values())[:_MAX_SEARCHED]:
+    for equal in islice(free.values(), _MAX_SEARCHED):
         if not equal or not values.ndim or equal[0][1].shape[1:] != values.shape[1:]:
             continue
         other, others = equal[0]

@@ -1,5 +1,7 @@
 """Refactors, and the same rows in other batches."""
 
+from collections import OrderedDict
+
 import pytest
 import torch
 from support import evidence, only_finding
@@ -190,3 +192,24 @@ class TestAccumulation:
 
     def test_another_row_in_a_later_step_is_other_data(self, contrast):
         only_finding(contrast(accumulation(other_row_at=1), compare=TOLERANT), "data", 1)
+
+    @pytest.mark.parametrize(("scale", "verdict"), [(1, "equivalent"), (2, "diverged")])
+    def test_gradients_count_with_no_optimizer(self, contrast, scale, verdict):
+        def differentiate(in_parts):
+            torch.manual_seed(0)
+            model, rows = nn.Linear(8, 2), torch.randn(6, 8)
+            for part in rows.chunk(3) if in_parts else [rows]:
+                (model(part).square().sum() * (scale if in_parts else 1)).backward()
+
+        assert contrast(differentiate, compare=TOLERANT).verdict == verdict
+
+
+def test_a_renamed_layers_running_statistics_count(contrast):
+    def train(is_new):
+        torch.manual_seed(0)
+        norm = nn.BatchNorm1d(8, momentum=0.5 if is_new else 0.1)
+        model = nn.Sequential(OrderedDict({"new" if is_new else "old": norm}))
+        model(torch.randn(4, 8))
+        return model
+
+    assert contrast(train, compare=TOLERANT).verdict == "diverged"

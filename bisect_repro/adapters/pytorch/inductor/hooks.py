@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
+from weakref import ref
 
 from xxhash import xxh3_64_hexdigest
 
@@ -42,7 +43,7 @@ class Inductor:
         self._models = models
         self._memory = memory_for_kernels(observer)
         self._call: _Call | None = None
-        self._opened: dict[tuple[str, str], Graph | str] = {}  # by chart and code
+        self._opened: dict[int, tuple[ref[Any], Graph | str]] = {}  # by the identity of the compiler's object
         self._placings: dict[int, Placing] = {}  # of forward graphs, by the number of their autograd node
         self._outlined: set[str] = set()
 
@@ -116,10 +117,10 @@ class Inductor:
             listening.listener = outer
 
     def _begin_run(self, call: _Call, compiled: Any, inputs: Sequence[Any]) -> GraphRun | None:
-        key = getattr(compiled, _CHART, ""), private.identity_of(compiled)
-        if key not in self._opened:
-            self._opened[key] = self._open(compiled)
-        graph = self._opened[key]
+        known = self._opened.get(id(compiled))
+        if known is None or known[0]() is not compiled:
+            known = self._opened[id(compiled)] = ref(compiled), self._open(compiled)
+        graph = known[1]
         if isinstance(graph, str):
             self._observer.recorder.gaps.blind_spot(_AS_A_WHOLE.format(graph))
             return None

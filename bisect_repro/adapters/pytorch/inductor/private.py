@@ -133,11 +133,6 @@ def _layers(node: fx.Node) -> list[Layer]:
     return layers
 
 
-def identity_of(graph: Any) -> str:
-    """Graphs with equal code can be loaded several times, with other constants."""
-    return f"{getattr(graph, 'cache_key', '')} {id(graph)}"
-
-
 def source_of(graph: Any) -> str:
     source: str = graph.source_code
     return source
