@@ -188,6 +188,12 @@ def test_check_proves_a_wrong_kernel_and_its_reproducer_runs():
     assert "the recorded kernel: relative error" in alone.stdout
 
 
+def test_the_parameters_of_a_kernel_in_a_narrow_type():
+    signature = 'extern "C"  void  kernel(const at::BFloat16* in_ptr0,\n  at::BFloat16* out_ptr0, const int64_t ks0) {}'
+    source = f"cpp_0 = async_compile.cpp_pybinding([], {signature!r})\ncpp_0(buf0, buf1, 4)"
+    assert Wrapper(source).launches[0].parameters == ["in_ptr0", "out_ptr0", "ks0"]
+
+
 TRITON_WRAPPER = """
 triton_poi_fused_0 = async_compile.triton('triton_poi_fused_0', '''
 @triton_heuristics.pointwise(size_hints={'x': 64})

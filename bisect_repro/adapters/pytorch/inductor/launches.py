@@ -17,7 +17,7 @@ _HOOK = "_bisect_repro_launch"
 _EXTERNAL = re.compile(r"(extern_kernels|aten|torch\.ops)\.")
 _ALLOCATES = re.compile(r"\.(empty|resize|set_|inductor\.(_alloc|_reinterpret|resize))")
 _SIGNATURE = re.compile(r'(?:extern "C"\s+void\s+\w+|def triton_\w*)\(([^)]*)\)')
-_PARAMETER = re.compile(r"(\w+)\s*(?::[^,]*)?(?:,|$)")
+_PARAMETER = re.compile(r"(\w+)\s*(?::(?!:)[^,]*)?(?:,|$)")  # a name, perhaps with Triton's annotation
 
 
 class Access(Flag):
