@@ -13,9 +13,10 @@ from bisect_repro.comparison.refactors import RefactorRuns, are_two_programs
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import LOOKS, has_model
 from bisect_repro.comparison.tolerance import Tolerance
+from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.findings import Confidence, Finding
 from bisect_repro.errors import NotComparableError
-from bisect_repro.trace.events import Kind, Look, Role, bare_path
+from bisect_repro.trace.events import Kind, Look, Phase, Role, bare_path
 from bisect_repro.trace.reader import Reader
 
 
@@ -41,16 +42,20 @@ def line_up(
 
 def with_advice_for_two_programs(runs: Runs, findings: list[Finding]) -> list[Finding]:
     """Bits cannot agree between two programs, or two ways to batch, so their first difference says little."""
+    first = findings[0]
     if are_two_programs(runs.a, runs.b) and set(first_weights(runs.a).values()) & set(first_weights(runs.b).values()):
         seen = "The runs seem to be two programs for one model, with other layers, so their bits need not agree."
         does = "pairs the layers by their weights and values"
+        if first.phase == Phase.SETUP or first.op == Look.MODEL:  # weights of one name need not be the same weights
+            summary = "the runs build other models"
+            first = replace(first, cause=Cause.UNEXPLAINED, summary=summary, evidence=[], fix=[], origin=())
+            first = replace(first, alternatives=[], suspects=[], remedies=())
     elif batch_alike_rows(runs):
         seen = "The runs give the model the same rows in other batches, so their bits need not agree."
         does = "compares the rows that they share"
     else:
         return findings
     command = shlex.join(["bisect-repro", "compare", str(runs.a.path), str(runs.b.path), "--tolerant"])
-    first = findings[0]
     advised = replace(
         first,
         confidence=Confidence.POSSIBLE,

@@ -15,16 +15,24 @@ _COMPARED_STATE = (Look.GRADIENTS, Look.FINAL, Look.COPY, Look.GLOBALS, Look.SAV
 
 
 def are_two_programs(a: Reader, b: Reader) -> bool:
-    """Whether each has weights or layers that the other lacks. One that only adds to the other is the same program."""
-    own, other = _parts(a), _parts(b)
+    """Whether a weight is transposed, or each has weights or layers that the other lacks.
+
+    One that only adds to the other is the same program.
+    """
+    weights_a, weights_b = _weight_shapes(a), _weight_shapes(b)
+    if any(shape != weights_b.get(name) == shape[::-1] for name, shape in weights_a.items()):
+        return True
+    own, other = _layers(a) | weights_a.keys(), _layers(b) | weights_b.keys()
     return bool(own - other and other - own)
 
 
-def _parts(run: Reader) -> set[tuple[Kind, str | None]]:
-    looks = [site for site in run.sites if site.op == Look.MODEL]
-    weights = [slot.name for site in looks for slot in site.slots if slot.holds is Holds.PARAMETER]
-    layers = [site.module for site in run.sites if site.kind is Kind.LAYER and Tag.SHADOW not in site.tags]
-    return {(Kind.STATE, bare_path(name)) for name in weights} | {(Kind.LAYER, bare_path(name)) for name in layers}
+def _weight_shapes(run: Reader) -> dict[str | None, tuple[int, ...]]:
+    slots = [slot for site in run.sites if site.op == Look.MODEL for slot in site.slots]
+    return {bare_path(slot.name): slot.shape for slot in slots if slot.holds is Holds.PARAMETER}
+
+
+def _layers(run: Reader) -> set[str | None]:
+    return {bare_path(site.module) for site in run.sites if site.kind is Kind.LAYER and Tag.SHADOW not in site.tags}
 
 
 class RefactorRuns(PortRuns):

@@ -81,6 +81,21 @@ class TestRefactors:
             ("", "", "name"): None,
         }
 
+    def test_a_transposed_weight_under_the_same_name(self, contrast):
+        class Transposed(nn.Module):
+            def __init__(self, old):
+                super().__init__()
+                self.weight, self.bias = nn.Parameter(old.weight.detach().T.contiguous()), old.bias
+
+            def forward(self, rows):
+                return rows @ self.weight + self.bias
+
+        def transpose(model):
+            model.up = Transposed(model.up)
+            return model
+
+        assert contrast(refactored(transpose), compare=TOLERANT).verdict == "equivalent"
+
     def test_weights_outrank_names(self, contrast):
         report = contrast(refactored(Swapped), compare=TOLERANT)
         assert report.verdict == "equivalent"
