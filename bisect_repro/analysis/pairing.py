@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from bisect_repro.analysis.ranks import Files
-from bisect_repro.trace.events import Kind, Look
+from bisect_repro.trace.events import Kind, Look, Role
 from bisect_repro.trace.notes import ThreadStart
 from bisect_repro.trace.reader import Reader
 
@@ -39,6 +39,15 @@ class Part:
         with Reader(self.files[min(self.files)]) as run:
             events = itertools.islice(run.events(min(run.steps)), _EVENTS_OF_A_BEGINNING) if run.steps else ()
             return {operand.digest for event in events for operand in event.operands}
+
+    @cached_property
+    def seeds(self) -> set[int]:
+        """The numbers with which it seeded generators."""
+        if not self.files:
+            return set()
+        with Reader(self.files[min(self.files)]) as run:
+            events = (event for step in run.steps for event in run.events(step, Kind.SEED))
+            return {seed.digest for event in events for seed in event.of_role(Role.SCALAR)}
 
 
 def read_part(number: int, files: Files) -> Part:

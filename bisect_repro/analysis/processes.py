@@ -88,6 +88,8 @@ class _Parts:
         """Why scheduling alone may have made this difference. A missing seed is a fault whichever task it served."""
         if any(suspect.seeding in (Seeding.NEVER, Seeding.ENTROPY) for suspect in finding.suspects):
             return None
+        if finding.suspects and a.is_pool_worker and a.seeds.difference(*(part.seeds for part in self._parts_b)):
+            return None  # no worker of the other run had that seed, so it did not just go to another
         starts = zip((a.disturbed_from, b.disturbed_from), finding.events, strict=True)
         if any(start is not None and start <= event for start, event in starts):
             return _disturbed(a)

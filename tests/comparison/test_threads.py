@@ -282,3 +282,18 @@ def test_a_command_that_imports_its_framework_in_threads():
     assert sorted(path.name for path in Path().glob("a*.h5")) == ["a.h5", "a.thread2.h5"]
     status, report = compare_json("a.h5", "b.h5")
     assert (status, report["findings"][0]["cause"], report["compared"]["process"]) == (1, "config", 2)
+
+
+def test_a_thread_that_cuts_into_a_loop_of_draws_is_blamed():
+    def draw(position, cuts_in_at):
+        if position == cuts_in_at:
+            other = threading.Thread(target=lambda: np.random.rand())
+            other.start()
+            other.join()
+
+    for path, cuts_in_at in (("a.h5", 1), ("b.h5", 2)):
+        with bisect_repro.capture(path) as run:
+            np.random.seed(0)
+            rows = [draw(position, cuts_in_at) or np.random.rand() for position in range(4)]
+            run.data("rows", np.array(rows))
+    assert bisect_repro.compare("a.h5", "b.h5").findings[0].summary == "threads share NumPy's global generator"

@@ -15,7 +15,7 @@ from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support, Suspec
 from bisect_repro.diagnosis.openings import opening
 from bisect_repro.diagnosis.remedy import Remedy, rewrite
 from bisect_repro.diagnosis.symptom import Shape, Symptom
-from bisect_repro.trace.events import Seeding, Stack
+from bisect_repro.trace.events import Kind, Role, Seeding, Stack
 from bisect_repro.trace.notes import ThreadDraw
 
 
@@ -75,6 +75,29 @@ def other_threads_race(symptom: Symptom) -> Iterator[Hypothesis]:
             return
 
 
+def race_within_a_loop(symptom: Symptom) -> Iterator[Hypothesis]:
+    """A loop of draws is one event, with the state before its first. Another thread may cut in after that."""
+    if symptom.shape is not Shape.FROM_OUTSIDE or any(draw.support > Support.REMOTE for draw in suspect_draws(symptom)):
+        return
+    runs, entry = symptom.runs, symptom.pair.a
+    for own in runs.a.events(entry.step, Kind.DRAW) if runs.a.noted.thread_draws else ():
+        generators = [state.slot.name for state in own.of_role(Role.GENERATOR)]
+        rivals = draws_in_other_threads(runs, generators[0]) if generators and own.index < entry.index else []
+        if rivals and link_to(runs.a, own.site.stack, entry_points(symptom)) >= Link.TRACED:
+            race = SharedByThreads(rivals[0], own.site.stack)
+            facts, origin = RaceFeedsData(race), rivals[0].stack
+            yield Hypothesis(
+                Cause.RNG,
+                Support.GUESSED,
+                facts,
+                origin,
+                generators[0],
+                race.remedies(),
+                closeness=Link.TRACED.closeness,
+            )
+            return
+
+
 class UnseededInThread(NamedTuple):
     draw: ThreadDraw
 
@@ -116,4 +139,4 @@ def unseeded_in_other_thread(symptom: Symptom) -> Iterator[Hypothesis]:
         )
 
 
-RULES = (other_threads_race, unseeded_in_other_thread)
+RULES = (other_threads_race, race_within_a_loop, unseeded_in_other_thread)
