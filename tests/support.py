@@ -1,6 +1,5 @@
 """What the tests share: running the program, and a small training loop."""
 
-import functools
 import json
 import os
 import shutil
@@ -40,9 +39,13 @@ def run(*arguments, env=None, **options):
 
 
 def start(*arguments):
-    """As a terminal would: a background shell passes on an ignored SIGINT."""
+    """As a terminal would: a background shell passes on an ignored SIGINT, and nohup an ignored SIGHUP."""
+
+    def restore():
+        for number in (signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, signal.SIG_DFL)
+
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    restore = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     return subprocess.Popen([PROGRAM, *map(str, arguments)], start_new_session=True, preexec_fn=restore, **pipes)
 
 
