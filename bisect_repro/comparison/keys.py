@@ -5,7 +5,6 @@ from collections.abc import Callable, Hashable
 import numpy as np
 from numpy.typing import NDArray
 
-from bisect_repro.trace.definitions import fingerprint
 from bisect_repro.trace.events import Kind, Role, Site, Tag, bare_path
 from bisect_repro.trace.facts import Fact
 from bisect_repro.trace.reader import Reader, Rows
@@ -60,11 +59,7 @@ class SiteKeys:
         )
 
 
-def fingerprints(run: Reader) -> NDArray[np.uint64]:
-    return np.array([fingerprint(site) for site in run.sites], np.uint64)
-
-
-def contents(rows: Rows, site_fingerprints: NDArray[np.uint64]) -> NDArray[np.uint64]:
+def contents(run: Reader, rows: Rows) -> NDArray[np.uint64]:
     """One number for each event, equal where the work and all its operands are."""
     counts = np.diff(rows.offsets)
     positions = np.arange(len(rows.digests), dtype=np.uint64) - np.repeat(rows.offsets[:-1], counts).astype(np.uint64)
@@ -72,5 +67,5 @@ def contents(rows: Rows, site_fingerprints: NDArray[np.uint64]) -> NDArray[np.ui
     mixed ^= mixed >> np.uint64(32)
     mixed *= _ODD + (positions << np.uint64(1))
     totals = np.concatenate([np.zeros(1, np.uint64), np.cumsum(mixed, dtype=np.uint64)])
-    result: NDArray[np.uint64] = totals[rows.offsets[1:]] - totals[rows.offsets[:-1]] + site_fingerprints[rows.sites]
+    result: NDArray[np.uint64] = totals[rows.offsets[1:]] - totals[rows.offsets[:-1]] + run.fingerprints[rows.sized]
     return result

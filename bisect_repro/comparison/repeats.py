@@ -17,6 +17,9 @@ class Shape(NamedTuple):
     sites: NDArray[np.intp]
     width: int  # its number of operands
     paired: NDArray[np.intp]  # the places of those that have a partner
+    equal: NDArray[np.intp]  # the places of the events that equal their partners, in whatever sizes
+    differing: NDArray[np.intp]  # and of those that do not
+    their_sizes: NDArray[np.intp]  # whether a difference is harmless can depend on them
 
 
 class StepPattern:
@@ -25,8 +28,12 @@ class StepPattern:
         span_a, span_b = runs.spans(step)
         a, b = runs.a.rows(*span_a[:2]), runs.b.rows(*span_b[:2])
         in_a, in_b = _paired_operands(runs, aligned, (a, span_a), (b, span_b))
-        self._shapes = Shape(a.sites, len(a.digests), in_a), Shape(b.sites, len(b.digests), in_b)
-        self._differing = a.digests[in_a] != b.digests[in_b]
+        self._shapes = (
+            _shape_of(a, in_a, aligned.a - span_a.start, aligned.differing),
+            _shape_of(b, in_b, aligned.b - span_b.start, aligned.differing),
+        )
+        in_shape = np.zeros(len(self._shapes[0].equal), np.bool_)
+        self._differing = np.concatenate([a.digests[in_a] != b.digests[in_b], in_shape])
 
     def repeats(self, position: int) -> int:
         """How many steps in a row, from this position in `runs.steps`, have the same events and differences."""
@@ -46,8 +53,12 @@ class StepPattern:
         return _leading(((a[: len(b)] != b) == self._differing).all(axis=1))
 
 
+def _shape_of(rows: Rows, operands: NDArray[np.intp], events: NDArray[np.int64], differ: NDArray[np.bool_]) -> Shape:
+    return Shape(rows.sites, len(rows.digests), operands, events[~differ], events[differ], rows.sized[events[differ]])
+
+
 def _digests(run: Reader, steps: list[int], shape: Shape) -> NDArray[np.uint64]:
-    """A row of paired digests for each of the leading steps that have this shape."""
+    """For each of the leading steps that have this shape: its paired digests, then its equal events' fingerprints."""
     length, count = len(shape.sites), 0
     start = run.steps[steps[0]].start if steps else 0
     for step in steps:
@@ -55,8 +66,12 @@ def _digests(run: Reader, steps: list[int], shape: Shape) -> NDArray[np.uint64]:
             break
         count += 1
     rows = run.rows(start, start + count * length)
-    count = _leading((rows.sites.reshape(count, length) == shape.sites).all(axis=1))
-    return rows.digests[: count * shape.width].reshape(count, shape.width).take(shape.paired, axis=1)
+    sized = rows.sized.reshape(count, length)
+    same_work = (rows.sites.reshape(count, length) == shape.sites).all(axis=1)
+    same_sizes = (sized[:, shape.differing] == shape.their_sizes).all(axis=1)
+    count = _leading(same_work & same_sizes)
+    digests = rows.digests[: count * shape.width].reshape(count, shape.width)
+    return np.hstack([digests[:, shape.paired], run.fingerprints[sized[:count, shape.equal]]])
 
 
 def _leading(flags: NDArray[np.bool_]) -> int:

@@ -108,10 +108,6 @@ class Runs:
         return int(other[position]) if own[position] == index else None
 
     @cached_property
-    def _fingerprints(self) -> dict[Reader, NDArray[np.uint64]]:
-        return {run: keys.fingerprints(run) for run in (self.a, self.b)}
-
-    @cached_property
     def _keys(self) -> list[keys.SiteKeys]:
         functions = (keys.manner_key, keys.place_key, keys.work_key, keys.op_key, keys.line_key)
         return [keys.SiteKeys(self.a, self.b, function) for function in functions]
@@ -154,7 +150,7 @@ class Runs:
         if span is None:
             return _NOTHING
         rows = run.rows(span.start, span.stop)
-        side = Side(np.arange(span.start, span.stop), rows.sites, keys.contents(rows, self._fingerprints[run]))
+        side = Side(np.arange(span.start, span.stop), rows.sites, keys.contents(run, rows))
         kept = self._compared_sites[run][rows.sites]
         return Side(side.indices[kept], side.sites[kept], side.contents[kept])
 

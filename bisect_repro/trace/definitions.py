@@ -9,9 +9,11 @@ from xxhash import xxh3_64_intdigest
 
 from bisect_repro.trace import format1
 from bisect_repro.trace.events import Frame, Holds, Kind, Note, Phase, Role, Settings, Site, Slot, Stack, bare_path
-from bisect_repro.trace.shapes import MAX_DIMENSIONS, SHAPES, fits, is_shallow
+from bisect_repro.trace.resized import ResizedSites
+from bisect_repro.trace.shapes import SHAPES, checked_shape, fits, is_shallow
 
 MAX_LINE_BYTES = 2**26
+MALFORMED = (ValueError, TypeError, LookupError, RecursionError, OverflowError)
 
 
 def encode_line(*fields: object) -> bytes:
@@ -54,11 +56,12 @@ class Encoder:
 
 
 class Definitions:
-    """The decoded stream. A malformed line raises ValueError, TypeError or LookupError."""
+    """The decoded stream. A malformed line raises one of `MALFORMED`."""
 
     def __init__(self, stream: bytes, version: int) -> None:
         self._is_format1 = version == 1
         self.sites: list[Site] = []
+        self.resized = ResizedSites(self.sites)
         self.notes: dict[str, list[Any]] = defaultdict(list)
         self._stacks: list[Stack] = []
         self._settings: list[Settings] = []
@@ -71,6 +74,9 @@ class Definitions:
         if what == "site":
             site = _checked(self._site(value))
             self.sites.append(format1.upgrade_site(site) if self._is_format1 else site)
+            return
+        if what == "resized":
+            self.resized.add_line(value)
             return
         if self._is_format1:
             value = format1.upgrade_note(what, value)
@@ -128,9 +134,7 @@ def _slot(
     holds: str,
     digest: str,
 ) -> Slot:
-    sizes, steps = tuple(map(int, shape)), tuple(map(int, strides))
-    if len(sizes) > MAX_DIMENSIONS or not all(-1 <= size < 2**63 for size in sizes):
-        raise ValueError("a tensor has an impossible shape")
+    sizes, steps = checked_shape(shape), tuple(map(int, strides))
     return Slot(Role(role), str(name), str(dtype), sizes, steps, str(device), Note(note), Holds(holds), str(digest))
 
 

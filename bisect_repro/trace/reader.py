@@ -10,13 +10,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from bisect_repro.errors import CaptureFileError
 from bisect_repro.options import LEVELS, Options
 from bisect_repro.trace.advice import Advice
 from bisect_repro.trace.arrays import Array, numpy_dtype, row_digests
-from bisect_repro.trace.definitions import Definitions
-from bisect_repro.trace.events import NO_EVENT, Event, Kind, Operand
+from bisect_repro.trace.definitions import MALFORMED, Definitions, fingerprint
+from bisect_repro.trace.events import NO_EVENT, Event, Kind, Operand, Site
 from bisect_repro.trace.layout import Clock, Form
 from bisect_repro.trace.notes import Notes
+from bisect_repro.trace.resized import FIRST_RESIZED
 from bisect_repro.trace.sketch import BUCKETS, sketch
 from bisect_repro.trace.tables import Advance, Tables
 
@@ -40,6 +42,7 @@ class Rows(NamedTuple):
     digests: NDArray[np.uint64]
     sources: NDArray[np.int64]
     links: NDArray[np.int64]
+    sized: NDArray[np.intp]  # as `sites`, but with a number of its own for each resized site, after the others
 
 
 class Reader:
@@ -48,9 +51,12 @@ class Reader:
         self._tables = Tables(self.path, advance)
         try:
             definitions = Definitions(self._tables.read("metadata").tobytes(), self._tables.version)
-        except (ValueError, TypeError, LookupError, RecursionError, OverflowError) as error:
-            raise self._tables.damaged(f"its metadata cannot be read ({str(error)[:200]})") from error
-        self.sites = definitions.sites
+        except MALFORMED as error:
+            raise self._malformed(error) from error
+        self.sites = definitions.sites  # each in the sizes that it first had; an event's own site has the event's
+        self._resized = definitions.resized
+        self._decoded: dict[int, Site] = {}
+        self._site_of_sized = np.concatenate([np.arange(len(self.sites)), self._resized.originals()])
         self._notes = definitions.notes
         self.noted = Notes(self.notes)
         self.count = self._tables.lengths["events"]
@@ -68,6 +74,24 @@ class Reader:
 
     def close(self) -> None:
         self._tables.close()
+
+    def _malformed(self, error: Exception) -> CaptureFileError:
+        return self._tables.damaged(f"its metadata cannot be read ({str(error)[:200]})")
+
+    @cached_property
+    def fingerprints(self) -> NDArray[np.uint64]:
+        """A digest of the work and the shapes, for each number in `Rows.sized`."""
+        return np.concatenate([np.array(list(map(fingerprint, self.sites)), np.uint64), self._resized.fingerprints()])
+
+    def _sized_site(self, number: int) -> Site:
+        if number < len(self.sites):
+            return self.sites[number]
+        if number not in self._decoded:
+            try:
+                self._decoded[number] = self._resized.decode(number - len(self.sites))
+            except MALFORMED as error:
+                raise self._malformed(error) from error
+        return self._decoded[number]
 
     def notes(self, name: str) -> list[Any]:
         return self._notes.get(name, [])
@@ -238,14 +262,20 @@ class Reader:
         offsets = rows.offsets[offset : events.stop + 1]
         operands = slice(offsets[0], offsets[-1])
         return Rows(
-            rows.sites[events], offsets - offsets[0], rows.digests[operands], rows.sources[operands], rows.links[events]
+            rows.sites[events],
+            offsets - offsets[0],
+            rows.digests[operands],
+            rows.sources[operands],
+            rows.links[events],
+            rows.sized[events],
         )
 
     def site_counts(self, start: int, stop: int) -> NDArray[np.int64]:
         """How often each site occurs in a range of events."""
         counts = np.zeros(len(self.sites), np.int64)
         for first in range(start, stop, _BULK):
-            counts += np.bincount(self._read_sites(first, min(first + _BULK, stop))[1], minlength=len(counts))
+            _, sized = self._read_events(first, min(first + _BULK, stop))
+            counts += np.bincount(self._site_of_sized[sized], minlength=len(counts))
         return counts
 
     def steps_holding(self, digests: Collection[int]) -> list[int]:
@@ -260,18 +290,22 @@ class Reader:
             steps.update(np.searchsorted(self._step_ends, first + events, "right").tolist())
         return [self._step_numbers[place] for place in sorted(steps)]
 
-    def _read_sites(self, start: int, stop: int) -> tuple[Array, NDArray[np.intp]]:
+    def _read_events(self, start: int, stop: int) -> tuple[Array, NDArray[np.intp]]:
+        """Rows of the events table, and the number of each one's site as `Rows.sized` has it."""
         events = self._tables.read("events", start, stop)
-        sites = events["site"].astype(np.intp)
-        if len(sites) and sites.max() >= len(self.sites):
+        sized = events["site"].astype(np.intp)
+        is_resized = sized >= FIRST_RESIZED
+        sized[is_resized] += len(self.sites) - FIRST_RESIZED
+        if (sized >= np.where(is_resized, len(self._site_of_sized), len(self.sites))).any():
             raise self._tables.damaged("an event refers to a site that is not defined")
-        return events, sites
+        return events, sized
 
     def _read_page(self, page: int) -> Rows:
         return self._read_rows(page * _PAGE, min((page + 1) * _PAGE, self.count))
 
     def _read_rows(self, start: int, stop: int) -> Rows:
-        events, sites = self._read_sites(start, stop)
+        events, sized = self._read_events(start, stop)
+        sites = self._site_of_sized[sized]
         offsets = np.zeros(len(sites) + 1, np.intp)
         np.cumsum(self._slot_counts[sites], out=offsets[1:])
         first = int(events["operands"][0]) if len(events) else 0
@@ -279,7 +313,8 @@ class Reader:
         if first + int(offsets[-1]) != self._first_operand(stop) and len(events):
             raise self._tables.damaged("its events and operands do not line up")
         operands = self._tables.read("operands", first, first + int(offsets[-1]))
-        return Rows(sites, offsets, np.ascontiguousarray(operands["digest"]), operands["source"], events["link"])
+        digests = np.ascontiguousarray(operands["digest"])
+        return Rows(sites, offsets, digests, operands["source"], events["link"], sized)
 
     def _first_operand(self, index: int) -> int:
         if index == self.count:
@@ -288,7 +323,7 @@ class Reader:
 
     def event(self, index: int) -> Event:
         rows = self.rows(index, index + 1)
-        site = self.sites[rows.sites[0]]
+        site = self._sized_site(int(rows.sized[0]))
         sources, link = rows.sources.tolist(), int(rows.links[0])
         if not all(NO_EVENT <= other < index for other in (link, *sources)):
             raise self._tables.damaged("an event refers to one that did not come before it")

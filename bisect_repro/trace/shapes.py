@@ -160,3 +160,11 @@ def is_shallow(value: Any, room: int = MAX_NESTING) -> bool:
     if not isinstance(value, list | dict):
         return True
     return room > 0 and all(is_shallow(item, room - 1) for item in (value.values() if type(value) is dict else value))
+
+
+def checked_shape(sizes: list[Any]) -> tuple[int, ...]:
+    """A tensor's shape. Raises ValueError for one that no tensor has."""
+    shape = tuple(map(int, sizes))
+    if len(shape) > MAX_DIMENSIONS or not all(-1 <= size < 2**63 for size in shape):
+        raise ValueError("a tensor has an impossible shape")
+    return shape

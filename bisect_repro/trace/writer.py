@@ -13,6 +13,7 @@ from bisect_repro.trace.definitions import Encoder, encode_line, fingerprint
 from bisect_repro.trace.events import Site
 from bisect_repro.trace.journal import Journal
 from bisect_repro.trace.layout import TABLES, Clock, Form
+from bisect_repro.trace.resized import ResizedWriter, without_sizes
 
 SiteHandle = tuple[int, int]  # the site's number and its fingerprint
 PendingEvent = tuple[SiteHandle, Sequence[int], Sequence[int], int]  # site, digests, sources, link
@@ -32,6 +33,8 @@ class Writer:
         self._journal: Journal | None = None
         self._encoder = Encoder()
         self._sites: dict[Site, SiteHandle] = {}
+        self._originals: dict[tuple[object, ...], tuple[Site, int]] = {}
+        self._resized = ResizedWriter()
         self._site_count = 0
         self._lines: list[bytes] = []
         self._step_ends: list[tuple[int, Clock, int, Hashers]] = []
@@ -52,12 +55,22 @@ class Writer:
         if handle is None:
             if len(self._sites) >= _REMEMBERED_SITES:
                 self._sites.clear()
-            handle = self._site_count, fingerprint(site)
-            self._lines.append(self._encoder.encode(site))
-            self._site_count += 1
-            self.new_sites.append(site)
-            self._sites[site] = handle
+            handle = self._sites[site] = self._encode(site)
         return handle
+
+    def _encode(self, site: Site) -> SiteHandle:
+        key, its_fingerprint = without_sizes(site), fingerprint(site)
+        original = self._originals.get(key)
+        if original is not None:
+            return self._resized.add(site, its_fingerprint, *original), its_fingerprint
+        if len(self._originals) >= _REMEMBERED_SITES:
+            self._originals.clear()
+        number = self._site_count
+        self._lines.append(self._encoder.encode(site))
+        self._site_count += 1
+        self._originals[key] = site, number
+        self.new_sites.append(site)
+        return number, its_fingerprint
 
     def note(self, name: str, value: object) -> None:
         self._lines.append(encode_line(name, value))
@@ -105,6 +118,7 @@ class Writer:
         self._operand_count += len(rows["operands"])
         self.pending.clear()
         self.new_sites.clear()
+        self._resized.committed()
         self._lines, self._step_ends, self._values, self._heap = [], [], [], []
         self._step_start = self.pending_bytes = 0
 
@@ -118,8 +132,9 @@ class Writer:
         operands = np.empty(int(counts.sum()), TABLES["operands"])
         operands["digest"] = digest_column = np.fromiter(chain.from_iterable(digests), np.uint64, len(operands))
         operands["source"] = np.fromiter(chain.from_iterable(sources), np.int64, len(operands))
+        resized = [encode_line("resized", self._resized.line())] if self._resized.waiting else []
         return {
-            "metadata": np.frombuffer(b"".join(self._lines), np.uint8),
+            "metadata": np.frombuffer(b"".join(self._lines + resized), np.uint8),
             "events": events,
             "operands": operands,
             "steps": np.array(list(self._step_rows(sites, counts, digest_column)), TABLES["steps"]),
