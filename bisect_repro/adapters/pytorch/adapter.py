@@ -26,8 +26,8 @@ from bisect_repro.adapters.pytorch.loaders import Loaders
 from bisect_repro.adapters.pytorch.models import Models, state_tensors
 from bisect_repro.adapters.pytorch.modes import Modes
 from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
+from bisect_repro.adapters.pytorch.op_events import OpEvents
 from bisect_repro.adapters.pytorch.op_saver import OpSaver
-from bisect_repro.adapters.pytorch.ops import OpRecorder
 from bisect_repro.adapters.pytorch.optimizers import Optimizers
 from bisect_repro.adapters.pytorch.restoring import Restoring
 from bisect_repro.adapters.pytorch.state import StateLooks
@@ -52,8 +52,10 @@ class FrameworkAdapter:
         self._state = StateLooks(observer, self._models)
         self._generators = context.shared.get(Generators, lambda: Generators(observer))
         self._kernels = CustomKernels(observer)
-        self._ops = OpRecorder(observer, self._generators, self._links, self._kernels)
-        self._mode = RecordingMode(observer, self._ops, self._generators) if observer.tracks_ops else None
+        self._ops = OpEvents(observer, self._links)
+        self._mode = (
+            RecordingMode(observer, self._ops, self._generators, self._kernels) if observer.tracks_ops else None
+        )
         self._inductor = Inductor(observer, self._models)
         self._layers = Layers(observer, self._models, self._state, self._generators, self._kernels)
         self._optimizers = Optimizers(observer, self._models, self._state, self._kernels)

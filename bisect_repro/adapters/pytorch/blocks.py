@@ -5,10 +5,9 @@ from typing import Any, Protocol
 
 import torch
 
-from bisect_repro.adapters.pytorch.digests import Spec
-from bisect_repro.adapters.pytorch.layouts import Geometry
+from bisect_repro.adapters.pytorch.layouts import Geometry, Spec
 from bisect_repro.adapters.pytorch.unwritten import Unwritten
-from bisect_repro.trace.events import Entry
+from bisect_repro.trace.events import NO_EVENT, Entry
 
 
 class View:
@@ -41,18 +40,39 @@ class Flight:
 class Block(weakref.ref):  # type: ignore[type-arg]
     """One storage. `dense` is the offset, size, digest and epoch of the last unbroken range digested."""
 
-    __slots__ = ("dense", "derived", "flights", "last_event", "outside", "unwritten", "views", "writer")
+    __slots__ = (
+        "dense",
+        "derived",
+        "flights",
+        "last_event",
+        "outside",
+        "unwritten",
+        "views",
+        "wholly_written",
+        "writer",
+    )
     writer: int
     last_event: int
     views: dict[Geometry, View]
     dense: tuple[int, int, int, int] | None
     derived: bool
     outside: bool
+    wholly_written: bool  # by the last op that wrote into it
     unwritten: Unwritten | None
     flights: list[Flight] | None
 
 
 Touched = tuple[View, Block | None]
+
+
+def written_by(event: int, outputs: list[Touched]) -> None:
+    """An event gets its number only after its outputs have been digested."""
+    for view, block in outputs:
+        view.source = event
+        if block is not None:
+            block.last_event = event
+            if block.writer == NO_EVENT:
+                block.writer = event
 
 
 class Arrivals(Protocol):

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from bisect_repro.adapters.pytorch import private
+from bisect_repro.adapters.pytorch.inner_ops import runner_of
 from bisect_repro.trace.events import Tag
 
 
@@ -132,13 +133,25 @@ class OpInfo:
             argument.name: self._use(namespace, position, argument)
             for position, argument in enumerate(schema.arguments)
         }
-        self.positional = tuple(self.uses.items())
         self.needs_values = not (self.aliasing or self.collective)
         self.tags = self._tags()
         self.ordinary = not (self.allocates or self.collective or self.scratch_outputs or self.reshapes_in_place)
+        self.glances = Use.GLANCE in self.uses.values()
+        self.updates = Use.UPDATE in self.uses.values()
+        self.common = namespace == "aten" and self._is_common(len(schema.returns))
+        self.run = runner_of(op)
         self.heavy = not self.tags.isdisjoint(
             (Tag.CONVOLUTION, Tag.RNN, Tag.ATTENTION, Tag.MATMUL, Tag.ONEDNN, Tag.CUDNN)
         )
+
+    def _is_common(self, results: int) -> bool:
+        """Whether it only reads its arguments, or also updates the first, and needs no care of its own."""
+        first, *others = self.uses.values() or [Use.READ]
+        if first in (Use.SHAPE, Use.OVERWRITE) or any(use is not Use.READ for use in others):
+            return False
+        if self.random or self.in_cudnn_rnn or self.base in SCATTERS or self.base in ("lift_fresh", "set_"):
+            return False
+        return self.ordinary and (results == 1 or not self.updates)
 
     def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         return dict(zip(self.argument_names, args, strict=False)) | kwargs

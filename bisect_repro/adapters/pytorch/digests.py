@@ -8,7 +8,7 @@ from xxhash import xxh3_64_intdigest
 from bisect_repro.adapters.pytorch import private
 from bisect_repro.adapters.pytorch.device_queue import DeviceQueue
 from bisect_repro.adapters.pytorch.device_streams import Streams
-from bisect_repro.adapters.pytorch.layouts import UNREADABLE, Geometry, Layout, as_plain, layout_of
+from bisect_repro.adapters.pytorch.layouts import UNREADABLE, Geometry, Layout, Spec, as_plain, layout_of
 from bisect_repro.adapters.pytorch.tensors import (
     ADDRESS_SPACE,
     capturing_graph,
@@ -19,11 +19,11 @@ from bisect_repro.adapters.pytorch.tensors import (
     to_array,
 )
 from bisect_repro.recording.recorder import Reading, Recorder
-from bisect_repro.trace.events import Holds, Note, Role, Slot
+from bisect_repro.trace.events import Holds, Role, Slot
 from bisect_repro.trace.layout import DEVICE_DIGEST
 
-Spec = tuple[Layout, Note]
 _MAX_SLOTS = 100_000
+_address_of = torch.Tensor.data_ptr
 _GRAPHS = "Ops inside CUDA graphs were not observed. After each replay, its outputs, loss and weights were."
 
 
@@ -68,6 +68,18 @@ class Digests:
             return host_digest(tensor, storage, geometry, as_stored)
         with self._streams.reading(tensor):
             return host_digest(tensor, storage, geometry, as_stored)
+
+    def as_stored(self, tensor: torch.Tensor, storage: torch.UntypedStorage, geometry: Geometry) -> int | None:
+        """As `of`, and quicker, for a tensor with no gaps."""
+        offset, layout = geometry
+        if layout.is_cpu and self._cpu_on_host and not self._streams.gpus and offset + layout.span <= storage.nbytes():
+            try:
+                start = _address_of(tensor)
+            except UNREADABLE:
+                return None
+            if start:
+                return xxh3_64_intdigest(ADDRESS_SPACE[start : start + layout.nbytes])
+        return self.of(tensor, storage, geometry, True)
 
     def of_parts(self, tensor: torch.Tensor) -> int | None:
         """As `of`, for a sparse, nested or wrapper tensor."""

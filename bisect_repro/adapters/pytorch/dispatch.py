@@ -9,14 +9,19 @@ from types import FrameType
 from typing import Any
 
 import torch
+from torch.overrides import has_torch_function
 
 from bisect_repro.adapters.pytorch import private
+from bisect_repro.adapters.pytorch.common_ops import CommonOps
+from bisect_repro.adapters.pytorch.custom_kernels import CustomKernels
 from bisect_repro.adapters.pytorch.generators import Generators
 from bisect_repro.adapters.pytorch.inner_ops import run_op
 from bisect_repro.adapters.pytorch.kernels import KernelNames
 from bisect_repro.adapters.pytorch.observer import Observer
+from bisect_repro.adapters.pytorch.op_events import OpEvents
 from bisect_repro.adapters.pytorch.op_saver import OpSaver
-from bisect_repro.adapters.pytorch.ops import OpRecorder
+from bisect_repro.adapters.pytorch.other_ops import OtherOps
+from bisect_repro.recording.commits import MAX_PENDING_EVENTS
 from bisect_repro.recording.threads import Task
 
 # Under any mode these compute singular vectors or eigenvectors too, with an algorithm that rounds differently.
@@ -42,11 +47,14 @@ class QuietMode(private.TorchDispatchMode):
 class RecordingMode(QuietMode):
     """Records the ops of one thread. The first thread's is also lent to threads with no recording, for their draws."""
 
-    def __init__(self, observer: Observer, ops: OpRecorder, generators: Generators) -> None:
+    def __init__(self, observer: Observer, events: OpEvents, generators: Generators, kernels: CustomKernels) -> None:
         super().__init__()
         self._observer = observer
         self._recorder = observer.recorder
-        self._ops = ops
+        self._pending = observer.recorder.writer.pending
+        self._events = events
+        self._common = CommonOps(observer, events, kernels)
+        self._others = OtherOps(observer, events, generators, kernels)
         self._queue = observer.digests.queue
         self._generators = generators
         self._here = observer.context.threads.here
@@ -59,16 +67,49 @@ class RecordingMode(QuietMode):
     def __torch_dispatch__(
         self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        kwargs = kwargs or {}
+        caller, recorder = sys._getframe().f_back, self._recorder
         if self._here.task is not self._task and not self._observer.on_device_thread():
-            return self._run_as_guest(op, args, kwargs, sys._getframe().f_back)
-        if self._observer.muted or not self._recorder.active or private.is_jit_tracing():
-            return run_op(op, *args, **kwargs)
+            return self._run_as_guest(op, args, kwargs or {}, caller)
+        if self._observer.muted or not recorder.active or private.is_jit_tracing():
+            return run_op(op, *args, **(kwargs or {}))
+        info = self._events.infos.get(id(op))
+        if info is None or not info.common or types or has_torch_function(args) or self._kernels or self.saver:
+            return self._run_other(op, types, args, kwargs or {}, caller)
+        if kwargs and info.has_beta:  # at 0, it makes the op ignore an input
+            return self._run_other(op, types, args, kwargs, caller)
+        try:
+            inputs = self._common.begin(info, (*args, *kwargs.values()) if kwargs else args, caller)
+            if self._queue.unsettled:
+                self._queue.settle()
+        except Exception as error:
+            recorder.fail(error)
+            return run_op(op, *args, **(kwargs or {}))
+        if inputs is None:
+            return self._run_other(op, types, args, kwargs or {}, caller)
+        result = info.run(*args, **kwargs) if kwargs else info.run(*args)
+        try:
+            with recorder.lock:
+                self._common.end(info, inputs, args, kwargs, result, caller)
+                if self._queue.unsettled or len(self._pending) > MAX_PENDING_EVENTS:
+                    self._catch_up()
+        except Exception as error:
+            recorder.fail(error)
+        return result
+
+    def _catch_up(self) -> None:
+        if self._queue.unsettled:
+            self._queue.settle()
+        if len(self._pending) > MAX_PENDING_EVENTS:
+            self._recorder.commits.now()
+
+    def _run_other(
+        self, op: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType | None
+    ) -> Any:
         if types and any(map(private.is_distributed, types)):
             return NotImplemented  # it comes back as ops on this rank's shard, and collectives
         if private.working_out_shapes():
             return run_op(op, *args, **kwargs)
-        return self._record(op, run_op, args, kwargs, sys._getframe().f_back)
+        return self._record(op, run_op, args, kwargs, caller)
 
     def _run_as_guest(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType | None) -> Any:
         is_random = isinstance(op, private.OpOverload) and torch.Tag.nondeterministic_seeded in op.tags
@@ -82,7 +123,8 @@ class RecordingMode(QuietMode):
         recorder, call = self._recorder, None
         try:
             with recorder.lock, private.no_torch_function():
-                call = self._ops.begin(op, args, kwargs)
+                info = self._events.info_of(op)
+                call = self._others.begin(info, args, kwargs) if info else None
                 if self._queue.unsettled:
                     self._queue.settle()
                 if self.saver and call:
@@ -95,9 +137,8 @@ class RecordingMode(QuietMode):
         result = kernels.run(run, (op, *args), kwargs) if kernels else run(op, *args, **kwargs)
         try:
             with recorder.lock, private.no_torch_function():
-                index = self._ops.end(call, op, args, kwargs, result, caller)
-                if self._queue.unsettled:
-                    self._queue.settle()
+                index = self._others.end(call, op, args, kwargs, result, caller)
+                self._catch_up()
                 if kernels:
                     kernels.attach(index)
         except Exception as error:
@@ -208,3 +249,4 @@ def _state_will_be_restored() -> bool:
 
 
 private.hide_from_dynamo(RecordingMode.__torch_dispatch__)
+private.hide_from_dynamo(RecordingMode._run_other)

@@ -8,6 +8,7 @@ have not. Without them `linear` picks another algorithm, `einsum` ignores autoca
 
 import functools
 import re
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -35,6 +36,13 @@ def run_op(op: Any, /, *args: Any, **kwargs: Any) -> Any:
         return op(*args, **kwargs)
     finally:
         private.switch_off(switched)
+
+
+def runner_of(op: Any) -> Callable[..., Any]:
+    """The quickest function that runs this op as `run_op` does."""
+    if _features_inside(op, False) or _features_inside(op, True):
+        return functools.partial(run_op, op)
+    return private.bare_call(op)
 
 
 @functools.lru_cache(maxsize=8192)

@@ -9,9 +9,12 @@ from xxhash import xxh3_64_intdigest
 
 from bisect_repro.adapters.pytorch import private
 from bisect_repro.trace.arrays import numpy_dtype
+from bisect_repro.trace.events import Note
 
 UNREADABLE = (RuntimeError, NotImplementedError, TypeError, ValueError, AttributeError)
 _MAX_LAYOUTS = 50_000
+_SMALL_BYTES = 2**13  # so cheap to digest that no earlier digest is trusted
+_Tensor, _Parameter = torch.Tensor, torch.nn.Parameter
 
 has_own_dispatch = cache(private.has_own_dispatch)
 
@@ -19,7 +22,21 @@ has_own_dispatch = cache(private.has_own_dispatch)
 class Layout:
     """Compared by identity. `strides` is None for a tensor that is not one strided block of memory."""
 
-    __slots__ = ("device", "dtype", "is_cpu", "itemsize", "mark", "nbytes", "numpy_dtype", "shape", "span", "strides")
+    __slots__ = (
+        "as_stored",
+        "device",
+        "dtype",
+        "is_cpu",
+        "is_small",
+        "itemsize",
+        "mark",
+        "nbytes",
+        "numpy_dtype",
+        "plain",
+        "shape",
+        "span",
+        "strides",
+    )
 
     def __init__(
         self, dtype: torch.dtype, shape: tuple[int, ...], strides: tuple[int, ...] | None, device: str
@@ -33,6 +50,13 @@ class Layout:
         reach = sum((size - 1) * stride for size, stride in zip(shape, strides or (), strict=False))
         self.span = (reach + 1) * dtype.itemsize if self.nbytes else 0  # from the first element to the last
         self.mark = None if strides is None else _order_mark(shape, strides)
+        self.is_small = self.is_cpu and self.nbytes <= _SMALL_BYTES
+        self.plain: Spec = self, Note.NONE
+        # With no gaps, a matrix is digested as it is stored. So a transposed one needs no copy.
+        self.as_stored: Spec = (self, Note.PERMUTED) if self.mark else self.plain
+
+
+Spec = tuple[Layout, Note]  # a layout, and why the digest is not that of the values
 
 
 def _order_mark(shape: tuple[int, ...], strides: tuple[int, ...]) -> int | None:
@@ -49,7 +73,20 @@ def _order_mark(shape: tuple[int, ...], strides: tuple[int, ...]) -> int | None:
 
 
 Geometry = tuple[int, Layout]  # the offset in bytes, and the layout
-_layouts: dict[tuple[Any, ...], Layout] = {}
+
+
+class _Layouts(dict[tuple[Any, ...], Layout]):
+    """By dtype, shape, strides and device, which is True for the CPU. A missing one is made."""
+
+    def __missing__(self, key: tuple[Any, ...]) -> Layout:
+        if len(self) >= _MAX_LAYOUTS:
+            self.clear()
+        dtype, shape, strides, device = key
+        layout = self[key] = Layout(dtype, tuple(shape), strides, "cpu" if device is True else str(device))
+        return layout
+
+
+LAYOUTS = _Layouts()
 
 
 def as_plain(tensor: torch.Tensor) -> torch.Tensor:
@@ -65,16 +102,15 @@ def as_plain(tensor: torch.Tensor) -> torch.Tensor:
 
 def locate(tensor: torch.Tensor) -> tuple[torch.UntypedStorage, Geometry] | None:
     """Where an ordinary strided tensor lives, or None for any other kind."""
-    if type(tensor) is not torch.Tensor:
+    if type(tensor) is not _Tensor and type(tensor) is not _Parameter:
         if has_own_dispatch(type(tensor)):
             return None
         tensor = as_plain(tensor)
     try:
         storage = tensor.untyped_storage()
-        key = tensor.dtype, tensor.shape, tensor.stride(), tensor.is_cpu or tensor.device
+        layout = LAYOUTS[tensor.dtype, tensor.shape, tensor.stride(), tensor.is_cpu or tensor.device]
     except UNREADABLE:
         return None
-    layout = _layouts.get(key) or _new_layout(key)
     return storage, (tensor.storage_offset() * layout.itemsize, layout)  # type: ignore[return-value]
 
 
@@ -86,13 +122,4 @@ def layout_of(tensor: torch.Tensor) -> Layout:
         shape = tuple(size if type(size) is int else -1 for size in tensor.shape)
     except UNREADABLE:
         shape = (-1,)
-    key = tensor.dtype, shape, None, tensor.is_cpu or tensor.device
-    return _layouts.get(key) or _new_layout(key)
-
-
-def _new_layout(key: tuple[Any, ...]) -> Layout:
-    if len(_layouts) >= _MAX_LAYOUTS:
-        _layouts.clear()
-    dtype, shape, strides, device = key
-    layout = _layouts[key] = Layout(dtype, tuple(shape), strides, "cpu" if device is True else str(device))
-    return layout
+    return LAYOUTS[tensor.dtype, shape, None, tensor.is_cpu or tensor.device]

@@ -8,16 +8,16 @@ import torch
 from bisect_repro.adapters.pytorch import private
 from bisect_repro.adapters.pytorch.blocks import Arrivals, Block, Flight, Touched, View
 from bisect_repro.adapters.pytorch.composites import Composites
-from bisect_repro.adapters.pytorch.digests import Digests, Spec
-from bisect_repro.adapters.pytorch.layouts import Geometry, layout_of, locate
+from bisect_repro.adapters.pytorch.digests import Digests
+from bisect_repro.adapters.pytorch.layouts import LAYOUTS, UNREADABLE, Geometry, Spec, layout_of, locate
 from bisect_repro.adapters.pytorch.unwritten import Unwritten
 from bisect_repro.trace.events import NO_EVENT, Entry, Note
 
-_ALWAYS_VERIFIED_BYTES = 2**13
 _MAX_GLANCE_BYTES = 2**16  # an op that takes a slice does not pay for digesting more than this
 _MAX_ENTRY_BYTES = 2**28  # a memory-mapped data set is digested only slice by slice
 _MAX_VIEWS = 256
 _NO_EPOCH = -1
+_NOT_KNOWN = (KeyError, *UNREADABLE)
 _NONE, _PERMUTED, _IGNORED, _UNWRITTEN = Note.NONE, Note.PERMUTED, Note.IGNORED, Note.UNWRITTEN
 
 
@@ -39,6 +39,28 @@ class Memory:
         located = locate(tensor)
         return self._blocks.get(id(located[0])) if located else None
 
+    def recall(self, tensor: torch.Tensor) -> View | None:
+        """What `read` gives for a tensor of no subclass that has not changed since it was digested, or else None."""
+        try:
+            storage = tensor.untyped_storage()
+            block = self._blocks[id(storage)]
+            layout = LAYOUTS[tensor.dtype, tensor.shape, tensor.stride(), tensor.is_cpu or tensor.device]
+            geometry = tensor.storage_offset() * layout.itemsize, layout
+            view = block.views[geometry]  # type: ignore[index]
+        except _NOT_KNOWN:
+            return None
+        if block.unwritten is not None or not view.digest or not storage.resizable():
+            return None
+        if view.epoch == self.epoch and not layout.is_small:
+            return view
+        if layout.mark != 0 or type(view.digest) is not int or layout.nbytes > _MAX_GLANCE_BYTES:
+            return None
+        if self._digests.as_stored(tensor, storage, geometry) != view.digest:  # type: ignore[arg-type]
+            return None
+        view.epoch = self.epoch
+        block.dense = geometry[0], layout.nbytes, view.digest, self.epoch
+        return view
+
     def read(self, tensor: torch.Tensor, glance: bool = False, settled: bool = True) -> View:
         """Digest an input and find its source.
 
@@ -59,9 +81,7 @@ class Memory:
         if glance and layout.nbytes > _MAX_GLANCE_BYTES:
             return view
         on_host = type(view.digest) is int
-        if view.epoch == self.epoch and (
-            not on_host or (layout.nbytes > _ALWAYS_VERIFIED_BYTES and storage.resizable())
-        ):
+        if view.epoch == self.epoch and (not on_host or (not layout.is_small and storage.resizable())):
             return view
         digest, spec = self._digest(tensor, storage, geometry, block, note is _PERMUTED)
         # A digest from a device cannot be compared yet. A change then shows as an input unlike its writer's output.
@@ -183,7 +203,7 @@ class Memory:
         offset, layout = geometry
         block = self._blocks.get(id(storage))
         if block is None:
-            block = self._new_block(storage, derived=derived)
+            block = self._new_block(storage, False, derived)
             digest, spec = self._digest(tensor, storage, geometry, block, len(layout.shape) == 2)
             view = block.views[geometry] = View(digest, spec, NO_EVENT, self.epoch, derived)
             return view, block
@@ -194,7 +214,7 @@ class Memory:
             digest, spec = 0, (layout, block.unwritten.note)
         elif aliasing and dense and layout.mark is not None and dense[0] == offset and dense[1] == layout.nbytes:
             # A reshaped or permuted view of a range that was just digested needs no second pass over memory.
-            digest, spec, epoch = dense[2] ^ layout.mark, (layout, _PERMUTED if layout.mark else _NONE), dense[3]
+            digest, spec, epoch = dense[2] ^ layout.mark, layout.as_stored, dense[3]
         elif aliasing and block.outside and layout.nbytes > _MAX_ENTRY_BYTES:
             digest, spec = 0, (layout, _IGNORED)
         else:
@@ -216,10 +236,11 @@ class Memory:
         block.views.clear()
         block.dense, block.outside, block.writer = None, False, NO_EVENT
         block.derived = derived or block.derived
+        block.wholly_written = layout.nbytes >= storage.nbytes()
         if block.flights:
             block.flights = [flight for flight in block.flights if not flight.overlaps(geometry)]
         if block.unwritten is not None and filled:
-            mask = None if layout.nbytes >= storage.nbytes() else block.unwritten.mask(geometry)
+            mask = None if block.wholly_written else block.unwritten.mask(geometry)
             if mask is None:
                 block.unwritten = None
             else:
@@ -266,15 +287,6 @@ class Memory:
         block.unwritten = Unwritten(located[0], _IGNORED)
         return view, block
 
-    def written_by(self, event: int, outputs: list[Touched]) -> None:
-        """An event gets its number only after its outputs have been digested."""
-        for view, block in outputs:
-            view.source = event
-            if block is not None:
-                block.last_event = event
-                if block.writer == NO_EVENT:
-                    block.writer = event
-
     def _new_block(self, storage: torch.UntypedStorage, outside: bool = False, derived: bool = False) -> Block:
         # No Python code may run as a tensor is freed: a Ctrl-C that struck there would be swallowed.
         block = Block(storage, partial(self._blocks.pop, id(storage)))
@@ -298,12 +310,13 @@ class Memory:
     ) -> tuple[int, Spec]:
         """Digesting as stored saves a copy, but only a digest in row-major order compares across layouts."""
         offset, layout = geometry
-        mark = layout.mark
-        as_stored = mark == 0 or (may_permute and mark is not None)
-        digest = self._digests.of(tensor, storage, geometry, as_stored)
-        if digest is None:
-            return 0, (layout, Note.UNSEEN)
-        if not as_stored:
-            return digest, (layout, _NONE)
-        block.dense = offset, layout.nbytes, digest, self.epoch
-        return (digest ^ mark, (layout, _PERMUTED)) if mark else (digest, (layout, _NONE))
+        if layout.mark == 0 or (may_permute and layout.mark):
+            digest = self._digests.as_stored(tensor, storage, geometry)
+            if digest is not None:
+                block.dense = offset, layout.nbytes, digest, self.epoch
+                return digest ^ layout.mark if layout.mark else digest, layout.as_stored
+        else:
+            digest = self._digests.of(tensor, storage, geometry, False)
+            if digest is not None:
+                return digest, layout.plain
+        return 0, (layout, Note.UNSEEN)

@@ -11,10 +11,11 @@ from typing import Any
 import torch
 
 from bisect_repro.adapters.pytorch import advice, private, settings
+from bisect_repro.adapters.pytorch.blocks import written_by
 from bisect_repro.adapters.pytorch.collectives import Launch
 from bisect_repro.adapters.pytorch.device_queue import DeviceQueue
-from bisect_repro.adapters.pytorch.digests import Digests, Spec
-from bisect_repro.adapters.pytorch.layouts import layout_of, locate
+from bisect_repro.adapters.pytorch.digests import Digests
+from bisect_repro.adapters.pytorch.layouts import Spec, layout_of, locate
 from bisect_repro.adapters.pytorch.memory import Memory
 from bisect_repro.adapters.pytorch.tensors import digest_of_parts, host_digest, resolved, to_array
 from bisect_repro.recording.context import Context
@@ -201,7 +202,7 @@ class Observer(Hooks):
         in_force = settings.common_settings(settings.common_state()) + settings.kernel_settings(None, device)
         site = site._replace(settings=site.settings + in_force, derived=from_model and counts)
         index = self.recorder.emit(site, [*inputs, *readings], link)
-        self.memory.written_by(index, touched)
+        written_by(index, touched)
         return index
 
     def note_device(self, device: str) -> None:

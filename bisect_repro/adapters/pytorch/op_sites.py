@@ -17,6 +17,7 @@ from bisect_repro.trace.events import Kind, Phase, Role, Settings, Site, Slot, T
 from bisect_repro.trace.facts import Fact
 
 OUTPUTS = object()  # in an op's key, separates what it was given from what it made
+INTEGERS = frozenset({int})  # a list of these is one argument, and any other list is several
 _TO_NUMBER = ("_local_scalar_dense", "item")
 _TO_PYTHON = re.compile(
     r"\.(numpy|tolist|asarray|array)\("
@@ -25,13 +26,13 @@ _TO_PYTHON = re.compile(
 
 class SiteParts(NamedTuple):
     info: OpInfo
+    derived: bool
     node: Node
     scope: Scope
     phase: Phase
     caller: str | None
-    state: tuple[int, bool, bool, bool]
+    state: settings.CommonState
     kernel: Settings
-    derived: bool
     partial: bool
 
 

@@ -143,6 +143,11 @@ def schema(op: Any) -> Any:
     return op._schema
 
 
+def bare_call(op: Any) -> Callable[..., Any]:
+    """What calling an op comes to, with no Python in between."""
+    return op._op if type(op) is OpOverload else op  # type: ignore[no-any-return]
+
+
 def call_composite(op: Any, /, *args: Any, **kwargs: Any) -> Any:
     return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
 

@@ -13,6 +13,8 @@ from bisect_repro.adapters.pytorch import private
 from bisect_repro.trace.events import Setting, Settings, Tag
 from bisect_repro.trace.facts import Fact
 
+CommonState = tuple[int, int, bool, bool]  # threads, deterministic mode, grad mode, and flushing of denormals
+
 _MODES = ("off", "warn only", "on")
 _SMALLEST_DOUBLE = 5e-324
 # In inference mode these arrive whole, with their default arguments left out.
@@ -63,18 +65,18 @@ _READERS: dict[tuple[str, str], Mapping[str, Callable[[], Any]]] = {
 }
 
 
-def common_state() -> tuple[int, bool, bool, bool]:
+def common_state() -> CommonState:
     """What every op depends on, in a form that is quick to read."""
     return (
         torch.get_num_threads(),
-        private.deterministic_algorithms() and torch.get_deterministic_debug_mode(),  # type: ignore[return-value]
+        private.deterministic_algorithms() and torch.get_deterministic_debug_mode(),
         torch.is_grad_enabled(),
         _SMALLEST_DOUBLE * 1.0 == 0.0,  # `set_flush_denormal` has no getter, but it acts on Python's floats too
     )
 
 
 @functools.cache
-def common_settings(state: tuple[int, bool, bool, bool]) -> Settings:
+def common_settings(state: CommonState) -> Settings:
     threads, deterministic, gradients, flushing = state
     return (
         (Fact.THREADS, threads),

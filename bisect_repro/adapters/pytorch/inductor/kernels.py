@@ -11,14 +11,14 @@ import torch
 from bisect_repro.adapters.pytorch import private as torch_private
 from bisect_repro.adapters.pytorch import settings
 from bisect_repro.adapters.pytorch.advice import COMPILERS_TUNING
+from bisect_repro.adapters.pytorch.blocks import written_by
 from bisect_repro.adapters.pytorch.catalog import OpInfo
 from bisect_repro.adapters.pytorch.custom_kernels import Named
-from bisect_repro.adapters.pytorch.digests import Spec
 from bisect_repro.adapters.pytorch.inductor import private
 from bisect_repro.adapters.pytorch.inductor.graphs import Graph, Placing
 from bisect_repro.adapters.pytorch.inductor.launches import Access, Launch, access_of
 from bisect_repro.adapters.pytorch.inductor.saver import KernelSaver
-from bisect_repro.adapters.pytorch.layouts import locate
+from bisect_repro.adapters.pytorch.layouts import Spec, locate
 from bisect_repro.adapters.pytorch.memory import Memory
 from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
 from bisect_repro.adapters.pytorch.races import may_race
@@ -113,7 +113,7 @@ class GraphRun:
             for (name, _, _), (view, _) in zip(outputs, touched, strict=True)
         ]
         index = observer.recorder.emit(site, [*inputs, *readings])
-        self._memory.written_by(index, touched)
+        written_by(index, touched)
         self._filled.update(buffer for _, buffer, _ in outputs)
         if self._saver:
             self._saver.offer(site.op, [(buffer, tensor) for _, buffer, tensor in outputs])

@@ -1,71 +1,61 @@
-"""Records each op that passes through PyTorch's dispatcher. This is the hot path."""
+"""Records any op: those that draw, allocate, overwrite, communicate, or take lists or unusual tensors."""
 
 import sys
-from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
 import torch
 
 from bisect_repro.adapters.pytorch import private, settings
-from bisect_repro.adapters.pytorch.blocks import Touched, View
+from bisect_repro.adapters.pytorch.blocks import Touched
 from bisect_repro.adapters.pytorch.catalog import SCATTERS, OpInfo, Use
 from bisect_repro.adapters.pytorch.collectives import Launch, uses_on_this_rank
 from bisect_repro.adapters.pytorch.custom_kernels import CustomKernels
 from bisect_repro.adapters.pytorch.generators import Generators, generator_of, state_of
 from bisect_repro.adapters.pytorch.layouts import layout_of, locate
-from bisect_repro.adapters.pytorch.links import ForwardLinks
 from bisect_repro.adapters.pytorch.observer import Observer
-from bisect_repro.adapters.pytorch.op_sites import OUTPUTS, SiteParts, build_site
+from bisect_repro.adapters.pytorch.op_events import Operands, OpEvents, add_number, add_output, device_of, named_results
+from bisect_repro.adapters.pytorch.op_sites import INTEGERS, OUTPUTS, SiteParts
 from bisect_repro.adapters.pytorch.rnn_dropout import RnnDropout
-from bisect_repro.recording.commits import MAX_PENDING_EVENTS
 from bisect_repro.recording.draws import Draw, Stream
-from bisect_repro.trace.events import NO_EVENT, Note, Phase, Site, scalar_digest
-from bisect_repro.trace.writer import SiteHandle
+from bisect_repro.trace.events import NO_EVENT, Note
 
-_MAX_SITES = 50_000
 _Tensor = torch.Tensor
 _READ, _GLANCE, _SHAPE, _UPDATE, _OVERWRITE = Use
-_BACKWARD = Phase.BACKWARD
+_PRINTABLE = frozenset({bool, str, list, complex, torch.dtype, torch.layout, torch.memory_format})
 
 
 class Call:
-    """One op between its start and its end. `key` alternates names with specs, scalar types or argument text."""
+    """One op between its start and its end."""
 
-    __slots__ = ("derived", "digests", "draw", "garbage", "info", "key", "launch", "sources", "targets", "tracked")
+    __slots__ = ("derived", "draw", "garbage", "info", "launch", "operands", "targets", "tracked")
 
     def __init__(self, info: OpInfo) -> None:
         self.info = info
-        self.key: list[Any] = []
-        self.digests: list[int] = []
-        self.sources: list[int] = []
+        self.operands: Operands = [], [], []
         self.targets: list[tuple[str, torch.Tensor]] = []
         self.derived = self.tracked = self.garbage = False
         self.launch: Launch | None = None
         self.draw: tuple[torch.Generator, int] | None = None
 
+    def add_input(self, name: str, kind: object, digest: int, source: int) -> None:
+        key, digests, sources = self.operands
+        key += name, kind
+        digests.append(digest)
+        sources.append(source)
 
-class OpRecorder:
-    def __init__(self, observer: Observer, generators: Generators, links: ForwardLinks, kernels: CustomKernels) -> None:
+
+class OtherOps:
+    def __init__(self, observer: Observer, events: OpEvents, generators: Generators, kernels: CustomKernels) -> None:
         self._kernels = kernels
         self._rnn_dropout = RnnDropout(observer)
         self._observer = observer
-        self._recorder = observer.recorder
         self._memory = observer.memory
         self._generators = generators
-        self._links = links
-        self._infos: dict[Any, OpInfo | None] = {}
-        self._sites: dict[Any, tuple[SiteHandle, int, Site]] = {}
-        self.on_new_op: list[Callable[[OpInfo], None]] = []
+        self._events = events
 
-    def begin(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
-        """Read the inputs before the op can change them."""
-        try:
-            info = self._infos[op]
-        except KeyError:
-            info = self._learn(op)
-        if info is None:
-            return None
+    def begin(self, info: OpInfo, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
+        """Read the inputs before the op can change them. None if this call of it is not recorded."""
         call, uses = Call(info), info.uses
         if info.base == "lift_fresh":  # marks values from Python or NumPy, which the entry event already says
             self._memory.read(args[0], True)
@@ -76,49 +66,34 @@ class OpRecorder:
             uses = uses | {"self": _OVERWRITE if uses["self"] is _UPDATE else _SHAPE}
         elif info.collective:
             uses, call.launch = uses_on_this_rank(info, info.named(args, kwargs)), Launch()
-        for (name, use), value in zip(info.positional if uses is info.uses else uses.items(), args):  # noqa: B905
-            if type(value) is _Tensor:
-                self._tensor(call, name, value, use)
-            else:
-                self._argument(call, name, value, use)
+        for (name, use), value in zip(uses.items(), args, strict=False):
+            self._argument(call, name, value, use)
         for name, value in kwargs.items():
             self._argument(call, name, value, uses[name])
         if info.random:
             self._before_draw(call, args, kwargs)
         return call
 
-    def _learn(self, op: Any) -> OpInfo | None:
-        info = OpInfo(op) if isinstance(op, private.OpOverload) else None
-        if info is None:
-            self._recorder.gaps.blind_spot(f"Ops inside {op} were not observed.")
-        else:
-            for callback in self.on_new_op:
-                callback(info)
-        self._infos[op] = info if info and info.recorded else None
-        return self._infos[op]
-
     def _argument(self, call: Call, name: str, value: Any, use: Use) -> None:
         kind = type(value)
         if kind is float or kind is int:
-            call.key += name, kind
-            call.digests.append(scalar_digest(value))
-            call.sources.append(NO_EVENT)
+            add_number(call.operands, name, value)
         elif isinstance(value, _Tensor):
             self._tensor(call, name, value, use)
-        elif kind is list and not _INTEGERS.issuperset(map(type, value)):
+        elif kind is list and not INTEGERS.issuperset(map(type, value)):
             for position, item in enumerate(value):
                 self._argument(call, f"{name}.{position}", item, use)
         elif value is not None and name != "generator":
-            call.key += name, str(value) if kind in _PRINTABLE else private.describe_object(name, value)
+            text = str(value) if kind in _PRINTABLE else private.describe_object(name, value)
+            call.operands[0].extend((name, text))
 
     def _tensor(self, call: Call, name: str, tensor: torch.Tensor, use: Use) -> None:
         info = call.info
         if use is _UPDATE or use is _OVERWRITE:
             call.targets.append((name, tensor))
         if use is _SHAPE or use is _OVERWRITE or (use is _UPDATE and self._is_destination(call, tensor)):
-            call.key += name, (layout_of(tensor), Note.IGNORED)
-            call.digests.append(0)
-            call.sources.append(NO_EVENT if use is _SHAPE else self._memory.source_of(tensor))
+            source = NO_EVENT if use is _SHAPE else self._memory.source_of(tensor)
+            call.add_input(name, (layout_of(tensor), Note.IGNORED), 0, source)
             return
         if tensor.requires_grad:
             call.tracked |= not info.aliasing
@@ -127,9 +102,7 @@ class OpRecorder:
         if view.spec[1] is Note.UNWRITTEN and info.needs_values and not (use is _UPDATE and info.base in SCATTERS):
             self._kernels.before_use(tensor)
             view = self._memory.read(tensor, use is _GLANCE)
-        call.key += name, view.spec
-        call.digests.append(view.digest)
-        call.sources.append(view.source)
+        call.add_input(name, view.spec, view.digest, view.source)
         if view.derived:
             call.derived = True
         if info.copies and view.spec[1] is Note.UNWRITTEN:
@@ -149,72 +122,32 @@ class OpRecorder:
     def end(
         self, call: Call, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any, frame: FrameType | None
     ) -> int:
-        info, recorder, observer = call.info, self._recorder, self._observer
+        info, observer, operands = call.info, self._observer, call.operands
         drawn = self._after_draw(call) if call.draw else None
         dropout = self._read_rnn_dropout(call, args, kwargs, frame) if info.in_cudnn_rnn else None
-        state = settings.common_state()
-        scope, phase, link = recorder.scope, recorder.scope.phase, NO_EVENT
-        tracked = call.tracked and state[2]
-        derived = call.derived or tracked or phase is _BACKWARD
-        node = observer.stacks.at(frame)
-        if phase is _BACKWARD and scope.module is None and (forward := self._links.forward_of_running_node()):
-            link, scope, forward_node = forward
-            call_node = self._links.backward_call
-            if (call_node and node.users is call_node.users) or not node.frames:  # else in their own backward or hook
-                node = forward_node
-        elif not node.frames and observer.backward_passes:  # a device thread has none of the script's frames
-            node = self._links.place_of_running_node() or node
-        if phase is None:
-            if tracked:
-                observer.after_backward = False
-            phase = (
-                recorder.training.idle_phase
-                if not derived
-                else Phase.OPTIMIZER
-                if observer.after_backward
-                else Phase.FORWARD
-            )
-        call.key += OUTPUTS, None
-        if type(result) is _Tensor and info.ordinary and not call.targets and not call.garbage:
-            touched = [self._memory.produced(result, derived, info.aliasing)]
-            _add_output(call, "result", touched[0][0])
-        else:
-            touched = self._outputs(call, op, args, kwargs, result, derived)
-            if info.allocates:
-                self._kernels.allocated(result, node, scope, frame)
-        kernel = settings.kernel_settings(info.tags, _device_of(args)) if info.heavy else ()
-        partial = any(map(_is_part, call.targets)) if call.targets else False
-        parts = (
-            info,
-            node,
-            scope,
-            phase,
-            frame and frame.f_code.co_qualname,
-            state,
-            kernel,
-            derived,
-            partial,
-            *call.key,
-        )
-        known = self._sites.get(parts)
+        situation, link = self._events.situate(frame, call.tracked, call.derived)
+        derived, node, scope = situation[:3]
+        operands[0].extend((OUTPUTS, None))
+        touched = self._outputs(call, op, args, kwargs, result, derived)
+        if info.allocates:
+            self._kernels.allocated(result, node, scope, frame)
+        partial = any(map(_is_part, call.targets))
+        key, digests, sources = operands
+        kernel = settings.kernel_settings(info.tags, device_of(args)) if info.heavy else ()
+        lookup = info, situation, kernel, partial, *key
+        known = self._events.sites.get(lookup)
         if known is None:
-            known = self._define(parts, info.named(args, kwargs), frame)
-        writer = recorder.writer
-        index = writer.add(known[0], call.digests, call.sources, link)
-        recorder.gaps.unseen_tensors += known[1]
-        self._memory.written_by(index, touched)
+            parts = SiteParts(info, *situation, kernel, partial)
+            known = self._events.define(lookup, parts, key, info.named(args, kwargs), frame)
+        index = self._events.append(known, situation, link, digests, sources, touched)
         if call.launch:
-            call.launch.describe(index, known[2], call.digests, call.sources)
+            call.launch.describe(index, known.site, digests, sources)
         if drawn:
             generator, stream, before, after = drawn
             draw = Draw(info.name, before, node.frames, observer.stacks.via(frame), library=node.library)
             self._generators.drew(observer, generator, stream, index, draw, after)
         if dropout:
             observer.context.generator_events.link(dropout, index)
-        if phase is not _BACKWARD or (state[2] and recorder.scope.module is not None):  # or a layer is recomputed
-            self._links.note(index, scope, node)
-        if len(writer.pending) > MAX_PENDING_EVENTS:
-            recorder.commits.now()
         return index
 
     def _read_rnn_dropout(
@@ -227,9 +160,7 @@ class OpRecorder:
 
     def _add_generator(self, call: Call, stream: Stream, state: int) -> None:
         reading = self._observer.context.generator_events.state_reading(stream, state)
-        call.key += stream.name, torch.Generator
-        call.digests.append(reading.digest)
-        call.sources.append(reading.source)
+        call.add_input(stream.name, torch.Generator, reading.digest, reading.source)
 
     def _after_draw(self, call: Call) -> tuple[torch.Generator, Stream, int, int] | None:
         """Attention without dropout is tagged as random but draws nothing, so its generator is no input."""
@@ -255,16 +186,13 @@ class OpRecorder:
                 touched.append(memory.launched(target, derived, call.launch, maybe_running))
             else:
                 touched.append(memory.wrote(target, derived, filled))
-            _add_output(call, name, touched[-1][0])
+            add_output(call.operands, name, touched[-1][0])
         if len(touched) == 1 and result is call.targets[0][1]:
             return touched
-        results = _flatten(result) if isinstance(result, tuple | list) else ((0, result),)
-        for position, value in results:
+        for position, (name, value) in enumerate(named_results(result)):
             if not isinstance(value, _Tensor):
                 if type(value) in (float, int, bool):
-                    call.key += "result", float if type(value) is float else int
-                    call.digests.append(scalar_digest(value))
-                    call.sources.append(NO_EVENT)
+                    add_number(call.operands, "result", value)
                 continue
             if call.targets and any(value is target for _, target in call.targets):
                 continue
@@ -278,46 +206,16 @@ class OpRecorder:
                 touched.append(memory.launched(value, derived, call.launch, maybe_running))
             else:
                 touched.append(memory.produced(value, derived, info.aliasing))
-            _add_output(call, "result" if value is result else f"result.{position}", touched[-1][0])
+            add_output(call.operands, name, touched[-1][0])
         return touched
 
     def _grew(self, call: Call, tensor: torch.Tensor) -> bool:
-        return call.info.base in ("resize_", "resize_as_") and tensor.numel() > torch.Size(call.key[1][0].shape).numel()
-
-    def _define(
-        self, parts: tuple[Any, ...], arguments: dict[str, Any], frame: FrameType | None
-    ) -> tuple[SiteHandle, int, Site]:
-        if len(self._sites) >= _MAX_SITES:
-            self._sites.clear()
-        site = build_site(
-            SiteParts(*parts[:9]), parts[9:], arguments, self._observer.stacks.via(frame), self._observer.digests
-        )
-        for slot in site.slots:
-            self._observer.note_device(slot.device or "cpu")
-        unseen = sum(slot.note is Note.UNSEEN for slot in site.slots)
-        known = self._sites[parts] = self._recorder.writer.define(site), unseen, site
-        return known
-
-
-_INTEGERS = frozenset({int})
-_PRINTABLE = frozenset({bool, str, list, complex, torch.dtype, torch.layout, torch.memory_format})
-
-
-def _add_output(call: Call, name: str, view: View) -> None:
-    call.key += name, view.spec
-    call.digests.append(view.digest)
-    call.sources.append(NO_EVENT)
-
-
-def _flatten(results: Any) -> list[tuple[int, Any]]:
-    flat = [item for result in results for item in (result if isinstance(result, list | tuple) else (result,))]
-    return list(enumerate(flat))
+        if call.info.base not in ("resize_", "resize_as_"):
+            return False
+        layout_before, _ = call.operands[0][1]
+        return tensor.numel() > torch.Size(layout_before.shape).numel()
 
 
 def _is_part(target: tuple[str, torch.Tensor]) -> bool:
     located = locate(target[1])
     return located is not None and located[1][1].nbytes < located[0].nbytes()
-
-
-def _device_of(args: tuple[Any, ...]) -> str:
-    return args[0].device.type if args and isinstance(args[0], _Tensor) else "cpu"

@@ -1,0 +1,135 @@
+"""Records the common kind of op: PyTorch's own, on ordinary tensors, which returns new ones or updates its first.
+
+Nine ops in ten are such, and they cost what Python runs for them. A visit only digests the tensors, looks up the site
+that they and the situation make, and appends. `other_ops.py` takes the rest, and a test holds it to the same events for
+these.
+"""
+
+from collections.abc import Iterable
+from types import FrameType
+from typing import Any
+
+import torch
+
+from bisect_repro.adapters.pytorch import private, settings
+from bisect_repro.adapters.pytorch.blocks import Touched
+from bisect_repro.adapters.pytorch.catalog import OpInfo
+from bisect_repro.adapters.pytorch.custom_kernels import CustomKernels
+from bisect_repro.adapters.pytorch.observer import Observer
+from bisect_repro.adapters.pytorch.op_events import OpEvents, add_number, add_output, device_of, named_results
+from bisect_repro.adapters.pytorch.op_sites import INTEGERS, OUTPUTS, SiteParts
+from bisect_repro.trace.events import NO_EVENT, Note, scalar_digest
+
+# A piece of the key for each argument, the digests, the sources, whether autograd tracks an input, and whether one
+# comes from a model.
+Inputs = tuple[list[Any], list[int], list[int], bool, bool]
+
+_Tensor, _Parameter = torch.Tensor, torch.nn.Parameter
+_UNWRITTEN = Note.UNWRITTEN
+_OPTIONS = frozenset({type(None), bool, str, torch.dtype, torch.layout, torch.memory_format})
+
+
+class CommonOps:
+    def __init__(self, observer: Observer, events: OpEvents, kernels: CustomKernels) -> None:
+        self._memory = observer.memory
+        self._events = events
+        self._kernels = kernels
+
+    def begin(self, info: OpInfo, arguments: tuple[Any, ...], frame: FrameType | None) -> Inputs | None:
+        """Read the inputs before the op can change them. None if one of them turns out not to be ordinary."""
+        key: list[Any] = []
+        digests: list[int] = []
+        sources: list[int] = []
+        tracked = derived = False
+        for value in arguments:
+            kind = type(value)
+            if kind is _Tensor or kind is _Parameter:
+                if value.requires_grad:
+                    tracked = info.needs_values
+                    if kind is _Tensor:
+                        self._kernels.after_function(value, frame)
+                view = self._memory.recall(value)
+                if view is None:
+                    view = self._memory.read(value, info.glances and not key, info.needs_values)
+                    if view.spec[1] is _UNWRITTEN:
+                        return None
+                key.append(view.spec)
+                digests.append(view.digest)
+                sources.append(view.source)
+                if view.derived:
+                    derived = True
+            elif kind is float or kind is int:
+                key.append(kind)
+                digests.append(scalar_digest(value))
+                sources.append(NO_EVENT)
+            elif kind in _OPTIONS:
+                key.append(value)
+            elif kind is list and INTEGERS.issuperset(map(type, value)):
+                key.append(str(value))
+            else:
+                return None
+        return key, digests, sources, tracked, derived
+
+    def end(
+        self,
+        info: OpInfo,
+        inputs: Inputs,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any] | None,
+        result: Any,
+        frame: FrameType | None,
+    ) -> None:
+        key, digests, sources, tracked, derived = inputs
+        events = self._events
+        situation, link = events.situate(frame, tracked, derived)
+        partly = False
+        if info.updates and result is args[0]:
+            view, block = written = self._memory.wrote(result, situation[0])
+            partly = block is not None and not block.wholly_written
+            outputs: tuple[Any, ...] = (info.argument_names[0], view.spec)
+            touched = [written]
+            digests.append(view.digest)
+            sources.append(NO_EVENT)
+        elif type(result) is _Tensor:
+            view, _ = written = self._memory.produced(result, situation[0], info.aliasing)
+            outputs, touched = ("result", view.spec), [written]
+            digests.append(view.digest)
+            sources.append(NO_EVENT)
+        elif type(result) is float:
+            outputs, touched = ("result", float), []
+            digests.append(scalar_digest(result))
+            sources.append(NO_EVENT)
+        elif private.working_out_shapes():
+            return
+        else:
+            outputs, touched = self._several_results(info, result, situation[0], digests, sources)
+        kernel = settings.kernel_settings(info.tags, device_of(args)) if info.heavy else ()
+        lookup = info, situation, kernel, partly, outputs, tuple(kwargs) if kwargs else None, tuple(key)
+        known = events.sites.get(lookup)
+        if known is None:
+            arguments = info.named(args, kwargs or {})
+            named_key = [*_with_names(arguments, key), OUTPUTS, None, *outputs]
+            known = events.define(lookup, SiteParts(info, *situation, kernel, partly), named_key, arguments, frame)
+        events.append(known, situation, link, digests, sources, touched)
+
+    def _several_results(
+        self, info: OpInfo, result: Any, derived: bool, digests: list[int], sources: list[int]
+    ) -> tuple[tuple[Any, ...], list[Touched]]:
+        key: list[Any] = []
+        touched = []
+        for name, value in named_results(result):
+            if isinstance(value, _Tensor):
+                touched.append(self._memory.produced(value, derived, info.aliasing))
+                add_output((key, digests, sources), name, touched[-1][0])
+            elif type(value) in (float, int, bool):
+                add_number((key, digests, sources), "result", value)
+        return tuple(key), touched
+
+
+def _with_names(names: Iterable[str], pieces: list[Any]) -> list[Any]:
+    """The key as `build_site` reads it. An option is given as text, and left out if it is None."""
+    key: list[Any] = []
+    for name, piece in zip(names, pieces, strict=True):
+        if piece is not None:
+            key += name, str(piece) if type(piece) in _OPTIONS else piece
+    return key
