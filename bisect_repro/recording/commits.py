@@ -44,6 +44,7 @@ class Commits:
         with recorder.lock:
             for callback in self.before:
                 callback()
+            recorder.values.sketches.finish()
             recorder.writer.commit()
             self._last_time = time.monotonic()
             self.last_step = recorder.steps.number, recorder.steps.clock

@@ -13,6 +13,7 @@ from bisect_repro.options import Options
 from bisect_repro.outputs import say
 from bisect_repro.recording.commits import Commits
 from bisect_repro.recording.gaps import Gaps
+from bisect_repro.recording.memo import Memo
 from bisect_repro.recording.signals import pass_on_if_theirs
 from bisect_repro.recording.stacks import Stacks
 from bisect_repro.recording.steps import Steps
@@ -34,8 +35,10 @@ from bisect_repro.trace.events import (
     scalar_slot,
 )
 from bisect_repro.trace.layout import DIGEST
-from bisect_repro.trace.writer import Writer
+from bisect_repro.trace.writer import SiteHandle, Writer
 from bisect_repro.version import VERSION
+
+_MAX_SITES = 20_000
 
 
 class Reading(NamedTuple):
@@ -67,6 +70,12 @@ class Scope(NamedTuple):
     settings: Settings = ()
 
 
+class _KnownSite(NamedTuple):
+    handle: SiteHandle
+    unseen: int  # how many of its tensors cannot be read
+    with_values: list[int]  # the slots whose values can be kept
+
+
 class Recorder:
     def __init__(self, path: Path, options: Options, stacks: Stacks) -> None:
         self.options = options
@@ -78,6 +87,7 @@ class Recorder:
         self.active = options.wants_step(0)  # alive, and in a chosen step
         self.on_failure: list[Callable[[str], object]] = []
         self.before_ending: list[Callable[[], None]] = []
+        self._sites = Memo(self._define, _MAX_SITES)
         self.commits = Commits(self)
         self.steps = Steps(self)
         self.training = Training(self)
@@ -93,25 +103,29 @@ class Recorder:
     def emit(self, site: Site, readings: Sequence[Reading], link: int = NO_EVENT, keep: Keep = Keep.NOTHING) -> int:
         slots, digests, sources, _, _ = zip(*readings, strict=True) if readings else ((),) * 5
         with self.lock:
-            handle = self.writer.define(Site(site[0], site[1], site[2], slots, *site[4:]))
+            handle, unseen, with_values = self._sites[site, slots]
             index = self.writer.add(handle, digests, sources, link)
-            if site[1] is Look.MODEL or site[1] is Look.UPDATE:
-                self.weight_shapes.learn(handle[0], slots)
-            if 0 in digests:
-                self.gaps.unseen_tensors += sum(slot.note is Note.UNSEEN for slot in slots)
+            self.gaps.unseen_tensors += unseen
             if keep is not Keep.NOTHING:
-                self._keep(index, readings, keep)
+                for position in with_values:
+                    self._keep(index, position, readings[position], keep)
             self.commits.if_full()
         return index
 
-    def _keep(self, event: int, readings: Sequence[Reading], what: Keep) -> None:
-        for position, (slot, _, _, read, keep_later) in enumerate(readings):
-            if slot.role is not Role.OUTPUT or slot.note is not Note.NONE:
-                continue
-            if keep_later:
-                keep_later(event, position, what)
-            elif read and (array := read()) is not None:
-                self.values.keep(event, position, array, what)
+    def _define(self, key: tuple[Site, tuple[Slot, ...]]) -> _KnownSite:
+        site, slots = key
+        handle = self.writer.define(site._replace(slots=slots))
+        if site.op is Look.MODEL or site.op is Look.UPDATE:
+            self.weight_shapes.learn(slots)
+        unseen = sum(slot.note is Note.UNSEEN for slot in slots)
+        outputs = [place for place, slot in enumerate(slots) if slot.role is Role.OUTPUT and slot.note is Note.NONE]
+        return _KnownSite(handle, unseen, outputs)
+
+    def _keep(self, event: int, position: int, reading: Reading, what: Keep) -> None:
+        if reading.keep:
+            reading.keep(event, position, what)
+        elif reading.array and (array := reading.array()) is not None:
+            self.values.keep(event, position, array, what)
 
     def note(self, name: str, value: object) -> None:
         """Add a note. Any thread may."""

@@ -43,6 +43,7 @@ class Stacks:
         """A line inside one of `frameworks` says no more than the op does, so it is never a node's library."""
         self._frameworks = frameworks
         self._library_files: dict[str, str] = {}  # each with its name from the folder that it is installed in
+        self._unshown_files: set[str] = set()  # the frameworks', the standard library's and ours
         self.library_folders: list[str] = []
         self.user_files: list[str] = []
         # A frame whose stack is known. Walks stop there, which keeps them short inside deep models.
@@ -64,6 +65,10 @@ class Stacks:
 
     def at(self, frame: FrameType | None) -> Node:
         stop, node = self.anchor
+        while frame is not stop and frame and frame.f_code.co_filename in self._unshown_files:
+            frame = frame.f_back
+        if frame is stop:
+            return node
         owners, user, library_files = self._owners, Owner.USER, self._library_files
         lines: list[tuple[str, int, str]] = []
         in_library = None
@@ -84,6 +89,12 @@ class Stacks:
         if in_library:
             node = node.users.callees.get(in_library) or self._enter_library(node.users, in_library)
         return node
+
+    def anchor_deeper(self, frame: FrameType, node: Node) -> None:
+        """Let later walks stop at a frame that adds nothing to the anchor's stack. This keeps the frame's variables."""
+        stop, known = self.anchor
+        if node is known and stop and frame.f_back is not stop and frame.f_code.co_filename in self._unshown_files:
+            self.anchor = frame, node
 
     def within(self, caller: Node | None, lines: Sequence[tuple[str, int, str]]) -> Node:
         """The stack of work that runs under `caller`, and that a compiler traced at these lines, innermost first."""
@@ -111,6 +122,8 @@ class Stacks:
                 name = parts[1].replace(os.sep, "/")
                 if name.partition("/")[0] not in self._frameworks:
                     self._library_files[file] = name
+            if owner is not Owner.USER and file not in self._library_files:
+                self._unshown_files.add(file)
         return owner
 
     def is_plain_library(self, file: str) -> bool:

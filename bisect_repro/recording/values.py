@@ -2,9 +2,10 @@
 
 from enum import Enum, auto
 
+from bisect_repro.recording.sketches import Sketches
 from bisect_repro.trace.arrays import Array, row_digests
 from bisect_repro.trace.layout import Form
-from bisect_repro.trace.sketch import BUCKETS, sketch
+from bisect_repro.trace.sketch import BUCKETS
 from bisect_repro.trace.writer import Writer
 
 _SKETCH_BYTES = BUCKETS * 8
@@ -22,12 +23,13 @@ class Keep(Enum):
 class ValueKeeper:
     def __init__(self, writer: Writer, budget: int) -> None:
         self._writer = writer
+        self.sketches = Sketches(writer)
         self._left = budget
         self._left_for_entries = budget // 8
 
     def forms(self, size: int, what: Keep) -> tuple[Form, ...]:
         """What to store of a tensor of this size. Its values are charged to the budget."""
-        if size <= _SKETCH_BYTES or self._spend(size, what):
+        if size <= _SKETCH_BYTES or (size <= self._left and self._spend(size, what)):
             return (Form.FULL,)
         if what is Keep.ENTRY:
             return (Form.ROWS,) if size <= _MAX_ENTRY_BYTES else ()
@@ -38,13 +40,17 @@ class ValueKeeper:
             self.store(event, position, array, form)
 
     def store(self, event: int, position: int, array: Array | None, form: Form) -> None:
-        if array is not None and form is not Form.FULL:
-            array = sketch(array) if form is Form.SKETCH else row_digests(array)
-        if array is not None:
+        if array is None:
+            return
+        if form is Form.SKETCH:
+            self.sketches.add(event, position, array)
+        elif form is Form.FULL:
             self._writer.keep(event, position, form, array)
+        elif (digests := row_digests(array)) is not None:
+            self._writer.keep(event, position, form, digests)
 
     def _spend(self, size: int, what: Keep) -> bool:
-        if what is Keep.SKETCH or size > self._left:
+        if what is Keep.SKETCH:
             return False
         if what is Keep.ENTRY:
             if size > min(self._left_for_entries, _MAX_ENTRY_BYTES):

@@ -8,7 +8,6 @@ from bisect_repro.trace.events import Holds, Slot
 Shape = tuple[int, ...]
 
 _MAX_MODELS = 64
-_MAX_SITES = 100_000
 
 
 class WeightShapes:
@@ -16,15 +15,9 @@ class WeightShapes:
         self.all: set[Shape] = set()
         self.telling: set[Shape] = set()  # those that a log or a timer is unlikely to share
         self._models: list[Counter[Shape]] = []
-        self._sites: set[int] = set()
 
-    def learn(self, site: int, slots: Sequence[Slot]) -> None:
+    def learn(self, slots: Sequence[Slot]) -> None:
         """Note the parameters in a look at a model or at an update."""
-        if site in self._sites:
-            return
-        if len(self._sites) >= _MAX_SITES:
-            self._sites.clear()
-        self._sites.add(site)
         shapes = Counter(slot.shape for slot in slots if slot.holds is Holds.PARAMETER)
         if not shapes:
             return

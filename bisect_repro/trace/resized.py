@@ -112,7 +112,7 @@ class ResizedSites:
     def decode(self, number: int) -> Site:
         line = bisect_right(self._starts, number) - 1
         offset = number - self._starts[line]
-        original = self._sites[self._originals[line][offset]]
+        original = self._sites[int(self._originals[line][offset])]
         slots, texts = list(original.slots), {}
         for place, sizes, *given_strides in json.loads(self._split_changes(line)[offset]):
             if isinstance(place, str):

@@ -6,6 +6,7 @@ different buckets and their number is prime, so an error held by one row or one 
 """
 
 import math
+from collections.abc import Sequence
 from functools import cache
 from hashlib import shake_128
 
@@ -46,6 +47,21 @@ def sketch(array: Array) -> NDArray[np.float64]:
         if not math.isfinite(sum(buckets.tolist())) and values.dtype == np.float32:
             return _buckets(values.astype(np.float64))  # the sum may have overflowed though every value is finite
     return buckets
+
+
+def sketch_each(values: NDArray[np.float32], spans: Sequence[tuple[int, int]]) -> NDArray[np.float64]:
+    """The sketch of each span of the values. A span is no longer than a block, and its last row is its own to fill."""
+    signs = value_signs()
+    sums = np.empty((len(spans), WIDTH), np.float32)
+    with np.errstate(all="ignore"):
+        for its_sums, (start, stop) in zip(sums, spans, strict=True):
+            rows = math.ceil((stop - start) / WIDTH)
+            values[stop : start + rows * WIDTH] = 0
+            np.einsum("rw,rw->w", values[start : start + rows * WIDTH].reshape(rows, WIDTH), signs[:rows], out=its_sums)
+        sketches: NDArray[np.float64] = np.add.reduce(sums.reshape(len(spans), -1, BUCKETS), 1, np.float64)
+    for overflowed in np.flatnonzero(~np.isfinite(sketches).all(axis=1)).tolist():
+        sketches[overflowed] = sketch(values[slice(*spans[overflowed])])
+    return sketches
 
 
 def _buckets(values: Array) -> NDArray[np.float64]:

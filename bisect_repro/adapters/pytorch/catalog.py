@@ -138,6 +138,8 @@ class OpInfo:
         self.ordinary = not (self.allocates or self.collective or self.scratch_outputs or self.reshapes_in_place)
         self.glances = Use.GLANCE in self.uses.values()
         self.updates = Use.UPDATE in self.uses.values()
+        self.pointwise = torch.Tag.pointwise in op.tags
+        self.result_name = self.argument_names[0] if self.updates else "result"
         self.common = namespace == "aten" and self._is_common(len(schema.returns))
         self.run = runner_of(op)
         self.heavy = not self.tags.isdisjoint(

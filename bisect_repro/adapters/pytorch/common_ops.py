@@ -1,8 +1,8 @@
 """Records the common kind of op: PyTorch's own, on ordinary tensors, which returns new ones or updates its first.
 
-Nine ops in ten are such, and they cost what Python runs for them. A visit only digests the tensors, looks up the site
-that they and the situation make, and appends. `other_ops.py` takes the rest, and a test holds it to the same events for
-these.
+Nine ops in ten are such, and they cost what Python runs for them. So a visit only digests the tensors, looks up its
+site and appends, and the usual case of each thing that `Memory` does is written out behind a guard. `other_ops.py`
+takes the other ops, and a test holds it to the same events for these.
 """
 
 from collections.abc import Iterable
@@ -15,23 +15,33 @@ from bisect_repro.adapters.pytorch import private, settings
 from bisect_repro.adapters.pytorch.blocks import Touched
 from bisect_repro.adapters.pytorch.catalog import OpInfo
 from bisect_repro.adapters.pytorch.custom_kernels import CustomKernels
+from bisect_repro.adapters.pytorch.layouts import LAYOUTS, UNREADABLE
 from bisect_repro.adapters.pytorch.observer import Observer
-from bisect_repro.adapters.pytorch.op_events import OpEvents, add_number, add_output, device_of, named_results
+from bisect_repro.adapters.pytorch.op_events import (
+    OpEvents,
+    add_number,
+    add_output,
+    device_of,
+    named_results,
+)
 from bisect_repro.adapters.pytorch.op_sites import INTEGERS, OUTPUTS, SiteParts
 from bisect_repro.trace.events import NO_EVENT, Note, scalar_digest
 
-# A piece of the key for each argument, the digests, the sources, whether autograd tracks an input, and whether one
-# comes from a model.
+# A piece of the key for each argument, the digests and the sources. Then whether autograd tracks an input, and whether
+# one comes from a model.
 Inputs = tuple[list[Any], list[int], list[int], bool, bool]
 
 _Tensor, _Parameter = torch.Tensor, torch.nn.Parameter
 _UNWRITTEN = Note.UNWRITTEN
+_NOT_KNOWN = (KeyError, *UNREADABLE)
 _OPTIONS = frozenset({type(None), bool, str, torch.dtype, torch.layout, torch.memory_format})
 
 
 class CommonOps:
     def __init__(self, observer: Observer, events: OpEvents, kernels: CustomKernels) -> None:
         self._memory = observer.memory
+        self._blocks = observer.memory.blocks
+        self._digest = observer.digests.of_whole_block
         self._events = events
         self._kernels = kernels
 
@@ -41,6 +51,7 @@ class CommonOps:
         digests: list[int] = []
         sources: list[int] = []
         tracked = derived = False
+        epoch = self._memory.epoch
         for value in arguments:
             kind = type(value)
             if kind is _Tensor or kind is _Parameter:
@@ -48,8 +59,15 @@ class CommonOps:
                     tracked = info.needs_values
                     if kind is _Tensor:
                         self._kernels.after_function(value, frame)
-                view = self._memory.recall(value)
-                if view is None:
+                try:
+                    storage = value.untyped_storage()
+                    block = self._blocks[id(storage)]
+                    layout = LAYOUTS[value.dtype, value.shape, value.stride(), value.is_cpu or value.device]
+                    view = block.views[value.storage_offset() * layout.itemsize, layout]  # type: ignore[index]
+                    is_fresh = view.epoch == epoch and view.digest and not block.unwritten and storage.resizable()
+                except _NOT_KNOWN:
+                    is_fresh = False
+                if not is_fresh or (layout.is_small and self._digest(value, storage, layout) != view.digest):
                     view = self._memory.read(value, info.glances and not key, info.needs_values)
                     if view.spec[1] is _UNWRITTEN:
                         return None
@@ -79,21 +97,21 @@ class CommonOps:
         result: Any,
         frame: FrameType | None,
     ) -> None:
+        """Digest the results, and record the op."""
         key, digests, sources, tracked, derived = inputs
-        events = self._events
-        situation, link = events.situate(frame, tracked, derived)
+        situation, link = self._events.situate(frame, tracked, derived)
         partly = False
-        if info.updates and result is args[0]:
-            view, block = written = self._memory.wrote(result, situation[0])
-            partly = block is not None and not block.wholly_written
-            outputs: tuple[Any, ...] = (info.argument_names[0], view.spec)
+        if type(result) is _Tensor or (info.updates and result is args[0]):
+            if not info.updates:
+                written = self._memory.produced(result, situation[0], info.aliasing)
+            elif info.pointwise and (rewritten := self._memory.rewrote(result, key[0][0], situation[0])):
+                written = rewritten
+            else:
+                written = self._memory.wrote(result, situation[0])
+                partly = written[1] is not None and not written[1].wholly_written
+            outputs: tuple[Any, ...] = info.result_name, written[0].spec
             touched = [written]
-            digests.append(view.digest)
-            sources.append(NO_EVENT)
-        elif type(result) is _Tensor:
-            view, _ = written = self._memory.produced(result, situation[0], info.aliasing)
-            outputs, touched = ("result", view.spec), [written]
-            digests.append(view.digest)
+            digests.append(written[0].digest)
             sources.append(NO_EVENT)
         elif type(result) is float:
             outputs, touched = ("result", float), []
@@ -105,12 +123,13 @@ class CommonOps:
             outputs, touched = self._several_results(info, result, situation[0], digests, sources)
         kernel = settings.kernel_settings(info.tags, device_of(args)) if info.heavy else ()
         lookup = info, situation, kernel, partly, outputs, tuple(kwargs) if kwargs else None, tuple(key)
-        known = events.sites.get(lookup)
+        known = self._events.sites.get(lookup)
         if known is None:
             arguments = info.named(args, kwargs or {})
             named_key = [*_with_names(arguments, key), OUTPUTS, None, *outputs]
-            known = events.define(lookup, SiteParts(info, *situation, kernel, partly), named_key, arguments, frame)
-        events.append(known, situation, link, digests, sources, touched)
+            parts = SiteParts(info, *situation, kernel, partly)
+            known = self._events.define(lookup, parts, named_key, arguments, frame)
+        self._events.append(known, situation, link, digests, sources, touched)
 
     def _several_results(
         self, info: OpInfo, result: Any, derived: bool, digests: list[int], sources: list[int]

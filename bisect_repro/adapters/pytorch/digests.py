@@ -18,12 +18,12 @@ from bisect_repro.adapters.pytorch.tensors import (
     plain_parts,
     to_array,
 )
+from bisect_repro.recording.memo import Memo
 from bisect_repro.recording.recorder import Reading, Recorder
 from bisect_repro.trace.events import Holds, Role, Slot
 from bisect_repro.trace.layout import DEVICE_DIGEST
 
 _MAX_SLOTS = 100_000
-_address_of = torch.Tensor.data_ptr
 _GRAPHS = "Ops inside CUDA graphs were not observed. After each replay, its outputs, loss and weights were."
 
 
@@ -34,7 +34,11 @@ class Digests:
         self._streams = Streams()
         self.queue = DeviceQueue(recorder, self._streams)
         self._cpu_on_host = self._where != "device"
-        self._slots: dict[tuple[Role, str, Spec, Holds], Slot] = {}
+        self.slots = Memo(self._make_slot, _MAX_SLOTS)
+
+    def reads_the_host_directly(self) -> bool:
+        """Whether a tensor on the host is digested there, with no copy from a device to wait for."""
+        return self._cpu_on_host and not self._streams.gpus
 
     def on_device(self, layout: Layout) -> bool:
         if layout.is_cpu and self._cpu_on_host:
@@ -69,17 +73,18 @@ class Digests:
         with self._streams.reading(tensor):
             return host_digest(tensor, storage, geometry, as_stored)
 
-    def as_stored(self, tensor: torch.Tensor, storage: torch.UntypedStorage, geometry: Geometry) -> int | None:
-        """As `of`, and quicker, for a tensor with no gaps."""
-        offset, layout = geometry
-        if layout.is_cpu and self._cpu_on_host and not self._streams.gpus and offset + layout.span <= storage.nbytes():
+    def of_whole_block(self, tensor: torch.Tensor, storage: torch.UntypedStorage, layout: Layout) -> int | None:
+        """As `of`, and quicker, for a tensor in row-major order that fills its storage. None for any other."""
+        if layout.mark != 0 or layout.nbytes != storage.nbytes():
+            return None
+        if layout.is_cpu and self._cpu_on_host and not self._streams.gpus:
             try:
-                start = _address_of(tensor)
+                start = tensor.data_ptr()
             except UNREADABLE:
                 return None
             if start:
                 return xxh3_64_intdigest(ADDRESS_SPACE[start : start + layout.nbytes])
-        return self.of(tensor, storage, geometry, True)
+        return self.of(tensor, storage, layout.whole, True)
 
     def of_parts(self, tensor: torch.Tensor) -> int | None:
         """As `of`, for a sparse, nested or wrapper tensor."""
@@ -93,17 +98,12 @@ class Digests:
         return self.queue.digest_together(moved)
 
     def slot(self, role: Role, name: str, spec: Spec, holds: Holds = Holds.NOTHING) -> Slot:
-        slot = self._slots.get((role, name, spec, holds))
-        if slot is None:
-            if len(self._slots) >= _MAX_SLOTS:
-                self._slots.clear()
-            layout, note = spec
-            digest = DEVICE_DIGEST if self.on_device(layout) else ""
-            slot = Slot(
-                role, name, layout.dtype, layout.shape, layout.strides or (), layout.device, note, holds, digest
-            )
-            self._slots[role, name, spec, holds] = slot
-        return slot
+        return self.slots[role, name, spec, holds]
+
+    def _make_slot(self, key: tuple[Role, str, Spec, Holds]) -> Slot:
+        role, name, (layout, note), holds = key
+        digest = DEVICE_DIGEST if self.on_device(layout) else ""
+        return Slot(role, name, layout.dtype, layout.shape, layout.strides or (), layout.device, note, holds, digest)
 
     def reading(self, slot: Slot, digest: int, source: int, tensor: torch.Tensor, layout: Layout) -> Reading:
         if slot.digest:

@@ -8,6 +8,7 @@ import torch
 from xxhash import xxh3_64_intdigest
 
 from bisect_repro.adapters.pytorch import private
+from bisect_repro.recording.memo import Memo
 from bisect_repro.trace.arrays import numpy_dtype
 from bisect_repro.trace.events import Note
 
@@ -26,6 +27,7 @@ class Layout:
         "as_stored",
         "device",
         "dtype",
+        "is_array",
         "is_cpu",
         "is_small",
         "itemsize",
@@ -36,6 +38,7 @@ class Layout:
         "shape",
         "span",
         "strides",
+        "whole",
     )
 
     def __init__(
@@ -51,6 +54,9 @@ class Layout:
         self.span = (reach + 1) * dtype.itemsize if self.nbytes else 0  # from the first element to the last
         self.mark = None if strides is None else _order_mark(shape, strides)
         self.is_small = self.is_cpu and self.nbytes <= _SMALL_BYTES
+        has_plain_values = self.numpy_dtype is not None and not dtype.is_complex  # which may be conjugated lazily
+        self.is_array = self.is_cpu and self.mark == 0 and self.nbytes > 0 and has_plain_values
+        self.whole: Geometry = 0, self
         self.plain: Spec = self, Note.NONE
         # With no gaps, a matrix is digested as it is stored. So a transposed one needs no copy.
         self.as_stored: Spec = (self, Note.PERMUTED) if self.mark else self.plain
@@ -75,18 +81,12 @@ def _order_mark(shape: tuple[int, ...], strides: tuple[int, ...]) -> int | None:
 Geometry = tuple[int, Layout]  # the offset in bytes, and the layout
 
 
-class _Layouts(dict[tuple[Any, ...], Layout]):
-    """By dtype, shape, strides and device, which is True for the CPU. A missing one is made."""
-
-    def __missing__(self, key: tuple[Any, ...]) -> Layout:
-        if len(self) >= _MAX_LAYOUTS:
-            self.clear()
-        dtype, shape, strides, device = key
-        layout = self[key] = Layout(dtype, tuple(shape), strides, "cpu" if device is True else str(device))
-        return layout
+def _make_layout(key: tuple[Any, ...]) -> Layout:
+    dtype, shape, strides, device = key
+    return Layout(dtype, tuple(shape), strides, "cpu" if device is True else str(device))
 
 
-LAYOUTS = _Layouts()
+LAYOUTS = Memo(_make_layout, _MAX_LAYOUTS)  # by dtype, shape, strides and device, which is True for the CPU
 
 
 def as_plain(tensor: torch.Tensor) -> torch.Tensor:

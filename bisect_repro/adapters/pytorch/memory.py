@@ -9,7 +9,7 @@ from bisect_repro.adapters.pytorch import private
 from bisect_repro.adapters.pytorch.blocks import Arrivals, Block, Flight, Touched, View
 from bisect_repro.adapters.pytorch.composites import Composites
 from bisect_repro.adapters.pytorch.digests import Digests
-from bisect_repro.adapters.pytorch.layouts import LAYOUTS, UNREADABLE, Geometry, Spec, layout_of, locate
+from bisect_repro.adapters.pytorch.layouts import Geometry, Layout, Spec, layout_of, locate
 from bisect_repro.adapters.pytorch.unwritten import Unwritten
 from bisect_repro.trace.events import NO_EVENT, Entry, Note
 
@@ -17,7 +17,6 @@ _MAX_GLANCE_BYTES = 2**16  # an op that takes a slice does not pay for digesting
 _MAX_ENTRY_BYTES = 2**28  # a memory-mapped data set is digested only slice by slice
 _MAX_VIEWS = 256
 _NO_EPOCH = -1
-_NOT_KNOWN = (KeyError, *UNREADABLE)
 _NONE, _PERMUTED, _IGNORED, _UNWRITTEN = Note.NONE, Note.PERMUTED, Note.IGNORED, Note.UNWRITTEN
 
 
@@ -28,38 +27,16 @@ class Memory:
         self.epoch = 0
         self._digests = digests
         self._arrivals = arrivals
-        self._blocks: dict[int, Block] = {}
-        self.composites = Composites(self._blocks, digests, arrivals)
+        self.blocks: dict[int, Block] = {}
+        self.composites = Composites(self.blocks, digests, arrivals)
 
     def forget(self) -> None:
-        self._blocks.clear()
+        self.blocks.clear()
         self.composites.forget()
 
     def block_of(self, tensor: torch.Tensor) -> Block | None:
         located = locate(tensor)
-        return self._blocks.get(id(located[0])) if located else None
-
-    def recall(self, tensor: torch.Tensor) -> View | None:
-        """What `read` gives for a tensor of no subclass that has not changed since it was digested, or else None."""
-        try:
-            storage = tensor.untyped_storage()
-            block = self._blocks[id(storage)]
-            layout = LAYOUTS[tensor.dtype, tensor.shape, tensor.stride(), tensor.is_cpu or tensor.device]
-            geometry = tensor.storage_offset() * layout.itemsize, layout
-            view = block.views[geometry]  # type: ignore[index]
-        except _NOT_KNOWN:
-            return None
-        if block.unwritten is not None or not view.digest or not storage.resizable():
-            return None
-        if view.epoch == self.epoch and not layout.is_small:
-            return view
-        if layout.mark != 0 or type(view.digest) is not int or layout.nbytes > _MAX_GLANCE_BYTES:
-            return None
-        if self._digests.as_stored(tensor, storage, geometry) != view.digest:  # type: ignore[arg-type]
-            return None
-        view.epoch = self.epoch
-        block.dense = geometry[0], layout.nbytes, view.digest, self.epoch
-        return view
+        return self.blocks.get(id(located[0])) if located else None
 
     def read(self, tensor: torch.Tensor, glance: bool = False, settled: bool = True) -> View:
         """Digest an input and find its source.
@@ -71,7 +48,7 @@ class Memory:
         if located is None:
             return self.composites.read(tensor)
         storage, geometry = located
-        block = self._blocks.get(id(storage))
+        block = self.blocks.get(id(storage))
         view = block.views.get(geometry) if block is not None else None
         if block is None or view is None or block.unwritten is not None:
             return self._read_new(tensor, storage, geometry, block, glance, settled)
@@ -152,7 +129,7 @@ class Memory:
     def source_of(self, tensor: torch.Tensor) -> int:
         """For a target about to be overwritten: what wrote the rest of its block, if it is only a part."""
         located = locate(tensor)
-        block = self._blocks.get(id(located[0])) if located else None
+        block = self.blocks.get(id(located[0])) if located else None
         if located is None or block is None or located[1][1].nbytes >= located[0].nbytes():
             return NO_EVENT
         view = block.views.get(located[1])
@@ -161,7 +138,7 @@ class Memory:
     def writer_of(self, tensor: torch.Tensor) -> int:
         """The event that last wrote a tensor, as far as is known without reading it."""
         located = locate(tensor)
-        block = self._blocks.get(id(located[0])) if located else None
+        block = self.blocks.get(id(located[0])) if located else None
         if located is None or block is None:
             return NO_EVENT
         view = block.views.get(located[1])
@@ -174,7 +151,7 @@ class Memory:
     def has_changed(self, tensor: torch.Tensor) -> bool | None:
         """Whether a tensor no longer has its remembered digest. None on a device, where that shows only later."""
         located = locate(tensor)
-        block = self._blocks.get(id(located[0])) if located else None
+        block = self.blocks.get(id(located[0])) if located else None
         if located is None or block is None or block.flights or block.unwritten or not located[0].resizable():
             return False
         view = block.views.get(located[1])
@@ -201,10 +178,14 @@ class Memory:
             return self.composites.wrote(tensor, derived), None
         storage, geometry = located
         offset, layout = geometry
-        block = self._blocks.get(id(storage))
+        block = self.blocks.get(id(storage))
         if block is None:
             block = self._new_block(storage, False, derived)
-            digest, spec = self._digest(tensor, storage, geometry, block, len(layout.shape) == 2)
+            digest, spec = self._digests.of_whole_block(tensor, storage, layout), layout.plain
+            if digest is None:
+                digest, spec = self._digest(tensor, storage, geometry, block, len(layout.shape) == 2)
+            else:
+                block.dense = 0, layout.nbytes, digest, self.epoch
             view = block.views[geometry] = View(digest, spec, NO_EVENT, self.epoch, derived)
             return view, block
         dense, epoch = block.dense, self.epoch
@@ -230,7 +211,7 @@ class Memory:
             return self.composites.wrote(tensor, derived, readable), None
         storage, geometry = located
         layout = geometry[1]
-        block = self._blocks.get(id(storage))
+        block = self.blocks.get(id(storage))
         if block is None:
             block = self._new_block(storage)
         block.views.clear()
@@ -254,6 +235,24 @@ class Memory:
         view = block.views[geometry] = View(digest, spec, NO_EVENT, self.epoch, block.derived)
         return view, block
 
+    def rewrote(self, tensor: torch.Tensor, layout: Layout, derived: bool) -> Touched | None:
+        """As `wrote`, and quicker, for a known tensor that has kept its layout and fills its storage. Else None."""
+        if layout.strides is None:
+            return None
+        storage = tensor.untyped_storage()
+        block = self.blocks.get(id(storage))
+        if block is None or block.flights or block.unwritten:
+            return None
+        digest = self._digests.of_whole_block(tensor, storage, layout)
+        if digest is None:
+            return None
+        block.derived = derived = derived or block.derived
+        block.outside, block.writer = False, NO_EVENT
+        block.dense = 0, layout.nbytes, digest, self.epoch
+        view = View(digest, layout.plain, NO_EVENT, self.epoch, derived)
+        block.views = {layout.whole: view}
+        return view, block
+
     def launched(self, tensor: torch.Tensor, derived: bool, launch: Any, maybe_running: bool) -> Touched:
         """A collective will fill this tensor."""
         view, block = self.wrote(tensor, derived, readable=False)
@@ -274,14 +273,14 @@ class Memory:
 
     def reallocated(self, storage: torch.UntypedStorage) -> None:
         """Sharding gives a freed storage new memory, and then gathers into it."""
-        known = self._blocks.get(id(storage))
+        known = self.blocks.get(id(storage))
         self._new_block(storage, derived=known is not None and known.derived).unwritten = Unwritten(storage)
 
     def scratch(self, tensor: torch.Tensor) -> Touched:
         """An op returned work space, which has gaps of garbage that only its backward op knows to skip."""
         view = View(0, (layout_of(tensor), _IGNORED), NO_EVENT, self.epoch, False)
         located = locate(tensor)
-        if located is None or id(located[0]) in self._blocks:
+        if located is None or id(located[0]) in self.blocks:
             return view, None
         block = self._new_block(located[0])
         block.unwritten = Unwritten(located[0], _IGNORED)
@@ -289,12 +288,12 @@ class Memory:
 
     def _new_block(self, storage: torch.UntypedStorage, outside: bool = False, derived: bool = False) -> Block:
         # No Python code may run as a tensor is freed: a Ctrl-C that struck there would be swallowed.
-        block = Block(storage, partial(self._blocks.pop, id(storage)))
+        block = Block(storage, partial(self.blocks.pop, id(storage)))
         block.writer = block.last_event = NO_EVENT
         block.views = {}
         block.dense = block.unwritten = block.flights = None
         block.derived, block.outside = derived, outside
-        self._blocks[id(storage)] = block
+        self.blocks[id(storage)] = block
         return block
 
     def _remember(self, block: Block, geometry: Geometry, digest: int, spec: Spec, source: int) -> View:
@@ -311,7 +310,7 @@ class Memory:
         """Digesting as stored saves a copy, but only a digest in row-major order compares across layouts."""
         offset, layout = geometry
         if layout.mark == 0 or (may_permute and layout.mark):
-            digest = self._digests.as_stored(tensor, storage, geometry)
+            digest = self._digests.of(tensor, storage, geometry, True)
             if digest is not None:
                 block.dense = offset, layout.nbytes, digest, self.epoch
                 return digest ^ layout.mark if layout.mark else digest, layout.as_stored

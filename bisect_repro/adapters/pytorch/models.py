@@ -22,6 +22,7 @@ _MAX_SEARCHES = 8
 _MAX_ATTRIBUTE_TENSORS = 64
 _CONTAINERS = (list, tuple, dict)
 _NUMBERS = (int, float, bool)
+_PARAMETER = Holds.PARAMETER
 
 
 @dataclass(frozen=True, eq=False)  # comparing weak references would call the modules' own `__eq__`
@@ -62,7 +63,7 @@ def state_tensors(module: nn.Module, path: str, *, deep: bool = True) -> list[tu
 
 def _own_state(module: nn.Module) -> list[tuple[str, Any, Holds]]:
     parameters, buffers = private.own_tensors(module)
-    state = [(name, tensor, Holds.PARAMETER) for name, tensor in parameters.items()] if parameters else []
+    state = [(name, tensor, _PARAMETER) for name, tensor in parameters.items()] if parameters else []
     if buffers:
         state += [(name, tensor, Holds.BUFFER) for name, tensor in buffers.items()]
     attributes = vars(module)

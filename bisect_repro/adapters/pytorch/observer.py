@@ -11,13 +11,20 @@ from typing import Any
 import torch
 
 from bisect_repro.adapters.pytorch import advice, private, settings
-from bisect_repro.adapters.pytorch.blocks import written_by
+from bisect_repro.adapters.pytorch.blocks import View, written_by
 from bisect_repro.adapters.pytorch.collectives import Launch
 from bisect_repro.adapters.pytorch.device_queue import DeviceQueue
 from bisect_repro.adapters.pytorch.digests import Digests
 from bisect_repro.adapters.pytorch.layouts import Spec, layout_of, locate
 from bisect_repro.adapters.pytorch.memory import Memory
-from bisect_repro.adapters.pytorch.tensors import digest_of_parts, host_digest, resolved, to_array
+from bisect_repro.adapters.pytorch.tensors import (
+    digest_of_array,
+    digest_of_parts,
+    host_digest,
+    resolved,
+    shared_array,
+    to_array,
+)
 from bisect_repro.recording.context import Context
 from bisect_repro.recording.guard import Guard
 from bisect_repro.recording.hooks import Hooks
@@ -32,6 +39,7 @@ def is_tensor(value: Any) -> bool:
 
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
+_NO_NOTE, _NOTHING = Note.NONE, Holds.NOTHING
 _READ_BY_THE_UPDATE = (Holds.GRADIENT, Holds.OPTIMIZER, Holds.PARAMETER)
 
 
@@ -121,12 +129,38 @@ class Observer(Hooks):
 
     def look(self, name: str, tensor: torch.Tensor, role: Role = Role.OUTPUT, holds: Holds = Holds.NOTHING) -> Reading:
         """Digest a tensor in row-major order, so that a look compares across layouts and levels."""
+        return self.look_at_each([(name, tensor, holds)], role)[0]
+
+    def look_at_each(self, tensors: Iterable[tuple[str, torch.Tensor, Holds]], role: Role) -> list[Reading]:
+        """As `look`. The usual tensor, whose memory NumPy could take as it is, is read here and now."""
+        readings = []
+        slots, reads_directly = self.digests.slots, self.digests.reads_the_host_directly()
+        for name, tensor, holds in tensors:
+            view = found = None
+            if reads_directly and type(tensor) in _PLAIN and not tensor.is_neg():
+                if not self.tracks_ops:
+                    found = digest_of_array(tensor)
+                else:
+                    view = self.memory.read(tensor, False, holds in _READ_BY_THE_UPDATE)
+                    if view.spec[1] is _NO_NOTE and view.spec[0].is_array:
+                        found = view.digest, view.spec[0]
+            if found is None:
+                readings.append(self._look_at_any(name, tensor, role, holds, view))
+                continue
+            digest, layout = found
+            source = NO_EVENT if view is None else view.source
+            fields = slots[role, name, layout.plain, holds], digest, source, partial(shared_array, tensor, layout), None
+            readings.append(tuple.__new__(Reading, fields))  # the class's own `__new__` is slow
+        return readings
+
+    def _look_at_any(self, name: str, tensor: torch.Tensor, role: Role, holds: Holds, view: View | None) -> Reading:
         if type(tensor) not in _PLAIN:
             local = private.local_tensor(tensor)
             if local is None:
                 return Reading(self.digests.slot(role, name, (layout_of(tensor), Note.IGNORED), holds), 0)
             tensor = local
-        view = self.memory.read(tensor, False, holds in _READ_BY_THE_UPDATE) if self.tracks_ops else None
+        if view is None and self.tracks_ops:
+            view = self.memory.read(tensor, False, holds in _READ_BY_THE_UPDATE)
         plain = resolved(tensor)
         if view is not None and view.spec[1] is not Note.PERMUTED and plain is tensor:
             digest, spec = view.digest, view.spec
@@ -170,13 +204,13 @@ class Observer(Hooks):
         return block is None or block.derived
 
     def look_inside(self, named: Iterable[tuple[str, Any]], role: Role = Role.OUTPUT) -> list[Reading]:
-        readings = []
+        tensors = []
         for name, value in named:
             if is_tensor(value):
-                readings.append(self.look(name, value, role))
+                tensors.append((name, value, _NOTHING))
             elif value is not None:
-                readings += [self.look(*leaf, role) for leaf in leaves(value, name, is_tensor)]
-        return readings
+                tensors += [(*leaf, _NOTHING) for leaf in leaves(value, name, is_tensor)]
+        return self.look_at_each(tensors, role)
 
     def record_call(
         self,

@@ -68,7 +68,13 @@ class OpEvents:
         state = settings.common_state()
         tracked = tracked and state[2]
         derived = derived or tracked or phase is _BACKWARD
-        node = self._stacks.at(frame)
+        anchor, node = self._stacks.anchor
+        if frame is not anchor:
+            node = self._stacks.at(frame)
+            if (
+                phase is _OPTIMIZER and frame
+            ):  # hundreds of ops may come from this frame, and then the anchor is dropped
+                self._stacks.anchor_deeper(frame, node)
         if phase is _BACKWARD and scope[1] is None and (forward := self._links.forward_of_running_node()):
             link, scope, forward_node = forward
             call_node = self._links.backward_call
@@ -122,7 +128,9 @@ class OpEvents:
         touched: list[Touched],
     ) -> int:
         """Record the event as the writer of what it has `touched`, and return its number."""
-        index = self._writer.add(known.handle, digests, sources, link)
+        writer = self._writer
+        index = writer.first_pending + len(writer.pending)
+        writer.pending.append((known.handle, digests, sources, link))
         written_by(index, touched)
         if known.unseen:
             self._recorder.gaps.unseen_tensors += known.unseen

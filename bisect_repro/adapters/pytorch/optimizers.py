@@ -3,7 +3,7 @@
 import functools
 import gc
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -26,6 +26,11 @@ from bisect_repro.trace.events import Holds, Kind, Look, Phase, Stack
 from bisect_repro.trace.facts import Fact
 from bisect_repro.trace.layout import Clock
 
+Trained = tuple[str | None, Named]  # the model, if it is one model, and its parameters
+
+_TEXT, _TENSOR = frozenset({str}), frozenset({torch.Tensor})
+_PLAIN_OPTIONS = frozenset({bool, str, type(None)})
+
 
 class Update(NamedTuple):
     frame: FrameType
@@ -44,6 +49,7 @@ class Optimizers:
         self._models = models
         self._state = state
         self._update: Update | None = None
+        self._trained: Trained | None = None  # by the running update, once they have been named
         self._searched = False
 
     def install(self) -> None:
@@ -105,6 +111,7 @@ class Optimizers:
 
     def _restore(self, update: Update) -> None:
         self._recorder.scope, self._observer.stacks.anchor, self._update = update.outer_scope, update.outer_anchor, None
+        self._trained = None
 
     def _before(self, _: object, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         observer, recorder, frame = self._observer, self._recorder, caller_of_hook()
@@ -148,16 +155,18 @@ class Optimizers:
         if not self._recorder.active:
             return
         self._observer.memory.epoch += 1
-        model, parameters = self._named_parameters(optimizer)
+        model, parameters = self._trained = self._named_parameters(optimizer)
         self._state.gradients_of(parameters, update.node.frames, model)
-        moments = [
-            (path, tensor, Holds.OPTIMIZER)
-            for name, parameter in parameters
-            for path, tensor in _tensors_in(optimizer.state.get(parameter), name)
-        ]
+        moments = []
+        for name, parameter in parameters:
+            moments += _tensors_in(optimizer.state.get(parameter), name)
         readings, texts = self._state.read(moments), [("optimizer", type(optimizer).__name__)]
         for name, value in _hyperparameters(optimizer):
-            if _is_number(value):
+            if type(value) is float:
+                readings.append(_hyperparameter(name, value))
+            elif type(value) in _PLAIN_OPTIONS:
+                texts.append((name, str(value)))
+            elif _is_number(value):
                 readings.append(_hyperparameter(name, float(built_in(value))))
             elif is_tensor(value):
                 readings.append(self._observer.look(name, value, holds=Holds.HYPERPARAMETER))
@@ -179,7 +188,7 @@ class Optimizers:
         self._recorder.steps.update_finished()
 
     def _look_after(self, optimizer: Optimizer, update: Update) -> None:
-        model, parameters = self._named_parameters(optimizer)
+        model, parameters = self._trained or self._named_parameters(optimizer)
         for callback in self.on_update:
             callback(model, parameters, update.node.frames)
         if self._recorder.active and self._observer.tracks_ops:
@@ -187,8 +196,7 @@ class Optimizers:
         if self._recorder.active:
             self._state.updated(model, parameters, update.node.frames)
 
-    def _named_parameters(self, optimizer: Optimizer) -> tuple[str | None, list[tuple[str, torch.Tensor]]]:
-        """The model that an optimizer trains, if it is one model, and a name for each parameter."""
+    def _named_parameters(self, optimizer: Optimizer) -> Trained:
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         places = [self._models.place_of_parameter(parameter) for parameter in parameters]
         if None in places and not self._searched:
@@ -217,10 +225,11 @@ def _after_update(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
     """The same, for its hook after an update."""
 
 
-def _tensors_in(state: Any, name: str) -> Iterable[tuple[str, torch.Tensor]]:
-    if type(state) is dict and all(type(key) is str and type(item) is torch.Tensor for key, item in state.items()):
-        return [(f"{name}.{key}", state[key]) for key in sorted(state)]
-    return leaves(state, name, is_tensor)
+def _tensors_in(state: Any, name: str) -> list[tuple[str, torch.Tensor, Holds]]:
+    holds = Holds.OPTIMIZER
+    if type(state) is dict and _TEXT.issuperset(map(type, state)) and _TENSOR.issuperset(map(type, state.values())):
+        return [(f"{name}.{key}", state[key], holds) for key in sorted(state)]
+    return [(path, tensor, holds) for path, tensor in leaves(state, name, is_tensor)]
 
 
 @functools.lru_cache(maxsize=256)
@@ -248,9 +257,16 @@ def _is_setting(value: Any) -> bool:
     return value is None or is_a(value, (int, float, str, torch.Tensor))
 
 
-def _hyperparameters(optimizer: Optimizer) -> Iterator[tuple[str, Any]]:
+def _hyperparameters(optimizer: Optimizer) -> list[tuple[str, Any]]:
+    found = []
     for number, group in enumerate(optimizer.param_groups):
-        named = {plain_text(key): value for key, value in group.items() if is_a(key, (str, int))}
+        named = group
+        if type(group) is not dict or not _TEXT.issuperset(map(type, group)):
+            named = {plain_text(key): value for key, value in group.items() if is_a(key, (str, int))}
         for key in sorted(named.keys() - {"params", "param_names"}):
             name, value = f"group {number}.{key}" if number else key, named[key]
-            yield from ((name, value),) if _is_setting(value) else leaves(value, name, _is_setting)
+            if type(value) is float or type(value) in _PLAIN_OPTIONS:
+                found.append((name, value))
+            else:
+                found += leaves(value, name, _is_setting)
+    return found

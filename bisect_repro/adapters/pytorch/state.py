@@ -1,6 +1,6 @@
 """Looks at a model's parameters, buffers and the tensors it keeps in plain attributes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import nn
@@ -12,6 +12,7 @@ from bisect_repro.recording.recorder import Reading
 from bisect_repro.recording.values import Keep
 from bisect_repro.trace.events import Holds, Kind, Look, Role, Site, Stack, Tag
 
+_PARAMETER, _GRADIENT = Holds.PARAMETER, Holds.GRADIENT  # looking up an enum's member is slow
 _REPLICATED: frozenset[str] = frozenset({Tag.REPLICATED})
 
 
@@ -31,7 +32,7 @@ class StateLooks:
         self.emit(Look.MODEL, tensors, stack, place.model.label, Keep.SKETCH if first else Keep.NOTHING, root)
 
     def updated(self, model: str | None, parameters: Iterable[tuple[str, torch.Tensor]], stack: Stack) -> None:
-        self.emit(Look.UPDATE, [(name, tensor, Holds.PARAMETER) for name, tensor in parameters], stack, model)
+        self.emit(Look.UPDATE, [(name, tensor, _PARAMETER) for name, tensor in parameters], stack, model)
 
     def gradients(self, stack: Stack) -> None:
         for model, root in self._models.roots():
@@ -40,13 +41,13 @@ class StateLooks:
 
     def gradients_of(self, parameters: Iterable[tuple[str, torch.Tensor]], stack: Stack, model: str | None) -> None:
         leaves = [(name, parameter.grad) for name, parameter in parameters if parameter.is_leaf]
-        gradients = [(name, gradient, Holds.GRADIENT) for name, gradient in leaves if gradient is not None]
+        gradients = [(name, gradient, _GRADIENT) for name, gradient in leaves if gradient is not None]
         self.emit(Look.GRADIENTS, gradients, stack, model, Keep.VALUES)
 
     def emit(
         self,
         look: Look,
-        tensors: Iterable[tuple[str, torch.Tensor, Holds]],
+        tensors: Sequence[tuple[str, torch.Tensor, Holds]],
         stack: Stack,
         model: str | None,
         keep: Keep = Keep.NOTHING,
@@ -58,10 +59,10 @@ class StateLooks:
             site = Site(Kind.STATE, look, recorder.phase, (), stack, None, model, "", (), recorder.scope.settings, tags)
             recorder.emit(site, readings, keep=keep)
 
-    def read(self, tensors: Iterable[tuple[str, torch.Tensor, Holds]]) -> list[Reading]:
-        observer, readings = self._observer, []
-        for name, tensor, holds in tensors:
-            readings.append(observer.look(name, tensor, Role.OUTPUT, holds))
-            if observer.tracks_ops and holds is Holds.PARAMETER:
+    def read(self, tensors: Sequence[tuple[str, torch.Tensor, Holds]]) -> list[Reading]:
+        observer = self._observer
+        readings = observer.look_at_each(tensors, Role.OUTPUT)
+        for _, tensor, holds in tensors if observer.tracks_ops else ():
+            if holds is _PARAMETER:
                 observer.memory.mark_derived(tensor)
         return readings

@@ -10,7 +10,15 @@ import torch
 from xxhash import xxh3_64_intdigest
 
 from bisect_repro.adapters.pytorch import private
-from bisect_repro.adapters.pytorch.layouts import UNREADABLE, Geometry, Layout, as_plain, has_own_dispatch, locate
+from bisect_repro.adapters.pytorch.layouts import (
+    LAYOUTS,
+    UNREADABLE,
+    Geometry,
+    Layout,
+    as_plain,
+    has_own_dispatch,
+    locate,
+)
 from bisect_repro.trace.arrays import Array, digest_array
 
 ADDRESS_SPACE = memoryview((ctypes.c_char * 2**62).from_address(0)).cast("B")
@@ -123,3 +131,23 @@ def to_array(tensor: torch.Tensor) -> Array | None:
     if bits is None:
         return None
     return (bits if plain is tensor else bits.copy()).view(located[1][1].numpy_dtype)
+
+
+def digest_of_array(tensor: torch.Tensor) -> tuple[int, Layout] | None:
+    """The digest and the layout of a tensor of no subclass, if that layout `is_array`."""
+    try:
+        layout = LAYOUTS[tensor.dtype, tensor.shape, tensor.stride(), tensor.is_cpu or tensor.device]
+        if not layout.is_array:
+            return None
+        storage, start = tensor.untyped_storage(), tensor.data_ptr()
+        stop = start + layout.nbytes
+        if not start or stop > storage.data_ptr() + storage.nbytes():
+            return None
+    except UNREADABLE:
+        return None
+    return xxh3_64_intdigest(ADDRESS_SPACE[start:stop]), layout
+
+
+def shared_array(tensor: torch.Tensor, layout: Layout) -> Array:
+    """As `to_array`, for a tensor that has just been digested, and whose layout `is_array`."""
+    return np.ndarray(layout.shape, layout.numpy_dtype, ADDRESS_SPACE[tensor.data_ptr() :])
