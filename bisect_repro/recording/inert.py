@@ -7,7 +7,10 @@ print it. Use `is`, `id` and these functions.
 
 import enum
 import weakref
+from collections.abc import Iterable
 from functools import partial
+from itertools import repeat
+from operator import is_
 from types import MemberDescriptorType
 from typing import Any, Generic, TypeVar
 
@@ -17,6 +20,11 @@ T = TypeVar("T")
 def is_a(value: object, kinds: type | tuple[type, ...]) -> bool:
     """As `isinstance`, by the object's real class."""
     return issubclass(type(value), kinds)
+
+
+def all_of_type(values: Iterable[object], kind: type) -> bool:
+    """Whether each value is of exactly this class."""
+    return all(map(is_, map(type, values), repeat(kind)))
 
 
 def stored_attribute(value: object, name: str) -> Any:

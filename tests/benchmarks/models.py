@@ -44,6 +44,14 @@ def transformer(device):
     return model.to(device), lambda: cross_entropy(model(tokens).flatten(0, 1), tokens.flatten())
 
 
+def compiled(device):
+    """The transformer through `torch.compile`."""
+    model, _ = transformer(device)
+    tokens = torch.randint(1000, (8, 128), device=device)
+    forward = torch.compile(lambda tokens: model(tokens))
+    return model, lambda: cross_entropy(forward(tokens).flatten(0, 1), tokens.flatten())
+
+
 def distilgpt2(device):
     from transformers import AutoModelForCausalLM
 
@@ -52,4 +60,4 @@ def distilgpt2(device):
     return model.to(device), lambda: model(tokens, labels=tokens).loss
 
 
-MODELS = {builder.__name__: builder for builder in (mlp, resnet18, transformer, distilgpt2)}
+MODELS = {builder.__name__: builder for builder in (mlp, resnet18, transformer, compiled, distilgpt2)}

@@ -1,21 +1,26 @@
 """Step time over a plain step, for each level and for PyTorch's DebugMode, interleaved in one run.
 
-    python tests/benchmarks/overhead.py [--device cuda] [--threads 1] [--rounds 5] [MODEL ...]
+    python tests/benchmarks/overhead.py [--device cuda] [--threads 1] [--rounds 5] [MODEL or PROGRAM ...]
 
-The value budget is zero, as it is once spent. Times include writing the file.
+The value budget is zero, as it is once spent, except in the first 50 steps, which have the default options and
+include opening and closing the capture. Times include writing the file. Calls are those of any function, in Python or
+in C, that recording adds to a step; unlike times they are the same in every run. The programs are timed whole.
 """
 
 import argparse
 import contextlib
+import cProfile
+import pstats
 import statistics
 import tempfile
 import time
-from importlib.util import find_spec
 from pathlib import Path
 
 import h5py
 import torch
 from models import MODELS
+from programs import PROGRAMS
+from threadpoolctl import threadpool_limits
 from torch.utils._debug_mode import DebugMode
 from xxhash import xxh3_64_intdigest
 
@@ -24,6 +29,7 @@ from bisect_repro.trace.reader import Reader
 
 WARM_UP_STEPS = 2
 SECONDS_PER_BLOCK = 1.5
+FIRST_STEPS = 50
 
 
 def seconds_per_step(step, steps, device):
@@ -40,9 +46,10 @@ def clock(device):
     return time.perf_counter()
 
 
-def measure(name, options, path):
+def training(name, device):
+    """A model, its optimizer, and a function that makes one step."""
     torch.manual_seed(0)
-    model, loss = MODELS[name](options.device)
+    model, loss = MODELS[name](device)
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-5)
 
     def step():
@@ -50,6 +57,10 @@ def measure(name, options, path):
         loss().backward()
         optimizer.step()
 
+    return model, optimizer, step
+
+
+def measure_steps(model, optimizer, step, options, path, skipped):
     def debug_step():
         with DebugMode(), DebugMode.log_tensor_hashes(hash_fn="hash_tensor"):
             step()
@@ -68,9 +79,8 @@ def measure(name, options, path):
     variants = dict.fromkeys(unrecorded, contextlib.nullcontext)
     variants |= {"outside window": recording("ops", steps="1000000:")}
     variants |= {level: recording(level) for level in ("steps", "layers", "ops")}
-    variants = {
-        label: start for label, start in variants.items() if label == "plain" or label in (options.only or variants)
-    }
+    wanted = {"plain", *(options.only or variants)} - skipped
+    variants = {label: start for label, start in variants.items() if label in wanted}
     steps = max(2, round(SECONDS_PER_BLOCK / seconds_per_step(step, 2, options.device)))
     times = {label: [] for label in variants}
     for _ in range(options.rounds):
@@ -82,32 +92,75 @@ def measure(name, options, path):
     return statistics.median(plain), ratios
 
 
-def bytes_per_op(path):
-    """All tables but the heap of values and sketches, and the metadata, which does not grow with the steps."""
+def whole_run_ratio(run, path, rounds):
+    """The time of a function inside a capture with the default options, over its time with none."""
+    ratios = []
+    for _ in range(rounds):
+        started = time.perf_counter()
+        run()
+        between = time.perf_counter()
+        with bisect_repro.capture(path, force=True):
+            run()
+        ratios.append((time.perf_counter() - between) / (between - started))
+    return between - started, statistics.median(ratios)
+
+
+def calls_in_a_step(step):
+    profile = cProfile.Profile()
+    for number in range(-WARM_UP_STEPS, 1):
+        if number == 0:
+            profile.enable()
+        step()
+    profile.disable()
+    return pstats.Stats(profile).total_calls
+
+
+def cost_per_op(step, path):
+    """The calls that recording adds, and the bytes in the tables that grow with the ops."""
+    plain_calls = calls_in_a_step(step)
+    with bisect_repro.capture(path, budget=0, force=True):
+        calls = calls_in_a_step(step) - plain_calls
     with h5py.File(path) as file, Reader(path) as capture:
-        ops = capture.sites_of("op")[file["events"]["site"]].sum()
-        return sum(file[name].nbytes for name in ("events", "operands", "steps", "commits")) / max(ops, 1)
+        is_op = capture.sites_of("op", "call")
+        ops_in_a_step = capture.site_counts(*capture.steps[WARM_UP_STEPS][:2])[is_op].sum()
+        size = sum(file[name].nbytes for name in ("events", "operands", "steps", "commits"))
+        return ops_in_a_step, calls / ops_in_a_step, size / capture.site_counts(0, capture.count)[is_op].sum()
+
+
+def report_model(name, options, path):
+    model, optimizer, step = training(name, options.device)
+    with bisect_repro.capture(path, force=True):
+        step()  # a graph's kernels are seen only if it is compiled during a capture
+    skipped = {"DebugMode"} if name == "compiled" else set()  # which would run it eagerly
+    plain, ratios = measure_steps(model, optimizer, step, options, path, skipped)
+    if not options.only:
+        rounds = options.rounds if plain * FIRST_STEPS < SECONDS_PER_BLOCK else 1
+        _, ratios["first 50 steps"] = whole_run_ratio(lambda: [step() for _ in range(FIRST_STEPS)], path, rounds)
+    cells = "  ".join(f"{label} {ratio:.2f}" for label, ratio in ratios.items())
+    ops, calls, size = cost_per_op(step, path)
+    print(f"{name:12} plain {plain * 1000:.2f} ms  {cells}  {ops} ops, each {calls:.0f} calls and {size:.0f} bytes")
+
+
+def report_program(name, options, path):
+    run = PROGRAMS[name](path.parent)
+    whole_run_ratio(run, path, 1)  # for the imports
+    plain, ratio = whole_run_ratio(run, path, options.rounds)
+    print(f"{name:12} plain {plain:.2f} s  ops {ratio:.2f}")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("models", nargs="*", default=list(MODELS))
+    parser.add_argument("names", nargs="*", default=[*MODELS, *PROGRAMS])
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", action="append", help="time only this variant; can be repeated")
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "benchmark.h5")
-        for name in options.models:
-            if name == "distilgpt2" and not find_spec("transformers"):
-                print(f"{name:12} needs the transformers package")
-                continue
-            plain, ratios = measure(name, options, path)
-            cells = "  ".join(f"{label} {ratio:.2f}" for label, ratio in ratios.items())
-            size = f"  {bytes_per_op(path):.0f} bytes per op" if "ops" in ratios else ""
-            print(f"{name:12} plain {plain * 1000:.2f} ms  {cells}{size}", flush=True)
+    with tempfile.TemporaryDirectory() as folder, threadpool_limits(options.threads):
+        for name in options.names:
+            report = report_model if name in MODELS else report_program
+            report(name, options, Path(folder, "benchmark.h5"))
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from bisect_repro.adapters.pytorch.models import Models
 from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
 from bisect_repro.adapters.pytorch.state import StateLooks
 from bisect_repro.recording.hooks import caller_of_hook
-from bisect_repro.recording.inert import built_in, is_a, plain_text
+from bisect_repro.recording.inert import all_of_type, built_in, is_a, plain_text
 from bisect_repro.recording.named import leaves
 from bisect_repro.recording.recorder import Reading, Scope, scalar_reading
 from bisect_repro.recording.stacks import Node
@@ -28,8 +28,7 @@ from bisect_repro.trace.layout import Clock
 
 Trained = tuple[str | None, Named]  # the model, if it is one model, and its parameters
 
-_TEXT, _TENSOR = frozenset({str}), frozenset({torch.Tensor})
-_PLAIN_OPTIONS = frozenset({bool, str, type(None)})
+_PLAIN_OPTIONS = (bool, str, type(None))
 
 
 class Update(NamedTuple):
@@ -227,7 +226,7 @@ def _after_update(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
 
 def _tensors_in(state: Any, name: str) -> list[tuple[str, torch.Tensor, Holds]]:
     holds = Holds.OPTIMIZER
-    if type(state) is dict and _TEXT.issuperset(map(type, state)) and _TENSOR.issuperset(map(type, state.values())):
+    if type(state) is dict and all_of_type(state, str) and all_of_type(state.values(), torch.Tensor):
         return [(f"{name}.{key}", state[key], holds) for key in sorted(state)]
     return [(path, tensor, holds) for path, tensor in leaves(state, name, is_tensor)]
 
@@ -261,7 +260,7 @@ def _hyperparameters(optimizer: Optimizer) -> list[tuple[str, Any]]:
     found = []
     for number, group in enumerate(optimizer.param_groups):
         named = group
-        if type(group) is not dict or not _TEXT.issuperset(map(type, group)):
+        if type(group) is not dict or not all_of_type(group, str):
             named = {plain_text(key): value for key, value in group.items() if is_a(key, (str, int))}
         for key in sorted(named.keys() - {"params", "param_names"}):
             name, value = f"group {number}.{key}" if number else key, named[key]

@@ -1,0 +1,95 @@
+"""The quick ways to record an op, a look or a sketch write just what the general ways do."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from bisect_repro.adapters.pytorch.catalog import OpInfo
+from bisect_repro.adapters.pytorch.common_ops import CommonOps
+from bisect_repro.adapters.pytorch.digests import Digests
+from bisect_repro.recording.sketches import Sketches
+from bisect_repro.trace.layout import Form
+from bisect_repro.trace.reader import Reader
+from bisect_repro.trace.sketch import BLOCK, WIDTH, sketch
+
+pytestmark = pytest.mark.quick
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding = nn.Embedding(50, 32)
+        self.attention = nn.TransformerEncoderLayer(32, 2, 128, batch_first=True)
+        self.convolution = nn.Sequential(nn.Conv1d(32, 32, 3, padding=1), nn.BatchNorm1d(32), nn.ReLU(True))
+        self.head = nn.Linear(32, 50)
+
+    def forward(self, tokens):
+        hidden = self.convolution(self.attention(self.embedding(tokens)).mT).mT.clone()
+        hidden[:, 0] += 1
+        half_filled = torch.empty(2, 3)
+        half_filled[0] = 1
+        scale = torch.addmm(torch.empty(1, 1), half_filled[:1], half_filled[:1].T, beta=0)
+        return self.head(hidden) * scale
+
+
+def train():
+    """With views, partial writes, unfilled memory, autocast, new shapes, and changes that no op makes."""
+    torch.manual_seed(0)
+    model, lengths = Net(), np.random.default_rng(0)
+    for optimizer in (torch.optim.AdamW(model.parameters()), torch.optim.SGD(model.parameters(), 0.01, foreach=True)):
+        for step in range(4):
+            tokens = torch.from_numpy(lengths.integers(50, size=(16, 9 + step % 3)))
+            with torch.autocast("cpu", enabled=step == 2):
+                loss = nn.functional.cross_entropy(model(tokens).flatten(0, 1), tokens.flatten())
+            optimizer.zero_grad()
+            loss.backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+            model.attention.linear1.weight.detach().numpy()[0] += 1
+            model.attention.linear2.weight.data = model.attention.linear2.weight.data.clone()
+    with torch.inference_mode():
+        model.eval()(tokens).argmax(-1).tolist()
+
+
+def contents(path):
+    with Reader(path) as run:
+        for event in map(run.event, range(run.count)):
+            stored = [run.stored(event.index, place, form) for place in range(len(event.operands)) for form in Form]
+            yield event, [None if data is None else data.tobytes() for data in stored]
+
+
+@pytest.mark.parametrize("level", ["ops", "layers"])
+def test_a_capture_is_the_same_without_them(record, monkeypatch, level):
+    quick_ops, end = [], CommonOps.end
+    monkeypatch.setattr(CommonOps, "end", lambda *given: quick_ops.append(None) or end(*given))
+    paths = []
+    for _ in range(2):
+        paths.append(record(train, level=level, budget="200kB"))
+        monkeypatch.setattr(OpInfo, "_is_common", lambda *_: False)
+        monkeypatch.setattr(Digests, "reads_the_host_directly", lambda _: False)
+        monkeypatch.setattr(Digests, "of_whole_block", lambda *_: None)
+    quick, general = (list(contents(path)) for path in paths)
+    for first, second in zip(quick, general, strict=True):
+        assert first == second
+    ops = sum(event.site.kind == "op" for event, _ in quick)
+    assert len(quick_ops) >= 0.8 * ops
+
+
+def test_sketches_made_together_equal_those_made_alone():
+    kept = {}
+
+    class Writer:
+        def keep(self, event, position, form, array):
+            kept[event] = array
+
+    values = np.random.default_rng(0).standard_normal(BLOCK + 1, np.float32)
+    arrays = [values[:size] for size in (1, WIDTH - 1, WIDTH, 5000, BLOCK, BLOCK + 1)] * 9
+    arrays += [values[:600].reshape(20, 30).T, values.astype(np.float64), np.full(5000, 3e38, np.float32)]
+    arrays += [np.float32([np.nan, 1]), values[:7]]
+    sketches = Sketches(Writer())
+    for event, array in enumerate(arrays):
+        sketches.add(event, 0, array)
+    sketches.finish()
+    for event, array in enumerate(arrays):
+        np.testing.assert_allclose(kept[event], sketch(array), rtol=1e-5, atol=1e-4)
