@@ -1,13 +1,21 @@
 """The quick ways to record an op, a look or a sketch write just what the general ways do."""
 
+import ctypes
+import sys
+from contextlib import suppress
+from functools import partial
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
+from support import batch
 from torch import nn
 
 from bisect_repro.adapters.pytorch.catalog import OpInfo
 from bisect_repro.adapters.pytorch.common_ops import CommonOps
 from bisect_repro.adapters.pytorch.digests import Digests
+from bisect_repro.adapters.pytorch.repeats import Repeat, Updates
 from bisect_repro.recording.sketches import Sketches
 from bisect_repro.trace.layout import Form
 from bisect_repro.trace.reader import Reader
@@ -93,3 +101,86 @@ def test_sketches_made_together_equal_those_made_alone():
     sketches.finish()
     for event, array in enumerate(arrays):
         np.testing.assert_allclose(kept[event], sketch(array), rtol=1e-5, atol=1e-4)
+
+
+def interfere(step, model, optimizer):
+    """Each of these makes an update depart from the one before it."""
+    first, second = model[0], model[3]
+    if step == 4:
+        second.bias.grad = None
+    elif step == 6:
+        optimizer.param_groups[0]["weight_decay"] = 0.1
+    elif step == 9:
+        ctypes.memset(first.weight.data_ptr(), 0, 4)
+    elif step == 11:
+        second.weight.grad = second.weight.grad.T.contiguous().T
+    elif step == 13:
+        optimizer.register_step_pre_hook(partial(add_one, first.bias))
+
+
+def add_one(parameter, *_):
+    parameter.grad.add_(1)
+
+
+def updates(kind, closure):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(8, 300), nn.ReLU(), nn.Dropout(), nn.Linear(300, 2))
+    optimizer = kind(model.parameters())
+
+    def compute():
+        optimizer.zero_grad()
+        inputs, labels = batch(step)
+        nn.functional.cross_entropy(model(inputs), labels).backward()
+        interfere(step, model, optimizer)
+
+    for step in range(15):  # noqa: B007
+        optimizer.param_groups[0]["lr"] *= 0.9
+        if closure:
+            optimizer.step(compute)
+        else:
+            compute()
+            optimizer.step()
+
+
+@pytest.mark.parametrize(
+    ("kind", "closure"),
+    [
+        (torch.optim.Adam, False),
+        (partial(torch.optim.AdamW, maximize=True), True),
+        (torch.optim.RAdam, False),  # it changes its ops after five steps
+        (partial(torch.optim.SGD, lr=0.1, momentum=0.9), False),
+        (partial(torch.optim.RMSprop, centered=True), False),
+    ],
+)
+def test_an_update_is_recorded_alike_with_and_without_a_routine(record, monkeypatch, kind, closure):
+    followed, follow = [], Repeat.record
+    monkeypatch.setattr(Repeat, "record", lambda *given: followed.append(None) or follow(*given))
+    paths = []
+    for _ in range(2):
+        paths.append(record(updates, kind, closure))
+        monkeypatch.setattr(Updates, "begin", lambda *_: None)
+    for first, second in zip(*map(contents, paths), strict=True):
+        assert first == second
+    assert len(followed) > 30
+
+
+def test_an_update_that_raises_leaves_nothing_stale(record, monkeypatch):
+    def train():
+        torch.manual_seed(0)
+        model = nn.Linear(8, 300)
+        optimizer = torch.optim.Adam(model.parameters())
+        for step in range(6):
+            optimizer.zero_grad()
+            model(batch(step)[0]).sum().backward()
+            with suppress(ZeroDivisionError), monkeypatch.context() as patch:
+                if step == 4:
+                    second_fails = Mock(side_effect=[5.0, ZeroDivisionError])
+                    patch.setattr(sys.modules[torch.optim.Adam.__module__], "_get_value", second_fails)
+                optimizer.step()
+            model.weight.detach().sum()
+
+    paths = []
+    for _ in range(2):
+        paths.append(record(train))
+        monkeypatch.setattr(Updates, "begin", lambda *_: None)
+    assert list(contents(paths[0])) == list(contents(paths[1]))

@@ -29,6 +29,7 @@ from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
 from bisect_repro.adapters.pytorch.op_events import OpEvents
 from bisect_repro.adapters.pytorch.op_saver import OpSaver
 from bisect_repro.adapters.pytorch.optimizers import Optimizers
+from bisect_repro.adapters.pytorch.repeats import Updates
 from bisect_repro.adapters.pytorch.restoring import Restoring
 from bisect_repro.adapters.pytorch.state import StateLooks
 from bisect_repro.adapters.pytorch.stepping_aside import SteppingAside
@@ -53,12 +54,13 @@ class FrameworkAdapter:
         self._generators = context.shared.get(Generators, lambda: Generators(observer))
         self._kernels = CustomKernels(observer)
         self._ops = OpEvents(observer, self._links)
-        self._mode = (
-            RecordingMode(observer, self._ops, self._generators, self._kernels) if observer.tracks_ops else None
-        )
+        updates = Updates(observer)
+        self._mode: RecordingMode | None = None
+        if observer.tracks_ops:
+            self._mode = RecordingMode(observer, self._ops, self._generators, self._kernels, updates)
         self._inductor = Inductor(observer, self._models)
         self._layers = Layers(observer, self._models, self._state, self._generators, self._kernels)
-        self._optimizers = Optimizers(observer, self._models, self._state, self._kernels)
+        self._optimizers = Optimizers(observer, self._models, self._state, self._kernels, updates)
         self._aside = context.shared.get(SteppingAside, lambda: SteppingAside(observer, self._optimizers))
         self._in_all_threads: list[FrameworkAdapter] = context.shared.get(FrameworkAdapter, list)
         self._last_state = LastState(observer)

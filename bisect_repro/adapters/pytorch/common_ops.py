@@ -18,6 +18,7 @@ from bisect_repro.adapters.pytorch.custom_kernels import CustomKernels
 from bisect_repro.adapters.pytorch.layouts import LAYOUTS, UNREADABLE
 from bisect_repro.adapters.pytorch.observer import Observer
 from bisect_repro.adapters.pytorch.op_events import (
+    KnownSite,
     OpEvents,
     add_number,
     add_output,
@@ -57,7 +58,7 @@ class CommonOps:
             if kind is _Tensor or kind is _Parameter:
                 if value.requires_grad:
                     tracked = info.needs_values
-                    if kind is _Tensor:
+                    if kind is _Tensor and private.version(value):
                         self._kernels.after_function(value, frame)
                 try:
                     storage = value.untyped_storage()
@@ -96,8 +97,8 @@ class CommonOps:
         kwargs: dict[str, Any] | None,
         result: Any,
         frame: FrameType | None,
-    ) -> None:
-        """Digest the results, and record the op."""
+    ) -> KnownSite | None:
+        """Digest the results, record the op, and return its site. None if it only ran on fake tensors."""
         key, digests, sources, tracked, derived = inputs
         situation, link = self._events.situate(frame, tracked, derived)
         partly = False
@@ -118,7 +119,7 @@ class CommonOps:
             digests.append(scalar_digest(result))
             sources.append(NO_EVENT)
         elif private.working_out_shapes():
-            return
+            return None
         else:
             outputs, touched = self._several_results(info, result, situation[0], digests, sources)
         kernel = settings.kernel_settings(info.tags, device_of(args)) if info.heavy else ()
@@ -130,6 +131,7 @@ class CommonOps:
             parts = SiteParts(info, *situation, kernel, partly)
             known = self._events.define(lookup, parts, named_key, arguments, frame)
         self._events.append(known, situation, link, digests, sources, touched)
+        return known
 
     def _several_results(
         self, info: OpInfo, result: Any, derived: bool, digests: list[int], sources: list[int]

@@ -21,6 +21,7 @@ from bisect_repro.adapters.pytorch.observer import Observer
 from bisect_repro.adapters.pytorch.op_events import OpEvents
 from bisect_repro.adapters.pytorch.op_saver import OpSaver
 from bisect_repro.adapters.pytorch.other_ops import OtherOps
+from bisect_repro.adapters.pytorch.repeats import Updates
 from bisect_repro.recording.commits import MAX_PENDING_EVENTS
 from bisect_repro.recording.threads import Task
 
@@ -47,12 +48,15 @@ class QuietMode(private.TorchDispatchMode):
 class RecordingMode(QuietMode):
     """Records the ops of one thread. The first thread's is also lent to threads with no recording, for their draws."""
 
-    def __init__(self, observer: Observer, events: OpEvents, generators: Generators, kernels: CustomKernels) -> None:
+    def __init__(
+        self, observer: Observer, events: OpEvents, generators: Generators, kernels: CustomKernels, updates: Updates
+    ) -> None:
         super().__init__()
         self._observer = observer
         self._recorder = observer.recorder
         self._pending = observer.recorder.writer.pending
         self._events = events
+        self._updates = updates
         self._common = CommonOps(observer, events, kernels)
         self._others = OtherOps(observer, events, generators, kernels)
         self._queue = observer.digests.queue
@@ -77,21 +81,32 @@ class RecordingMode(QuietMode):
             return self._run_other(op, types, args, kwargs or {}, caller)
         if kwargs and info.has_beta:  # at 0, it makes the op ignore an input
             return self._run_other(op, types, args, kwargs, caller)
+        values = (*args, *kwargs.values()) if kwargs else args
+        updates, inputs = self._updates, None
         try:
-            inputs = self._common.begin(info, (*args, *kwargs.values()) if kwargs else args, caller)
-            if self._queue.unsettled:
-                self._queue.settle()
+            move = updates.repeat and updates.repeat.expect(info, values, kwargs or ())
+            if not move:
+                if updates.repeat:
+                    updates.drop_routine()
+                inputs = self._common.begin(info, values, caller)
+                if self._queue.unsettled:
+                    self._queue.settle()
         except Exception as error:
             recorder.fail(error)
             return run_op(op, *args, **(kwargs or {}))
-        if inputs is None:
+        if not (move or inputs):
             return self._run_other(op, types, args, kwargs or {}, caller)
         result = info.run(*args, **kwargs) if kwargs else info.run(*args)
         try:
             with recorder.lock:
-                self._common.end(info, inputs, args, kwargs, result, caller)
-                if self._queue.unsettled or len(self._pending) > MAX_PENDING_EVENTS:
-                    self._catch_up()
+                if move and updates.repeat:
+                    updates.repeat.record(move, result)
+                elif inputs:
+                    site = self._common.end(info, inputs, args, kwargs, result, caller)
+                    if updates.lesson:
+                        updates.learn(info, site, values, kwargs or (), result)
+                    if self._queue.unsettled or len(self._pending) > MAX_PENDING_EVENTS:
+                        self._catch_up()
         except Exception as error:
             recorder.fail(error)
         return result
@@ -123,6 +138,7 @@ class RecordingMode(QuietMode):
         recorder, call = self._recorder, None
         try:
             with recorder.lock, private.no_torch_function():
+                self._updates.drop_routine()
                 info = self._events.info_of(op)
                 call = self._others.begin(info, args, kwargs) if info else None
                 if self._queue.unsettled:

@@ -52,6 +52,8 @@ def _features_inside(op: Any, in_inference_mode: bool) -> Features:
         return ()
     namespace, _, name = private.schema(op).name.partition("::")
     is_composite = private.is_composite(op)
+    if namespace == "profiler":  # these mark every update, and touch no values
+        return ()
     if not is_composite and (op.is_view or torch.Tag.pointwise in op.tags):
         return ()
     # Autograd takes composite ops apart. Where it does not run, each op reaches the mode just as it was called.

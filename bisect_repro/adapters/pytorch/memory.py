@@ -1,5 +1,6 @@
 """Which event last wrote each tensor, and its digest then. Holds no tensor alive."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -252,6 +253,39 @@ class Memory:
         view = View(digest, layout.plain, NO_EVENT, self.epoch, derived)
         block.views = {layout.whole: view}
         return view, block
+
+    def whole_views(self, tensors: Sequence[torch.Tensor]) -> list[View] | None:
+        """What is remembered of each tensor, if each is an array with a storage to itself that only ops can change."""
+        views: dict[int, View] = {}
+        for tensor in tensors:
+            located = locate(tensor)
+            block = self.blocks.get(id(located[0])) if located else None
+            if located is None or block is None or block.flights or block.unwritten or not located[0].resizable():
+                return None
+            storage, (_, layout) = located
+            view = block.views.get(layout.whole)
+            if view is None or view.spec[1] is not _NONE or not layout.is_array or layout.nbytes != storage.nbytes():
+                return None
+            views[id(storage)] = view
+        return list(views.values()) if len(views) == len(tensors) else None
+
+    def still_holds(self, tensor: torch.Tensor, view: View) -> bool:
+        """Whether one of the `whole_views` is true, by the rules of `read`. It records nothing."""
+        layout = view.spec[0]
+        if view.epoch == self.epoch and not layout.is_small:
+            return True
+        return self._digests.of_whole_block(tensor, tensor.untyped_storage(), layout) == view.digest
+
+    def filled(self, tensor: torch.Tensor, view: View) -> None:
+        """Note that an op which is already recorded wrote all of a tensor's storage."""
+        storage, layout = tensor.untyped_storage(), view.spec[0]
+        block = self.blocks.get(id(storage))
+        if block is None:
+            block = self._new_block(storage)
+        block.views = {layout.whole: view}
+        block.dense = 0, layout.nbytes, view.digest, view.epoch
+        block.derived, block.outside = view.derived, False
+        block.writer = block.last_event = view.source
 
     def launched(self, tensor: torch.Tensor, derived: bool, launch: Any, maybe_running: bool) -> Touched:
         """A collective will fill this tensor."""

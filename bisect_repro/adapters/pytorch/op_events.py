@@ -130,7 +130,9 @@ class OpEvents:
         """Record the event as the writer of what it has `touched`, and return its number."""
         writer = self._writer
         index = writer.first_pending + len(writer.pending)
-        writer.pending.append((known.handle, digests, sources, link))
+        writer.pending.append(
+            (known.handle, tuple(digests), tuple(sources), link)
+        )  # lists would busy the garbage collector
         written_by(index, touched)
         if known.unseen:
             self._recorder.gaps.unseen_tensors += known.unseen

@@ -11,10 +11,11 @@ import torch
 from torch.optim import Optimizer
 
 from bisect_repro.adapters.pytorch import private, settings
-from bisect_repro.adapters.pytorch.custom_kernels import CustomKernels, Named
+from bisect_repro.adapters.pytorch.custom_kernels import CustomKernels, Named, is_pytorchs_own
 from bisect_repro.adapters.pytorch.device_streams import capturing
 from bisect_repro.adapters.pytorch.models import Models
 from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
+from bisect_repro.adapters.pytorch.repeats import Updates
 from bisect_repro.adapters.pytorch.state import StateLooks
 from bisect_repro.recording.hooks import caller_of_hook
 from bisect_repro.recording.inert import all_of_type, built_in, is_a, plain_text
@@ -40,9 +41,12 @@ class Update(NamedTuple):
 
 
 class Optimizers:
-    def __init__(self, observer: Observer, models: Models, state: StateLooks, kernels: CustomKernels) -> None:
+    def __init__(
+        self, observer: Observer, models: Models, state: StateLooks, kernels: CustomKernels, updates: Updates
+    ) -> None:
         self.on_update: list[Callable[[str | None, Named, Stack], None]] = []  # given its model, parameters and line
         self._kernels = kernels
+        self._updates = updates
         self._observer = observer
         self._recorder = observer.recorder
         self._models = models
@@ -111,6 +115,7 @@ class Optimizers:
     def _restore(self, update: Update) -> None:
         self._recorder.scope, self._observer.stacks.anchor, self._update = update.outer_scope, update.outer_anchor, None
         self._trained = None
+        self._updates.abandon()
 
     def _before(self, _: object, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         observer, recorder, frame = self._observer, self._recorder, caller_of_hook()
@@ -153,6 +158,7 @@ class Optimizers:
     def _look_before(self, optimizer: Optimizer, update: Update) -> None:
         if not self._recorder.active:
             return
+        self._updates.abandon()
         self._observer.memory.epoch += 1
         model, parameters = self._trained = self._named_parameters(optimizer)
         self._state.gradients_of(parameters, update.node.frames, model)
@@ -174,6 +180,11 @@ class Optimizers:
         site = self._observer.site(Kind.STATE, Look.OPTIMIZER, update.node.frames)
         in_force = (*settings.common_settings(settings.common_state()), (Fact.LABELS, _labels(optimizer)))
         self._recorder.emit(site._replace(model=model, arguments=tuple(texts), settings=in_force), readings)
+        if self._observer.tracks_ops and is_pytorchs_own(type(optimizer)):
+            tensors = [parameter for _, parameter in parameters]
+            tensors += [each.grad for each in tensors if each.is_leaf and each.grad is not None]
+            tensors += [tensor for _, tensor, _ in moments]
+            self._updates.begin((*texts, in_force), tensors, update.node)
 
     def _after(self, _: object, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
         update = self._update
@@ -187,6 +198,7 @@ class Optimizers:
         self._recorder.steps.update_finished()
 
     def _look_after(self, optimizer: Optimizer, update: Update) -> None:
+        self._updates.end()
         model, parameters = self._trained or self._named_parameters(optimizer)
         for callback in self.on_update:
             callback(model, parameters, update.node.frames)
