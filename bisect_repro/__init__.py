@@ -1,4 +1,7 @@
-"""Find where two training runs first differ, why, and what to change."""
+"""Find where two training runs first differ, why, and what to change.
+
+The next word keeps pytest from warning that this package was imported before it loaded our plugin: PYTEST_DONT_REWRITE
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -13,6 +16,7 @@ if TYPE_CHECKING:
     from bisect_repro.reports.report import Report
     from bisect_repro.startup.library import Run, capture
     from bisect_repro.trace.tensors import Trace
+    from bisect_repro.verification import verify
 
 __all__ = [
     "BisectReproError",
@@ -25,6 +29,7 @@ __all__ = [
     "capture",
     "compare",
     "load",
+    "verify",
 ]
 
 # Imported on first use: this package loads in every process of a captured command, before the script does.
@@ -37,6 +42,7 @@ _HOMES = {
     "capture": "startup.library",
     "compare": "api",
     "load": "api",
+    "verify": "verification",
 }
 
 

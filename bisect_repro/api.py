@@ -1,16 +1,17 @@
 """The functions that read captures."""
 
-import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
 
 from bisect_repro.analysis.processes import diagnose_commands
-from bisect_repro.comparison.tolerance import Tolerance
+from bisect_repro.baselines.comparing import compare_files, needs_unpacking
+from bisect_repro.comparison.tolerance import chosen_tolerance
 from bisect_repro.errors import UsageError
 from bisect_repro.progress import Bars
 from bisect_repro.reports.html.details import gather_details
 from bisect_repro.reports.report import Report
+from bisect_repro.trace.baseline_file import is_baseline
 from bisect_repro.trace.tensors import Trace
 
 PathLike = str | os.PathLike[str]
@@ -31,19 +32,17 @@ def compare(
 
     Args:
         a, b: The capture files. Those of other ranks and processes beside them are compared too; a folder gathers them.
+            Either may be a baseline.
         tolerant: Accept differences that rounding explains, with limits suited to each dtype.
         rtol, atol: Limits of your own, which imply `tolerant`.
         names: Pairs the layers and recorded tensors of `a` with those of its port `b`. Implies `tolerant`.
         step_offset: The step of `a` at which `b` starts. It is found by itself for a resumed run.
         progress: Show progress bars, if stderr is a terminal.
     """
-    for name, limit in (("rtol", rtol), ("atol", atol)):
-        if limit is not None and not 0 <= limit < math.inf:
-            raise UsageError(f"{name} must be a number of zero or more, not {limit}.")
-    if not (names is None or isinstance(names, Mapping)):
-        raise UsageError("names must be a dict, as in names={'blocks.*.norm': 'Block_*.LayerNorm_0'}.")
-    tolerance = Tolerance(rtol, atol, names) if tolerant or (rtol, atol, names) != (None, None, None) else None
+    tolerance = chosen_tolerance(tolerant, rtol, atol, names)
     with Bars(progress) as bars:
+        if needs_unpacking(Path(a)) or needs_unpacking(Path(b)):
+            return compare_files(Path(a), Path(b), step_offset, tolerance, bars)
         outcome = diagnose_commands(
             Path(a), Path(b), offset=step_offset, tolerance=tolerance, progress=bars, gather=gather_details
         )
@@ -52,4 +51,6 @@ def compare(
 
 def load(path: PathLike) -> Trace:
     """Open a capture to read its activations and gradients as NumPy arrays."""
+    if is_baseline(Path(path)):
+        raise UsageError(f"{path} is a baseline, which holds no tensor values. Use `capture` for those.")
     return Trace(Path(path))

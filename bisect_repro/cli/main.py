@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from bisect_repro.cli.baselines import taking_baselines
 from bisect_repro.cli.capture import capture
 from bisect_repro.cli.check import check
 from bisect_repro.cli.client import client
@@ -17,6 +18,7 @@ from bisect_repro.cli.importing import import_
 from bisect_repro.cli.restore import restore
 from bisect_repro.cli.show import show
 from bisect_repro.cli.streams import note
+from bisect_repro.cli.verify import verify
 from bisect_repro.errors import BisectReproError
 from bisect_repro.version import VERSION
 
@@ -34,8 +36,9 @@ app = typer.Typer(
 app.command(context_settings=_RUNS_A_COMMAND)(capture)
 app.command()(compare)
 app.command(context_settings=_RUNS_A_COMMAND)(check)
+app.command()(verify)
 app.command()(restore)
-app.command()(show)
+app.command()(taking_baselines(show))
 app.command("import")(import_)
 app.command()(client)
 

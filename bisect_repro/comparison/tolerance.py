@@ -10,6 +10,7 @@ from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.comparison.regions import leads_to_any
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import LOOKS, holds_a_result
+from bisect_repro.errors import UsageError
 from bisect_repro.trace.arrays import is_inexact
 from bisect_repro.trace.events import Holds, Kind, Role, Site, bare_path
 
@@ -29,6 +30,18 @@ class Tolerance:
     rtol: float | None = None
     atol: float | None = None
     names: Mapping[str, str] | None = None  # pairs run A's named tensors with run B's, as for a port
+
+
+def chosen_tolerance(
+    tolerant: bool, rtol: float | None, atol: float | None, names: Mapping[str, str] | None = None
+) -> Tolerance | None:
+    """The tolerance that a user's options ask for, or None if the bits must be equal."""
+    for name, limit in (("rtol", rtol), ("atol", atol)):
+        if limit is not None and not 0 <= limit < math.inf:
+            raise UsageError(f"{name} must be a number of zero or more, not {limit}.")
+    if not (names is None or isinstance(names, Mapping)):
+        raise UsageError("names must be a dict, as in names={'blocks.*.norm': 'Block_*.LayerNorm_0'}.")
+    return Tolerance(rtol, atol, names) if tolerant or (rtol, atol, names) != (None, None, None) else None
 
 
 @dataclass(frozen=True)

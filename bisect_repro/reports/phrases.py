@@ -5,6 +5,7 @@ from typing import Any
 
 Json = dict[str, Any]
 
+_CAUSES_OF_CHANCE = ("rng", "hash-order", "atomic-reduction", "uninitialized", "cudnn-algorithm", "autotuning")
 _PHASES = {
     "setup": "during set-up",
     "data": "while data is prepared",
@@ -91,6 +92,8 @@ def proof_command(report: Json) -> str | None:
     """The `check` that would test a finding, where both runs came from one command."""
     if report["check"] or not report["findings"]:
         return None
+    if report["runs"][0].get("baseline") and report["findings"][0]["cause"] not in _CAUSES_OF_CHANCE:
+        return None  # the program has changed, and two runs of today's may well agree
     a, b = (run["command"] for run in report["runs"])
     if not a or a != b or report["tolerance"] or not report["runs"][0].get("from_start"):
         return None

@@ -46,9 +46,10 @@ _FORMATS: dict[str, Callable[[Json], str]] = {
 
 
 class Report:
-    def __init__(self, outcome: Outcome) -> None:
+    def __init__(self, outcome: Outcome, captures: list[Path] | None = None) -> None:
+        """`captures` are the files that were compared, if the outcome calls the runs by other names."""
         self._outcome = outcome
-        self._captures = [Path(run["path"]).absolute() for run in outcome.runs]
+        self._captures = captures or [Path(run["path"]).absolute() for run in outcome.runs]
         self._versions = self._versions_now()
 
     @property

@@ -25,10 +25,13 @@ ALLOWED = {
     "analysis": {"diagnosis", "comparison", "trace"},
     "reports": READING,
     "experiments": {"launch", "protection", "stream", *READING},
-    "api": READING,
-    "cli": {"api", "experiments", "launch", "protection", "stream", *READING},
+    "baselines": READING,
+    "api": {"baselines", *READING},
+    "verification": {"baselines", "startup", *READING},
+    "pytest_plugin": {"baselines", "startup", "verification", *READING},
+    "cli": {"api", "baselines", "experiments", "launch", "protection", "stream", *READING},
     "assertion": {"api", "startup", "reports"},
-    "__init__": {"api", "assertion", "startup", *READING},
+    "__init__": {"api", "assertion", "startup", "verification", *READING},
     "__main__": {"cli"},
     **dict.fromkeys(LEAVES, frozenset()),
 }
@@ -37,6 +40,7 @@ HOMES = {
     **dict.fromkeys(["torch", "jax", "flax", "optax", "tensorflow", "keras", "sklearn", "scipy"], "adapters"),
     "libcst": "experiments",
     "typer": "cli",
+    "pytest": "pytest_plugin",
     "jinja2": "reports",
 }
 

@@ -1,0 +1,57 @@
+"""What a baseline holds, once it is in memory."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bisect_repro.options import Options
+from bisect_repro.trace.events import Site
+
+Notes = dict[str, list[Any]]  # by name, as JSON
+
+
+class Events(NamedTuple):
+    """Every event of one recording, as columns."""
+
+    sites: list[int]  # for each event
+    links: list[int]
+    digests: list[int]  # for each operand of each event
+    sources: list[int]
+    summarised: list[int]  # the operands that have a summary, in order
+    summaries: NDArray[np.float64]  # a row for each of those
+
+
+@dataclass(frozen=True)
+class Part:
+    """The recording of one rank, process or thread."""
+
+    label: str  # what its capture has after the first one's name, such as ".rank1" or ".thread2"
+    sites: list[Site]
+    notes: Notes
+    step_ends: list[tuple[int, int]]  # each step, with the number of events up to its end
+    counts_updates: bool
+    events: Events
+
+    def note(self, name: str) -> dict[str, Any]:
+        """A note of which there is one, such as "run" or "environment"."""
+        return dict(*self.notes.get(name, []))
+
+
+@dataclass(frozen=True)
+class Baseline:
+    parts: list[Part]
+    line_digests: dict[str, list[int]]  # for each of the user's files, one for each line
+
+    @property
+    def options(self) -> Options:
+        """How to record a run that is to be compared with this one."""
+        run = self.parts[0].note("run")
+        steps = tuple((start, stop) for start, stop in run.get("steps", ()))
+        return recording_options(Options(level=run.get("level", "ops"), steps=steps, inside=bool(run.get("inside"))))
+
+
+def recording_options(chosen: Options) -> Options:
+    """Values are not kept, and only digests made on the host compare between a CPU and a GPU."""
+    return Options(level=chosen.level, steps=chosen.steps, inside=chosen.inside, budget=0, digest="host")

@@ -1,0 +1,70 @@
+"""What only a baseline can add to a report: the lines that were edited since, and that the machine is another."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from bisect_repro.analysis.outcome import Outcome
+from bisect_repro.baselines.contents import Baseline
+from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.findings import Finding
+from bisect_repro.reports import phrases
+from bisect_repro.trace.advice import Advice
+from bisect_repro.trace.events import Frame
+
+_MAX_LINES = 5
+_VERSION = re.compile(r"[0-9]+(\.[0-9]+)+\S*")
+_FILLER = frozenset({"the", "and", "more"})
+
+
+def with_changed_lines(outcome: Outcome, changed: list[Frame]) -> Outcome:
+    """List the edited lines under the first finding. One that alone sets the argument at fault is its origin."""
+    if not (outcome.findings and changed):
+        return outcome
+    first, *others = outcome.findings
+    naming = [line for line in changed if _names_the_subject(line, first)]
+    on_stack = {frame[:2] for frame in (*first.stack, *first.origin)}
+    nearest_first = sorted(changed, key=lambda line: (line not in naming, line[:2] not in on_stack))
+    listed = [f"Edited since the baseline: {line.file}:{line.line}: {line.source}" for line in nearest_first]
+    if len(listed) > _MAX_LINES:
+        listed[_MAX_LINES:] = [f"So were {wording.count(len(listed) - _MAX_LINES, 'more line')}."]
+    first = replace(first, evidence=[*first.evidence, *listed])
+    if len(naming) == 1 and naming[0][:2] not in on_stack and first.origin in ((), first.stack):
+        fix = f"If it was not meant to change the results, undo the edit at {wording.line((naming[0],))}."
+        first = replace(first, origin=(naming[0],), origin_library=None, fix=[fix])
+    return replace(outcome, findings=[first, *others])
+
+
+def _names_the_subject(line: Frame, finding: Finding) -> bool:
+    """Whether a line assigns to the argument or hyperparameter that differs, as `eps=1e-6` does."""
+    if finding.cause is not Cause.CONFIG:
+        return False
+    names = set(re.findall(r"[a-z_]\w*", finding.subject.lower())) - _FILLER
+    assigned = re.findall(r"(\w+)[\"']?\]?\s*[=:](?!=)", line.source.lower())
+    return not names.isdisjoint(assigned)
+
+
+def with_other_machine(outcome: Outcome, baseline: Baseline, *, tolerant: bool) -> Outcome:
+    """Say how the machine differs from the baseline's, in what can change a result."""
+    influences = Advice(baseline.parts[0].notes.get("advice", [])).influences
+    causes = {influence.fact: influence.cause for influence in influences} | {"cpu": Cause.PLATFORM}
+    by_sort: dict[str, list[str]] = {}
+    for entry in outcome.context:
+        if causes.get(entry["name"]) in (Cause.PLATFORM, Cause.THREADS):
+            sort = _sort_of_difference(entry, causes[entry["name"]])
+            was, now = phrases.value(entry["a"]), phrases.value(entry["b"])
+            by_sort.setdefault(sort, []).append(f"{entry['name']} was {was} and is now {now}")
+    said = [f"The baseline was recorded {sort}: {'; '.join(facts)}." for sort, facts in by_sort.items()]
+    runs = [outcome.runs[0] | {"baseline": True}, outcome.runs[1]]
+    if not outcome.findings:
+        return replace(outcome, runs=runs, unobserved=[*said, *outcome.unobserved])
+    if said and not tolerant:
+        said.append("That alone can change how numbers round. A tolerant comparison (--tolerant) accepts rounding.")
+    return replace(outcome, runs=runs, warnings=[*said, *outcome.warnings])
+
+
+def _sort_of_difference(entry: dict[str, Any], cause: str) -> str:
+    if cause == Cause.THREADS:
+        return "with another number of threads"
+    return "with other library versions" if _VERSION.fullmatch(str(entry["a"])) else "on other hardware"

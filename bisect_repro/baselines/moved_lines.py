@@ -1,0 +1,109 @@
+"""Finds where each line of a baseline is today, so that a report names lines that the user can open."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from difflib import SequenceMatcher, get_close_matches
+from functools import cache
+
+from bisect_repro.baselines.contents import Baseline, Part
+from bisect_repro.baselines.distilling import Distilled
+from bisect_repro.baselines.frames import changed_stack, with_frames_changed
+from bisect_repro.baselines.notes import SOURCE_NOTES
+from bisect_repro.baselines.sources import NO_CODE, Source
+from bisect_repro.trace.events import Frame
+
+
+class _FileEdits:
+    """How one file differs from the one that the baseline was recorded with."""
+
+    def __init__(self, name: str, old_digests: list[int], source: Source) -> None:
+        self._name = name
+        self._source = source
+        old, new = _code_lines(old_digests), _code_lines(source.digests)
+        self._new_line_of = _unmoved_lines(old, new)
+        gone = {line: digest for line, digest in old.items() if line not in self._new_line_of}
+        kept = set(self._new_line_of.values())
+        self.changed: list[Frame] = []
+        for line in sorted(new.keys() - kept):
+            moved_from = next((old_line for old_line, digest in gone.items() if digest == new[line]), None)
+            if moved_from is None:
+                self.changed.append(Frame(name, line, "", source.lines[line - 1]))
+            else:
+                self._new_line_of[moved_from] = line
+                del gone[moved_from]
+
+    def today(self, frame: Frame) -> Frame | None:
+        """The same line or, if it was edited, the changed line that is most like it. None if it is gone."""
+        line = self._new_line_of.get(frame.line)
+        if line is not None:
+            return Frame(self._name, line, frame.function, self._source.lines[line - 1])
+        alike = get_close_matches(frame.source, [changed.source for changed in self.changed], n=1)
+        candidates = [changed for changed in self.changed if changed.source in alike]
+        if not candidates:
+            return None
+        nearest = min(candidates, key=lambda changed: abs(changed.line - frame.line))
+        return nearest._replace(function=frame.function)
+
+
+def _code_lines(digests: list[int]) -> dict[int, int]:
+    return {line: digest for line, digest in enumerate(digests, 1) if digest != NO_CODE}
+
+
+def _unmoved_lines(old: dict[int, int], new: dict[int, int]) -> dict[int, int]:
+    """The new number of each line that a diff leaves in place."""
+    old_lines, new_lines = list(old), list(new)
+    matcher = SequenceMatcher(None, list(old.values()), list(new.values()), autojunk=False)
+    return {
+        old_lines[old_start + offset]: new_lines[new_start + offset]
+        for old_start, new_start, size in matcher.get_matching_blocks()
+        for offset in range(size)
+    }
+
+
+class Edits:
+    """How the user's files differ from those that a baseline was recorded with."""
+
+    def __init__(self, baseline: Baseline, run: Distilled) -> None:
+        self._baseline = baseline
+        self._run = run.baseline
+        self._files = {
+            old: _FileEdits(new, baseline.line_digests[old], run.sources[new])
+            for old, new in _names_today(baseline.line_digests, run.sources).items()
+        }
+        self._today = cache(self._find_today)
+
+    @property
+    def changed_lines(self) -> list[Frame]:
+        """The lines of code that are new or edited."""
+        return [line for file in self._files.values() for line in file.changed]
+
+    def baseline_today(self) -> Baseline:
+        """The baseline, as though it had been recorded with its lines where they are now."""
+        return replace(self._baseline, parts=[self._part_today(part) for part in self._baseline.parts])
+
+    def _part_today(self, part: Part) -> Part:
+        sites = [site._replace(stack=changed_stack(site.stack, self._today)) for site in part.sites]
+        notes = {name: items for name, items in part.notes.items() if name not in SOURCE_NOTES}
+        notes = with_frames_changed(notes, self._today)
+        for counterpart in self._run.parts:
+            if counterpart.label == part.label:
+                notes |= {name: items for name, items in counterpart.notes.items() if name in SOURCE_NOTES}
+        return replace(part, sites=sites, notes=notes)
+
+    def _find_today(self, frame: Frame) -> Frame:
+        if frame.file not in self._baseline.line_digests:  # a library's, or a notebook's cell
+            return frame
+        found = self._files[frame.file].today(frame) if frame.file in self._files else None
+        return found or frame._replace(file=f"{frame.file} (in the baseline)")
+
+
+def _names_today(old: Mapping[str, list[int]], new: Mapping[str, Source]) -> dict[str, str]:
+    """A file that was renamed, or is now named from another folder, is the new one that has most of its lines."""
+    names = {name: name for name in old if name in new}
+    for name in sorted(old.keys() - new.keys()):
+        lines = set(old[name]) - {NO_CODE}
+        shared = {other: len(lines.intersection(new[other].digests)) for other in sorted(new.keys() - old.keys())}
+        best = max(shared, key=shared.__getitem__, default=None)
+        if best is not None and 2 * shared[best] > len(lines):
+            names[name] = best
+    return names

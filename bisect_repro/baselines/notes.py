@@ -1,0 +1,77 @@
+"""Which notes of a capture a baseline keeps, in a form that is the same whenever the run is."""
+
+import json
+from typing import Any
+
+from bisect_repro.baselines.contents import Notes
+from bisect_repro.baselines.portable import Portable
+from bisect_repro.diagnosis.evidence.libraries import package_of
+from bisect_repro.trace.facts import Fact
+from bisect_repro.trace.reader import Reader
+
+RANDOM_HASH_SEED = "random"
+# What the recorder read from the user's source. These hold numbers of lines.
+SOURCE_NOTES = ("reach", "reach across", "set order", "set of text", "string hash", "numba draw", "clock")
+
+# These hold times, the names of data files, indices of samples, and whatever numbers the user's objects do.
+_LEFT_OUT = ("times", "file read", "leftover file", "samples", "counts", "saved op")
+_MERGED = ("run", "environment", "distributions", "end", "exit")
+# These are written in an order that depends on timing.
+_UNORDERED = ("worker draw", "thread draw", "blind spot", *SOURCE_NOTES)
+
+
+class NoteKeeper:
+    """Goes through the captures of one run, so that an id gets one number in all of them."""
+
+    def __init__(self) -> None:
+        self._processes: dict[object, int] = {}
+
+    def notes_of(self, run: Reader, portable: Portable) -> Notes:
+        names = sorted({name for name, _ in run.all_notes()}.difference(_LEFT_OUT))
+        notes = {name: [run.merged(name)] if name in _MERGED else run.notes(name) for name in names}
+        notes["run"] = [self._run(run, portable)]
+        notes["environment"] = [_environment(run)]
+        notes["distributions"] = [_distributions(run)]
+        notes["thread draw"] = _thread_draws(run)
+        notes["unseen"] = run.notes("unseen")[-1:]  # each is a running total
+        kept = {name: portable.note(items) for name, items in notes.items() if items}
+        for name in kept.keys() & _UNORDERED:
+            kept[name].sort(key=json.dumps)
+        return kept
+
+    def _run(self, run: Reader, portable: Portable) -> dict[str, Any]:
+        process = self._processes.setdefault(run.run.get("process"), len(self._processes))
+        return run.run | {"command": portable.command(run.command), "folder": "", "process": process}
+
+
+def _environment(run: Reader) -> dict[str, Any]:
+    facts = dict(run.environment)
+    facts.pop("git commit", None)  # committing the baseline would change it
+    if "system" in facts:
+        facts["system"] = str(facts["system"]).partition(" ")[0]  # without the release of its kernel
+    if Fact.STRING_HASH in facts and not str(facts.get(Fact.HASH_SEED)).isdecimal():
+        facts[Fact.STRING_HASH] = RANDOM_HASH_SEED
+    return dict(sorted(facts.items()))
+
+
+def _distributions(run: Reader) -> dict[str, Any]:
+    """Around a block, the process has imported whatever the other tests need. Only the libraries in use count."""
+    imported = dict(sorted(run.merged("distributions").items()))
+    if run.from_start:
+        return imported
+    used = {package_of(site.library) for site in run.sites if site.library}
+    used |= {str(dict(site.settings).get(Fact.PACKAGE)) for site in run.sites}
+    return {package: version for package, version in imported.items() if package in used}
+
+
+def _thread_draws(run: Reader) -> list[dict[str, Any]]:
+    """With small numbers for the ids of threads and generators, in the order of the lines that draw."""
+    draws = sorted(run.notes("thread draw"), key=lambda draw: json.dumps([draw["stack"], draw["seed"]]))
+    threads: dict[int, int] = {}
+    streams: dict[int, int] = {}
+    numbered = []
+    for draw in draws:
+        thread = threads.setdefault(draw["thread"], len(threads))
+        stream = streams.setdefault(draw["stream"], len(streams))
+        numbered.append(draw | {"thread": thread, "stream": stream})
+    return numbered

@@ -1,0 +1,51 @@
+"""Writes a baseline out as ordinary captures, which is what a comparison reads."""
+
+import contextlib
+from pathlib import Path
+
+from bisect_repro.baselines.contents import Baseline, Part
+from bisect_repro.baselines.notes import RANDOM_HASH_SEED
+from bisect_repro.baselines.summaries import as_sketch
+from bisect_repro.trace.facts import Fact
+from bisect_repro.trace.layout import Clock, Form
+from bisect_repro.trace.writer import Writer
+
+_EVENTS_IN_A_COMMIT = 50_000
+
+
+def unpack(baseline: Baseline, path: Path) -> None:
+    """The first process goes to `path`, and the others beside it."""
+    for part in baseline.parts:
+        with contextlib.closing(Writer(path.with_stem(path.stem + part.label))) as writer:
+            _write_notes(part, writer, path.stem)
+            _write_events(part, writer)
+            writer.commit()
+
+
+def _write_notes(part: Part, writer: Writer, run_name: str) -> None:
+    for name, notes in part.notes.items():
+        for note in notes:
+            writer.note(name, note)
+    if part.note("environment").get(Fact.STRING_HASH) == RANDOM_HASH_SEED:
+        # Two runs with random seeds have different ones, and the diagnosis must know that.
+        writer.note("environment", {Fact.STRING_HASH: f"{RANDOM_HASH_SEED} in {run_name}"})
+
+
+def _write_events(part: Part, writer: Writer) -> None:
+    events = part.events
+    handles = [writer.define(site) for site in part.sites]
+    summaries = dict(zip(events.summarised, events.summaries, strict=True))
+    clock = Clock.UPDATES if part.counts_updates else Clock.MODEL_CALLS
+    first_event = first_operand = 0
+    for step, end in part.step_ends:
+        writer.begin_step(step, clock)
+        for index in range(first_event, end):
+            site = events.sites[index]
+            operands = slice(first_operand, first_operand + len(part.sites[site].slots))
+            writer.add(handles[site], events.digests[operands], events.sources[operands], events.links[index])
+            for operand in filter(summaries.__contains__, range(operands.start, operands.stop)):
+                writer.keep(index, operand - first_operand, Form.SKETCH, as_sketch(summaries[operand]))
+            first_operand = operands.stop
+        first_event = end
+        if len(writer.pending) > _EVENTS_IN_A_COMMIT:
+            writer.commit()

@@ -1,0 +1,65 @@
+"""One use of a baseline, from the checks before the run to the verdict after it."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from bisect_repro.analysis.outcome import Progress
+from bisect_repro.baselines import storage, updating
+from bisect_repro.baselines.comparing import compare_run
+from bisect_repro.baselines.contents import Baseline, recording_options
+from bisect_repro.baselines.distilling import distil
+from bisect_repro.comparison.tolerance import Tolerance
+from bisect_repro.errors import CaptureFileError, UsageError
+from bisect_repro.options import Options, StepRanges
+from bisect_repro.reports.report import Report
+
+CAPTURE_NAME = "run.h5"  # a capture lists the others of its run by name, so this is always the same
+
+
+class Choices(NamedTuple):
+    """What the user asked to have recorded. None leaves it as the baseline has it."""
+
+    level: str | None = None
+    steps: StepRanges | None = None
+    inside: bool | None = None
+
+    def over(self, stored: Options) -> Options:
+        chosen = Options(
+            level=self.level or stored.level,
+            steps=stored.steps if self.steps is None else self.steps,
+            inside=stored.inside if self.inside is None else self.inside,
+        )
+        return recording_options(chosen)
+
+
+class Verifier:
+    """Made before the run starts, so that a bad baseline costs no time."""
+
+    def __init__(self, path: Path, choices: Choices, *, update: bool, how_to_update: str) -> None:
+        self._path = path
+        self._baseline: Baseline | None
+        if update:
+            self._baseline = updating.earlier_baseline(path)
+        elif os.path.lexists(path):
+            self._baseline = storage.load(path)
+        else:
+            raise CaptureFileError(f"There is no baseline at {path}. To record one, {how_to_update}.")
+        stored = self._baseline.options if self._baseline else Options()
+        self.options = choices.over(stored)
+        if not update and self.options != stored:
+            raise UsageError(
+                f"{path} was recorded with another level, other steps or another choice of `inside`. "
+                f"Leave those options out or, to change them, {how_to_update}."
+            )
+
+    def compare(
+        self, capture: Path, root: Path, tolerance: Tolerance | None, progress: Progress = lambda *_: None
+    ) -> Report:
+        """Compare a run that was recorded with `options`. Its files are named from `root`."""
+        assert self._baseline is not None
+        return compare_run(self._path, self._baseline, distil(capture, root), tolerance, progress)
+
+    def update(self, capture: Path, root: Path) -> str:
+        """Store such a run, and return a sentence that says what was done."""
+        return updating.update(self._path, self._baseline, distil(capture, root))

@@ -1,0 +1,114 @@
+import contextlib
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bisect_repro.cli.streams import AsJson, BundleFile, Outputs, ReportFiles, deliver, note
+from bisect_repro.errors import RunError, UsageError
+from bisect_repro.launch.command import resolve
+from bisect_repro.launch.foreground import run_in_foreground
+from bisect_repro.options import Options, parse_steps
+from bisect_repro.outputs import check_can_record
+from bisect_repro.plan import Plan
+from bisect_repro.progress import Bars
+
+_STDOUT, _STDERR = 1, 2
+
+
+def verify(
+    baseline: Annotated[Path, typer.Argument(metavar="BASELINE.h5", help="The baseline, which is made to commit.")],
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="-- COMMAND...", help="A command, or a .py file.")
+    ] = None,
+    update: Annotated[bool, typer.Option("--update", help="Write this run as the baseline.")] = False,
+    tolerant: Annotated[bool, typer.Option("--tolerant", help="Accept rounding, as on other hardware.")] = False,
+    rtol: Annotated[
+        float | None, typer.Option(help="Relative limit on a tensor's RMS error. Implies --tolerant.")
+    ] = None,
+    atol: Annotated[
+        float | None, typer.Option(help="Absolute limit on a tensor's RMS error. Implies --tolerant.")
+    ] = None,
+    level: Annotated[
+        str | None, typer.Option(metavar="ops|layers|steps", help="With --update: a coarser level is smaller.")
+    ] = None,
+    steps: Annotated[
+        str | None, typer.Option(metavar="RANGES", help="With --update: only these steps and the results, as in 0:10.")
+    ] = None,
+    inside: Annotated[
+        bool | None,
+        typer.Option("--inside/--no-inside", help="With --update: look inside JAX's and TensorFlow's compiled calls."),
+    ] = None,
+    as_json: AsJson = False,
+    report: ReportFiles = None,
+    bundle: BundleFile = None,
+) -> None:
+    """Run a command once, and compare it with a stored baseline.
+
+    Exits 0 if the run agrees with the baseline, 1 if it diverges, and 2 on any trouble.
+    """
+    check_can_record()
+    from bisect_repro.baselines.verifier import CAPTURE_NAME, Choices, Verifier
+    from bisect_repro.comparison.tolerance import chosen_tolerance
+
+    if baseline.suffix == ".py" or (command and command[0].endswith(".py") and baseline.name.startswith("python")):
+        raise UsageError("Name the baseline first, as in: bisect-repro verify baseline.h5 -- python train.py")
+    words = resolve(command or [])
+    outputs = Outputs(as_json, report, bundle)
+    tolerance = chosen_tolerance(tolerant, rtol, atol)
+    if update and outputs != Outputs():
+        raise UsageError("--update compares nothing, so it has no report for --json, --report or --bundle.")
+    choices = Choices(level, None if steps is None else parse_steps(steps), inside)
+    verifier = Verifier(baseline, choices, update=update, how_to_update="run this again with --update")
+    with tempfile.TemporaryDirectory(prefix="bisect-repro-") as folder:
+        capture = Path(folder, CAPTURE_NAME)
+        with _stdout_to_stderr() if as_json else contextlib.nullcontext():
+            failure = _record(words, capture, verifier.options)
+        if update and failure:
+            raise RunError(f"the command failed: {failure}. {baseline} was not written.")
+        if update:
+            note(verifier.update(capture, Path.cwd()))
+            return
+        with Bars(True) as bars:
+            result = verifier.compare(capture, Path.cwd(), tolerance, bars)
+    deliver(result, outputs)
+    if failure:
+        note(f"the command failed: {failure}.")
+    elif result.exit_code:
+        note("if this change is intended, run this again with --update, and commit the new baseline.")
+    raise typer.Exit(result.exit_code or (2 if failure else 0))
+
+
+def _record(words: list[str], capture: Path, options: Options) -> str:
+    """Run the command. Returns how it failed, or "" if it did not."""
+    from bisect_repro.experiments.capture import capture_command, describe_status
+
+    signals: list[int] = []
+    plan = Plan(output=str(capture), options=options)
+    captured = capture_command(plan, partial(run_in_foreground, words, signals), signals)
+    if signals:
+        raise RunError("the command was interrupted, so nothing was compared or written.")
+    failure = describe_status(captured.status) if captured.status else ""
+    if failure and not captured.files:
+        raise RunError(f"the command failed before anything was recorded: {failure}.")
+    if not captured.files:
+        raise RunError(f"nothing was recorded. {captured.problem}")
+    return failure
+
+
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """So that what the command prints does not spoil the JSON."""
+    sys.stdout.flush()
+    original = os.dup(_STDOUT)
+    os.dup2(_STDERR, _STDOUT)
+    try:
+        yield
+    finally:
+        os.dup2(original, _STDOUT)
+        os.close(original)
