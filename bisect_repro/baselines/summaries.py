@@ -14,8 +14,8 @@ from bisect_repro.trace.events import Slot
 from bisect_repro.trace.sketch import BUCKETS
 
 _SUMS = 7
-_SUMS_OF_A_SMALL_TENSOR = 3
-_LARGEST_SMALL_TENSOR = 16
+_FEWEST_SUMS = 3  # with fewer, a large error would too often cancel out
+_SHARE_OF_THE_LENGTH = 0.3  # more would make every relative error look smaller than it is
 _LENGTH, _NOT_FINITE = _SUMS, _SUMS + 1  # the places that follow the sums
 WIDTH = _SUMS + 2
 
@@ -31,20 +31,19 @@ def _weights() -> NDArray[np.float64]:
 
 
 def summarise(sketch: NDArray[np.float64], slot: Slot) -> NDArray[np.float64]:
-    """Weighted sums of a tensor's sketch, its length, and NaN if it is not all finite.
+    """Weighted sums of a tensor's sketch, a share of its length, and NaN if it is not all finite.
 
     The sums keep distances on average. The length keeps a summary from being near zero by chance, which would
     make a small error look large beside it.
     """
     is_finite = np.isfinite(sketch)
     finite = np.where(is_finite, sketch, 0.0)
-    count = _SUMS if math.prod(slot.shape) > _LARGEST_SMALL_TENSOR else _SUMS_OF_A_SMALL_TENSOR
+    count = min(max(math.prod(slot.shape) // 2, _FEWEST_SUMS), _SUMS)
     summary = np.zeros(WIDTH)
     with np.errstate(over="ignore", invalid="ignore"):
         summary[:count] = (_weights()[:count] * finite).sum(axis=1) / math.sqrt(count)
-    summary[_LENGTH] = math.hypot(*finite)
+    summary[_LENGTH] = _SHARE_OF_THE_LENGTH * math.hypot(*finite)
     summary[_NOT_FINITE] = 0.0 if is_finite.all() else math.nan
-    summary /= math.sqrt(2)  # the sums and the length each stand for the whole tensor
     if slot.dtype in _DOUBLE_PRECISION:
         return summary
     # Further digits are noise, and would double the room that a summary takes.
