@@ -10,6 +10,7 @@ from bisect_repro.options import Options
 from bisect_repro.trace.events import Site
 
 Notes = dict[str, list[Any]]  # by name, as JSON
+MERGED_NOTES = ("run", "environment", "distributions", "end", "exit")  # a part has at most one of each
 
 
 class Events(NamedTuple):
@@ -35,7 +36,7 @@ class Part:
     events: Events
 
     def note(self, name: str) -> dict[str, Any]:
-        """A note of which there is one, such as "run" or "environment"."""
+        """One of the merged notes."""
         return dict(*self.notes.get(name, []))
 
 

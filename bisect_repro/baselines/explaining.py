@@ -31,7 +31,7 @@ def with_changed_lines(outcome: Outcome, changed: list[Frame]) -> Outcome:
         listed[_MAX_LINES:] = [f"So were {wording.count(len(listed) - _MAX_LINES, 'more line')}."]
     first = replace(first, evidence=[*first.evidence, *listed])
     if len(naming) == 1 and naming[0][:2] not in on_stack and first.origin in ((), first.stack):
-        fix = f"If it was not meant to change the results, undo the edit at {wording.line((naming[0],))}."
+        fix = f"If the results were not meant to change, undo the edit at {wording.line((naming[0],))}."
         first = replace(first, origin=(naming[0],), origin_library=None, fix=[fix])
     return replace(outcome, findings=[first, *others])
 

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from bisect_repro.baselines.contents import Notes
+from bisect_repro.baselines.contents import MERGED_NOTES, Notes
 from bisect_repro.baselines.portable import Portable
 from bisect_repro.diagnosis.evidence.libraries import package_of
 from bisect_repro.trace.facts import Fact
@@ -15,7 +15,6 @@ SOURCE_NOTES = ("reach", "reach across", "set order", "set of text", "string has
 
 # These hold times, the names of data files, indices of samples, and whatever numbers the user's objects do.
 _LEFT_OUT = ("times", "file read", "leftover file", "samples", "counts", "saved op")
-_MERGED = ("run", "environment", "distributions", "end", "exit")
 # These are written in an order that depends on timing.
 _UNORDERED = ("worker draw", "thread draw", "blind spot", *SOURCE_NOTES)
 
@@ -28,7 +27,7 @@ class NoteKeeper:
 
     def notes_of(self, run: Reader, portable: Portable) -> Notes:
         names = sorted({name for name, _ in run.all_notes()}.difference(_LEFT_OUT))
-        notes = {name: [run.merged(name)] if name in _MERGED else run.notes(name) for name in names}
+        notes = {name: [run.merged(name)] if name in MERGED_NOTES else run.notes(name) for name in names}
         notes["run"] = [self._run(run, portable)]
         notes["environment"] = [_environment(run)]
         notes["distributions"] = [_distributions(run)]

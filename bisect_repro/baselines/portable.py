@@ -12,7 +12,9 @@ from bisect_repro.reports.privacy import Scrubber
 from bisect_repro.trace.events import Frame, Settings, Site
 from bisect_repro.trace.reader import Reader
 
-_ABSOLUTE_PATH = re.compile(r"(?<![\w.~…/<>*)\]}])/(?:[\w.@+=-]+/)+(?P<name>[\w.@+=-]*)")
+# A slash begins a path unless it follows a name, a bracket, or the dots of ./ and ../.
+_BEGINS_A_PATH = r"(?<![\w~…/<>*)\]}])(?<!\W\.)(?<!^\.)"
+_ABSOLUTE_PATH = re.compile(_BEGINS_A_PATH + r"/(?:[\w.@+=-]+/)+(?P<name>[\w.@+=-]*)")
 _PYTHON = re.compile(r"python[\d.]*")
 _NAMES_OF_FILES = ("file", "into")  # fields of notes
 
@@ -93,7 +95,7 @@ class Portable:
     def _from_root(self, text: str) -> str:
         if not self._root or self._root not in text:
             return text
-        root = rf"(?<![\w./]){re.escape(self._root)}"
+        root = _BEGINS_A_PATH + re.escape(self._root)
         return re.sub(rf"{root}(?![\w./-])", ".", re.sub(f"{root}/", "", text))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bisect_repro.baselines.contents import Baseline, Events, Part
+from bisect_repro.baselines.contents import MERGED_NOTES, Baseline, Events, Part
 from bisect_repro.baselines.summaries import WIDTH
 from bisect_repro.errors import CaptureFileError
 from bisect_repro.trace import baseline_file
@@ -74,8 +74,9 @@ def _columns_of(part: Part) -> Iterator[Array]:
 def _decode_part(fields: dict[str, Any], contents: io.BytesIO) -> Part:
     if not _LABEL.fullmatch(fields["label"]):  # it becomes part of a file's name
         raise ValueError("a process has a malformed label")
-    if not fits(fields["notes"], {str: [object]}) or not fits(fields["notes"]["run"], (SHAPES["run"],)):
-        raise ValueError("its notes are malformed")
+    for name, notes in fields["notes"].items():
+        if not fits(notes, [SHAPES.get(name, object)]) or (name in MERGED_NOTES and len(notes) != 1):
+            raise ValueError(f"its notes of {name[:40]!r} are malformed")
     sites = list(map(_decode_site, fields["sites"]))
     step_ends = [(int(step), int(end)) for step, end in fields["steps"]]
     count = step_ends[-1][1] if step_ends else 0

@@ -27,7 +27,7 @@ _BITS_OF_A_FLOAT32 = np.uint64(2**64 - 2**29)
 def _weights() -> NDArray[np.float64]:
     """Spread evenly around 0, with variance 1. A hash gives the same ones in every version of NumPy."""
     numbers = np.frombuffer(shake_128(b"baseline").digest(2 * _SUMS * BUCKETS), "<i2")
-    return numbers.reshape(_SUMS, BUCKETS) * (math.sqrt(3) / 2**15)
+    return numbers.reshape(_SUMS, BUCKETS).astype(np.float64) * (math.sqrt(3) / 2**15)
 
 
 def summarise(sketch: NDArray[np.float64], slot: Slot) -> NDArray[np.float64]:

@@ -25,13 +25,19 @@ _buried: list[_Patch] = []
 _every_group: "WeakSet[Patches]" = WeakSet()
 
 
-def patched_names() -> list[str]:
-    """The full name of each attribute that is replaced at this moment. Every patch of ours goes through this file."""
+def patched_attributes() -> list[tuple[Any, str]]:
+    """The owner and name of each attribute that is replaced at this moment. Every patch goes through this file."""
     patches = [*_buried, *(patch for group in list(_every_group) for patch in group.applied)]
-    return sorted({f"{_name_of(patch.owner)}.{patch.name}" for patch in patches})
+    return [(patch.owner, patch.name) for patch in patches]
 
 
-def _name_of(owner: Any) -> str:
+def patched_names() -> list[str]:
+    """The full name of each of those attributes."""
+    return sorted({f"{full_name(owner)}.{name}" for owner, name in patched_attributes()})
+
+
+def full_name(owner: Any) -> str:
+    """The name of a module or a class, or of any other object's class."""
     if isinstance(owner, ModuleType):
         return owner.__name__
     kind = owner if isinstance(owner, type) else type(owner)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import patch_list
 import pytest
 from support import FIXTURES, ROOT
 
@@ -66,3 +67,8 @@ def test_links_and_paths_exist(page):
 def test_every_cause_has_a_section_and_every_page_is_listed():
     assert set(Cause) <= anchors(ROOT / "docs/causes.md")
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in README] == []
+
+
+def test_the_list_of_patches_is_what_a_recording_replaces():
+    page = patch_list.PAGE.read_text(encoding="utf-8")
+    assert page[page.index(patch_list.HEADER) :] == patch_list.table(), "run python tests/patch_list.py"

@@ -1,4 +1,7 @@
-"""Faults that start outside the model, on real libraries: in a thread, a process, a library or a checkpoint."""
+"""Faults that start outside the model, on real libraries: in a thread, a process or a library.
+
+The two that resume from a checkpoint are recipes of docs/guide.md, and run with its others.
+"""
 
 from pathlib import Path
 
@@ -15,15 +18,12 @@ PIPELINES = Path(__file__).resolve().parent / "pipelines"
     [
         ("augmented_under_hydra", "rng", "inside albumentations", "Pass seed= to Compose"),
         ("folds_in_threads", "rng", "thread 3 of 3", "Pass the same seed"),
-        ("resumed_lightning", "config", "did not restore Regressor.batches_seen", "Save Regressor.batches_seen"),
-        ("resumed_trainer", "config", "did not restore an explicit torch.Generator", "Save the state of the generator"),
         ("second_stage", "rng", "training process 2 of 2", "Pass random_state=0 to RandomForestClassifier"),
     ],
 )
 def test_the_fault_is_named_with_its_line_and_fix(name, cause, says, fix):
     for side in "ab":
-        arguments = [side] if name.startswith("resumed") else []
-        capture(f"{side}.h5", PIPELINES / f"{name}.py", *arguments, env={"NO_ALBUMENTATIONS_UPDATE": "1"})
+        capture(f"{side}.h5", PIPELINES / f"{name}.py", env={"NO_ALBUMENTATIONS_UPDATE": "1"})
     report = bisect_repro.compare("a.h5", "b.h5")
     finding = report.findings[0]
     assert finding.cause == cause, str(report)
