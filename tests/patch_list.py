@@ -44,6 +44,8 @@ def row_of(owner, name):
     for base, methods in SUBCLASSES.items():
         if base in ancestors:
             return f"`{base}`, each subclass", methods
+    if full_name(owner).startswith("sklearn.") and full_name(owner).endswith("Mixin") and name != "__init_subclass__":
+        return "`sklearn`, its mixins", "`predict`, `score` and their kin"
     if full_name(owner).startswith("sklearn.") and not isinstance(owner, type) and name != "fn":
         return "`sklearn`, its packages", EVALUATES
     return f"`{full_name(owner)}`", MEMBERS.get(full_name(owner), f"`{name}`")

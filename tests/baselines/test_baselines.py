@@ -16,7 +16,7 @@ import torch
 from faults import FAULTS
 from generated.choices import Choices
 from planted_results import plain_results
-from support import fit, mlp, script
+from support import FIXTURES, fit, mlp, run, script
 
 import bisect_repro
 from bisect_repro.baselines import storage
@@ -264,3 +264,11 @@ def test_contents_that_are_stored_in_another_file_are_not_read():
         file.create_dataset("bisect-repro baseline", (size,), "u1", external=[("elsewhere", 0, size)])
     with pytest.raises(bisect_repro.BisectReproError, match="not stored as plain bytes"):
         storage.load(BASELINE)
+
+
+def test_a_baseline_of_the_first_version_still_serves():
+    """It was recorded from this program, which only adds and halves, so its bits are the same on every machine."""
+    program = FIXTURES / "captures/baseline1.py"
+    assert run("verify", program.with_suffix(".h5"), program).returncode == 0
+    done = run("verify", program.with_suffix(".h5"), script(program.read_text().replace("rate = 0.5", "rate = 0.25")))
+    assert done.returncode == 1 and "Runs diverge at step 0" in done.stdout

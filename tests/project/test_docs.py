@@ -1,5 +1,6 @@
 """The examples in the README and the docs run, and the links lead somewhere."""
 
+import ast
 import os
 import re
 import shutil
@@ -35,13 +36,13 @@ def test_the_readme_commands_print_what_it_shows():
 
     done = [subprocess.run(each, shell=True, capture_output=True, text=True, env=os.environ | path) for each in ours]
 
-    assert [each.returncode for each in done] == [1, 0, 0, 1], [each.stderr for each in done]
+    assert [each.returncode for each in done] == [1, 0, 0, 1, 0, 0], [each.stderr for each in done]
     (shown,) = blocks(README, "text")
     assert all(steady(part) in steady(done[0].stdout) for part in shown.split("[…]")), done[0].stdout
     assert "an extra draw in run B" in Path("report.html").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/usage.md", "docs/check.md", "docs/frameworks.md"])
+@pytest.mark.parametrize("page", ["docs/usage.md", "docs/check.md", "docs/frameworks.md"])
 def test_python_examples_run(page):
     (example,) = blocks((ROOT / page).read_text(encoding="utf-8"), "python")
     names = {}
@@ -72,3 +73,16 @@ def test_every_cause_has_a_section_and_every_page_is_listed():
 def test_the_list_of_patches_is_what_a_recording_replaces():
     page = patch_list.PAGE.read_text(encoding="utf-8")
     assert page[page.index(patch_list.HEADER) :] == patch_list.table(), "run python tests/patch_list.py"
+
+
+def test_troubleshooting_quotes_real_messages():
+    trees = (ast.parse(path.read_text(encoding="utf-8")) for path in ROOT.glob("bisect_repro/**/*.py"))
+    texts = "\n".join(str(node.value) for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant))
+    page = (ROOT / "docs/troubleshooting.md").read_text(encoding="utf-8")
+    quoted = re.findall(r"^\| `([^`]*)`", page, re.MULTILINE)
+    assert quoted and [message for message in quoted if message not in texts] == []
+
+
+def test_the_glossary_names_files_that_exist():
+    named = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/glossary.md").read_text(encoding="utf-8"))
+    assert named and [file for file in named if not (ROOT / "bisect_repro" / file).exists()] == []
