@@ -20,8 +20,7 @@ class Events(NamedTuple):
     links: list[int]
     digests: list[int]  # for each operand of each event
     sources: list[int]
-    summarised: list[int]  # the operands that have a summary, in order
-    summaries: NDArray[np.float64]  # a row for each of those
+    summaries: dict[int, NDArray[np.float64]]  # by the number of the operand, in order
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,14 @@ from bisect_repro.baselines.contents import Baseline, Events, Part
 from bisect_repro.baselines.notes import NoteKeeper
 from bisect_repro.baselines.portable import Portable
 from bisect_repro.baselines.sources import Source, read_source
-from bisect_repro.baselines.summaries import WIDTH, summarise
+from bisect_repro.baselines.summaries import summarise
 from bisect_repro.comparison.scan import LOOKS
 from bisect_repro.trace.arrays import is_inexact
-from bisect_repro.trace.events import Kind, Role, Site
+from bisect_repro.trace.events import Event, Kind, Role, Site
 from bisect_repro.trace.ranks import further_processes, rank_files
 from bisect_repro.trace.reader import Reader
+
+_MEASURED = (*LOOKS, Kind.STATE)
 
 
 class Distilled(NamedTuple):
@@ -54,29 +56,27 @@ def _rank_label(rank: int) -> str:
 
 
 def _part(label: str, run: Reader, portable: Portable, keeper: NoteKeeper) -> Part:
-    rows = run.rows(0, run.count)
-    event_sites = rows.sites.tolist()
-    # Sites are numbered as they are first used, since a recording may define one twice or never use it.
-    sites: dict[Site, int] = {}
-    numbers = {old: sites.setdefault(portable.site(run.sites[old]), len(sites)) for old in dict.fromkeys(event_sites)}
-    summaries = {int(rows.offsets[event]) + position: summary for event, position, summary in _summaries(run)}
-    events = Events(
-        sites=[numbers[old] for old in event_sites],
-        links=rows.links.tolist(),
-        digests=rows.digests.tolist(),
-        sources=rows.sources.tolist(),
-        summarised=list(summaries),
-        summaries=np.array(list(summaries.values()), np.float64).reshape(-1, WIDTH),
-    )
+    sites: dict[Site, int] = {}  # numbered as they are first used, since a recording may define one twice
+    numbers: dict[int, int] = {}  # by id: a reader has one object for each site, and hashing one is slow
+    events = Events([], [], [], [], {})
+    for event in map(run.event, range(run.count)):
+        if id(event.site) not in numbers:
+            numbers[id(event.site)] = sites.setdefault(portable.site(event.site), len(sites))
+        for position, summary in _summaries(run, event):
+            events.summaries[len(events.digests) + position] = summary
+        events.sites.append(numbers[id(event.site)])
+        events.links.append(event.link)
+        events.digests.extend(operand.digest for operand in event.operands)
+        events.sources.extend(operand.source for operand in event.operands)
     step_ends = [(step, span.stop) for step, span in run.steps.items()]
     return Part(label, list(sites), keeper.notes_of(run, portable), step_ends, run.counts_updates, events)
 
 
-def _summaries(run: Reader) -> Iterator[tuple[int, int, NDArray[np.float64]]]:
+def _summaries(run: Reader, event: Event) -> Iterator[tuple[int, NDArray[np.float64]]]:
     """Those of the tensors that a tolerant comparison measures. Whole numbers must be equal, so need none."""
-    for step in run.steps:
-        for event in run.events(step, *LOOKS, Kind.STATE):
-            for tensor in event.of_role(Role.OUTPUT):
-                sketch = run.sketch(tensor) if is_inexact(tensor.slot.dtype) else None
-                if sketch is not None:
-                    yield event.index, tensor.position, summarise(sketch, tensor.slot)
+    if event.site.kind not in _MEASURED:
+        return
+    for tensor in event.of_role(Role.OUTPUT):
+        sketch = run.sketch(tensor) if is_inexact(tensor.slot.dtype) else None
+        if sketch is not None:
+            yield tensor.position, summarise(sketch, tensor.slot)

@@ -55,7 +55,8 @@ def _environment(run: Reader) -> dict[str, Any]:
 
 def _distributions(run: Reader) -> dict[str, Any]:
     """Around a block, the process has imported whatever the other tests need. Only the libraries in use count."""
-    imported = dict(sorted(run.merged("distributions").items()))
+    # A package whose name begins with an underscore is an installer's helper.
+    imported = {name: version for name, version in sorted(run.merged("distributions").items()) if name[:1] != "_"}
     if run.from_start:
         return imported
     used = {package_of(site.library) for site in run.sites if site.library}

@@ -19,9 +19,12 @@ class Source(NamedTuple):
 def read_source(path: Path, scrub: Callable[[str], str]) -> Source:
     with open(path, encoding="utf-8-sig", errors="replace") as file:
         lines = file.readlines()
-    shown = [scrub(line.strip()[:_LONGEST_LINE]) for line in lines]
+
+    def shown(line: str) -> str:
+        return scrub(line.strip()[:_LONGEST_LINE])
+
     code = _without_comments(lines) if path.suffix == ".py" else lines
-    return Source(shown, [_digest(line.strip()) for line in code])
+    return Source([shown(line) for line in lines], [_digest(shown(line)) for line in code])
 
 
 def _without_comments(lines: list[str]) -> list[str]:

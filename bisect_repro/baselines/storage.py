@@ -54,7 +54,7 @@ def _header_of(part: Part) -> dict[str, Any]:
         "notes": part.notes,
         "steps": part.step_ends,
         "counts updates": part.counts_updates,
-        "summaries": len(part.events.summarised),
+        "summaries": len(part.events.summaries),
     }
 
 
@@ -67,8 +67,8 @@ def _columns_of(part: Part) -> Iterator[Array]:
     yield _distances(_event_of_each_operand(part.sites, events.sites), events.sources)
     yield np.array(distances, "<u4")
     yield np.array(new_digests, "<u8")
-    yield np.diff(events.summarised, prepend=0).astype("<u4")
-    yield events.summaries.astype("<f8").reshape(-1)
+    yield np.diff(list(events.summaries), prepend=0).astype("<u4")
+    yield np.array(list(events.summaries.values()), "<f8").reshape(-1)
 
 
 def _decode_part(fields: dict[str, Any], contents: io.BytesIO) -> Part:
@@ -91,9 +91,9 @@ def _decode_events(contents: io.BytesIO, sites: list[Site], count: int, summary_
     sources = _references(owners, _read(contents, len(owners), "<u4"))
     distances = _read(contents, len(owners), "<u4").tolist()
     digests = _with_repeats(distances, _read(contents, distances.count(0), "<u8").tolist())
-    summarised = list(itertools.accumulate(_read(contents, summary_count, "<u4").tolist()))
+    summarised = itertools.accumulate(_read(contents, summary_count, "<u4").tolist())
     summaries = _read(contents, summary_count * WIDTH, "<f8").reshape(-1, WIDTH)
-    return Events(event_sites, links, digests, sources, summarised, summaries)
+    return Events(event_sites, links, digests, sources, dict(zip(summarised, summaries, strict=True)))
 
 
 def _decode_site(fields: dict[str, Any]) -> Site:

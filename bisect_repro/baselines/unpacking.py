@@ -34,7 +34,6 @@ def _write_notes(part: Part, writer: Writer, run_name: str) -> None:
 def _write_events(part: Part, writer: Writer) -> None:
     events = part.events
     handles = [writer.define(site) for site in part.sites]
-    summaries = dict(zip(events.summarised, events.summaries, strict=True))
     clock = Clock.UPDATES if part.counts_updates else Clock.MODEL_CALLS
     first_event = first_operand = 0
     for step, end in part.step_ends:
@@ -43,8 +42,9 @@ def _write_events(part: Part, writer: Writer) -> None:
             site = events.sites[index]
             operands = slice(first_operand, first_operand + len(part.sites[site].slots))
             writer.add(handles[site], events.digests[operands], events.sources[operands], events.links[index])
-            for operand in filter(summaries.__contains__, range(operands.start, operands.stop)):
-                writer.keep(index, operand - first_operand, Form.SKETCH, as_sketch(summaries[operand]))
+            for operand in range(operands.start, operands.stop):
+                if operand in events.summaries:
+                    writer.keep(index, operand - first_operand, Form.SKETCH, as_sketch(events.summaries[operand]))
             first_operand = operands.stop
         first_event = end
         if len(writer.pending) > _EVENTS_IN_A_COMMIT:

@@ -58,7 +58,8 @@ class Verifier:
     ) -> Report:
         """Compare a run that was recorded with `options`. Its files are named from `root`."""
         assert self._baseline is not None
-        return compare_run(self._path, self._baseline, distil(capture, root), tolerance, progress)
+        shown = self._path.relative_to(root) if self._path.is_relative_to(root) else self._path
+        return compare_run(shown, self._baseline, distil(capture, root), tolerance, progress)
 
     def update(self, capture: Path, root: Path) -> str:
         """Store such a run, and return a sentence that says what was done."""

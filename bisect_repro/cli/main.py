@@ -18,7 +18,7 @@ from bisect_repro.cli.importing import import_
 from bisect_repro.cli.restore import restore
 from bisect_repro.cli.show import show
 from bisect_repro.cli.streams import note
-from bisect_repro.cli.verify import verify
+from bisect_repro.cli.verify import BaselineThenCommand, verify
 from bisect_repro.errors import BisectReproError
 from bisect_repro.version import VERSION
 
@@ -36,7 +36,7 @@ app = typer.Typer(
 app.command(context_settings=_RUNS_A_COMMAND)(capture)
 app.command()(compare)
 app.command(context_settings=_RUNS_A_COMMAND)(check)
-app.command()(verify)
+app.command(cls=BaselineThenCommand)(verify)
 app.command()(restore)
 app.command()(taking_baselines(show))
 app.command("import")(import_)

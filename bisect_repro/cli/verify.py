@@ -1,13 +1,17 @@
 import contextlib
+import itertools
 import os
+import shlex
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
 from bisect_repro.cli.streams import AsJson, BundleFile, Outputs, ReportFiles, deliver, note
 from bisect_repro.errors import RunError, UsageError
@@ -19,6 +23,23 @@ from bisect_repro.plan import Plan
 from bisect_repro.progress import Bars
 
 _STDOUT, _STDERR = 1, 2
+
+
+class BaselineThenCommand(TyperCommand):
+    """Our options may follow the baseline. From the command onwards all is the user's, with or without a `--`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        options = [each for each in self.params if isinstance(each, TyperOption) and not each.is_flag]
+        take_a_value = {name for option in options for name in option.opts}
+        ours = itertools.takewhile(lambda word: word != "--", args)
+        plain_words = [
+            place
+            for place, (before, word) in enumerate(itertools.pairwise(["", *ours]))
+            if not word.startswith("-") and before not in take_a_value
+        ]
+        if len(plain_words) > 1:
+            args = [*args[: plain_words[1]], "--", *args[plain_words[1] :]]
+        return super().parse_args(ctx, args)
 
 
 def verify(
@@ -56,7 +77,7 @@ def verify(
     from bisect_repro.baselines.verifier import CAPTURE_NAME, Choices, Verifier
     from bisect_repro.comparison.tolerance import chosen_tolerance
 
-    if baseline.suffix == ".py" or (command and command[0].endswith(".py") and baseline.name.startswith("python")):
+    if baseline.suffix == ".py" or (not baseline.suffix and shutil.which(baseline)):  # it is the command's first word
         raise UsageError("Name the baseline first, as in: bisect-repro verify baseline.h5 -- python train.py")
     words = resolve(command or [])
     outputs = Outputs(as_json, report, bundle)
@@ -64,7 +85,8 @@ def verify(
     if update and outputs != Outputs():
         raise UsageError("--update compares nothing, so it has no report for --json, --report or --bundle.")
     choices = Choices(level, None if steps is None else parse_steps(steps), inside)
-    verifier = Verifier(baseline, choices, update=update, how_to_update="run this again with --update")
+    how_to_update = f"run `bisect-repro verify {shlex.quote(str(baseline))} --update -- COMMAND`"
+    verifier = Verifier(baseline, choices, update=update, how_to_update=how_to_update)
     with tempfile.TemporaryDirectory(prefix="bisect-repro-") as folder:
         capture = Path(folder, CAPTURE_NAME)
         with _stdout_to_stderr() if as_json else contextlib.nullcontext():
@@ -80,7 +102,7 @@ def verify(
     if failure:
         note(f"the command failed: {failure}.")
     elif result.exit_code:
-        note("if this change is intended, run this again with --update, and commit the new baseline.")
+        note(f"if this change is intended, {how_to_update}, and commit the new baseline.")
     raise typer.Exit(result.exit_code or (2 if failure else 0))
 
 

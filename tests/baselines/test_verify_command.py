@@ -192,7 +192,7 @@ def test_an_interrupted_update_writes_nothing(in_numpy):
 
 def test_bad_input_is_refused_before_the_command_runs():
     script("open('ran', 'w')")
-    assert_refused(verify(), "There is no baseline at baseline.h5. To record one, run this again with --update")
+    assert_refused(verify(), "There is no baseline at baseline.h5. To record one, run `bisect-repro verify")
     assert_refused(run("verify", "--update", "--", "python", "train.py"), "Name the baseline first")
     assert_refused(verify("--update", "--json"), "compares nothing")
     assert_refused(verify("--update", "--level", "all"), "Unknown level")
@@ -200,6 +200,12 @@ def test_bad_input_is_refused_before_the_command_runs():
     for done in (verify(), run("show", "baseline.h5"), run("compare", "baseline.h5", "baseline.h5")):
         assert_refused(done, "git lfs pull")
     assert not Path("ran").exists()
+
+
+def test_options_after_the_command_are_its_own_even_with_no_dashes():
+    script(f"{IN_NUMPY}import sys; print(sys.argv[1:])")
+    done = run("verify", "--level", "steps", "baseline.h5", "--update", "train.py", "--steps", "5", "--", "--json")
+    assert (done.returncode, done.stdout) == (0, "['--steps', '5', '--', '--json']\n"), done.stderr
 
 
 def test_every_process_is_in_the_one_file():
