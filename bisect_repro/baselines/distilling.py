@@ -57,14 +57,16 @@ def _rank_label(rank: int) -> str:
 
 def _part(label: str, run: Reader, portable: Portable, keeper: NoteKeeper) -> Part:
     sites: dict[Site, int] = {}  # numbered as they are first used, since a recording may define one twice
-    numbers: dict[int, int] = {}  # by id: a reader has one object for each site, and hashing one is slow
+    # Hashing a site is slow, so this goes by its id. The site is held, so that no other can get that id.
+    seen: dict[int, tuple[Site, int]] = {}
     events = Events([], [], [], [], {})
     for event in map(run.event, range(run.count)):
-        if id(event.site) not in numbers:
-            numbers[id(event.site)] = sites.setdefault(portable.site(event.site), len(sites))
+        if id(event.site) not in seen:
+            seen[id(event.site)] = event.site, sites.setdefault(portable.site(event.site), len(sites))
         for position, summary in _summaries(run, event):
             events.summaries[len(events.digests) + position] = summary
-        events.sites.append(numbers[id(event.site)])
+        _, number = seen[id(event.site)]
+        events.sites.append(number)
         events.links.append(event.link)
         events.digests.extend(operand.digest for operand in event.operands)
         events.sources.extend(operand.source for operand in event.operands)

@@ -163,6 +163,18 @@ def test_an_update_leaves_the_file_alone_only_if_nothing_but_a_timer_differs():
     assert written[0] == written[1] != written[2] != written[3]
 
 
+def test_shapes_that_change_from_step_to_step_are_kept():
+    def train(rows):
+        torch.manual_seed(0)
+        model = torch.nn.Linear(2, 2)
+        for shape in [(2, 3, 2), (4, 3, 2), rows]:
+            model(torch.ones(shape))
+
+    update(train, (1, 6, 2))
+    assert failure(train, (1, 6, 2)) is None
+    assert "Runs diverge at step 2" in failure(train, (6, 1, 2))  # the same bytes
+
+
 def test_a_thread_is_held_to_the_baseline_too():
     def train(dropout):
         fit(2)
