@@ -14,16 +14,23 @@ from bisect_repro.baselines.sources import Source, read_source
 from bisect_repro.baselines.summaries import summarise
 from bisect_repro.comparison.scan import LOOKS
 from bisect_repro.trace.arrays import is_inexact
-from bisect_repro.trace.events import Event, Kind, Role, Site
+from bisect_repro.trace.definitions import decode_stack
+from bisect_repro.trace.events import Event, Kind, Role, Site, Stack
 from bisect_repro.trace.ranks import further_processes, rank_files
 from bisect_repro.trace.reader import Reader
 
 _MEASURED = (*LOOKS, Kind.STATE)
 
 
+class FileRead(NamedTuple):
+    path: str
+    stack: Stack
+
+
 class Distilled(NamedTuple):
     baseline: Baseline
     sources: dict[str, Source]  # the user's files as they are now
+    files_read: list[FileRead]  # those that were written not long before the run
 
 
 def distil(capture: Path, root: Path | None = None) -> Distilled:
@@ -31,15 +38,17 @@ def distil(capture: Path, root: Path | None = None) -> Distilled:
     keeper = NoteKeeper()
     parts = []
     sources = {}
+    files_read = []
     for label, file in _labelled_files(capture):
         with Reader(file) as run:
             portable = Portable(run, root)
             parts.append(_part(label, run, portable, keeper))
+            files_read += [FileRead(note["path"], decode_stack(note["stack"])) for note in run.notes("file read")]
         for name, path in portable.files.items():
             if name not in sources and path.is_file():
                 sources[name] = read_source(path, portable.text)
     line_digests = {name: sources[name].digests for name in sorted(sources)}
-    return Distilled(Baseline(parts, line_digests), sources)
+    return Distilled(Baseline(parts, line_digests), sources, files_read)
 
 
 def _labelled_files(capture: Path) -> Iterator[tuple[str, Path]]:

@@ -1,14 +1,17 @@
-"""What only a baseline can add to a report: the lines that were edited since, and that the machine is another."""
+"""What only a baseline can add to a report: edited lines, files that an earlier run left, and another machine."""
 
+import os
 import re
+import zlib
 from dataclasses import replace
 from typing import Any
 
 from bisect_repro.analysis.outcome import Outcome
 from bisect_repro.baselines.contents import Baseline
+from bisect_repro.baselines.distilling import FileRead
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
-from bisect_repro.diagnosis.findings import Finding
+from bisect_repro.diagnosis.findings import Finding, Verdict
 from bisect_repro.reports import phrases
 from bisect_repro.trace.advice import Advice
 from bisect_repro.trace.events import Frame
@@ -43,6 +46,21 @@ def _names_the_subject(line: Frame, finding: Finding) -> bool:
     names = set(re.findall(r"[a-z_]\w*", finding.subject.lower())) - _FILLER
     assigned = re.findall(r"(\w+)[\"']?\]?\s*[=:](?!=)", line.source.lower())
     return not names.isdisjoint(assigned)
+
+
+def with_leftover_files(outcome: Outcome, baseline: Baseline, files_read: list[FileRead]) -> Outcome:
+    """Warn of a file that a failing run read, if the baseline's run saved one of that name."""
+    if outcome.verdict not in (Verdict.DIVERGED, Verdict.INCOMPLETE):
+        return outcome
+    saved = {save["file"] for part in baseline.parts for save in part.notes.get("save", [])}
+    for path, stack in files_read:
+        if zlib.crc32(os.fsencode(os.path.basename(path))) in saved:  # as the recorder names a save
+            warning = (
+                f"This run read {path} at {wording.line(stack)}, and the baseline's run saved a file of that name. "
+                "If an earlier run left it there, delete it and verify again."
+            )
+            return replace(outcome, warnings=[warning, *outcome.warnings])
+    return outcome
 
 
 def with_other_machine(outcome: Outcome, baseline: Baseline, *, tolerant: bool) -> Outcome:

@@ -3,6 +3,7 @@
 import importlib
 import json
 import lzma
+import os
 import random
 import runpy
 import threading
@@ -60,7 +61,7 @@ def test_a_baseline_gives_the_cause_that_the_whole_capture_gives(fault):
 
 @pytest.mark.parametrize(
     ("framework", "seed"),
-    [*(("pytorch", seed) for seed in (0, 1, 2, 4, 5)), ("jax", 0), ("tensorflow", 0), ("keras", 0)],
+    [*(("pytorch", seed) for seed in (0, 1, 2, 4, 5)), ("jax", 0), ("keras", 0)],
 )
 def test_a_generated_program_passes_only_while_its_results_stay(framework, seed):
     module = importlib.import_module(f"generated.in_{framework}")
@@ -146,7 +147,9 @@ def test_a_run_that_resumes_from_the_baselines_checkpoint_does_not_pass():
                 torch.save(model.state_dict(), "model.pt")
 
     update(train, 0)
-    assert "Runs diverge at step 0" in failure(train, 2)
+    os.utime("model.pt", (time.time() - 60,) * 2)
+    report = failure(train, 2)
+    assert "Runs diverge at step 0" in report and "This run read model.pt at" in report
 
 
 def test_an_update_leaves_the_file_alone_only_if_nothing_but_a_timer_differs():

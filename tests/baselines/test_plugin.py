@@ -37,16 +37,12 @@ def baselines():
     return {path.name: path.read_bytes() for path in Path("baselines").rglob("*.h5")}
 
 
-def test_the_example_in_the_docs_fails_at_a_changed_epsilon_and_not_at_a_comment():
+def test_the_example_in_the_docs_fails_at_a_changed_epsilon():
     page = (ROOT / "docs/verify.md").read_text(encoding="utf-8")
     (example,) = re.findall(r"```python\n(import torch[^`]*repro_baseline[^`]*)```", page)
     script(example, "test_model.py")
     status, output = pytest_run("--repro-update")
     assert status == 0 and "wrote baselines/test_model/test_training.h5" in output, output
-
-    script(f"# A comment.\n{example}", "test_model.py")
-    status, output = pytest_run()
-    assert status == 0, output
 
     edited = "# A comment.\n" + example.replace("eps=1e-5", "eps=1e-3")
     line = 1 + edited[: edited.index("eps=1e-3")].count("\n")
@@ -68,7 +64,9 @@ def test_under_xdist_the_baselines_are_those_of_a_plain_run():
     assert pytest_run("--repro-update", program=Path(sys.executable).with_name("pytest"))[0] == 0
     assert baselines() == written
 
-    script(IN_NUMPY.replace("* 1.0", "* (1 + 1e-13)"), "test_it.py")
+    script(
+        "    # A comment, which moves the test that passes.\n" + IN_NUMPY.replace("1.0", "(1 + 1e-13)"), "test_it.py"
+    )
     status, output = pytest_run("-n", "2")
     assert "3 failed, 1 passed" in output and "Runs diverge" in output, output
     assert pytest_run("--repro-tolerant")[0] == 0

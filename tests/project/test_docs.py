@@ -36,7 +36,7 @@ def test_the_readme_commands_print_what_it_shows():
 
     done = [subprocess.run(each, shell=True, capture_output=True, text=True, env=os.environ | path) for each in ours]
 
-    assert [each.returncode for each in done] == [1, 0, 0, 1, 0, 0], [each.stderr for each in done]
+    assert [each.returncode for each in done] == [1, 0, 0, 1], [each.stderr for each in done]
     (shown,) = blocks(README, "text")
     assert all(steady(part) in steady(done[0].stdout) for part in shown.split("[…]")), done[0].stdout
     assert "an extra draw in run B" in Path("report.html").read_text(encoding="utf-8")
