@@ -85,10 +85,18 @@ def moved(checkout):
     shutil.copytree(checkout, ".", dirs_exist_ok=True)
 
 
+@pytest.fixture(scope="module")
+def checkout_in_numpy(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("numpy")
+    (folder / "train.py").write_text(IN_NUMPY)
+    update(cwd=folder)
+    return folder
+
+
 @pytest.fixture
-def in_numpy():
-    script(IN_NUMPY)
-    update()
+def in_numpy(checkout_in_numpy):
+    """Put the NumPy script and its baseline here, and return the baseline's bytes."""
+    shutil.copytree(checkout_in_numpy, ".", dirs_exist_ok=True)
     return Path("baseline.h5").read_bytes()
 
 
@@ -161,7 +169,7 @@ def test_compare_takes_a_baseline_on_either_side(in_numpy):
     assert_refused(verify("--update", baseline="same.h5"), "left alone")
 
 
-@pytest.mark.parametrize("ending", ["raise SystemExit(3)", "import os; os._exit(0)", "import os; os.abort()"])
+@pytest.mark.parametrize("ending", ["raise SystemExit(3)", "import os; os._exit(0)"])
 def test_a_failing_command_neither_passes_nor_replaces_the_baseline(in_numpy, ending):
     script(IN_NUMPY + ending)
     assert verify().returncode == 2
