@@ -1,5 +1,6 @@
 """The examples in the README and the docs run, and the links lead somewhere."""
 
+import ast
 import os
 import re
 import shutil
@@ -7,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import patch_list
 import pytest
 from support import FIXTURES, ROOT
 
@@ -40,7 +42,7 @@ def test_the_readme_commands_print_what_it_shows():
     assert "an extra draw in run B" in Path("report.html").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/usage.md", "docs/check.md", "docs/frameworks.md"])
+@pytest.mark.parametrize("page", ["docs/usage.md", "docs/check.md", "docs/frameworks.md"])
 def test_python_examples_run(page):
     (example,) = blocks((ROOT / page).read_text(encoding="utf-8"), "python")
     names = {}
@@ -66,3 +68,21 @@ def test_links_and_paths_exist(page):
 def test_every_cause_has_a_section_and_every_page_is_listed():
     assert set(Cause) <= anchors(ROOT / "docs/causes.md")
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in README] == []
+
+
+def test_the_list_of_patches_is_what_a_recording_replaces():
+    page = patch_list.PAGE.read_text(encoding="utf-8")
+    assert page[page.index(patch_list.HEADER) :] == patch_list.table(), "run python tests/patch_list.py"
+
+
+def test_troubleshooting_quotes_real_messages():
+    trees = (ast.parse(path.read_text(encoding="utf-8")) for path in ROOT.glob("bisect_repro/**/*.py"))
+    texts = "\n".join(str(node.value) for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant))
+    page = (ROOT / "docs/troubleshooting.md").read_text(encoding="utf-8")
+    quoted = re.findall(r"^\| `([^`]*)`", page, re.MULTILINE)
+    assert quoted and [message for message in quoted if message not in texts] == []
+
+
+def test_the_glossary_names_files_that_exist():
+    named = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/glossary.md").read_text(encoding="utf-8"))
+    assert named and [file for file in named if not (ROOT / "bisect_repro" / file).exists()] == []

@@ -1,0 +1,93 @@
+"""Makes a baseline from the captures of one run."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bisect_repro.baselines.contents import Baseline, Events, Part
+from bisect_repro.baselines.notes import NoteKeeper
+from bisect_repro.baselines.portable import Portable
+from bisect_repro.baselines.sources import Source, read_source
+from bisect_repro.baselines.summaries import summarise
+from bisect_repro.comparison.scan import LOOKS
+from bisect_repro.trace.arrays import is_inexact
+from bisect_repro.trace.definitions import decode_stack
+from bisect_repro.trace.events import Event, Kind, Role, Site, Stack
+from bisect_repro.trace.ranks import further_processes, rank_files
+from bisect_repro.trace.reader import Reader
+
+_MEASURED = (*LOOKS, Kind.STATE)
+
+
+class FileRead(NamedTuple):
+    path: str
+    stack: Stack
+
+
+class Distilled(NamedTuple):
+    baseline: Baseline
+    sources: dict[str, Source]  # the user's files as they are now
+    files_read: list[FileRead]  # those that were written not long before the run
+
+
+def distil(capture: Path, root: Path | None = None) -> Distilled:
+    """Takes in the other ranks, processes and threads too. Files are named from `root`, or from where each one ran."""
+    keeper = NoteKeeper()
+    parts = []
+    sources = {}
+    files_read = []
+    for label, file in _labelled_files(capture):
+        with Reader(file) as run:
+            portable = Portable(run, root)
+            parts.append(_part(label, run, portable, keeper))
+            files_read += [FileRead(note["path"], decode_stack(note["stack"])) for note in run.notes("file read")]
+        for name, path in portable.files.items():
+            if name not in sources and path.is_file():
+                sources[name] = read_source(path, portable.text)
+    line_digests = {name: sources[name].digests for name in sorted(sources)}
+    return Distilled(Baseline(parts, line_digests), sources, files_read)
+
+
+def _labelled_files(capture: Path) -> Iterator[tuple[str, Path]]:
+    first = rank_files(capture)
+    for rank, file in first.items():
+        yield _rank_label(rank), file
+    for files in further_processes(first):
+        for rank, file in files.items():
+            yield _rank_label(rank) + file.stem.removeprefix(first[rank].stem), file
+
+
+def _rank_label(rank: int) -> str:
+    return f".rank{rank}" if rank else ""
+
+
+def _part(label: str, run: Reader, portable: Portable, keeper: NoteKeeper) -> Part:
+    sites: dict[Site, int] = {}  # numbered as they are first used, since a recording may define one twice
+    # Hashing a site is slow, so this goes by its id. The site is held, so that no other can get that id.
+    seen: dict[int, tuple[Site, int]] = {}
+    events = Events([], [], [], [], {})
+    for event in map(run.event, range(run.count)):
+        if id(event.site) not in seen:
+            seen[id(event.site)] = event.site, sites.setdefault(portable.site(event.site), len(sites))
+        for position, summary in _summaries(run, event):
+            events.summaries[len(events.digests) + position] = summary
+        _, number = seen[id(event.site)]
+        events.sites.append(number)
+        events.links.append(event.link)
+        events.digests.extend(operand.digest for operand in event.operands)
+        events.sources.extend(operand.source for operand in event.operands)
+    step_ends = [(step, span.stop) for step, span in run.steps.items()]
+    return Part(label, list(sites), keeper.notes_of(run, portable), step_ends, run.counts_updates, events)
+
+
+def _summaries(run: Reader, event: Event) -> Iterator[tuple[int, NDArray[np.float64]]]:
+    """Those of the tensors that a tolerant comparison measures. Whole numbers must be equal, so need none."""
+    if event.site.kind not in _MEASURED:
+        return
+    for tensor in event.of_role(Role.OUTPUT):
+        sketch = run.sketch(tensor) if is_inexact(tensor.slot.dtype) else None
+        if sketch is not None:
+            yield tensor.position, summarise(sketch, tensor.slot)
