@@ -1,5 +1,6 @@
 """Every private PyTorch name that the adapter uses. tests/frameworks/test_pytorch_private.py checks each one."""
 
+import inspect
 import sys
 from collections.abc import Callable
 from itertools import filterfalse
@@ -26,6 +27,7 @@ MODULE_CALL = torch.nn.Module, "_call_impl"
 RUN_BACKWARD = type(torch.autograd.Variable._execution_engine), "run_backward"
 SET_BENCHMARK = (vars(type(torch.backends.cudnn))["benchmark"], "setter"), (torch._C, "_set_cudnn_benchmark")
 SET_FP32_PRECISION = torch._C, "_set_fp32_precision_setter"
+HAS_FP32_PRECISION = hasattr(*SET_FP32_PRECISION)  # from 2.9
 START_PROFILER = (torch.autograd.profiler, "_prepare_profiler"), (torch.autograd.profiler, "_enable_profiler")
 NEXT_BATCH = dataloader._BaseDataLoaderIter, "__next__"
 LOADER_START = dataloader._BaseDataLoaderIter.__init__.__qualname__
@@ -37,6 +39,9 @@ DYNAMO_MODULE = "torch._dynamo.eval_frame"
 DYNAMO_SWITCH = "_maybe_set_eval_frame"
 # The module, class and method of a `with` block around all compiling, even that of a backward graph at its first use.
 COMPILING = "torch._dynamo.callback", "CompilationCallbackHandler", "install_callbacks"
+# Before 2.8 that block leaves a backward graph out, and this (module, function) makes one around it.
+COMPILING_BACKWARD = "torch._functorch._aot_autograd.runtime_wrappers", "track_graph_compiling"
+COMPILES_BACKWARD_APART = torch.__version__ < "2.8.0a0"
 # (module, function) of each way to trace the user's code without running it.
 TRACERS = ("torch.export._trace", "_export"), ("torch._dynamo.convert_frame", "fullgraph_capture")
 
@@ -145,6 +150,16 @@ def schema(op: Any) -> Any:
 
 def call_composite(op: Any, /, *args: Any, **kwargs: Any) -> Any:
     return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+
+
+def override_kernel(library: torch.library.Library, op_name: str, kernel: Callable[..., Any], key: str) -> None:
+    """Register a kernel even if another library already has one for this op and key."""
+    if "allow_override" in inspect.signature(library.impl).parameters:
+        library.impl(op_name, kernel, key, allow_override=True)
+    else:
+        # Before 2.8 the Python method refuses a second kernel, though the dispatcher beneath it takes one.
+        registry: Any = library.m
+        registry.impl(op_name, key, kernel, False)
 
 
 def remove_library(library: torch.library.Library) -> None:
@@ -267,9 +282,48 @@ def convolution_backend(arguments: dict[str, Any]) -> str:
     return str(choice.name)
 
 
+def fp32_precision(backend: str, op: str) -> str:
+    """How float32 is computed by one kind of op, such as "conv" in "cudnn": "ieee", "tf32" or "bf16"."""
+    if not HAS_FP32_PRECISION:
+        return _precision_by_old_flags(backend, op)
+    # The older flags raise after ordinary use of the newer setters. These getters never do.
+    precision: str = getattr(getattr(torch.backends, backend), op).fp32_precision
+    return "ieee" if precision == "none" else precision
+
+
+def _precision_by_old_flags(backend: str, op: str) -> str:
+    if backend == "cudnn":
+        return "tf32" if torch.backends.cudnn.allow_tf32 else "ieee"
+    if backend == "cuda":
+        return "tf32" if torch.backends.cuda.matmul.allow_tf32 else "ieee"
+    if op == "matmul":
+        return {"highest": "ieee", "high": "tf32", "medium": "bf16"}[torch.get_float32_matmul_precision()]
+    return "ieee"
+
+
+def precision_settings() -> dict[str, Any]:
+    """The precision of float32 in the form that `reproduce.py` sets again on this release."""
+    backends: Any = torch.backends
+    if not HAS_FP32_PRECISION:
+        return {"cudnn.allow_tf32": backends.cudnn.allow_tf32, "matmul precision": torch.get_float32_matmul_precision()}
+    return {
+        "cudnn.conv.fp32_precision": backends.cudnn.conv.fp32_precision,
+        "cuda.matmul.fp32_precision": backends.cuda.matmul.fp32_precision,
+        "mkldnn.matmul.fp32_precision": backends.mkldnn.matmul.fp32_precision,
+    }
+
+
+def accumulates_in_float16() -> bool:
+    """Whether CUDA's matrix products may. Before 2.7 they cannot."""
+    return bool(getattr(torch.backends.cuda.matmul, "allow_fp16_accumulation", False))
+
+
 def hide_from_dynamo(function: Any) -> None:
     """Dynamo must not compile our wrapper as though it were the user's function, nor skip what the wrapper calls."""
-    frames = torch._C._dynamo.eval_frame
+    frames: Any = torch._C._dynamo.eval_frame
+    if not hasattr(frames, "set_code_exec_strategy"):  # before 2.7
+        frames.skip_code(function.__code__)
+        return
     frames.set_code_exec_strategy(
         function.__code__, frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
     )
@@ -282,7 +336,11 @@ def dynamo_is_on() -> bool:
 
 def is_compiled_call(frame: FrameType) -> bool:
     """Whether a frame that switches Dynamo on or off belongs to a function made by `torch.compile`."""
-    return frame.f_code.co_name == "compile_wrapper"
+    code = frame.f_code
+    if code.co_name == "_fn":
+        # Its name before 2.8, which the wrapper of `torch.compiler.disable` has too.
+        return "saved_dynamic_layer_stack_depth" in code.co_varnames
+    return code.co_name == "compile_wrapper"
 
 
 def has_saved_dispatch_keys(frame: FrameType) -> bool:
