@@ -173,7 +173,7 @@ def _shield_composites() -> torch.library.Library:
             base, _, overload = name.partition(".")
             kernel = _shielded(getattr(getattr(torch.ops.aten, base), overload or "default"))
             for key in ("AutogradCPU", "AutogradCUDA"):
-                library.impl(name, kernel, key, allow_override=True)  # another capture may be open
+                private.override_kernel(library, name, kernel, key)  # another capture may be open
     return library
 
 

@@ -20,10 +20,6 @@ _WHOLE_CONVOLUTION = re.compile(r"conv(_transpose)?\dd")
 _CONVOLUTION_DEFAULTS = {"stride": [1], "padding": [0], "dilation": [1], "output_padding": [0], "groups": 1}
 
 
-def _precision(value: str) -> str:
-    return "ieee" if value == "none" else value
-
-
 _ONEDNN = {"mkldnn.enabled": lambda: backends.mkldnn.enabled}
 _CUDNN = {
     "cudnn.enabled": lambda: backends.cudnn.enabled,
@@ -35,29 +31,26 @@ _ATTENTION = {
     "cuDNN attention": backends.cuda.cudnn_sdp_enabled,
     "math attention": backends.cuda.math_sdp_enabled,
 }
-_mkldnn: Any = backends.mkldnn
-_cudnn: Any = backends.cudnn
 _cuda: Any = backends.cuda
-# The older `allow_tf32` getters raise after ordinary use of the newer setters; these never do.
 _READERS: dict[tuple[str, str], Mapping[str, Callable[[], Any]]] = {
-    ("cpu", Tag.MATMUL): _ONEDNN | {"CPU matmul precision": lambda: _precision(_mkldnn.matmul.fp32_precision)},
-    ("cpu", Tag.CONVOLUTION): _ONEDNN | {"CPU convolution precision": lambda: _precision(_mkldnn.conv.fp32_precision)},
-    ("cpu", Tag.RNN): _ONEDNN | {"CPU RNN precision": lambda: _precision(_mkldnn.rnn.fp32_precision)},
+    ("cpu", Tag.MATMUL): _ONEDNN | {"CPU matmul precision": lambda: private.fp32_precision("mkldnn", "matmul")},
+    ("cpu", Tag.CONVOLUTION): _ONEDNN | {"CPU convolution precision": lambda: private.fp32_precision("mkldnn", "conv")},
+    ("cpu", Tag.RNN): _ONEDNN | {"CPU RNN precision": lambda: private.fp32_precision("mkldnn", "rnn")},
     ("cpu", Tag.ONEDNN): _ONEDNN,
     ("cpu", Tag.ATTENTION): _ATTENTION,
     ("cuda", Tag.MATMUL): {
-        "CUDA matmul precision": lambda: _precision(backends.cuda.matmul.fp32_precision),
+        "CUDA matmul precision": lambda: private.fp32_precision("cuda", "matmul"),
         "float16 reduction": lambda: backends.cuda.matmul.allow_fp16_reduced_precision_reduction,
         "bfloat16 reduction": lambda: backends.cuda.matmul.allow_bf16_reduced_precision_reduction,
-        "float16 accumulation": lambda: backends.cuda.matmul.allow_fp16_accumulation,
+        "float16 accumulation": private.accumulates_in_float16,
         "CUDA BLAS library": lambda: _cuda.preferred_blas_library().name.lower(),
     },
     ("cuda", Tag.CONVOLUTION): {
         **_CUDNN,
         Fact.CUDNN_BENCHMARK: lambda: backends.cudnn.benchmark,  # only convolutions are timed
-        "cuDNN convolution precision": lambda: _precision(_cudnn.conv.fp32_precision),
+        "cuDNN convolution precision": lambda: private.fp32_precision("cudnn", "conv"),
     },
-    ("cuda", Tag.RNN): _CUDNN | {"cuDNN RNN precision": lambda: _precision(_cudnn.rnn.fp32_precision)},
+    ("cuda", Tag.RNN): _CUDNN | {"cuDNN RNN precision": lambda: private.fp32_precision("cudnn", "rnn")},
     ("cuda", Tag.CUDNN): _CUDNN,
     ("cuda", Tag.ATTENTION): _ATTENTION,
 }
