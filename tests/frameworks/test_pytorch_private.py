@@ -4,6 +4,7 @@ import inspect
 
 import pytest
 import torch
+from support import without_onednn
 from torch import nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
@@ -112,13 +113,16 @@ def test_a_compiled_call_passes_the_switch_twice_with_its_arguments_and_result(m
     )
 
     def switch(callback):
+        previous = original(callback)
         frame = inspect.currentframe().f_back
         if private.is_compiled_call(frame):
             seen.append(private.compiled_call_parts(frame)[1])
             if len(seen) == 2:
                 private.with_compiled_result(frame, seen.append)
-        return original(callback)
+        return previous
 
+    for function in (switch, inspect.currentframe, private.is_compiled_call, private.compiled_call_parts):
+        private.hide_from_dynamo(function)
     monkeypatch.setattr(dynamo, private.DYNAMO_SWITCH, switch)
     compiled(torch.tensor(1))
     assert (dynamo.__name__, seen) == (private.DYNAMO_MODULE, [(1,), (1,), 2])
@@ -165,9 +169,22 @@ def test_the_convolution_back_end_follows_the_switch():
         "groups": 1,
     }
     arguments |= {"stride": [1, 1], "padding": [0, 0], "dilation": [1, 1], "output_padding": [0, 0]}
-    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+    with without_onednn():
         without = private.convolution_backend(arguments)
     assert (private.convolution_backend(arguments), without) == ("Mkldnn", "Slow2d")
+
+
+@pytest.mark.parametrize(
+    ("setting", "on_cpu", "on_gpu"), [("highest", "ieee", "ieee"), ("high", "tf32", "tf32"), ("medium", "bf16", "tf32")]
+)
+def test_the_old_precision_flag_reads_the_same_on_every_release(request, setting, on_cpu, on_gpu):
+    request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
+    torch.set_float32_matmul_precision(setting)
+    places = [("mkldnn", "matmul"), ("cuda", "matmul"), ("mkldnn", "conv"), ("cudnn", "conv")]
+    expected = [on_cpu, on_gpu, "ieee", "tf32"]
+
+    assert [private.fp32_precision(*place) for place in places] == expected
+    assert [private._precision_by_old_flags(*place) for place in places] == expected
 
 
 def test_the_profiler_is_noticed():
@@ -199,7 +216,11 @@ def test_a_custom_function_is_known_by_its_frame_and_its_node():
     [
         (private.SET_BENCHMARK[0], lambda: setattr(torch.backends.cudnn, "benchmark", False)),
         (private.SET_BENCHMARK[1], lambda: torch.backends.cudnn.set_flags(_benchmark=False)),
-        (private.SET_FP32_PRECISION, lambda: setattr(torch.backends.mkldnn.rnn, "fp32_precision", "none")),
+        pytest.param(
+            private.SET_FP32_PRECISION,
+            lambda: setattr(torch.backends.mkldnn.rnn, "fp32_precision", "none"),
+            marks=pytest.mark.skipif(torch.__version__ < "2.9", reason="an older release has no such setter"),
+        ),
         *(
             (place, lambda: torch.profiler.profile().__enter__().__exit__(None, None, None))
             for place in private.START_PROFILER

@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from support import batch, fit, mlp, only_finding, script, update
+from support import batch, fit, mlp, only_finding, script, update, without_onednn
 from torch import nn
 from torch.testing._internal.two_tensor import TwoTensor
 
@@ -118,7 +118,7 @@ def test_what_counts_steps(record):
 def test_settings_are_those_in_force_at_the_op(record):
     def work():
         torch.ones(2, 2) @ torch.ones(2, 2)
-        with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        with without_onednn():
             torch.ones(2, 2) @ torch.ones(2, 2)
 
     products = [event for event in all_events(record(work)) if event.site.op == "aten.mm"]

@@ -60,19 +60,23 @@ class CompiledCalls:
     def install(self, dynamo: ModuleType) -> None:
         """All compiled functions, even those older than the capture, switch Dynamo on and off through one name."""
         observer = self._observer
-        for wrapper in observer.context.generators.wrappers:
-            private.hide_from_dynamo(wrapper)
+        for function in (*observer.context.generators.wrappers, private.is_compiled_call):
+            private.hide_from_dynamo(function)
         observer.intercept(dynamo, private.DYNAMO_SWITCH, self._switch, wakes=_work_of_switch, lasting=True)
         CompilerWork(observer, self._parts.mode, self._parts.aside).install()
 
     def _switch(self, original: Callable[[Any], Any], callback: Any) -> Any:
         frame = sys._getframe(2)
-        if self._running is not None:
-            if self._running.frame is frame:
-                private.with_compiled_result(frame, partial(self._leave, self._running))
-        elif private.is_compiled_call(frame) and self._observer.listening():
-            self._enter(frame)
-        return original(callback)
+        running = self._running
+        if running is None:
+            if private.is_compiled_call(frame) and self._observer.listening():
+                self._enter(frame)
+            return original(callback)
+        # Switch first. In 2.6 Dynamo is on until then, and would compile the functions that we call.
+        previous = original(callback)
+        if running.frame is frame:
+            private.with_compiled_result(frame, partial(self._leave, running))
+        return previous
 
     def _enter(self, frame: FrameType) -> None:
         observer = self._observer

@@ -24,6 +24,8 @@ class CompilerWork:
         for module, name in private.TRACERS:
             imports.when_imported(module, partial(self._stand_aside_for, name))
         imports.when_imported(private.COMPILING[0], self._ignore_draws_while_compiling)
+        if private.COMPILES_BACKWARD_APART:
+            imports.when_imported(private.COMPILING_BACKWARD[0], self._ignore_draws_while_compiling_backward)
 
     def _stand_aside_for(self, name: str, module: ModuleType) -> None:
         if hasattr(module, name):
@@ -46,6 +48,9 @@ class CompilerWork:
         owner = getattr(module, class_name, None)
         if hasattr(owner, name):
             self._observer.intercept(owner, name, self._compiling, lasting=True)
+
+    def _ignore_draws_while_compiling_backward(self, module: ModuleType) -> None:
+        self._observer.intercept(module, private.COMPILING_BACKWARD[1], self._compiling, lasting=True)
 
     @contextmanager
     def _compiling(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Iterator[Any]:

@@ -8,21 +8,14 @@ from typing import Any
 
 import torch
 
+from bisect_repro.adapters.pytorch import private
 from bisect_repro.adapters.pytorch.layouts import locate
 from bisect_repro.adapters.pytorch.tensors import to_array
 from bisect_repro.plan import OpToSave
 from bisect_repro.recording.recorder import Recorder
 from bisect_repro.trace.arrays import as_bytes
 
-_FLAGS = (
-    "mkldnn.enabled",
-    "cudnn.enabled",
-    "cudnn.benchmark",
-    "cudnn.deterministic",
-    "cudnn.conv.fp32_precision",
-    "cuda.matmul.fp32_precision",
-    "mkldnn.matmul.fp32_precision",
-)
+_FLAGS = ("mkldnn.enabled", "cudnn.enabled", "cudnn.benchmark", "cudnn.deterministic")
 
 
 class NotReplayableError(Exception):
@@ -99,7 +92,8 @@ class OpSaver:
                 "threads": torch.get_num_threads(),
                 "deterministic": torch.are_deterministic_algorithms_enabled(),
             }
-            | {flag: _read_flag(flag) for flag in _FLAGS},
+            | {flag: _read_flag(flag) for flag in _FLAGS}
+            | private.precision_settings(),
         }
         (folder / "inputs.bin").write_bytes(json.dumps(call).encode() + b"\n" + encoder.data)
         (folder / "reproduce.py").write_bytes(files(__package__).joinpath("reproduce.py").read_bytes())

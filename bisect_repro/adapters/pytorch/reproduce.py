@@ -38,6 +38,8 @@ def run(call: dict[str, Any], data: bytes, change: dict[str, Any]) -> list[torch
     settings = {name: change.get(name, value) for name, value in call["settings"].items()}
     torch.set_num_threads(settings.pop("threads"))
     torch.use_deterministic_algorithms(settings.pop("deterministic"))
+    if "matmul precision" in settings:  # saved with a release before 2.9
+        torch.set_float32_matmul_precision(settings.pop("matmul precision"))
     for flag, value in settings.items():
         *owner, name = flag.split(".")
         setattr(functools.reduce(getattr, owner, torch.backends), name, value)

@@ -19,7 +19,8 @@ class Switches:
     def install(self) -> None:
         for owner, name in private.SET_BENCHMARK:
             self._observer.wrap(owner, name, self._set_benchmark)
-        self._observer.wrap(*private.SET_FP32_PRECISION, self._set_precision)
+        if private.HAS_FP32_PRECISION:
+            self._observer.wrap(*private.SET_FP32_PRECISION, self._set_precision)
 
     def _set_benchmark(self, original: Callable[[Any], None], is_on: Any, /) -> None:
         original(is_on)
