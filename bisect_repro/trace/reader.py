@@ -17,6 +17,7 @@ from bisect_repro.trace.definitions import Definitions
 from bisect_repro.trace.events import NO_EVENT, Event, Kind, Operand
 from bisect_repro.trace.layout import Clock, Form
 from bisect_repro.trace.notes import Notes
+from bisect_repro.trace.secrets.scrubber import SecretScrubber
 from bisect_repro.trace.sketch import BUCKETS, sketch
 from bisect_repro.trace.tables import Advance, Tables
 
@@ -52,6 +53,8 @@ class Reader:
             raise self._tables.damaged(f"its metadata cannot be read ({str(error)[:200]})") from error
         self.sites = definitions.sites
         self._notes = definitions.notes
+        if not self.merged("run").get("scrubbed"):  # an older capture, which must read like a new one of the same run
+            self.sites, self._notes = SecretScrubber().capture(self.sites, self._notes)
         self.noted = Notes(self.notes)
         self.count = self._tables.lengths["events"]
         self._slot_counts = np.array([len(site.slots) for site in self.sites], np.intp)

@@ -13,6 +13,7 @@ from bisect_repro.trace.definitions import Encoder, encode_line, fingerprint
 from bisect_repro.trace.events import Site
 from bisect_repro.trace.journal import Journal
 from bisect_repro.trace.layout import TABLES, Clock, Form
+from bisect_repro.trace.secrets.scrubber import SecretScrubber
 
 SiteHandle = tuple[int, int]  # the site's number and its fingerprint
 PendingEvent = tuple[SiteHandle, Sequence[int], Sequence[int], int]  # site, digests, sources, link
@@ -42,6 +43,8 @@ class Writer:
         self._step = (0, Clock.MODEL_CALLS)
         self._step_start = 0
         self._hashers = xxh3_64(), xxh3_64()
+        self._scrubber = SecretScrubber()
+        self.note("run", {"scrubbed": True})
 
     @property
     def count(self) -> int:
@@ -52,15 +55,16 @@ class Writer:
         if handle is None:
             if len(self._sites) >= _REMEMBERED_SITES:
                 self._sites.clear()
-            handle = self._site_count, fingerprint(site)
-            self._lines.append(self._encoder.encode(site))
+            stored = self._scrubber.site(site)
+            handle = self._site_count, fingerprint(stored)
+            self._lines.append(self._encoder.encode(stored))
             self._site_count += 1
             self.new_sites.append(site)
             self._sites[site] = handle
         return handle
 
     def note(self, name: str, value: object) -> None:
-        self._lines.append(encode_line(name, value))
+        self._lines.append(encode_line(name, self._scrubber.note(value)))
 
     def add(self, site: SiteHandle, digests: Sequence[int], sources: Sequence[int], link: int) -> int:
         # One append, so that Ctrl-C cannot leave half an event.
@@ -130,7 +134,7 @@ class Writer:
     def give_up(self, name: str, value: object) -> None:
         """Drop what is pending, and end with one last note."""
         if self._journal:
-            self._journal.end_with(name, value)
+            self._journal.end_with(name, self._scrubber.note(value))
 
     def close(self) -> None:
         if self._journal:
