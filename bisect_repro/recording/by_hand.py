@@ -19,6 +19,7 @@ from bisect_repro.trace.events import (
     Stack,
     Tag,
 )
+from bisect_repro.trace.secrets.names import is_secret
 
 _TAGS = frozenset({Tag.BY_HAND})
 _REMEMBERED_TENSORS = 100_000
@@ -42,7 +43,9 @@ def given(tensors: Sequence[Reading], plain: Mapping[str, Setting], holds: Holds
     arguments = []
     for name, value in plain.items():
         fits = type(value) is float or (type(value) is int and -(2**63) <= value < 2**63)
-        if fits:
+        # As a number it would be stored in the clear. As text it is scrubbed.
+        is_pin = type(value) is int and is_secret(name, str(value))
+        if fits and not is_pin:
             readings.append(scalar_reading(name, value, holds))  # type: ignore[arg-type]
         else:
             arguments.append((name, str(value)))

@@ -12,6 +12,7 @@ from typing import Any
 
 from bisect_repro.recording.imports import file_of
 from bisect_repro.recording.recorder import Recorder
+from bisect_repro.trace.secrets.names import is_secret
 
 _MAX_NOTES = 256
 _MAX_OBJECTS_OF_A_CLASS = 4  # a class with more is a record, such as a sample, and no part of the training
@@ -72,5 +73,5 @@ class Counts:
         return [
             (f"{kind.__name__}.{name}", value, file, min(lines), max(lines))
             for name, value in numbers
-            if type(name) is str
+            if type(name) is str and not is_secret(name, str(value))
         ]

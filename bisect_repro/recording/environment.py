@@ -10,7 +10,7 @@ import numpy as np
 from bisect_repro.trace.events import Setting
 from bisect_repro.trace.facts import Fact
 
-# Variables can hold secrets, so only these are ever read.
+# Variables can hold secrets, so only these are ever stored.
 ALLOWED_VARIABLES = (
     "ATEN_CPU_CAPABILITY",
     "CUBLAS_WORKSPACE_CONFIG",

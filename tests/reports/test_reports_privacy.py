@@ -33,7 +33,7 @@ def someones_machine(monkeypatch):
         ('os.getenv("DB_PASSWORD", "abc")', 'os.getenv("DB_PASSWORD", "<redacted>")'),
         ('add_argument("--api-key", default="abc")', 'add_argument("--api-key", default="<redacted>")'),
         ('load(config={"apiKey": "abc"})', 'load(config={"apiKey": "<redacted>"})'),
-        ('load(name="x", token="cut short here', 'load(name="x", token="<redacted>"'),
+        ('load(name="x", token="cut short here', 'load(name="x", token="<redacted>'),
         (
             "sh -c 'API_KEY=abc run --password abc --lr 1'",
             "sh -c 'API_KEY=<redacted> run --password <redacted> --lr 1'",
@@ -102,7 +102,7 @@ def test_nothing_private_is_in_any_output(values, capsys):
     text = program(capsys, "compare", *pair, "--bundle", "t.zip", *values, *(f"--report={name}" for name in files)).out
     others = [program(capsys, *words).out for words in (["compare", *pair, "--json"], ["show", pair[0]])]
 
-    assert len(leaks(pair[0].read_bytes())) == 5
+    assert leaks(pair[0].read_bytes()) == [b"ferdinand", b"marguerite", b"bigbox7", b"/nfs/"]
     assert "~/lib/model.py:7" in text and "--api-key '<redacted>'" in text
     with zipfile.ZipFile("t.zip") as archive:
         members = [archive.read(name) for name in archive.namelist()]

@@ -13,7 +13,6 @@ from bisect_repro.errors import NotComparableError
 from bisect_repro.reports.bundle.excerpts import Excerpt, propose
 from bisect_repro.reports.bundle.masking import Masked, Values
 from bisect_repro.reports.privacy import Scrubber
-from bisect_repro.trace.events import Frame, Settings, Site
 from bisect_repro.trace.reader import Reader
 from bisect_repro.trace.trim import write_trimmed
 
@@ -115,28 +114,6 @@ def _write(
         step_digests={step: kept.digest(span.digest) for step, span in run.steps.items()},
         stored=kept.stored(side),
         notes=notes,
-        rewrite=partial(_scrubbed_site, scrubber),
+        rewrite=scrubber.site,
     )
     return path
-
-
-def _scrubbed_site(scrubber: Scrubber, site: Site) -> Site:
-    text = scrubber.text
-
-    def settings(pairs: Settings) -> Settings:
-        return tuple((text(name), text(value) if isinstance(value, str) else value) for name, value in pairs)
-
-    def scrubbed(frame: Frame) -> Frame:
-        return frame._replace(file=text(frame.file), function=text(frame.function), source=text(frame.source))
-
-    return site._replace(
-        op=text(site.op),
-        slots=tuple(slot._replace(name=text(slot.name)) for slot in site.slots),
-        stack=tuple(map(scrubbed, site.stack)),
-        library=site.library and scrubbed(site.library),
-        module=site.module and text(site.module),
-        model=site.model and text(site.model),
-        via=text(site.via),
-        arguments=settings(site.arguments),
-        settings=settings(site.settings),
-    )
