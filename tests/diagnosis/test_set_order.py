@@ -8,6 +8,7 @@ from support import only_finding
 from torch import nn
 
 import bisect_repro
+from bisect_repro.recording.source.set_elements import Elements, ElementTypes
 from bisect_repro.recording.source.set_order import sets_put_in_order
 
 pytestmark = pytest.mark.quick
@@ -136,3 +137,8 @@ def test_layers_built_in_another_order_under_one_hash_seed(contrast):
 def test_a_list_that_is_then_sorted_in_place_has_no_order_of_a_set():
     source = "a = list(set(x))\na.sort()\nb = list(enumerate(set(x)))\nb.sort()\nc = list(set(x))"
     assert lines_ordering_a_set(ast.parse(source)) == [3, 5]
+
+
+def test_names_that_are_often_assigned_from_one_another_do_not_hang_the_recording():
+    tree = ast.parse("terms = [term for term in terms]\n" * 200 + "terms = ['a']\nset(terms)")
+    assert ElementTypes(tree, {}).of(tree.body[-1].value) is Elements.TEXT

@@ -4,6 +4,7 @@ import ast
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from enum import Enum, auto
+from functools import cache
 from itertools import islice
 
 import numpy as np
@@ -30,6 +31,9 @@ class ElementTypes:
 
     def __init__(self, tree: ast.AST, variables: Mapping[str, object]) -> None:
         self._variables = variables
+        # Without these, names that are assigned from one another take exponential time.
+        self.of = cache(self._judge_collection)
+        self._of_variable = cache(self._judge_variable)
         self._assigned: dict[str, list[ast.expr]] = defaultdict(list)
         self._looped_over: dict[str, list[ast.expr]] = defaultdict(list)
         self._parameters = {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}
@@ -44,8 +48,8 @@ class ElementTypes:
                 for parameter, argument in bind(node, functions[called_name(node)]):
                     self._assigned[parameter].append(argument)
 
-    def of(self, node: ast.expr, depth: int = 0) -> Elements:
-        """The elements of a collection."""
+    def _judge_collection(self, node: ast.expr, depth: int = 0) -> Elements:
+        """What kind of elements a collection has."""
         if depth > _MAX_DEPTH:
             return Elements.UNKNOWN
         if isinstance(node, ast.Name | ast.Attribute):
@@ -64,7 +68,7 @@ class ElementTypes:
             return self._of_call(node, depth + 1)
         return Elements.TEXT if makes_text(node) else Elements.UNKNOWN
 
-    def _of_variable(self, name: str, depth: int) -> Elements:
+    def _judge_variable(self, name: str, depth: int) -> Elements:
         if name not in self._parameters and (seen := _of_value(self._variables.get(name))) is not Elements.UNKNOWN:
             return seen
         # Passing a variable on under its own name says nothing new.
