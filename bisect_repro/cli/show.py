@@ -46,6 +46,8 @@ def show(
             shown = {"capture": inventory.describe_capture(run)}
         if export:
             note(npz.export(run, chosen, export))
+            if not as_json:
+                return  # the listing of all that was written would bury that one line
         scrubber = Scrubber([describe_run(run)["command"]], [run.folder])
     fields = {"schema": SCHEMA, **scrubber.json(shown)}
     sys.stdout.write(to_json(fields) if as_json else listing.render(fields, *terminal.style_for(sys.stdout)))

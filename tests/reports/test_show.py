@@ -83,6 +83,7 @@ def test_export(record, capsys):
     done = program(capsys, "show", path, "--tensor", "activation/0", "--tensor", "3.w*", "--export", "x.npz")
 
     assert done.status == 0 and "wrote 8 tensors" in done.err
+    assert done.out == ""
     with np.load("x.npz") as exported, bisect_repro.load(path) as trace:
         np.testing.assert_array_equal(exported["2/activation/0"], trace.activation(2, "0"))
         np.testing.assert_array_equal(
