@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from bisect_repro.analysis import missing
+from bisect_repro.analysis.slow_growth import blame_hyperparameters
 from bisect_repro.comparison.batches import BatchRuns
 from bisect_repro.comparison.regions import work_behind
 from bisect_repro.comparison.tolerance import Drift, Measurement
@@ -37,6 +38,8 @@ def finding_in_batches(runs: BatchRuns, drift: Drift) -> Finding | None:
     if beyond.operands.a.slot.holds is Holds.GRADIENT:
         losses = list(runs.b.events(beyond.pair.b.step, Kind.LOSS))
         finding = replace(finding, origin=losses[0].site.stack if losses else ())
+    if cause is Cause.KERNEL_CHOICE:
+        return blame_hyperparameters(runs, beyond, finding)
     return replace(finding, alternatives=list(alternatives))
 
 
@@ -49,8 +52,8 @@ def _read(runs: BatchRuns, drift: Drift, beyond: Measurement) -> Reading:
         unshared = f"In step {min(runs.unshared_steps)}, one run has rows that the other lacks."
         return Reading(Cause.DATA, Story("the runs train on other rows", [unshared], ["Give each step the same rows."]))
     if not drift.is_jump:
-        summary = "other batches round differently, and training amplifies that"
-        story = Story(summary, ["No single tensor makes the error jump."], ["Compare fewer steps, or in float64."])
+        summary = "the error grows slowly, as when training amplifies the rounding of other batches"
+        story = Story(summary, [wording.NO_JUMP], ["Compare fewer steps, or in float64."])
         return Reading(Cause.KERNEL_CHOICE, story)
     if pair.kind is Kind.LAYER:
         return _layer_depends_on_batch(runs, beyond)

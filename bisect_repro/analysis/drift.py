@@ -1,4 +1,4 @@
-"""Reads a tolerant comparison: rounding that grew slowly, or a jump at one layer."""
+"""Reads a tolerant comparison: a small difference that grew slowly, or a jump at one layer."""
 
 import math
 from collections.abc import Collection, Iterable
@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from bisect_repro.analysis.compiled import blame_compiler, compiled_jump
+from bisect_repro.analysis.slow_growth import blame_hyperparameters
 from bisect_repro.comparison.inheritance import Inheritance
 from bisect_repro.comparison.pairs import Pair
 from bisect_repro.comparison.roots import Root, Tracer
@@ -55,7 +56,8 @@ def finding_beyond_tolerance(
     ]
     if not drift.is_jump:
         summary = f"{first_bit.summary}, and training amplifies the difference"
-        return replace(first_bit, summary=summary, evidence=[*first_bit.evidence, *measured, *_how_it_grew(drift)])
+        grown = replace(first_bit, summary=summary, evidence=[*first_bit.evidence, *measured, *_how_it_grew(drift)])
+        return grown if first_bit.cause is Cause.CONFIG else blame_hyperparameters(layers, beyond, grown)
     at_layer = observe(layers, scan, Root(beyond.pair), inheritance)
     nearby = (observe(runs, scan, root, inheritance) for root in _roots_near(runs, beyond))
     unexplained = Decision(Hypothesis(Cause.UNEXPLAINED, Support.BARE, ErrorJumps(tensor)))
@@ -74,7 +76,7 @@ def finding_beyond_tolerance(
 
 def _how_it_grew(drift: Drift) -> list[str]:
     if drift.amplifier:
-        lines = [f"It is still rounding, amplified: {drift.amplifier}."]
+        lines = [f"A small difference is enough to do that here: {drift.amplifier}."]
     else:
         lines = ["No single layer makes it jump: training slowly amplifies the first small difference."]
     if drift.growth_per_step:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
+from bisect_repro.analysis.slow_growth import blame_hyperparameters
 from bisect_repro.comparison.layer_matching import By, Match
 from bisect_repro.comparison.ports import PortRuns, name_of, names_in
 from bisect_repro.comparison.refactors import RefactorRuns
@@ -79,8 +80,8 @@ def _story(drift: Drift, beyond: Measurement, regions: dict[str, list[Event]]) -
         else f"It is {wording.both_types(beyond.operands)}.",
     ]
     if not drift.is_jump:
-        evidence.append("No single tensor makes it jump.")
-        summary = "the runs round differently, and training amplifies that"
+        evidence.append(wording.NO_JUMP)
+        summary = "the error grows slowly, as when training amplifies a difference in rounding"
         return Story(summary, evidence, ["Compare fewer steps, or in float64."])
     for side, region in regions.items():
         evidence += [f"From the tensors that agree, run {side} gets there by {_by_line(region)}."] if region else []
@@ -128,6 +129,8 @@ def finding_in_port(runs: PortRuns, drift: Drift) -> Finding | None:
     cause = Cause.UNEXPLAINED if drift.is_jump else Cause.PLATFORM
     regions = _regions(runs, beyond) if drift.is_jump else {"A": [], "B": []}
     finding = describe_measurement(runs, beyond, cause, _story(drift, beyond, regions))
+    if not drift.is_jump:
+        finding = blame_hyperparameters(runs, beyond, finding)
     if new_work := _first_new_work(regions):
         finding = replace(finding, origin=new_work.site.stack, origin_library=in_library(runs.b, new_work.site.library))
     site = beyond.pair.a.site

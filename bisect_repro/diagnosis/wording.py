@@ -11,6 +11,7 @@ from bisect_repro.trace.events import Entry, Event, Holds, Kind, Look, Role, Set
 from bisect_repro.trace.facts import Fact
 
 LOOK_INSIDE = "Capture both runs with --inside, or use check, to see the op and the layer."
+NO_JUMP = "The error jumps at no single tensor. A slightly different constant would grow in the same way."
 
 
 def count(number: int, noun: str) -> str:

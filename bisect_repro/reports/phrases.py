@@ -204,7 +204,7 @@ def tolerance_lines(tolerance: Json) -> list[str]:
     if first:
         lines.append(f"First bit difference: {first['op']} {where(first)}; {cause(first)}")
     if beyond := tolerance["first_too_large"]:
-        reading = "a jump" if tolerance["pattern"] == "jump" else "amplified rounding"
+        reading = "it jumps there" if tolerance["pattern"] == "jump" else "it grew from a small difference"
         lines.append(f"First beyond the limit: {at(beyond)}; {reading}")
     if odd := tolerance["first_not_finite"]:
         lines.append(

@@ -93,6 +93,26 @@ def test_amplified_rounding_reads_differently_from_a_jump(contrast):
     assert "slowly amplifies" in evidence(report.findings[0])
 
 
+@pytest.mark.parametrize("level", ["ops", "layers"])
+@pytest.mark.parametrize("rounds_otherwise", [False, True])
+def test_another_weight_decay_is_not_called_rounding(contrast, level, rounds_otherwise):
+    def train(faulty):
+        fit(
+            30,
+            build=lambda: network(faulty and rounds_otherwise),
+            optimize=lambda parameters: torch.optim.SGD(parameters, lr=0.1, weight_decay=1e-4 * (1 + faulty)),
+        )
+
+    report = contrast(train, compare=TOLERANT, level=level)
+
+    finding = only_finding(report, "config")
+    assert report.to_dict()["tolerance"]["pattern"] == "amplified"
+    assert finding.summary.startswith("the runs differ in weight_decay")
+    assert finding.confidence == ("possible" if rounds_otherwise else "likely")
+    assert "is 0.0001 in run A and 0.0002 in run B" in evidence(finding)
+    assert "amplified rounding" not in str(report)
+
+
 @pytest.mark.parametrize("budget", ["128MB", 0])
 def test_nan_in_one_run(contrast, budget):
     def train(faulty):

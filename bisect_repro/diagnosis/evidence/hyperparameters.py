@@ -7,6 +7,7 @@ from bisect_repro.comparison.pairs import Pair
 from bisect_repro.diagnosis.evidence.arguments import Change, changes_of
 from bisect_repro.diagnosis.evidence.work import has_same_inputs
 from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.trace.advice import Advice
 from bisect_repro.trace.events import Holds, Kind, Look, Phase, Role
 from bisect_repro.trace.facts import Fact
 
@@ -17,13 +18,18 @@ class ChangedHyperparameters(NamedTuple):
 
 
 def changed_hyperparameters(symptom: Symptom) -> ChangedHyperparameters:
-    """Those that can have made this symptom. A group's labels, which the update does not read, are left out."""
+    """The optimizer's settings that differ, if they can have made this symptom."""
     look = symptom.look(Look.OPTIMIZER) if _may_depend_on_hyperparameters(symptom) else None
     if look is None:
         return ChangedHyperparameters()
+    return changes_in_look(look, symptom.advice)
+
+
+def changes_in_look(look: Pair, advice: Advice) -> ChangedHyperparameters:
+    """The settings that differ between two looks at an optimizer, less the labels that no update reads."""
     labels = {name for event in (look.a, look.b) for name in str(event.setting(Fact.LABELS) or "").splitlines()}
     changes = [change for change in _all_changes(look) if labels.isdisjoint(change.name.split("."))]
-    options = symptom.advice.implementation_options
+    options = advice.implementation_options
     implementation = [change for change in changes if change.name.rpartition(".")[2] in options]
     return ChangedHyperparameters([change for change in changes if change not in implementation], implementation)
 

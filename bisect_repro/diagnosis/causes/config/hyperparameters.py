@@ -17,13 +17,13 @@ _SPELLED_OUT = {"lr": "the learning rate (lr)"}
 _MAX_SHOWN = 6
 
 
-def _names(changes: Sequence[Change]) -> str:
+def names_of(changes: Sequence[Change]) -> str:
     return wording.listing(_SPELLED_OUT.get(change.name, change.name) for change in changes)
 
 
 def values_of(changes: Sequence[Change]) -> list[str]:
     return [
-        f"The optimizer's {_names([change]).removeprefix('the ')} is {wording.both(change.a, change.b)}."
+        f"The optimizer's {names_of([change]).removeprefix('the ')} is {wording.both(change.a, change.b)}."
         for change in changes[:_MAX_SHOWN]
     ]
 
@@ -32,7 +32,7 @@ class OtherHyperparameters(NamedTuple):
     changes: Sequence[Change]
 
     def tell(self, symptom: Symptom) -> Story:
-        names, evidence = _names(self.changes), values_of(self.changes)
+        names, evidence = names_of(self.changes), values_of(self.changes)
         if symptom.pair.a.step:
             evidence.append("The earlier updates agreed, so look at the schedule or whatever else changes it.")
         fix = f"Use the same {names.removeprefix('the ')} in both runs."
@@ -43,7 +43,7 @@ def optimizer_is_set_differently(symptom: Symptom) -> Iterator[Hypothesis]:
     changes = changed_hyperparameters(symptom).real
     if changes and not symptom.resumed:
         facts = OtherHyperparameters(changes)
-        yield Hypothesis(Cause.CONFIG, Support.OBSERVED, facts, subject=_names(changes), closeness=1)
+        yield Hypothesis(Cause.CONFIG, Support.OBSERVED, facts, subject=names_of(changes), closeness=1)
 
 
 class RecordedConfig(NamedTuple):
