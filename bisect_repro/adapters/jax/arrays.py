@@ -65,7 +65,8 @@ def is_array(value: Any) -> bool:
 
 
 def examine(value: Any, queue: XlaQueue | None = None) -> Seen:
-    """With no queue, the digest is made on the host."""
+    """Digest a value. With no queue, that is done on the host."""
+    value = private.array_of_literal(value)
     stored = storage_of(value)
     if type(stored) is private.Array:
         return _examine_array(stored, stored is not value, queue)
@@ -156,7 +157,7 @@ def _looks_like_key(array: Any) -> bool:
 
 def to_numpy(value: Any) -> Array | None:
     """On a CPU this is a view, and JAX will not donate a buffer while a view of it lives. So never keep one."""
-    stored = storage_of(value)
+    stored = storage_of(private.array_of_literal(value))
     if type(stored) is private.Array:
         if stored.is_deleted():
             return None

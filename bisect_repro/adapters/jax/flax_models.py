@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 
+from bisect_repro.adapters.jax import private
 from bisect_repro.adapters.jax.observer import Observer
 from bisect_repro.adapters.jax.ops import Ops
 from bisect_repro.adapters.jax.places import Place
@@ -111,7 +112,7 @@ class FlaxModels:
     def _learn_paths(self, root: Any, prefix: tuple[str, ...]) -> None:
         nnx = sys.modules["flax.nnx"]
         try:
-            self._calls.paths |= {id(node): (*prefix, *map(str, path)) for path, node in nnx.iter_modules(root)}
+            self._calls.paths |= {id(node): (*prefix, *map(str, path)) for path, node in private.modules_in(nnx, root)}
         except Exception:  # it is still being built, or holds something that NNX cannot walk
             self._calls.paths[id(root)] = prefix
 
@@ -211,7 +212,7 @@ def modes(objects: Sequence[Any]) -> Settings:
     found = {
         ".".join([*map(str, path), name]): str(vars(module)[name])
         for node in objects
-        for path, module in sys.modules["flax.nnx"].iter_modules(node)
+        for path, module in private.modules_in(sys.modules["flax.nnx"], node)
         for name in ("deterministic", "use_running_average")
         if isinstance(vars(module).get(name), bool)
     }

@@ -6,11 +6,13 @@ import math
 import os
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from types import CodeType, FrameType, WrapperDescriptorType
+from itertools import takewhile
+from types import CodeType, FrameType, ModuleType, WrapperDescriptorType
 from typing import Any, NamedTuple
 
 import jax
-from jax._src import api, config, core, pjit, source_info_util, stages, tree_util, xla_bridge
+import numpy as np
+from jax._src import api, config, core, literals, pjit, source_info_util, stages, tree_util, xla_bridge
 from jax._src.array import ArrayImpl
 from jax._src.lib import _jax, jax_jit  # type: ignore[attr-defined]
 
@@ -31,7 +33,7 @@ Jitted: Any = _jax.PjitFunction
 # Each is an owner and the name of a function in it.
 TRANSFORMED_JIT = pjit.jit_p, "impl"  # runs a jitted function that grad or vmap has rewritten
 SEEDING = prng, "random_seed"
-PULLBACK = api, "vjp"
+PULLBACK = api, "_vjp" if hasattr(api, "_vjp") else "vjp"  # whichever `jax.grad` calls
 LOWERING = stages.Traced, "lower"
 COMPILING = stages.Lowered, "compile"
 COMPILED_CALL = stages.Compiled, "__call__"
@@ -39,7 +41,10 @@ COMPILED_CALL = stages.Compiled, "__call__"
 GRADIENT_FUNCTION = "value_and_grad_f"  # the caller of PULLBACK in `jax.grad`
 RECOMPUTATION_SCOPE = "rematted_computation"
 
-_OLDEST = (0, 10)
+_OLDEST = (0, 8)
+# Older releases flatten a call's arguments for tracing as they do everywhere else.
+_REGISTRY = getattr(tree_util, "tracing_registry", tree_util.default_registry)
+_TRACERS = ("trace_to_jaxpr", "trace_to_jaxpr_dynamic")  # the functions that call a body in order to trace it
 _HAS_VECTORCALL = 1 << 11
 _FLAGS_POSITION = 21  # of tp_flags in a type object, counted in pointers
 
@@ -112,6 +117,19 @@ def compiling_quietly() -> Iterator[None]:
         yield
 
 
+def array_of_literal(value: Any) -> Any:
+    """The NumPy array of a constant. In older releases the constant only wraps it. Other values pass through."""
+    if type(value) is literals.TypedNdArray and not isinstance(value, np.ndarray):
+        return value.val
+    return value
+
+
+def modules_in(nnx: ModuleType, root: Any) -> Iterator[tuple[Any, Any]]:
+    """The path and the module of each NNX module in a model. Older releases of Flax have only a method for it."""
+    iterate = getattr(nnx, "iter_modules", None) or nnx.Module.iter_modules
+    return iter(iterate(root))
+
+
 def key_data(key: Any) -> Any:
     return key._base_array
 
@@ -139,7 +157,7 @@ def signature(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> t
         tuple(kwargs),
         info.static_argnums,
         info.static_argnames,
-        tree_util.tracing_registry,
+        _REGISTRY,
     )
     types = tuple([leaf.aval if type(leaf) is ArrayImpl else core.shaped_abstractify(leaf) for leaf in leaves])
     return (structure, types, config.trace_context()), leaves
@@ -157,7 +175,9 @@ def trace(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Trace
 
 
 def traced_of(stage: Any) -> Traced:
-    return Traced(stage.jaxpr, stage._consts)
+    if hasattr(stage, "_consts"):
+        return Traced(stage.jaxpr, stage._consts)
+    return Traced(stage.jaxpr, stage._args_flat[: stage._num_consts])  # older releases keep them with the arguments
 
 
 def static_arguments(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -211,9 +231,13 @@ def split_name_stack(stack: Any) -> tuple[list[str], list[str]]:
 
 
 def frames_of(equation: Any) -> list[tuple[CodeType, int]]:
-    """The code and the instruction of each frame at the time of tracing, innermost first."""
+    """The code and the instruction of each frame at the time of tracing, innermost first, up to the traced body."""
     traceback = equation.source_info.traceback
-    return list(zip(*traceback.raw_frames(), strict=True)) if traceback else []
+    if not traceback:
+        return []
+    # Newer releases end the traceback there themselves.
+    frames = zip(*traceback.raw_frames(), strict=True)
+    return list(takewhile(lambda frame: frame[0].co_name not in _TRACERS, frames))
 
 
 def line_of(code: CodeType, instruction: int) -> int:
@@ -223,7 +247,10 @@ def line_of(code: CodeType, instruction: int) -> int:
 def evaluate(equation: Any, *operands: Any) -> list[Any]:
     primitive = equation.primitive
     with equation.ctx.manager:
-        result = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
+        functions, parameters = (), primitive.get_bind_params(equation.params)
+        if isinstance(parameters, tuple):  # older releases pass a primitive's inner functions by position
+            functions, parameters = parameters
+        result = primitive.bind(*functions, *operands, **parameters)
     return list(result) if primitive.multiple_results else [result]
 
 
