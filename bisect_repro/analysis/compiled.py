@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+from bisect_repro.comparison.pairs import Pair
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.tolerance import Measurement
 from bisect_repro.diagnosis import wording
@@ -25,35 +26,43 @@ class CompiledJump(NamedTuple):
 
 
 def compiled_jump(runs: Runs, beyond: Measurement) -> CompiledJump | None:
-    """None unless just one of the runs is compiled in the step of the jump."""
+    """Gather the work that lies between the last tensor that agrees and the one whose error jumps.
+
+    Returns None unless just one of the runs is compiled in that step.
+    """
     calls = {side: _compiled_calls(runs, side, beyond) for side in "AB"}
     if bool(calls["A"]) == bool(calls["B"]):
         return None
-    if Tag.SHADOW in beyond.pair.a.site.tags ^ beyond.pair.b.site.tags and not any(
-        map(_is_opened, calls["A"] + calls["B"])
-    ):
-        return None  # a rerun op by op has shown this error, so it is not the compiler's
     side = "A" if calls["A"] else "B"
-    look, eager_look = event_of(beyond.pair, side), event_of(beyond.pair, OTHER[side])
-    compiled, eager = runs.side(side), runs.side(OTHER[side])
-    earlier = [pair for pair in runs.pairs(beyond.pair.a.step, Kind.LAYER, Kind.GRADIENT, Kind.INPUT) if pair.operands]
-    last = max(
-        (pair for pair in earlier if pair.a.index < beyond.pair.a.index), key=lambda pair: pair.a.index, default=None
-    )
-    start, eager_start = (event_of(last, each).index if last else -1 for each in (side, OTHER[side]))
-    kernels = [call for call in compiled.events(look.step, Kind.CALL) if Tag.COMPILED in call.site.tags]
-    layers = [
-        each for each in eager.events(eager_look.step, look.site.kind) if eager_start < each.index < eager_look.index
-    ]
-    draws = [op for op in eager.events(eager_look.step, Kind.OP) if op.index < eager_look.index and _draws_in_model(op)]
-    draws_its_own_way = any(call.setting(Fact.OWN_DRAWS) for call in calls[side])
-    return CompiledJump(
-        side,
-        look,
-        [kernel for kernel in reversed(kernels) if start < kernel.index < look.index],
-        layers if look.site.kind is not Kind.STATE else [],
-        draws[0] if draws and draws_its_own_way else None,
-    )
+    is_from_one_rerun = Tag.SHADOW in beyond.pair.a.site.tags ^ beyond.pair.b.site.tags
+    if is_from_one_rerun and not any(map(_is_opened, calls[side])):
+        return None  # a rerun op by op has shown this error, so it is not the compiler's
+    last_agreeing = _pair_before(runs, beyond.pair)
+    look = event_of(beyond.pair, side)
+    calls_between = _between_pairs(runs, side, last_agreeing, beyond.pair, Kind.CALL)
+    kernels = [call for call in reversed(calls_between) if Tag.COMPILED in call.site.tags]
+    eager_layers = []
+    if look.site.kind is not Kind.STATE:
+        eager_layers = _between_pairs(runs, OTHER[side], last_agreeing, beyond.pair, look.site.kind)
+    draw = None
+    if any(call.setting(Fact.OWN_DRAWS) for call in calls[side]):
+        eager_ops = _between_pairs(runs, OTHER[side], None, beyond.pair, Kind.OP)
+        draw = next(filter(_draws_in_model, eager_ops), None)
+    return CompiledJump(side, look, kernels, eager_layers, draw)
+
+
+def _pair_before(runs: Runs, later: Pair) -> Pair | None:
+    """The last input, layer or gradient that both runs have before another pair, in its step."""
+    pairs = runs.pairs(later.a.step, Kind.LAYER, Kind.GRADIENT, Kind.INPUT)
+    earlier = [pair for pair in pairs if pair.operands and pair.a.index < later.a.index]
+    return max(earlier, key=lambda pair: pair.a.index, default=None)
+
+
+def _between_pairs(runs: Runs, side: str, first: Pair | None, last: Pair, kind: Kind) -> list[Event]:
+    """One run's events of a kind between two pairs. With no first pair, they are taken from the start of the step."""
+    start = event_of(first, side).index if first else -1
+    end = event_of(last, side)
+    return [event for event in runs.side(side).events(end.step, kind) if start < event.index < end.index]
 
 
 def _compiled_calls(runs: Runs, side: str, beyond: Measurement) -> list[Event]:
@@ -70,7 +79,7 @@ def _draws_in_model(op: Event) -> bool:
 
 
 def blame_compiler(runs: Runs, jump: CompiledJump, finding: Finding) -> Finding:
-    """`finding` is about the tensor that jumps, and names no cause."""
+    """Give a finding that has no cause yet one of the compiler's: its own random numbers, or a wrong kernel."""
     if jump.draw:
         evidence = (
             f"Run {OTHER[jump.side]} draws in {wording.op_at(jump.draw.site.op, jump.draw.site.stack)}. "

@@ -9,8 +9,9 @@ from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import Scan
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.evidence.libraries import other_versions
+from bisect_repro.diagnosis.evidence.work import OTHER
 from bisect_repro.diagnosis.findings import Finding, frames_to_json
-from bisect_repro.trace.events import Event, Kind, Role, Tag
+from bisect_repro.trace.events import Event, Kind, Role, Stack, Tag
 from bisect_repro.trace.facts import Fact
 from bisect_repro.trace.reader import Reader
 
@@ -47,7 +48,10 @@ def amount_compared(runs: Runs, steps: list[int], ops: int, layers: int) -> dict
 
 
 def harmless(runs: Runs, scan: Scan, findings: list[Finding]) -> list[dict[str, Any]]:
-    """Once the runs diverge, only what came before the cause and is not part of it is known to be harmless."""
+    """The differences that never reach a result, one for each line.
+
+    Once the runs diverge, only what came before the cause and is not part of it is known to be harmless.
+    """
     blamed = {frame[:2] for finding in findings for frame in (*finding.stack[:1], *finding.origin)}
     limit = findings[0].step if findings else None
     entries = [
@@ -66,24 +70,39 @@ def harmless(runs: Runs, scan: Scan, findings: list[Finding]) -> list[dict[str, 
 
 
 def _extra_work(runs: Runs, scan: Scan) -> list[dict[str, Any]]:
-    forks = [root.fork for root in scan.roots if root.fork]
-    mattered = {event.site.stack[-1:] for fork in forks for _, event in fork.events()}
+    """An entry for each line at which only one run did some work, to no effect."""
+    mattered = _lines_behind_forks(scan)
     effect = "the runs still agree just after it" if scan.roots else "it changes nothing"
+    lines_by_side = {(extra.side, extra.first.site.stack[-1:]) for extra in scan.extra.values()}
     entries = []
     for extra in scan.extra.values():
         place = extra.first.site.stack[-1:]
-        after_the_end = not runs.same_length and extra.first.step >= min(runs.a.last_step, runs.b.last_step)
-        resumed_side = "B" if runs.offset > 0 else "A"
-        resuming = runs.offset and extra.side == resumed_side and not extra.first.step
-        if place in mattered or after_the_end or resuming:
+        if place in mattered or _is_outside_shared_steps(runs, extra.side, extra.first):
             continue
-        if any(other.side != extra.side and other.first.site.stack[-1:] == place for other in scan.extra.values()):
+        if (OTHER[extra.side], place) in lines_by_side:
             text = f"The runs do other work here, or do it in another order, and {effect}."
         else:
             events = wording.count(extra.events, "event")
             text = f"Only run {extra.side} does this work ({events}), and {effect}."
         entries.append(_entry(extra.first, text) | {"stack": frames_to_json(place)})
     return entries
+
+
+def _lines_behind_forks(scan: Scan) -> set[Stack]:
+    """The outermost lines of the work that only one run did, and that a difference was followed back to."""
+    lines: set[Stack] = set()
+    for root in scan.roots:
+        if root.fork:
+            lines.update(event.site.stack[-1:] for _, event in root.fork.events())
+    return lines
+
+
+def _is_outside_shared_steps(runs: Runs, side: str, event: Event) -> bool:
+    """Whether an event comes after the shorter run's end, or belongs to loading the checkpoint of a resumed run."""
+    if not runs.same_length and event.step >= min(runs.a.last_step, runs.b.last_step):
+        return True
+    resumed_side = "B" if runs.offset > 0 else "A"
+    return bool(runs.offset) and side == resumed_side and event.step == 0
 
 
 def _begins_here(pair: Pair) -> bool:
@@ -114,13 +133,18 @@ def _entry(event: Event, text: str) -> dict[str, Any]:
 
 def context(runs: Runs, findings: list[Finding]) -> list[dict[str, Any]]:
     """Facts that differ between the runs, those that a finding rests on first."""
-    a, b = (run.environment | _first_settings(run) for run in (runs.a, runs.b))
+    a = runs.a.environment | _first_settings(runs.a)
+    b = runs.b.environment | _first_settings(runs.b)
+    differing = {}
+    for name in a | b:
+        # A variable that one run lacks is unset there. Any other fact that it lacks was just not recorded.
+        is_known_in_both = name.isupper() or (name in a and name in b)
+        if is_known_in_both and a.get(name) != b.get(name):
+            differing[name] = a.get(name), b.get(name)
+    for version in other_versions(runs):
+        differing.setdefault(version.distribution, (version.a, version.b))
     blamed = {name for finding in findings for name in finding.settings}
-    differing = [name for name in a | b if a.get(name) != b.get(name) and ((name in a and name in b) or name.isupper())]
-    entries = [{"name": name, "a": a.get(name), "b": b.get(name), "relevant": name in blamed} for name in differing]
-    for name, first, second, _ in other_versions(runs):
-        if name not in differing:
-            entries.append({"name": name, "a": first, "b": second, "relevant": name in blamed})
+    entries = [{"name": name, "a": a, "b": b, "relevant": name in blamed} for name, (a, b) in differing.items()]
     return sorted(entries, key=lambda entry: not entry["relevant"])
 
 
@@ -135,6 +159,7 @@ def _first_settings(run: Reader) -> dict[str, Any]:
 
 
 def unobserved(runs: Runs) -> list[str]:
+    """Sentences that say what the comparison could not see."""
     sides = ("A", runs.a), ("B", runs.b)
     notes = [*runs.a.noted.blind_spots, *runs.b.noted.blind_spots]
     for side, run in sides:
@@ -153,19 +178,23 @@ def unobserved(runs: Runs) -> list[str]:
         )
     if runs.a.has_window or runs.b.has_window:
         notes.append("Only the chosen steps were recorded, and the results: what was saved, and the last weights.")
+    return list(dict.fromkeys([*notes, *_why_ops_were_not_compared(runs)]))
+
+
+def _why_ops_were_not_compared(runs: Runs) -> list[str]:
     if runs.mixed_digests and digested_on_device(runs.a) and digested_on_device(runs.b):
-        notes.append(
+        return [
             "The captures come from releases that digest differently on a device, so tensors were compared by their "
             "values and sketches. Capture both with one release to compare every op."
-        )
-    elif runs.mixed_digests:
-        notes.append(
+        ]
+    if runs.mixed_digests:
+        return [
             "One run was digested on its device and the other on the host, so tensors were compared by their values "
             "and sketches. Capture both with --digest device to compare every op."
-        )
-    elif runs.level != "ops" and not runs.by_name:
-        notes.append("Single ops were not compared." if runs.level == "layers" else "Only whole steps were compared.")
-    return list(dict.fromkeys(notes))
+        ]
+    if runs.level == "ops" or runs.by_name:
+        return []
+    return ["Single ops were not compared." if runs.level == "layers" else "Only whole steps were compared."]
 
 
 def agreement_by_luck(runs: Runs) -> list[str]:

@@ -45,7 +45,10 @@ class ErrorJumps(NamedTuple):
 def finding_beyond_tolerance(
     runs: Runs, scan: Scan, inheritance: Inheritance | None, layers: Runs, drift: Drift, first_bit: Finding
 ) -> Finding:
-    """`layers` are the same runs paired at their layers alone, and `first_bit` is where their bits first differ."""
+    """Explain the first error that is beyond the limit.
+
+    `layers` are the same runs paired at their layers alone, and `first_bit` is where their bits first differ.
+    """
     beyond = drift.first_too_large
     assert beyond is not None
     tensor = wording.tensor(beyond.pair, beyond.operands)
@@ -54,16 +57,29 @@ def finding_beyond_tolerance(
         wording.sentence(f"in {tensor} at step {beyond.pair.a.step}, {size}"),
         f"The limit is {beyond.limit:.0e}, and the largest error before it was {drift.error_before:.1e}.",
     ]
-    if not drift.is_jump:
-        summary = f"{first_bit.summary}, and training amplifies the difference"
-        grown = replace(first_bit, summary=summary, evidence=[*first_bit.evidence, *measured, *_how_it_grew(drift)])
-        return grown if first_bit.cause is Cause.CONFIG else blame_hyperparameters(layers, beyond, grown)
+    if drift.is_jump:
+        return _finding_at_jump(runs, scan, inheritance, layers, beyond, measured)
+    summary = f"{first_bit.summary}, and training amplifies the difference"
+    grown = replace(first_bit, summary=summary, evidence=[*first_bit.evidence, *measured, *_how_it_grew(drift)])
+    if first_bit.cause is Cause.CONFIG:
+        return grown
+    return blame_hyperparameters(layers, beyond, grown)
+
+
+def _finding_at_jump(
+    runs: Runs, scan: Scan, inheritance: Inheritance | None, layers: Runs, beyond: Measurement, measured: list[str]
+) -> Finding:
+    tensor = wording.tensor(beyond.pair, beyond.operands)
     at_layer = observe(layers, scan, Root(beyond.pair), inheritance)
     nearby = (observe(runs, scan, root, inheritance) for root in _roots_near(runs, beyond))
+    compiled = compiled_jump(layers, beyond)
+    if compiled is None:
+        explained = _explain_jump(chain(nearby, [at_layer]), beyond, _ROUNDING_CAUSES)
+    elif compiled.draw:
+        explained = None
+    else:  # a compiled run always has other ops
+        explained = _explain_jump(chain(nearby, [at_layer]), beyond, (*_ROUNDING_CAUSES, Cause.CONTROL_FLOW))
     unexplained = Decision(Hypothesis(Cause.UNEXPLAINED, Support.BARE, ErrorJumps(tensor)))
-    jump = compiled_jump(layers, beyond)
-    refuted = (*_ROUNDING_CAUSES, Cause.CONTROL_FLOW) if jump else _ROUNDING_CAUSES
-    explained = None if jump and jump.draw else _explain_jump(chain(nearby, [at_layer]), beyond, refuted)
     symptom, decision = explained or (at_layer, unexplained)
     reasons = decision.best.facts.tell(symptom).evidence
     finding = replace(
@@ -71,7 +87,9 @@ def finding_beyond_tolerance(
         evidence=[*measured, "That is a jump at one place, too large for rounding.", *reasons],
         difference=gap_to_json(tensor, beyond.gap) if beyond.gap else None,
     )
-    return blame_compiler(layers, jump, finding) if jump and not explained else finding
+    if compiled and not explained:
+        return blame_compiler(layers, compiled, finding)
+    return finding
 
 
 def _how_it_grew(drift: Drift) -> list[str]:
@@ -87,7 +105,7 @@ def _how_it_grew(drift: Drift) -> list[str]:
 def _explain_jump(
     nearest_first: Iterable[Symptom], beyond: Measurement, refuted: Collection[Cause]
 ) -> tuple[Symptom, Decision] | None:
-    """Bits differ everywhere, so only a cause that is more than rounding counts."""
+    """The first symptom that has a cause other than rounding. Bits differ everywhere, so rounding tells nothing."""
     for symptom in nearest_first:
         decision = decide(symptom, refuted=refuted)
         cause = decision.best.cause
@@ -117,7 +135,7 @@ def _roots_near(runs: Runs, beyond: Measurement) -> list[Root]:
 
 
 def _far_apart(pair: Pair) -> bool:
-    """A number computed from tensors, such as a clipping factor, differs by rounding too."""
+    """Whether an argument differs by more than rounding, which reaches numbers such as a clipping factor too."""
     return any(
         not (isinstance(a, float) and isinstance(b, float) and math.isclose(a, b, rel_tol=1e-3))
         for _, a, b in pair.differing_arguments()
@@ -125,26 +143,41 @@ def _far_apart(pair: Pair) -> bool:
 
 
 def tolerance_to_json(tolerance: Tolerance, drift: Drift, first_bit: Finding | None) -> dict[str, Any]:
-    worst = drift.worst.error if drift.worst else 0.0
-    passes = math.isfinite(worst) and drift.first_not_finite is None
-    beyond = drift.first_too_large
+    most_telling = drift.first_too_large or drift.worst
     return {
         "rtol": tolerance.rtol,
         "atol": tolerance.atol,
         "names": None if tolerance.names is None else dict(tolerance.names),
-        "limit": (beyond or drift.worst).limit if drift.worst else None,  # type: ignore[union-attr]
+        "limit": most_telling.limit if most_telling else None,
         "first_bit_difference": first_bit.to_dict() if first_bit else None,
-        "first_too_large": _place(beyond),
+        "first_too_large": _place(drift.first_too_large),
         "first_not_finite": _place(drift.first_not_finite),
         "largest": _place(drift.worst),
-        "pattern": None if beyond is None else "jump" if drift.is_jump else "amplified",
+        "pattern": _pattern(drift),
         "growth_per_step": drift.growth_per_step,
-        "smallest_passing_rtol": _round_up(worst) if passes else None,
-        "error_by_step": [[step, error if math.isfinite(error) else None] for step, error in drift.by_step.items()],
+        "smallest_passing_rtol": _smallest_passing_rtol(drift),
+        "error_by_step": [[step, _if_finite(error)] for step, error in drift.by_step.items()],
         "tensors_measured": drift.measured,
         "tensors_estimated": drift.estimated,
         "tensors_unmeasured": drift.unmeasured,
     }
+
+
+def _pattern(drift: Drift) -> str | None:
+    if drift.first_too_large is None:
+        return None
+    return "jump" if drift.is_jump else "amplified"
+
+
+def _smallest_passing_rtol(drift: Drift) -> float | None:
+    worst = drift.worst.error if drift.worst else 0.0
+    if drift.first_not_finite or not math.isfinite(worst):
+        return None
+    return _round_up(worst)
+
+
+def _if_finite(error: float) -> float | None:
+    return error if math.isfinite(error) else None
 
 
 def _place(measurement: Measurement | None) -> dict[str, Any] | None:
@@ -155,9 +188,9 @@ def _place(measurement: Measurement | None) -> dict[str, Any] | None:
         "step": pair.a.step,
         "module": pair.a.site.module,
         "tensor": wording.tensor(pair, measurement.operands),
-        "error": measurement.error if math.isfinite(measurement.error) else None,
+        "error": _if_finite(measurement.error),
         "estimated": bool(gap and gap.estimated),
-        "not_finite": gap.not_finite or None if gap else None,
+        "not_finite": gap.not_finite if gap and gap.not_finite else None,
     }
 
 

@@ -55,7 +55,8 @@ class _Parts:
             outcome = self._outcome_of(part)
             if outcome and outcome.findings:
                 return self._placed(*self._earliest(part, outcome))
-            outcomes += [outcome] if outcome else []
+            if outcome:
+                outcomes.append(outcome)
         if not outcomes:
             raise self._refusal or NotComparableError("No process or thread of these runs could be compared.")
         summed = _summed(outcomes, threads=any(part.thread for part in self._parts_a))
@@ -85,25 +86,35 @@ class _Parts:
         return outcome
 
     def _doubt_about(self, finding: Finding, a: Part, b: Part) -> missing.Entry | None:
-        """Why scheduling alone may have made this difference. A missing seed is a fault whichever task it served."""
+        """Why scheduling alone may have made this difference, or None if the finding stands."""
         if any(suspect.seeding in (Seeding.NEVER, Seeding.ENTROPY) for suspect in finding.suspects):
-            return None
-        if finding.suspects and a.is_pool_worker and a.seeds.difference(*(part.seeds for part in self._parts_b)):
+            return None  # a missing seed is a fault whichever task it served
+        seeds_in_b = [part.seeds for part in self._parts_b]
+        if finding.suspects and a.is_pool_worker and a.seeds.difference(*seeds_in_b):
             return None  # no worker of the other run had that seed, so it did not just go to another
-        starts = zip((a.disturbed_from, b.disturbed_from), finding.events, strict=True)
-        if any(start is not None and start <= event for start, event in starts):
+        if _is_disturbed_at(a, finding.events[0]) or _is_disturbed_at(b, finding.events[1]):
             return _disturbed(a)
-        alike = [part for part in (*self._parts_a, *self._parts_b) if part.origin == a.origin and part.is_pool_worker]
-        if (a in alike or b in alike) and not (finding.inside_one_op or all(part.trains_one_model for part in alike)):
+        if not finding.inside_one_op and self._may_have_other_tasks(a, b):
             return _pool_workers_differ(a)
         return None
 
+    def _may_have_other_tasks(self, a: Part, b: Part) -> bool:
+        """Whether these are workers of a pool that is free to share out its tasks differently in each run."""
+        pool = [part for part in (*self._parts_a, *self._parts_b) if part.origin == a.origin and part.is_pool_worker]
+        if a not in pool and b not in pool:
+            return False
+        return not all(part.trains_one_model for part in pool)
+
     def _earliest(self, part: Part, outcome: Outcome) -> tuple[Part, Outcome]:
-        """A thread that was started before the first thread of its process differs may be why that one does."""
-        for other in () if part.thread else self._pairs:
+        """Prefer the finding of a thread that was started before its process's first thread differs, as the cause."""
+        if part.thread:
+            return part, outcome
+        for other in self._pairs:
             if other.thread is None or other.process != part.process or other.number < part.number:
                 continue
-            theirs = self._outcome_of(other) if other.thread.after_event <= outcome.findings[0].events[0] else None
+            if other.thread.after_event > outcome.findings[0].events[0]:
+                continue
+            theirs = self._outcome_of(other)
             if theirs and theirs.findings:
                 return other, theirs
         return part, outcome
@@ -127,8 +138,9 @@ class _Parts:
         return f"This is training process {which}, in the order that they started."
 
     def _in_one_run_only(self) -> list[missing.Entry]:
-        """One that only saved tensors may have filled a cache, which the other run found filled."""
+        """An entry for the training processes or threads that have no partner in the other run."""
         paired = {*self._pairs, *self._pairs.values()}
+        # One with no model may only have filled a cache, which the other run found filled.
         unpaired = [part for part in (*self._parts_a, *self._parts_b) if part not in paired and part.has_a_model]
         if not unpaired:
             return []
@@ -138,6 +150,10 @@ class _Parts:
             "compared. Find why one command started more."
         )
         return [missing.entry(Missing.PROCESS, text)]
+
+
+def _is_disturbed_at(part: Part, event: int) -> bool:
+    return part.disturbed_from is not None and part.disturbed_from <= event
 
 
 def _summed(outcomes: list[Outcome], *, threads: bool) -> Outcome:

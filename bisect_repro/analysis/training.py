@@ -1,4 +1,7 @@
-"""A difference in an evaluation or a probe counts, but must not pass for one in the training, nor hide one."""
+"""Tells whether a difference that shows in an evaluation or a probe also reaches the training.
+
+It counts either way, but must not pass for a difference in the training, nor hide a later one there.
+"""
 
 from dataclasses import replace
 
@@ -9,7 +12,7 @@ from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import Scan, Scanner, counted_operands, is_training
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.findings import Finding
-from bisect_repro.trace.events import Kind, Look
+from bisect_repro.trace.events import Kind, Look, Stack
 
 
 def with_effect_on_training(
@@ -19,28 +22,42 @@ def with_effect_on_training(
     step = first.step or 0
     if runs.a.trimmed or runs.mixed_digests or _training_differs_at(runs, step):
         return findings
-    updates = (pair for each in reversed(runs.steps) if each >= step for pair in runs.pairs(each, Kind.STATE))
-    last = next((pair for pair in updates if pair.a.site.op == Look.UPDATE and pair.operands), None)
-    if last is None:
+    last_update = _last_update(runs, since=step)
+    if last_update is None:
         return findings
-    scan = Scanner(runs, training_only=True).run()
-    if not scan.roots:
-        which = "recorded " if runs.a.has_window or runs.b.has_window else ""
-        line = (
-            f"It does not reach the {which}training: "
-            f"every {which}loss, gradient and update agrees through step {last.a.step}."
-        )
-        return findings if _buffers_differ(runs, last) else _saying(line, findings)
-    known = {(root.pair.a.site.op, root.pair.a.site.stack) for root in first.roots}
-    if not runs.traced or any((root.pair.a.site.op, root.pair.a.site.stack) in known for root in scan.roots):
+    training = Scanner(runs, training_only=True).run()
+    if not training.roots:
+        if _buffers_differ(runs, last_update):
+            return findings
+        return _saying(_training_agrees(runs, last_update), findings)
+    if not runs.traced or not _places_of_roots(first).isdisjoint(_places_of_roots(training)):
         return findings
-    later = findings_of(runs, scan, inheritance)
-    if any(_blame(later[0]) == _blame(finding) for finding in findings):
+    later = findings_of(runs, training, inheritance)[0]
+    if _blame(later) in map(_blame, findings):
         return findings
-    start = (
-        f"the training itself first differs at step {scan.step}, through {wording.op_at(later[0].op, later[0].stack)}"
-    )
-    return [*_saying(wording.sentence(start), findings), later[0]]
+    through = wording.op_at(later.op, later.stack)
+    line = f"The training itself first differs at step {training.step}, through {through}."
+    return [*_saying(line, findings), later]
+
+
+def _last_update(runs: Runs, since: int) -> Pair | None:
+    for step in reversed(runs.steps):
+        if step < since:
+            break
+        for pair in runs.pairs(step, Kind.STATE):
+            if pair.a.site.op == Look.UPDATE and pair.operands:
+                return pair
+    return None
+
+
+def _training_agrees(runs: Runs, last_update: Pair) -> str:
+    which = "recorded " if runs.a.has_window or runs.b.has_window else ""
+    agrees = f"every {which}loss, gradient and update agrees through step {last_update.a.step}"
+    return f"It does not reach the {which}training: {agrees}."
+
+
+def _places_of_roots(scan: Scan) -> set[tuple[str, Stack]]:
+    return {(root.pair.a.site.op, root.pair.a.site.stack) for root in scan.roots}
 
 
 def _training_differs_at(runs: Runs, step: int) -> bool:
@@ -49,7 +66,7 @@ def _training_differs_at(runs: Runs, step: int) -> bool:
 
 
 def _buffers_differ(runs: Runs, update: Pair) -> bool:
-    """Running statistics are trained too, though no loss shows them."""
+    """Whether the model's running statistics differ at an update. They are trained too, though no loss shows them."""
     looks = [pair for pair in runs.pairs(update.a.step, Kind.STATE) if pair.a.site.op == Look.MODEL]
     trained = [look for look in looks if update.a.site.model in (None, look.a.site.model)]
     return bool(trained and counted_operands(trained[-1]))

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
+from itertools import chain
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -60,25 +61,38 @@ def spread(items: Sequence[T], most: int) -> list[T]:
 
 
 def map_errors(runs: Runs, focus: int | None, also: int | None = None) -> ErrorMap:
-    """`focus` is the step of the finding, and `also` another step that the report names."""
-    of_site = {number: rows for number, site in enumerate(runs.a.sites) if (rows := _rows_of(site))}
-    candidates = _steps_with_tensors(runs, list(of_site))
-    steps = sorted({*_choose_steps(runs, candidates, focus), *([] if also is None else [also])})
-    every = list(dict.fromkeys(row for rows in of_site.values() for row in rows))
-    every.sort(key=lambda row: list(Group).index(row.group))
-    first = next((found for step in steps if (found := _first_differing(runs, step))), None)
-    chosen = _choose_rows(every, first[0] if first else None)
-    columns = [_column(runs, step, of_site, set(chosen)) for step in steps]
-    filled = [(step, column) for step, column in zip(steps, columns, strict=True) if column]
-    table = {row: [column.get(row) for _, column in filled] for row in chosen}
-    shared = {row: cells for row, cells in table.items() if any(cells)}
-    return ErrorMap(
-        [step for step, _ in filled], shared, len(every) - len(table) + len(shared), len(steps) < len(candidates), first
-    )
+    """Measure a sample of the tensors at a sample of the steps.
+
+    `focus` is the step of the finding, and `also` another step that the report names.
+    """
+    rows_by_site = _rows_by_site(runs)
+    candidates = _steps_with_tensors(runs, list(rows_by_site))
+    steps = set(_choose_steps(runs, candidates, focus))
+    if also is not None:
+        steps.add(also)
+    first = _first_differing(runs, sorted(steps))
+    all_rows = list(dict.fromkeys(chain.from_iterable(rows_by_site.values())))
+    all_rows.sort(key=lambda row: list(Group).index(row.group))
+    chosen = _choose_rows(all_rows, first[0] if first else None)
+    columns = {}
+    for step in sorted(steps):
+        if column := _column(runs, step, rows_by_site, set(chosen)):
+            columns[step] = column
+    table = {}
+    for row in chosen:
+        cells = [column.get(row) for column in columns.values()]
+        if any(cells):
+            table[row] = cells
+    unshared = len(chosen) - len(table)
+    return ErrorMap(list(columns), table, len(all_rows) - unshared, len(steps) < len(candidates), first)
+
+
+def _rows_by_site(runs: Runs) -> dict[int, list[Row]]:
+    return {number: rows for number, site in enumerate(runs.a.sites) if (rows := _rows_of(site))}
 
 
 def _steps_with_tensors(runs: Runs, sites: list[int]) -> list[int]:
-    """What follows the last update seldom has any."""
+    """The steps that can have a column. What follows the last update is left out if it has no such tensor."""
     last = runs.a.steps[runs.steps[-1]]
     has_some = np.isin(runs.a.rows(last.start, last.stop).sites, sites).any()
     return runs.steps if has_some or len(runs.steps) == 1 else runs.steps[:-1]
@@ -141,12 +155,16 @@ def _tensors(pair: Pair) -> Iterator[tuple[Row, Operands]]:
             yield row, operands
 
 
-def _first_differing(runs: Runs, step: int) -> tuple[Row, int] | None:
-    if runs.agree_at(step):
-        return None
+def _first_differing(runs: Runs, steps: list[int]) -> tuple[Row, int] | None:
     kinds = Kind.INPUT, Kind.LAYER, Kind.RECORD, Kind.LOSS, Kind.GRADIENT, Kind.STATE
-    pairs = runs.pairs(step, *kinds, differing=True)
-    return next(((row, step) for pair in pairs for row, operands in _tensors(pair) if operands.differ), None)
+    for step in steps:
+        if runs.agree_at(step):
+            continue
+        for pair in runs.pairs(step, *kinds, differing=True):
+            for row, operands in _tensors(pair):
+                if operands.differ:
+                    return row, step
+    return None
 
 
 def _column(runs: Runs, step: int, of_site: dict[int, list[Row]], wanted: set[Row]) -> dict[Row, Cell]:

@@ -63,29 +63,55 @@ def first_weights(run: Reader, holds: Holds = Holds.PARAMETER) -> dict[str, int]
     return digests
 
 
+class _Matching:
+    """The matches so far, and the layers of each run that are still free."""
+
+    def __init__(self, outputs_a: dict[str, Output], outputs_b: dict[str, Output]) -> None:
+        self.matches: list[Match] = []
+        self.left_a = dict(outputs_a)
+        self.left_b = dict(outputs_b)
+
+    def take(self, match: Match) -> None:
+        if match.a in self.left_a and match.b in self.left_b:
+            self.matches.append(match)
+            del self.left_a[match.a], self.left_b[match.b]
+
+    def take_in_order(self, names_a: list[str], names_b: list[str]) -> None:
+        """Pair the free layers of two groups by their order, if there are as many in each."""
+        free_a = [name for name in names_a if name in self.left_a]
+        free_b = [name for name in names_b if name in self.left_b]
+        if len(free_a) == len(free_b):
+            for name_a, name_b in zip(free_a, free_b, strict=True):
+                self.take(Match(name_a, name_b, By.WEIGHTS))
+
+    def take_fused(self) -> list[Match]:
+        """These are kept apart from the other matches, since one layer is in several of them."""
+        fused = list(_fused(self.left_a, self.left_b))
+        for match in fused:
+            self.left_a.pop(match.a, None)
+            self.left_b.pop(match.b, None)
+        return fused
+
+
 def match_layers(a: Reader, b: Reader, step: int, offset: int) -> list[Match]:
+    """Pair the layers that ran in one step, by the surest sign first. The result is in run A's order."""
     outputs_a, outputs_b = _outputs(a, step), _outputs(b, step - offset)
-    left_a, left_b = dict(outputs_a), dict(outputs_b)
-    matches: list[Match] = []
-
-    def take(found: Iterator[Match]) -> None:
-        for match in found:
-            if match.a in left_a and match.b in left_b:
-                matches.append(match)
-                del left_a[match.a], left_b[match.b]
-
+    matching = _Matching(outputs_a, outputs_b)
     alike = _with_equal_weights(a, b, outputs_a, outputs_b)
-    take(Match(own[0], other[0], By.WEIGHTS) for own, other in alike if len(own) == len(other) == 1)
-    take(Match(name, name, By.NAME) for name in outputs_a if _fit(outputs_a[name], outputs_b.get(name)) or not name)
-    take(_by_values(left_a, left_b))
-    fused = list(_fused(left_a, left_b))
-    left_a = {name: each for name, each in left_a.items() if name not in {match.a for match in fused}}
-    left_b = {name: each for name, each in left_b.items() if name not in {match.b for match in fused}}
-    for own, other in alike:  # such as norms, which all begin with the same weights, go by their order
-        own, other = [name for name in own if name in left_a], [name for name in other if name in left_b]
-        take(Match(*names, By.WEIGHTS) for names in zip(own, other, strict=False) if len(own) == len(other))
+    for names_a, names_b in alike:
+        if len(names_a) == len(names_b) == 1:
+            matching.take(Match(names_a[0], names_b[0], By.WEIGHTS))
+    for name, output in outputs_a.items():
+        is_whole_model = not name
+        if is_whole_model or _fit(output, outputs_b.get(name)):
+            matching.take(Match(name, name, By.NAME))
+    for match in _by_values(matching.left_a, matching.left_b):
+        matching.take(match)
+    fused = matching.take_fused()
+    for names_a, names_b in alike:  # such as norms, which all begin with the same weights
+        matching.take_in_order(names_a, names_b)
     order = list(outputs_a)
-    return sorted(matches + fused, key=lambda match: order.index(match.a) if match.a in order else len(order))
+    return sorted(matching.matches + fused, key=lambda match: order.index(match.a))
 
 
 def _outputs(run: Reader, step: int) -> dict[str, Output]:
@@ -140,7 +166,8 @@ def _agree(own: Output, other: Output) -> bool:
 
 
 def _close(own: Array, other: Array, limit: float) -> bool:
-    """The first row tells most apart, and quickly."""
+    """Whether two arrays agree within a relative error."""
+    # The first row alone tells most arrays apart, and quickly.
     first = (0,) * (own.ndim - 1)
     if gap_between(own[first], other[first]).relative > 0.5:
         return False

@@ -91,24 +91,27 @@ def _last_looks(run: Reader) -> list[Event]:
 
 
 def _last_lone_work_on_weights(runs: Runs, side: str) -> Iterator[tuple[Event, list[Operand]]]:
-    """Where arrays never change, pruning or averaging makes new weights that no model holds.
+    """The work on weights that one run alone does at its end, each with the results that are shaped like a weight.
 
-    A log of their norm makes such arrays too, and goes on to use them. A result is used by no later work.
+    Where arrays never change, pruning or averaging makes new weights that no model holds.
     """
     run = runs.side(side)
     if runs.a.last_step not in runs.steps or runs.a.level != runs.b.level:
         return
     aligned = runs.aligned(runs.a.last_step)
-    lone = [run.event(index) for index in (aligned.only_a if side == "A" else aligned.only_b).tolist()]
-    on_weights = [event for event in lone if Tag.ON_WEIGHTS in event.site.tags]
+    unpaired = aligned.only_a if side == "A" else aligned.only_b
+    on_weights = [event for event in map(run.event, unpaired.tolist()) if Tag.ON_WEIGHTS in event.site.tags]
     if not on_weights:
         return
-    work = run.events(run.last_step, Kind.OP, Kind.CALL)
-    used = {given.digest for event in work for given in event.of_role(Role.INPUT)}
-    shapes = _weight_shapes(run)
+    # A log of the weights' norm makes such arrays too, and goes on to use them. A result is used by no later work.
+    used = _digests_read_in(run, run.last_step)
+    shapes = _weight_shapes(run) - {()}
     for event in on_weights:
-        results = [result for result in event.of_role(Role.OUTPUT) if result.digest not in used]
-        yield event, [result for result in results if result.slot.shape in shapes and result.slot.shape]
+        yield event, [out for out in event.of_role(Role.OUTPUT) if out.digest not in used and out.slot.shape in shapes]
+
+
+def _digests_read_in(run: Reader, step: int) -> set[int]:
+    return {given.digest for event in run.events(step, Kind.OP, Kind.CALL) for given in event.of_role(Role.INPUT)}
 
 
 def _weight_shapes(run: Reader) -> set[tuple[int, ...]]:

@@ -68,29 +68,24 @@ class Tracer:
         return tuple(way)
 
     def _examine(self, pair: Pair, chosen: list[Operands] | None) -> tuple[list[Pair], list[Root]]:
+        """Take one step back from a pair. Returns the earlier pairs to go on from, and the roots that are here."""
         if Tag.RESULT in pair.a.site.tags and any(a.slot.shape != b.slot.shape for a, b in pair.operands):
             return [], [Root(pair)]  # buffers that are packed differently have no history in common
-        if pair.kind in (Kind.OP, Kind.CALL, Kind.ENTRY):
-            reads = pair.of_role(Role.INPUT)
-        else:
-            reads = chosen or pair.differing(Role.OUTPUT) or pair.differing(Role.INPUT)
         parents: list[Pair] = []
         roots: list[Root] = []
-        for operands in reads:
-            if operands.differ or not operands.comparable:
-                more_parents, more_roots = self._follow(pair, operands)
-                parents += more_parents
-                roots += more_roots
-                if operands.differ and not (more_parents or more_roots) and not _shape_only(operands):
-                    roots.append(Root(pair, untraced=operands))
+        for operands in _tensors_to_follow(pair, chosen):
+            more_parents, more_roots = self._follow(pair, operands)
+            parents += more_parents
+            roots += more_roots
+            leads_nowhere = not (more_parents or more_roots)
+            if leads_nowhere and operands.differ and not _shape_only(operands):
+                roots.append(Root(pair, untraced=operands))
         if not pair.differing(Role.INPUT) and (shadow := shadow_of(self._runs, pair)):
             for operands in differing_in_both(pair, shadow):
                 more_parents, more_roots = self._follow(shadow, operands)
                 parents += more_parents
                 roots += more_roots
-        other_numbers = pair.differing(Role.SCALAR) or pair.unmatched(Role.SCALAR)  # a default is left out
-        own_reason = pair.differing(Role.GENERATOR) or (pair.kind is Kind.OP and other_numbers)
-        if own_reason or not (parents or roots):
+        if _has_own_reason_to_differ(pair) or not (parents or roots):
             roots.append(Root(pair))
         return parents, roots
 
@@ -109,21 +104,19 @@ class Tracer:
             if self._runs.partner("A", sources[0]) != sources[1]:
                 fork, feeders = self._fork(operands)
                 parents += feeders
-                if not feeders and (operands.differ or (first.differ and operands.a.slot.note is Note.IGNORED)):
+                shows_difference = operands.differ or (first.differ and operands.a.slot.note is Note.IGNORED)
+                if shows_difference and not feeders:
                     roots.append(Root(reader, fork))
                 continue
             writer = self._runs.pair(*sources)
             if writer.differing(Role.OUTPUT) or (not operands.comparable and _permutes_otherwise(writer)):
                 parents.append(writer)
-                continue
-            partial = Tag.PARTIAL in writer.a.site.tags
-            if partial or not operands.comparable or not all(out.comparable for out in writer.of_role(Role.OUTPUT)):
-                reads = writer.of_role(Role.INPUT)
-                waiting += [(writer, read) for read in reads if partial or read.differ or not read.comparable]
+            else:
+                waiting += [(writer, read) for read in _reads_that_may_pass_unseen(writer, operands)]
         return parents, roots
 
     def _fork(self, operands: Operands) -> tuple[Fork, list[Pair]]:
-        """Also returns the paired events that feed the unpaired work and already differ."""
+        """The fork at an operand, and the paired events that feed its unpaired work and already differ."""
         writers = {"A": self._runs.a.event(operands.a.source), "B": self._runs.b.event(operands.b.source)}
         if all(Tag.RESULT in writer.site.tags for writer in writers.values()):
             return Fork(operands, writers, {side: [writer] for side, writer in writers.items()}), []
@@ -154,6 +147,37 @@ class Tracer:
         return sorted(events, key=lambda event: -event.index), paired
 
 
+def _may_differ(operands: Operands) -> bool:
+    return operands.differ or not operands.comparable
+
+
+def _tensors_to_follow(pair: Pair, chosen: list[Operands] | None) -> list[Operands]:
+    """The inputs of a piece of work, or the tensors of a look, as far as they may differ."""
+    if pair.kind in (Kind.OP, Kind.CALL, Kind.ENTRY):
+        tensors = pair.of_role(Role.INPUT)
+    else:
+        tensors = chosen or pair.differing(Role.OUTPUT) or pair.differing(Role.INPUT)
+    return list(filter(_may_differ, tensors))
+
+
+def _has_own_reason_to_differ(pair: Pair) -> bool:
+    """Whether a pair would differ even with equal inputs, through its generator or a number that it is given."""
+    if pair.differing(Role.GENERATOR):
+        return True
+    # A number that has its default is left out, and so it is unmatched.
+    return pair.kind is Kind.OP and bool(pair.differing(Role.SCALAR) or pair.unmatched(Role.SCALAR))
+
+
+def _reads_that_may_pass_unseen(writer: Pair, written: Operands) -> list[Operands]:
+    """The inputs of a writer whose outputs agree, from which a difference may still have reached what it wrote."""
+    reads = writer.of_role(Role.INPUT)
+    if Tag.PARTIAL in writer.a.site.tags:
+        return reads
+    if written.comparable and all(out.comparable for out in writer.of_role(Role.OUTPUT)):
+        return []
+    return list(filter(_may_differ, reads))
+
+
 def _may_hide_a_difference(pair: Pair) -> bool:
     """A view of tensors that are stored in different orders, whose digests do not compare."""
     outputs = [out for out in pair.of_role(Role.OUTPUT) if not (out.comparable or out.differ)]
@@ -161,10 +185,10 @@ def _may_hide_a_difference(pair: Pair) -> bool:
 
 
 def _permutes_otherwise(writer: Pair) -> bool:
-    """Two orders of the axes give digests that do not compare, so only the arguments show the difference."""
-    return any(out.slot.note is Note.PERMUTED for out in (*writer.a.operands, *writer.b.operands)) and bool(
-        Tag.VIEW in writer.a.site.tags and writer.differing_arguments()
-    )
+    """Whether a view puts the axes in another order in each run. Only its arguments show that, and no digest."""
+    if Tag.VIEW not in writer.a.site.tags or not writer.differing_arguments():
+        return False
+    return any(operand.slot.note is Note.PERMUTED for operand in (*writer.a.operands, *writer.b.operands))
 
 
 def _shape_only(operands: Operands) -> bool:

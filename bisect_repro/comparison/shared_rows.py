@@ -45,7 +45,7 @@ def main_argument(entry: Event) -> Operand | None:
 
 
 def model_calls(run: Reader, steps: list[int]) -> list[Call] | None:
-    """None if the values of an argument were not kept."""
+    """The calls of the model in these steps, or None if the values of an argument were not kept."""
     calls: list[Call] = []
     for event in (event for step in steps for event in run.events(step, Kind.INPUT, Kind.LAYER)):
         if event.site.kind is Kind.LAYER:
@@ -61,9 +61,10 @@ def model_calls(run: Reader, steps: list[int]) -> list[Call] | None:
 
 
 def _real_positions(run: Reader, entry: Event, data: Array) -> Array | None:
-    """With a cache of earlier tokens, the mask is longer than the input."""
+    """Which positions are no padding, by the mask among a call's arguments. None if there is no mask."""
     for operand in entry.of_role(Role.OUTPUT):
         shape, name = operand.slot.shape, operand.slot.name
+        # With a cache of earlier tokens, the mask is longer than the input.
         fits = len(shape) == 2 and data.ndim > 1 and shape[0] == len(data) and shape[1] >= data.shape[1]
         if fits and "mask" in name and (mask := run.value(operand)) is not None and np.isin(mask, (0, 1)).all():
             marks_padding = "padding" in name  # as PyTorch's own transformer has it
@@ -102,7 +103,7 @@ def share_rows(fewer: list[Call], more: list[Call]) -> list[SharedRow]:
 
 
 def _take_padded(row: Row, values: Array, free: dict[bytes, list[tuple[Row, Array]]]) -> SharedRow | None:
-    """With no mask, padding is a run of one value at either end."""
+    """Take a free row that equals this one but for padding, which with no mask is a run of one value at an end."""
     for equal in islice(free.values(), _MAX_SEARCHED):
         if not equal or not values.ndim or equal[0][1].shape[1:] != values.shape[1:]:
             continue
@@ -125,25 +126,49 @@ def _unpadded(longer: Array, shorter: Array) -> Array | None:
     return None
 
 
+class _Axes(NamedTuple):
+    """Which axes of a tensor run over the rows of the batch, and over the positions in a row."""
+
+    batch: int | None
+    positions: list[int]
+
+
 def cut_to_shared(a: Array, b: Array, calls: tuple[Call, Call], rows: list[SharedRow]) -> tuple[Array, Array] | None:
     """The values of one tensor in each run that belong to the shared rows. None if its axes are not understood."""
-    batches, lengths = tuple(len(call.data) for call in calls), tuple(call.length for call in calls)
     if not (a.ndim and b.ndim):
         return None
+    call_a, call_b = calls
+    batches = len(call_a.data), len(call_b.data)
+    lengths = call_a.length, call_b.length
     if None not in lengths and (len(a), len(b)) != batches:  # rows and positions may be merged into one axis
-        a, b = _unmerged(a, calls[0]), _unmerged(b, calls[1])
-    sizes = list(zip(a.shape, b.shape, strict=False))
-    if a.ndim != b.ndim or not (batches in sizes[:2] or sizes[0] == (1, 1) or sizes[0] == lengths):
+        a, b = _unmerged(a, call_a), _unmerged(b, call_b)
+    if a.ndim != b.ndim:
         return None
-    batch_axis = sizes.index(batches) if batches in sizes[:2] else None
+    axes = _find_axes(list(zip(a.shape, b.shape, strict=True)), batches, lengths)
+    if axes is None:
+        return None
+    shared_a = np.concatenate([_cut(a, row.a, axes) for row in rows])
+    shared_b = np.concatenate([_cut(b, row.b, axes) for row in rows])
+    return (shared_a, shared_b) if shared_a.shape == shared_b.shape else None
+
+
+def _find_axes(
+    sizes: list[tuple[int, int]], batches: tuple[int, int], lengths: tuple[int | None, int | None]
+) -> _Axes | None:
+    """Recognise the axes by their size in each run. None if any other axis has two sizes."""
+    if batches in sizes[:2]:
+        batch_axis = sizes.index(batches)
+    elif sizes[0] in ((1, 1), lengths):  # all rows have the same values, as with an embedding of positions
+        batch_axis = None
+    else:
+        return None
     position_axes = [axis for axis, size in enumerate(sizes) if size == lengths and axis != batch_axis]
     if lengths[0] == lengths[1]:  # then any axis may have that size by chance
         position_axes = position_axes[:1]
-    if any(own != other and axis not in (batch_axis, *position_axes) for axis, (own, other) in enumerate(sizes)):
-        return None
-    own = np.concatenate([_cut(a, row.a, batch_axis, position_axes) for row in rows])
-    other = np.concatenate([_cut(b, row.b, batch_axis, position_axes) for row in rows])
-    return (own, other) if own.shape == other.shape else None
+    for axis, (size_a, size_b) in enumerate(sizes):
+        if size_a != size_b and axis != batch_axis and axis not in position_axes:
+            return None
+    return _Axes(batch_axis, position_axes)
 
 
 def _unmerged(values: Array, call: Call) -> Array:
@@ -151,10 +176,10 @@ def _unmerged(values: Array, call: Call) -> Array:
     return values.reshape(rows, length, -1) if values.ndim == 2 and len(values) == rows * length else values
 
 
-def _cut(values: Array, row: Row, batch_axis: int | None, position_axes: list[int]) -> Array:
-    if batch_axis is not None:
-        values = values.take([row.number], batch_axis)
+def _cut(values: Array, row: Row, axes: _Axes) -> Array:
+    if axes.batch is not None:
+        values = values.take([row.number], axes.batch)
     if row.positions is not None:
-        for axis in position_axes:
+        for axis in axes.positions:
             values = values.take(row.positions, axis)
     return values.reshape(-1)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import takewhile
 
 from bisect_repro.comparison.measure import Gap, measure
 from bisect_repro.comparison.pairs import Operands, Pair
@@ -11,12 +10,13 @@ from bisect_repro.comparison.regions import leads_to_any
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import LOOKS, holds_a_result
 from bisect_repro.trace.arrays import is_inexact
-from bisect_repro.trace.events import Holds, Kind, Role, Site, bare_path
+from bisect_repro.trace.events import Holds, Kind, Role, Setting, Site, bare_path
 
 # The relative L2 error that rounding can reach over a deep model.
 LIMITS = {"float64": 1e-10, "complex128": 1e-10, "float32": 1e-4, "complex64": 1e-4, "tf32": 1e-2, "float16": 1e-2}
 LIMITS |= {"bfloat16": 5e-2}
 _FLOAT8_LIMIT = 0.25
+_STAND_INS: dict[Setting, str] = {"tf32": "tf32", "bf16": "bfloat16"}
 _JUMP_FACTOR = 30
 _MAX_UNDONE = 8
 _NOISE_FLOOR = 0.05  # of the largest gradient in the step
@@ -51,7 +51,7 @@ class Drift:
     first_not_finite: Measurement | None = None
     worst: Measurement | None = None
     error_before: float = 0.0  # the largest error before the first that is too large
-    amplifier: str = ""  # a known way in which rounding alone makes that error
+    amplifier: str = ""  # a known way in which a small difference makes that error at once
     undone: list[Pair] = field(default_factory=list)  # layers beyond the limit, from which agreeing ones are computed
     by_step: dict[int, float] = field(default_factory=dict)
     measured: int = 0
@@ -87,8 +87,9 @@ class DriftMeter:
         self._really_too_large = self._skips_shadows = False
 
     def run(self, advance: Callable[[int], object] | None = None) -> Drift:
-        """A shadow run can show where an error begins, but only if the real run is beyond the limit in that step."""
+        """Measure every step."""
         drift = self._measure(advance)
+        # A shadow run can show where an error begins, but only if the real run is beyond the limit in that step.
         if drift.first_too_large is None or self._really_too_large or self._runs.shadows_count:
             return drift
         self._drift, self._skips_shadows = Drift(), True
@@ -105,37 +106,47 @@ class DriftMeter:
 
     def _not_undone(self, step: int, measurements: list[Measurement]) -> list[Measurement]:
         """Drop the first large errors if they only locate, and later work on those tensors agrees again."""
-        beyond = [measurement for measurement in measurements if measurement.too_large]
-        if not beyond or self._drift.first_too_large or self._runs.shadows_count or not beyond[0].pair.only_locates:
+        if self._drift.first_too_large or self._runs.shadows_count:
             return measurements
-        differing = {measurement.pair.a.index for measurement in beyond}
+        beyond = [measurement.pair for measurement in measurements if measurement.too_large]
+        if not beyond or not beyond[0].only_locates:
+            return measurements
+        differing = {pair.a.index for pair in beyond}
         layers = self._runs.pairs(step, Kind.LAYER)
         agreeing = [pair for pair in layers if pair.operands and pair.a.index not in differing]
-        undone = {
-            measurement.pair.a.index
-            for measurement in takewhile(
-                lambda each: leads_to_any(self._runs, each.pair, agreeing), beyond[:_MAX_UNDONE]
-            )
-        }
-        self._drift.undone += [measurement.pair for measurement in beyond if measurement.pair.a.index in undone]
+        undone = set()
+        for pair in beyond[:_MAX_UNDONE]:
+            if not leads_to_any(self._runs, pair, agreeing):
+                break
+            undone.add(pair.a.index)
+        self._drift.undone += [pair for pair in beyond if pair.a.index in undone]
         return [measurement for measurement in measurements if measurement.pair.a.index not in undone]
 
     def measurements(self, step: int) -> Iterator[Measurement]:
+        """Measure every tensor that differs in one step."""
         for pair in self._runs.pairs(step, *LOOKS, Kind.STATE):
             if self._skips_shadows and pair.only_locates:
                 continue
             self._drift.paired += 1
             self._drift.layers += pair.kind in (Kind.LAYER, Kind.RECORD)
             self._coarsest = max(self._coarsest, limit_of(pair.a.site), limit_of(pair.b.site))
-            outputs = [o for o in pair.of_role(Role.OUTPUT) if pair.kind is not Kind.STATE or holds_a_result(pair, o)]
+            yield from self._measure_pair(pair)
+
+    def _measure_pair(self, pair: Pair) -> Iterator[Measurement]:
+        outputs = pair.of_role(Role.OUTPUT)
+        if pair.kind is Kind.STATE:
+            outputs = [out for out in outputs if holds_a_result(pair, out)]
+        if outputs and outputs[0].a.slot.holds in (Holds.GRADIENT, Holds.SAVED):
             # A gradient that is zero in exact arithmetic is pure rounding, and must not be judged by its own size.
-            # Neither must its moments, which a checkpoint holds.
-            noisy = bool(outputs) and outputs[0].a.slot.holds in (Holds.GRADIENT, Holds.SAVED)
-            gaps = [(o, measure(self._runs, o)) for o in outputs if o.differ or (noisy and o.comparable)]
-            floor = _noise_floor(gaps) if noisy else 0
-            for operands, gap in gaps:
-                if operands.differ and (measurement := self._judge(pair, operands, gap, floor)):
-                    yield measurement
+            # Neither must its moments, which a checkpoint holds. So the tensors that agree are measured too.
+            gaps = [(out, measure(self._runs, out)) for out in outputs if out.differ or out.comparable]
+            floor = _noise_floor(gaps)
+        else:
+            gaps = [(out, measure(self._runs, out)) for out in outputs if out.differ]
+            floor = 0.0
+        for operands, gap in gaps:
+            if operands.differ and (measurement := self._judge(pair, operands, gap, floor)):
+                yield measurement
 
     def _judge(self, pair: Pair, operands: Operands, gap: Gap | None, floor: float) -> Measurement | None:
         slot, other, rtol = operands.a.slot, operands.b.slot, self._tolerance.rtol
@@ -146,7 +157,7 @@ class DriftMeter:
             return None
         scale = _rms(gap.norm, gap)
         if scale < floor and gap.relative > 0.1:
-            self._noisy_layers.add((bare_path(slot.name) or "").rpartition(".")[0])
+            self._noisy_layers.add(_layer_of(slot.name))
         excess = max(_rms(gap.distance, gap) - (self._tolerance.atol or 0.0), 0.0)
         error = excess / max(scale, floor) if excess else 0.0
         return Measurement(pair, operands, gap, error, self._coarsest if rtol is None else rtol)
@@ -170,27 +181,23 @@ class DriftMeter:
             drift.worst = measurement
 
     def _amplifier(self, measurement: Measurement) -> str:
-        pair, gap = measurement.pair, measurement.gap
+        """A known way in which a small difference makes this error at once, in words. Empty if there is none."""
+        pair, gap, operands = measurement.pair, measurement.gap, measurement.operands
         if gap is None or gap.not_finite:
             return ""
         if pair.kind is Kind.GRADIENT and gap.gated:
             return "a few values fell on different sides of a ReLU or a maximum"
-        layer = (
-            bare_path(pair.a.site.module)
-            if pair.kind is Kind.LAYER
-            else (bare_path(measurement.operands.name) or "").rpartition(".")[0]
-        )
-        if (
-            layer in self._noisy_layers
-            and pair.kind in (Kind.LAYER, Kind.STATE)
-            and measurement.operands.a.slot.holds is not Holds.GRADIENT
-        ):
+        if pair.kind not in (Kind.LAYER, Kind.STATE) or operands.a.slot.holds is Holds.GRADIENT:
+            return ""
+        layer = bare_path(pair.a.site.module) if pair.kind is Kind.LAYER else _layer_of(operands.name)
+        if layer in self._noisy_layers:
             return "one of this layer's gradients is pure rounding noise, which an adaptive optimizer scales up"
         return ""
 
 
 def _noise_floor(gaps: list[tuple[Operands, Gap | None]]) -> float:
-    """A checkpoint's counters and other single numbers say nothing of the size of its weights."""
+    """The size below which a tensor is taken for rounding noise, given those that were recorded with it."""
+    # A checkpoint's counters and other single numbers say nothing of the size of its weights.
     sizes = [
         _rms(gap.norm, gap)
         for operands, gap in gaps
@@ -206,14 +213,21 @@ def _rms(norm: float, gap: Gap) -> float:
 def limit_of(site: Site) -> float:
     """The relative error that rounding can reach in the coarsest type that a site computes in."""
     types = [slot.dtype for slot in site.slots if slot.role is not Role.SCALAR and is_inexact(slot.dtype)]
-    on_gpu = any(slot.device.startswith("cuda") for slot in site.slots)
-    for name, value in site.settings:
-        if (
-            name.endswith("precision")
-            and value in ("tf32", "bf16")
-            and (on_gpu or name.startswith("CPU"))
-            and "float32" in types
-            and site.tags
-        ):
-            types.append("tf32" if value == "tf32" else "bfloat16")
+    if "float32" in types and site.tags:
+        types += _stand_ins_for_float32(site)
     return max((LIMITS.get(dtype, _FLOAT8_LIMIT) for dtype in types), default=0.0)
+
+
+def _stand_ins_for_float32(site: Site) -> list[str]:
+    """The coarser types in which a site's settings let its device do the work on float32 tensors."""
+    on_gpu = any(slot.device.startswith("cuda") for slot in site.slots)
+    types = []
+    for name, value in site.settings:
+        applies = name.endswith("precision") and (on_gpu or name.startswith("CPU"))
+        if applies and value in _STAND_INS:
+            types.append(_STAND_INS[value])
+    return types
+
+
+def _layer_of(parameter: str) -> str:
+    return (bare_path(parameter) or "").rpartition(".")[0]

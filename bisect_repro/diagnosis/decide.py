@@ -34,17 +34,27 @@ def decide(
 
     `refuted` are the causes that a measurement has ruled out.
     """
-    proposed = [hypothesis for rule in rules or all_rules() for hypothesis in rule(symptom)]
-    proposed.sort(key=_strength, reverse=True)
-    allowed = [hypothesis for hypothesis in proposed if hypothesis.cause not in refuted]
-    allowed = [hypothesis for hypothesis in allowed if not _is_refuted(hypothesis, tested)]
-    allowed.sort(key=lambda hypothesis: tested.worked not in hypothesis.remedies)
-    too_small = [hypothesis for hypothesis in allowed if not _can_be_large_enough(hypothesis, symptom)]
-    best, *others = [hypothesis for hypothesis in allowed if _can_be_large_enough(hypothesis, symptom)]
+    standing, too_small = [], []
+    for hypothesis in _strongest_first(symptom, rules or all_rules(), tested):
+        if hypothesis.cause in refuted or _is_refuted(hypothesis, tested):
+            continue
+        if _can_be_large_enough(hypothesis, symptom):
+            standing.append(hypothesis)
+        else:
+            too_small.append(hypothesis)
+    best, *others = standing
     rivals = [other for other in others if _still_stands(other, best)]
     kin = [other for other in others if other.cause is best.cause and other.support >= Support.GUESSED]
     confidence = Confidence.POSSIBLE if rivals or _is_in_doubt(best, symptom) else Confidence.LIKELY
     return Decision(best, confidence, rivals, kin, too_small)
+
+
+def _strongest_first(symptom: Symptom, rules: Iterable[Rule], tested: Tested) -> list[Hypothesis]:
+    """Every rule's hypotheses. One whose remedy has worked goes before all others."""
+    proposed = [hypothesis for rule in rules for hypothesis in rule(symptom)]
+    proposed.sort(key=_strength, reverse=True)
+    proposed.sort(key=lambda hypothesis: tested.worked not in hypothesis.remedies)
+    return proposed
 
 
 def _is_refuted(hypothesis: Hypothesis, tested: Tested) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from itertools import chain
 from typing import Any
 
 from bisect_repro.comparison.measure import Gap
@@ -24,12 +25,10 @@ from bisect_repro.trace.events import Event, Kind, Phase, Tag
 
 
 def describe(symptom: Symptom, decision: Decision, loss_step: int | None = None) -> Finding:
-    """`loss_step` is the first step at which the losses differ."""
+    """The finding for a decision. `loss_step` is the first step at which the losses differ."""
     best = decision.best
     story = best.facts.tell(symptom)
-    evidence = [*story.evidence, *_rival_evidence(symptom, decision), *_changed_line(symptom), *_whereabouts(symptom)]
-    if inside := in_loader(symptom):
-        evidence += inside.sentences()
+    evidence = [*story.evidence, *_further_evidence(symptom, decision)]
     difference = None
     if measured := nearest_measurement(symptom.runs, symptom.scan, symptom.root):
         tensor = wording.tensor(measured.pair, measured.operands)
@@ -42,7 +41,9 @@ def describe(symptom: Symptom, decision: Decision, loss_step: int | None = None)
     site = _event_to_show(symptom, best).site
     arose_here = best.origin == site.stack
     library = (best.arose_in if arose_here else None) or site.library
-    own_cause = [best, *decision.kin]
+    suspects = chain.from_iterable(each.suspects for each in (best, *decision.kin))
+    remedies = chain.from_iterable(each.remedies for each in (best, *decision.kin, *decision.rivals))
+    settings = chain.from_iterable(each.settings for each in (best, *decision.rivals))
     return Finding(
         cause=best.cause,
         confidence=decision.confidence,
@@ -64,9 +65,9 @@ def describe(symptom: Symptom, decision: Decision, loss_step: int | None = None)
         difference=difference,
         loss_step=loss_step,
         events=(symptom.pair.a.index, symptom.pair.b.index),
-        suspects=list(dict.fromkeys(suspect for each in own_cause for suspect in each.suspects)),
-        remedies=tuple(dict.fromkeys(remedy for each in (*own_cause, *decision.rivals) for remedy in each.remedies)),
-        settings=tuple(name for each in (best, *decision.rivals) for name in each.settings),
+        suspects=list(dict.fromkeys(suspects)),
+        remedies=tuple(dict.fromkeys(remedies)),
+        settings=tuple(settings),
         same_inputs=symptom.shape is Shape.SAME_INPUTS,
         device=device_of(symptom.pair.a),
         inside_one_op=symptom.shape is Shape.SAME_INPUTS and symptom.pair.kind is Kind.OP,
@@ -74,7 +75,7 @@ def describe(symptom: Symptom, decision: Decision, loss_step: int | None = None)
 
 
 def describe_measurement(runs: Runs, beyond: Measurement, cause: Cause, story: Story) -> Finding:
-    """For runs with no ops in common, where all that is known is the first tensor beyond the limit."""
+    """The finding for a story that rests on the first tensor beyond the limit, and on no symptom."""
     pair, site = beyond.pair, beyond.pair.a.site
     return Finding(
         cause=cause,
@@ -98,6 +99,14 @@ def describe_measurement(runs: Runs, beyond: Measurement, cause: Cause, story: S
     )
 
 
+def _further_evidence(symptom: Symptom, decision: Decision) -> list[str]:
+    """What any finding may add to the story of its own cause."""
+    evidence = [*_rival_evidence(symptom, decision), *_changed_line(symptom), *_whereabouts(symptom)]
+    if inside := in_loader(symptom):
+        evidence += inside.sentences()
+    return evidence
+
+
 def _rival_evidence(symptom: Symptom, decision: Decision) -> list[str]:
     """What speaks for each rival. One that only restates the symptom has nothing to add."""
     lines: list[str] = []
@@ -116,7 +125,7 @@ def _why_not_rounding(symptom: Symptom, too_small: Sequence[Hypothesis]) -> list
 
 
 def _changed_line(symptom: Symptom) -> list[str]:
-    """If the line that both runs were at reads differently in each."""
+    """A sentence that says so, if the line that both runs were at reads differently in each."""
     a, b = symptom.pair.a.site, symptom.pair.b.site
     for first, second in ((a.library, b.library), (a.stack and a.stack[0], b.stack and b.stack[0])):
         if not (first and second and first.source and second.source):

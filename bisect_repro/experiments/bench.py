@@ -15,7 +15,7 @@ from bisect_repro.experiments.remedies import variables_of
 from bisect_repro.experiments.watch import Watch
 from bisect_repro.launch.background import end_of_log, run_logged
 from bisect_repro.options import Options, StepRanges
-from bisect_repro.plan import SPOOL_VARIABLE, OpToSave, Plan
+from bisect_repro.plan import SPOOL_VARIABLE, OpToSave, Plan, Snippet
 from bisect_repro.protection.guard import Guard, trackers_offline
 from bisect_repro.trace.ranks import further_processes, rank_files
 from bisect_repro.trace.reader import Reader
@@ -118,7 +118,7 @@ class Bench:
         until_it_departs_from: Made | None = None,
         on_leftovers: bool = False,
     ) -> Made:
-        """With `on_leftovers`, the run starts from the files as the last one left them."""
+        """Capture one run of a command. With `on_leftovers`, it starts from the files as the last one left them."""
         self._check_time()
         if self.runs >= self.most_runs:
             raise BoundReachedError(f"the limit of {self.most_runs} runs was reached")
@@ -158,7 +158,7 @@ class Bench:
             raise BoundReachedError(f"the time limit of {self.seconds:g} seconds was reached")
 
     def _check_sources(self) -> None:
-        """Runs of different code prove nothing, and a patch of the old code would undo the user's edit."""
+        """Stop if the user edited the code. Runs of different code prove nothing, and a patch would undo the edit."""
         by_the_script = {Path(path).resolve() for path in self.guard.changed_files()} if self.guard else set()
         for path in self.sources.changed():
             if path not in by_the_script:
@@ -187,8 +187,19 @@ class Bench:
         return Made(captured.files[0], lengths, ending["status"] == "complete", counts_updates, watch.seconds, watch)
 
     def _plan(self, capture: Path, scope: Scope, remedies: Sequence[Remedy], save_op: OpToSave | None) -> Plan:
-        changes = [remedy.change for remedy in remedies]
-        pastes = [change for change in changes if isinstance(change, Paste)]
+        """What the user's process is to record, and how it is to apply the remedies."""
+        rewrites, seed_at, zero_at = [], [], []
+        snippets: list[Snippet] = []
+        for remedy in remedies:
+            match remedy.change:
+                case Paste() as paste:
+                    snippets += filter(None, [paste.snippet, paste.narrowing])
+                case Rewrite() as rewrite:
+                    rewrites.append(rewrite)
+                case SeedAt(line):
+                    seed_at.append(line)
+                case ZerosAt(line):
+                    zero_at.append(line)
         guard = self.guard
         return Plan(
             output=str(capture.absolute()),
@@ -198,16 +209,16 @@ class Bench:
             stop_after=scope.steps,
             stop_at_updates=scope.counts_updates,
             may_be_stopped=True,
-            edited=self._write_copies([change for change in changes if isinstance(change, Rewrite)]),
+            edited=self._write_copies(rewrites),
             originals=tuple(guard.own_folders) if guard and not guard.sees_every_write else (),
-            snippets=tuple(snippet for paste in pastes for snippet in (paste.snippet, paste.narrowing) if snippet),
-            seed_at=tuple(change.line for change in changes if isinstance(change, SeedAt)),
-            zero_at=tuple(change.line for change in changes if isinstance(change, ZerosAt)),
+            snippets=tuple(snippets),
+            seed_at=tuple(seed_at),
+            zero_at=tuple(zero_at),
             save_op=save_op,
         )
 
     def _write_copies(self, rewrites: list[Rewrite]) -> tuple[tuple[str, str], ...]:
-        """Returns the path of each edited file, with that of its copy."""
+        """Write edited copies of the source. Returns the path of each edited file, with that of its copy."""
         edited = self.sources.edited([rewrite.edit for rewrite in rewrites]) if rewrites else {}
         copies = []
         for number, (path, contents) in enumerate(edited.items(), 1):

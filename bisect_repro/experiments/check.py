@@ -78,7 +78,7 @@ class Investigation:
         return self._outcome(stopped)
 
     def _investigate(self) -> bool:
-        """Whether the runs agree in the end."""
+        """Find and remove every difference. Returns whether the runs agree in the end."""
         if self._against is None:
             trials = self._trials(self._command)
             return self._settle(trials, "look for a difference") and self._confirm(trials)
@@ -86,11 +86,8 @@ class Investigation:
             known = len(self._findings)
             agrees = self._settle(self._trials(command), f"check {name} against itself")
             if len(self._findings) > known:
-                self._notes.append(
-                    sentence(
-                        f"{name} does not agree with itself" + ("" if agrees else ", so the two were not compared")
-                    )
-                )
+                consequence = "" if agrees else ", so the two were not compared"
+                self._notes.append(sentence(f"{name} does not agree with itself{consequence}"))
             if not agrees:
                 return False
         return self._settle(self._trials(self._command, self._against), "compare the two commands")
@@ -119,7 +116,7 @@ class Investigation:
                 return True
 
     def _search(self, trials: Trials, scope: Scope, why: str) -> tuple[Trial, Scope]:
-        """Also returns the scope that was searched, which is wider than the trial's if that had to zoom in."""
+        """Look for a difference. Returns the trial and the scope searched, which is wider if the trial zoomed in."""
         trial = self._latest = trials.run(scope, self._remedies, why)
         searched = trial.scope
         if trial.finding and scope.level != "ops":
@@ -157,6 +154,7 @@ class Investigation:
         return longer
 
     def _mend(self, trials: Trials, trial: Trial, finding: Finding) -> Trial | None:
+        """Narrow a finding down and prove it. Returns a trial with its remedy in force, or None if none worked."""
         self._first_diverged = self._first_diverged or trial
         # Each stage replaces the last entry, so that Ctrl-C reports what is known by then.
         self._findings.append(finding)
@@ -167,13 +165,8 @@ class Investigation:
             return None
         outside = trial.scope
         if is_too_coarse(trial, finding):
-            closer = look_inside(trials, trial, finding, self._remedies)
-            if isinstance(closer, str):
-                self._notes.append(closer)
-            elif closer.finding:
-                self._first_diverged = closer if self._first_diverged is trial else self._first_diverged
-                trial, finding = closer, closer.finding
-                self._findings[-1] = finding
+            trial, finding = self._look_inside(trials, trial, finding)
+            self._findings[-1] = finding
         finding = self._findings[-1] = with_kernel_names(trials, trial, finding, self._remedies)
         test_kernel = try_the_compiler if finding.subject == COMPILER else replay
         finding, reproducer = test_kernel(trials, trial, finding, self._remedies)
@@ -183,14 +176,23 @@ class Investigation:
         self._findings[-1:] = proof.findings
         self._proven += zip(proof.remedies, proof.findings, strict=False)
         if proof.trial is None:
-            self._findings += [
-                other
-                for other in trial.outcome.findings[1:]
-                if other.cause not in {each.cause for each in (finding, *proof.findings)}
-            ]
+            reported = {each.cause for each in (finding, *proof.findings)}
+            self._findings += [other for other in trial.outcome.findings[1:] if other.cause not in reported]
         elif trial.scope != outside:
             return trials.run(outside, self._remedies, "go on without looking inside")
         return proof.trial
+
+    def _look_inside(self, trials: Trials, trial: Trial, finding: Finding) -> tuple[Trial, Finding]:
+        """The trial and the finding from inside a compiled call, or those given if a look there shows nothing."""
+        closer = look_inside(trials, trial, finding, self._remedies)
+        if isinstance(closer, str):
+            self._notes.append(closer)
+            return trial, finding
+        if closer.finding is None:
+            return trial, finding
+        if self._first_diverged is trial:
+            self._first_diverged = closer
+        return closer, closer.finding
 
     def _confirm(self, trials: Trials) -> bool:
         """Run once more with only what the user will paste, with no op recorded, and on the last run's files."""
@@ -215,7 +217,10 @@ class Investigation:
         return across.agrees and not self._recurred
 
     def _recording_explains(self, trials: Trials, across: Trial, agreed: Trial, plain: list[Remedy]) -> bool:
-        """A fault with few outcomes often repeats by luck, so each level must repeat itself more than once."""
+        """Whether runs at two levels differ only because of the recording, as they do if each level repeats itself.
+
+        A fault with few outcomes often repeats by luck, so each level must do so more than once.
+        """
         levels = [
             (across.scope, plain, across.last, "check that the script repeats with no op recorded"),
             (agreed.scope, self._remedies, agreed.first, "check that it repeats as it was first recorded"),
@@ -260,7 +265,7 @@ class Investigation:
     def _run_on_leftovers(
         self, trials: Trials, scope: Scope, remedies: list[Remedy], agreed: Trial, written: list[str]
     ) -> Trial | None:
-        """None if the script does not then train as before, as when it refuses to overwrite a result."""
+        """Run on the files that the last run left. None if the script does not then train, or cannot be compared."""
         subject = f"A run that starts from what another left ({listing(written)})"
         try:
             why = "start from the files that the last run left"
@@ -277,7 +282,10 @@ class Investigation:
         return None
 
     def _leftovers_explain(self, trials: Trials, across: Trial, agreed: Trial, written: list[str]) -> bool:
-        """That run changed both the files and the recording, so change the files alone."""
+        """Find out why the run on leftover files differed, and report it. Returns whether a cause was found.
+
+        That run changed both the files and the level of recording, so the files are now changed alone.
+        """
         assert across.finding is not None
         control = trials.run(agreed.scope, self._remedies, "start from the original files again", against=agreed.first)
         if control.finding:  # it has nothing to do with the files
@@ -297,7 +305,7 @@ class Investigation:
         return True
 
     def _warn_of_repeated_numbers(self) -> None:
-        """The runs then agree, but an augmentation that is the same for every sample trains another model."""
+        """Warn of a fixed seed on a line that runs often. The runs agree, but each sample gets the same noise."""
         for change in (remedy.change for remedy in self._remedies):
             if not isinstance(change, SeedAt) or change.argument_of or change.advice:
                 continue
@@ -331,19 +339,27 @@ class Investigation:
             verdict = Verdict.DIVERGED
         elif stopped or self._fell_short:
             verdict = Verdict.INCOMPLETE
+        if self._bench.guard:
+            for path in self._bench.guard.lost:
+                self._notes.append(
+                    f"The script wrote to {path}, which was too large to copy and could not be put back."
+                )
+        details = self._details(latest, self._summary(latest, verdict), stopped)
+        return replace(outcome, verdict=verdict, findings=self._findings, check=details)
+
+    def _summary(self, latest: Trial, verdict: Verdict) -> str:
+        if not self._findings:
+            result = sentence(latest.result).removesuffix(".")
+            if verdict is Verdict.INCOMPLETE and latest.agrees:
+                return f"{result}, but the check is not complete"
+            return result
         proven = sum(finding.confidence is Confidence.PROVEN for finding in self._findings)
-        summary = (
-            f"{count(len(self._findings), 'finding')}, {proven} proven"
-            if self._findings
-            else sentence(latest.result)[:-1]
-        )
-        if self._findings and self._verified:
-            summary += f"; with the fix, {latest.result}"
-        elif not self._findings and verdict is Verdict.INCOMPLETE and latest.agrees:
-            summary += ", but the check is not complete"
-        for path in self._bench.guard.lost if self._bench.guard else ():
-            self._notes.append(f"The script wrote to {path}, which was too large to copy and could not be put back.")
-        details = {
+        found = f"{count(len(self._findings), 'finding')}, {proven} proven"
+        return f"{found}; with the fix, {latest.result}" if self._verified else found
+
+    def _details(self, latest: Trial, summary: str, stopped: str | None) -> dict[str, Any]:
+        """The `check` field of the report."""
+        return {
             "command": list(self._command),
             "against": self._against and list(self._against),
             "folder": str(self._bench.folder),
@@ -362,4 +378,3 @@ class Investigation:
             "stopped": stopped,
             "patch": None,
         }
-        return replace(outcome, verdict=verdict, findings=self._findings, check=details)

@@ -25,30 +25,37 @@ class Patch(NamedTuple):
 
 def make_patch(trials: Trials, scope: Scope, proven: Sequence[tuple[Remedy, Finding]]) -> Patch | str:
     """A patch with which the runs agreed, or a note that says why there is none."""
-    sources = trials.bench.sources
-    written = [_as_an_edit(remedy, finding, sources) for remedy, finding in proven]
-    if by_hand := [remedy.name for remedy in written if not isinstance(remedy.change, Rewrite | Variable | StartClean)]:
-        return f"No patch was written, because no edit could be made for {by_hand[0]}. Make the changes by hand."
-    # One sorted set need not be all that follows the hash seed.
-    with_variables = [
-        remedy if isinstance(remedy.change, Variable) else edit
-        for (remedy, _), edit in zip(proven, written, strict=True)
-    ]
-    why_not = "No patch was written, because no edit to the source is needed."
-    for remedies in [written] if written == with_variables else [written, with_variables]:
-        wanted = [remedy.change.edit for remedy in remedies if isinstance(remedy.change, Rewrite)]
-        if not wanted:
-            break
-        try:
-            trial = trials.run(scope, remedies, "run the patched source, with nothing injected")
-        except RunError as error:
-            why_not = f"No patch was written, because the patched source failed: {str(error).splitlines()[-1][:300]}"
-            continue
-        if trial.agrees:
-            besides = [remedy for remedy in remedies if not isinstance(remedy.change, Rewrite)]
-            return Patch(sources.diff(wanted), besides)
-        why_not = f"No patch was written, because with the edits that were tried, {trial.result}."
-    return why_not
+    written = [_as_an_edit(remedy, finding, trials.bench.sources) for remedy, finding in proven]
+    for remedy in written:
+        if not isinstance(remedy.change, Rewrite | Variable | StartClean):
+            return f"No patch was written, because no edit could be made for {remedy.name}. Make the changes by hand."
+    if not _edits_in(written):
+        return "No patch was written, because no edit to the source is needed."
+    patch = _try_patch(trials, scope, written)
+    if isinstance(patch, Patch):
+        return patch
+    # One sorted set need not be all that follows the hash seed, so try again with the variables kept as variables.
+    with_variables = []
+    for (remedy, _), edit in zip(proven, written, strict=True):
+        with_variables.append(remedy if isinstance(remedy.change, Variable) else edit)
+    if with_variables == written or not _edits_in(with_variables):
+        return patch
+    return _try_patch(trials, scope, with_variables)
+
+
+def _edits_in(remedies: list[Remedy]) -> list[edits.Edit]:
+    return [remedy.change.edit for remedy in remedies if isinstance(remedy.change, Rewrite)]
+
+
+def _try_patch(trials: Trials, scope: Scope, remedies: list[Remedy]) -> Patch | str:
+    try:
+        trial = trials.run(scope, remedies, "run the patched source, with nothing injected")
+    except RunError as error:
+        return f"No patch was written, because the patched source failed: {str(error).splitlines()[-1][:300]}"
+    if not trial.agrees:
+        return f"No patch was written, because with the edits that were tried, {trial.result}."
+    besides = [remedy for remedy in remedies if not isinstance(remedy.change, Rewrite)]
+    return Patch(trials.bench.sources.diff(_edits_in(remedies)), besides)
 
 
 def with_patch_written(outcome: Outcome, patch: Patch, path: Path) -> Outcome:
@@ -65,7 +72,7 @@ def with_patch_written(outcome: Outcome, patch: Patch, path: Path) -> Outcome:
 
 
 def _as_an_edit(remedy: Remedy, finding: Finding, sources: Sources) -> Remedy:
-    """The remedy itself, if no edit can be made."""
+    """A remedy as an edit to the source, or as it is if no edit can be made."""
     for edit in filter(None, [remedy.written_as, _usual_edit(remedy, finding)]):
         if sources.can_make(edit):
             return replace(remedy, change=Rewrite(edit, remedy.name))

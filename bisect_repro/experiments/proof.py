@@ -81,7 +81,7 @@ class Prover:
         return blame._replace(finding=blame.trial.rethought(blame.finding, Tested(frozenset(self._failed))))
 
     def _may_have_missed_its_generator(self, remedy: Remedy) -> bool:
-        """A generator that is watched would not be blamed again, had the remedy reached it."""
+        """Whether a seed that failed may never have reached its generator, which would else not be blamed again."""
         is_watched = bool(self._blamed.finding.suspects) or isinstance(remedy.change, Rewrite)
         return remedy.cause is Cause.RNG and is_watched
 
@@ -97,9 +97,9 @@ class Prover:
     def _try_guesses(self) -> Proof | None:
         in_force = (*self._applied, *self._kept)
         guesses = [guess for guess in guesses_for(self._blamed.finding, self._advice) if guess not in in_force]
-        trial = (
-            self._try([*self._kept, *guesses], "try fixing the hash seed and every global seed") if guesses else None
-        )
+        if not guesses:
+            return None
+        trial = self._try([*self._kept, *guesses], "try fixing the hash seed and every global seed")
         if trial and self._clears(trial):
             return self._credit(guesses, trial, certain=False)
         if trial:
@@ -151,16 +151,14 @@ class Prover:
         return trial.clears(self._first.finding, self._first.trial)
 
     def _credit(self, latest: list[Remedy], trial: Trial, *, certain: bool) -> Proof:
-        """Unless it is `certain` which remedy helped, each is left out in turn."""
+        """Prove the findings of the remedies that cleared the difference, less any that were not needed.
+
+        It is `certain` which remedy helped if only one was in force.
+        """
         candidates = self._kept | dict.fromkeys(latest, self._blamed)
         needed = list(candidates)
-        for remedy in () if certain else candidates:
-            rest = [other for other in needed if other != remedy]
-            if self._is_known_to_fail(rest):
-                continue
-            without = self._try(rest, f"see whether {remedy.name} is needed")
-            if without and self._clears(without):
-                needed, trial = rest, without
+        if not certain:
+            needed, trial = self._leave_each_out(needed, trial)
         if not needed:
             note = "It did not recur, with or without a remedy, so it is rare or depends on something outside."
             return Proof([replace(self._first.finding, evidence=[*self._first.finding.evidence, note])], [], None)
@@ -171,8 +169,20 @@ class Prover:
             return self._unproven()
         return Proof([self._proven(candidates[remedy], remedy, trial) for remedy in needed], forms, trial)
 
+    def _leave_each_out(self, candidates: list[Remedy], cleared: Trial) -> tuple[list[Remedy], Trial]:
+        """The remedies that are needed, and a trial that cleared the difference with only those."""
+        needed = candidates
+        for remedy in candidates:
+            rest = [other for other in needed if other != remedy]
+            if self._is_known_to_fail(rest):
+                continue
+            without = self._try(rest, f"see whether {remedy.name} is needed")
+            if without and self._clears(without):
+                needed, cleared = rest, without
+        return needed, cleared
+
     def _keeps_clearing(self, forms: list[Remedy], cleared: Trial) -> bool:
-        """Nothing in the recording speaks for a guess, and a fault with few outcomes often repeats by luck."""
+        """Whether a guessed remedy works in several more runs. A fault with few outcomes often repeats by luck."""
         remedies, why = [*self._applied, *forms], "make sure that this was no luck"
         for _ in range(_RUNS_TO_BACK_A_GUESS):
             if not self._clears(self._trials.run(cleared.scope, remedies, why, against=cleared.first)):

@@ -14,7 +14,7 @@ from bisect_repro.diagnosis.wording import count
 from bisect_repro.experiments.trials import Trial, Trials
 from bisect_repro.launch.background import end_of_log, run_logged
 from bisect_repro.plan import OpToSave
-from bisect_repro.trace.events import Kind, Role, Tag
+from bisect_repro.trace.events import Event, Kind, Role, Tag
 
 _KERNEL_CAUSES = (
     Cause.ATOMIC_REDUCTION,
@@ -40,22 +40,19 @@ class Replayed(NamedTuple):
 
 
 def replay(trials: Trials, trial: Trial, finding: Finding, remedies: list[Remedy]) -> Replayed:
+    """Add to a finding what a replay of its op shows. One that is not about a single kernel comes back as it is."""
     if finding.cause not in _KERNEL_CAUSES:
         return Replayed(finding)
     began = time.monotonic()
     with trial.readers(finding.rank) as (a, b):
         event, other = a.event(finding.events[0]), b.event(finding.events[1])
-        same_inputs = [read.slot.shape for read in event.of_role(Role.INPUT)] == [
-            read.slot.shape for read in other.of_role(Role.INPUT)
-        ]
-        if event.site.kind is not Kind.OP or event.site.op != finding.op or not same_inputs:
+        if not (a.advice.saves_ops and event.site.op == finding.op and _can_be_replayed(event, other)):
             return Replayed(finding)
-        if Tag.SHADOW in event.site.tags or not a.advice.saves_ops:
-            return Replayed(finding)
-        before = sum(
-            earlier.site.op == finding.op and earlier.index < event.index for earlier in a.events(event.step, Kind.OP)
-        )
-    threads = other.setting("threads") if other.setting("threads") != event.setting("threads") else 1
+        same_ops = (op for op in a.events(event.step, Kind.OP) if op.site.op == finding.op)
+        before = sum(op.index < event.index for op in same_ops)
+    threads = other.setting("threads")
+    if threads == event.setting("threads"):
+        threads = 1
     wanted = OpToSave(event.step, finding.op, before, "", finding.rank)
     printed, files = save_and_replay(trials, trial, trials.commands[0], remedies, wanted, "--threads", str(threads))
     results = printed if isinstance(printed, str) else printed["as recorded"].get("failed") or printed
@@ -64,6 +61,17 @@ def replay(trials: Trials, trial: Trial, finding: Finding, remedies: list[Remedy
         return Replayed(finding)
     trials.note(f"replay {finding.op} on its saved inputs", _summarise(results, threads), began)
     return Replayed(read_results(finding, results, threads), files)
+
+
+def _can_be_replayed(a: Event, b: Event) -> bool:
+    """Whether this is an op of the real run, with inputs of the same shapes in both runs."""
+    if a.site.kind is not Kind.OP or Tag.SHADOW in a.site.tags:
+        return False
+    return _input_shapes(a) == _input_shapes(b)
+
+
+def _input_shapes(event: Event) -> list[tuple[int, ...]]:
+    return [read.slot.shape for read in event.of_role(Role.INPUT)]
 
 
 def save_and_replay(
@@ -99,37 +107,52 @@ def _summarise(results: Results, threads: object) -> str:
 
 
 def read_results(finding: Finding, results: Results, threads: object) -> Finding:
-    base = results["as recorded"]
-    steady = [name for name, result in results.items() if result.get("results") == 1]
-    lines, proven, cause = [], False, finding.cause
-    if base["results"] > 1:
-        lines.append(
-            f"Replayed on the same inputs, it gave {base['results']} different results in {base['runs']} runs."
-        )
-        calming = {
-            "other threads": f"on {count(int(str(threads)), 'thread')}",
-            "deterministic mode": "in deterministic mode",
-            "other back end": "on the other back end",
-        }
-        if calm := [text for name, text in calming.items() if name in steady]:
-            lines.append(f"It repeats exactly {', and '.join(calm)}.")
-        # An op that varies on one thread too, such as one that reads its own unfilled work space, is no race.
-        if cause is Cause.UNEXPLAINED and "other threads" in steady and threads == 1:
-            cause = Cause.ATOMIC_REDUCTION
-            finding = replace(finding, summary="threads race inside one kernel", evidence=finding.evidence[:1])
-        proven = cause in (Cause.ATOMIC_REDUCTION, Cause.CUDNN_ALGORITHM) and bool(calm)
+    """Add to a finding what the replays gave. `threads` is the other thread count that they tried."""
+    as_recorded = results["as recorded"]
+    if as_recorded["results"] > 1:
+        finding = _with_varying_replays(finding, results, threads)
     else:
-        change = results.get(_SHOWN_BY.get(finding.subject, ""), {})
-        proven = change.get("results") == 1 and change["digest"] != base["digest"]
-        lines.append(
-            f"Replayed on the same inputs, it gave one result in {base['runs']} runs"
-            + (
-                f", and another when only {finding.subject} changed."
-                if proven
-                else ". A quiet replay does not rule out a race."
-            )
-        )
-    if base["error"] is not None:
-        lines.append(f"Against float64, its relative error is {base['error']:.1e}.")
-    finding = replace(finding, cause=cause, evidence=finding.evidence + lines)
-    return replace(finding, confidence=Confidence.PROVEN, alternatives=[]) if proven else finding
+        finding = _with_steady_replays(finding, results)
+    if as_recorded["error"] is None:
+        return finding
+    return _saying(finding, f"Against float64, its relative error is {as_recorded['error']:.1e}.")
+
+
+def _with_varying_replays(finding: Finding, results: Results, threads: object) -> Finding:
+    """The op varies on equal inputs. A change that makes it repeat proves a race, or a choice by timing."""
+    as_recorded = results["as recorded"]
+    steady = [name for name, result in results.items() if result.get("results") == 1]
+    # An op that varies on one thread too, such as one that reads its own unfilled work space, is no race.
+    if finding.cause is Cause.UNEXPLAINED and "other threads" in steady and threads == 1:
+        summary = "threads race inside one kernel"
+        finding = replace(finding, cause=Cause.ATOMIC_REDUCTION, summary=summary, evidence=finding.evidence[:1])
+    gave = f"{as_recorded['results']} different results in {as_recorded['runs']} runs"
+    finding = _saying(finding, f"Replayed on the same inputs, it gave {gave}.")
+    calming = {
+        "other threads": f"on {count(int(str(threads)), 'thread')}",
+        "deterministic mode": "in deterministic mode",
+        "other back end": "on the other back end",
+    }
+    calm = [text for name, text in calming.items() if name in steady]
+    if not calm:
+        return finding
+    finding = _saying(finding, f"It repeats exactly {', and '.join(calm)}.")
+    return _proven(finding) if finding.cause in (Cause.ATOMIC_REDUCTION, Cause.CUDNN_ALGORITHM) else finding
+
+
+def _with_steady_replays(finding: Finding, results: Results) -> Finding:
+    """The op repeats. The finding is proven if changing only what it blames gives another steady result."""
+    as_recorded = results["as recorded"]
+    changed = results.get(_SHOWN_BY.get(finding.subject, ""), {})
+    gave = f"Replayed on the same inputs, it gave one result in {as_recorded['runs']} runs"
+    if changed.get("results") == 1 and changed["digest"] != as_recorded["digest"]:
+        return _proven(_saying(finding, f"{gave}, and another when only {finding.subject} changed."))
+    return _saying(finding, f"{gave}. A quiet replay does not rule out a race.")
+
+
+def _saying(finding: Finding, sentence: str) -> Finding:
+    return replace(finding, evidence=[*finding.evidence, sentence])
+
+
+def _proven(finding: Finding) -> Finding:
+    return replace(finding, confidence=Confidence.PROVEN, alternatives=[])

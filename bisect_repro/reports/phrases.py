@@ -14,6 +14,9 @@ _PHASES = {
     "fit": "in the fit",
     "use": "in the output",
 }
+# These fields are drawn or copied whole, so their lists may be longer than the others.
+_DRAWN = ("details", "command", "experiments", "diff")
+_MOST_DRAWN = 200
 
 
 def plural(number: int, noun: str) -> str:
@@ -83,7 +86,7 @@ def seconds(duration: float) -> str:
 
 
 def shell(words: list[str]) -> str:
-    """A leading ~ stays outside the quotes, where a shell expands it."""
+    """Join words into a command. A leading ~ stays outside the quotes, where a shell expands it."""
     return " ".join("~/" + shlex.quote(word[2:]) if word.startswith("~/") else shlex.quote(word) for word in words)
 
 
@@ -99,7 +102,7 @@ def proof_command(report: Json) -> str | None:
 
 
 def is_code(fix: str) -> bool:
-    """A fix is a line of Python or a sentence."""
+    """Whether a fix is a line of Python, as opposed to a sentence."""
     return not fix.endswith(".") or (fix.endswith("...") and not fix[0].isupper())
 
 
@@ -174,7 +177,9 @@ def error(cell: Json) -> str:
 
 
 def loss(by_step: dict[int, float | None], step: int) -> str:
-    return "" if step not in by_step else "not finite" if by_step[step] is None else f"{by_step[step]:.9g}"
+    if step not in by_step:
+        return ""
+    return "not finite" if by_step[step] is None else f"{by_step[step]:.9g}"
 
 
 def has_values(report: Json) -> bool:
@@ -192,26 +197,18 @@ def privacy(include_values: bool) -> str:
 
 
 def tolerance_lines(tolerance: Json) -> list[str]:
-    def at(entry: Json) -> str:
-        error = (
-            ""
-            if entry["error"] is None
-            else f", error {entry['error']:.1e}" + (" (estimated)" if entry["estimated"] else "")
-        )
-        return f"step {entry['step']}, {entry['tensor']}{error}"
-
-    first, lines = tolerance["first_bit_difference"], []
-    if first:
+    lines = []
+    if first := tolerance["first_bit_difference"]:
         lines.append(f"First bit difference: {first['op']} {where(first)}; {cause(first)}")
     if beyond := tolerance["first_too_large"]:
         reading = "it jumps there" if tolerance["pattern"] == "jump" else "it grew from a small difference"
-        lines.append(f"First beyond the limit: {at(beyond)}; {reading}")
+        lines.append(f"First beyond the limit: {_measured(beyond)}; {reading}")
     if odd := tolerance["first_not_finite"]:
         lines.append(
             f"First NaN or infinity in one run: step {odd['step']}, {odd['tensor']}, in run {odd['not_finite']}"
         )
     if largest := tolerance["largest"]:
-        lines.append(f"Largest error: {at(largest)}")
+        lines.append(f"Largest error: {_measured(largest)}")
     if growth := tolerance["growth_per_step"]:
         lines.append(f"Growth: {growth:.3g} times per step")
     rtol = tolerance["smallest_passing_rtol"]
@@ -219,8 +216,16 @@ def tolerance_lines(tolerance: Json) -> list[str]:
     return lines
 
 
+def _measured(entry: Json) -> str:
+    text = f"step {entry['step']}, {entry['tensor']}"
+    if entry["error"] is None:
+        return text
+    text += f", error {entry['error']:.1e}"
+    return f"{text} (estimated)" if entry["estimated"] else text
+
+
 def shown_context(report: Json) -> list[Json]:
-    """Every two runs hash strings differently, so that is news only where a finding rests on it."""
+    """The differing facts to show. Any two runs hash strings differently, so that shows only if it is blamed."""
     return [entry for entry in report["context"] if entry["relevant"] or entry["name"] != "string hash"]
 
 
@@ -229,28 +234,37 @@ def value(item: object) -> str:
 
 
 def printable(text: str) -> str:
-    """Names and source lines come from the user's files, and must not be able to drive a terminal or hide text."""
+    """Escape control characters, so that text from a capture cannot drive a terminal or hide other text."""
     return text if text.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def bounded(item: Any, longest: int, most: int) -> Any:
-    """A copy with printable strings and lists of limited length, so that no capture can make a report huge."""
+    """A copy with printable strings and lists of limited length, so that no capture can make a report huge.
+
+    A string keeps at most `longest` characters, and a list `most` items.
+    """
     if isinstance(item, dict):
-        if isinstance(item.get("diff"), str):
-            item = item | {"diff": diff_lines(item)}
-        return {
-            printable(name): [printable(line) for line in paste_lines(item)[:200]]
-            if name == "paste"
-            else bounded(each, longest, max(most, 200) if name in _DRAWN else most)
-            for name, each in list(item.items())[:200]
-        }
+        return _bounded_fields(item, longest, most)
     if isinstance(item, list):
         kept = [bounded(each, longest, most) for each in item[:most]]
-        return [*kept, f"({len(item) - most:,} more)"] if len(item) > most and isinstance(item[0], str) else kept
+        if len(item) > most and isinstance(item[0], str):
+            kept.append(f"({len(item) - most:,} more)")
+        return kept
     if isinstance(item, str):
         text = printable(item)
         return text if len(text) <= longest else text[: longest - 1] + "…"
     return item
 
 
-_DRAWN = ("details", "command", "experiments", "diff")
+def _bounded_fields(fields: Json, longest: int, most: int) -> Json:
+    if isinstance(fields.get("diff"), str):
+        fields = fields | {"diff": diff_lines(fields)}
+    kept: Json = {}
+    for name, item in list(fields.items())[:_MOST_DRAWN]:
+        if name == "paste":  # code to copy must stay whole
+            kept[name] = [printable(line) for line in paste_lines(fields)[:_MOST_DRAWN]]
+        elif name in _DRAWN:
+            kept[name] = bounded(item, longest, max(most, _MOST_DRAWN))
+        else:
+            kept[printable(name)] = bounded(item, longest, most)
+    return kept

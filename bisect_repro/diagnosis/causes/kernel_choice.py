@@ -26,7 +26,7 @@ from bisect_repro.diagnosis.kernel_settings import SettingsDiffer, blame_setting
 from bisect_repro.diagnosis.openings import same_inputs
 from bisect_repro.diagnosis.symptom import Shape, Symptom
 from bisect_repro.trace.advice import Topic
-from bisect_repro.trace.events import Event, Kind, Operand, Role, Setting, Tag
+from bisect_repro.trace.events import Event, Kind, Operand, Role, Setting, Stack, Tag
 from bisect_repro.trace.facts import Fact
 
 INFO = CauseInfo(Cause.KERNEL_CHOICE, "another back end", only_rounds=True)
@@ -36,7 +36,7 @@ _HAVE_BACKENDS = (Tag.ATTENTION, Tag.RNN, Tag.CONVOLUTION)
 
 
 def other_switch(symptom: Symptom) -> Iterator[Hypothesis]:
-    """A switch counts only where the recording does not say which back end ran."""
+    """Suspect a differing switch between back ends, where the recording does not say which back end ran."""
     if symptom.pair.kind is not Kind.OP or not symptom.pair.a.setting(Fact.BACKEND):
         yield from blame_settings(symptom, Cause.KERNEL_CHOICE, _SUMMARY)
 
@@ -110,7 +110,7 @@ class OtherKernels(NamedTuple):
 
 
 def other_kernel_names(symptom: Symptom) -> Iterator[Hypothesis]:
-    """The names show that the kernels differ and not why, so a setting that differs says more."""
+    """Suspect kernels whose recorded names differ. That does not say why, so any differing setting fits closer."""
     pair = symptom.pair
     if symptom.shape is not Shape.SAME_INPUTS or all(Tag.CUDNN in event.site.tags for event in (pair.a, pair.b)):
         return
@@ -129,7 +129,7 @@ class OtherGeneratedCode:
 
 
 def other_generated_code(symptom: Symptom) -> Iterator[Hypothesis]:
-    """A setting that differs, such as the thread count, says why the code does."""
+    """Suspect the compiler when it wrote other code, unless a setting such as the thread count says why it did."""
     pair = symptom.pair
     if pair.differing_setting(Fact.GENERATED_CODE) and not differing_settings(symptom.runs, [pair.a], [pair.b]):
         facts = OtherGeneratedCode()
@@ -150,16 +150,17 @@ class OtherOpsForOneLine(NamedTuple):
 
 
 def one_line_runs_other_ops(symptom: Symptom) -> Iterator[Hypothesis]:
-    """As attention does, which is one fused op or many plain ones."""
+    """Suspect another back end when one line runs other ops in each run, as attention does, fused or not."""
     fork = symptom.fork
     if fork is None or symptom.shape is not Shape.OTHER_WORK:
         return
     ops_a, ops_b = _ops_of(fork, "A"), _ops_of(fork, "B")
-    if {op.site.stack[:1] for op in ops_a}.isdisjoint(op.site.stack[:1] for op in ops_b):
+    if _lines_of(ops_a).isdisjoint(_lines_of(ops_b)):
         return
+    all_ops = [*ops_a, *ops_b]
     settings = differing_settings(symptom.runs, ops_a, ops_b)
     switches = [setting for setting in settings if setting.cause is Cause.KERNEL_CHOICE]
-    fused = [op for op in (*ops_a, *ops_b) if not op.site.tags.isdisjoint(_HAVE_BACKENDS)]
+    fused = [op for op in all_ops if not op.site.tags.isdisjoint(_HAVE_BACKENDS)]
     strictness = Pair(*fork.writers.values()).differing_setting(Fact.DETERMINISTIC_ALGORITHMS)
     if not (switches or fused or strictness):
         return
@@ -171,9 +172,13 @@ def one_line_runs_other_ops(symptom: Symptom) -> Iterator[Hypothesis]:
         subject=Fact.BACKEND,
         remedies=remedies_for(symptom, Cause.KERNEL_CHOICE, switches),
         settings=tuple(switch.fact for switch in switches),
-        any_size=any(Tag.RANDOM in op.site.tags for op in (*ops_a, *ops_b)),
+        any_size=any(Tag.RANDOM in op.site.tags for op in all_ops),
         shown_at=fused[-1] if fused else work.where_paths_part(fork),
     )
+
+
+def _lines_of(ops: list[Event]) -> set[Stack]:
+    return {op.site.stack[:1] for op in ops}
 
 
 def _ops_of(fork: Fork, side: str) -> list[Event]:
@@ -228,7 +233,7 @@ class OtherImplementation(NamedTuple):
 
 
 def other_optimizer_implementation(symptom: Symptom) -> Iterator[Hypothesis]:
-    """A fused update, or one over lists of tensors, computes the same as the plain one and rounds differently."""
+    """Blame an option such as `fused` or `foreach`, which computes the same update and rounds differently."""
     changed = changed_hyperparameters(symptom)
     if changed.implementation and not changed.real:
         facts = OtherImplementation(changed.implementation)

@@ -80,20 +80,27 @@ class OtherLibraries(NamedTuple):
 
 
 def library_was_upgraded(symptom: Symptom) -> Iterator[Hypothesis]:
-    """Another release may do other work, or the same work with other defaults."""
+    """Suspect a library whose version differs, since a release may do other work or have other defaults."""
     versions = other_versions(symptom.runs)
-    package = symptom.pair.a.setting(Fact.PACKAGE)  # an estimator's work is all inside one call
-    if not versions or not (package or symptom.shape in _SHAPES_OF_OTHER_CODE):
+    is_estimator = bool(symptom.pair.a.setting(Fact.PACKAGE))  # its work is all inside one call, whatever the shape
+    if not versions or not (is_estimator or symptom.shape in _SHAPES_OF_OTHER_CODE):
         return
-    writers = symptom.fork.writers.values() if symptom.fork else ()
-    running = {package_of(event.site.library) for event in (symptom.pair.a, *writers) if event.site.library}
-    if package:
-        running |= {str(package), "numpy", "scipy"}
+    running = _packages_running_at(symptom)
     at_symptom = [each for each in versions if not each.packages.isdisjoint(running)]
     support = Support.GUESSED if at_symptom and symptom.same_command else Support.REMOTE
     blamed = at_symptom or versions
     names = tuple(each.distribution for each in blamed)
     yield Hypothesis(Cause.PLATFORM, support, OtherLibraries(blamed), subject=names[0], settings=names, any_size=True)
+
+
+def _packages_running_at(symptom: Symptom) -> set[str]:
+    events = [symptom.pair.a]
+    if symptom.fork:
+        events += symptom.fork.writers.values()
+    packages = {package_of(event.site.library) for event in events if event.site.library}
+    if estimators_package := symptom.pair.a.setting(Fact.PACKAGE):
+        packages |= {str(estimators_package), "numpy", "scipy"}
+    return packages
 
 
 RULES = (other_device, other_machine_or_version, version_shapes_the_program, library_was_upgraded)

@@ -53,15 +53,12 @@ class OtherType(NamedTuple):
 
 
 def other_dtype(symptom: Symptom) -> Iterator[Hypothesis]:
-    """A tensor has another type, or passed through one in only one run."""
-    pair, fork = symptom.pair, symptom.fork
-    tensors = [fork.operands] if fork else [*pair.of_role(Role.INPUT), *pair.of_role(Role.OUTPUT)]
-    retyped = next(filter(_has_two_float_types, tensors), None)
-    casts = [Cast(side, event) for side, event in fork.events() if _converts(event)] if fork else []
-    if retyped is None and (not casts or symptom.state):
+    """Blame precision when a tensor has another type in each run, or passed through one in only one run."""
+    retyped = _tensor_of_two_types(symptom)
+    cast = _first_cast(symptom)
+    if retyped is None and (cast is None or symptom.state):
         return
-    cast = casts[-1] if casts else None
-    autocast = pair.differing_setting(Fact.AUTOCAST)
+    autocast = symptom.pair.differing_setting(Fact.AUTOCAST)
     yield Hypothesis(
         Cause.PRECISION,
         Support.OBSERVED,
@@ -72,6 +69,22 @@ def other_dtype(symptom: Symptom) -> Iterator[Hypothesis]:
         # Another type is a difference in itself, and a narrow one can overflow.
         any_size=retyped is not None or autocast is not None,
     )
+
+
+def _tensor_of_two_types(symptom: Symptom) -> Operands | None:
+    if symptom.fork:
+        tensors = [symptom.fork.operands]
+    else:
+        tensors = [*symptom.pair.of_role(Role.INPUT), *symptom.pair.of_role(Role.OUTPUT)]
+    return next(filter(_has_two_float_types, tensors), None)
+
+
+def _first_cast(symptom: Symptom) -> Cast | None:
+    """The earliest conversion that only one run made."""
+    if symptom.fork is None:
+        return None
+    latest_first = [Cast(side, event) for side, event in symptom.fork.events() if _converts(event)]
+    return latest_first[-1] if latest_first else None
 
 
 def _has_two_float_types(tensor: Operands) -> bool:

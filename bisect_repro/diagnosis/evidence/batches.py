@@ -22,16 +22,26 @@ class View(NamedTuple):
 
 
 def clearest_view(runs: Runs, root: Root) -> View | None:
-    """Rows tell most about a batch, so look at the root and then at the batch that it becomes."""
+    """The tensor whose rows tell most about how the data differs: the root's own, or the batch that it becomes."""
     own = _views(runs, root.pair)
-    known = [view for view in own if view.change.pattern is not Pattern.UNKNOWN]
+    known = list(filter(_is_known, own))
     if known and known[0].change.pattern in REARRANGED:
         return known[0]
-    later = runs.pairs(root.pair.a.step, Kind.BATCH, Kind.INPUT, differing=True)
-    if batch := next((pair for pair in later if pair.a.index > root.pair.a.index), None):
-        known += [view for view in _views(runs, batch) if view.change.pattern is not Pattern.UNKNOWN]
+    if batch := _next_differing_batch(runs, root.pair):
+        known += filter(_is_known, _views(runs, batch))
     shuffled = [view for view in known if view.change.pattern in (Pattern.MOVED, Pattern.REORDERED)]
     return next(iter(shuffled or known or own), None)
+
+
+def _is_known(view: View) -> bool:
+    return view.change.pattern is not Pattern.UNKNOWN
+
+
+def _next_differing_batch(runs: Runs, root: Pair) -> Pair | None:
+    for pair in runs.pairs(root.a.step, Kind.BATCH, Kind.INPUT, differing=True):
+        if pair.a.index > root.a.index:
+            return pair
+    return None
 
 
 def _views(runs: Runs, pair: Pair) -> list[View]:

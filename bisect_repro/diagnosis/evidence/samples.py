@@ -7,8 +7,9 @@ from typing import NamedTuple
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.evidence import batches
 from bisect_repro.diagnosis.symptom import Shape, Symptom
-from bisect_repro.trace.events import Role, Stack
+from bisect_repro.trace.events import Event, Role, Stack
 from bisect_repro.trace.notes import Fetch, Stage
+from bisect_repro.trace.reader import Reader
 
 
 class Begins(Enum):
@@ -51,22 +52,34 @@ class InLoader(NamedTuple):
 
 
 def in_loader(symptom: Symptom) -> InLoader | None:
-    """None unless the symptom is data from a loader, and both runs noted how that batch was made."""
-    batch = batches.differing_batch(symptom.runs, symptom.pair) if symptom.shape is Shape.FROM_OUTSIDE else None
+    """Where in its loader a batch begins to differ.
+
+    Returns None unless the symptom is data from a loader, and both runs noted how that batch was made.
+    """
+    if symptom.shape is not Shape.FROM_OUTSIDE:
+        return None
+    batch = batches.differing_batch(symptom.runs, symptom.pair)
     if batch is None:
         return None
-    a = symptom.runs.a.noted.fetch_of({operand.digest for operand in batch.a.of_role(Role.OUTPUT)})
-    b = symptom.runs.b.noted.fetch_of({operand.digest for operand in batch.b.of_role(Role.OUTPUT)})
+    a, b = _fetch_of(symptom.runs.a, batch.a), _fetch_of(symptom.runs.b, batch.b)
     if a is None or b is None or len(a.samples) != len(b.samples) or not a.samples:
         return None
     if (position := _first_difference(a.indices, b.indices)) is not None:
         return InLoader(Begins.IN_SAMPLER, a, b, position)
-    position = _first_difference([numbers for numbers, _ in a.samples], [numbers for numbers, _ in b.samples])
-    if position is None:
-        position = _first_difference(a.samples, b.samples)
-    if position is not None:
+    if (position := _first_differing_sample(a, b)) is not None:
         return InLoader(Begins.IN_SAMPLE, a, b, position, _first_differing_stage(a, b, position))
-    return InLoader(Begins.IN_COLLATOR, a, b) if all(map(any, a.samples)) else None
+    every_sample_was_read = all(map(any, a.samples))
+    return InLoader(Begins.IN_COLLATOR, a, b) if every_sample_was_read else None
+
+
+def _fetch_of(run: Reader, batch: Event) -> Fetch | None:
+    return run.noted.fetch_of({operand.digest for operand in batch.of_role(Role.OUTPUT)})
+
+
+def _first_differing_sample(a: Fetch, b: Fetch) -> int | None:
+    """The position of the first sample whose numbers differ or, if there is none, whose text does."""
+    position = _first_difference([numbers for numbers, _ in a.samples], [numbers for numbers, _ in b.samples])
+    return _first_difference(a.samples, b.samples) if position is None else position
 
 
 def _first_difference(a: Sequence[object], b: Sequence[object]) -> int | None:

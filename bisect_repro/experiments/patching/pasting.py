@@ -23,7 +23,7 @@ def in_the_files_names(draft: Draft, code: str, before: int) -> list[str]:
 
 
 def add_code(draft: Draft, edit: AddCode, others: list[Draft]) -> None:
-    """A setting that the script makes at the top level of this file needs no line besides."""
+    """Change the script's own settings to those of the edit, and add a line for each that it does not make first."""
     _, line = edit.line
     imports = [each for each in edit.code.splitlines() if _IMPORT.fullmatch(each)]
     for statement in (each for each in edit.code.splitlines() if each not in imports):
@@ -40,19 +40,28 @@ def own_settings(draft: Draft, statement: str) -> list[cst.Assign | cst.Call]:
     """The file's assignments or calls that set what this statement sets, to something else."""
     wanted = _setting_in(statement)
     if isinstance(wanted, cst.Assign):
-        if not isinstance(wanted.targets[0].target, cst.Attribute):  # an environment variable is only ever added
-            return []
-        ending = name_of(wanted.targets[0].target).split(".")[-2:]
-        assignments = [each for each in draft.nodes(cst.Assign) if len(each.targets) == 1]
-        same = [each for each in assignments if isinstance(each.targets[0].target, cst.Attribute)]
-        same = [each for each in same if draft.full_name(each.targets[0].target).split(".")[-2:] == ending]
-        return [each for each in same if not each.value.deep_equals(wanted.value)]
-    calls = [each for each in draft.nodes(cst.Call) if _sets_the_same(draft.full_name(each), each, wanted)]
-    return [each for each in calls if not each.deep_equals(each.with_changes(args=wanted.args))]
+        return [own for own in draft.nodes(cst.Assign) if _assigns_otherwise(draft, own, wanted)]
+    return [own for own in draft.nodes(cst.Call) if _calls_otherwise(draft, own, wanted)]
+
+
+def _assigns_otherwise(draft: Draft, own: cst.Assign, wanted: cst.Assign) -> bool:
+    own_target, wanted_target = own.targets[0].target, wanted.targets[0].target
+    if not isinstance(wanted_target, cst.Attribute):  # an environment variable is only ever added
+        return False
+    if len(own.targets) != 1 or not isinstance(own_target, cst.Attribute):
+        return False
+    is_same_setting = draft.full_name(own_target).split(".")[-2:] == name_of(wanted_target).split(".")[-2:]
+    return is_same_setting and not own.value.deep_equals(wanted.value)
+
+
+def _calls_otherwise(draft: Draft, own: cst.Call, wanted: cst.Call) -> bool:
+    if not _sets_the_same(draft.full_name(own), own, wanted):
+        return False
+    return not own.deep_equals(own.with_changes(args=wanted.args))
 
 
 def _sets_the_same(name: str, call: cst.Call, wanted: cst.Call) -> bool:
-    """A function such as `config.update` sets whatever its first argument names."""
+    """Whether two calls set the same thing. A function such as `config.update` sets what its first argument names."""
     if name.split(".")[-2:] != name_of(wanted).split(".")[-2:]:
         return False
     if len(wanted.args) < 2:

@@ -91,7 +91,7 @@ def seed_environment(draft: Draft, edit: SeedEnvironment, others: list[Draft]) -
 
 
 def move_seed(draft: Draft, edit: MoveSeed) -> None:
-    """Only within its block, and only above statements that make nothing that it uses."""
+    """Move a seeding above the first draw of its block, unless it uses a name that is made in between."""
     file, line = edit.line
     seeding = draft.statement_at(line)
     if not (isinstance(seeding, cst.SimpleStatementLine) and _only_seeds(seeding)):
@@ -99,15 +99,23 @@ def move_seed(draft: Draft, edit: MoveSeed) -> None:
     block: list[Statement] = list(draft.parent(seeding).body)
     earlier = block[: block.index(seeding)]
     lines = [number for name, number in edit.draw if name == file]
-    draws = [each for each in earlier if any(draft.covers(each, number) for number in lines)]
-    draws = [each for each in draws if not isinstance(each, cst.FunctionDef | cst.ClassDef)]
-    if not draws:
+    first_draw = _first_that_runs(draft, earlier, lines)
+    if first_draw is None:
         return
     needed = {name.value for name in draft.nodes(cst.Name, seeding)}
-    if any(needed & _names_made_by(draft, each) for each in earlier[earlier.index(draws[0]) :]):
+    if any(needed & _names_made_by(draft, each) for each in earlier[earlier.index(first_draw) :]):
         return
     draft.change(seeding, lambda _: [])
-    draft.change(draws[0], partial(_after, seeding))
+    draft.change(first_draw, partial(_after, seeding))
+
+
+def _first_that_runs(draft: Draft, statements: list[Statement], lines: list[int]) -> Statement | None:
+    """The first statement that runs one of these lines. A definition only holds its lines."""
+    for statement in statements:
+        is_definition = isinstance(statement, cst.FunctionDef | cst.ClassDef)
+        if not is_definition and any(draft.covers(statement, line) for line in lines):
+            return statement
+    return None
 
 
 def _after(seeding: cst.SimpleStatementLine, statement: Statement) -> list[Statement]:
@@ -148,7 +156,7 @@ def own_generator(draft: Draft, edit: OwnGenerator) -> None:
 
 
 def _add_generator(draft: Draft, module: str, code: str, line: int) -> str:
-    """Returns its name."""
+    """Add a seeded generator at the top of the file, and return its name."""
     package = module.partition(".")[0]
     name = draft.unused_name(f"{package}_generator_{line}")
     draft.add_at_top([f"{name} = {code.format(draft.name_for(package, line))}"], line)

@@ -9,7 +9,8 @@ from bisect_repro.comparison.inheritance import Inheritance
 from bisect_repro.comparison.pairs import Pair
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import Scan
-from bisect_repro.trace.events import NO_EVENT, Kind, Role
+from bisect_repro.diagnosis.evidence.work import OTHER
+from bisect_repro.trace.events import NO_EVENT, Event, Kind, Role
 
 _MAX_OPERANDS = 250_000  # of the steps that one run keeps whole
 _MAX_FOLLOWED = 50_000
@@ -28,7 +29,7 @@ class Excerpt(NamedTuple):
 
 
 def propose(runs: Runs, scan: Scan, inheritance: Inheritance | None, outcome: Outcome) -> Iterator[Excerpt]:
-    """The smallest and least revealing first."""
+    """Yield the excerpts that are worth trying, the smallest and least revealing first."""
     steps = _telling_steps(runs, scan, outcome) | (_first_steps(runs) if inheritance else set())
     anchors = list(_anchors(runs, scan, inheritance, outcome))
     focus = dict(anchors[:2])
@@ -114,14 +115,14 @@ def _fits(runs: Runs, steps: Iterable[int]) -> bool:
 def _with_history(runs: Runs, start: list[Place]) -> dict[str, set[int]]:
     """Add the events that these read from, and go on back for as long as the runs differ there."""
     kept: dict[str, set[int]] = {"A": set(), "B": set()}
+    waiting: deque[Place] = deque()
     for side, index in start:
         kept[side].add(index)
-    waiting = deque(reference for place in start for reference in _references(runs, *place))
-    for side, index in start:
+        waiting += _references(runs, side, index)
         # Half of a pair would read as work that only one run did.
         if (partner := runs.partner(side, index)) is not None:
-            waiting.appendleft((_other(side), partner))
-    shared, followed = set(runs.steps), 0
+            waiting.appendleft((OTHER[side], partner))
+    shared_steps, followed = set(runs.steps), 0
     while waiting and followed < _MAX_FOLLOWED:
         side, index = waiting.popleft()
         if index in kept[side]:
@@ -130,15 +131,24 @@ def _with_history(runs: Runs, start: list[Place]) -> dict[str, set[int]]:
         followed += 1
         event, partner = runs.side(side).event(index), runs.partner(side, index)
         if partner is not None:
-            waiting.appendleft((_other(side), partner))
-            digests = [operand.digest for operand in runs.side(_other(side)).event(partner).operands]
-            if digests == [operand.digest for operand in event.operands]:
+            waiting.appendleft((OTHER[side], partner))
+            if _digests(event) == _digests(runs.side(OTHER[side]).event(partner)):
                 continue
-        if event.step + (runs.offset if side == "B" else 0) in shared:
+        step_in_a = event.step + runs.offset if side == "B" else event.step
+        if step_in_a in shared_steps:
             waiting += _references(runs, side, index)
         else:
-            waiting += [(side, state.source) for state in event.of_role(Role.GENERATOR) if state.source != NO_EVENT]
+            waiting += _earlier_draws(side, event)
     return kept
+
+
+def _digests(event: Event) -> list[int]:
+    return [operand.digest for operand in event.operands]
+
+
+def _earlier_draws(side: str, event: Event) -> list[Place]:
+    """The events that left this one's generators in the state that it found."""
+    return [(side, state.source) for state in event.of_role(Role.GENERATOR) if state.source != NO_EVENT]
 
 
 def _references(runs: Runs, side: str, index: int) -> list[Place]:
@@ -146,12 +156,8 @@ def _references(runs: Runs, side: str, index: int) -> list[Place]:
     return [(side, other) for other in (*rows.sources.tolist(), int(rows.links[0])) if 0 <= other < index]
 
 
-def _other(side: str) -> str:
-    return "B" if side == "A" else "A"
-
-
 def _with_batches(runs: Runs, events: dict[str, set[int]], focus: dict[str, int]) -> dict[str, set[int]]:
-    """Rows that moved to another batch are found by looking at the batches of other steps."""
+    """Add the batches of nearby steps, in which a comparison looks for rows that moved to another batch."""
     events = {side: set(indices) for side, indices in events.items()}
     root = runs.a.event(focus["A"])
     for step in sorted(runs.steps, key=lambda step: abs(step - root.step))[:_BATCH_STEPS]:
