@@ -195,7 +195,7 @@ def _place(measurement: Measurement | None) -> dict[str, Any] | None:
 
 
 def _round_up(error: float) -> float:
-    """To two digits, upwards, so that the printed value really passes."""
+    """Round an error up to two digits, so that the printed value really passes."""
     if not error:
         return 0.0
     unit = 10.0 ** (math.floor(math.log10(error)) - 1)

@@ -65,7 +65,10 @@ def _was_given_another_seed(candidate: Explained) -> bool:
 
 
 def _is_another_fault(candidate: Explained, known: list[Explained]) -> bool:
-    """After one difference, arguments, data, draws and paths differ as a consequence."""
+    """Whether a later root is a fault of its own, and no effect of those already known.
+
+    After one difference, arguments, data, draws and paths differ as a consequence.
+    """
     symptom, best = candidate.symptom, candidate.decision.best
     if candidate.decision.confidence is not Confidence.LIKELY:
         return False

@@ -41,7 +41,10 @@ def line_up(
 
 
 def with_advice_for_two_programs(runs: Runs, findings: list[Finding]) -> list[Finding]:
-    """Bits cannot agree between two programs, or two ways to batch, so their first difference says little."""
+    """Advise --tolerant if the runs are two programs for one model, or batch the same rows differently.
+
+    Bits cannot agree between two programs, or two ways to batch, so their first difference says little.
+    """
     first = findings[0]
     if are_two_programs(runs.a, runs.b) and set(first_weights(runs.a).values()) & set(first_weights(runs.b).values()):
         seen = "The runs seem to be two programs for one model, with other layers, so their bits need not agree."
@@ -106,7 +109,7 @@ def _named_tensors(run: Reader) -> set[object]:
 
 
 def check_something_was_paired(runs: Runs) -> None:
-    """Agreement must rest on something that both runs did."""
+    """Refuse two finished runs that have no work in common, since agreement must rest on something."""
     if not (runs.a.finished and runs.b.finished):
         return
     kinds = (*LOOKS, Kind.STATE) if has_model(runs) else (Kind.OP, Kind.CALL, Kind.ENTRY, Kind.RECORD)

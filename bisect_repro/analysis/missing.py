@@ -70,7 +70,7 @@ def _noted(run: Reader) -> Iterator[Entry]:
 
 
 def _after_the_window(runs: Runs) -> Iterator[Entry]:
-    """Steps outside a window are vouched for by the state in which both runs end."""
+    """An entry for steps after the recorded ones, unless the state in which both runs end vouches for them."""
     if all(run.wants_step(max(run.last_step - 1, 0)) and run.wants_step(run.last_step) for run in (runs.a, runs.b)):
         return
     last = runs.a.last_step

@@ -167,7 +167,10 @@ def _within(
 
 
 def _of_unknown_size(scan: Scan, drift: Drift) -> list[missing.Entry]:
-    """Rounding would show in the layers too. Work on the model that differs while they all agree is something else."""
+    """An entry for work that differs and could not be measured, while every layer agrees.
+
+    Rounding would show in the layers too. Work on the model that differs while they all agree is something else.
+    """
     noticed = scan.noticed
     if drift.measured or drift.unmeasured or noticed is None or noticed.kind not in (Kind.OP, Kind.CALL):
         return []

@@ -28,7 +28,7 @@ class Part:
 
     @property
     def origin(self) -> tuple[str, ...]:
-        """Lines go by their text, since the script may have been edited between the runs."""
+        """What started it. Lines go by their text, since the script may have been edited between the runs."""
         return ("thread", *(frame.source for frame in self.thread.stack)) if self.thread else ()
 
     @cached_property
@@ -92,7 +92,7 @@ def _in_order(parts_a: list[Part], parts_b: list[Part], taken: dict[Part, Part])
 
 
 def _pair_workers(group_a: list[Part], group_b: list[Part]) -> dict[Part, Part]:
-    """A pool hands its tasks to whichever worker is free, so its workers are paired by how alike their work begins."""
+    """Pair the workers of a pool by how alike their work begins, since a task goes to whichever is free."""
     candidates = [(a, b) for a in group_a for b in group_b if _may_be_workers(a, b)]
     candidates.sort(key=lambda pair: (len(pair[0].beginning ^ pair[1].beginning), pair[0].number != pair[1].number))
     pairs: dict[Part, Part] = {}
@@ -103,5 +103,8 @@ def _pair_workers(group_a: list[Part], group_b: list[Part]) -> dict[Part, Part]:
 
 
 def _may_be_workers(a: Part, b: Part) -> bool:
-    """Threads count as a pool once they overlap, which short ones may do in one run only."""
+    """Whether two processes or threads may be workers of a pool.
+
+    Threads count as a pool once they overlap, which short ones may do in one run only.
+    """
     return (a.is_pool_worker or b.is_pool_worker) if a.thread else (a.is_pool_worker and b.is_pool_worker)

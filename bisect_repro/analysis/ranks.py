@@ -109,7 +109,10 @@ class _Ranks:
             )
 
     def _survey(self) -> dict[int, Survey]:
-        """One rank is open at a time, and none is read past the step after the earliest difference so far."""
+        """Find where each rank first differs.
+
+        One rank is open at a time, and none is read past the step after the earliest difference so far.
+        """
         surveys: dict[int, Survey] = {}
         advance, earliest = self._progress("Comparing", len(self._shared), "rank"), math.inf
         for rank in self._shared:
@@ -171,7 +174,10 @@ class _Ranks:
         return [rank for rank in range(ranks) if rank not in present]
 
     def _with_missing_ranks(self, outcome: Outcome) -> Outcome:
-        """Naming the file of a later rank asks about that rank alone. Otherwise all ranks must agree."""
+        """Note the ranks that lack a capture, and withdraw an agreement that needs them.
+
+        Naming the file of a later rank asks about that rank alone. Otherwise all ranks must agree.
+        """
         missing = self._missing(outcome)
         if not missing:
             return outcome

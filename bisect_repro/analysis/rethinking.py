@@ -12,7 +12,7 @@ from bisect_repro.trace.reader import Reader
 
 
 def rethink(a: Reader, b: Reader, offset: int, finding: Finding, tested: Tested) -> Finding:
-    """Returns the very same finding if the experiments leave its cause in the lead."""
+    """Decide a finding again in the light of experiments. It comes back as it is if its cause still leads."""
     runs, inheritance = line_up(a, b, offset, None)
     scan = Scanner(runs).run()
     symptom = observe(runs, scan, root_of(runs, scan, finding), inheritance)

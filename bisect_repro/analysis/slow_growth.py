@@ -50,7 +50,7 @@ def _looks_before(run: Reader, event: Event, steps_back: int) -> list[Event]:
 
 
 def _is_far_apart(change: Change) -> bool:
-    """Only numbers count. Two programs may well spell their other options differently."""
+    """Whether a number differs by more than rounding. Two programs may spell their other options differently."""
     if not (isinstance(change.a, float) and isinstance(change.b, float)):
         return False
     return not math.isclose(change.a, change.b, rel_tol=_SAME_NUMBER)

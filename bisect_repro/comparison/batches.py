@@ -40,7 +40,7 @@ def trains(run: Reader) -> bool:
 
 
 def overlap_of(a: Reader, b: Reader, steps_a: list[int], steps_b: list[int]) -> Overlap | None:
-    """None if the values of the model's arguments were not kept."""
+    """The rows that the model's calls in these steps have in common. None if their values were not kept."""
     calls_a, calls_b = model_calls(a, steps_a), model_calls(b, steps_b)
     if calls_a is None or calls_b is None:
         return None
@@ -103,7 +103,7 @@ class BatchRuns(Runs):
         return False  # a step's digest covers the other rows too
 
     def _find_overlap(self, step: int | None) -> Overlap | None:
-        """In one step, or in the whole runs."""
+        """The rows that the runs have in common in one step or, with no step, in all."""
         if step is None:
             return overlap_of(self.a, self.b, list(self.a.steps), list(self.b.steps))
         return overlap_of(self.a, self.b, [step], [step])
@@ -123,7 +123,10 @@ class BatchRuns(Runs):
 
     @cached_property
     def _last_gradients(self) -> list[tuple[int, int]]:
-        """With no optimizer, gradients add up over the steps, so it is the last that must agree."""
+        """Pair the last looks at gradients of two runs with no optimizer, if they come from the same rows.
+
+        With no optimizer, gradients add up over the steps, so it is the last that must agree.
+        """
         overlap = None if self.trains else self.overlap(None)
         own, other = (_last_look_at_gradients(run) if overlap else None for run in (self.a, self.b))
         if own is None or other is None:
@@ -161,7 +164,7 @@ class BatchRuns(Runs):
         return locating(pair)
 
     def _results(self, look: Pair) -> Pair:
-        """What the runs record or save may have the rows of their last calls."""
+        """Cut what the runs record or save down to the rows that their last calls share."""
         overlap = None if self.trains else self.overlap(None)
         if overlap is None or not overlap.sharings:
             return look
@@ -193,7 +196,7 @@ def _with_operands(pair: Pair, operands: list[Operands]) -> Pair:
 
 
 def _paired_layers(own: Call, other: Call) -> list[tuple[int, int]]:
-    """A layer that is called another number of times, as an expert may be, is left out."""
+    """Pair the layers of two calls by name, less any that ran another number of times, as an expert may."""
     theirs = _by_name(other.layers)
     return [
         pair

@@ -8,7 +8,9 @@ from bisect_repro.trace.events import Role
 
 
 def as_in_the_model(pair: Pair) -> Pair:
-    """A kernel's buffer has no name among the layer's outputs, and may have its leading axes merged.
+    """Give a compiled layer's output the name and the shape of the eager one, so that they compare.
+
+    A kernel's buffer has no name among the layer's outputs, and may have its leading axes merged.
 
     Where the shapes are otherwise unlike, the compiler has rearranged the tensor, and nothing is compared.
     """

@@ -191,7 +191,7 @@ def _severity(cell: Cell) -> tuple[bool, bool, float]:
 
 
 def quick_gap(runs: Runs, operands: Operands) -> Gap | None:
-    """Sketching a large tensor takes a small part of the time that measuring it does."""
+    """The error of a tensor, estimated from sketches if it is large, which is much faster than measuring it."""
     size = math.prod(operands.a.slot.shape)
     if size <= _MAX_EXACT_SIZE or operands.a.slot.shape != operands.b.slot.shape:
         return measure(runs, operands)

@@ -34,7 +34,7 @@ class Footprint(NamedTuple):
 
 
 def first_footprint(runs: Runs, pairs: Iterable[Pair]) -> Footprint | None:
-    """Of the first tensor that differs, has more than one value, and was kept whole by both runs."""
+    """Where the values differ in the first differing tensor that has several and was kept whole by both runs."""
     for pair in pairs:
         for operands in pair.differing(Role.OUTPUT):
             shape = operands.a.slot.shape

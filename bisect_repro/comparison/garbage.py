@@ -56,7 +56,7 @@ class Garbage:
         return Tag.PARTIAL not in writer.tags and not writer.tags.isdisjoint((Tag.ALLOCATION, Tag.VIEW, Tag.COPY))
 
     def _may_be_warm_up(self, pair: Pair) -> bool:
-        """Real work must follow: an update of the weights or, with no optimizer, a last call that agrees."""
+        """Whether real work follows a pair: an update of the weights or, with no optimizer, a last call that agrees."""
         runs = self._runs
         last = min(runs.a.last_step, runs.b.last_step + runs.offset) - 1
         if runs.a.counts_updates:

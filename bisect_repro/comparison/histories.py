@@ -51,9 +51,9 @@ def _rewinds(runs: Runs, side: str, seed: Event, other_chain: list[Event]) -> bo
 
 
 def _to_extra_draw(runs: Runs, chain_a: list[Event], chain_b: list[Event], depth_a: int, depth_b: int) -> int:
-    """Draws of one size pass through the same states, so a run with one more goes on meeting the other's, a draw late.
+    """How much further back than the last equal state an extra draw lies, or 0 if there is none.
 
-    Returns how much further back that extra draw lies.
+    Draws of one size pass through the same states, so a run with one more goes on meeting the other's, a draw late.
     """
     since = [("A", draw) for draw in chain_a[1 : depth_a + 1]] + [("B", draw) for draw in chain_b[1 : depth_b + 1]]
     if any(runs.partner(side, draw.index) is None for side, draw in since):

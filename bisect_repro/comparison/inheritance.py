@@ -33,7 +33,7 @@ def find_inheritance(a: Reader, b: Reader) -> Inheritance | None:
 
 
 def _starting_weights(run: Reader) -> set[int]:
-    """Their digests. A program that calls no module shows its weights only among the operands of its ops."""
+    """The digests of a run's first weights. With no module, they show only among the operands of its ops."""
     looks = [event for event in run.events(0, Kind.STATE) if event.site.op == Look.MODEL]
     if looks:
         return set().union(*map(_parameters, looks))
@@ -44,7 +44,10 @@ def _starting_weights(run: Reader) -> set[int]:
 
 
 def _last_update_within(run: Reader, heir_start: set[int], own_start: set[int]) -> Event | None:
-    """With several optimizers taking turns, each one's latest update matches, and the last of those is the place."""
+    """The update of this run that left the weights with which the other run starts.
+
+    With several optimizers taking turns, each one's latest update matches, and the last of those is the place.
+    """
     found = None
     for step in run.steps_holding(heir_start - own_start - {0}):
         if found and step > found.step + 1:
@@ -60,7 +63,10 @@ def _last_update_within(run: Reader, heir_start: set[int], own_start: set[int]) 
 
 
 def _update_before_save(run: Reader, heir: Reader, own_start: set[int]) -> Event | None:
-    """Weights that changed on their way, as through a narrower dtype, still show that a save of this run was read."""
+    """The update before a save of this run that the other run loaded.
+
+    Weights that changed on their way, as through a narrower dtype, still show that a save of this run was read.
+    """
     if not run.noted.saves or not any(act.step == 0 for act in heir.noted.restorations):
         return None
     span = heir.steps[0]

@@ -85,7 +85,7 @@ class _Matching:
                 self.take(Match(name_a, name_b, By.WEIGHTS))
 
     def take_fused(self) -> list[Match]:
-        """These are kept apart from the other matches, since one layer is in several of them."""
+        """Return the matches of fused layers, which are kept apart since one layer is in several of them."""
         fused = list(_fused(self.left_a, self.left_b))
         for match in fused:
             self.left_a.pop(match.a, None)

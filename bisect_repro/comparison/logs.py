@@ -29,7 +29,7 @@ class Logs:
         return not any(self._is_model_tensor(pair, given) for given in pair.of_role(Role.INPUT))
 
     def _only_a_log_differs(self, call: Pair) -> bool:
-        """A compiled call can do anything, so only the sizes of its results show which of them are logs."""
+        """Whether the differing results of a compiled call are all logs, which only their small size can show."""
         weights = {given.a.slot.shape for given in call.of_role(Role.INPUT) if self._is_named_value(call, given)}
         results = [result.a for result in call.differing(Role.OUTPUT)]
         return all(is_few(result) and result.slot.shape not in weights for result in results)

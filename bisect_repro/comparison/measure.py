@@ -72,7 +72,7 @@ def gap_between_sketches(a: Array, b: Array, size: int) -> Gap:
 
 
 def _norm(values: Array) -> float:
-    """Scaled first, since the squares of large values overflow."""
+    """The Euclidean norm. The values are scaled first, since the squares of large ones overflow."""
     largest = float(np.abs(values).max(initial=0))
     if not 0 < largest < math.inf:
         return min(largest, float(np.finfo(np.float64).max))

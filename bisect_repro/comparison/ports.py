@@ -50,7 +50,7 @@ class PortRuns(Runs):
         return next(iter(other[own == index].tolist()), None)
 
     def _read_pair(self, index_a: int, index_b: int) -> Pair:
-        """Only outputs are compared. Where there is one on each side, they pair whatever they are called."""
+        """Pair the outputs of two events. Where there is one on each side, they pair whatever they are called."""
         a, b = self.a.event(index_a), self.b.event(index_b)
         own, other = a.of_role(Role.OUTPUT), b.of_role(Role.OUTPUT)
         by_part = {_part(b, operand): operand for operand in other}
@@ -60,7 +60,7 @@ class PortRuns(Runs):
         return Pair(replace(a, operands=tuple(own)), replace(b, operands=tuple(matched)))
 
     def _like(self, own: Operand, other: Operand) -> Operand:
-        """With run A's name and, if only the order of the axes differs, its shape: channels first against last."""
+        """Give run B's operand run A's name and, if only the order of the axes differs, its shape."""
         shape, stored = own.slot.shape, other.slot.shape
         renamed = replace(other, slot=other.slot._replace(name=own.slot.name))
         reshaped = replace(renamed, slot=renamed.slot._replace(shape=shape))
@@ -97,7 +97,10 @@ class PortRuns(Runs):
         return []
 
     def _pair_calls(self, own: list[int], other: list[int]) -> list[tuple[int, int]]:
-        """One run may call a layer once more, before the others to initialise it or after them to evaluate."""
+        """Pair a layer's calls from the first or from the last, whichever gives the smaller error.
+
+        One run may call a layer once more, before the others to initialise it or after them to evaluate.
+        """
         count = min(len(own), len(other))
         from_start = list(zip(own[:count], other[:count], strict=True))
         from_end = list(zip(own[-count:], other[-count:], strict=True))

@@ -96,7 +96,7 @@ class RefactorRuns(PortRuns):
         )
 
     def _renamed(self, tensor: Operand) -> Operand | None:
-        """A saved weight has the keys of its checkpoint before its name."""
+        """Give one of run B's weights run A's name, keeping any keys of a checkpoint that stand before it."""
         parts = (bare_path(tensor.slot.name) or "").split(".")
         for start in range(len(parts)):
             if name := self._weights.get(".".join(parts[start:])):

@@ -21,7 +21,7 @@ class ReplicaDrift(NamedTuple):
 
 
 def last_snapshots(run: Reader) -> Snapshots:
-    """Replicas that have parted do not meet again by chance, so the end of the run is enough to tell."""
+    """The replicated parameters at a run's end, which is enough, since replicas that part never meet again."""
     if not any(Tag.REPLICATED in site.tags for site in run.sites):
         return {}
     return _snapshots(run, *list(run.steps)[-3:])

@@ -73,7 +73,10 @@ class Runs:
 
     @cached_property
     def _steps_with_reordered_saves(self) -> set[int]:
-        """A step's digest leaves out the names of files, which may hold the run's own name."""
+        """The steps in which both runs save the same files in another order.
+
+        A step's digest leaves out the names of files, which may hold the run's own name.
+        """
         of_a: dict[int, list[int]] = defaultdict(list)
         of_b: dict[int, list[int]] = defaultdict(list)
         for run, files, shift in ((self.a, of_a, 0), (self.b, of_b, self.offset)):
@@ -123,7 +126,10 @@ class Runs:
 
     @cached_property
     def both_look_at_results(self) -> bool:
-        """Captures of the first format looked only at the models that lasted until the exit."""
+        """Whether both captures recorded saves and freed models.
+
+        Captures of the first format looked only at the models that lasted until the exit.
+        """
         return self.a.looks_at_results and self.b.looks_at_results
 
     @cached_property
@@ -137,7 +143,7 @@ class Runs:
 
     @cached_property
     def both_record_estimators(self) -> bool:
-        """A capture from a release with no adapter for scikit-learn holds none of its calls."""
+        """Whether both captures hold calls of estimators. Those from before that adapter hold none."""
         return all(any(Tag.ESTIMATOR in site.tags for site in run.sites) for run in (self.a, self.b))
 
     def _is_compared(self, site: Site, ended_in_other_run: set[str | None]) -> bool:
@@ -188,7 +194,10 @@ class Runs:
         return AlignedStep(a, b, sites, np.ones(len(a), np.bool_), nothing, nothing, np.argsort(b))
 
     def _without_set_up(self, a: Side, b: Side, in_a: Indices, in_b: Indices) -> tuple[Indices, Indices]:
-        """A resumed run builds its model where the other has just updated it, so a like op is not the same work."""
+        """Unpair a resumed run's set-up ops from ops on other lines.
+
+        A resumed run builds its model where the other has just updated it, so a like op is not the same work.
+        """
         run, sites = (self.b, b.sites[in_b]) if self.offset > 0 else (self.a, a.sites[in_a])
         sets_up = np.array([site.kind is Kind.OP and site.phase is Phase.SETUP for site in run.sites], np.bool_)
         lines = keys.SiteKeys(self.a, self.b, lambda site: keys.line_key(site)[:1])
@@ -196,7 +205,7 @@ class Runs:
         return in_a[kept], in_b[kept]
 
     def _saves_by_file(self, paired_a: Indices, events_b: Indices, in_b: Indices) -> Indices:
-        """Runs that write the same files in another order have the same results."""
+        """Pair saves again by their file, since runs that write the same files in another order agree."""
         files_a, files_b = self._saved_files
         if not (files_a and files_b):
             return in_b
@@ -220,7 +229,7 @@ class Runs:
         equal_here = _combined(manner[0], equal[0]), _combined(manner[1], equal[1])
 
         def could_be_same_line(i: int, j: int) -> bool:
-            """Two different lines that both runs reach are two different parts of one program."""
+            """Whether two events may be on one line. Two lines that both runs reach are two parts of one program."""
             if Tag.COMPILED in self.a.sites[a.sites[i]].tags ^ self.b.sites[b.sites[j]].tags:
                 return True  # an eager layer has the line that calls it, and a compiled one the line that ends it
             return line[0][i] == line[1][j] or not {line[0][i], line[1][j]} <= self._shared_lines

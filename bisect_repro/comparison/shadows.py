@@ -17,7 +17,7 @@ def shadow_of(runs: Runs, call: Pair) -> Pair | None:
 
 
 def _last_event_of_shadow(run: Reader, call: Event) -> Event | None:
-    """It comes just before the call, but for draws that a framework on top may note in between."""
+    """The last event of a call's shadow run. Only draws and seeds may lie between it and the call."""
     start = max(call.index - _MAX_EVENTS_BETWEEN, run.steps[call.step].start)
     for index in reversed(range(start, call.index)):
         site = run.sites[run.rows(index, index + 1).sites[0]]

@@ -65,7 +65,7 @@ def _is_refuted(hypothesis: Hypothesis, tested: Tested) -> bool:
 
 
 def _strength(hypothesis: Hypothesis) -> tuple[object, ...]:
-    """An order that owes nothing to the order of the rules. The sort keeps each rule's own order among equals."""
+    """The key by which hypotheses are ranked, which owes nothing to the order of the rules."""
     explains = hypothesis.cause is not Cause.UNEXPLAINED
     place_in_table = _TABLE.index(hypothesis.cause)
     return hypothesis.support, explains, hypothesis.closeness, -place_in_table, type(hypothesis.facts).__name__

@@ -68,7 +68,7 @@ def _first_runs_value(setting: DifferingSetting) -> Remedy:
 
 
 def cudnn_not_involved(symptom: Symptom) -> list[str]:
-    """Users suspect cuDNN first, so say when it is ruled out."""
+    """A sentence that rules cuDNN out, where the capture does. Users suspect it first."""
     pair = symptom.pair
     if pair.kind is not Kind.OP:
         return []

@@ -44,12 +44,15 @@ def observe(runs: Runs, scan: Scan, root: Root, inheritance: Inheritance | None 
 
 
 def _first_difference(record: Pair) -> Operands | None:
-    """An input that differs comes before the result that it explains."""
+    """The first tensor of a record that differs. An input goes before the result that it explains."""
     return next(iter(record.differing(Role.INPUT) or record.differing(Role.OUTPUT)), None)
 
 
 def _batch_behind_loss(runs: Runs, pair: Pair) -> Pair | None:
-    """Labels pass through no layer, so below the ops level the loss is the first look that shows them."""
+    """The differing batch behind a differing loss, in a capture with no ops.
+
+    Labels pass through no layer, so below the ops level the loss is the first look that shows them.
+    """
     if runs.traced or pair.kind is not Kind.LOSS:
         return None
     batches = [batch for batch in runs.pairs(pair.a.step, Kind.BATCH) if batch.differing(Role.OUTPUT)]
@@ -101,7 +104,7 @@ def _shape_of_record(symptom: Symptom) -> Shape:
 
 
 def _shape_of_fork(symptom: Symptom, fork: Fork) -> Shape:
-    """Each run got the tensor from another writer."""
+    """The shape of a symptom where each run got the tensor from another writer."""
     if symptom.arguments:
         return Shape.OTHER_ARGUMENT
     if _is_carried(symptom, fork):

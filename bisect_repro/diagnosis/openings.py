@@ -16,7 +16,7 @@ _MAX_ARGUMENTS = 6
 
 
 def opening(symptom: Symptom) -> list[str]:
-    """Says what differs, and claims no cause."""
+    """The sentences that say what differs, and claim no cause."""
     pair = symptom.pair
     if symptom.shape is Shape.FROM_OUTSIDE:
         return [*_how_it_enters(symptom), *how_rows_differ(symptom), *_loader_settings(symptom)]
@@ -107,7 +107,7 @@ def _loader_settings(symptom: Symptom) -> list[str]:
 
 
 def after_loader_fix(symptom: Symptom, fix: str) -> str:
-    """If the loaders are set differently, that is the first thing to mend."""
+    """Put the advice to set both loaders alike before a fix, if they are set differently."""
     changed = batches.changed_loader_settings(symptom.runs, symptom.pair)
     if not changed or symptom.shape is not Shape.FROM_OUTSIDE:
         return fix
@@ -147,7 +147,7 @@ def _call_differs(symptom: Symptom) -> str:
 
 
 def _graph_lines(program: ProgramDifference) -> list[str]:
-    """For a program of which there is no outline, only digests."""
+    """Say how two programs differ, where the capture has only their digests and no outline."""
     if program.types:
         return [f"Its graph computes in {wording.both(*program.types)}."]
     if program.what is Traced.OPS:
@@ -171,7 +171,7 @@ def _equation(equation: Equation | None) -> str:
 
 
 def missing_parts(symptom: Symptom) -> list[str]:
-    """For a recorded list of another length, or a dict with other keys."""
+    """Say which items only one run has, in a recorded list or dict."""
     lines = []
     for side in "AB":
         names = [operand.slot.name for owner, operand in symptom.pair.unmatched(Role.OUTPUT) if owner == side]

@@ -149,7 +149,7 @@ def in_rounding_units(units: float) -> str:
 
 
 def seeded_with(seeds: Pair) -> str:
-    """For two seedings of one generator that differ."""
+    """Say which seeds two seedings of one generator had."""
     values = seeds.differing(Role.SCALAR)
     shown = both(values[0].a.number % 2**64, values[0].b.number % 2**64) if values else "different seeds"
     return f"It was seeded at {lines(seeds.a.site.stack)} with {shown}."

@@ -29,10 +29,7 @@ class Captured:
 
 
 def capture_command(plan: Plan, run: Callable[[Mapping[str, str]], int], signals: Sequence[int] = ()) -> Captured:
-    """`run` starts the command with the given environment, waits, and returns its status.
-
-    By then `signals` holds those that asked it to end.
-    """
+    """Capture a command. `run` starts it with the given environment, waits, and returns its status."""
     output = Path(plan.output)
     with Spool(replace(plan, revision=describe_revision())) as spool:
         replaced = earlier.set_aside(output) if plan.replace else []

@@ -125,7 +125,7 @@ class Investigation:
         return trial, searched
 
     def _provoke_races(self, trials: Trials, agreed: Trial) -> Trial | None:
-        """Racing threads often finish in the same order, above all on a busy machine. Give them more chances."""
+        """Run again if an op is known to race, since threads often finish in the same order by luck."""
         racing = agreed.racing_ops()
         if not racing or len(trials.commands) > 1:
             return None

@@ -14,10 +14,12 @@ START_AFRESH = "Give each run a folder of its own, or start each from the same f
 
 
 def blame_leftovers(trial: Trial, written: Sequence[str], *, repeats: bool) -> tuple[Finding, Remedy]:
-    """In the trial, a run differed from the one whose files it started on, though runs from the same files agree.
+    """The finding and the remedy for a run that depends on the files that another left.
 
-    `written` are those files, which have been put back since. Unless that `repeats`, a rare difference of another
-    kind could have done the same.
+    In the trial, a run differed from the one whose files it started on, though runs from the same files agree.
+
+    `written` are those files, which have been put back since. Unless that `repeats`, a rare difference of another kind
+    could have done the same.
     """
     finding = trial.finding
     assert finding is not None

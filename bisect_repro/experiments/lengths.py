@@ -9,7 +9,7 @@ _COST_WITHOUT_OPS = 0.5  # of a step, as a share of one with every op recorded
 
 
 def longer_scope(last: Made, level: str, max_steps: int | None, seconds_for_a_run: float) -> Scope | None:
-    """None if a run that would get further does not fit in the time left."""
+    """The scope of a run that gets further than the last. None if that does not fit in the time left."""
     start_up = last.watch.start_up or 0.0
     training = last.seconds - start_up
     for_as_many_steps = training * (_COST_WITHOUT_OPS if level == "ops" else 1)

@@ -112,7 +112,7 @@ class Prover:
         return Proof([self._first.finding, last] if first_stands else [last], [], None)
 
     def _try_in_force(self, remedy: Remedy) -> Trial | None:
-        """None if no form of the remedy could be run and seen to take effect."""
+        """Try each form of a remedy until one is seen to take effect. None if none is, or the script fails."""
         for form in self._forms_of(remedy):
             self._forms[remedy] = form
             trial = self._try([*self._kept, remedy], f"try {form.name}")
@@ -123,7 +123,10 @@ class Prover:
         return None
 
     def _forms_of(self, remedy: Remedy) -> list[Remedy]:
-        """A setting at the top of the script would be undone by the script's own, or by a library's."""
+        """The ways to apply a remedy, in the order in which to try them.
+
+        A setting at the top of the script would be undone by the script's own, or by a library's.
+        """
         sources, change = self._trials.bench.sources, remedy.change
         if isinstance(change, Rewrite):
             return [remedy] if sources.can_make(change.edit) else []

@@ -13,7 +13,7 @@ _WORTH_A_GUESS = (Cause.DATA, Cause.CONFIG, Cause.CONTROL_FLOW, Cause.UNEXPLAINE
 
 
 def guesses_for(finding: Finding, advice: Advice) -> list[Remedy]:
-    """Tried together, and narrowed down only if they help."""
+    """Remedies that no rule proposed but that may help. They are tried together, and narrowed down if they do."""
     if finding.inside_one_op:  # no seed reaches in there
         return []
     if any(cause in _WORTH_A_GUESS for cause in (finding.cause, *finding.alternatives)):
@@ -35,7 +35,7 @@ def variables_of(remedies: Sequence[Remedy]) -> dict[str, str]:
 
 
 def as_the_user_applies(remedy: Remedy) -> Remedy:
-    """Without the code that only an experiment adds."""
+    """A remedy without the code that only an experiment adds."""
     if isinstance(remedy.change, Paste):
         return replace(remedy, change=remedy.change._replace(narrowing=None))
     return remedy

@@ -48,12 +48,12 @@ class Trial:
 
     @property
     def steps(self) -> int:
-        """That both runs made."""
+        """How many steps both runs made."""
         return min(self.first.steps, self.last.steps)
 
     @contextmanager
     def readers(self, rank: int) -> Iterator[tuple[Reader, Reader]]:
-        """Of the training process that the outcome is about."""
+        """Open both captures of the training process that the outcome is about."""
         in_last = int(self.outcome.compared.get("process_in_b", 1))
         with self.first.read(rank, self.process) as a, self.last.read(rank, in_last) as b:
             yield a, b
@@ -118,7 +118,10 @@ class Trial:
 
 
 def _may_be_the_same(finding: Finding, other: Finding) -> bool:
-    """A race strikes at another step in each run. Another generator at a later step is another fault."""
+    """Whether two findings from different trials may be one fault.
+
+    A race strikes at another step in each run. Another generator at a later step is another fault.
+    """
     if (other.op, other.stack) != (finding.op, finding.stack):
         return False
     other_suspects = finding.suspects and other.suspects and not set(finding.suspects) & set(other.suspects)
@@ -145,7 +148,7 @@ class Trials:
         against: Made | None = None,
         on_leftovers: bool = False,
     ) -> Trial:
-        """Ends at the first run that differs. With `against`, one new run is compared with that earlier one."""
+        """Run and compare until a run differs. With `against`, one new run is compared with that earlier one."""
         began, commands = time.monotonic(), cycle(self.commands)
         first, first_command = against, next(commands)
         if first is None:
@@ -168,7 +171,7 @@ class Trials:
     def _first_run(
         self, command: Sequence[str], scope: Scope, remedies: Sequence[Remedy], why: str
     ) -> tuple[Made, Scope]:
-        """Also returns the scope with which another run goes just as far."""
+        """Make a trial's first run. Also returns the scope with which another run goes just as far."""
         made = self.bench.run(command, scope, remedies, why)
         scope = replace(scope, seconds=None)
         if made.finished or not made.watch.ran_out_of_time:
@@ -196,7 +199,10 @@ class Trials:
         return outcome
 
     def zoom(self, coarse: Trial, remedies: Sequence[Remedy]) -> Trial:
-        """A race can strike earlier or later in a rerun, so the window widens until it holds the beginning."""
+        """Run again with every op recorded around a finding's step.
+
+        A race can strike earlier or later in a rerun, so the window widens until it holds the beginning.
+        """
         assert coarse.finding is not None
         step, margin = coarse.finding.step, 2
         for attempt in range(1, _ZOOM_ATTEMPTS + 1):

@@ -31,7 +31,7 @@ class Watch:
         return time.monotonic() - self._began
 
     def must_be_ended(self, spool: Path) -> bool:
-        """Call this often while the run lasts."""
+        """Ask the run to stop when it is time, and tell whether it must be ended by force. Call this often."""
         streams = any((spool / "streams").iterdir())
         if self.start_up is None and (streams or self._capture.exists()):
             self.start_up = self.seconds
@@ -65,7 +65,7 @@ class Watch:
 
 
 def _lingers(stopped: Path) -> bool:
-    """A script can catch the request to exit, or hang in its clean-up."""
+    """Whether a script has taken too long to exit, as when it catches the request or hangs in its clean-up."""
     try:
         return time.time() - stopped.stat().st_mtime > _TIME_TO_EXIT
     except FileNotFoundError:

@@ -21,7 +21,7 @@ _ENTITIES = {"`": "&#96;", "<": "&lt;", ">": "&gt;", "&": "&amp;", "|": "&#124;"
 
 
 def render(report: Json) -> str:
-    """Blocks come in order of importance. One that does not fit is left out whole, so the rest still parses."""
+    """The report as Markdown, the most important blocks first. One that does not fit is left out whole."""
     report = phrases.bounded(report, longest=600, most=40)
     closing = f"<sub>{text(report['tool'])}. {phrases.privacy(phrases.has_values(report))}</sub>"
     kept, left, omitted = [], MAX_CHARACTERS - len(closing) - len(_OMITTED), False

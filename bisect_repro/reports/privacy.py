@@ -50,7 +50,7 @@ class Scrubber(SecretScrubber):
         return super().json(value, key)
 
     def _field_name(self, name: object) -> object:
-        """A user whose name is `steps` must not rename a field."""
+        """Take only secrets out of a field's name. A user who is called `steps` must not rename a field."""
         return super()._scrub(name) if isinstance(name, str) else name
 
     def _scrub(self, text: str) -> str:

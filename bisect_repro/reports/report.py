@@ -29,7 +29,7 @@ def to_json(fields: object) -> str:
 
 
 def _strict(value: Any) -> Any:
-    """JSON has no NaN or infinity, so they become the strings that `float` reads back."""
+    """A copy in which NaN and infinity, which JSON lacks, are the strings that `float` reads back."""
     if isinstance(value, dict):
         return {key: _strict(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -106,7 +106,7 @@ class Report:
         return write_bundle(path, self._outcome, self._captures, reports, self._scrubber, include_values)
 
     def _versions_now(self) -> list[int | None]:
-        """None for a file that is gone, or may still be growing."""
+        """When each capture was last changed. None for a file that is gone, or may still be growing."""
         return [
             path.stat().st_mtime_ns if run["status"] != "cut short" and path.is_file() else None
             for path, run in zip(self._captures, self._outcome.runs, strict=True)
@@ -130,7 +130,7 @@ class Report:
         return f"<Report: {self.verdict}{''.join(f', {finding.cause}' for finding in self.findings)}>"
 
     def _repr_html_(self) -> str:
-        """In a frame, so that the page's styles and the notebook's leave each other alone."""
+        """The HTML report in a frame, so that its styles and the notebook's leave each other alone."""
         style = "width:100%;height:44em;border:0;resize:vertical"
         page = escape(self._render(".html"))
         return f'<iframe sandbox title="bisect-repro report" style="{style}" srcdoc="{page}"></iframe>'

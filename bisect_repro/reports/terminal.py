@@ -34,7 +34,7 @@ class Page:
             self.verbatim(line, style)
 
     def verbatim(self, line: str, style: str = "") -> None:
-        """For what is to be copied, which a line break would spoil."""
+        """Add a line unwrapped, for what is to be copied."""
         line = printable(line)
         self._lines.append(f"\x1b[{style}m{line}\x1b[0m" if style and self._colour else line)
 
@@ -135,7 +135,7 @@ def _experiments(page: Page, check: Json) -> None:
 
 
 def _remedy(page: Page, check: Json) -> None:
-    """Last, and the lines to paste last of all, so that they are what the screen shows when the command ends."""
+    """Add what to change. It goes last, so that it is what the screen shows when the command ends."""
     page.gap()
     page.add(f"What to change. {phrases.remedy_status(check)}", style=_GREEN if check["verified"] else _YELLOW)
     if patch := check.get("patch"):

@@ -55,7 +55,10 @@ def chosen_by_timing(symptom: Symptom) -> Iterator[Hypothesis]:
 
 
 def _agreed_a_step_earlier(symptom: Symptom) -> bool:
-    """A kernel is chosen once for each process, so another choice would have shown the first time."""
+    """Whether the same call gave equal outputs in the step before.
+
+    A kernel is chosen once for each process, so another choice would have shown the first time.
+    """
     call = symptom.pair.a
     if call.step - 1 not in symptom.runs.steps:
         return False

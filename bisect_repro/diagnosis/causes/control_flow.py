@@ -77,7 +77,7 @@ class ExtraRecord(NamedTuple):
 
 
 def input_from_extra_record(symptom: Symptom) -> Iterator[Hypothesis]:
-    """An input that the script named holds what only one run recorded."""
+    """Suspect a branch when an input that the script named holds what only one run recorded."""
     extra = None if symptom.state else records.extra_writer(symptom)
     if extra:
         side, record = extra

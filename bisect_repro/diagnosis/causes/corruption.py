@@ -35,7 +35,10 @@ class ChangedUnseen(NamedTuple):
 
 
 def changed_with_no_op(symptom: Symptom) -> Iterator[Hypothesis]:
-    """In one run only, or in the model's own state. Any other buffer that both runs refill from NumPy is data."""
+    """Blame a tensor that changed with no op, in one run only or in the model's own state.
+
+    Any other buffer that both runs refill from NumPy is data.
+    """
     if symptom.fork:
         changes = [(side, writer) for side, writer in symptom.fork.writers.items() if _is_change(writer)]
         if len(changes) == 1:
@@ -55,7 +58,10 @@ def _facts_of(run: Reader, change: Event, side: str | None) -> ChangedUnseen:
 
 
 def unlike_what_was_written(symptom: Symptom) -> Iterator[Hypothesis]:
-    """A digest from a device cannot be checked as the run goes, so there the change shows only now."""
+    """Blame a tensor that, in one run, is not what its last writer left.
+
+    A digest from a device cannot be checked as the run goes, so there the change shows only now.
+    """
     read = symptom.root.untraced
     if read is None or not read.a.slot.digest or not symptom.runs.traced:
         return

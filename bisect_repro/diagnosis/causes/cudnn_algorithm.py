@@ -31,7 +31,7 @@ def _turned_on(symptom: Symptom) -> tuple[Stack, Frame | None]:
 
 
 def _fix(symptom: Symptom) -> list[str]:
-    """A line above the script's own would change nothing."""
+    """Advise cuDNN's flags, and name the script's own line that would override them."""
     stack, _ = _turned_on(symptom)
     lead = [f"Stop {wording.line(stack)} from turning it on, and set:"] if stack else []
     return [*lead, *symptom.advice.fix(Topic.CUDNN)]
@@ -74,7 +74,7 @@ def other_flags(symptom: Symptom) -> Iterator[Hypothesis]:
 
 
 def algorithm_may_vary(symptom: Symptom) -> Iterator[Hypothesis]:
-    """cuDNN is blamed only if other kernels ran, or its flags allow that or a race."""
+    """Blame cuDNN if other kernels ran, or if its flags allow another choice or a race."""
     events = symptom.pair.a, symptom.pair.b
     if not may_lie_in_kernel(symptom) or not all(Tag.CUDNN in event.site.tags for event in events):
         return

@@ -51,7 +51,10 @@ def _open(seen: str) -> Hypothesis:
 
 
 def _is_changed_within_layer(symptom: Symptom) -> bool:
-    """As only a digest from a device shows it, which could not be checked while the run went on."""
+    """Whether a layer's output on a device differs, though the op that last wrote it agrees.
+
+    A digest from a device cannot be checked while the run goes on, so a write with no op shows only in this way.
+    """
     read = symptom.root.untraced
     if read is None or symptom.pair.kind is not Kind.LAYER or not (read.a.slot.digest and symptom.runs.traced):
         return False

@@ -60,7 +60,7 @@ def _hash_seed_was_set_too_late(runs: Runs) -> bool:
 
 
 def set_reaches_the_symptom(symptom: Symptom) -> Iterator[Hypothesis]:
-    """Any two runs hash strings differently, so that counts only beside a set whose order can reach the symptom."""
+    """Suspect a set whose order can reach the symptom. That any two runs hash strings differently is not enough."""
     runs = symptom.runs
     if not _hash_seeds_differ(runs):
         return
@@ -102,7 +102,7 @@ def _support_for_rearranged(symptom: Symptom, order: SetOrder, link: Link) -> Su
 
 
 def _support_for_values(symptom: Symptom, order: SetOrder, link: Link) -> tuple[Support, int]:
-    """Also returns how much better or worse a set fits the rows than a draw would."""
+    """How well a set explains differing data: its support, and how much closer it fits than a draw would."""
     if symptom.shape is not Shape.FROM_OUTSIDE and not (symptom.by_hand and not symptom.arguments):
         return Support.REMOTE, 0
     change = batches.change_of(symptom.runs, symptom.root)
@@ -125,7 +125,10 @@ def _lines_of_the_work(symptom: Symptom) -> list[Stack]:
 
 
 def _is_same_work_reordered(symptom: Symptom) -> bool:
-    """As when layers are built, parameters are grouped or losses are added in a loop over a set."""
+    """Whether both runs do the same work on the model in another order.
+
+    As when layers are built, parameters are grouped or losses are added in a loop over a set.
+    """
     fork = symptom.fork
     events = fork.writers.values() if fork else [symptom.pair.a]
     if symptom.state is None and not any(event.site.derived for event in events):

@@ -60,7 +60,7 @@ def other_machine_or_version(symptom: Symptom) -> Iterator[Hypothesis]:
 
 
 def version_shapes_the_program(symptom: Symptom) -> Iterator[Hypothesis]:
-    """Another version of a framework may trace the same function into another program."""
+    """Suspect another version of a framework, which may trace the same function into another program."""
     settings = settings_at(symptom, Cause.PLATFORM) if symptom.shape is Shape.OTHER_PROGRAM else []
     if settings:
         facts = SettingsDiffer("another version traces the function differently", settings)

@@ -18,7 +18,7 @@ def other_thread_count(symptom: Symptom) -> Iterator[Hypothesis]:
 
 
 def threads_select_the_backend(symptom: Symptom) -> Iterator[Hypothesis]:
-    """Another back end ran the op, and the thread count is the only thing that can have chosen it."""
+    """Blame the thread count when another back end ran the op, and nothing else can have chosen it."""
     backends = symptom.pair.differing_setting(Fact.BACKEND)
     if not backends or symptom.shape is not Shape.SAME_INPUTS:
         return

@@ -34,7 +34,7 @@ def changes_of(pair: Pair) -> list[Change]:
 
 
 def real_changes(pair: Pair) -> list[Change]:
-    """Leaves out numbers that were themselves computed, and differ only by rounding."""
+    """The arguments that differ, less numbers that were themselves computed and differ only by rounding."""
     return [change for change in changes_of(pair) if not _differs_by_rounding(change)]
 
 

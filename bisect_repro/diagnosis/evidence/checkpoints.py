@@ -29,7 +29,7 @@ class Loss(NamedTuple):
 
 
 def how_it_was_lost(symptom: Symptom, state: NamedState) -> Loss | None:
-    """None if the recordings do not show."""
+    """Find where state went missing between a run and its resumed copy. None if the recordings do not show."""
     if symptom.resumed is None or state.holds is Holds.SCALER:  # whose state is saved as plain numbers
         return None
     runs, step = symptom.runs, abs(symptom.runs.offset)
@@ -79,7 +79,10 @@ def _has_digest(event: Event, digest: int) -> bool:
 
 
 def _lost_in_saving(original: Reader, step: int, wanted: Operand, *, is_loaded: bool) -> Loss | None:
-    """`is_loaded` says that the resumed run loads state of this sort, with no op recorded to show what."""
+    """Tell from the original run's saves whether state was never saved, saved too narrow, or never loaded.
+
+    `is_loaded` says that the resumed run loads state of this sort, with no op recorded to show what.
+    """
     saves = [event for event in original.events(step, Kind.STATE) if event.site.op == Look.SAVED]
     for save in saves:
         if _has_digest(save, wanted.digest):

@@ -62,7 +62,7 @@ def _draws_of_estimator(symptom: Symptom) -> list[SuspectDraw]:
 
 
 def _draw_named_by_call(symptom: Symptom) -> Pair | None:
-    """Below the ops level nothing leads back from a tensor, but a compiled call still names the draws that it used."""
+    """The differing draw that a compiled call names as an input, in a capture with no ops to follow back."""
     if symptom.runs.traced or symptom.pair.kind is not Kind.CALL:
         return None
     for given in symptom.pair.differing(Role.INPUT):
@@ -75,7 +75,10 @@ def _draw_named_by_call(symptom: Symptom) -> Pair | None:
 
 
 def _draw_between_looks(symptom: Symptom) -> Pair | None:
-    """Without ops, a framework's draw is known only to have happened inside a layer, or while weights were made."""
+    """The latest differing draw that may lie inside the symptom's layer, in a capture with no ops.
+
+    Without ops, a framework's draw is known only to have happened inside a layer, or while weights were made.
+    """
     runs, root, state = symptom.runs, symptom.pair.a, symptom.state
     if runs.traced or symptom.by_hand:
         return None
@@ -91,7 +94,7 @@ def _draw_between_looks(symptom: Symptom) -> Pair | None:
 
 
 def _is_users_own(draw: Event) -> bool:
-    """A draw that the user's own line made outside any model. The source says better where its value goes."""
+    """Whether the user's own line made a draw, outside any model. The source then says where its value goes."""
     site = draw.site
     returns_to_python = site.kind is Kind.DRAW and not draw.of_role(Role.OUTPUT) and Tag.POLLED not in site.tags
     return returns_to_python and not site.via and site.model is None
@@ -147,7 +150,10 @@ def _came_before(event: Event, root: Event) -> bool:
 
 
 def _link_of(symptom: Symptom, draw: Event, left_at: Event, targets: list[Stack]) -> Link:
-    """`left_at` is the draw itself, or the op that turned its result into a Python number."""
+    """How firmly the source ties a draw to one of the target lines.
+
+    `left_at` is the draw itself, or the op that turned its result into a Python number.
+    """
     if not draw.site.tags.isdisjoint((Tag.POLLED, Tag.SNAPSHOT)):  # its line is only where it was noticed
         return Link.UNKNOWN
     link = link_to(symptom.runs.a, left_at.site.stack, targets)
@@ -167,13 +173,13 @@ def _in_same_stage(draw: Event, symptom: Symptom) -> bool:
 
 
 def _was_idle(draw: Event, link: Link, steps_differing: int) -> bool:
-    """A draw that differed in earlier steps to no effect is unlikely to start having one, unless the source says so."""
+    """Whether a draw has differed for several steps to no effect, and the source does not tie it to the symptom."""
     allowed = 1 if Tag.SNAPSHOT in draw.site.tags else _STEPS_WITHOUT_EFFECT
     return link < Link.TRACED and steps_differing > allowed
 
 
 def _draws_that_leave(runs: Runs, pair: Pair) -> list[Pair]:
-    """A draw's result gets into plain Python as a number, a list of indices, or a NumPy array."""
+    """The differing draws behind a pair whose result can get into Python, as a number, indices or an array."""
     site, outputs = pair.a.site, [operand.slot for operand in pair.a.of_role(Role.OUTPUT)]
     if pair.draws_differ:
         fills_a_tensor = site.writes_in_place() and any(is_inexact(slot.dtype) for slot in outputs)
@@ -198,12 +204,12 @@ def differing_worker_draws(symptom: Symptom) -> list[WorkerDraw]:
 
 
 def _may_come_from_a_loader(symptom: Symptom) -> bool:
-    """A batch may also have been fetched a step or more before it is used."""
+    """Whether a loader's batch differs in the symptom's step, or in an earlier one that fetched ahead."""
     if batches.differing_batch(symptom.runs, symptom.pair):
         return True
     return any(each.first.kind is Kind.BATCH for each in symptom.scan.aside.values())
 
 
 def _place_of(draw: WorkerDraw) -> tuple[object, ...]:
-    """Lines go by their text, since the script may have been edited between the runs."""
+    """What pairs a worker's draw with the other run's. Lines go by their text, which outlasts an edit."""
     return draw.worker, draw.generator, draw.method, *(frame.source for frame in draw.stack[:1])

@@ -79,9 +79,9 @@ def is_spent_within_a_call(runs: Runs, draw: Pair, root: Pair) -> bool:
 
 
 def outer_call_to_blame(runs: Runs, root: Root) -> Root:
-    """A pipeline or a search chooses the data and the parameters of the calls within it.
+    """Move the root out to the pipeline or search around it, if that call's own parameters or draws differ.
 
-    So where those differ first, the root is the outer call if its own parameters or draws differ.
+    Such a call chooses the data and the parameters of the calls within it.
     """
     pair = root.pair
     if Tag.ESTIMATOR not in pair.a.site.tags or not _was_given_something_else(root):

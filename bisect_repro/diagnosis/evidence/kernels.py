@@ -26,7 +26,7 @@ def kernels_of(runs: Runs, call: Pair) -> list[Pair]:
 
 
 def first_differing_kernel(runs: Runs, call: Pair) -> Pair | None:
-    """A backward pass also reads what the kernels of its forward pass saved."""
+    """The first kernel of a call whose output differs. For a backward pass, its forward kernels count too."""
     kernels = kernels_of(runs, call)
     if NO_EVENT not in (call.a.link, call.b.link):
         kernels = kernels_of(runs, runs.pair(call.a.link, call.b.link)) + kernels

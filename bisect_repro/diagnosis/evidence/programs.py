@@ -101,7 +101,7 @@ def _classify(change: ProgramChange) -> Traced:
 
 
 def _change_within_op(runs: Runs, op: Pair) -> ProgramDifference | None:
-    """An op in a shadow run can have a body of its own that holds the change."""
+    """The change between two programs, if it lies in the body of this op of a shadow run, such as a loop."""
     call = enclosing_call(runs, op)
     if call is None or op.differing_arguments():
         return None

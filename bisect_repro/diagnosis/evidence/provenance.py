@@ -65,7 +65,7 @@ def _lines_in(file: str, stack: Stack) -> list[int]:
 
 
 def behind_round_trips(runs: Runs, scan: Scan, root: Root) -> tuple[Root, bool]:
-    """A tensor that already differed may leave for NumPy or Python and come back. Its root is then the real one.
+    """Follow a root back through NumPy or Python, to the tensor that already differed when it left.
 
     Also returns whether any part of that way is known only from names in the source.
     """

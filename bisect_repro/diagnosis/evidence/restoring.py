@@ -5,7 +5,7 @@ from bisect_repro.trace.notes import Act, Restoration
 
 
 def acts_of_resuming(symptom: Symptom) -> list[Restoration]:
-    """In the order in which they happened."""
+    """What the resumed run loaded and built before its first step, in order."""
     if symptom.resumed is None:
         return []
     return [each for each in symptom.runs.side(symptom.resumed).noted.restorations if each.step == 0]

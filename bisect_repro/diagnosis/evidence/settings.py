@@ -100,7 +100,7 @@ def may_lie_in_kernel(symptom: Symptom) -> bool:
 
 
 def _is_somewhere_in_backward(symptom: Symptom) -> bool:
-    """Below the ops level, a gradient is the first look after the whole of a backward pass or a layer's part in it."""
+    """Whether the symptom is a gradient in a capture with no ops, which any backward kernel may have made."""
     is_gradient = symptom.state is not None and symptom.state.holds is Holds.GRADIENT
     return not symptom.runs.traced and (is_gradient or symptom.pair.a.site.phase is Phase.BACKWARD)
 
@@ -122,7 +122,10 @@ def has_unrecorded_inside(symptom: Symptom) -> bool:
 
 
 def draws_inside(symptom: Symptom) -> bool:
-    """Another machine or back end can turn one generator state into wholly other numbers."""
+    """Whether the work at the symptom draws random numbers.
+
+    Another machine or back end can turn one generator state into wholly other numbers.
+    """
     return any(slot.role is Role.GENERATOR for slot in symptom.pair.a.site.slots)
 
 
@@ -151,6 +154,6 @@ class KernelNames(NamedTuple):
 
 
 def kernel_names(symptom: Symptom) -> KernelNames | None:
-    """None unless both runs were captured with --kernels."""
+    """The names of the kernels that each run launched at the symptom. None unless both had --kernels."""
     a, b = symptom.runs.a.kernels(symptom.pair.a), symptom.runs.b.kernels(symptom.pair.b)
     return None if a is None or b is None else KernelNames(a, b)

@@ -50,7 +50,7 @@ class Size(NamedTuple):
         return self.relative / _ONE_ROUNDING.get(self.limit, _ONE_ROUNDING_IN_8_BITS)
 
     def is_rounding(self, like: str = "") -> bool:
-        """`like` names a coarser type in which the work may have been done."""
+        """Whether rounding can explain this error. `like` names a coarser type that the work may have used."""
         limit = max(self.limit, LIMITS.get(like, 0.0))
         return self.relative <= limit * (_AMPLIFIED_BY_AN_UPDATE if self.after_update else 1)
 
@@ -79,7 +79,7 @@ def _later_looks(runs: Runs, scan: Scan, after: Pair) -> Iterator[Pair]:
 
 
 def size_of(runs: Runs, scan: Scan, root: Root) -> Size | None:
-    """None where the measured error may not be this root's own."""
+    """The size of the error that a root makes. None where the measured error may not be this root's own."""
     measured = nearest_measurement(runs, scan, root)
     if measured is None:
         return None
@@ -94,7 +94,7 @@ def size_of(runs: Runs, scan: Scan, root: Root) -> Size | None:
 
 
 def _size_in(runs: Runs, pair: Pair, limit: float) -> Size | None:
-    """Over all the tensors of a look together, since one gradient alone may be pure rounding noise."""
+    """The error over all the tensors of a look together, since one gradient alone may be pure rounding noise."""
     inexact = [out for out in pair.differing(Role.OUTPUT) if is_inexact(out.a.slot.dtype)]
     gaps = [gap for out in inexact[:_MAX_TENSORS] if (gap := measure(runs, out))]
     if not gaps:
@@ -108,7 +108,7 @@ def _size_in(runs: Runs, pair: Pair, limit: float) -> Size | None:
 
 
 def _makes_a_choice(pair: Pair) -> bool:
-    """An argmax or a comparison turns the smallest difference into a large one."""
+    """Whether an op gives differing whole numbers, as an argmax does from the smallest difference."""
     return pair.kind is Kind.OP and any(not is_inexact(out.a.slot.dtype) for out in pair.differing(Role.OUTPUT))
 
 
@@ -122,7 +122,10 @@ def _has_another_source(scan: Scan, root: Root, measured: Pair) -> bool:
 
 
 def _size_without_cancellation(runs: Runs, scan: Scan, measured: Pair, size: Size) -> Size:
-    """A sum that cancels to nearly zero has a large relative error, which nothing computed from it shares."""
+    """Replace a large error with that of the tensors after it, if those all differ only by rounding.
+
+    A sum that cancels to nearly zero has a large relative error, which nothing computed from it shares.
+    """
     later_pairs = islice(_later_looks(runs, scan, measured), _MAX_LATER_PAIRS)
     later = [found for pair in later_pairs if (found := _size_in(runs, pair, size.limit))]
     is_one_number = all(math.prod(out.a.slot.shape) == 1 for out in measured.differing(Role.OUTPUT))

@@ -47,7 +47,9 @@ def link_to(run: Reader, source: Stack, targets: list[Stack]) -> Link:
 
 
 def support_of(link: Link, symptom: Symptom) -> Support:
-    """A value with no recorded source must have come from somewhere, so even a way that was not followed counts.
+    """The support that a link through the source gives to a hypothesis about this symptom.
+
+    A value with no recorded source must have come from somewhere, so even a way that was not followed counts.
 
     An argument or a branch is most often just what the user chose, so there the source must lead all the way.
     """

@@ -14,10 +14,7 @@ class Diff(NamedTuple):
 
 
 def diff_of(edited: Mapping[Path, tuple[bytes, bytes]]) -> Diff:
-    """`edited` has each file's old and new contents.
-
-    Neither tool takes a path that leaves its folder, so the diff is for this folder only if that holds every file.
-    """
+    """A unified diff of some files. `edited` has each one's old and new contents."""
     folder = Path.cwd()
     if not all(path.is_relative_to(folder) for path in edited):
         folder = Path(os.path.commonpath([path.parent for path in edited]))

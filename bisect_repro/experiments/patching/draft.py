@@ -42,7 +42,7 @@ class Draft:
         return bool(self._changes or self._added)
 
     def nodes(self, kind: type[Node], inside: cst.CSTNode | None = None) -> list[Node]:
-        """In the order of the source."""
+        """The nodes of one kind, in the order of the source."""
         found = [node for node in self._positions if isinstance(node, kind)]
         found.sort(key=lambda node: (self.first_line(node), self._positions[node].start.column))
         return [node for node in found if inside is None or inside in self.around(node)]
@@ -82,7 +82,7 @@ class Draft:
         self._added.setdefault(statement, {}).update(dict.fromkeys(lines))
 
     def add_at_top(self, lines: Sequence[str], before: int) -> None:
-        """After the last import that comes before a line. Code among the imports may prepare for them."""
+        """Add statements after the last import before a line. Code among the imports may prepare for them."""
         body = self.module.body
         earlier = [each for each in body if self._positions[each].end.line < before]
         openings = [number for number, each in enumerate(earlier, 1) if _is_import(each) or _is_docstring(each, number)]

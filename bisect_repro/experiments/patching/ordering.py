@@ -27,7 +27,7 @@ def sort_listing(draft: Draft, edit: SortListing) -> None:
 
 
 def _sort_walk(draft: Draft, loop: cst.For) -> None:
-    """A walk goes into the folders in the order of the list that it gave, so that is sorted in place."""
+    """Sort the folders and files of an `os.walk` in place, which also fixes the order in which it goes on."""
     if not (isinstance(loop.target, cst.Tuple) and isinstance(loop.body, cst.IndentedBlock)):
         return
     names = [name_of(element.value) for element in loop.target.elements]

@@ -17,7 +17,7 @@ _TORCH_DRAWS = {"rand", "randn", "randint", "randperm", "normal", "bernoulli", "
 
 
 def fix_seed(draft: Draft, edit: FixSeed) -> None:
-    """Only the outermost call that takes a seed is changed, since the others are in its argument."""
+    """Give a fixed seed to the outermost call on a line that takes one. The others are in its argument."""
     for call in draft.calls_at(edit.line[1]):
         name, seed = last_name(call), _seed_for(draft, call)
         keyword = next((each for each in _SEED_KEYWORDS if keyword_of(call, each)), None)
@@ -39,7 +39,7 @@ def _is_seeding(call: cst.Call) -> bool:
 
 
 def _seed_for(draft: Draft, call: cst.Call) -> str:
-    """With one seed, every sample or worker would get the same numbers."""
+    """The code for a seed: a sample's index or a worker's number where there is one, so that they differ, or 0."""
     function = draft.enclosing(call, cst.FunctionDef)
     if function is None:
         return "0"

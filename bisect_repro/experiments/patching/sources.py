@@ -21,7 +21,7 @@ class Sources:
         self._drafts: dict[Path, Draft | None] = {}
 
     def learn(self, folder: str, files: Iterable[str]) -> None:
-        """`folder` is the one in which the run started."""
+        """Take note of the source files of a run that started in `folder`."""
         for file in files:
             if file not in self._paths:
                 path = self._paths[file] = Path(folder, file).resolve()
@@ -82,7 +82,7 @@ def _contents_of(path: Path) -> bytes | None:
 
 
 def _parsed(source: bytes) -> Draft | None:
-    """None for what is no Python file, or would not be written back byte for byte."""
+    """A file's syntax tree. None for what is no Python file, or would not be written back byte for byte."""
     with contextlib.suppress(SyntaxError, UnicodeError, RecursionError, cst.ParserSyntaxError):
         draft = Draft(source)
         if draft.module.body and draft.module.bytes == source:

@@ -24,7 +24,7 @@ def write_bundle(
     scrubber: Scrubber,
     include_values: bool,
 ) -> list[str]:
-    """Returns sentences that say what went in."""
+    """Write the zip file. Returns sentences that say what went in."""
     for capture in captures:
         if not capture.is_file():
             raise CaptureFileError(f"A bundle is cut from the captures, and {capture} no longer exists.")

@@ -47,7 +47,7 @@ def propose(runs: Runs, scan: Scan, inheritance: Inheritance | None, outcome: Ou
 
 
 def _first_steps(runs: Runs) -> set[int]:
-    """Where each run shows the weights that it starts from."""
+    """The steps in which each run shows the weights that it starts from."""
     return {0, runs.offset}
 
 

@@ -65,7 +65,7 @@ def _cell(cell: Cell, first: bool) -> dict[str, Any]:
 
 
 def _losses(runs: Runs, mapped: list[int]) -> dict[str, list[tuple[int, float | None]]]:
-    """By run A's step numbers. None stands for NaN or infinity."""
+    """Each run's losses, by run A's step numbers. None stands for NaN or infinity."""
     losses = {}
     steps = sorted({*runs.a.steps, *(step + runs.offset for step in runs.b.steps)})
     per_step = max(run.count / len(run.steps) for run in (runs.a, runs.b))

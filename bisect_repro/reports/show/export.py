@@ -23,7 +23,7 @@ def check_export_path(path: Path) -> None:
 
 
 def export(run: Reader, tensors: Sequence[Tensor], path: Path) -> str:
-    """One tensor in memory at a time. Returns a sentence that says what was written."""
+    """Write tensors to a file, with one in memory at a time. Returns a sentence that says what was written."""
     if all(run.stored(each.operand.event, each.operand.position, Form.FULL) is None for each in tensors):
         raise MissingTensorError(
             f"{run.path} does not hold the values of these tensors. "
@@ -50,7 +50,7 @@ def export(run: Reader, tensors: Sequence[Tensor], path: Path) -> str:
 
 
 def _key(tensor: Tensor, taken: set[str]) -> str:
-    """A key is also a file name inside the archive, so a layer's name must not make it a path."""
+    """A new key for a tensor. It is also a file name in the archive, so a layer's name must not make it a path."""
     group, _, name = tensor.name.partition("/")
     key = f"{tensor.step}/{group}/" + re.sub(r"[^\w.:#-]", "_", name)
     while key in taken:

@@ -78,7 +78,7 @@ def check_step(run: Reader, step: int) -> None:
 
 
 def choose_tensors(run: Reader, step: int | None, patterns: Sequence[str]) -> list[Tensor]:
-    """A pattern matches a whole name, or its part after the slash. With no step, every step is searched."""
+    """The tensors whose whole name, or part after the slash, fits a pattern. With no step, from every step."""
     if step is not None:
         check_step(run, step)
     tensors = [tensor for each in (run.steps if step is None else [step]) for tensor in _tensors(run, each)]
@@ -128,7 +128,7 @@ def describe_tensor(run: Reader, tensor: Tensor) -> dict[str, Any]:
 
 
 def _statistics(values: Array) -> dict[str, float]:
-    """Of the finite values, and of the magnitudes if they are complex."""
+    """Statistics of the finite values, or of their magnitudes if they are complex."""
     with np.errstate(all="ignore"):
         flat = (np.abs(values).reshape(-1) if values.dtype.kind == "c" else as_real(values)).astype(np.float64)
         finite = flat[np.isfinite(flat)]

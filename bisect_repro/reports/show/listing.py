@@ -73,7 +73,7 @@ def _step(page: Page, step: Json, width: int) -> None:
 
 
 def _table(page: Page, header: Sequence[str], rows: Sequence[Sequence[str]], width: int) -> None:
-    """In columns if they fit, and else as wrapped lines."""
+    """Add a table, in columns if they fit, and else as wrapped lines."""
     if not rows:
         return
     cells = [[printable(cell) for cell in row] for row in (header, *rows)]

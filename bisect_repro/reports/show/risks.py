@@ -23,7 +23,7 @@ _MAX_SEEDINGS = 10_000
 
 
 def find_risks(run: Reader) -> list[dict[str, Any]]:
-    """One for each line. None is a finding: only a second run shows whether it matters."""
+    """The unseeded draws and racing ops of a run, one for each line. Only a second run shows whether they matter."""
     risks: dict[object, dict[str, Any]] = {}
     for risk in (*_unseeded(run), *_unseeded_in_workers(run), *_kernels(run)):
         risks.setdefault((risk["summary"], str(risk["stack"][:1]), str(risk["origin"][:1])), risk)
@@ -54,7 +54,10 @@ def _unseeded(run: Reader) -> Iterator[dict[str, Any]]:
 
 
 def _first_draws_without_seed(run: Reader) -> Iterator[Event]:
-    """A generator's first draw names its seeding as its source. One that is never drawn from is no risk."""
+    """The first draw from each generator that has no seed.
+
+    A generator's first draw names its seeding as its source. One that is never drawn from is no risk.
+    """
     risky = np.array([site.kind is Kind.SEED and site.op in _UNSEEDED for site in run.sites], np.bool_)
     seedings: list[int] = []
     seen: set[int] = set()

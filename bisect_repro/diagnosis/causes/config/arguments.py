@@ -68,7 +68,7 @@ def _is_on_command_lines(runs: Runs, change: Change) -> bool:
 
 
 def _numbers_in(command: list[str]) -> set[float]:
-    """Those with a fraction or an exponent. A small whole number is too often there by chance."""
+    """The numbers with a fraction or an exponent in a command. A whole number is too often there by chance."""
     words = (word.rpartition("=")[2] for word in command)
     return {float(word) for word in words if re.fullmatch(r"-?(\d*\.\d+(e-?\d+)?|\d+e-?\d+)", word)}
 
@@ -101,7 +101,10 @@ class OtherConstant(NamedTuple):
 
 
 def other_constant(symptom: Symptom) -> Iterator[Hypothesis]:
-    """Python runs once, while a function is traced, so the values that it uses are compiled in."""
+    """Suspect a constant or a setting when a function is traced into another program.
+
+    Python runs once, while a function is traced, so the values that it uses are compiled in.
+    """
     program = symptom.program
     if program is None or symptom.shape is not Shape.OTHER_PROGRAM:
         return
@@ -134,7 +137,7 @@ class OtherVariables(NamedTuple):
 
 
 def other_variables(symptom: Symptom) -> Iterator[Hypothesis]:
-    """A compiled call reads weights or optimizer state that it does not read in the other run."""
+    """Suspect the set-up when a compiled call reads weights or optimizer state in only one run."""
     call = symptom.pair
     if call.kind is not Kind.CALL or symptom.shape is not Shape.UNTRACED or call.differing(Role.INPUT):
         return

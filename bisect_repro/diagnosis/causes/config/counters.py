@@ -54,7 +54,10 @@ class NumberLost(NamedTuple):
 
 
 def number_not_restored(symptom: Symptom) -> Iterator[Hypothesis]:
-    """A warm-up or an average's decay is often computed from a count, which may be a local variable."""
+    """Guess at a count that the checkpoint lacks, when a number differs just after a resume.
+
+    A warm-up or an average's decay is often computed from a count, which may be a local variable.
+    """
     arguments = symptom.arguments
     if arguments is None or not symptom.just_resumed or symptom.shape is not Shape.OTHER_ARGUMENT:
         return

@@ -16,7 +16,7 @@ _MAX_TEXT = 90
 
 
 def _both_values(change: Change) -> str:
-    """Of two long values, only the part where they first differ."""
+    """Put two values into words. Of long ones, only the part where they first differ is shown."""
     a, b = str(change.a), str(change.b)
     if max(len(a), len(b)) <= _MAX_TEXT:
         return wording.both(change.a, change.b)

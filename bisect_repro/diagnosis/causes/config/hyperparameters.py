@@ -66,7 +66,10 @@ class RecordedConfig(NamedTuple):
 
 
 def recorded_config_differs(symptom: Symptom) -> Iterator[Hypothesis]:
-    """The script does not say what its values feed. One that differed before, to no effect, may be a bystander."""
+    """Suspect a value that the script passed to `run.config`, and that differs.
+
+    The script does not say what its values feed. One that differed before, to no effect, may be a bystander.
+    """
     configs = records.differing_configs(symptom) if symptom.by_hand else []
     if not configs:
         return

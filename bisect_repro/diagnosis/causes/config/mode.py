@@ -43,7 +43,10 @@ def other_mode(symptom: Symptom) -> Iterator[Hypothesis]:
 
 
 def _mode_could_do_this(symptom: Symptom) -> bool:
-    """A mode turns work on or off. It changes no seed, no data and no number other than to switch something off."""
+    """Whether train mode against eval mode can make this symptom.
+
+    A mode turns work on or off. It changes no seed, no data and no number other than to switch something off.
+    """
     if symptom.shape in (Shape.OTHER_DRAW, Shape.FROM_OUTSIDE, Shape.BEFORE_RECORDING):
         return False
     if symptom.pair.kind is not Kind.OP or symptom.fork:

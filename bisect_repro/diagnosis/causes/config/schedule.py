@@ -58,7 +58,7 @@ def schedule_not_restored(symptom: Symptom) -> Iterator[Hypothesis]:
 
 
 def _overwritten(symptom: Symptom, changes: Sequence[Change]) -> RateOverwritten | None:
-    """A scheduler sets the rate as it is built. That is the cause if the rate loaded before it was the right one."""
+    """Find a scheduler that was built after the right learning rate was loaded, and so overwrote it."""
     right_values = {change.a if symptom.resumed == "B" else change.b for change in changes}
     loaded = None
     for each in acts_of_resuming(symptom):

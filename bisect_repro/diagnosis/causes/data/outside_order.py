@@ -64,7 +64,7 @@ def listing_differs(symptom: Symptom) -> Iterator[Hypothesis]:
 
 
 def _listings_by_line(run: Reader) -> dict[tuple[str, ...], list[Listing]]:
-    """Lines go by their text, since the script may have been edited between the runs."""
+    """Group listings by the text of their lines, since the script may have been edited between the runs."""
     by_line = defaultdict(list)
     for listing in run.noted.listings:
         by_line[tuple(frame.source for frame in listing.stack)].append(listing)
@@ -97,7 +97,10 @@ def pool_keeps_no_order(symptom: Symptom) -> Iterator[Hypothesis]:
 def _blame(
     symptom: Symptom, facts: ListedApart | CollectedAsFinished, source: Stack, *, only_reorders: bool
 ) -> Iterator[Hypothesis]:
-    """Scripts list logs and checkpoints too, so a source counts only if its line reaches the symptom unsorted."""
+    """Propose a line that puts data in an outside order, with the support that its link to the symptom earns.
+
+    Scripts list logs and checkpoints too, so a source counts only if its line reaches the symptom unsorted.
+    """
     targets = entry_points(symptom)
     link = link_to(symptom.runs.a, source, targets) if targets else Link.NONE
     if link <= Link.WEAK:

@@ -75,7 +75,7 @@ def enters_from_outside(symptom: Symptom) -> Iterator[Hypothesis]:
 
 
 def record_is_rearranged(symptom: Symptom) -> Iterator[Hypothesis]:
-    """A value that the script recorded as a result is taken for data if it holds the same rows in another order."""
+    """Suspect the data when a value that the script recorded as a result has the same rows in another order."""
     if not symptom.by_hand or symptom.shape is not Shape.UNTRACED or symptom.pair.kind is not Kind.RECORD:
         return
     pattern = batches.change_of(symptom.runs, symptom.root).pattern

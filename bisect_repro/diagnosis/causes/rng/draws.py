@@ -84,7 +84,10 @@ class DrawnInWorker(NamedTuple):
 
 
 def draw_in_worker_differs(symptom: Symptom) -> Iterator[Hypothesis]:
-    """A worker exists to make the batches, so what it draws is taken to go into them."""
+    """Suspect each generator that a loader's worker found in another state.
+
+    A worker exists to make the batches, so what it draws is taken to go into them.
+    """
     draws = differing_worker_draws(symptom)
     # Workers take their seeds from the loader, so a differing draw there is also why theirs differ.
     seeded_by_loader = bool(draws) and has_traced_draw(symptom)

@@ -29,7 +29,10 @@ class FromTheSystem(NamedTuple):
 
 
 def entropy_reaches_the_data(symptom: Symptom) -> Iterator[Hypothesis]:
-    """Scripts name their runs with a uuid too. That is done once, and the name goes on only as text."""
+    """Suspect a line that takes random bytes from the system, if the source leads from it to the symptom.
+
+    Scripts name their runs with a uuid too. That is done once, and the name goes on only as text.
+    """
     run, targets = symptom.runs.a, entry_points(symptom)
     for use in run.noted.entropy_uses if targets else ():
         link = link_to(run, use.stack, targets)

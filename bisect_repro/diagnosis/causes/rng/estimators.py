@@ -35,7 +35,7 @@ def _lack_a_seed(estimators: list[Estimator]) -> str:
 
 
 def _seed_remedies(estimators: list[Estimator]) -> tuple[Remedy, ...]:
-    """One for each line, since an experiment seeds all that a line makes."""
+    """A remedy for each line that makes some of these estimators, since an experiment seeds a whole line."""
     by_line: dict[tuple[str, int], list[str]] = {}
     for each in estimators:
         if each.made_at:
@@ -101,7 +101,10 @@ class UnseededInWorkers(NamedTuple):
 
 
 def unseeded_in_workers(symptom: Symptom) -> Iterator[Hypothesis]:
-    """What the workers of `n_jobs` draw is not recorded, so only the parameters show that they draw at all."""
+    """Suspect an estimator with no `random_state` that runs in worker processes.
+
+    What the workers of `n_jobs` draw is not recorded, so only the parameters show that they draw at all.
+    """
     call = symptom.pair.a
     if not is_estimator_call(call) or symptom.shape is not Shape.SAME_INPUTS:
         return

@@ -84,7 +84,7 @@ def _unseeded(runs: Runs, draw: Pair, parting: Parting, seeds: Pair) -> Reason:
 
 
 def _shifted(runs: Runs, parting: Parting, differing: Pair) -> Reason:
-    """Both runs once had the generator in the same state."""
+    """Find what moved a generator apart, given that both runs once had it in the same state."""
     generator = parting.generator
     for side, history in parting.sides():
         for draw in history.draws:

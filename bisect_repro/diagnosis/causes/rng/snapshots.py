@@ -110,7 +110,10 @@ class MovedJustBefore(NamedTuple):
 
 
 def moved_just_before(symptom: Symptom) -> Iterator[Hypothesis]:
-    """A draw that only one run made, or that has long differed to no effect, is a doubt and no more."""
+    """Name, as an alternative, a generator that moved differently just before a script's own record.
+
+    A draw that only one run made, or that has long differed to no effect, is a doubt and no more.
+    """
     runs = symptom.runs
     for side in "AB" if symptom.by_hand else "":
         for snapshot in records.snapshots_just_before(runs.side(side), work.event_of(symptom.pair, side)):

@@ -55,7 +55,10 @@ class RaceFeedsData(NamedTuple):
 
 
 def other_threads_race(symptom: Symptom) -> Iterator[Hypothesis]:
-    """A pool that prepares the data may race within itself, where no recorded draw shows it."""
+    """Suspect two unrecorded threads that share a seeded generator, when the data differs.
+
+    A pool that prepares the data may race within itself, where no recorded draw shows it.
+    """
     if symptom.shape is not Shape.FROM_OUTSIDE or any(draw.support > Support.REMOTE for draw in suspect_draws(symptom)):
         return
     first_by_stream: dict[int, ThreadDraw] = {}
@@ -76,7 +79,10 @@ def other_threads_race(symptom: Symptom) -> Iterator[Hypothesis]:
 
 
 def race_within_a_loop(symptom: Symptom) -> Iterator[Hypothesis]:
-    """A loop of draws is one event, with the state before its first. Another thread may cut in after that."""
+    """Suspect another thread that draws from the same generator as a loop that makes the data.
+
+    A loop of draws is one event, with the state before its first. Another thread may cut in after that.
+    """
     if symptom.shape is not Shape.FROM_OUTSIDE or any(draw.support > Support.REMOTE for draw in suspect_draws(symptom)):
         return
     runs, entry = symptom.runs, symptom.pair.a
@@ -116,7 +122,10 @@ class UnseededInThread(NamedTuple):
 
 
 def unseeded_in_other_thread(symptom: Symptom) -> Iterator[Hypothesis]:
-    """A thread that prepares the data has no recording, and what it draws reaches the model through a queue."""
+    """Suspect an unseeded generator in an unrecorded thread, when the data differs.
+
+    A thread that prepares the data has no recording, and what it draws reaches the model through a queue.
+    """
     if symptom.shape is not Shape.FROM_OUTSIDE:
         return
     for draw in {draw.stream: draw for draw in reversed(symptom.runs.a.noted.thread_draws)}.values():

@@ -32,7 +32,10 @@ class DrawnAnew(NamedTuple):
 
 
 def redrawn_in_backward(symptom: Symptom) -> Iterator[Hypothesis]:
-    """Activation checkpointing runs a forward pass again, and must give its draws the state that they first had."""
+    """Blame a draw that the backward pass repeats from another state than the forward pass had.
+
+    Activation checkpointing runs a forward pass again, and must give its draws the state that they first had.
+    """
     for side, event in symptom.fork.events() if symptom.fork else ():
         states = event.of_role(Role.GENERATOR)
         if event.site.phase is not Phase.BACKWARD or not states:

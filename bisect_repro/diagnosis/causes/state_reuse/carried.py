@@ -96,7 +96,10 @@ class ChangedBetweenLooks(NamedTuple):
 
 
 def changed_between_looks(symptom: Symptom) -> Iterator[Hypothesis]:
-    """Without ops there is no last writer, but looks show which state differed, and which run made an extra call."""
+    """Suspect state that changed between two looks, in a capture with no ops.
+
+    Without ops there is no last writer, but looks show which state differed, and which run made an extra call.
+    """
     state = None if symptom.runs.traced or symptom.by_hand else _state_that_differs(symptom)
     if state is None:
         return

@@ -69,7 +69,10 @@ class LeftFromEarlierWork(NamedTuple):
 
 
 def state_predates_the_capture(symptom: Symptom) -> Iterator[Hypothesis]:
-    """Buffers and an optimizer's moments start out alike, unlike weights. So earlier work has changed them."""
+    """Suspect earlier work when state other than weights already differs as the capture begins.
+
+    Buffers and an optimizer's moments start out alike, unlike weights. So earlier work has changed them.
+    """
     state = symptom.state
     if symptom.shape is not Shape.BEFORE_RECORDING or state is None or state.holds is Holds.PARAMETER:
         return
@@ -91,7 +94,10 @@ class ReadsLeftoverFile(NamedTuple):
 
 
 def reads_leftover_file(symptom: Symptom) -> Iterator[Hypothesis]:
-    """A cache that holds the right values explains no draw and no race. A resumed run is meant to read a file."""
+    """Suspect a file that one run wrote and the other read, where its contents could enter.
+
+    A cache that holds the right values explains no draw and no race. A resumed run is meant to read a file.
+    """
     targets = _where_a_file_could_enter(symptom)
     if symptom.resumed or not targets:
         return

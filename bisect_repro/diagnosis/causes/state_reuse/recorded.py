@@ -30,7 +30,7 @@ def _only_did(side: str, record: Event) -> str:
 
 
 def _propose(symptom: Symptom, facts: Facts, origin: Stack, support: Support) -> Hypothesis:
-    """A differing draw that reaches this line may have decided whether the state changed."""
+    """Make a hypothesis of reused state. It is weaker beside a differing draw, which may have decided the change."""
     if has_traced_draw(symptom):
         support = Support.BARE
     return Hypothesis(Cause.STATE_REUSE, support, facts, origin, name_of_record(symptom))
@@ -63,7 +63,7 @@ class ChangedSinceRecord(NamedTuple):
 
 
 def changed_in_one_run(symptom: Symptom) -> Iterator[Hypothesis]:
-    """One run holds the result of work that the other did not do, or still holds what both had recorded."""
+    """Suspect recorded state that holds the result of work that only one run did."""
     if symptom.arguments:
         return
     if extra_writer := records.extra_writer(symptom):
@@ -114,7 +114,7 @@ class DiffersAtFirstLook:
 
 
 def recorded_state_differs(symptom: Symptom) -> Iterator[Hypothesis]:
-    """State differs, and the work that changed it was not recorded. For weights, that may be the update itself."""
+    """Suspect recorded state that unrecorded work changed. For weights, that work may be the update itself."""
     if not symptom.by_hand or symptom.shape is not Shape.CARRIED_STATE or symptom.state is None:
         return
     is_weights = symptom.state.holds is Holds.PARAMETER
