@@ -31,7 +31,7 @@ def finding_in_batches(runs: BatchRuns, drift: Drift) -> Finding | None:
     evidence = [
         _what_is_shared(runs, beyond.pair.a.step),
         wording.sentence(f"in {wording.tensor(beyond.pair, beyond.operands)}, {size}"),
-        f"The limit is {beyond.limit:.0e}, and the largest error before it was {drift.error_before:.1e}.",
+        wording.against_limit(beyond.limit, drift.error_before),
         *story.evidence,
     ]
     finding = describe_measurement(runs, beyond, cause, story._replace(evidence=evidence))
@@ -47,10 +47,12 @@ def _read(runs: BatchRuns, drift: Drift, beyond: Measurement) -> Reading:
     pair, step = beyond.pair, beyond.pair.a.step
     if pair.a.site.op == Look.MODEL and step == runs.steps[0]:
         fix = "Give both runs the same weights: seed them alike, or load one checkpoint."
-        return Reading(Cause.UNEXPLAINED, Story("the runs begin with other weights", [], [fix]), (Cause.RNG,))
+        return Reading(Cause.UNEXPLAINED, Story("the runs begin with different weights", [], [fix]), (Cause.RNG,))
     if any(unshared <= step for unshared in runs.unshared_steps) and runs.trains:
         unshared = f"In step {min(runs.unshared_steps)}, one run has rows that the other lacks."
-        return Reading(Cause.DATA, Story("the runs train on other rows", [unshared], ["Give each step the same rows."]))
+        return Reading(
+            Cause.DATA, Story("the runs train on different rows", [unshared], ["Give each step the same rows."])
+        )
     if not drift.is_jump:
         summary = "the error grows slowly, as when training amplifies the rounding of other batches"
         story = Story(summary, [wording.NO_JUMP], ["Compare fewer steps, or in float64."])
@@ -99,14 +101,14 @@ def _what_is_shared(runs: BatchRuns, step: int) -> str:
         return "The runs put their rows into other batches."
     shapes = wording.both(*(str(list(call.data.shape)) for call in overlap.sharings[0].calls))
     rows = wording.count(overlap.shared, "row")
-    return f"The model's input has the shape {shapes}. The {rows} that both have, less any padding, were compared."
+    return f"The model's input has the shape {shapes}. The comparison covers the {rows} in both, less any padding."
 
 
 def notes_on_batches(runs: BatchRuns, drift: Drift) -> list[str]:
     notes = [] if drift.first_too_large else [_what_is_shared(runs, runs.steps[0])]
     if first := drift.first_difference:
         where = wording.tensor(first.pair, first.operands)
-        notes += [] if first.too_large else [f"The bits first depend on the batch in {where}, within rounding."]
+        notes += [] if first.too_large else [f"The first difference is in {where}, and is only rounding."]
     elif drift.layers:
         notes.append("They agree bit for bit.")
     if runs.left_out:

@@ -82,7 +82,7 @@ def _extra_work(runs: Runs, scan: Scan) -> list[dict[str, Any]]:
         if (OTHER[extra.side], place) in lines_by_side:
             text = f"The runs do other work here, or do it in another order, and {effect}."
         else:
-            events = wording.count(extra.events, "event")
+            events = wording.count(extra.events, "operation")
             text = f"Only run {extra.side} does this work ({events}), and {effect}."
         entries.append(_entry(extra.first, text) | {"stack": frames_to_json(place)})
     return entries
@@ -165,7 +165,7 @@ def unobserved(runs: Runs) -> list[str]:
     for side, run in sides:
         if run.noted.unreadable_tensors:
             times = wording.count(run.noted.unreadable_tensors, "time")
-            notes.append(f"In run {side}, tensors could not be read {times} (meta tensors count too).")
+            notes.append(f"In run {side}, a tensor with no readable values, such as a meta one, was skipped {times}.")
         if not run.finished:
             notes.append(f"Run {side} was cut short in step {run.last_step}: {run.reason_for_ending}.")
     if not runs.same_length:
@@ -173,9 +173,8 @@ def unobserved(runs: Runs) -> list[str]:
         notes.append(f"The runs end at different steps: {wording.both(*lengths)}.")
     if runs.offset:
         side = "B" if runs.offset > 0 else "A"
-        notes.append(
-            f"Run {side} starts from the other's step {abs(runs.offset)}, so the steps before that were not compared."
-        )
+        start = f"Run {side} starts from run {OTHER[side]}'s step {abs(runs.offset)}"
+        notes.append(f"{start}, so the steps before that were not compared.")
     if runs.a.has_window or runs.b.has_window:
         notes.append("Only the chosen steps were recorded, and the results: what was saved, and the last weights.")
     return list(dict.fromkeys([*notes, *_why_ops_were_not_compared(runs)]))

@@ -55,7 +55,7 @@ def finding_beyond_tolerance(
     size = wording.size(beyond.gap) if beyond.gap else "the shapes or whole numbers differ"
     measured = [
         wording.sentence(f"in {tensor} at step {beyond.pair.a.step}, {size}"),
-        f"The limit is {beyond.limit:.0e}, and the largest error before it was {drift.error_before:.1e}.",
+        wording.against_limit(beyond.limit, drift.error_before),
     ]
     if drift.is_jump:
         return _finding_at_jump(runs, scan, inheritance, layers, beyond, measured)
@@ -97,7 +97,7 @@ def _how_it_grew(drift: Drift) -> list[str]:
         lines = [f"A small difference is enough to do that here: {drift.amplifier}."]
     else:
         lines = ["No single layer makes it jump: training slowly amplifies the first small difference."]
-    if drift.growth_per_step:
+    if drift.growth_per_step and drift.growth_per_step > 1:
         lines.append(f"The error grows about {drift.growth_per_step:.2g} times per step.")
     return lines
 

@@ -41,7 +41,7 @@ def _listed(names: list[str]) -> str:
 
 
 def notes_on_pairs(runs: PortRuns) -> list[str]:
-    notes = ["Only named tensors were compared."]
+    notes = ["Only layers and recorded tensors were compared, not single ops."]
     if isinstance(runs, RefactorRuns):
         for by in (By.WEIGHTS, By.VALUES):
             renamed = [_both_names(match) for match in runs.matches if match.by is by and match.a != match.b]
@@ -52,7 +52,7 @@ def notes_on_pairs(runs: PortRuns) -> list[str]:
 
 
 def _both_names(match: Match) -> str:
-    fused = f" (columns {match.columns[0]} to {match.columns[1] - 1} of the wider)" if match.columns else ""
+    fused = f" (columns {match.columns[0]} to {match.columns[1] - 1} of the fused layer)" if match.columns else ""
     return f"{match.a} = {match.b}{fused}"
 
 
@@ -72,12 +72,12 @@ def pairs_to_json(runs: PortRuns) -> dict[str, Any]:
 def _story(drift: Drift, beyond: Measurement, regions: dict[str, list[Event]]) -> Story:
     in_b, tensor = beyond.pair.b.site, wording.tensor(beyond.pair, beyond.operands)
     evidence = [
-        wording.sentence(f"{tensor} is the first paired tensor beyond the limit of {beyond.limit:.0e}"),
+        wording.sentence(f"{tensor} is the first paired tensor whose error is too large"),
         f"In run B it is {name_of(in_b) or 'the whole model'}, at {wording.lines(in_b.stack)}.",
-        f"The largest error before it was {drift.error_before:.1e}.",
         wording.sentence(f"in {tensor}, {wording.size(beyond.gap)}")
         if beyond.gap
         else f"It is {wording.both_types(beyond.operands)}.",
+        wording.against_limit(beyond.limit, drift.error_before),
     ]
     if not drift.is_jump:
         evidence.append(wording.NO_JUMP)

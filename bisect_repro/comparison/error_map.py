@@ -12,7 +12,7 @@ import numpy as np
 from bisect_repro.comparison.measure import Gap, gap_between_sketches, measure
 from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.comparison.runs import Runs
-from bisect_repro.trace.events import Holds, Kind, Look, Role, Site, bare_path
+from bisect_repro.trace.events import Holds, Kind, Look, Role, Site, Tag, bare_path
 
 MAX_STEPS = 26
 MAX_ROWS = 28
@@ -138,6 +138,8 @@ def _row(site: Site, name: str, holds: Holds) -> Row | None:
     if site.kind in (Kind.LAYER, Kind.GRADIENT):
         group = Group.ACTIVATION if site.kind is Kind.LAYER else Group.GRADIENT
         path = bare_path(site.module) or ""
+        if not path and Tag.ESTIMATOR in site.tags:  # a call such as `train_test_split` belongs to no model
+            return Row(group, site.op)
         needs_type = not path or path.rpartition(".")[2].isdigit()
         return Row(group, f"{path or 'model'} ({site.op})" if needs_type else path)
     if holds is Holds.GRADIENT:

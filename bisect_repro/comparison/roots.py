@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from bisect_repro.comparison.keys import place_key
 from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.shadows import differing_in_both, shadow_of
@@ -101,7 +102,7 @@ class Tracer:
             if NO_EVENT in sources or sources in seen:
                 continue
             seen.add(sources)
-            if self._runs.partner("A", sources[0]) != sources[1]:
+            if not self._are_same_work(*sources):
                 fork, feeders = self._fork(operands)
                 parents += feeders
                 shows_difference = operands.differ or (first.differ and operands.a.slot.note is Note.IGNORED)
@@ -114,6 +115,25 @@ class Tracer:
             else:
                 waiting += [(writer, read) for read in _reads_that_may_pass_unseen(writer, operands)]
         return parents, roots
+
+    def _are_same_work(self, index_a: int, index_b: int) -> bool:
+        """Whether the two writers of one operand are the same piece of the program.
+
+        Where one line handles several tensors, as a trainer's does, the alignment can pair a batch with a counter.
+        The operand then knows better.
+        """
+        runs = self._runs
+        partner_of_a = runs.partner("A", index_a)
+        if partner_of_a == index_b:
+            return True
+        a, b = runs.a.event(index_a), runs.b.event(index_b)
+        same_place = a.step == b.step + runs.offset and place_key(a.site) == place_key(b.site)
+        if not same_place or _output_types(a) != _output_types(b):
+            return False
+        if partner_of_a is not None:
+            return _output_types(runs.b.event(partner_of_a)) != _output_types(a)
+        partner_of_b = runs.partner("B", index_b)
+        return partner_of_b is not None and _output_types(runs.a.event(partner_of_b)) != _output_types(b)
 
     def _fork(self, operands: Operands) -> tuple[Fork, list[Pair]]:
         """The fork at an operand, and the paired events that feed its unpaired work and already differ."""
@@ -145,6 +165,10 @@ class Tracer:
                 seen |= sources
                 waiting += sorted(sources)
         return sorted(events, key=lambda event: -event.index), paired
+
+
+def _output_types(event: Event) -> list[tuple[str, tuple[int, ...]]]:
+    return [(out.slot.dtype, out.slot.shape) for out in event.of_role(Role.OUTPUT)]
 
 
 def _may_differ(operands: Operands) -> bool:

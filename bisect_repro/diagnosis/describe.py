@@ -150,7 +150,7 @@ def _whereabouts(symptom: Symptom) -> list[str]:
     if call := enclosing_call(symptom.runs, symptom.pair):
         return [
             f"This is inside the compiled call {call.a.site.op}, whose real results differ. "
-            "It was found by comparing a shadow run of each, op by op."
+            "It was found by running that call again, op by op, in each run."
         ]
     if differs_only_when_compiled(symptom.runs, symptom.root):
         return [

@@ -13,6 +13,8 @@ from bisect_repro.trace.events import Event, Holds, Kind, Phase, Role
 from bisect_repro.trace.facts import Argument
 
 _MAX_ARGUMENTS = 6
+# Nobody who writes `a * b` knows PyTorch's names for the two.
+_OPERANDS = {"self": "first operand", "other": "second operand"}
 
 
 def opening(symptom: Symptom) -> list[str]:
@@ -46,10 +48,18 @@ def same_inputs(symptom: Symptom) -> str:
 
 
 def argument_lines(arguments: ChangedArguments) -> list[str]:
+    """A sentence with both values for each argument that differs."""
     work = wording.work(arguments.work.a)
-    noun = "input" if arguments.work.kind is Kind.RECORD else "argument"
     shown = arguments.changes[:_MAX_ARGUMENTS]
-    return [f"The {noun} {name} of {work} is {wording.both(a, b)}." for name, a, b in shown]
+    return [f"The {_argument(name, arguments.work.kind)} of {work} is {wording.both(a, b)}." for name, a, b in shown]
+
+
+def _argument(name: str, kind: Kind) -> str:
+    if kind is Kind.RECORD:
+        return f"input {name}"
+    if kind is Kind.OP and name in _OPERANDS:
+        return _OPERANDS[name]
+    return f"argument {name}"
 
 
 def _how_it_enters(symptom: Symptom) -> list[str]:
@@ -68,6 +78,7 @@ def _how_it_enters(symptom: Symptom) -> list[str]:
 
 
 def how_rows_differ(symptom: Symptom) -> list[str]:
+    """A sentence that says whether the data is reordered, relabelled or changed."""
     view = batches.clearest_view(symptom.runs, symptom.root)
     if view is None:
         return []
@@ -76,25 +87,27 @@ def how_rows_differ(symptom: Symptom) -> list[str]:
     rows = wording.listing(map(str, change.differing), 6)
     match change.pattern:
         case Pattern.REORDERED:
-            also = ", or the same labels under other numbers" if change.also_relabelled else ""
-            text = f"holds the same {change.rows:,} rows, reordered within the batch{also}: they differ at {rows}"
+            also = ", or the labels have other numbers" if change.also_relabelled else ""
+            text = f"the same {change.rows:,} rows are reordered within the batch{also} (at positions {rows})"
         case Pattern.MOVED:
             same_step = change.seen_at == view.pair.a.step
             where = "in another batch of this step" if same_step else f"in step {change.seen_at}"
-            text = f"is reordered across batches: some rows that run B has here, run A has {where}"
+            text = f"rows are reordered across batches: some that run B has here, run A has {where}"
         case Pattern.COLUMNS:
-            text = "holds the same columns, reordered"
+            text = "the same columns are reordered"
         case Pattern.RELABELLED:
-            text = "is relabelled: each value in run A always stands where run B has one other value"
-        case Pattern.CHANGED if change.rows:
-            text = f"has changed values in {len(change.differing):,} of {wording.count(change.rows, 'row')} ({rows})"
+            text = "the classes are relabelled: each number in run A always stands for one other number in run B"
+        case Pattern.CHANGED if change.rows > 1:
+            text = f"there are changed values in {len(change.differing):,} of {wording.count(change.rows, 'row')}"
+            if len(change.differing) < change.rows:
+                text += f" ({rows})"
         case Pattern.CHANGED:
-            text = "has changed values"
+            text = "there are changed values"
         case Pattern.RESHAPED:
-            text = f"is {wording.both_types(view.operands)}"
+            return [f"The data is {wording.both_types(view.operands)}."]
         case Pattern.UNKNOWN:
             return [f"The values of {tensor} were not kept, so its rows could not be compared."]
-    return [wording.sentence(f"{tensor} {text}")]
+    return [f"In {tensor}, {text}."]
 
 
 def _loader_settings(symptom: Symptom) -> list[str]:

@@ -53,7 +53,16 @@ def both(a: Setting, b: Setting) -> str:
 
 
 def _value(value: Setting) -> str:
-    return "unset" if value is None else f"{value:.12g}" if isinstance(value, float) else str(value)
+    if value is None:
+        return "unset"
+    return f"{value:.12g}" if isinstance(value, float) else str(value)
+
+
+def against_limit(limit: float, error_before: float) -> str:
+    """How the first error that is too large stands to those before it."""
+    if not error_before:
+        return f"The limit is {limit:.0e}, and no tensor before it has any error."
+    return f"The limit is {limit:.0e}, and the largest error before it was {error_before:.1e}."
 
 
 def tensor_type(slot: Slot) -> str:
@@ -82,6 +91,8 @@ def work(event: Event) -> str:
     if site.kind is Kind.GRADIENT:
         return f"the backward pass into {layer(site.module)}"
     names_a_class = site.via[:1].isupper() and not site.via.endswith(("__call__", ".forward", ".redispatch"))
+    if site.kind is Kind.DRAW and site.op.isidentifier():
+        return f"{site.op}()"  # or a method such as `random` would read as a word of the sentence
     return f"{site.op} in {site.via}" if site.kind is Kind.OP and names_a_class else site.op
 
 
@@ -99,30 +110,45 @@ def ops(latest_first: list[Event]) -> str:
 
 
 def tensor(pair: Pair, operands: Operands) -> str:
+    """What to call one of an event's tensors, as the subject of a sentence."""
     site, slot = pair.a.site, operands.a.slot
     if site.op == Look.EXPORTED:
         return f"the {tensor_type(slot)} tensor that is read out"
-    if slot.holds is Holds.COPY:
-        return f"the variable {slot.name}"
-    if slot.holds is Holds.GRADIENT:
-        return f"the gradient of {slot.name}"
     if slot.holds:
-        return f"the {slot.holds} {slot.name}"
+        return _held_tensor(slot)
     if Tag.ESTIMATOR in site.tags:
         return f"the argument {slot.name}" if site.kind is Kind.ENTRY else _part_of_result(slot.name, site.op)
-    if site.kind is Kind.LAYER:
-        return f"the {'input' if slot.role == 'in' else 'output'} of {layer(site.module)}"
-    phrases = {
-        Kind.GRADIENT: f"the gradient of the output of {layer(site.module)}",
-        Kind.INPUT: "the model's input"
-        if slot.name == "input.0"
-        else f"the model's input {slot.name.removeprefix('input.')}",
-        Kind.LOSS: "the loss",
-        Kind.RECORD: f"the recorded {slot.name}",
-        Kind.BATCH: f"the loader's {slot.name}",
-        Kind.ENTRY: f"the {tensor_type(slot)} tensor",
-    }
-    return phrases.get(site.kind, f"the {'input ' + slot.name if slot.role == 'in' else 'output'} of {site.op}")
+    match site.kind:
+        case Kind.LAYER:
+            return f"the {'input' if slot.role is Role.INPUT else 'output'} of {layer(site.module)}"
+        case Kind.GRADIENT:
+            return f"the gradient of the output of {layer(site.module)}"
+        case Kind.INPUT if slot.name == "input.0":
+            return "the model's input"
+        case Kind.INPUT:
+            return f"the model's input {slot.name.removeprefix('input.')}"
+        case Kind.LOSS:
+            return "the loss"
+        case Kind.RECORD:
+            return f"the recorded {slot.name}"
+        case Kind.BATCH:
+            _, _, item = slot.name.partition(".")
+            return f"item {item} of the loader's batch" if item else f"the loader's {slot.name}"
+        case Kind.ENTRY:
+            return f"the {tensor_type(slot)} tensor"
+    if slot.role is not Role.INPUT:
+        return f"the output of {site.op}"
+    # PyTorch's schemas call an op's main input `self`, which no user has written.
+    return f"the input of {site.op}" if slot.name == "self" else f"the input {slot.name} of {site.op}"
+
+
+def _held_tensor(slot: Slot) -> str:
+    name = slot.name.replace("_orig_mod.", "")  # which torch.compile adds
+    if slot.holds is Holds.COPY:
+        return f"the variable {name}"
+    if slot.holds is Holds.GRADIENT:
+        return f"the gradient of {name}"
+    return f"the {slot.holds} {name}"
 
 
 def _part_of_result(name: str, call: str) -> str:
@@ -134,8 +160,10 @@ def size(gap: Gap) -> str:
     if gap.not_finite:
         return f"run {gap.not_finite} has NaN or infinity where run {OTHER[gap.not_finite]} does not"
     if gap.estimated:
-        return f"the relative error is about {gap.relative:.1e} (estimated from sketches)"
+        return f"the relative error is about {gap.relative:.1e} (an estimate)"
     most = f"{gap.max_ulp:,} ULP" if gap.max_ulp is not None and gap.max_ulp < 1000 else f"{gap.max_abs:.3g}"
+    if gap.size == 1:
+        return f"the value differs by {most} (relative error {gap.relative:.1e})"
     verb = "differs" if gap.differing == 1 else "differ"
     return (
         f"{gap.differing:,} of {count(gap.size, 'value')} {verb}, by at most {most} (relative error {gap.relative:.1e})"
@@ -151,5 +179,7 @@ def in_rounding_units(units: float) -> str:
 def seeded_with(seeds: Pair) -> str:
     """Say which seeds two seedings of one generator had."""
     values = seeds.differing(Role.SCALAR)
-    shown = both(values[0].a.number % 2**64, values[0].b.number % 2**64) if values else "different seeds"
-    return f"It was seeded at {lines(seeds.a.site.stack)} with {shown}."
+    where = lines(seeds.a.site.stack)
+    if not values:
+        return f"It was given another seed in each run at {where}."
+    return f"It was seeded at {where} with {both(values[0].a.number % 2**64, values[0].b.number % 2**64)}."

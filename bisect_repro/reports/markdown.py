@@ -100,7 +100,8 @@ def _finding(finding: Json) -> Iterator[str]:
 
 
 def _frames(frames: list[Json], label: str, library: Json | None = None) -> str:
-    labelled = [("called from " if depth else label, frame) for depth, frame in enumerate(frames[:_MAX_FRAMES])]
+    shown = phrases.distinct_frames(frames)[:_MAX_FRAMES]
+    labelled = [("called from " if depth else label, frame) for depth, frame in enumerate(shown)]
     if library:
         labelled.insert(1, (phrases.inside(library), library))
     lines = [line for how, frame in labelled for line in (f"# {how}{phrases.place(frame)}", frame["source"])]

@@ -1,6 +1,7 @@
 """Sentences that every format shares. They work on the report's JSON form."""
 
 import shlex
+from itertools import zip_longest
 from typing import Any
 
 Json = dict[str, Any]
@@ -14,6 +15,7 @@ _PHASES = {
     "fit": "in the fit",
     "use": "in the output",
 }
+_COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 # These fields are drawn or copied whole, so their lists may be longer than the others.
 _DRAWN = ("details", "command", "experiments", "diff")
 _MOST_DRAWN = 200
@@ -25,7 +27,10 @@ def plural(number: int, noun: str) -> str:
 
 def where(finding: Json, ranks: int = 1) -> str:
     path = finding["module"] if finding["phase"] in ("forward", "backward", "fit", "use") else None
-    layer = f" of {'layer ' * path[0].isdigit()}{path}" if path else ""
+    layer = ""
+    if path:
+        is_estimator = finding["phase"] in ("fit", "use")
+        layer = f" of {path}" if is_estimator and not path[0].isdigit() else f" of layer {path}"
     rank = f" on rank {finding['rank']}" if finding["rank"] or ranks > 1 else ""
     moment = "in a result" if finding["in_result"] else _PHASES[finding["phase"]]
     return f"at step {finding['step']}{rank}, {moment}{layer}"
@@ -48,13 +53,31 @@ def headline(report: Json) -> str:
 
 def cause(finding: Json) -> str:
     others = ", ".join(finding["alternatives"])
-    doubt = finding["confidence"] + (f"; or {others}" if others else "")
+    doubt = finding["confidence"] + (f"; could also be {others}" if others else "")
     return f"{finding['cause']} ({doubt}): {finding['summary']}"
 
 
 def place(frame: Json) -> str:
     function = f" in {frame['function']}" if frame["function"] not in ("", "<module>") else ""
     return f"{frame['file']}:{frame['line']}{function}"
+
+
+def short_place(frame: Json) -> str:
+    """The file's name without its folder, and the line, for a narrow column."""
+    return f"{frame['file'].rpartition('/')[2]}:{frame['line']}"
+
+
+def distinct_frames(frames: list[Json]) -> list[Json]:
+    """A stack without the frames of comprehensions, which repeat the line of the function around them."""
+    return [
+        frame
+        for frame, caller in zip_longest(frames, frames[1:])
+        if not (caller and frame["function"] in _COMPREHENSIONS and _line_of(frame) == _line_of(caller))
+    ]
+
+
+def _line_of(frame: Json) -> tuple[str, int]:
+    return frame["file"], frame["line"]
 
 
 def inside(library: Json) -> str:
@@ -103,7 +126,9 @@ def proof_command(report: Json) -> str | None:
 
 def is_code(fix: str) -> bool:
     """Whether a fix is a line of Python, as opposed to a sentence."""
-    return not fix.endswith(".") or (fix.endswith("...") and not fix[0].isupper())
+    if fix.endswith(("...", ":")):  # either a block of code, or a sentence that leads up to code
+        return not fix[0].isupper()
+    return not fix.endswith(".")
 
 
 def has_remedy(check: Json | None) -> bool:
@@ -163,7 +188,8 @@ def step_list(steps: list[int]) -> str:
 
 
 def extent(run: Json) -> str:
-    return f"{plural(run['events'], 'event')} in {plural(run['steps'], 'step')}, {run['level']} level, {run['status']}"
+    steps = f" in {plural(run['steps'], 'step')}" if run["steps"] else ""
+    return f"{plural(run['events'], 'event')}{steps}, {run['level']} level, {run['status']}"
 
 
 def severity(cell: Json) -> tuple[int, float]:
@@ -209,7 +235,8 @@ def tolerance_lines(tolerance: Json) -> list[str]:
         )
     if largest := tolerance["largest"]:
         lines.append(f"Largest error: {_measured(largest)}")
-    if growth := tolerance["growth_per_step"]:
+    growth = tolerance["growth_per_step"]
+    if growth and growth > 1:
         lines.append(f"Growth: {growth:.3g} times per step")
     rtol = tolerance["smallest_passing_rtol"]
     lines.append("No tolerance would pass." if rtol is None else f"Smallest tolerance that passes: --rtol {rtol:g}")

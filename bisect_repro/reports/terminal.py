@@ -68,10 +68,7 @@ def render(report: Json, width: int = 100, colour: bool = False) -> str:
     page.section("Warning", report["warnings"])
     _harmless(page, report["harmless"])
     context = [entry for entry in phrases.shown_context(report) if not entry["relevant"]]
-    page.section(
-        "Also different, but not blamed",
-        [f"{e['name']}: {phrases.value(e['a'])} | {phrases.value(e['b'])}" for e in context],
-    )
+    page.section("Also different, but not blamed", list(map(_both_values, context)))
     if check := report["check"]:
         _experiments(page, check)
     page.gap()
@@ -80,6 +77,10 @@ def render(report: Json, width: int = 100, colour: bool = False) -> str:
     if phrases.has_remedy(check):
         _remedy(page, check)
     return page.text()
+
+
+def _both_values(entry: Json) -> str:
+    return f"{entry['name']}: {phrases.value(entry['a'])} in run A, {phrases.value(entry['b'])} in run B"
 
 
 def _finding(page: Page, finding: Json) -> None:
@@ -106,6 +107,7 @@ def add_frames(page: Page, frames: list[Json], label: str, library: Json | None 
     """The user's innermost frame, the library's frame beneath it, and then the callers."""
     if frames or library:
         page.gap()
+    frames = phrases.distinct_frames(frames)
     shown = frames if len(frames) <= _MAX_FRAMES else [*frames[: _MAX_FRAMES - 1], frames[-1]]
     for frame in shown[:1]:
         _add_frame(page, frame, label, leading=True)

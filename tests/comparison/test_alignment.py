@@ -3,6 +3,7 @@
 import copy
 import time
 
+import numpy as np
 import pytest
 import torch
 from support import batch, evidence, fit, mlp, only_finding, sources, update
@@ -271,3 +272,21 @@ def test_align_keeps_order_and_falls_back_to_looser_keys():
     assert align([strict]) == [(0, 0), (2, 3), (3, 4)]
     assert align([strict, loose]) == [(0, 0), (1, 2), (2, 3), (3, 4)]
     assert len(align([Tier([1, 2], [2, 1], Trust.UNIQUE)])) == 1
+
+
+@pytest.mark.parametrize("usual", [["tokens"], ["tokens", "seen"]])
+@pytest.mark.parametrize("faulty_run", [False, True])
+def test_a_batch_is_not_taken_for_a_counter_that_enters_on_the_same_line(contrast, usual, faulty_run):
+    def train(run):
+        torch.manual_seed(0)
+        model, is_faulty = nn.Embedding(99, 2), run == faulty_run
+        arrays = {"tokens": np.arange(64).reshape(4, 16), "seen": np.array(1, "float32")}
+        arrays["tokens"][2] += is_faulty
+        names = ["seen", "tokens"] if is_faulty else usual
+        given = {name: torch.from_numpy(arrays[name]).clone() for name in names}
+        model(given["tokens"])
+
+    finding = only_finding(contrast(train), "data")
+
+    assert "changed values in 1 of 4 rows (2)" in evidence(finding)
+    assert "float32[]" not in evidence(finding)

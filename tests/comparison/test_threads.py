@@ -297,3 +297,19 @@ def test_a_thread_that_cuts_into_a_loop_of_draws_is_blamed():
             rows = [draw(position, cuts_in_at) or np.random.rand() for position in range(4)]
             run.data("rows", np.array(rows))
     assert bisect_repro.compare("a.h5", "b.h5").findings[0].summary == "threads share NumPy's global generator"
+
+
+def test_a_thread_that_cuts_in_before_an_argument_is_drawn_is_blamed(contrast):
+    def draw(position, cuts_in_at):
+        if position == cuts_in_at:
+            other = threading.Thread(target=lambda: np.random.rand())
+            other.start()
+            other.join()
+
+    def train(faulty):
+        np.random.seed(0)
+        shares = [draw(position, 1 + faulty) or np.random.rand() for position in range(4)]
+        torch.manual_seed(0)
+        nn.Linear(2, 2)(torch.ones(2) * shares[1])
+
+    assert contrast(train).findings[0].summary == "threads share NumPy's global generator"

@@ -176,7 +176,7 @@ def test_unreadable_tensors_are_counted_and_empty_ones_are_fine():
             run.record("odd", [torch.ones(2, device="meta") * 2, torch.ones(0, 3), freed])
     report = bisect_repro.compare("a.h5", "b.h5")
     assert report.verdict == "identical"
-    assert "In run A, tensors could not be read" in str(report)
+    assert "In run A, a tensor with no readable values" in str(report)
 
 
 @pytest.mark.parametrize("make", [np.array, torch.tensor])

@@ -26,7 +26,7 @@ from report_support import (
 from support import fit
 
 import bisect_repro
-from bisect_repro.reports import markdown, terminal
+from bisect_repro.reports import markdown, phrases, terminal
 from bisect_repro.reports.report import Report
 
 GITHUB = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -268,3 +268,41 @@ def test_a_bad_output_is_refused_before_any_work(options, says, capsys):
     done = program(capsys, "compare", "no-a.h5", "no-b.h5", *options)
 
     assert (done.status, done.out) == (2, "") and says in done.err
+
+
+@pytest.mark.parametrize(
+    ("fix", "is_code"),
+    [
+        ("torch.manual_seed(0)", True),
+        ("with torch.random.fork_rng(): ...", True),
+        ("Seed it at the top of the script, outside that block:", False),
+        ("Put it inside: with torch.random.fork_rng(): ...", False),
+        ("Use the same seed in both runs.", False),
+    ],
+)
+def test_only_code_is_set_as_code(fix, is_code):
+    assert phrases.is_code(fix) == is_code
+
+
+def test_the_line_of_a_comprehension_is_shown_once(contrast):
+    def work(faulty):
+        torch.manual_seed(0)
+        inputs = [torch.ones(2) * (1 + faulty) for _ in range(1)]
+        torch.nn.Linear(2, 2)(inputs[0])
+
+    report = contrast(work)
+
+    assert "The second operand of aten.mul is 1 in run A and 2 in run B." in report.findings[0].evidence
+    assert [saved(report, name).count("inputs = [torch.ones(2)") for name in ("r.txt", "r.md")] == [1, 1]
+
+
+def test_a_page_draws_no_curve_of_one_point_and_says_when_the_map_shows_nothing(contrast):
+    def average(faulty):
+        model = fit(2)
+        torch.save(model[0].weight.detach() * (0.5 + faulty), "average.pt")
+
+    one_step = saved(bisect_repro.compare(*write_pair(steps=1)), "one.html")
+    after_training = saved(contrast(average), "after.html")
+
+    assert 'id="errors"' not in one_step and "All of these are identical" not in one_step
+    assert "All of these are identical" in after_training

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple
 
 from bisect_repro.reports import phrases
@@ -56,25 +56,42 @@ def grouped(rows: list[Json]) -> list[tuple[str, list[Json]]]:
 
 
 def error_chart(errors: Json, divergence: int | None) -> Chart | None:
-    """The largest error of each step, on a scale of powers of ten with zero below them."""
-    worst = [
-        (step, max(filter(None, (row["cells"][column] for row in errors["rows"])), key=phrases.severity))
-        for column, step in enumerate(errors["steps"])
-    ]
-    points: list[Point] = [
-        (step, None if cell["state"] == "not finite" else cell["error"] or 0.0)
-        for step, cell in worst
-        if cell["state"] != "unmeasured"
-    ]
+    """The largest error of each step, on a scale of powers of ten with zero below them. None if there is no curve."""
+    points = _largest_errors(errors)
     powers = [math.log10(error) for _, error in points if error]
-    if not powers:
+    if not powers or len(points) < 2:
         return None
     low, high = math.floor(min(powers)), math.floor(max(powers)) + 1
     stride = math.ceil((high - low) / (_MAX_TICKS - 2))
     ticks = range(low, high + stride, stride)
-    y = _scale(low - stride, ticks[-1], BOTTOM, TOP)
-    labels = [(y(low - stride), "0"), *((y(power), f"1e{power}" if power else "1") for power in ticks)]
-    return _chart({"error": points}, lambda error: y(math.log10(error) if error else low - stride), labels, divergence)
+    place_of_zero = low - stride
+    y = _scale(place_of_zero, ticks[-1], BOTTOM, TOP)
+
+    def height_of(error: float) -> float:
+        return y(math.log10(error) if error else place_of_zero)
+
+    labels = [(y(place_of_zero), "0")]
+    labels += [(y(power), f"1e{power}" if power else "1") for power in ticks]
+    return _chart({"error": points}, height_of, labels, divergence)
+
+
+def _largest_errors(errors: Json) -> list[Point]:
+    """For each step whose worst cell was measured. None stands for NaN or infinity."""
+    points: list[Point] = []
+    for column, step in enumerate(errors["steps"]):
+        cells = [row["cells"][column] for row in errors["rows"]]
+        worst = max(filter(None, cells), key=phrases.severity)
+        if worst["state"] == "not finite":
+            points.append((step, None))
+        elif worst["state"] != "unmeasured":
+            points.append((step, worst["error"] or 0.0))
+    return points
+
+
+def has_difference(errors: Json) -> bool:
+    """Whether any cell of the error map differs."""
+    cells = chain.from_iterable(row["cells"] for row in errors["rows"])
+    return any(cell["state"] != "equal" for cell in filter(None, cells))
 
 
 def loss_chart(losses: Json, divergence: int | None) -> Chart | None:

@@ -26,7 +26,7 @@ _CHART, _KERNELS, _PLACES = "bisect_repro_chart", "bisect_repro_kernels", "bisec
 _MAX_OUTLINE = 20_000
 _MAX_REMEMBERED = 4_096
 _AS_A_WHOLE = "Only the inputs and outputs of a torch.compile call were observed, since {}."
-_BETWEEN_GRAPHS = "Inside torch.compile, kernels were observed, and not any ops that ran eagerly at a graph break."
+_BETWEEN_GRAPHS = "Inside torch.compile, only kernels were observed. Ops that run eagerly at a graph break were not."
 
 GraphsRun = list[tuple[Graph, Placing]]
 

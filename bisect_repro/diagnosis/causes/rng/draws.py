@@ -33,7 +33,7 @@ class DrawDiffers(NamedTuple):
             evidence.append(found_state(pair, pair.of_role(Role.GENERATOR)[0].name))
         evidence += story.evidence
         if self.draw.link is Link.TRACED:
-            evidence.append(f"By the names in the source, its result reaches {wording.line(symptom.stack)}.")
+            evidence.append(f"Going by the variables in your code, its result reaches {wording.line(symptom.stack)}.")
         elif self.draw.link < Link.TRACED:
             evidence.append("The recording does not show where its result goes.")
         if self.reason.suspect:  # a loader's settings decide how often it draws, but explain no missing seed
@@ -73,14 +73,20 @@ class DrawnInWorker(NamedTuple):
     def tell(self, symptom: Symptom) -> Story:
         draw = self.draw
         found = f"the draw at {wording.line(draw.stack)} found {draw.generator} in a different state in each run"
-        where = f" at {wording.line(draw.seeded_at)}" if draw.seeded_at else ""
-        evidence = [*opening(symptom), f"In a loader worker, {found}.", f"It was {draw.seeding}{where}."]
+        evidence = [*opening(symptom), f"In a loader worker, {found}.", _how_it_was_seeded(draw)]
         how = "was given no seed" if draw.seeding in (Seeding.ENTROPY, Seeding.NEVER) else "differs"
         evidence += seeded_inside(symptom, draw.seeded_in)
         made_at = draw.seeded_at if draw.seeding is Seeding.ENTROPY else ()
         is_librarys_own = draw.generator not in symptom.advice.seeds
         fix = seed_fix(symptom, draw.generator, made_at, draw.seeded_in if is_librarys_own else None)
         return Story(f"{draw.generator} in a loader worker {how}", evidence, fix)
+
+
+def _how_it_was_seeded(draw: WorkerDraw) -> str:
+    where = f" at {wording.line(draw.seeded_at)}" if draw.seeded_at else ""
+    if draw.seeding is Seeding.ENTROPY:
+        return f"It took its seed from the operating system{where}."
+    return f"It was {draw.seeding}{where}."
 
 
 def draw_in_worker_differs(symptom: Symptom) -> Iterator[Hypothesis]:

@@ -85,7 +85,7 @@ class FromEntropy(NamedTuple):
         evidence = [f"It took its seed from the operating system at {wording.lines(self.made_at)}."]
         evidence += seeded_inside(symptom, self.made_in)
         if self.generator not in symptom.advice.seeds:
-            evidence.append("Global seeds do not reach a generator of its own.")
+            evidence.append("It is a separate generator, which no global seed reaches.")
         fix = seed_fix(symptom, self.generator, self.made_at, self.made_in)
         return Story(f"{self.generator} was given no seed", evidence, fix)
 

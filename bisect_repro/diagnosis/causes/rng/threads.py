@@ -79,25 +79,29 @@ def other_threads_race(symptom: Symptom) -> Iterator[Hypothesis]:
 
 
 def race_within_a_loop(symptom: Symptom) -> Iterator[Hypothesis]:
-    """Suspect another thread that draws from the same generator as a loop that makes the data.
+    """Suspect another thread that uses the same generator as a draw which feeds the data or an argument.
 
-    A loop of draws is one event, with the state before its first. Another thread may cut in after that.
+    A draw, or a loop of them, is one event with the state before it began. Another thread may cut in after that.
     """
-    if symptom.shape is not Shape.FROM_OUTSIDE or any(draw.support > Support.REMOTE for draw in suspect_draws(symptom)):
+    runs, root = symptom.runs, symptom.pair.a
+    if symptom.shape not in (Shape.FROM_OUTSIDE, Shape.OTHER_ARGUMENT) or not runs.a.noted.thread_draws:
         return
-    runs, entry = symptom.runs, symptom.pair.a
-    for own in runs.a.events(entry.step, Kind.DRAW) if runs.a.noted.thread_draws else ():
-        generators = [state.slot.name for state in own.of_role(Role.GENERATOR)]
-        rivals = draws_in_other_threads(runs, generators[0]) if generators and own.index < entry.index else []
+    if any(draw.support > Support.REMOTE for draw in suspect_draws(symptom)):
+        return
+    for own in runs.a.events(root.step, Kind.DRAW):
+        states = own.of_role(Role.GENERATOR)
+        if not states or own.index >= root.index:
+            continue
+        generator = states[0].slot.name
+        rivals = draws_in_other_threads(runs, generator)
         if rivals and link_to(runs.a, own.site.stack, entry_points(symptom)) >= Link.TRACED:
             race = SharedByThreads(rivals[0], own.site.stack)
-            facts, origin = RaceFeedsData(race), rivals[0].stack
             yield Hypothesis(
                 Cause.RNG,
                 Support.GUESSED,
-                facts,
-                origin,
-                generators[0],
+                RaceFeedsData(race),
+                rivals[0].stack,
+                generator,
                 race.remedies(),
                 closeness=Link.TRACED.closeness,
             )

@@ -36,7 +36,7 @@ class OtherWriter(NamedTuple):
         extra = f" Run {other} did not do that work." if self.fork.unpaired[side] else ""
         evidence = [
             wording.sentence(f"{self.name} differs when it is read here"),
-            f"In run {side} its last writer is {wording.work(own)} at {where}.{extra}",
+            f"In run {side} it was last written by {wording.work(own)} at {where}.{extra}",
             f"In run {other} it was last written at {wording.lines(others.site.stack)}, in step {others.step}.",
         ]
         summary = f"earlier work in run {side} changed {self.name}"

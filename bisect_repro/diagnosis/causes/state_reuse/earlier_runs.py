@@ -33,7 +33,7 @@ class InheritedWeights(NamedTuple):
         where = f"{wording.lines(update.site.stack)}, in step {update.step} of run {other}"
         evidence = [
             f"Run {heir} starts from the very weights that run {other} {when}, {symptom.state} among them.",
-            f"Their last writer is the update at {where}.",
+            f"They were last changed by the update at {where}.",
         ]
         if self.loaded_at:
             evidence.append(f"Only run {heir} loads them, at {wording.lines(self.loaded_at)}, as from a checkpoint.")

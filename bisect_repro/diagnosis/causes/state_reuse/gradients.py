@@ -23,7 +23,7 @@ class StaleGradient(NamedTuple):
         name = symptom.state or "a parameter's gradient"
         where = f"{wording.lines(self.earlier_pass.site.stack)}, in step {self.earlier_pass.step}"
         holds = "still holds the result of an earlier backward pass, and the new one is added to it"
-        evidence = [f"In run {self.side}, {name} {holds}.", f"Its last writer is the backward pass at {where}."]
+        evidence = [f"In run {self.side}, {name} {holds}.", f"That pass ran at {where}."]
         return Story(f"run {self.side} has stale gradients", evidence, symptom.advice.fix(Topic.STALE_GRADIENTS))
 
 
