@@ -241,7 +241,8 @@ def test_coarse_captures_are_drawn_too(options, tolerant, contrast):
 
     page = saved(report, "r.html")
 
-    assert all(f'id="{part}"' in page for part in ("map", "errors", "losses", "ops", "chain"))
+    assert all(f'id="{part}"' in page for part in ("map", "errors", "losses", "ops"))
+    assert ('id="chain"' in page) == (len(details(report)["chain"]) > 1)
     assert "Runs diverge at step 2" in saved(report, "r.md")
 
 
