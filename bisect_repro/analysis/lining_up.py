@@ -23,6 +23,7 @@ from bisect_repro.trace.reader import Reader
 def line_up(
     a: Reader, b: Reader, offset: int | None, tolerance: Tolerance | None = None
 ) -> tuple[Runs, Inheritance | None]:
+    """Choose how the steps and events of two captures pair, or refuse captures that cannot be compared."""
     if tolerance and (tolerance.names is not None or are_different_frameworks(a, b) or are_two_programs(a, b)):
         names = tolerance.names
         port = RefactorRuns(a, b, offset or 0) if names is None else PortRuns(a, b, offset or 0, NameMap(names))
@@ -30,9 +31,12 @@ def line_up(
         ports.check_names(port)
         return port, None
     if a.looks_at_results != b.looks_at_results:  # one is of the first format
-        (a if a.looks_at_results else b).count_steps_as_format_1()
+        newer = a if a.looks_at_results else b
+        newer.count_steps_as_format_1()
     inheritance = find_inheritance(a, b)
-    runs = Runs(a, b, offset if offset is not None else inheritance.offset if inheritance else 0)
+    if offset is None:
+        offset = inheritance.offset if inheritance else 0
+    runs = Runs(a, b, offset)
     _check_comparable(runs)
     _check_related(runs)
     if tolerance and batch_alike_rows(runs):
@@ -47,10 +51,10 @@ def with_advice_for_two_programs(runs: Runs, findings: list[Finding]) -> list[Fi
     """
     first = findings[0]
     if are_two_programs(runs.a, runs.b) and set(first_weights(runs.a).values()) & set(first_weights(runs.b).values()):
-        seen = "The runs seem to be two programs for one model, with other layers, so their bits need not agree."
+        seen = "The runs seem to be two programs for one model, with different layers, so their bits need not agree."
         does = "pairs the layers by their weights and values"
         if first.phase == Phase.SETUP or first.op == Look.MODEL:  # weights of one name need not be the same weights
-            summary = "the runs build other models"
+            summary = "the runs build different models"
             first = replace(first, cause=Cause.UNEXPLAINED, summary=summary, evidence=[], fix=[], origin=())
             first = replace(first, alternatives=[], suspects=[], remedies=())
     elif batch_alike_rows(runs):

@@ -135,19 +135,26 @@ def _rows_of(site: Site) -> list[Row]:
 
 
 def _row(site: Site, name: str, holds: Holds) -> Row | None:
-    if site.kind in (Kind.LAYER, Kind.GRADIENT):
-        group = Group.ACTIVATION if site.kind is Kind.LAYER else Group.GRADIENT
-        path = bare_path(site.module) or ""
-        if not path and Tag.ESTIMATOR in site.tags:  # a call such as `train_test_split` belongs to no model
-            return Row(group, site.op)
-        needs_type = not path or path.rpartition(".")[2].isdigit()
-        return Row(group, f"{path or 'model'} ({site.op})" if needs_type else path)
+    """The row of the map that one of a site's outputs belongs to, if any."""
+    if site.kind is Kind.LAYER:
+        return Row(Group.ACTIVATION, _layer_label(site))
+    if site.kind is Kind.GRADIENT:
+        return Row(Group.GRADIENT, _layer_label(site))
     if holds is Holds.GRADIENT:
         return Row(Group.PARAMETER_GRADIENT, bare_path(name) or "")
     if site.kind is Kind.STATE:
         return Row(Group.UPDATE, "weights") if site.op == Look.UPDATE else None
     group_of = {Kind.INPUT: Group.INPUT, Kind.LOSS: Group.LOSS, Kind.RECORD: Group.RECORD}
     return Row(group_of[site.kind], name) if site.kind in group_of else None
+
+
+def _layer_label(site: Site) -> str:
+    """A layer's path, with its class where the path alone says little."""
+    path = bare_path(site.module)
+    if not path:
+        # A call such as `train_test_split` belongs to no model.
+        return site.op if Tag.ESTIMATOR in site.tags else f"model ({site.op})"
+    return f"{path} ({site.op})" if path.rpartition(".")[2].isdigit() else path
 
 
 def _tensors(pair: Pair) -> Iterator[tuple[Row, Operands]]:

@@ -10,6 +10,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from bisect_repro.adapters.pytorch import private
 from bisect_repro.recording.patches import Patches
+from bisect_repro.trace.reader import Reader
 
 pytestmark = pytest.mark.quick
 
@@ -239,3 +240,15 @@ def test_the_top_mode_and_dynamos_switch():
     assert (private.top_mode(), private.dynamo_is_on()) == (None, False)
     with Counting() as mode:
         assert private.top_mode() is mode
+
+
+def test_an_older_release_is_left_alone_and_the_capture_says_so(record, monkeypatch, capsys):
+    monkeypatch.setattr(torch, "__version__", torch.torch_version.TorchVersion("2.5.1"))
+    modes = []
+
+    path = record(lambda: modes.append(private.top_mode()))
+
+    assert modes == [None]
+    assert "torch 2.5.1 is not supported" in capsys.readouterr().err
+    with Reader(path) as run:
+        assert any("older than 2.6" in text for text in run.noted.blind_spots)

@@ -52,7 +52,7 @@ _FLAGS_POSITION = 21  # of tp_flags in a type object, counted in pointers
 def check() -> None:
     """Raises unless everything is there that is patched, or used where an error would reach the user's script."""
     if jax.__version_info__ < _OLDEST:
-        raise RuntimeError("it is too old")
+        raise RuntimeError(f"it is older than {'.'.join(map(str, _OLDEST))}")
     for owner, name in (TRANSFORMED_JIT, SEEDING, PULLBACK, LOWERING, COMPILING, COMPILED_CALL):
         getattr(owner, name)
     for use in (executes, outside_transformations, current_name_stack, backend_started):

@@ -46,6 +46,7 @@ from bisect_repro.trace.events import Holds
 
 class FrameworkAdapter:
     def __init__(self, context: Context) -> None:
+        private.check_release()
         observer = self._observer = Observer(context)
         self._models = Models()
         self._links = ForwardLinks(self._models.scope_of_parameter, observer.on_own_thread)

@@ -13,6 +13,8 @@ from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 from torch.utils.data import dataloader
 from torch.utils.data._utils import fetch, worker
 
+_OLDEST = "2.6.0a0"
+
 OpOverload = torch._ops.OpOverload
 no_torch_function = torch._C.DisableTorchFunction
 no_dispatch = torch._C._DisableTorchDispatch
@@ -44,6 +46,12 @@ COMPILING_BACKWARD = "torch._functorch._aot_autograd.runtime_wrappers", "track_g
 COMPILES_BACKWARD_APART = torch.__version__ < "2.8.0a0"
 # (module, function) of each way to trace the user's code without running it.
 TRACERS = ("torch.export._trace", "_export"), ("torch._dynamo.convert_frame", "fullgraph_capture")
+
+
+def check_release() -> None:
+    """Raises for a release on which nothing shows that recording leaves the bits alone."""
+    if torch.__version__ < _OLDEST:
+        raise RuntimeError(f"it is older than {_OLDEST.removesuffix('.0a0')}")
 
 
 def push_mode(mode: TorchDispatchMode) -> None:

@@ -180,15 +180,25 @@ def _was_idle(draw: Event, link: Link, steps_differing: int) -> bool:
 
 def _draws_that_leave(runs: Runs, pair: Pair) -> list[Pair]:
     """The differing draws behind a pair whose result can get into Python, as a number, indices or an array."""
-    site, outputs = pair.a.site, [operand.slot for operand in pair.a.of_role(Role.OUTPUT)]
     if pair.draws_differ:
-        fills_a_tensor = site.writes_in_place() and any(is_inexact(slot.dtype) for slot in outputs)
-        stays_in_the_model = pair.kind is not Kind.DRAW and site.model is not None
-        return [] if fills_a_tensor or stays_in_the_model else [pair]
-    gives_numbers = bool(outputs) and all(math.prod(slot.shape) == 1 and not slot.device for slot in outputs)
-    if pair.kind is Kind.OP and gives_numbers:
-        return [root.pair for root in Tracer(runs).roots(pair) if root.pair.differing(Role.GENERATOR)]
-    return []
+        return [] if _stays_in_tensors(pair.a) else [pair]
+    if pair.kind is not Kind.OP or not _gives_only_numbers(pair.a):
+        return []
+    return [root.pair for root in Tracer(runs).roots(pair) if root.pair.differing(Role.GENERATOR)]
+
+
+def _stays_in_tensors(draw: Event) -> bool:
+    """Whether a draw is an op inside a model, or only fills a floating-point tensor that was there already."""
+    site = draw.site
+    if site.kind is not Kind.DRAW and site.model is not None:
+        return True
+    return site.writes_in_place() and any(is_inexact(out.slot.dtype) for out in draw.of_role(Role.OUTPUT))
+
+
+def _gives_only_numbers(op: Event) -> bool:
+    """Whether all of an op's results are plain Python numbers, which lie on no device."""
+    outputs = op.of_role(Role.OUTPUT)
+    return bool(outputs) and all(math.prod(out.slot.shape) == 1 and not out.slot.device for out in outputs)
 
 
 def differing_worker_draws(symptom: Symptom) -> list[WorkerDraw]:

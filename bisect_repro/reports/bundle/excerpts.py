@@ -62,21 +62,34 @@ def _telling_steps(runs: Runs, scan: Scan, outcome: Outcome) -> set[int]:
 
 
 def _anchors(runs: Runs, scan: Scan, inheritance: Inheritance | None, outcome: Outcome) -> Iterator[Place]:
-    """What must stay even if no whole step fits. The first two are the finding's own events."""
-    pairs = [scan.noticed] if scan.noticed else []
-    for finding in reversed(outcome.findings):
-        root = root_of(runs, scan, finding)
-        pairs[:0] = [root.pair, *root.leads_to]
-    pairs += [recurring.latest for recurring in scan.aside.values() if recurring.latest.differing(Role.GENERATOR)]
-    pairs += runs.pairs(pairs[0].a.step if pairs else runs.steps[0], Kind.STATE, Kind.INPUT, Kind.BATCH, Kind.LOSS)
+    """The events that must stay even if no whole step fits. The first two are the finding's own."""
+    pairs = _telling_pairs(runs, scan, outcome)
     yield from _places(pairs)
     for side, index in _places(pairs[:1]):
-        span = runs.side(side).steps[runs.side(side).step_of(index)]
-        near = range(max(index - _NEIGHBOURS, span.start), min(index + _NEIGHBOURS, span.stop))
-        yield from ((side, other) for other in near)
+        yield from _neighbours(runs, side, index)
     if inheritance:
-        yield ("A" if inheritance.heir == "B" else "B"), inheritance.update.index
-        yield from ((side, look.index) for side in "AB" for look in runs.side(side).events(0, Kind.STATE))
+        yield OTHER[inheritance.heir], inheritance.update.index
+        for side in "AB":
+            yield from ((side, look.index) for look in runs.side(side).events(0, Kind.STATE))
+
+
+def _telling_pairs(runs: Runs, scan: Scan, outcome: Outcome) -> list[Pair]:
+    """The way from each finding to where it was noticed, the draws that differ, and the looks of the first's step."""
+    pairs = []
+    for finding in outcome.findings:
+        root = root_of(runs, scan, finding)
+        pairs += [root.pair, *root.leads_to]
+    if scan.noticed:
+        pairs.append(scan.noticed)
+    pairs += [recurring.latest for recurring in scan.aside.values() if recurring.latest.differing(Role.GENERATOR)]
+    step = pairs[0].a.step if pairs else runs.steps[0]
+    return [*pairs, *runs.pairs(step, Kind.STATE, Kind.INPUT, Kind.BATCH, Kind.LOSS)]
+
+
+def _neighbours(runs: Runs, side: str, index: int) -> list[Place]:
+    run = runs.side(side)
+    span = run.steps[run.step_of(index)]
+    return [(side, other) for other in range(max(index - _NEIGHBOURS, span.start), min(index + _NEIGHBOURS, span.stop))]
 
 
 def _places(pairs: Iterable[Pair]) -> Iterator[Place]:

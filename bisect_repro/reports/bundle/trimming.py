@@ -1,6 +1,6 @@
 """Writes the two captures of a bundle, and confirms that comparing them gives the finding again."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,35 +29,48 @@ class Trimmed(NamedTuple):
 def trim_captures(
     paths: Sequence[Path], outcome: Outcome, folder: Path, scrubber: Scrubber, include_values: bool
 ) -> Trimmed:
-    tolerance = Tolerance(*(outcome.tolerance[key] for key in ("rtol", "atol", "names"))) if outcome.tolerance else None
+    """Write the smallest excerpts that give the same findings or, if none does, those that come closest."""
+    tolerance = _tolerance_of(outcome)
+    absolute = bool(tolerance and tolerance.atol)
     with Reader(paths[0]) as a, Reader(paths[1]) as b:
         runs, inheritance = line_up(a, b, outcome.compared.get("step_offset", 0), tolerance)
-        offset = None if runs.offset == (inheritance.offset if inheritance else 0) else runs.offset
-        again = partial(diagnose, offset=offset, tolerance=tolerance)
+        offset_found_unasked = inheritance.offset if inheritance else 0
+        offset = None if runs.offset == offset_found_unasked else runs.offset
+        compare = partial(diagnose, offset=offset, tolerance=tolerance)
         # The findings of `check` may come from other captures than these two.
-        full = again(a, b)
+        full = compare(a, b)
         wanted = _identity(full, scrubber)
         blamed = {finding.subject for finding in full.findings}
         attempts: list[tuple[int, Trimmed]] = []
         for excerpt in propose(runs, Scanner(runs).run(), inheritance, full):
-            absolute = bool(tolerance and tolerance.atol)
             kept = Values(runs, excerpt) if include_values else Masked(runs, excerpt, absolute)
             place = folder / str(len(attempts))
             place.mkdir()
             files = [
                 _write(runs.side(side), side, excerpt, kept, place / NAMES[side], scrubber, blamed) for side in "AB"
             ]
-            try:
-                with Reader(files[0]) as first, Reader(files[1]) as second:
-                    got = _identity(again(first, second), scrubber)
-            except NotComparableError:
-                got = []
-            matching = _matching_parts(wanted, got)
+            matching = _matching_parts(wanted, _identity_of_files(files, compare, scrubber))
             shortfall = "" if matching == len(wanted) else _SHORTFALLS[matching]
             attempts.append((matching, Trimmed(files, excerpt.whole_steps, _options(offset, tolerance), shortfall)))
             if not shortfall:
                 break
     return max(attempts, key=lambda attempt: attempt[0])[1]
+
+
+def _tolerance_of(outcome: Outcome) -> Tolerance | None:
+    if not outcome.tolerance:
+        return None
+    return Tolerance(outcome.tolerance["rtol"], outcome.tolerance["atol"], outcome.tolerance["names"])
+
+
+def _identity_of_files(
+    files: list[Path], compare: Callable[[Reader, Reader], Outcome], scrubber: Scrubber
+) -> list[Any]:
+    try:
+        with Reader(files[0]) as a, Reader(files[1]) as b:
+            return _identity(compare(a, b), scrubber)
+    except NotComparableError:
+        return []
 
 
 # One for each part of an outcome's identity, from coarse to fine.
@@ -83,13 +96,19 @@ def _matching_parts(wanted: list[Any], got: list[Any]) -> int:
 
 
 def _options(offset: int | None, tolerance: Tolerance | None) -> list[str]:
-    given = {"--step-offset": offset, "--rtol": tolerance and tolerance.rtol, "--atol": tolerance and tolerance.atol}
-    names = (tolerance.names if tolerance else None) or {}
-    return [
-        *["--tolerant"] * bool(tolerance),
-        *(f"{name}={value}" for name, value in given.items() if value is not None),
-        *(f"--map={own}={other}" for own, other in names.items()),
-    ]
+    """The options with which `compare` makes the same comparison."""
+    options = ["--tolerant"] if tolerance else []
+    if offset is not None:
+        options.append(f"--step-offset={offset}")
+    if tolerance is None:
+        return options
+    if tolerance.rtol is not None:
+        options.append(f"--rtol={tolerance.rtol}")
+    if tolerance.atol is not None:
+        options.append(f"--atol={tolerance.atol}")
+    for own, other in (tolerance.names or {}).items():
+        options.append(f"--map={own}={other}")
+    return options
 
 
 def _is_about_the_data(name: str, note: Any, blamed: set[str]) -> bool:

@@ -24,32 +24,43 @@ def _capture(page: Page, capture: Json) -> None:
     reason = f" ({capture['reason']})" if capture["reason"] else ""
     page.add(f"{capture['path']}: {phrases.extent(capture)}{reason}", style=BOLD)
     page.gap()
-    layers = [f"{layer['name']} ({layer['type']})" for layer in capture["layers"]]
-    more = [f"and {len(layers) - _MAX_LAYERS:,} more"] if len(layers) > _MAX_LAYERS else []
-    facts = {
-        "Command": phrases.shell(capture["command"]),
-        "Folder": capture["folder"],
-        "Recorded": f"{phrases.step_list(capture['recorded_steps']) if capture['recorded_steps'] else 'no step'}"
-        f", in {capture['bytes'] / 1e6:,.1f} MB",
-        "Events": ", ".join(f"{count:,} {kind}" for kind, count in capture["kinds"].items()),
-        "Layers": ", ".join(layers[:_MAX_LAYERS] + more),
-    }
-    for name, fact in facts.items():
+    for name, fact in _facts(capture).items():
         page.add(fact, f"{name + ':':<10}")
     page.section("Environment", [f"{name}: {phrases.value(item)}" for name, item in capture["environment"].items()])
     page.section("Not observed", capture["unobserved"])
     page.section("Warning", capture["warnings"])
     for risk in capture["risks"]:
-        page.gap()
-        page.add(f"{risk['cause']}: {risk['summary']}", "Risk:   ", style=BOLD)
-        add_frames(page, risk["stack"][:1], "")
-        add_frames(page, risk["origin"][:1], "It was made at ")
-        page.gap()
-        add_fixes(page, risk["fix"])
+        _risk(page, risk)
+    closing = ["Only a second run shows whether the runs agree."]
+    if not capture["risks"]:
+        closing.insert(0, "No unseeded generator or racing op was seen.")
+    if capture["level"] != "ops":
+        closing.append("Racing ops show only at the ops level.")
     page.gap()
-    unseen = "" if capture["level"] == "ops" else " Racing ops show only at the ops level."
-    found = "" if capture["risks"] else "No unseeded generator or racing op was seen. "
-    page.add(f"{found}Only a second run shows whether the runs agree.{unseen}", style=DIM)
+    page.add(" ".join(closing), style=DIM)
+
+
+def _facts(capture: Json) -> dict[str, str]:
+    steps = phrases.step_list(capture["recorded_steps"]) if capture["recorded_steps"] else "no step"
+    layers = [f"{layer['name']} ({layer['type']})" for layer in capture["layers"]]
+    if len(layers) > _MAX_LAYERS:
+        layers[_MAX_LAYERS:] = [f"and {len(layers) - _MAX_LAYERS:,} more"]
+    return {
+        "Command": phrases.shell(capture["command"]),
+        "Folder": capture["folder"],
+        "Recorded": f"{steps}, in {capture['bytes'] / 1e6:,.1f} MB",
+        "Events": ", ".join(f"{count:,} {kind}" for kind, count in capture["kinds"].items()),
+        "Layers": ", ".join(layers),
+    }
+
+
+def _risk(page: Page, risk: Json) -> None:
+    page.gap()
+    page.add(f"{risk['cause']}: {risk['summary']}", "Risk:   ", style=BOLD)
+    add_frames(page, risk["stack"][:1], "")
+    add_frames(page, risk["origin"][:1], "It was made at ")
+    page.gap()
+    add_fixes(page, risk["fix"])
 
 
 def _step(page: Page, step: Json, width: int) -> None:

@@ -27,16 +27,22 @@ class CountLost(NamedTuple):
 
 
 def _lost_counts(symptom: Symptom) -> list[CountLost]:
-    """The counts that fell behind, in the classes whose code decides the symptom."""
-    runs, step = symptom.runs, abs(symptom.runs.offset) + 1
-    of_a, of_b = (runs.side(side).noted.counts(1 if side == symptom.resumed else step) for side in "AB")
+    """The counts that fell behind in the resumed run, in the classes whose code decides the symptom."""
+    of_a, of_b = _counts_after_resume(symptom, "A"), _counts_after_resume(symptom, "B")
     lines = [frame for stack in entry_points(symptom) for frame in stack]
     lost = []
-    for a, b in ((of_a[name], of_b[name]) for name in sorted(of_a.keys() & of_b.keys())):
+    for name in sorted(of_a.keys() & of_b.keys()):
+        a, b = of_a[name], of_b[name]
         fell_behind = a.value < b.value if symptom.resumed == "A" else b.value < a.value
         if fell_behind and any(line.file == a.file and line.line in a.lines for line in lines):
             lost.append(CountLost(a, b))
     return lost
+
+
+def _counts_after_resume(symptom: Symptom, side: str) -> dict[str, Count]:
+    """One run's counts, one step after the checkpoint."""
+    steps_before = 0 if side == symptom.resumed else abs(symptom.runs.offset)
+    return symptom.runs.side(side).noted.counts(steps_before + 1)
 
 
 def count_not_restored(symptom: Symptom) -> Iterator[Hypothesis]:

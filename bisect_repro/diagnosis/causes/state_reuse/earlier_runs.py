@@ -41,17 +41,19 @@ class InheritedWeights(NamedTuple):
 
 
 def _inherited_weights(symptom: Symptom) -> InheritedWeights | None:
+    """The facts, if the symptom is the place where one run takes over the weights that the other trained."""
     inheritance, fork = symptom.inheritance, symptom.fork
     if inheritance is None or symptom.resumed or symptom.pair.a.step or symptom.state is None:
         return None
     if fork is None:
         enters_here = symptom.pair.kind is Kind.ENTRY or symptom.by_hand or not symptom.runs.traced
         return InheritedWeights(inheritance, ()) if enters_here else None
-    if all(event.site.kind is not Kind.ENTRY for _, event in fork.events()):
+    if not any(event.site.kind is Kind.ENTRY for _, event in fork.events()):
         return None
-    loads = [event.site.stack for event in fork.unpaired[inheritance.heir] if event.site.stack]
-    loaded_at = loads[0] if loads and symptom.runs.side(inheritance.heir).from_start else ()
-    return InheritedWeights(inheritance, loaded_at)
+    if not symptom.runs.side(inheritance.heir).from_start:  # then they were loaded before the capture
+        return InheritedWeights(inheritance, ())
+    lines = (event.site.stack for event in fork.unpaired[inheritance.heir])
+    return InheritedWeights(inheritance, next(filter(None, lines), ()))
 
 
 def starts_from_trained_weights(symptom: Symptom) -> Iterator[Hypothesis]:
