@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
+from bisect_repro.analysis.slow_growth import blame_hyperparameters
 from bisect_repro.comparison.layer_matching import By, Match
 from bisect_repro.comparison.ports import PortRuns, name_of, names_in
 from bisect_repro.comparison.refactors import RefactorRuns
@@ -40,7 +41,7 @@ def _listed(names: list[str]) -> str:
 
 
 def notes_on_pairs(runs: PortRuns) -> list[str]:
-    notes = ["Only named tensors were compared."]
+    notes = ["Only layers and recorded tensors were compared, not single ops."]
     if isinstance(runs, RefactorRuns):
         for by in (By.WEIGHTS, By.VALUES):
             renamed = [_both_names(match) for match in runs.matches if match.by is by and match.a != match.b]
@@ -51,7 +52,7 @@ def notes_on_pairs(runs: PortRuns) -> list[str]:
 
 
 def _both_names(match: Match) -> str:
-    fused = f" (columns {match.columns[0]} to {match.columns[1] - 1} of the wider)" if match.columns else ""
+    fused = f" (columns {match.columns[0]} to {match.columns[1] - 1} of the fused layer)" if match.columns else ""
     return f"{match.a} = {match.b}{fused}"
 
 
@@ -71,16 +72,16 @@ def pairs_to_json(runs: PortRuns) -> dict[str, Any]:
 def _story(drift: Drift, beyond: Measurement, regions: dict[str, list[Event]]) -> Story:
     in_b, tensor = beyond.pair.b.site, wording.tensor(beyond.pair, beyond.operands)
     evidence = [
-        wording.sentence(f"{tensor} is the first paired tensor beyond the limit of {beyond.limit:.0e}"),
+        wording.sentence(f"{tensor} is the first paired tensor whose error is too large"),
         f"In run B it is {name_of(in_b) or 'the whole model'}, at {wording.lines(in_b.stack)}.",
-        f"The largest error before it was {drift.error_before:.1e}.",
         wording.sentence(f"in {tensor}, {wording.size(beyond.gap)}")
         if beyond.gap
         else f"It is {wording.both_types(beyond.operands)}.",
+        wording.against_limit(beyond.limit, drift.error_before),
     ]
     if not drift.is_jump:
-        evidence.append("No single tensor makes it jump.")
-        summary = "the runs round differently, and training amplifies that"
+        evidence.append(wording.NO_JUMP)
+        summary = "the error grows slowly, as when training amplifies a difference in rounding"
         return Story(summary, evidence, ["Compare fewer steps, or in float64."])
     for side, region in regions.items():
         evidence += [f"From the tensors that agree, run {side} gets there by {_by_line(region)}."] if region else []
@@ -128,6 +129,8 @@ def finding_in_port(runs: PortRuns, drift: Drift) -> Finding | None:
     cause = Cause.UNEXPLAINED if drift.is_jump else Cause.PLATFORM
     regions = _regions(runs, beyond) if drift.is_jump else {"A": [], "B": []}
     finding = describe_measurement(runs, beyond, cause, _story(drift, beyond, regions))
+    if not drift.is_jump:
+        finding = blame_hyperparameters(runs, beyond, finding)
     if new_work := _first_new_work(regions):
         finding = replace(finding, origin=new_work.site.stack, origin_library=in_library(runs.b, new_work.site.library))
     site = beyond.pair.a.site

@@ -21,7 +21,7 @@ _ENTITIES = {"`": "&#96;", "<": "&lt;", ">": "&gt;", "&": "&amp;", "|": "&#124;"
 
 
 def render(report: Json) -> str:
-    """Blocks come in order of importance. One that does not fit is left out whole, so the rest still parses."""
+    """The report as Markdown, the most important blocks first. One that does not fit is left out whole."""
     report = phrases.bounded(report, longest=600, most=40)
     closing = f"<sub>{text(report['tool'])}. {phrases.privacy(phrases.has_values(report))}</sub>"
     kept, left, omitted = [], MAX_CHARACTERS - len(closing) - len(_OMITTED), False
@@ -100,7 +100,8 @@ def _finding(finding: Json) -> Iterator[str]:
 
 
 def _frames(frames: list[Json], label: str, library: Json | None = None) -> str:
-    labelled = [("called from " if depth else label, frame) for depth, frame in enumerate(frames[:_MAX_FRAMES])]
+    shown = phrases.distinct_frames(frames)[:_MAX_FRAMES]
+    labelled = [("called from " if depth else label, frame) for depth, frame in enumerate(shown)]
     if library:
         labelled.insert(1, (phrases.inside(library), library))
     lines = [line for how, frame in labelled for line in (f"# {how}{phrases.place(frame)}", frame["source"])]

@@ -1,6 +1,7 @@
 """Sentences that every format shares. They work on the report's JSON form."""
 
 import shlex
+from itertools import zip_longest
 from typing import Any
 
 Json = dict[str, Any]
@@ -15,6 +16,10 @@ _PHASES = {
     "fit": "in the fit",
     "use": "in the output",
 }
+_COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
+# These fields are drawn or copied whole, so their lists may be longer than the others.
+_DRAWN = ("details", "command", "experiments", "diff")
+_MOST_DRAWN = 200
 
 
 def plural(number: int, noun: str) -> str:
@@ -23,7 +28,10 @@ def plural(number: int, noun: str) -> str:
 
 def where(finding: Json, ranks: int = 1) -> str:
     path = finding["module"] if finding["phase"] in ("forward", "backward", "fit", "use") else None
-    layer = f" of {'layer ' * path[0].isdigit()}{path}" if path else ""
+    layer = ""
+    if path:
+        is_estimator = finding["phase"] in ("fit", "use")
+        layer = f" of {path}" if is_estimator and not path[0].isdigit() else f" of layer {path}"
     rank = f" on rank {finding['rank']}" if finding["rank"] or ranks > 1 else ""
     moment = "in a result" if finding["in_result"] else _PHASES[finding["phase"]]
     return f"at step {finding['step']}{rank}, {moment}{layer}"
@@ -46,13 +54,31 @@ def headline(report: Json) -> str:
 
 def cause(finding: Json) -> str:
     others = ", ".join(finding["alternatives"])
-    doubt = finding["confidence"] + (f"; or {others}" if others else "")
+    doubt = finding["confidence"] + (f"; could also be {others}" if others else "")
     return f"{finding['cause']} ({doubt}): {finding['summary']}"
 
 
 def place(frame: Json) -> str:
     function = f" in {frame['function']}" if frame["function"] not in ("", "<module>") else ""
     return f"{frame['file']}:{frame['line']}{function}"
+
+
+def short_place(frame: Json) -> str:
+    """The file's name without its folder, and the line, for a narrow column."""
+    return f"{frame['file'].rpartition('/')[2]}:{frame['line']}"
+
+
+def distinct_frames(frames: list[Json]) -> list[Json]:
+    """A stack without the frames of comprehensions, which repeat the line of the function around them."""
+    return [
+        frame
+        for frame, caller in zip_longest(frames, frames[1:])
+        if not (caller and frame["function"] in _COMPREHENSIONS and _line_of(frame) == _line_of(caller))
+    ]
+
+
+def _line_of(frame: Json) -> tuple[str, int]:
+    return frame["file"], frame["line"]
 
 
 def inside(library: Json) -> str:
@@ -84,7 +110,7 @@ def seconds(duration: float) -> str:
 
 
 def shell(words: list[str]) -> str:
-    """A leading ~ stays outside the quotes, where a shell expands it."""
+    """Join words into a command. A leading ~ stays outside the quotes, where a shell expands it."""
     return " ".join("~/" + shlex.quote(word[2:]) if word.startswith("~/") else shlex.quote(word) for word in words)
 
 
@@ -102,8 +128,10 @@ def proof_command(report: Json) -> str | None:
 
 
 def is_code(fix: str) -> bool:
-    """A fix is a line of Python or a sentence."""
-    return not fix.endswith(".") or (fix.endswith("...") and not fix[0].isupper())
+    """Whether a fix is a line of Python, as opposed to a sentence."""
+    if fix.endswith(("...", ":")):  # either a block of code, or a sentence that leads up to code
+        return not fix[0].isupper()
+    return not fix.endswith(".")
 
 
 def has_remedy(check: Json | None) -> bool:
@@ -163,7 +191,8 @@ def step_list(steps: list[int]) -> str:
 
 
 def extent(run: Json) -> str:
-    return f"{plural(run['events'], 'event')} in {plural(run['steps'], 'step')}, {run['level']} level, {run['status']}"
+    steps = f" in {plural(run['steps'], 'step')}" if run["steps"] else ""
+    return f"{plural(run['events'], 'event')}{steps}, {run['level']} level, {run['status']}"
 
 
 def severity(cell: Json) -> tuple[int, float]:
@@ -177,7 +206,9 @@ def error(cell: Json) -> str:
 
 
 def loss(by_step: dict[int, float | None], step: int) -> str:
-    return "" if step not in by_step else "not finite" if by_step[step] is None else f"{by_step[step]:.9g}"
+    if step not in by_step:
+        return ""
+    return "not finite" if by_step[step] is None else f"{by_step[step]:.9g}"
 
 
 def has_values(report: Json) -> bool:
@@ -195,35 +226,36 @@ def privacy(include_values: bool) -> str:
 
 
 def tolerance_lines(tolerance: Json) -> list[str]:
-    def at(entry: Json) -> str:
-        error = (
-            ""
-            if entry["error"] is None
-            else f", error {entry['error']:.1e}" + (" (estimated)" if entry["estimated"] else "")
-        )
-        return f"step {entry['step']}, {entry['tensor']}{error}"
-
-    first, lines = tolerance["first_bit_difference"], []
-    if first:
+    lines = []
+    if first := tolerance["first_bit_difference"]:
         lines.append(f"First bit difference: {first['op']} {where(first)}; {cause(first)}")
     if beyond := tolerance["first_too_large"]:
-        reading = "a jump" if tolerance["pattern"] == "jump" else "amplified rounding"
-        lines.append(f"First beyond the limit: {at(beyond)}; {reading}")
+        reading = "it jumps there" if tolerance["pattern"] == "jump" else "it grew from a small difference"
+        lines.append(f"First beyond the limit: {_measured(beyond)}; {reading}")
     if odd := tolerance["first_not_finite"]:
         lines.append(
             f"First NaN or infinity in one run: step {odd['step']}, {odd['tensor']}, in run {odd['not_finite']}"
         )
     if largest := tolerance["largest"]:
-        lines.append(f"Largest error: {at(largest)}")
-    if growth := tolerance["growth_per_step"]:
+        lines.append(f"Largest error: {_measured(largest)}")
+    growth = tolerance["growth_per_step"]
+    if growth and growth > 1:
         lines.append(f"Growth: {growth:.3g} times per step")
     rtol = tolerance["smallest_passing_rtol"]
     lines.append("No tolerance would pass." if rtol is None else f"Smallest tolerance that passes: --rtol {rtol:g}")
     return lines
 
 
+def _measured(entry: Json) -> str:
+    text = f"step {entry['step']}, {entry['tensor']}"
+    if entry["error"] is None:
+        return text
+    text += f", error {entry['error']:.1e}"
+    return f"{text} (estimated)" if entry["estimated"] else text
+
+
 def shown_context(report: Json) -> list[Json]:
-    """Every two runs hash strings differently, so that is news only where a finding rests on it."""
+    """The differing facts to show. Any two runs hash strings differently, so that shows only if it is blamed."""
     return [entry for entry in report["context"] if entry["relevant"] or entry["name"] != "string hash"]
 
 
@@ -232,28 +264,37 @@ def value(item: object) -> str:
 
 
 def printable(text: str) -> str:
-    """Names and source lines come from the user's files, and must not be able to drive a terminal or hide text."""
+    """Escape control characters, so that text from a capture cannot drive a terminal or hide other text."""
     return text if text.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def bounded(item: Any, longest: int, most: int) -> Any:
-    """A copy with printable strings and lists of limited length, so that no capture can make a report huge."""
+    """A copy with printable strings and lists of limited length, so that no capture can make a report huge.
+
+    A string keeps at most `longest` characters, and a list `most` items.
+    """
     if isinstance(item, dict):
-        if isinstance(item.get("diff"), str):
-            item = item | {"diff": diff_lines(item)}
-        return {
-            printable(name): [printable(line) for line in paste_lines(item)[:200]]
-            if name == "paste"
-            else bounded(each, longest, max(most, 200) if name in _DRAWN else most)
-            for name, each in list(item.items())[:200]
-        }
+        return _bounded_fields(item, longest, most)
     if isinstance(item, list):
         kept = [bounded(each, longest, most) for each in item[:most]]
-        return [*kept, f"({len(item) - most:,} more)"] if len(item) > most and isinstance(item[0], str) else kept
+        if len(item) > most and isinstance(item[0], str):
+            kept.append(f"({len(item) - most:,} more)")
+        return kept
     if isinstance(item, str):
         text = printable(item)
         return text if len(text) <= longest else text[: longest - 1] + "…"
     return item
 
 
-_DRAWN = ("details", "command", "experiments", "diff")
+def _bounded_fields(fields: Json, longest: int, most: int) -> Json:
+    if isinstance(fields.get("diff"), str):
+        fields = fields | {"diff": diff_lines(fields)}
+    kept: Json = {}
+    for name, item in list(fields.items())[:_MOST_DRAWN]:
+        if name == "paste":  # code to copy must stay whole
+            kept[name] = [printable(line) for line in paste_lines(fields)[:_MOST_DRAWN]]
+        elif name in _DRAWN:
+            kept[name] = bounded(item, longest, max(most, _MOST_DRAWN))
+        else:
+            kept[printable(name)] = bounded(item, longest, most)
+    return kept

@@ -34,7 +34,7 @@ class Page:
             self.verbatim(line, style)
 
     def verbatim(self, line: str, style: str = "") -> None:
-        """For what is to be copied, which a line break would spoil."""
+        """Add a line unwrapped, for what is to be copied."""
         line = printable(line)
         self._lines.append(f"\x1b[{style}m{line}\x1b[0m" if style and self._colour else line)
 
@@ -68,10 +68,7 @@ def render(report: Json, width: int = 100, colour: bool = False) -> str:
     page.section("Warning", report["warnings"])
     _harmless(page, report["harmless"])
     context = [entry for entry in phrases.shown_context(report) if not entry["relevant"]]
-    page.section(
-        "Also different, but not blamed",
-        [f"{e['name']}: {phrases.value(e['a'])} | {phrases.value(e['b'])}" for e in context],
-    )
+    page.section("Also different, but not blamed", list(map(_both_values, context)))
     if check := report["check"]:
         _experiments(page, check)
     page.gap()
@@ -80,6 +77,10 @@ def render(report: Json, width: int = 100, colour: bool = False) -> str:
     if phrases.has_remedy(check):
         _remedy(page, check)
     return page.text()
+
+
+def _both_values(entry: Json) -> str:
+    return f"{entry['name']}: {phrases.value(entry['a'])} in run A, {phrases.value(entry['b'])} in run B"
 
 
 def _finding(page: Page, finding: Json) -> None:
@@ -106,6 +107,7 @@ def add_frames(page: Page, frames: list[Json], label: str, library: Json | None 
     """The user's innermost frame, the library's frame beneath it, and then the callers."""
     if frames or library:
         page.gap()
+    frames = phrases.distinct_frames(frames)
     shown = frames if len(frames) <= _MAX_FRAMES else [*frames[: _MAX_FRAMES - 1], frames[-1]]
     for frame in shown[:1]:
         _add_frame(page, frame, label, leading=True)
@@ -135,7 +137,7 @@ def _experiments(page: Page, check: Json) -> None:
 
 
 def _remedy(page: Page, check: Json) -> None:
-    """Last, and the lines to paste last of all, so that they are what the screen shows when the command ends."""
+    """Add what to change. It goes last, so that it is what the screen shows when the command ends."""
     page.gap()
     page.add(f"What to change. {phrases.remedy_status(check)}", style=_GREEN if check["verified"] else _YELLOW)
     if patch := check.get("patch"):

@@ -19,6 +19,7 @@ from bisect_repro.trace.events import NO_EVENT, Event, Kind, Operand, Site
 from bisect_repro.trace.layout import Clock, Form
 from bisect_repro.trace.notes import Notes
 from bisect_repro.trace.resized import FIRST_RESIZED
+from bisect_repro.trace.secrets.scrubber import SecretScrubber
 from bisect_repro.trace.sketch import BUCKETS, sketch
 from bisect_repro.trace.tables import Advance, Tables
 
@@ -58,6 +59,8 @@ class Reader:
         self._decoded: dict[int, Site] = {}
         self._site_of_sized = np.concatenate([np.arange(len(self.sites)), self._resized.originals()])
         self._notes = definitions.notes
+        if not self.merged("run").get("scrubbed"):  # an older capture, which must read like a new one of the same run
+            self.sites, self._notes = SecretScrubber().capture(self.sites, self._notes)
         self.noted = Notes(self.notes)
         self.count = self._tables.lengths["events"]
         self._slot_counts = np.array([len(site.slots) for site in self.sites], np.intp)

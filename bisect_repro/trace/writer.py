@@ -14,6 +14,7 @@ from bisect_repro.trace.events import Site
 from bisect_repro.trace.journal import Journal
 from bisect_repro.trace.layout import TABLES, Clock, Form
 from bisect_repro.trace.resized import ResizedWriter, without_sizes
+from bisect_repro.trace.secrets.scrubber import SecretScrubber
 
 SiteHandle = tuple[int, int]  # the site's number and its fingerprint
 PendingEvent = tuple[SiteHandle, Sequence[int], Sequence[int], int]  # site, digests, sources, link
@@ -45,6 +46,8 @@ class Writer:
         self._step = (0, Clock.MODEL_CALLS)
         self._step_start = 0
         self._hashers = xxh3_64(), xxh3_64()
+        self._scrubber = SecretScrubber()
+        self.note("run", {"scrubbed": True})
 
     @property
     def count(self) -> int:
@@ -59,21 +62,22 @@ class Writer:
         return handle
 
     def _encode(self, site: Site) -> SiteHandle:
-        key, its_fingerprint = without_sizes(site), fingerprint(site)
+        stored = self._scrubber.site(site)
+        key, its_fingerprint = without_sizes(stored), fingerprint(stored)
         original = self._originals.get(key)
         if original is not None:
-            return self._resized.add(site, its_fingerprint, *original), its_fingerprint
+            return self._resized.add(stored, its_fingerprint, *original), its_fingerprint
         if len(self._originals) >= _REMEMBERED_SITES:
             self._originals.clear()
         number = self._site_count
-        self._lines.append(self._encoder.encode(site))
+        self._lines.append(self._encoder.encode(stored))
         self._site_count += 1
-        self._originals[key] = site, number
+        self._originals[key] = stored, number
         self.new_sites.append(site)
         return number, its_fingerprint
 
     def note(self, name: str, value: object) -> None:
-        self._lines.append(encode_line(name, value))
+        self._lines.append(encode_line(name, self._scrubber.note(value)))
 
     def add(self, site: SiteHandle, digests: Sequence[int], sources: Sequence[int], link: int) -> int:
         # One append, so that Ctrl-C cannot leave half an event.
@@ -145,7 +149,7 @@ class Writer:
     def give_up(self, name: str, value: object) -> None:
         """Drop what is pending, and end with one last note."""
         if self._journal:
-            self._journal.end_with(name, value)
+            self._journal.end_with(name, self._scrubber.note(value))
 
     def close(self) -> None:
         if self._journal:

@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from support import batch, fit, mlp, only_finding, script, update
+from support import batch, fit, mlp, only_finding, script, update, without_onednn
 from torch import nn
 from torch.testing._internal.two_tensor import TwoTensor
 
@@ -118,7 +118,7 @@ def test_what_counts_steps(record):
 def test_settings_are_those_in_force_at_the_op(record):
     def work():
         torch.ones(2, 2) @ torch.ones(2, 2)
-        with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        with without_onednn():
             torch.ones(2, 2) @ torch.ones(2, 2)
 
     products = [event for event in all_events(record(work)) if event.site.op == "aten.mm"]
@@ -176,7 +176,7 @@ def test_unreadable_tensors_are_counted_and_empty_ones_are_fine():
             run.record("odd", [torch.ones(2, device="meta") * 2, torch.ones(0, 3), freed])
     report = bisect_repro.compare("a.h5", "b.h5")
     assert report.verdict == "identical"
-    assert "In run A, tensors could not be read" in str(report)
+    assert "In run A, a tensor with no readable values" in str(report)
 
 
 @pytest.mark.parametrize("make", [np.array, torch.tensor])

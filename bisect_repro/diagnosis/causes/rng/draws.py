@@ -33,7 +33,7 @@ class DrawDiffers(NamedTuple):
             evidence.append(found_state(pair, pair.of_role(Role.GENERATOR)[0].name))
         evidence += story.evidence
         if self.draw.link is Link.TRACED:
-            evidence.append(f"By the names in the source, its result reaches {wording.line(symptom.stack)}.")
+            evidence.append(f"Going by the variables in your code, its result reaches {wording.line(symptom.stack)}.")
         elif self.draw.link < Link.TRACED:
             evidence.append("The recording does not show where its result goes.")
         if self.reason.suspect:  # a loader's settings decide how often it draws, but explain no missing seed
@@ -73,8 +73,7 @@ class DrawnInWorker(NamedTuple):
     def tell(self, symptom: Symptom) -> Story:
         draw = self.draw
         found = f"the draw at {wording.line(draw.stack)} found {draw.generator} in a different state in each run"
-        where = f" at {wording.line(draw.seeded_at)}" if draw.seeded_at else ""
-        evidence = [*opening(symptom), f"In a loader worker, {found}.", f"It was {draw.seeding}{where}."]
+        evidence = [*opening(symptom), f"In a loader worker, {found}.", _how_it_was_seeded(draw)]
         how = "was given no seed" if draw.seeding in (Seeding.ENTROPY, Seeding.NEVER) else "differs"
         evidence += seeded_inside(symptom, draw.seeded_in)
         made_at = draw.seeded_at if draw.seeding is Seeding.ENTROPY else ()
@@ -83,8 +82,18 @@ class DrawnInWorker(NamedTuple):
         return Story(f"{draw.generator} in a loader worker {how}", evidence, fix)
 
 
+def _how_it_was_seeded(draw: WorkerDraw) -> str:
+    where = f" at {wording.line(draw.seeded_at)}" if draw.seeded_at else ""
+    if draw.seeding is Seeding.ENTROPY:
+        return f"It took its seed from the operating system{where}."
+    return f"It was {draw.seeding}{where}."
+
+
 def draw_in_worker_differs(symptom: Symptom) -> Iterator[Hypothesis]:
-    """A worker exists to make the batches, so what it draws is taken to go into them."""
+    """Suspect each generator that a loader's worker found in another state.
+
+    A worker exists to make the batches, so what it draws is taken to go into them.
+    """
     draws = differing_worker_draws(symptom)
     # Workers take their seeds from the loader, so a differing draw there is also why theirs differ.
     seeded_by_loader = bool(draws) and has_traced_draw(symptom)

@@ -55,7 +55,10 @@ class RaceFeedsData(NamedTuple):
 
 
 def other_threads_race(symptom: Symptom) -> Iterator[Hypothesis]:
-    """A pool that prepares the data may race within itself, where no recorded draw shows it."""
+    """Suspect two unrecorded threads that share a seeded generator, when the data differs.
+
+    A pool that prepares the data may race within itself, where no recorded draw shows it.
+    """
     if symptom.shape is not Shape.FROM_OUTSIDE or any(draw.support > Support.REMOTE for draw in suspect_draws(symptom)):
         return
     first_by_stream: dict[int, ThreadDraw] = {}
@@ -76,22 +79,29 @@ def other_threads_race(symptom: Symptom) -> Iterator[Hypothesis]:
 
 
 def race_within_a_loop(symptom: Symptom) -> Iterator[Hypothesis]:
-    """A loop of draws is one event, with the state before its first. Another thread may cut in after that."""
-    if symptom.shape is not Shape.FROM_OUTSIDE or any(draw.support > Support.REMOTE for draw in suspect_draws(symptom)):
+    """Suspect another thread that uses the same generator as a draw which feeds the data or an argument.
+
+    A draw, or a loop of them, is one event with the state before it began. Another thread may cut in after that.
+    """
+    runs, root = symptom.runs, symptom.pair.a
+    if symptom.shape not in (Shape.FROM_OUTSIDE, Shape.OTHER_ARGUMENT) or not runs.a.noted.thread_draws:
         return
-    runs, entry = symptom.runs, symptom.pair.a
-    for own in runs.a.events(entry.step, Kind.DRAW) if runs.a.noted.thread_draws else ():
-        generators = [state.slot.name for state in own.of_role(Role.GENERATOR)]
-        rivals = draws_in_other_threads(runs, generators[0]) if generators and own.index < entry.index else []
+    if any(draw.support > Support.REMOTE for draw in suspect_draws(symptom)):
+        return
+    for own in runs.a.events(root.step, Kind.DRAW):
+        states = own.of_role(Role.GENERATOR)
+        if not states or own.index >= root.index:
+            continue
+        generator = states[0].slot.name
+        rivals = draws_in_other_threads(runs, generator)
         if rivals and link_to(runs.a, own.site.stack, entry_points(symptom)) >= Link.TRACED:
             race = SharedByThreads(rivals[0], own.site.stack)
-            facts, origin = RaceFeedsData(race), rivals[0].stack
             yield Hypothesis(
                 Cause.RNG,
                 Support.GUESSED,
-                facts,
-                origin,
-                generators[0],
+                RaceFeedsData(race),
+                rivals[0].stack,
+                generator,
                 race.remedies(),
                 closeness=Link.TRACED.closeness,
             )
@@ -116,7 +126,10 @@ class UnseededInThread(NamedTuple):
 
 
 def unseeded_in_other_thread(symptom: Symptom) -> Iterator[Hypothesis]:
-    """A thread that prepares the data has no recording, and what it draws reaches the model through a queue."""
+    """Suspect an unseeded generator in an unrecorded thread, when the data differs.
+
+    A thread that prepares the data has no recording, and what it draws reaches the model through a queue.
+    """
     if symptom.shape is not Shape.FROM_OUTSIDE:
         return
     for draw in {draw.stream: draw for draw in reversed(symptom.runs.a.noted.thread_draws)}.values():

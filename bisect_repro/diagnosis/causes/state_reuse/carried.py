@@ -36,7 +36,7 @@ class OtherWriter(NamedTuple):
         extra = f" Run {other} did not do that work." if self.fork.unpaired[side] else ""
         evidence = [
             wording.sentence(f"{self.name} differs when it is read here"),
-            f"In run {side} its last writer is {wording.work(own)} at {where}.{extra}",
+            f"In run {side} it was last written by {wording.work(own)} at {where}.{extra}",
             f"In run {other} it was last written at {wording.lines(others.site.stack)}, in step {others.step}.",
         ]
         summary = f"earlier work in run {side} changed {self.name}"
@@ -96,7 +96,10 @@ class ChangedBetweenLooks(NamedTuple):
 
 
 def changed_between_looks(symptom: Symptom) -> Iterator[Hypothesis]:
-    """Without ops there is no last writer, but looks show which state differed, and which run made an extra call."""
+    """Suspect state that changed between two looks, in a capture with no ops.
+
+    Without ops there is no last writer, but looks show which state differed, and which run made an extra call.
+    """
     state = None if symptom.runs.traced or symptom.by_hand else _state_that_differs(symptom)
     if state is None:
         return

@@ -33,7 +33,7 @@ class InheritedWeights(NamedTuple):
         where = f"{wording.lines(update.site.stack)}, in step {update.step} of run {other}"
         evidence = [
             f"Run {heir} starts from the very weights that run {other} {when}, {symptom.state} among them.",
-            f"Their last writer is the update at {where}.",
+            f"They were last changed by the update at {where}.",
         ]
         if self.loaded_at:
             evidence.append(f"Only run {heir} loads them, at {wording.lines(self.loaded_at)}, as from a checkpoint.")
@@ -41,17 +41,19 @@ class InheritedWeights(NamedTuple):
 
 
 def _inherited_weights(symptom: Symptom) -> InheritedWeights | None:
+    """The facts, if the symptom is the place where one run takes over the weights that the other trained."""
     inheritance, fork = symptom.inheritance, symptom.fork
     if inheritance is None or symptom.resumed or symptom.pair.a.step or symptom.state is None:
         return None
     if fork is None:
         enters_here = symptom.pair.kind is Kind.ENTRY or symptom.by_hand or not symptom.runs.traced
         return InheritedWeights(inheritance, ()) if enters_here else None
-    if all(event.site.kind is not Kind.ENTRY for _, event in fork.events()):
+    if not any(event.site.kind is Kind.ENTRY for _, event in fork.events()):
         return None
-    loads = [event.site.stack for event in fork.unpaired[inheritance.heir] if event.site.stack]
-    loaded_at = loads[0] if loads and symptom.runs.side(inheritance.heir).from_start else ()
-    return InheritedWeights(inheritance, loaded_at)
+    if not symptom.runs.side(inheritance.heir).from_start:  # then they were loaded before the capture
+        return InheritedWeights(inheritance, ())
+    lines = (event.site.stack for event in fork.unpaired[inheritance.heir])
+    return InheritedWeights(inheritance, next(filter(None, lines), ()))
 
 
 def starts_from_trained_weights(symptom: Symptom) -> Iterator[Hypothesis]:
@@ -69,7 +71,10 @@ class LeftFromEarlierWork(NamedTuple):
 
 
 def state_predates_the_capture(symptom: Symptom) -> Iterator[Hypothesis]:
-    """Buffers and an optimizer's moments start out alike, unlike weights. So earlier work has changed them."""
+    """Suspect earlier work when state other than weights already differs as the capture begins.
+
+    Buffers and an optimizer's moments start out alike, unlike weights. So earlier work has changed them.
+    """
     state = symptom.state
     if symptom.shape is not Shape.BEFORE_RECORDING or state is None or state.holds is Holds.PARAMETER:
         return
@@ -91,7 +96,10 @@ class ReadsLeftoverFile(NamedTuple):
 
 
 def reads_leftover_file(symptom: Symptom) -> Iterator[Hypothesis]:
-    """A cache that holds the right values explains no draw and no race. A resumed run is meant to read a file."""
+    """Suspect a file that one run wrote and the other read, where its contents could enter.
+
+    A cache that holds the right values explains no draw and no race. A resumed run is meant to read a file.
+    """
     targets = _where_a_file_could_enter(symptom)
     if symptom.resumed or not targets:
         return
