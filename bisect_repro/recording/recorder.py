@@ -125,7 +125,7 @@ class Recorder:
         if reading.keep:
             reading.keep(event, position, what)
         elif reading.array and (array := reading.array()) is not None:
-            self.values.keep(event, position, array, what)
+            self.values.keep(event, position, array, what, reading.digest)
 
     def note(self, name: str, value: object) -> None:
         """Add a note. Any thread may."""

@@ -16,13 +16,14 @@ class Sketches:
         self._writer = writer
         self._copies = np.empty(_ROOM, np.float32)
         self._used = 0
+        self._latest: tuple[object, Array] | None = None
         self._waiting: list[tuple[int, int, int, int]] = []  # the event, the slot, and where the copy starts and stops
 
-    def add(self, event: int, position: int, array: Array) -> None:
-        """The sketch reaches the writer now, or at the next `finish`."""
+    def add(self, event: int, position: int, array: Array, digest: int = 0) -> None:
+        """The sketch reaches the writer now, or at the next `finish`. `digest` is that of the array, if it is known."""
         size = array.size
         if size > BLOCK or array.dtype != _FLOAT32:
-            self._writer.keep(event, position, Form.SKETCH, sketch(array))
+            self._writer.keep(event, position, Form.SKETCH, self._sketch_now(array, digest))
             return
         if self._used + size > _ROOM:
             self.finish()
@@ -30,6 +31,13 @@ class Sketches:
         self._copies[start:stop] = array.reshape(size)
         self._used = stop + -size % WIDTH
         self._waiting.append((event, position, start, stop))
+
+    def _sketch_now(self, array: Array, digest: int) -> Array:
+        """A block's output is also that of its last layer, and likewise its gradient, so the last sketch is kept."""
+        identity = digest, array.dtype, array.size
+        if not digest or self._latest is None or self._latest[0] != identity:
+            self._latest = identity, sketch(array)
+        return self._latest[1]
 
     def finish(self) -> None:
         if not self._waiting:

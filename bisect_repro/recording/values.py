@@ -35,15 +35,15 @@ class ValueKeeper:
             return (Form.ROWS,) if size <= _MAX_ENTRY_BYTES else ()
         return (Form.SKETCH, Form.ROWS) if what is Keep.BATCH else (Form.SKETCH,)
 
-    def keep(self, event: int, position: int, array: Array, what: Keep) -> None:
+    def keep(self, event: int, position: int, array: Array, what: Keep, digest: int) -> None:
         for form in self.forms(array.nbytes, what):
-            self.store(event, position, array, form)
+            self.store(event, position, array, form, digest)
 
-    def store(self, event: int, position: int, array: Array | None, form: Form) -> None:
+    def store(self, event: int, position: int, array: Array | None, form: Form, digest: int = 0) -> None:
         if array is None:
             return
         if form is Form.SKETCH:
-            self.sketches.add(event, position, array)
+            self.sketches.add(event, position, array, digest)
         elif form is Form.FULL:
             self._writer.keep(event, position, form, array)
         elif (digests := row_digests(array)) is not None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -127,7 +128,8 @@ class Writer:
         self._step_start = self.pending_bytes = 0
 
     def _rows(self) -> dict[str, Array]:
-        sites, digests, sources, links = zip(*self.pending, strict=True) if self.pending else ((), (), (), ())
+        # `zip` would make an iterator for each event, which sets off the garbage collector.
+        sites, digests, sources, links = (list(map(itemgetter(field), self.pending)) for field in range(4))
         counts = np.fromiter(map(len, digests), np.uint64, len(digests))
         events = np.empty(len(counts), TABLES["events"])
         events["site"] = [site[0] for site in sites]

@@ -252,3 +252,9 @@ def test_an_older_release_is_left_alone_and_the_capture_says_so(record, monkeypa
     assert "torch 2.5.1 is not supported" in capsys.readouterr().err
     with Reader(path) as run:
         assert any("older than 2.6" in text for text in run.noted.blind_spots)
+
+
+def test_a_bare_call_runs_the_op_with_no_python_in_between():
+    call = private.bare_call(torch.ops.aten.add.Tensor)
+    assert inspect.isbuiltin(call)
+    assert call(torch.ones(2), 1, alpha=3).tolist() == [4, 4]
