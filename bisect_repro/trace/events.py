@@ -6,6 +6,7 @@ An event is a `Site` (everything that repeats from step to step) plus one digest
 import struct
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -256,6 +257,7 @@ def scalar_slot(name: str, value: int | float, holds: Holds = Holds.NOTHING) -> 
     return Slot(Role.SCALAR, name, "float" if isinstance(value, float) else "int", holds=holds)
 
 
+@lru_cache(maxsize=2**14)
 def bare_path(path: str | None) -> str | None:
     """A module path without the segments that wrappers add, which say nothing about the model."""
     if not path:

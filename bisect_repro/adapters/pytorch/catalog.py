@@ -159,22 +159,34 @@ class OpInfo:
         return dict(zip(self.argument_names, args, strict=False)) | kwargs
 
     def _use(self, namespace: str, position: int, argument: Any) -> Use:
+        name = argument.name
         if position == 0 and _SHAPE_ONLY.fullmatch(self.base):
             return Use.SHAPE
         if position == 0 and (self.aliasing or self.base in _GATHERS):
             return Use.GLANCE
-        if argument.name in _SCRATCH_INPUTS:
-            return Use.SHAPE
-        if argument.name == "all_gather_output" and self.filled_views:
+        if name in _SCRATCH_INPUTS or (name == "all_gather_output" and self.filled_views):
             return Use.SHAPE
         if namespace == "c10d":
-            if argument.name.startswith("output") or "recv" in self.base:
-                return Use.OVERWRITE
-            return Use.READ if argument.name.startswith("input") or self.base == "c10d.send" else Use.UPDATE
+            return self._use_in_collective(name)
         if argument.alias_info and argument.alias_info.is_write:
-            overwritten = argument.is_out or (position == 0 and self.base in _OVERWRITERS) or argument.name == "noise"
-            return Use.OVERWRITE if overwritten else Use.UPDATE
-        return Use.UPDATE if self.base in _NORMS and argument.name.startswith("running_") else Use.READ
+            return self._use_of_target(position, argument)
+        if self.base in _NORMS and name.startswith("running_"):
+            return Use.UPDATE
+        return Use.READ
+
+    def _use_in_collective(self, name: str) -> Use:
+        if name.startswith("output") or "recv" in self.base:
+            return Use.OVERWRITE
+        if name.startswith("input") or self.base == "c10d.send":
+            return Use.READ
+        return Use.UPDATE
+
+    def _use_of_target(self, position: int, argument: Any) -> Use:
+        if argument.is_out or argument.name == "noise":
+            return Use.OVERWRITE
+        if position == 0 and self.base in _OVERWRITERS:
+            return Use.OVERWRITE
+        return Use.UPDATE
 
     def _tags(self) -> frozenset[str]:
         if self.aliasing or self.allocates or self.copies or self.base in _EXACT:

@@ -46,14 +46,20 @@ class CommonOps:
         self._events = events
         self._kernels = kernels
 
-    def begin(self, info: OpInfo, arguments: tuple[Any, ...], frame: FrameType | None) -> Inputs | None:
+    def begin(
+        self, info: OpInfo, args: tuple[Any, ...], kwargs: dict[str, Any], frame: FrameType | None
+    ) -> Inputs | None:
         """Read the inputs before the op can change them. None if one of them turns out not to be ordinary."""
+        if kwargs:
+            if info.has_beta:  # at 0, it makes the op ignore an input
+                return None
+            args = *args, *kwargs.values()
         key: list[Any] = []
         digests: list[int] = []
         sources: list[int] = []
         tracked = derived = False
         epoch = self._memory.epoch
-        for value in arguments:
+        for value in args:
             kind = type(value)
             if kind is _Tensor or kind is _Parameter:
                 if value.requires_grad:
@@ -94,7 +100,7 @@ class CommonOps:
         info: OpInfo,
         inputs: Inputs,
         args: tuple[Any, ...],
-        kwargs: dict[str, Any] | None,
+        kwargs: dict[str, Any],
         result: Any,
         frame: FrameType | None,
     ) -> KnownSite | None:
@@ -123,10 +129,10 @@ class CommonOps:
         else:
             outputs, touched = self._several_results(info, result, situation[0], digests, sources)
         kernel = settings.kernel_settings(info.tags, device_of(args)) if info.heavy else ()
-        lookup = info, situation, kernel, partly, outputs, tuple(kwargs) if kwargs else None, tuple(key)
+        lookup = info, situation, kernel, partly, outputs, tuple(kwargs), tuple(key)
         known = self._events.sites.get(lookup)
         if known is None:
-            arguments = info.named(args, kwargs or {})
+            arguments = info.named(args, kwargs)
             named_key = [*_with_names(arguments, key), OUTPUTS, None, *outputs]
             parts = SiteParts(info, *situation, kernel, partly)
             known = self._events.define(lookup, parts, named_key, arguments, frame)

@@ -12,6 +12,7 @@ import torch
 from torch.overrides import has_torch_function
 
 from bisect_repro.adapters.pytorch import private
+from bisect_repro.adapters.pytorch.catalog import OpInfo
 from bisect_repro.adapters.pytorch.common_ops import CommonOps
 from bisect_repro.adapters.pytorch.custom_kernels import CustomKernels
 from bisect_repro.adapters.pytorch.generators import Generators
@@ -21,7 +22,8 @@ from bisect_repro.adapters.pytorch.observer import Observer
 from bisect_repro.adapters.pytorch.op_events import OpEvents
 from bisect_repro.adapters.pytorch.op_saver import OpSaver
 from bisect_repro.adapters.pytorch.other_ops import OtherOps
-from bisect_repro.adapters.pytorch.repeats import Updates
+from bisect_repro.adapters.pytorch.repeats import Repeat, Updates
+from bisect_repro.adapters.pytorch.routines import Move
 from bisect_repro.recording.commits import MAX_PENDING_EVENTS
 from bisect_repro.recording.threads import Task
 
@@ -71,44 +73,51 @@ class RecordingMode(QuietMode):
     def __torch_dispatch__(
         self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        caller, recorder = sys._getframe().f_back, self._recorder
+        kwargs = kwargs or {}
         if self._here.task is not self._task and not self._observer.on_device_thread():
-            return self._run_as_guest(op, args, kwargs or {}, caller)
-        if self._observer.muted or not recorder.active or private.is_jit_tracing():
-            return run_op(op, *args, **(kwargs or {}))
+            return self._run_as_guest(op, args, kwargs, sys._getframe().f_back)
+        if self._observer.muted or not self._recorder.active or private.is_jit_tracing():
+            return run_op(op, *args, **kwargs)
         info = self._events.infos.get(id(op))
-        if info is None or not info.common or types or has_torch_function(args) or self._kernels or self.saver:
-            return self._run_other(op, types, args, kwargs or {}, caller)
-        if kwargs and info.has_beta:  # at 0, it makes the op ignore an input
-            return self._run_other(op, types, args, kwargs, caller)
-        values = (*args, *kwargs.values()) if kwargs else args
-        updates, inputs = self._updates, None
+        is_watched = self._kernels or self.saver
+        if info is None or not info.common or types or is_watched or has_torch_function(args):
+            return self._run_other(op, types, args, kwargs, sys._getframe().f_back)
+        repeat = self._updates.repeat
+        if repeat and (move := repeat.expect(info, args, kwargs)):
+            return self._record_in_routine(repeat, move, info.run(*args, **kwargs))
+        return self._run_common(op, info, args, kwargs, sys._getframe().f_back)
+
+    def _record_in_routine(self, repeat: Repeat, move: Move, result: Any) -> Any:
         try:
-            move = updates.repeat and updates.repeat.expect(info, values, kwargs or ())
-            if not move:
-                if updates.repeat:
-                    updates.drop_routine()
-                inputs = self._common.begin(info, values, caller)
-                if self._queue.unsettled:
-                    self._queue.settle()
+            with self._recorder.lock:
+                repeat.record(move, result)
         except Exception as error:
-            recorder.fail(error)
-            return run_op(op, *args, **(kwargs or {}))
-        if not (move or inputs):
-            return self._run_other(op, types, args, kwargs or {}, caller)
-        result = info.run(*args, **kwargs) if kwargs else info.run(*args)
+            self._recorder.fail(error)
+        return result
+
+    def _run_common(
+        self, op: Any, info: OpInfo, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType | None
+    ) -> Any:
         try:
-            with recorder.lock:
-                if move and updates.repeat:
-                    updates.repeat.record(move, result)
-                elif inputs:
-                    site = self._common.end(info, inputs, args, kwargs, result, caller)
-                    if updates.lesson:
-                        updates.learn(info, site, values, kwargs or (), result)
-                    if self._queue.unsettled or len(self._pending) > MAX_PENDING_EVENTS:
-                        self._catch_up()
+            if self._updates.repeat:
+                self._updates.drop_routine()
+            inputs = self._common.begin(info, args, kwargs, caller)
+            if self._queue.unsettled:
+                self._queue.settle()
         except Exception as error:
-            recorder.fail(error)
+            self._recorder.fail(error)
+            return info.run(*args, **kwargs)
+        if inputs is None:
+            return self._run_other(op, (), args, kwargs, caller)
+        result = info.run(*args, **kwargs)
+        try:
+            with self._recorder.lock:
+                site = self._common.end(info, inputs, args, kwargs, result, caller)
+                if self._updates.lesson:
+                    self._updates.learn(info, site, args, kwargs, result)
+                self._catch_up()
+        except Exception as error:
+            self._recorder.fail(error)
         return result
 
     def _catch_up(self) -> None:
@@ -265,4 +274,5 @@ def _state_will_be_restored() -> bool:
 
 
 private.hide_from_dynamo(RecordingMode.__torch_dispatch__)
+private.hide_from_dynamo(RecordingMode._run_common)
 private.hide_from_dynamo(RecordingMode._run_other)

@@ -71,9 +71,8 @@ class OpEvents:
         anchor, node = self._stacks.anchor
         if frame is not anchor:
             node = self._stacks.at(frame)
-            if (
-                phase is _OPTIMIZER and frame
-            ):  # hundreds of ops may come from this frame, and then the anchor is dropped
+            # Hundreds of ops may come from this frame. The anchor is dropped as the update ends.
+            if phase is _OPTIMIZER and frame:
                 self._stacks.anchor_deeper(frame, node)
         if phase is _BACKWARD and scope[1] is None and (forward := self._links.forward_of_running_node()):
             link, scope, forward_node = forward
@@ -128,11 +127,8 @@ class OpEvents:
         touched: list[Touched],
     ) -> int:
         """Record the event as the writer of what it has `touched`, and return its number."""
-        writer = self._writer
-        index = writer.first_pending + len(writer.pending)
-        writer.pending.append(
-            (known.handle, tuple(digests), tuple(sources), link)
-        )  # lists would busy the garbage collector
+        # The garbage collector soon stops looking at tuples of numbers, but not at lists.
+        index = self._writer.add(known.handle, tuple(digests), tuple(sources), link)
         written_by(index, touched)
         if known.unseen:
             self._recorder.gaps.unseen_tensors += known.unseen

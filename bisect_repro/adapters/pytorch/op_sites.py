@@ -19,9 +19,8 @@ from bisect_repro.trace.facts import Fact
 OUTPUTS = object()  # in an op's key, separates what it was given from what it made
 INTEGERS = frozenset({int})  # a list of these is one argument, and any other list is several
 _TO_NUMBER = ("_local_scalar_dense", "item")
-_TO_PYTHON = re.compile(
-    r"\.(numpy|tolist|asarray|array)\("
-)  # these conversions are no ops, so only the line shows them
+# These conversions are no ops, so only the line shows them.
+_TO_PYTHON = re.compile(r"\.(numpy|tolist|asarray|array)\(")
 
 
 class SiteParts(NamedTuple):
@@ -41,14 +40,10 @@ def build_site(parts: SiteParts, key: Sequence[Any], arguments: Mapping[str, Any
     slots, texts = _slots_and_texts(key, digests)
     device = next((slot.device for slot in slots if slot.device not in ("", "cpu")), "cpu")
     in_force = dict(settings.common_settings(parts.state) + parts.kernel + scope.settings)
-    tags = set(info.tags)
-    if backend := settings.backend_of(info.base, arguments) if info.heavy else None:
+    backend = settings.backend_of(info.base, arguments) if info.heavy else None
+    if backend:
         in_force[Fact.BACKEND] = backend
-        tags |= {tag for tag, mark in ((Tag.CUDNN, "Cudnn"), (Tag.ONEDNN, "Mkldnn")) if backend.startswith(mark)}
-    elif Tag.MATMUL in tags and device == "cpu" and any(slot.dtype in ("bfloat16", "float16") for slot in slots):
-        tags.add(Tag.ONEDNN)
-    if device != "cpu":
-        tags.discard(Tag.ONEDNN)
+    tags = _with_library(info.tags, backend, device, slots)
     flags = {
         Tag.RANDOM: any(slot.role is Role.GENERATOR for slot in slots),
         Tag.TRANSPOSED: arguments.get("transposed") is True,
@@ -69,10 +64,21 @@ def build_site(parts: SiteParts, key: Sequence[Any], arguments: Mapping[str, Any
         via if parts.phase is not Phase.BACKWARD else "",
         texts,
         tuple(in_force.items()),
-        frozenset(tags | {tag for tag, holds in flags.items() if holds}),
+        tags | {tag for tag, holds in flags.items() if holds},
         parts.derived,
         parts.node.library,
     )
+
+
+def _with_library(tags: frozenset[str], backend: str | None, device: str, slots: Sequence[Slot]) -> frozenset[str]:
+    """An op's tags, with that of the library whose kernel runs it."""
+    if backend and backend.startswith("Cudnn"):
+        tags |= {Tag.CUDNN}
+    if device != "cpu":
+        return tags - {Tag.ONEDNN}
+    is_narrow = any(slot.dtype in ("bfloat16", "float16") for slot in slots)
+    uses_onednn = backend.startswith("Mkldnn") if backend else Tag.MATMUL in tags and is_narrow
+    return tags | {Tag.ONEDNN} if uses_onednn else tags
 
 
 def _slots_and_texts(key: Sequence[Any], digests: Digests) -> tuple[tuple[Slot, ...], Settings]:

@@ -175,41 +175,49 @@ class OtherOps:
     def _outputs(
         self, call: Call, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any, derived: bool
     ) -> list[Touched]:
-        info, memory = call.info, self._memory
+        """Digest what the op wrote into, and then what it returned besides."""
+        arguments = call.info.named(args, kwargs)
         touched = []
-        maybe_running = info.collective and info.named(args, kwargs).get("async_op", True)
         for name, target in call.targets:
-            filled = not call.garbage
-            if filled and info.base in SCATTERS and (unwritten := memory.unwritten(target)):
-                filled = unwritten.note_scatter(op, SCATTERS[info.base], info.named(args, kwargs))
-            if info.collective:
-                touched.append(memory.launched(target, derived, call.launch, maybe_running))
-            else:
-                touched.append(memory.wrote(target, derived, filled))
+            touched.append(self._written_target(call, op, arguments, target, derived))
             add_output(call.operands, name, touched[-1][0])
-        if len(touched) == 1 and result is call.targets[0][1]:
-            return touched
+        targets = {id(target) for _, target in call.targets}
         for position, (name, value) in enumerate(named_results(result)):
-            if not isinstance(value, _Tensor):
-                if type(value) in (float, int, bool):
-                    add_number(call.operands, "result", value)
-                continue
-            if call.targets and any(value is target for _, target in call.targets):
-                continue
-            if info.allocates or (call.garbage and not info.aliasing) or self._grew(call, value):
-                touched.append(memory.allocated(value))
-            elif position in info.scratch_outputs:
-                touched.append(memory.scratch(value))
-            elif position in info.filled_views:
-                touched.append(memory.wrote(value, derived))
-            elif info.collective:
-                touched.append(memory.launched(value, derived, call.launch, maybe_running))
-            else:
-                touched.append(memory.produced(value, derived, info.aliasing))
-            add_output(call.operands, name, touched[-1][0])
+            if type(value) in (float, int, bool):
+                add_number(call.operands, "result", value)
+            elif isinstance(value, _Tensor) and id(value) not in targets:
+                touched.append(self._returned(call, arguments, position, value, derived))
+                add_output(call.operands, name, touched[-1][0])
         return touched
 
+    def _written_target(
+        self, call: Call, op: Any, arguments: dict[str, Any], target: torch.Tensor, derived: bool
+    ) -> Touched:
+        info, memory = call.info, self._memory
+        if info.collective:
+            return memory.launched(target, derived, call.launch, arguments.get("async_op", True))
+        filled = not call.garbage
+        if filled and info.base in SCATTERS and (unwritten := memory.unwritten(target)):
+            filled = unwritten.note_scatter(op, SCATTERS[info.base], arguments)
+        return memory.wrote(target, derived, filled)
+
+    def _returned(
+        self, call: Call, arguments: dict[str, Any], position: int, tensor: torch.Tensor, derived: bool
+    ) -> Touched:
+        info, memory = call.info, self._memory
+        copies_garbage = call.garbage and not info.aliasing
+        if info.allocates or copies_garbage or self._grew(call, tensor):
+            return memory.allocated(tensor)
+        if position in info.scratch_outputs:
+            return memory.scratch(tensor)
+        if position in info.filled_views:
+            return memory.wrote(tensor, derived)
+        if info.collective:
+            return memory.launched(tensor, derived, call.launch, arguments.get("async_op", True))
+        return memory.produced(tensor, derived, info.aliasing)
+
     def _grew(self, call: Call, tensor: torch.Tensor) -> bool:
+        """Whether the op resized a tensor beyond the values that it had."""
         if call.info.base not in ("resize_", "resize_as_"):
             return False
         layout_before, _ = call.operands[0][1]

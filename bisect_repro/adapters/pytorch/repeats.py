@@ -3,7 +3,7 @@
 Each op is checked against the routine before it runs. At the first that differs, recording goes on op by op.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 from weakref import ref
 
@@ -13,7 +13,7 @@ from bisect_repro.adapters.pytorch.blocks import View
 from bisect_repro.adapters.pytorch.catalog import OpInfo
 from bisect_repro.adapters.pytorch.observer import Observer
 from bisect_repro.adapters.pytorch.op_events import KnownSite
-from bisect_repro.adapters.pytorch.routines import RESULT, Lesson, Move, Routine
+from bisect_repro.adapters.pytorch.routines import END, RESULT, Lesson, Move, Routine
 from bisect_repro.recording.stacks import Node
 from bisect_repro.trace.events import NO_EVENT, scalar_digest
 
@@ -30,7 +30,7 @@ class Repeat:
         self._memory = observer.memory
         self._writer = observer.recorder.writer
         self._digest = observer.digests.of_whole_block
-        self._next_move = iter(routine.moves).__next__
+        self._moves = iter(routine.moves)
         self._ids = [0] * routine.registers
         self._digests = [0] * routine.registers
         self._sources = [NO_EVENT] * routine.registers
@@ -45,10 +45,11 @@ class Repeat:
         self._memory.epoch += 1
         self._epoch = self._memory.epoch
 
-    def expect(self, info: OpInfo, values: Sequence[Any], keywords: Iterable[str]) -> Move | None:
+    def expect(self, info: OpInfo, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Move | None:
         """The next move, if this op makes it."""
-        move = self._next_move()
-        if move.info is not info or (*map(type, values), *keywords) != move.kinds:
+        move = next(self._moves, END)
+        values = (*args, *kwargs.values()) if kwargs else args
+        if move.info is not info or (*map(type, values), *kwargs) != move.kinds:
             return None
         if move.tensors([*map(id, values)]) != move.their_registers(self._ids):
             return None
@@ -112,9 +113,9 @@ class Updates:
             self.repeat = Repeat(self._observer, routine, tensors, used)
 
     def learn(
-        self, info: OpInfo, known: KnownSite | None, values: Sequence[Any], keywords: Iterable[str], result: Any
+        self, info: OpInfo, known: KnownSite | None, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any
     ) -> None:
-        if self.lesson and not (known and self.lesson.note(info, known, values, keywords, result)):
+        if self.lesson and not (known and self.lesson.note(info, known, (*args, *kwargs.values()), kwargs, result)):
             self.lesson = None
 
     def end(self) -> None:

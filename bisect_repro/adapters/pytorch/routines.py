@@ -37,7 +37,7 @@ class Move(NamedTuple):
     derived: bool = False
 
 
-END = Move(None)
+END = Move(None)  # which no op makes
 
 
 class Routine(NamedTuple):
@@ -110,4 +110,4 @@ class Lesson:
 
     def routine(self) -> Routine:
         used = sorted(register - RESULT - 1 for register in self._used if register <= RESULT + self._own)
-        return Routine([*self._moves, END], self._registers, used)
+        return Routine(self._moves, self._registers, used)
