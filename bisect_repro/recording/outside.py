@@ -25,6 +25,7 @@ _MAX_FILES_PER_LINE = 32
 _OFTEN = 8  # calls from one line, which then does more than name the run
 _RECENT = 30 * 86_400  # seconds; an older file is taken for no earlier run's
 _NOT_DATA = ("/proc/", "/sys/", "/dev/")
+_IMPORTLIB = ("<frozen importlib", os.path.join(os.path.dirname(os.__file__), "importlib", ""))
 _GIVE_OUT_ENTROPY = ("uuid", "secrets", "random")
 
 
@@ -88,14 +89,21 @@ class OutsideWatch:
 
     def _users_call(self, frame: FrameType | None, most: int) -> Node | None:
         """The stack of a call by the user's code, perhaps through the standard library, for its first `most` times."""
-        while frame and self._stacks.owner(frame.f_code.co_filename) in (Owner.STANDARD, Owner.OURS):
-            if frame.f_code.co_filename.startswith("<frozen importlib"):
-                return None
+        while frame and self._only_passes_the_call_on(frame):
             frame = frame.f_back
         if frame is None or self._stacks.owner(frame.f_code.co_filename) is not Owner.USER:
             return None
         node = self._stacks.at(frame)
         return node if self._count("order", node) <= most else None
+
+    def _only_passes_the_call_on(self, frame: FrameType) -> bool:
+        """Whether a frame makes a call for its caller. The recorder and importlib list folders for themselves."""
+        file = frame.f_code.co_filename
+        if file == __file__:  # one of our stand-ins, which has wrapped another
+            return True
+        if file.startswith(_IMPORTLIB):
+            return False
+        return self._stacks.owner(file) is Owner.STANDARD
 
     def _count(self, what: str, node: Node) -> int:
         self._calls[what, node.users] += 1

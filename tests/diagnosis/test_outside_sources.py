@@ -5,6 +5,7 @@ import glob
 import os
 import pickle
 import shutil
+import subprocess
 import sys
 import threading
 import time
@@ -18,6 +19,8 @@ import torch
 from support import batch, capture, compare_json, evidence, fit, only_finding, script, sources
 
 import bisect_repro
+from bisect_repro.trace.definitions import decode_stack
+from bisect_repro.trace.reader import Reader
 
 ROWS = batch(0)[0].numpy()
 
@@ -94,6 +97,21 @@ def test_a_missing_file_is_told_from_another_order(contrast, folders):
         fit(1, prepare=lambda *_: renamed)
 
     assert "other names in each run" in evidence(only_finding(contrast(train), "data", 0))
+
+
+def test_only_the_scripts_own_listings_are_noted():
+    source = """
+        import importlib.metadata, os
+        import numpy, bisect_repro
+        with bisect_repro.capture("a.h5") as run:
+            run.record("values", numpy.ones(3))  # the recorder lists the installed packages
+            importlib.metadata.version("numpy")
+            os.listdir()
+    """
+    subprocess.run([sys.executable, script(source)], check=True)
+    with Reader(Path("a.h5")) as recorded:
+        lines = [decode_stack(note["stack"])[0].source for note in recorded.notes("listing")]
+    assert lines == ["os.listdir()"]
 
 
 def test_listing_functions_still_behave_as_built_in_ones(folders):
