@@ -16,7 +16,7 @@ from bisect_repro.comparison.reorderings import Reorderings
 from bisect_repro.comparison.repeats import StepPattern
 from bisect_repro.comparison.roots import Root, Tracer
 from bisect_repro.comparison.runs import Runs
-from bisect_repro.trace.events import RESULT_LOOKS, Event, Holds, Kind, Look, Note, Role, Stack, Tag
+from bisect_repro.trace.events import NO_EVENT, RESULT_LOOKS, Event, Holds, Kind, Look, Note, Role, Stack, Tag
 
 LOOKS = (Kind.INPUT, Kind.LAYER, Kind.LOSS, Kind.GRADIENT, Kind.RECORD)
 RESULTS = (Holds.PARAMETER, Holds.BUFFER, Holds.GRADIENT, Holds.FITTED, Holds.SAVED, Holds.COPY)
@@ -192,6 +192,8 @@ class Scanner:
                 roots = tracer.roots(pair, operands)
             elif Tag.BY_HAND in pair.a.site.tags and pair.kind is Kind.RECORD and pair.unmatched(Role.OUTPUT):
                 roots = [Root(pair)]  # a recorded list of another length, or a dict with other keys
+            elif fit := self._fit_that_learned_other_parts(pair):
+                roots = tracer.roots(fit)
             elif scan.noticed is None or not self._has_model:
                 roots = self._roots_of_side_work(pair)
             else:
@@ -213,6 +215,21 @@ class Scanner:
         if self._runs.offset and pair.a.site.op == Look.SAVED:  # a resumed run has a shorter history to save
             return [both for both in operands if both.a.slot.shape == both.b.slot.shape]
         return operands
+
+    def _fit_that_learned_other_parts(self, look: Pair) -> Pair | None:
+        """The call that fitted an estimator, if its parameters differ and one run's estimator has parts of its own.
+
+        A forest of six trees begins with the trees of a forest of three, so no tensor that they share differs.
+        With equal parameters such a part may be only a library version's own, and proves no difference.
+        """
+        if look.a.site.op != Look.FITTED or not (look.operands and look.unmatched(Role.OUTPUT)):
+            return None
+        shared = look.operands[0]
+        if NO_EVENT in (shared.a.source, shared.b.source):
+            return None
+        fit = self._runs.pair(shared.a.source, shared.b.source)
+        in_both_runs = [name for name, a, b in fit.differing_arguments() if None not in (a, b)]
+        return fit if in_both_runs else None
 
     def _roots_of_side_work(self, pair: Pair) -> list[Root]:
         """Work that does not feed the model counts if it is computed from the model, or if there is no model."""
