@@ -111,7 +111,7 @@ class Baselines:
 
 
 def _file_name(test: str) -> str:
-    """One that is legal everywhere, and that no other test has even where case is ignored."""
+    """A file name for a test that is legal everywhere, and that no other test has even where case is ignored."""
     plain = test.replace("::", ".").replace("[", "-").removesuffix("]")
     legal = re.sub(r"[^A-Za-z0-9_.-]", "_", plain)[:_LONGEST_NAME]
     parameters = test.partition("[")[2]

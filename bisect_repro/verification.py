@@ -30,7 +30,7 @@ def verify(
     """Record a `with` block, and raise AssertionError with the report unless it agrees with a baseline.
 
     Args:
-        baseline: The file, which is made to commit.
+        baseline: The stored run, a small file to keep in version control.
         update: Write this run as the baseline, and compare nothing.
         tolerant, rtol, atol: As for `compare`.
         level, steps, inside: As for `capture`. By default, as the baseline was recorded.
@@ -49,7 +49,10 @@ def verifying(
     on_update: Callable[[str], None] | None,
     how_to_update: str,
 ) -> Iterator[Run]:
-    """The block's files are named from `root`. With `on_update`, the baseline is written, and that is told so."""
+    """Record a block and compare it with the baseline, naming the block's files from `root`.
+
+    With `on_update`, write the baseline instead, and call it with a sentence that says what was written.
+    """
     __tracebackhide__ = True
     # The block may change the working folder.
     verifier = Verifier(baseline.absolute(), choices, update=on_update is not None, how_to_update=how_to_update)
@@ -67,7 +70,7 @@ def verifying(
 
 
 def _check_has_work(run: Run) -> None:
-    """Seeds alone would agree with any later block that does nothing either."""
+    """Refuse a block that only seeds or draws, which would agree with any later block that does nothing either."""
     assert run.path is not None
     with Reader(run.path) as recorded:
         has_work = recorded.count and not recorded.sites_of(Kind.SEED, Kind.DRAW).all()

@@ -16,6 +16,7 @@ from bisect_repro.baselines.contents import Baseline
 from bisect_repro.baselines.distilling import Distilled, distil
 from bisect_repro.baselines.explaining import with_changed_lines, with_leftover_files, with_other_machine
 from bisect_repro.baselines.moved_lines import Edits
+from bisect_repro.baselines.unmatched import with_unmatched_results
 from bisect_repro.baselines.unpacking import unpack
 from bisect_repro.comparison.tolerance import Tolerance
 from bisect_repro.errors import CaptureFileError, NotComparableError, UsageError
@@ -41,13 +42,15 @@ def compare_run(
 ) -> Report:
     """Compare a run that has just ended with the baseline that was loaded from `path`."""
     edits = Edits(baseline, run)
+    stored = edits.baseline_today()
 
     def explain(outcome: Outcome) -> Outcome:
+        outcome = with_unmatched_results(outcome, stored, run.baseline)
         outcome = with_changed_lines(outcome, edits.changed_lines)
         outcome = with_leftover_files(outcome, baseline, run.files_read)
         return with_other_machine(outcome, baseline, tolerant=tolerance is not None)
 
-    sides = Side(str(path), edits.baseline_today()), Side(THIS_RUN, run.baseline)
+    sides = Side(str(path), stored), Side(THIS_RUN, run.baseline)
     # With no offset, a run that resumes from the baseline's checkpoint would pass on the steps that are left.
     return _compare(sides, 0, tolerance, progress, explain)
 

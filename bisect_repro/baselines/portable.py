@@ -14,7 +14,13 @@ from bisect_repro.trace.reader import Reader
 
 # A slash begins a path unless it follows a name, a bracket, or the dots of ./ and ../.
 _BEGINS_A_PATH = r"(?<![\w~…/<>*)\]}])(?<!\W\.)(?<!^\.)"
-_ABSOLUTE_PATH = re.compile(_BEGINS_A_PATH + r"/(?:[\w.@+=-]+/)+(?P<name>[\w.@+=-]*)")
+_FOLDERS = r"/(?:[\w.@+=-]+/)+"
+# Where a path begins a text, a quotation or an option's value, its folders may have spaces and brackets too.
+_LOOSE_FOLDERS = r"""(?:^|(?<=["'=]))/(?:[^\s/:"'](?:[^\n/:"']*[^\s/:"'])?/)+"""
+_AFTER_A_PREFIX = r"(?:(?<=file://)|(?<=^-\w))"  # as in file:///data/x and -I/data/x
+_ABSOLUTE_PATH = re.compile(
+    rf"(?:{_LOOSE_FOLDERS}|(?:{_BEGINS_A_PATH}|{_AFTER_A_PREFIX}){_FOLDERS})(?P<name>[\w.@+=-]*)"
+)
 _PYTHON = re.compile(r"python[\d.]*")
 _NAMES_OF_FILES = ("file", "into")  # fields of notes
 

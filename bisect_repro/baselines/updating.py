@@ -16,7 +16,10 @@ _LARGE = 10**6  # bytes
 
 def earlier_baseline(path: Path) -> Baseline | None:
     """The baseline that an update would replace, if it can be read. Refuses to replace any other sort of file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: the folder {path.parent} cannot be made ({error.strerror}).") from error
     check_output(path)
     if not (path.exists() and os.path.getsize(path)):
         return None

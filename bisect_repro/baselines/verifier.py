@@ -10,11 +10,12 @@ from bisect_repro.baselines.comparing import compare_run
 from bisect_repro.baselines.contents import Baseline, recording_options
 from bisect_repro.baselines.distilling import distil
 from bisect_repro.comparison.tolerance import Tolerance
-from bisect_repro.errors import CaptureFileError, UsageError
+from bisect_repro.errors import CaptureFileError, NotComparableError, UsageError
 from bisect_repro.options import Options, StepRanges
 from bisect_repro.reports.report import Report
 
 CAPTURE_NAME = "run.h5"  # a capture lists the others of its run by name, so this is always the same
+_EVERY_STEP = (0, None)
 
 
 class Choices(NamedTuple):
@@ -25,9 +26,11 @@ class Choices(NamedTuple):
     inside: bool | None = None
 
     def over(self, stored: Options) -> Options:
+        """The options to record with: these choices, and the stored ones where the user made none."""
+        steps = stored.steps if self.steps is None else self.steps
         chosen = Options(
             level=self.level or stored.level,
-            steps=stored.steps if self.steps is None else self.steps,
+            steps=() if _EVERY_STEP in steps else steps,
             inside=stored.inside if self.inside is None else self.inside,
         )
         return recording_options(chosen)
@@ -38,6 +41,7 @@ class Verifier:
 
     def __init__(self, path: Path, choices: Choices, *, update: bool, how_to_update: str) -> None:
         self._path = path
+        self._how_to_update = how_to_update
         self._baseline: Baseline | None
         if update:
             self._baseline = updating.earlier_baseline(path)
@@ -59,7 +63,13 @@ class Verifier:
         """Compare a run that was recorded with `options`. Its files are named from `root`."""
         assert self._baseline is not None
         shown = self._path.relative_to(root) if self._path.is_relative_to(root) else self._path
-        return compare_run(shown, self._baseline, distil(capture, root), tolerance, progress)
+        try:
+            return compare_run(shown, self._baseline, distil(capture, root), tolerance, progress)
+        except NotComparableError as error:
+            # The sentences after the first give options of `compare`, which `verify` does not have.
+            fact = str(error).partition(". ")[0].removesuffix(".")
+            advice = f"Check that this is the right baseline. To replace it, {self._how_to_update}."
+            raise NotComparableError(f"{fact}. {advice}") from error
 
     def update(self, capture: Path, root: Path) -> str:
         """Store such a run, and return a sentence that says what was done."""

@@ -43,7 +43,7 @@ class BaselineThenCommand(TyperCommand):
 
 
 def verify(
-    baseline: Annotated[Path, typer.Argument(metavar="BASELINE.h5", help="The baseline, which is made to commit.")],
+    baseline: Annotated[Path, typer.Argument(metavar="BASELINE.h5", help="The stored run, a file to keep in git.")],
     command: Annotated[
         list[str] | None, typer.Argument(metavar="-- COMMAND...", help="A command, or a .py file.")
     ] = None,

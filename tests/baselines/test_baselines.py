@@ -130,6 +130,47 @@ def test_the_chosen_level_and_steps_last_and_the_final_weights_still_count():
     assert "Runs diverge" in failure(train, 2)
     with pytest.raises(bisect_repro.BisectReproError, match="another level"):
         failure(train, 1, level="ops")
+    update(train, 1, steps="0:")
+    assert storage.load(BASELINE).options.steps == ()
+
+
+@pytest.mark.parametrize("tolerant", [False, True])
+def test_a_recorded_value_on_one_side_only_does_not_pass(tolerant):
+    def train(names, **options):
+        with bisect_repro.verify(BASELINE, **options) as run:
+            fit(1)
+            for name in names:
+                run.record(name, 0.5)
+
+    train(["score"], update=True)
+    train(["score"], tolerant=tolerant)
+    for names in ([], ["renamed"]):
+        with pytest.raises(AssertionError, match='The baseline holds the recorded value "score" at'):
+            train(names, tolerant=tolerant)
+    with pytest.raises(AssertionError, match='This run has the recorded value "new" at'):
+        train(["score", "new"], tolerant=tolerant)
+
+
+def test_with_no_model_a_further_op_does_not_pass():
+    def compute(last):
+        last(torch.ones(3) + 1)
+
+    update(compute, torch.exp)
+    assert failure(compute, lambda tensor: tensor.exp()) is None
+    assert "The baseline holds the result of aten.exp" in failure(compute, torch.log)
+    assert "This run has the result of aten.sum" in failure(compute, lambda tensor: tensor.exp().sum())
+
+
+def test_the_baseline_of_another_program_is_refused_with_advice_that_applies():
+    update(fit, 1)
+    with pytest.raises(bisect_repro.BisectReproError, match=r"recorded tensor\. Check that this is the right baseline"):
+        failure(lambda: torch.ones(3) + 1)
+
+
+def test_a_folder_that_cannot_be_made_is_named():
+    script("", "taken")
+    with pytest.raises(bisect_repro.BisectReproError, match="taken cannot be made"):
+        bisect_repro.verify("taken/baseline.h5", update=True).__enter__()
 
 
 def test_a_run_that_resumes_from_the_baselines_checkpoint_does_not_pass():
@@ -219,6 +260,17 @@ def test_a_line_that_is_gone_is_said_to_be_the_baselines():
     update(runpy.run_path, str(script(f"{start}preview = torch.rand(3)\n{end}", "old.py")))
     report = failure(runpy.run_path, str(script(f"# moved\n# down\n{start}{end}", "new.py")))
     assert "new.py:5" in report and "old.py (in the baseline):3" in report
+
+
+@pytest.mark.parametrize(
+    "path", ["/srv/Acme Corp/acme/x.bin", "/srv/run[1]/acme/x.bin", "file:///srv/acme/x.bin", "-I/srv/acme/x.bin"]
+)
+def test_an_unusual_path_keeps_only_its_last_name(path):
+    source = f"run.config(data={path!r})\nrun.record('one', 1.0)"
+    with bisect_repro.verify(BASELINE, update=True) as run:
+        runpy.run_path(str(script(source)), {"run": run})
+    contents = read_contents(BASELINE)
+    assert b"x.bin" in contents and b"acme" not in contents.lower()
 
 
 def test_secrets_and_paths_stay_out_and_names_stay_apart():
