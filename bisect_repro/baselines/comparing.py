@@ -33,7 +33,7 @@ class Side(NamedTuple):
 
 
 def needs_unpacking(path: Path) -> bool:
-    """A Git LFS pointer counts, so that loading it says what it is."""
+    """Whether a file is a baseline. A Git LFS pointer counts, so that loading it says what it is."""
     return is_baseline(path) or is_lfs_pointer(path)
 
 
@@ -56,7 +56,10 @@ def compare_run(
 
 
 def compare_files(a: Path, b: Path, offset: int | None, tolerance: Tolerance | None, progress: Progress) -> Report:
-    """Each is a baseline or a capture. A capture is reduced to what a baseline holds, so that the two are alike."""
+    """Compare two files, of which at least one is a baseline.
+
+    Each is a baseline or a capture. A capture is reduced to what a baseline holds, so that the two are alike.
+    """
     first, second = (
         Side(str(path), storage.load(path) if needs_unpacking(path) else distil(path).baseline) for path in (a, b)
     )
@@ -92,7 +95,7 @@ def _compare(
 
 
 def _renamed_outcome(outcome: Outcome, names: dict[Path, str]) -> Outcome:
-    """The user knows nothing of the unpacked captures, so the report names what they came from."""
+    """Name the runs after their baselines, since the user knows nothing of the unpacked captures."""
     runs = [run | {"path": name} for run, name in zip(outcome.runs, names.values(), strict=True)]
     findings = [replace(finding, fix=_renamed(finding.fix, names)) for finding in outcome.findings]
     missing, unobserved = _renamed(outcome.missing, names), _renamed(outcome.unobserved, names)

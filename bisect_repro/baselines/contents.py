@@ -11,6 +11,7 @@ from bisect_repro.trace.events import Site
 
 Notes = dict[str, list[Any]]  # by name, as JSON
 MERGED_NOTES = ("run", "environment", "distributions", "end", "exit")  # a part has at most one of each
+_EVERY_STEP = (0, None)
 
 
 class Events(NamedTuple):
@@ -53,5 +54,9 @@ class Baseline:
 
 
 def recording_options(chosen: Options) -> Options:
-    """Values are not kept, and only digests made on the host compare between a CPU and a GPU."""
-    return Options(level=chosen.level, steps=chosen.steps, inside=chosen.inside, budget=0, digest="host")
+    """The options with which a baseline, or a run to compare with one, is recorded.
+
+    Values are not kept, and only digests made on the host compare between a CPU and a GPU.
+    """
+    steps = () if _EVERY_STEP in chosen.steps else chosen.steps
+    return Options(level=chosen.level, steps=steps, inside=chosen.inside, budget=0, digest="host")

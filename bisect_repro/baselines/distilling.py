@@ -34,7 +34,10 @@ class Distilled(NamedTuple):
 
 
 def distil(capture: Path, root: Path | None = None) -> Distilled:
-    """Takes in the other ranks, processes and threads too. Files are named from `root`, or from where each one ran."""
+    """Reduce a capture, with its other ranks, processes and threads, to a baseline.
+
+    Files are named from `root`, or else from the folder in which each process ran.
+    """
     keeper = NoteKeeper()
     parts = []
     sources = {}
@@ -84,7 +87,7 @@ def _part(label: str, run: Reader, portable: Portable, keeper: NoteKeeper) -> Pa
 
 
 def _summaries(run: Reader, event: Event) -> Iterator[tuple[int, NDArray[np.float64]]]:
-    """Those of the tensors that a tolerant comparison measures. Whole numbers must be equal, so need none."""
+    """The summary of each output that a tolerant comparison measures. Whole numbers must be equal, so have none."""
     if event.site.kind not in _MEASURED:
         return
     for tensor in event.of_role(Role.OUTPUT):

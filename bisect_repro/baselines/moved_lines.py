@@ -98,7 +98,10 @@ class Edits:
 
 
 def _names_today(old: Mapping[str, list[int]], new: Mapping[str, Source]) -> dict[str, str]:
-    """A file that was renamed, or is now named from another folder, is the new one that has most of its lines."""
+    """Each file's name today, by its name in the baseline.
+
+    A file that was renamed, or is now named from another folder, is the new one that has most of its lines.
+    """
     names = {name: name for name in old if name in new}
     for name in sorted(old.keys() - new.keys()):
         lines = set(old[name]) - {NO_CODE}

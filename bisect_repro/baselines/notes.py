@@ -54,7 +54,10 @@ def _environment(run: Reader) -> dict[str, Any]:
 
 
 def _distributions(run: Reader) -> dict[str, Any]:
-    """Around a block, the process has imported whatever the other tests need. Only the libraries in use count."""
+    """The versions of the imported packages.
+
+    Around a block, the process has imported whatever the other tests need. Only the libraries in use count.
+    """
     # A package whose name begins with an underscore is an installer's helper.
     imported = {name: version for name, version in sorted(run.merged("distributions").items()) if name[:1] != "_"}
     if run.from_start:
@@ -65,7 +68,7 @@ def _distributions(run: Reader) -> dict[str, Any]:
 
 
 def _thread_draws(run: Reader) -> list[dict[str, Any]]:
-    """With small numbers for the ids of threads and generators, in the order of the lines that draw."""
+    """The threads' draws in the order of their lines, with small numbers for the ids of threads and generators."""
     draws = sorted(run.notes("thread draw"), key=lambda draw: json.dumps([draw["stack"], draw["seed"]]))
     threads: dict[int, int] = {}
     streams: dict[int, int] = {}

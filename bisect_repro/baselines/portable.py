@@ -92,7 +92,10 @@ class Portable:
         return tuple((name, self.text(value) if isinstance(value, str) else value) for name, value in settings)
 
     def _name(self, name: str) -> str:
-        """Tensors are paired by name, so two names must stay two, and must not depend on who reads them."""
+        """The name of a tensor, an op or a layer, with the folders of any path in it replaced by their checksum.
+
+        Tensors are paired by name, so two names must stay two, and must not depend on who reads them.
+        """
         return _ABSOLUTE_PATH.sub(_distinct_stand_in, self._from_root(name))
 
     def _without_folders(self, text: str) -> str:

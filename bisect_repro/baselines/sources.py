@@ -39,5 +39,5 @@ def _without_comments(lines: list[str]) -> list[str]:
 
 
 def _digest(code: str) -> int:
-    """Two bytes are enough: these only tell where a line has moved, and never decide a verdict."""
+    """A line's digest. Two bytes are enough: they only tell where a line has moved, and never decide a verdict."""
     return 1 + zlib.crc32(code.encode()) % 0xFFFF if code else NO_CODE

@@ -59,7 +59,7 @@ def _header_of(part: Part) -> dict[str, Any]:
 
 
 def _columns_of(part: Part) -> Iterator[Array]:
-    """References are written as distances back, which are the same in every step."""
+    """A part's events as columns. References are written as distances back, which are the same in every step."""
     events = part.events
     distances, new_digests = _without_repeats(events.digests)
     yield np.array(events.sites, "<u4")

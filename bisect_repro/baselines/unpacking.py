@@ -14,7 +14,7 @@ _EVENTS_IN_A_COMMIT = 50_000
 
 
 def unpack(baseline: Baseline, path: Path) -> None:
-    """The first process goes to `path`, and the others beside it."""
+    """Write the first process's capture to `path`, and those of the others beside it."""
     for part in baseline.parts:
         with contextlib.closing(Writer(path.with_stem(path.stem + part.label))) as writer:
             _write_notes(part, writer, path.stem)

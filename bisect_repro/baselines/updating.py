@@ -46,7 +46,7 @@ def update(path: Path, earlier: Baseline | None, run: Distilled) -> str:
 
 
 def _check_can_pass(path: Path, run: Distilled) -> None:
-    """A run that was cut short, or has results that were not seen, does not even agree with itself."""
+    """Refuse a run that does not even agree with itself, because it was cut short or has results that were not seen."""
     report = compare_run(path, run.baseline, run, None)
     if report.exit_code:
         fields = report.to_dict()
@@ -72,7 +72,7 @@ def _still_holds(path: Path, earlier: Baseline, run: Distilled) -> bool:
 
 
 def _is_same_work(earlier: Part, new: Part) -> bool:
-    """The same lines and events, recorded in the same way on the same sort of machine."""
+    """Whether two parts have the same lines and events, recorded in the same way on the same sort of machine."""
     old_facts, new_facts = earlier.note("environment"), new.note("environment")
     # Which facts are noted depends on what else the process has imported.
     same_machine = all(old_facts[name] == new_facts[name] for name in old_facts.keys() & new_facts.keys())

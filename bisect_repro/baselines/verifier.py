@@ -15,7 +15,6 @@ from bisect_repro.options import Options, StepRanges
 from bisect_repro.reports.report import Report
 
 CAPTURE_NAME = "run.h5"  # a capture lists the others of its run by name, so this is always the same
-_EVERY_STEP = (0, None)
 
 
 class Choices(NamedTuple):
@@ -27,10 +26,9 @@ class Choices(NamedTuple):
 
     def over(self, stored: Options) -> Options:
         """The options to record with: these choices, and the stored ones where the user made none."""
-        steps = stored.steps if self.steps is None else self.steps
         chosen = Options(
             level=self.level or stored.level,
-            steps=() if _EVERY_STEP in steps else steps,
+            steps=stored.steps if self.steps is None else self.steps,
             inside=stored.inside if self.inside is None else self.inside,
         )
         return recording_options(chosen)

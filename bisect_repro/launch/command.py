@@ -29,7 +29,10 @@ def resolve(words: Sequence[str]) -> list[str]:
 
 
 def keeping_hook(words: Sequence[str]) -> list[str]:
-    """`env PYTHONPATH=src python train.py` would drop the folder through which the recorder gets in."""
+    """The command, with our start-up folder added to a PYTHONPATH that it sets through `env`.
+
+    `env PYTHONPATH=src python train.py` would drop the folder through which the recorder gets in.
+    """
     command = list(words)
     for position, word in enumerate(words[1:] if os.path.basename(words[0]) == "env" else (), 1):
         name, equals, value = word.partition("=")

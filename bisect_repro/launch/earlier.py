@@ -44,7 +44,10 @@ def _files_of_run(output: Path) -> list[Path]:
 
 
 def _is_hdf5(file: Path) -> bool:
-    """Any other file cannot pass for a capture, so it stays where it is until one takes its place."""
+    """Whether a file begins as an HDF5 file does.
+
+    Any other file cannot pass for a capture, so it stays where it is until one takes its place.
+    """
     if not file.is_file():
         return False
     try:

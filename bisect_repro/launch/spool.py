@@ -48,7 +48,7 @@ class Spool:
         return sorted(paths, key=lambda path: (path != self._output, len(path.name), path))
 
     def _claims(self) -> dict[Path, Claim]:
-        """By the file that holds each."""
+        """The claims whose captures exist, by the file that holds each claim."""
         claims = {file: Claim.load(file) for file in self.folder.glob("claim-*")}
         return {file: claim for file, claim in claims.items() if claim and os.path.isfile(claim.path)}
 

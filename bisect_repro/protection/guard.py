@@ -148,7 +148,10 @@ def holding(store: Path, say: Callable[[str], None]) -> Iterator[None]:
 
 
 def _lock(store: Path, say: Callable[[str], None]) -> int:
-    """Two checks in one folder would each take the other's writes for originals."""
+    """Take the store's lock, and wait if another check has it.
+
+    Two checks in one folder would each take the other's writes for originals.
+    """
     while True:
         store.mkdir(0o700, exist_ok=True)
         descriptor = os.open(store / "lock", os.O_RDWR | os.O_CREAT, 0o600)

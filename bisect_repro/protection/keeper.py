@@ -48,7 +48,10 @@ class Keeper:
         self._command, self._listener = _start(order, machine)
 
     def _asked_to_end(self, *_: object) -> None:
-        """The command may write while it shuts down. Only we can then find what it started in other groups."""
+        """Set the time at which the command is killed, if it has not ended by then.
+
+        The command may write while it shuts down. Only we can then find what it started in other groups.
+        """
         self._kill_at = min(self._kill_at, time.monotonic() + TIME_TO_END)
 
     def run(self) -> int:

@@ -90,7 +90,10 @@ class Originals:
                 self._keep_block(path, file, offset)
 
     def before_unseen_writes(self, path: str, status: os.stat_result) -> None:
-        """As through a memory map. A data set is often opened like that and only read, so it is not copied."""
+        """Keep a file that may be written where we cannot see it, as through a memory map.
+
+        A data set is often opened like that and only read, so a large file is not copied.
+        """
         file = identity_of(status)
         if self._sizes.get(file, status.st_size) <= LARGEST_COPY:
             self.before_writing(path, status)
@@ -140,7 +143,7 @@ class Originals:
             raise PermissionError(errno.EPERM, "bisect-repro keeps your original files here", path)
 
     def _is_original(self, path: str, status: os.stat_result) -> bool:
-        """A new name can be a second link to an original."""
+        """Whether a file was there before the run and is to be protected. A new name can be a second link to one."""
         if status.st_nlink == 0 or not self._scope.covers(path):
             return False
         return path not in self._created or (status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode))

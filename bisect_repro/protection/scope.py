@@ -21,7 +21,7 @@ class Scope:
         self._left_out = (inductor, *(os.path.realpath(folder) + os.sep for folder in folders))
 
     def covers(self, path: str) -> bool:
-        """`path` is absolute, and has no link among its folders."""
+        """Whether a file is protected. `path` is absolute, and has no link among its folders."""
         if (path + os.sep).startswith(self._left_out):
             return False
         return "__pycache__" not in path.split(os.sep)

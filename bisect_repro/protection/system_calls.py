@@ -61,7 +61,10 @@ class Caller:
             self._originals.before_writing(path, os.stat(path), start=self.arguments[1])
 
     def writes(self, descriptor: int, start: int | None = None, length: int | None = None) -> None:
-        """`start` and `length` are values. Without them, it writes at the descriptor's position, and to the end."""
+        """Keep the bytes that a write to a descriptor is about to replace.
+
+        `start` and `length` are values. Without them, it writes at the descriptor's position, and to the end.
+        """
         opened = self._open_file(descriptor)
         if opened is None or not self._originals.would_lose(*opened):
             return

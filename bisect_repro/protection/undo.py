@@ -78,7 +78,7 @@ class Undo:
                 self.lost.append(path)
 
     def _remove(self, path: str) -> None:
-        """A folder stays if another program has put something in it."""
+        """Remove what a run made. A folder stays if another program has put something in it."""
         if os.path.isdir(path) and not os.path.islink(path):
             with contextlib.suppress(OSError):
                 os.rmdir(path)

@@ -89,7 +89,10 @@ class TensorFinder:
 
 
 def _is_proxy(value: Any) -> bool:
-    """`isinstance` asks such an object for its class, which can make a lazy one load what it stands for."""
+    """Whether an object passes itself off as one of another class.
+
+    `isinstance` asks such an object for its class, which can make a lazy one load what it stands for.
+    """
     return type(value) in ProxyTypes or any("__class__" in vars(kind) for kind in type(value).__mro__[:-1])
 
 

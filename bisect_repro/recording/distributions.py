@@ -37,7 +37,10 @@ def _distribution_of(package: str, file: str | None) -> Distribution | None:
 
 @functools.cache
 def _installed_in(folder: str) -> dict[str, Distribution]:
-    """By top-level package. `importlib.metadata` would parse every file list, which takes a third of a second."""
+    """The distributions in a folder, by top-level package.
+
+    `importlib.metadata` would parse every file list, which takes a third of a second.
+    """
     installed: dict[str, Distribution] = {}
     try:
         entries = os.listdir(folder)

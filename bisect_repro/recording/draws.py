@@ -53,7 +53,10 @@ class Sink(Protocol):
     def has_seen(self, stream: Stream) -> bool: ...
 
     def forget(self, stream: Stream) -> None:
-        """The generator has a seed that was not reported, so its next draw must begin with that seed."""
+        """Forget a generator's last draw.
+
+        It has a seed that was not reported, and its next draw must begin with that.
+        """
 
     def progress(self) -> int | None:
         """A number that changes when anything but a draw is recorded, or None while nothing is being recorded."""

@@ -40,7 +40,10 @@ def watch_python_random(watch: GeneratorWatch, random: ModuleType) -> None:
         note(caller, generator, Seeding.ENTROPY if value is None else Seeding.SEEDED, value)
 
     def seeded_beneath(method: FrameType | None, generator: Any, value: object = None) -> None:
-        """`random.seed` is left unwrapped once Numba is imported, but it still calls its base class's method."""
+        """Note a seed that reached the base class of `random.Random`.
+
+        `random.seed` is left unwrapped once Numba is imported, but it still calls its base class's method.
+        """
         caller = method.f_back if method and method.f_code is own_seed_code else None
         if caller and watch.stacks.owner(caller.f_code.co_filename) is not Owner.OURS:
             seeded(caller, generator, value)

@@ -120,7 +120,7 @@ def _is_result(reading: Reading) -> bool:
 
 
 def _is_duration(slot: Slot) -> bool:
-    """Only its name tells a number of seconds from any other."""
+    """Whether a tensor is one number that is named as a duration. Nothing else tells seconds from other numbers."""
     return slot.shape in ((), (1,)) and _DURATION.search(slot.name) is not None
 
 

@@ -90,7 +90,10 @@ class SaverHooks:
         self._patches.remove()
 
     def _replace_names_taken_earlier(self) -> None:
-        """A script can have run `from safetensors.torch import save_file` before its `capture` block."""
+        """Put our wrappers into the user's modules, where those imported a saver before it was wrapped.
+
+        A script can have run `from safetensors.torch import save_file` before its `capture` block.
+        """
         if not self._wrappers:
             return
         for module in list(sys.modules.values()):

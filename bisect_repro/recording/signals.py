@@ -10,7 +10,10 @@ from types import FrameType
 
 
 def is_handler(frame: FrameType) -> bool:
-    """A handler is given a number and the frame that it interrupted. It may have uninstalled itself since."""
+    """Whether a frame is that of a signal handler.
+
+    A handler is given a number and the frame that it interrupted. It may have uninstalled itself since.
+    """
     code, local = frame.f_code, frame.f_locals
     names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + bool(code.co_flags & inspect.CO_VARARGS)]
     if any(name not in local for name in names):  # it has deleted the arguments that it does not use

@@ -50,15 +50,17 @@ class StatefulCalls:
     def look_before(
         self, site: Site, data: Sequence[Reading], arguments: Sequence[Reading], usage: Usage
     ) -> list[Reading]:
-        """Returns the call's inputs, except for its generators. `data` are the arguments that feed the model."""
-        emit = self._recorder.emit
+        """Record the models, the batch and the optimizers that a call is about to use.
+
+        Returns the call's inputs, except for its generators. `data` are the arguments that feed the model.
+        """
         for model, cells in usage.models.items():
             self.look_at_model(model, [cell.reading(Role.OUTPUT) for cell in cells], site.stack)
         # A lone number is more often a step count or a time for a log than data.
-        if usage.models and (batch := [given for given in data if given.slot.shape and not given.slot.note]):
-            emit(
-                Site(Kind.INPUT, "model input", Phase.FORWARD, (), site.stack, "", usage.model), batch, keep=Keep.BATCH
-            )
+        batch = [given for given in data if given.slot.shape and not given.slot.note]
+        if usage.models and batch:
+            entering = Site(Kind.INPUT, "model input", Phase.FORWARD, stack=site.stack, module="", model=usage.model)
+            self._recorder.emit(entering, batch, keep=Keep.BATCH)
         for optimizer, cells in usage.optimizers.items():
             self.look_at_optimizer(optimizer, [look_at(cell) for cell in cells], site.stack, usage.model)
         return [
@@ -93,7 +95,10 @@ class StatefulCalls:
             self._recorder.emit(Site(Kind.STATE, Look.COPY, self._recorder.phase), copies, keep=Keep.SKETCH)
 
     def draw(self, stream: Stream, state: int, site: Site, name: str = "seed") -> Reading:
-        """An event can name only one generator, so each has its own. Returns the operand that leads back to it."""
+        """Record a call's draw from a generator, and return the operand that leads back to it.
+
+        An event can name only one generator, so each draw has an event of its own.
+        """
         used = Slot(Role.OUTPUT, "state", "uint64")
         readings = [self._generator_events.state_reading(stream, state), Reading(used, state)]
         site = site._replace(kind=Kind.DRAW, tags=_RANDOM, settings=(), derived=False)

@@ -233,7 +233,7 @@ class Threads:
         recorder.commits.before.append(functools.partial(self._declare_gaps, recorder))
 
     def _declare_gaps(self, recorder: "Recorder") -> None:
-        """In every recording, since any of them may be the only one that is kept."""
+        """Note what was not seen of other threads. Every recording gets this, since it may be the only one kept."""
         for text in sorted(self._noticed):
             recorder.gaps.blind_spot(text)
         if self._unrecorded_model is not None:
@@ -262,7 +262,7 @@ class Threads:
             self._notice_if_unrecorded(task)
 
     def leave_to_parent(self) -> None:
-        """In a forked child, where the other threads are gone and one of them may have held the lock."""
+        """Stop in a forked child, where the other threads are gone and one of them may have held the lock."""
         self.has_stopped = True
         self.recording = ()
         self._lock = threading.RLock()

@@ -26,7 +26,7 @@ class Training:
         return self._recorder.steps.clock is Clock.UPDATES or self.backward_seen
 
     def begin(self) -> None:
-        """The thread has a model or records tensors, so it is more than a helper."""
+        """Mark this thread as one that trains: it has a model or records tensors, so it is more than a helper."""
         if self.has_begun:
             return
         self.has_begun, self.idle_phase = True, Phase.DATA

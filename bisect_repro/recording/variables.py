@@ -82,7 +82,7 @@ class Cell:
             self.number = array.item()
 
     def forget(self) -> None:
-        """It was written while nothing was being recorded."""
+        """Mark the variable's digest as out of date, because it was written while nothing was being recorded."""
         self.stale, self.source = True, NO_EVENT
 
     def reading(self, role: Role) -> Reading:

@@ -55,7 +55,7 @@ class Ending:
             self._exit_called = "a signal ended it" if any_handler(frames) else failure
 
     def carried_on(self) -> None:
-        """The script has made a step. Unless that is part of its clean-up, it has caught any earlier exit."""
+        """Forget a call of `sys.exit` once the script makes a step, unless that step is part of its clean-up."""
         if self._exit_called is not None and sys.exception() is None:
             self._exit_called = None
 
@@ -87,7 +87,10 @@ def describe_error(error: BaseException | None) -> str:
 
 
 def _exit_status(given: object) -> int:
-    """As Python reads it. Anything but None or an integer is a failure, even an empty list or an array of zeros."""
+    """The status with which Python exits when `sys.exit` is given this.
+
+    As Python reads it. Anything but None or an integer is a failure, even an empty list or an array of zeros.
+    """
     if given is None:
         return 0
     return int(built_in(given)) if is_a(given, int) else 1
@@ -107,5 +110,5 @@ def _starts_a_child(frame: FrameType) -> bool:
 
 
 def _returned(frame: FrameType) -> bool:
-    """As opposed to being left by an exception."""
+    """Whether a finished frame returned, and was not left by an exception."""
     return dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN")

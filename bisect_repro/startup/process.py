@@ -29,7 +29,10 @@ def start(spool: str) -> None:
 
 
 def _runs_a_pools_task() -> bool:
-    """A forked worker has its parent's frames too, so only those since its own start count."""
+    """Whether this code runs in a worker of a process pool.
+
+    A forked worker has its parent's frames too, so only those since its own start count.
+    """
     modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe()))
     own = takewhile(lambda module: module != "multiprocessing.process", modules)
     return not {"multiprocessing.pool", "concurrent.futures.process"}.isdisjoint(own)

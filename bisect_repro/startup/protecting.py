@@ -32,7 +32,7 @@ _WRITERS = (
 
 
 def protect_files(folders: Sequence[str], imports: ImportWatcher) -> None:
-    """`folders` are the store of originals, and then our other folders."""
+    """Keep the original of each file that this process changes. `folders` are the store, then our other folders."""
     guard = PythonGuard(Path(folders[0]), folders)
     guard.install()
     for writer in _WRITERS:

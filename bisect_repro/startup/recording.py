@@ -28,7 +28,7 @@ class Recording:
 
     @property
     def is_of_a_thread(self) -> bool:
-        """As opposed to the thread that opened the capture."""
+        """Whether this records another thread than the one that opened the capture."""
         return self.task is not self.context.threads.first
 
     def attach(self, framework: str, module: ModuleType) -> None:

@@ -188,7 +188,7 @@ class Session:
         return log
 
     def start_again(self) -> None:
-        """If this is a forked child, it has turned out to do work of its own."""
+        """Begin to record a forked child, which has turned out to do work of its own. Does nothing elsewhere."""
         for callback in self.on_forked_work if self._forked else ():
             try:
                 callback()

@@ -30,7 +30,7 @@ class Imported(NamedTuple):
 
 
 def import_stream(stream: Path, output: Path, options: Options) -> Imported:
-    """The output appears only if the stream has no fault."""
+    """Turn a stream into a capture. The capture appears only if the stream has no fault."""
     if not stream.is_file():
         raise UsageError(f"{stream} {'is not a plain file' if stream.exists() else 'does not exist'}.")
     if stream.suffix == ".bin":

@@ -92,7 +92,10 @@ class BackEnd:
         return self.look("state", private.value_of(generator.state)).digest
 
     def drew(self, generator: Any, seed: Any, draw: Reading | None) -> None:
-        """`seed` is what the generator gave. `draw` is None if that was not recorded."""
+        """Note a draw from a seed generator.
+
+        `seed` is what the generator gave. `draw` is None if that was not recorded.
+        """
 
     def initialised(self, variable: Any, site: Site, draw: Reading) -> None:
         pass

@@ -14,7 +14,7 @@ from bisect_repro.recording.recorder import Reading, Scope
 from bisect_repro.recording.threads import Work
 from bisect_repro.recording.values import Keep
 from bisect_repro.recording.variables import site_here
-from bisect_repro.trace.events import Kind, Phase, Role, Site
+from bisect_repro.trace.events import Kind, Phase, Role, Settings, Site
 from bisect_repro.trace.facts import Fact, Mode
 
 Named = list[tuple[str, Any]]
@@ -74,32 +74,54 @@ class Layers:
         return isinstance(layer, keras.Model) or bool(layer.weights)
 
     def _enter(self, back_end: BackEnd, layer: Any, mode: str | None, named: Named) -> Entered:
-        recorder, outer, place = self._recorder, self._recorder.scope, self._names.place_of(layer)
-        outermost = outer.module is None and outer.phase is not Phase.BACKWARD
+        """Make the layer the current scope, and read its inputs if its boundary is to be recorded."""
+        recorder = self._recorder
+        outer = recorder.scope
+        place = self._names.place_of(layer)
+        recomputed = outer.phase is Phase.BACKWARD  # rematerialisation runs the forward pass again
+        outermost = outer.module is None and not recomputed
         if outermost:
             self._observer.advise()
             recorder.training.begin()
-        settings = ((Fact.MODE, mode),) if mode else outer.settings or ((Fact.MODE, Mode.EVAL),)
-        recomputed = outer.phase is Phase.BACKWARD  # rematerialisation runs the forward pass again
-        recorder.scope = Scope(outer.phase if recomputed else Phase.FORWARD, place.path, place.model, settings)
-        # A Sequential passes its input on to a functional model of the same layers.
-        repeated = not outermost and (outer.module, outer.model) == (place.path, place.model)
-        wanted = outermost or (recorder.options.level != "steps" and recorder.options.wants_layer(place.path))
-        if recomputed or repeated or not (wanted and recorder.active):
+        phase = Phase.BACKWARD if recomputed else Phase.FORWARD
+        recorder.scope = Scope(phase, place.path, place.model, _mode_settings(mode, outer))
+        if recomputed or not recorder.active:
+            return Entered(None, [])
+        if not (outermost or self._records_inner_layer(outer)):
             return Entered(None, [])
         site = site_here(recorder, Kind.LAYER, type(layer).__name__, self._observer.stack())
         inputs = back_end.look_inside(named)
         if outermost:
             self._observer.context.generators.poll(site.stack)
-            weights = [weight for weight in layer.weights if not self._names.meaning_of(weight).stream]
-            weights += [state for each in paths.family(layer) for state in private.recurrent_state(each)]
-            back_end.calls.look_at_model(place.model, back_end.held(weights), site.stack)
-            if inputs:
-                recorder.emit(site._replace(kind=Kind.INPUT, op="model input", settings=()), inputs, keep=Keep.BATCH)
+            back_end.calls.look_at_model(place.model, back_end.held(self._state_of(layer)), site.stack)
+        if outermost and inputs:
+            recorder.emit(site._replace(kind=Kind.INPUT, op="model input", settings=()), inputs, keep=Keep.BATCH)
         inputs = [reading._replace(slot=reading.slot._replace(role=Role.INPUT)) for reading in inputs]
         return Entered(site._replace(settings=site.settings + back_end.settings(), derived=True), inputs)
+
+    def _records_inner_layer(self, outer: Scope) -> bool:
+        """Whether the layer that has just been entered from `outer` is one of those that the user chose."""
+        scope, options = self._recorder.scope, self._recorder.options
+        if (outer.module, outer.model) == (scope.module, scope.model):
+            # A Sequential passes its input on to a functional model of the same layers.
+            return False
+        return options.level != "steps" and options.wants_layer(scope.module or "")
+
+    def _state_of(self, model: Any) -> list[Any]:
+        """A model's weights and recurrent states, without the states of its generators."""
+        variables = [weight for weight in model.weights if not self._names.meaning_of(weight).stream]
+        for layer in paths.family(model):
+            variables += private.recurrent_state(layer)
+        return variables
 
     def _leave(self, back_end: BackEnd, site: Site, inputs: list[Reading], result: Any) -> None:
         index = self._recorder.emit(site, [*inputs, *back_end.look_inside([("output", result)])], keep=Keep.VALUES)
         if self._recorder.options.level != "steps":
             back_end.follow_gradients(site, index, result)
+
+
+def _mode_settings(mode: str | None, outer: Scope) -> Settings:
+    """A layer that is not told whether it trains follows the one that calls it, and evaluates by default."""
+    if mode:
+        return ((Fact.MODE, mode),)
+    return outer.settings or ((Fact.MODE, Mode.EVAL),)

@@ -114,7 +114,7 @@ class Names:
         self._give(generator.state, Meaning(name, Holds.ATTRIBUTE, model, path, stream=stream, drawn_by=SEED_DRAW))
 
     def _name_outermost(self, optimizer: Any) -> None:
-        """One that wraps others makes one update of theirs."""
+        """Name the optimizer that wraps this one, or else this one. A wrapper makes one update of all that it wraps."""
         others = self._census.of_kind(private.Optimizer)
         wrappers = [each for each in others if id(optimizer) in map(id, private.inner_optimizers(each))]
         self.name_optimizer(max(wrappers, key=lambda each: len(each.variables), default=optimizer))
@@ -138,7 +138,10 @@ class Names:
         return known
 
     def _slot_name(self, name: str, trained: dict[str, Any]) -> str:
-        """Keras names a moment after its variable's path, which holds serial numbers."""
+        """The name of an optimizer's variable, by the weight that it belongs to.
+
+        Keras names a moment after its variable's path, which holds serial numbers.
+        """
         for cut in reversed([match.start() for match in re.finditer("_", name)]):
             if name[:cut] in trained:
                 return f"{self.meaning_of(trained[name[:cut]]).name}.{name[cut + 1 :]}"

@@ -45,7 +45,7 @@ class ArrayCell(Cell):
         self.keep = lambda *where: keep_from_device(queue, self.array(), *where)
 
     def changes_to(self, array: Any) -> bool:
-        """As `take`, and returns whether the values are others than before. That may wait for a device."""
+        """Take a new array, and return whether its values differ from the last. That may wait for a device."""
         if array is self.array():
             return False
         form, digest = self.form, self.digest
@@ -76,7 +76,10 @@ def _examine(queue: XlaQueue, array: Any) -> tuple[Form, int] | None:
 
 
 def _holds_on_device(cell: ArrayCell, variable: Any) -> bool:
-    """A result is digested on the host, so its digest cannot show this."""
+    """Whether a variable still has the array that was digested on its device.
+
+    A result is digested on the host, so its digest cannot show this.
+    """
     return bool(cell.form.digest) and cell.array() is private.value_of(variable)
 
 
@@ -168,7 +171,7 @@ class OnJax(BackEnd):
         return result
 
     def watch_steps(self, model: Any, kind: str) -> None:
-        """`kind` is train, test or predict."""
+        """Wrap the model's step function of this kind, which is train, test or predict."""
         function = getattr(model, f"{kind}_function")
         if not (isinstance(function, Step) and function.back_end is self):
             step = Step(self, function, weakref.ref(model), kind)
@@ -216,13 +219,18 @@ class OnJax(BackEnd):
             self._freshen(cell, array)
         data = self._read(batch, "input")
         site = site._replace(settings=(*site.settings, *step.autotuning()))
-        loaded = Site(Kind.BATCH, "Keras's data adapter", Phase.DATA, stack=site.stack)
-        renamed = [
-            each._replace(slot=each.slot._replace(name=each.slot.name.replace("input", "batch"))) for each in data
-        ]
-        index = recorder.emit(loaded, renamed, keep=Keep.ENTRY)
-        data = [reading._replace(source=index) for reading in data]
+        data = self._record_batch(data, site)
         return site, self.calls.look_before(site, data, data, step.usage)
+
+    def _record_batch(self, inputs: list[Reading], call: Site) -> list[Reading]:
+        """Record a step's inputs as a batch that Keras loaded, and return them with that batch as their source."""
+        batch = []
+        for reading in inputs:
+            name = reading.slot.name.replace("input", "batch")
+            batch.append(reading._replace(slot=reading.slot._replace(name=name)))
+        loaded = Site(Kind.BATCH, "Keras's data adapter", Phase.DATA, stack=call.stack)
+        index = self.recorder.emit(loaded, batch, keep=Keep.ENTRY)
+        return [reading._replace(source=index) for reading in inputs]
 
     def _after(
         self, step: "Step", site: Site, inputs: list[Reading], results: Any, state: Sequence[Any], *, updated: bool
@@ -295,7 +303,7 @@ class Step:
             setattr(model, name, self.function)
 
     def variables(self) -> list[Any]:
-        """In the order of the state."""
+        """The variables that the step is given, in the order of its state."""
         model: Any = self._model()
         of_optimizer = model.optimizer.variables if self._kind == "train" else []
         of_metrics = model.metrics_variables if self._kind != "predict" else []
@@ -312,7 +320,10 @@ class Step:
         return len(batch) if private.is_list_of_batches(batch) else len(keras.tree.flatten(batch)[0])
 
     def autotuning(self) -> Settings:
-        """The step's program is not seen, so the model's layers tell what it holds."""
+        """The settings of XLA's autotuning that apply to this step.
+
+        The step's program is not seen, so the model's layers tell what it holds.
+        """
         if self._holds is None:
             on_gpu = any(cell.form.device.startswith("cuda") for cell in self.cells)
             self._holds = _work_in(self._model()) if on_gpu else set()

@@ -55,7 +55,7 @@ def _name(layer: Any, lowest: dict[str, int]) -> str:
 
 
 def attribute_names(layer: Any) -> dict[int, str]:
-    """By the identity of what each public attribute holds, with one level of lists and dicts."""
+    """The name of each public attribute, by the id of what it holds. Goes one level into lists and dicts."""
     names: dict[int, str] = {}
     held = {**vars(layer), **vars(layer).get("_modules", {})}  # on PyTorch, sublayers are kept apart
     for name, value in held.items():

@@ -21,7 +21,7 @@ OPEN_SCOPE = keras.layers.Layer, "_open_name_scope"
 
 
 def is_rehearsal() -> bool:
-    """Keras calls layers to learn their shapes, and with values that stand in for their variables."""
+    """Whether Keras is calling layers only to learn their shapes, or with stand-ins for their variables."""
     return bool(in_symbolic_scope() or in_stateless_scope())
 
 
@@ -51,7 +51,7 @@ def own_seed_generators(layer: Any) -> list[Any]:
 
 
 def value_of(variable: Any) -> Any:
-    """With no cast, and no initializer run for a variable that has no value yet."""
+    """A variable's value as it is stored: with no cast, and no initializer run if it has no value yet."""
     return getattr(variable, "_value", None)
 
 
@@ -92,7 +92,7 @@ def replace_jax_scope(scope: Any, replacement: Any) -> None:
 
 
 def is_list_of_batches(batch: Any) -> bool:
-    """With steps_per_execution, an epoch's last batches come as a list and not stacked."""
+    """Whether these are an epoch's last batches, which with steps_per_execution come as a list and not stacked."""
     return type(batch).__name__ == "PartialBatchList"
 
 

@@ -49,7 +49,7 @@ class Seeds:
         self._seeded(generator, seed)
 
     def _pinned(self, seed: Any) -> Any:
-        """In an experiment, a seed given at a suspect line is replaced with a fixed one."""
+        """The seed to use. In an experiment, one that is given at a suspect line is replaced with a fixed one."""
         watch = self._observer.context.generators
         if not (watch.pinned_lines and isinstance(seed, int)):
             return seed

@@ -67,7 +67,7 @@ def sort_arguments(named: dict[str, Any], contents: Contents) -> Arguments:
 
 
 def _holds_data(value: Any, contents: Contents, depth: int = 0) -> bool:
-    """As `eval_set` does, or the `params` that go on to a fit."""
+    """Whether an argument is data or has data inside, as `eval_set` has, or the `params` that go on to a fit."""
     if data.is_cell(value):
         return False
     if data.is_data(value) or contents.is_unreadable(value) or contents.is_tensor(value):

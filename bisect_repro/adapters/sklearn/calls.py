@@ -104,7 +104,10 @@ class Calls:
         return self._recorded_folds(folds, args[0], partial(signature.name, args[1:], kwargs))
 
     def _recorded_folds(self, folds: Any, splitter: Any, arguments: Callable[[], dict[str, Any]]) -> Iterator[Any]:
-        """A splitter works as each fold is asked for, which may be in another thread. Only the first reads the data."""
+        """Pass on a splitter's folds, and record each as a call.
+
+        A splitter works as each fold is asked for, which may be in another thread. Only the first reads the data.
+        """
         is_first = True
         while True:
             work = None

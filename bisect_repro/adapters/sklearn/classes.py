@@ -57,7 +57,10 @@ class Classes:
                 self._hook_own_methods(kind, (FunctionType,))
 
     def _watch_subclassing(self, base: type) -> None:
-        """This only installs hooks, so it runs in every thread, and whether or not anything is being recorded."""
+        """Hook the methods of each subclass of `base` as it is defined.
+
+        This only installs hooks, so it runs in every thread, and whether or not anything is being recorded.
+        """
         original = vars(base)["__init_subclass__"].__func__
 
         def init_subclass(kind: type, /, **options: Any) -> None:
@@ -119,6 +122,6 @@ def _is_scikit_learns(kind: type) -> bool:
 
 
 def _may_define_estimator_methods(owner: type) -> bool:
-    """An estimator can also derive from a class that serves others, such as a framework's module."""
+    """Whether a base class is the estimator's own, and not one that serves others, such as a framework's module."""
     is_estimators_own = issubclass(owner, private.BASES)
     return is_estimators_own or str(owner.__module__).partition(".")[0] not in ("torch", "keras", "flax", "typing")

@@ -185,7 +185,10 @@ def _without_timings(mapping: Any) -> list[tuple[Any, Any]]:
 
 
 def _is_timing(name: str, value: object) -> bool:
-    """An integer under such a name is more often a count, or a word's place in a vocabulary."""
+    """Whether an attribute's name says that it holds a time.
+
+    An integer under such a name is more often a count, or a word's place in a vocabulary.
+    """
     return not is_a(value, (int, np.integer)) and catalog.TIMING.search(name) is not None
 
 
@@ -201,7 +204,7 @@ def _can_be_learned(name: str, value: object) -> bool:
 
 
 def _holds_an_estimator(value: object) -> bool:
-    """As a pipeline's `steps` do."""
+    """Whether a value is an estimator or a list with one in it, as a pipeline's `steps` are."""
     if is_a(value, (list, tuple)):
         return any(is_estimator(item) or _is_named_step(item) for item in elements(value)[:_MAX_NAMED_ITEMS])
     return is_estimator(value)

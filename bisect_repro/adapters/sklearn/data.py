@@ -88,10 +88,14 @@ def _read_sparse(name: str, matrix: Any) -> Reading:
     return digest_only(name, f"sparse {matrix.dtype.name}", tuple(map(int, matrix.shape)), hasher.intdigest())
 
 
+def _are_rows_of_one_length(items: list[Any]) -> bool:
+    return all(type(item) in (list, tuple) for item in items) and len(set(map(len, items))) == 1
+
+
 def _read_list(name: str, items: list[Any]) -> list[Reading] | None:
     """A list of cells, or of rows of one length."""
     shape: tuple[int, ...] = (len(items),)
-    if items and all(type(item) in (list, tuple) for item in items) and len(set(map(len, items))) == 1:
+    if _are_rows_of_one_length(items):
         shape = len(items), len(items[0])
         items = [cell for row in items for cell in row]
     kinds = set(map(type, items))
@@ -103,7 +107,7 @@ def _read_list(name: str, items: list[Any]) -> list[Reading] | None:
 
 
 def _read_pandas(name: str, table: Any) -> list[Reading]:
-    """A subclass's own methods are passed over."""
+    """Read a data frame or a series, without calling a subclass's own methods."""
     pandas = sys.modules["pandas"]
     if not is_a(table, pandas.DataFrame):
         column = _column_of(pandas.Series(table, copy=False))
@@ -155,7 +159,10 @@ def _numbers_or_codes(column: Array) -> "Array | _Coded":
 
 
 def _read_columns(name: str, rows: int, columns: "Sequence[Array | _Coded]") -> Reading:
-    """The digest is exact. The values that are kept serve only to tell how rows and columns have moved."""
+    """Read the columns of a table as one tensor.
+
+    The digest is exact. The values that are kept serve only to tell how rows and columns have moved.
+    """
     hasher = xxh3_64()
     for column in columns:
         hasher.update(as_bytes(column.codes if isinstance(column, _Coded) else column).data)
@@ -201,5 +208,5 @@ def _cell_text(cell: Any, depth: int = 0) -> str:
 
 
 def _is_missing_or_date(cell: object) -> bool:
-    """These are printed by a library's own code, alike in every run."""
+    """Whether a cell is missing, a date or a decimal. A library's own code prints those, alike in every run."""
     return cell is None or type(cell).__module__.startswith(("datetime", "decimal", "pandas._libs", "pandas.api"))

@@ -149,7 +149,10 @@ def _phase_of(work: Work) -> Phase:
 
 
 def _reads_its_state(work: Work) -> bool:
-    """A library's `fit` starts afresh. The steps of a pipeline each read their own state."""
+    """Whether a call depends on what its estimator has learned so far.
+
+    A library's `fit` starts afresh. The steps of a pipeline each read their own state.
+    """
     if work.estimator is None or work.method == "split":
         return False
     if work.kind.is_users:
@@ -160,7 +163,10 @@ def _reads_its_state(work: Work) -> bool:
 
 
 def _writes_its_state(work: Work) -> bool:
-    """Any method of the user's may. Within a search, what a pipeline learns was already seen in its steps."""
+    """Whether the estimator's state must be read after a call, because the call may have changed it.
+
+    Any method of the user's may. Within a search, what a pipeline learns was already seen in its steps.
+    """
     if work.estimator is None or work.method == "split":
         return False
     seen_in_steps = work.is_composite and work.parent is not None and work.workers == 1
@@ -168,7 +174,10 @@ def _writes_its_state(work: Work) -> bool:
 
 
 def _hand_on(work: Work, result: Any, readings: list[Reading]) -> None:
-    """The call may have changed its input in place, so its result takes the input's place."""
+    """Tell the enclosing pipeline what this step gave, so that the next step need not read it again.
+
+    The call may have changed its input in place, so its result takes the input's place.
+    """
     assert work.parent is not None
     work.parent.passed.clear()
     if data.is_data(result):

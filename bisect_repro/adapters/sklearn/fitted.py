@@ -71,5 +71,8 @@ def _identities(estimator: Any) -> list[int]:
 
 
 def _key(reading: Reading) -> tuple[str, int]:
-    """By value, so that it holds for a copy too, and for a step that is read as part of its pipeline."""
+    """What a part of the state is remembered under: its last name and its digest.
+
+    By value, so that it holds for a copy too, and for a step that is read as part of its pipeline.
+    """
     return reading.slot.name.rpartition(".")[2], reading.digest

@@ -55,7 +55,10 @@ class Functions:
         self._wrappers[id(inspect.unwrap(function))] = wrapper
 
     def _replace_names_taken_earlier(self) -> None:
-        """A script has most often run `from sklearn.model_selection import ...` before its `capture` block."""
+        """Put our wrappers into the user's modules, where those imported a function before it was wrapped.
+
+        A script has most often run `from sklearn.model_selection import ...` before its `capture` block.
+        """
         for module in self._users_modules():
             for name, value in list(vars(module).items()):
                 if type(value) is not FunctionType or not str(value.__module__).startswith(_HOOKED_PACKAGES):
@@ -64,7 +67,10 @@ class Functions:
                     self._observer.patches.replace(module, name, wrapper)
 
     def _users_modules(self) -> Iterator[ModuleType]:
-        """One file decides for its whole package, since a framework has thousands."""
+        """The imported modules that are the user's own.
+
+        One file decides for its whole package, since a framework has thousands.
+        """
         is_users = {"__main__": True}
         for name, module in list(sys.modules.items()):
             if type(module) is not ModuleType:

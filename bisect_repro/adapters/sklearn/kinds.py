@@ -50,7 +50,7 @@ class Kinds:
         return self._stacks.is_own(file) if file else module == "__main__"
 
     def parameters_of(self, estimator: object) -> dict[str, Any]:
-        """As `get_params(deep=False)`, which would run the estimator's code."""
+        """What `get_params(deep=False)` would give, found without running the estimator's code."""
         attributes = attributes_of(estimator)
         parameters = {name: attributes[name] for name in self.of(estimator).parameters if name in attributes}
         for holder in private.MORE_PARAMETERS:

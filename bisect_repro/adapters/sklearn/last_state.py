@@ -40,7 +40,7 @@ class LastState:
         self._unrecorded: xxh3_64 | None = None
 
     def note_fit(self, work: Work, learned: list[Reading]) -> None:
-        """`learned` is empty for a fit outside the chosen steps."""
+        """Remember what a model has learned, in case it is freed. `learned` is empty outside the chosen steps."""
         fit = self._models.get(work.estimator) or self._new_fit(work)
         self._learned.pop(fit, None)
         if learned:

@@ -1,7 +1,8 @@
 """Puts the parameters of a call into words, with those of every estimator and splitter among them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ _MAX_TEXT = 1000
 _MAX_ITEMS = 64
 _MAX_DEPTH = 8
 _PLAIN = (bool, int, float, str, type(None))
+
+_Text = Callable[[Any, str], str]  # puts a value into words, given its path
 
 
 class Member(NamedTuple):
@@ -82,22 +85,38 @@ class ParameterReader:
         return type(value).__name__.endswith("Scorer") and self._kinds.of(value).package == "sklearn"
 
     def _texts_of_parts(self, value: Any, path: str, inner: list[tuple[str, Any]], depth: int) -> str | None:
+        """The text of a short list, a small dict or one of SciPy's distributions. None for any other value."""
         text = partial(self._text, inner=inner, depth=depth)
         if type(value) is np.ndarray and value.ndim == 1 and value.size <= _MAX_ITEMS:
             value = value.tolist()
         if is_a(value, (list, tuple)) and len(items := elements(value)) <= _MAX_ITEMS:
-            if len(items) >= 2 and type(items[0]) is str and is_estimator(items[1]):  # a named step
-                return f"({', '.join(text(item, items[0]) for item in items)})"
-            return f"[{', '.join(text(item, f'{path}__{place}') for place, item in enumerate(items))}]"
+            return _text_of_list(items, path, text)
         if is_a(value, dict) and dict.__len__(value) <= _MAX_ITEMS:
-            named = sorted(((text(key, path), item) for key, item in dict.items(value)), key=lambda pair: pair[0])
-            pairs = (f"{key}: {text(item, f'{path}__{key.strip(chr(39))}')}" for key, item in named)
-            return f"{{{', '.join(pairs)}}}"
+            return _text_of_dict(value, path, text)
         if type(value).__module__.startswith("scipy.stats") and "dist" in (stored := attributes_of(value)):
-            return f"{attributes_of(stored['dist']).get('name')}{text([stored['args'], stored['kwds']], path)}"
+            name = attributes_of(stored["dist"]).get("name")
+            arguments = text([stored["args"], stored["kwds"]], path)
+            return f"{name}{arguments}"
         return None
 
     def _shortened(self, text: str) -> str:
         if len(text) <= _MAX_TEXT:
             return text
         return f"{text[:_MAX_TEXT]}... #{self._contents.digest(text):016x}"
+
+
+def _text_of_list(items: Sequence[Any], path: str, text: _Text) -> str:
+    is_named_step = len(items) >= 2 and type(items[0]) is str and is_estimator(items[1])
+    if is_named_step:
+        return "(" + ", ".join(text(item, items[0]) for item in items) + ")"
+    return "[" + ", ".join(text(item, f"{path}__{place}") for place, item in enumerate(items)) + "]"
+
+
+def _text_of_dict(mapping: dict[Any, Any], path: str, text: _Text) -> str:
+    """Its entries, sorted by key so that the order in which they were added makes no difference."""
+    entries = [(text(key, path), item) for key, item in dict.items(mapping)]
+    pairs = []
+    for key, item in sorted(entries, key=itemgetter(0)):
+        name = key.strip("'")
+        pairs.append(f"{key}: " + text(item, f"{path}__{name}"))
+    return "{" + ", ".join(pairs) + "}"

@@ -76,19 +76,42 @@ def info(op: str | bytes) -> OpInfo:
     if definition is None:  # a function, which is recorded as a call
         return OpInfo(name, Use.PLUMBING, frozenset(), (), frozenset(), False, False, None)
     attributes = {attribute.name: attribute.type for attribute in definition.attr}
-    has_list = any(argument.number_attr or argument.type_list_attr for argument in definition.input_arg)
+    plain_attributes = frozenset(key for key, kind in attributes.items() if kind in _PLAIN_ATTRIBUTES)
     seeded = definition.is_stateful and "seed2" in attributes and not name.startswith("CudnnRNN")
-    tags = {tag for tag, names in _TAGS.items() if names.fullmatch(name)} | ({Tag.RANDOM} if seeded else set())
+    tags = {tag for tag, names in _TAGS.items() if names.fullmatch(name)}
+    if seeded:
+        tags.add(Tag.RANDOM)
     return OpInfo(
-        name,
-        next((use for use, names in _USES.items() if names.fullmatch(name)), Use.COMPUTES),
-        frozenset(tags),
-        () if has_list else tuple(argument.name for argument in definition.input_arg),
-        frozenset(key for key, kind in attributes.items() if kind in _PLAIN_ATTRIBUTES and key not in _MERE_LABELS),
-        seeded,
-        any("func" in kind for kind in attributes.values()),
-        next((count for names, count in _WORK_SPACE.items() if names.fullmatch(name)), None),
+        name=name,
+        use=_use_of(name),
+        tags=frozenset(tags),
+        inputs=_input_names(definition),
+        arguments=plain_attributes.difference(_MERE_LABELS),
+        seeded=seeded,
+        calls=any("func" in kind for kind in attributes.values()),
+        results=_results_before_work_space(name),
     )
+
+
+def _use_of(op: str) -> Use:
+    for use, names in _USES.items():
+        if names.fullmatch(op):
+            return use
+    return Use.COMPUTES
+
+
+def _input_names(definition: Any) -> tuple[str, ...]:
+    """Empty if one input is a list, since the names then do not line up with the tensors."""
+    if any(argument.number_attr or argument.type_list_attr for argument in definition.input_arg):
+        return ()
+    return tuple(argument.name for argument in definition.input_arg)
+
+
+def _results_before_work_space(op: str) -> int | None:
+    for names, count in _WORK_SPACE.items():
+        if names.fullmatch(op):
+            return count
+    return None
 
 
 def arguments_of(op: OpInfo, attributes: Sequence[Any]) -> Settings:

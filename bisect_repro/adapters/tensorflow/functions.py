@@ -165,7 +165,9 @@ class Functions:
             function.handles = None
 
     def _before(self, atomic: Any, arguments: Sequence[Any]) -> Running:
-        function, recorder, calls = self._function_of(atomic, arguments), self._recorder, self._observer.calls
+        """Record what a call is about to use: its arguments, its variables and the states of its generators."""
+        function = self._function_of(atomic, arguments)
+        recorder, calls = self._recorder, self._observer.calls
         survey, usage = function.survey, function.usage
         assert usage is not None
         self._observer.advise()
@@ -179,11 +181,7 @@ class Functions:
         self._observer.context.generators.poll(site.stack)
         self._variables.freshen(function.used)
         with self._observer.queue:
-            given = [
-                self._tensors.look(f"input.{n}" if n < survey.arguments else f"captured.{n - survey.arguments}", tensor)
-                for n, tensor in enumerate(arguments)
-                if private.type_number(tensor) != RESOURCE
-            ]
+            given = self._read_arguments(arguments, survey.arguments)
             batch = [reading for reading in given if reading.slot.name.startswith("input")]
             inputs = calls.look_before(site, batch if recorder.scope.phase is None else [], given, usage)
         inputs += [calls.draw_from(cell, site) for cell in usage.generators]
@@ -223,14 +221,23 @@ class Functions:
             derived=any(cell.derived for cell in usage.used),
         )
 
+    def _read_arguments(self, arguments: Sequence[Any], passed: int) -> list[Reading]:
+        """Read all but the variables. The first `passed` come from the caller, and the rest were captured."""
+        readings = []
+        for place, tensor in enumerate(arguments):
+            if private.type_number(tensor) == RESOURCE:
+                continue
+            name = f"input.{place}" if place < passed else f"captured.{place - passed}"
+            readings.append(self._tensors.look(name, tensor))
+        return readings
+
     def _after(self, running: Running, outputs: Sequence[Any]) -> None:
         function, usage, site, recorder = running.function, running.usage, running.site, self._recorder
         if site is None:
             for cell in function.written:
                 cell.forget()
         self._variables.refresh([cell for cell in function.written if site or cell.meaning.counts_updates])
-        trains = function.survey.has_gradient and any(cell.meaning.holds is Holds.PARAMETER for cell in usage.weights)
-        updates = max(usage.updates_counted() - running.counted, 1) if usage.counters else int(trains)
+        updates = _updates_made(running)
         outermost = recorder.scope.phase is None
         if site is not None:
             self._record(running, site, outputs, updated=bool(updates), outermost=outermost)
@@ -258,3 +265,12 @@ class Functions:
             self._variables.publish(running.function.written)
         if outermost:
             calls.look_after(site, index, readings, running.usage, updated=updated)
+
+
+def _updates_made(running: Running) -> int:
+    """How many times a finished call updated the weights. An optimizer's counter says so, where there is one."""
+    usage = running.usage
+    if usage.counters:
+        return max(usage.updates_counted() - running.counted, 1)
+    writes_weights = any(cell.meaning.holds is Holds.PARAMETER for cell in usage.weights)
+    return int(running.function.survey.has_gradient and writes_weights)

@@ -51,7 +51,10 @@ class Generators:
             self._observer.recorder.note("advice", advice.DATA_ADVICE)
 
     def _unwatched(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """TensorFlow takes its ops' seeds from a random.Random, which is no generator of the user's."""
+        """Call a function without recording its draws.
+
+        TensorFlow takes its ops' seeds from a random.Random, which is no generator of the user's.
+        """
         before, self._watch.paused = self._watch.paused, True
         try:
             return function(*args, **kwargs)

@@ -46,7 +46,7 @@ def _loaded_cuda() -> str | None:
 
 
 def _loaded_cudnn() -> str | None:
-    """As one number, such as 90300, which is how TensorFlow logs it."""
+    """The version of the loaded cuDNN, as one number such as 90300, which is how TensorFlow logs it."""
     library = _loaded(_CUDNN_LIBRARIES)
     return None if library is None else str(library.cudnnGetVersion())
 

@@ -13,6 +13,7 @@ from bisect_repro.trace.events import Settings, Stack, Tag
 from bisect_repro.trace.facts import Fact
 
 _CALLS_PYTHON = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
+_TAKES_A_BATCH = ("IteratorGetNext", "MultiDeviceIteratorGetNext")
 _KINDS_OF_WORK = frozenset({Tag.MATMUL, Tag.CONVOLUTION, Tag.RNN})
 
 
@@ -48,40 +49,67 @@ def frames_of(op: Any, stacks: Stacks) -> Stack:
 
 
 class Survey:
-    """Holds no reference to the graph or its ops, so that it can be kept for as long as the graph lives."""
+    """What a graph computes, draws and calls.
+
+    It holds no reference to the graph or its ops, so that it can be kept for as long as the graph lives.
+    """
 
     def __init__(self, graph: Any, stacks: Stacks, on_gpu: bool) -> None:
         ops = list(all_ops(graph))
-        infos = [catalog.info(op.type) for op in ops]
+        types = [op.type for op in ops]
+        names = [op.name for op in ops]
         self.read_only = frozenset(private.read_only_inputs(graph))
         self.arguments = len(graph.inputs) - len(graph.internal_captures)
         self.result_names = _result_names(graph)
-        self.has_gradient = any("gradient_tape/" in op.name or "gradients/" in op.name for op in ops)
-        self.takes_batches = any(op.type.startswith(("IteratorGetNext", "MultiDeviceIteratorGetNext")) for op in ops)
-        self.calls_python = any(op.type in _CALLS_PYTHON for op in ops)
-        self.calls_xla = any(private.calls_xla(op) for op, info in zip(ops, infos, strict=True) if info.calls)
-        self.tags = _KINDS_OF_WORK & frozenset().union(*(info.tags for info in infos))
-        draws = [op for op, info in zip(ops, infos, strict=True) if info.seeded]
-        self.seeds = [(op.get_attr("seed"), op.get_attr("seed2")) for op in draws]
-        blamed = [op for op in draws if not (op.get_attr("seed") or op.get_attr("seed2"))] or draws
-        self.draw = (blamed[0].type, frames_of(blamed[0], stacks)) if blamed else None
+
+        self.has_gradient = any("gradient_tape/" in name or "gradients/" in name for name in names)
+        self.takes_batches = any(kind.startswith(_TAKES_A_BATCH) for kind in types)
+        self.calls_python = not set(types).isdisjoint(_CALLS_PYTHON)
+        self.calls_xla = any(private.calls_xla(op) for op in ops if catalog.info(op.type).calls)
+        self.tags = _kinds_of_work(types)
+
+        draws = [op for op in ops if catalog.info(op.type).seeded]
+        unseeded = [op for op in draws if not any(_seeds_of(op))]
         racing = [op for op in ops if catalog.races(op.type, on_gpu, op.inputs)]
-        self.race = (racing[0].type, frames_of(racing[0], stacks)) if racing else None
-        self._types = sorted(op.type for op in ops)
+        self.seeds = list(map(_seeds_of, draws))
+        self.draw = _type_and_lines_of_first(unseeded or draws, stacks)
+        self.race = _type_and_lines_of_first(racing, stacks)
+
+        self._types = sorted(types)
         # Grappler orders the terms of a sum by name, and Keras's names count the layers of the whole process.
-        self._name_order = sorted(range(len(ops)), key=[op.name for op in ops].__getitem__)
+        self._name_order = sorted(range(len(ops)), key=names.__getitem__)
         self._constants = sorted(_constant(op) for op in ops if op.type == "Const")
-        self._floats = sorted({out.dtype.name for op in ops for out in op.outputs if out.dtype.is_floating})
+        self._floats = _float_types(ops)
 
     @cached_property
     def settings(self) -> Settings:
-        """These only explain a difference in what the call computes, and never make one."""
+        """The graph's float types and digests of its parts. These can explain a difference, and never make one."""
         return (
             (Fact.GRAPH_TYPES, ", ".join(self._floats)),
             (Fact.GRAPH_OPS, xxh3_64_hexdigest(" ".join(self._types).encode())),
             (Fact.GRAPH_CONSTANTS, xxh3_64_hexdigest(" ".join(self._constants).encode())),
             (advice.NAME_ORDER, xxh3_64_hexdigest(repr(self._name_order).encode())),
         )
+
+
+def _kinds_of_work(types: list[str]) -> frozenset[Tag]:
+    tags = frozenset().union(*(catalog.info(kind).tags for kind in types))
+    return _KINDS_OF_WORK & tags
+
+
+def _seeds_of(op: Any) -> tuple[int, int]:
+    return op.get_attr("seed"), op.get_attr("seed2")
+
+
+def _type_and_lines_of_first(ops: list[Any], stacks: Stacks) -> tuple[str, Stack] | None:
+    if not ops:
+        return None
+    return ops[0].type, frames_of(ops[0], stacks)
+
+
+def _float_types(ops: list[Any]) -> list[str]:
+    dtypes = {output.dtype for op in ops for output in op.outputs}
+    return sorted({dtype.name for dtype in dtypes if dtype.is_floating})
 
 
 def _constant(op: Any) -> str:

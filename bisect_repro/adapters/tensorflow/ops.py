@@ -162,7 +162,10 @@ class Ops:
         return readings, derived
 
     def _variable_input(self, op: OpInfo, name: str, cell: VariableCell | None, written: bool) -> Reading:
-        """The op has run, so a variable that it wrote is known only as we last saw it."""
+        """The reading of a variable that an op was given.
+
+        The op has run, so a variable that it wrote is known only as we last saw it.
+        """
         if cell is None or op.name == "AssignVariableOp":
             return Reading(IGNORED.slot(Role.INPUT, name), 0)
         if not written:

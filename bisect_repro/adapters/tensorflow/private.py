@@ -96,7 +96,10 @@ def copy_variable(handle: Any, dtype: int) -> Any:
 
 
 def values_of(tensor: Any) -> Array:
-    """With no copy on the CPU. A variable that is written while this is held gets new memory, so let go of it soon."""
+    """A tensor's values, with no copy on the CPU.
+
+    A variable that is written while they are held gets new memory, so let go of them soon.
+    """
     array: Array = tensor._numpy_internal()
     return array
 

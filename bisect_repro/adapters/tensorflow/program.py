@@ -62,26 +62,51 @@ class Program:
             return
         for given in op.inputs:  # taking a loop's gradient gives the loop inputs that are younger than itself
             self._add(given.op)
-        info, number = catalog.info(op.type), self._numbers[op.name]
-        place, stack = self.notes.turns[bisect_left(self._starts, number) - 1][1], frames_of(op, self._stacks)
-        if forward := self.instructions.get(place.forward_op or ""):
-            place, stack = place._replace(layer=forward.place.layer), forward.stack
-        # A loop with no state, such as an RNN's, is far quicker as one op.
-        whole = op.type in _LOOPS and all(_only_reads(each) for graph in called_graphs(op) for each in all_ops(graph))
-        entered = info.calls and info.use is Use.COMPUTES and not whole
+        info = catalog.info(op.type)
+        place, stack = self._place_and_stack(op)
+        is_constant = op.type == "Const"
+        runs_whole = _is_loop_with_no_state(op)  # such as an RNN's, which is far quicker as one op
+        inner = []
+        if info.calls and info.use is Use.COMPUTES and not runs_whole:
+            inner = [Program(graph, self._stacks) for graph in called_graphs(op)]
         self.instructions[op.name] = Instruction(
-            op.name,
-            number,
-            info,
-            [tensor.name for tensor in op.inputs],
-            [tensor.name for tensor in op.outputs],
-            () if op.type == "Const" else _attributes(op),
-            place,
-            stack,
-            tf.constant(tf.make_ndarray(op.get_attr("value")), op.outputs[0].dtype) if op.type == "Const" else None,
-            whole or (not info.calls and (_only_reads(op) or info.seeded or info.use is Use.WRITES)),
-            [Program(graph, self._stacks) for graph in called_graphs(op)] if entered else [],
+            name=op.name,
+            number=self._numbers[op.name],
+            op=info,
+            inputs=[tensor.name for tensor in op.inputs],
+            outputs=[tensor.name for tensor in op.outputs],
+            attributes=() if is_constant else _attributes(op),
+            place=place,
+            stack=stack,
+            constant=_value_of_constant(op) if is_constant else None,
+            safe=runs_whole or _is_safe_to_repeat(op),
+            inner=inner,
         )
+
+    def _place_and_stack(self, op: Any) -> tuple[Place, Stack]:
+        """Where an op was traced. A gradient's op takes the layer and the lines of its forward op."""
+        turn = bisect_left(self._starts, self._numbers[op.name]) - 1
+        _, place = self.notes.turns[turn]
+        if forward := self.instructions.get(place.forward_op or ""):
+            return place._replace(layer=forward.place.layer), forward.stack
+        return place, frames_of(op, self._stacks)
+
+
+def _is_loop_with_no_state(op: Any) -> bool:
+    if op.type not in _LOOPS:
+        return False
+    return all(_only_reads(inner) for graph in called_graphs(op) for inner in all_ops(graph))
+
+
+def _is_safe_to_repeat(op: Any) -> bool:
+    info = catalog.info(op.type)
+    if info.calls:
+        return False
+    return _only_reads(op) or info.seeded or info.use is Use.WRITES
+
+
+def _value_of_constant(op: Any) -> Any:
+    return tf.constant(tf.make_ndarray(op.get_attr("value")), op.outputs[0].dtype)
 
 
 def _only_reads(op: Any) -> bool:

@@ -32,6 +32,6 @@ def kernel_settings() -> Settings:
 
 @cache
 def device_name(full_name: str) -> str:
-    """As other adapters spell it."""
+    """A device's name as the other adapters spell it, such as "cpu" or "cuda:0"."""
     kind, _, number = full_name.rpartition("device:")[2].lower().partition(":")
     return "cpu" if kind in ("cpu", "") else f"{'cuda' if kind == 'gpu' else kind}:{number}"

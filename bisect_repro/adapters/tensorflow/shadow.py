@@ -55,7 +55,10 @@ class Shadow:
         self._call_stack: Stack = ()
 
     def run(self, program: Program, names: Sequence[str], arguments: Sequence[Any], site: Site, state: int) -> None:
-        """`names` are those of its results. `state` stands for that of the kernels that draw in the real call."""
+        """Run a call's graph op by op on copies of its arguments, and record each op.
+
+        `names` are those of its results. `state` stands for that of the kernels that draw in the real call.
+        """
         recorder, observer = self._recorder, self._observer
         self._state, self._call_stack = state, site.stack
         outer = recorder.scope, observer.stack_override, observer.tags, self._ops.link

@@ -131,7 +131,10 @@ class Tensors:
         return self.remember(tensor, form, digest, source, False)
 
     def _variable_holding(self, form: Form, digest: int) -> tuple[Form, int, bool] | None:
-        """This waits for a device only if a variable there has the same shape and type."""
+        """What is known of the variable that has these values, if one has.
+
+        This waits for a device only if a variable there has the same shape and type.
+        """
         if not form.digest:
             return self.variable_values.get(digest)
         for other, held in reversed(list(self.variable_values.items())):

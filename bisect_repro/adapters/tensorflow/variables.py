@@ -108,7 +108,10 @@ class Variables:
         return self.of_handle(handle) if isinstance(handle, private.EagerTensor) else None
 
     def name(self, cell: VariableCell, *, trained: bool = False) -> None:
-        """A bare variable joins the model once a gradient is taken for it. Until then it may be a timer or a log."""
+        """Give a variable its name and its role, if it has none yet.
+
+        A bare variable joins the model once a gradient is taken for it. Until then it may be a timer or a log.
+        """
         if cell.meaning is UNNAMED:
             variable = cell.variable()
             meanings = (namer.meaning_of(private.whole_of(variable)) for namer in self._observer.namers())

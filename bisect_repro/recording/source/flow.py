@@ -60,7 +60,10 @@ class Flow:
             self._visit(self._waiting.pop())
 
     def reach(self, *, is_imported: bool = True) -> Reach:
-        """No other file reads the variables of a script that is run and not imported."""
+        """The lines that the value can affect, and whether it can leave the file.
+
+        No other file reads the variables of a script that is run and not imported.
+        """
         own_scopes = {statement.scope for statement in self._starts}
         handed_on = [scope for scope in self._returned_from - own_scopes if not self._is_called_here(scope)]
         lines = self._lines_that_get(Carries.FIELD)

@@ -96,15 +96,20 @@ class Outline:
             parent.body.append(statement)
         if name := name_sorted_by(node):
             self.sorted_in_place.add(name)
+        self._read_names(statement, scope)
+        self._read([child for child in children if isinstance(child, ast.stmt)], scope, statement)
+
+    def _read_names(self, statement: Statement, scope: Scope) -> None:
+        """Note the names that a statement uses, calls and assigns, leaving out those in its body."""
         used = set()
-        for part in (part for expression in statement.head for part in ast.walk(expression)):
-            used.add(getattr(part, "id", None) or getattr(part, "attr", None) or text_of(part))
-            self.called.add(called_name(part))
-            if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store):
-                scope.variables.add(part.id)
+        for expression in statement.head:
+            for part in ast.walk(expression):
+                used.add(getattr(part, "id", None) or getattr(part, "attr", None) or text_of(part))
+                self.called.add(called_name(part))
+                if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store):
+                    scope.variables.add(part.id)
         for name in filter(None, used):
             self.users[name].append(statement)
-        self._read([child for child in children if isinstance(child, ast.stmt)], scope, statement)
 
 
 def _children(node: ast.AST) -> Iterator[ast.AST]:

@@ -42,22 +42,46 @@ def _ordered_sets(tree: ast.AST, *given: str) -> set[ast.expr]:
 def _order_cannot_show(tree: ast.AST) -> Iterator[ast.expr]:
     """What is iterated only to set flags, to fill a table that is only looked up, or a list that is then sorted."""
     nodes = list(ast.walk(tree))
-    looked_up = {node.value for node in nodes if isinstance(node, ast.Subscript)}
-    looked_up |= {node.value for node in nodes if isinstance(node, ast.Attribute) and node.attr == "get"}
-    looked_up |= {node.comparators[0] for node in nodes if isinstance(node, ast.Compare)}
-    read = (node for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load))
-    used_whole = {name.id for name in read if name not in looked_up}
-    tables = {name.id for name in looked_up if isinstance(name, ast.Name)} - used_whole
+    tables = _names_only_looked_up(nodes)
     sorted_later = {name_sorted_by(node) for node in nodes if isinstance(node, ast.stmt)}
     for node in nodes:
-        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]).rpartition(".")[2] in sorted_later:
-            yield from _listed_as_they_come(node.value)
-        elif isinstance(node, ast.For) and all(map(_commutes, node.body)):
+        if isinstance(node, ast.For) and all(map(_commutes, node.body)):
             yield node.iter
-        elif isinstance(node, ast.Assign) and isinstance(table := node.value, ast.DictComp):
-            computes = any(isinstance(part, ast.Call) for part in ast.walk(table.value))
-            if not computes and all(ast.unparse(target) in tables for target in node.targets):
-                yield from (loop.iter for loop in table.generators)
+        if not isinstance(node, ast.Assign):
+            continue
+        targets = list(map(ast.unparse, node.targets))
+        if targets[0].rpartition(".")[2] in sorted_later:
+            yield from _listed_as_they_come(node.value)
+        elif tables.issuperset(targets):
+            yield from _tabled_as_they_come(node.value)
+
+
+def _names_only_looked_up(nodes: list[ast.AST]) -> set[str]:
+    """Variables that are used only as in `table[key]`, `table.get(key)` and `key in table`."""
+    looked_up = set()
+    for node in nodes:
+        if isinstance(node, ast.Subscript) or (isinstance(node, ast.Attribute) and node.attr == "get"):
+            looked_up.add(node.value)
+        elif isinstance(node, ast.Compare):
+            looked_up.add(node.comparators[0])
+    tables, used_whole = set(), set()
+    for node in nodes:
+        if not isinstance(node, ast.Name):
+            continue
+        if node in looked_up:
+            tables.add(node.id)
+        elif isinstance(node.ctx, ast.Load):
+            used_whole.add(node.id)
+    return tables - used_whole
+
+
+def _tabled_as_they_come(node: ast.expr) -> list[ast.expr]:
+    """What a dict comprehension iterates, unless its values call something, which could depend on the order."""
+    if not isinstance(node, ast.DictComp):
+        return []
+    if any(isinstance(part, ast.Call) for part in ast.walk(node.value)):
+        return []
+    return [loop.iter for loop in node.generators]
 
 
 def _listed_as_they_come(node: ast.expr) -> list[ast.expr]:
@@ -68,6 +92,7 @@ def _listed_as_they_come(node: ast.expr) -> list[ast.expr]:
 
 
 def _commutes(node: ast.stmt) -> bool:
+    """Whether a statement in a loop has the same effect in whatever order the loop goes."""
     if isinstance(node, ast.If | ast.For):
         return all(map(_commutes, node.body + node.orelse))
     if isinstance(node, ast.Assign):
