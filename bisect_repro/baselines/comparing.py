@@ -16,6 +16,7 @@ from bisect_repro.baselines.contents import Baseline
 from bisect_repro.baselines.distilling import Distilled, distil
 from bisect_repro.baselines.explaining import with_changed_lines, with_leftover_files, with_other_machine
 from bisect_repro.baselines.moved_lines import Edits
+from bisect_repro.baselines.unmatched import with_unmatched_results
 from bisect_repro.baselines.unpacking import unpack
 from bisect_repro.comparison.tolerance import Tolerance
 from bisect_repro.errors import CaptureFileError, NotComparableError, UsageError
@@ -32,7 +33,7 @@ class Side(NamedTuple):
 
 
 def needs_unpacking(path: Path) -> bool:
-    """A Git LFS pointer counts, so that loading it says what it is."""
+    """Whether a file is a baseline. A Git LFS pointer counts, so that loading it says what it is."""
     return is_baseline(path) or is_lfs_pointer(path)
 
 
@@ -41,19 +42,24 @@ def compare_run(
 ) -> Report:
     """Compare a run that has just ended with the baseline that was loaded from `path`."""
     edits = Edits(baseline, run)
+    stored = edits.baseline_today()
 
     def explain(outcome: Outcome) -> Outcome:
+        outcome = with_unmatched_results(outcome, stored, run.baseline)
         outcome = with_changed_lines(outcome, edits.changed_lines)
         outcome = with_leftover_files(outcome, baseline, run.files_read)
         return with_other_machine(outcome, baseline, tolerant=tolerance is not None)
 
-    sides = Side(str(path), edits.baseline_today()), Side(THIS_RUN, run.baseline)
+    sides = Side(str(path), stored), Side(THIS_RUN, run.baseline)
     # With no offset, a run that resumes from the baseline's checkpoint would pass on the steps that are left.
     return _compare(sides, 0, tolerance, progress, explain)
 
 
 def compare_files(a: Path, b: Path, offset: int | None, tolerance: Tolerance | None, progress: Progress) -> Report:
-    """Each is a baseline or a capture. A capture is reduced to what a baseline holds, so that the two are alike."""
+    """Compare two files, of which at least one is a baseline.
+
+    Each is a baseline or a capture. A capture is reduced to what a baseline holds, so that the two are alike.
+    """
     first, second = (
         Side(str(path), storage.load(path) if needs_unpacking(path) else distil(path).baseline) for path in (a, b)
     )
@@ -89,7 +95,7 @@ def _compare(
 
 
 def _renamed_outcome(outcome: Outcome, names: dict[Path, str]) -> Outcome:
-    """The user knows nothing of the unpacked captures, so the report names what they came from."""
+    """Name the runs after their baselines, since the user knows nothing of the unpacked captures."""
     runs = [run | {"path": name} for run, name in zip(outcome.runs, names.values(), strict=True)]
     findings = [replace(finding, fix=_renamed(finding.fix, names)) for finding in outcome.findings]
     missing, unobserved = _renamed(outcome.missing, names), _renamed(outcome.unobserved, names)

@@ -16,7 +16,10 @@ _LARGE = 10**6  # bytes
 
 def earlier_baseline(path: Path) -> Baseline | None:
     """The baseline that an update would replace, if it can be read. Refuses to replace any other sort of file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: the folder {path.parent} cannot be made ({error.strerror}).") from error
     check_output(path)
     if not (path.exists() and os.path.getsize(path)):
         return None
@@ -43,7 +46,7 @@ def update(path: Path, earlier: Baseline | None, run: Distilled) -> str:
 
 
 def _check_can_pass(path: Path, run: Distilled) -> None:
-    """A run that was cut short, or has results that were not seen, does not even agree with itself."""
+    """Refuse a run that does not even agree with itself, because it was cut short or has results that were not seen."""
     report = compare_run(path, run.baseline, run, None)
     if report.exit_code:
         fields = report.to_dict()
@@ -69,7 +72,7 @@ def _still_holds(path: Path, earlier: Baseline, run: Distilled) -> bool:
 
 
 def _is_same_work(earlier: Part, new: Part) -> bool:
-    """The same lines and events, recorded in the same way on the same sort of machine."""
+    """Whether two parts have the same lines and events, recorded in the same way on the same sort of machine."""
     old_facts, new_facts = earlier.note("environment"), new.note("environment")
     # Which facts are noted depends on what else the process has imported.
     same_machine = all(old_facts[name] == new_facts[name] for name in old_facts.keys() & new_facts.keys())

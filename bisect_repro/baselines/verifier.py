@@ -10,7 +10,7 @@ from bisect_repro.baselines.comparing import compare_run
 from bisect_repro.baselines.contents import Baseline, recording_options
 from bisect_repro.baselines.distilling import distil
 from bisect_repro.comparison.tolerance import Tolerance
-from bisect_repro.errors import CaptureFileError, UsageError
+from bisect_repro.errors import CaptureFileError, NotComparableError, UsageError
 from bisect_repro.options import Options, StepRanges
 from bisect_repro.reports.report import Report
 
@@ -25,6 +25,7 @@ class Choices(NamedTuple):
     inside: bool | None = None
 
     def over(self, stored: Options) -> Options:
+        """The options to record with: these choices, and the stored ones where the user made none."""
         chosen = Options(
             level=self.level or stored.level,
             steps=stored.steps if self.steps is None else self.steps,
@@ -38,6 +39,7 @@ class Verifier:
 
     def __init__(self, path: Path, choices: Choices, *, update: bool, how_to_update: str) -> None:
         self._path = path
+        self._how_to_update = how_to_update
         self._baseline: Baseline | None
         if update:
             self._baseline = updating.earlier_baseline(path)
@@ -59,7 +61,13 @@ class Verifier:
         """Compare a run that was recorded with `options`. Its files are named from `root`."""
         assert self._baseline is not None
         shown = self._path.relative_to(root) if self._path.is_relative_to(root) else self._path
-        return compare_run(shown, self._baseline, distil(capture, root), tolerance, progress)
+        try:
+            return compare_run(shown, self._baseline, distil(capture, root), tolerance, progress)
+        except NotComparableError as error:
+            # The sentences after the first give options of `compare`, which `verify` does not have.
+            fact = str(error).partition(". ")[0].removesuffix(".")
+            advice = f"Check that this is the right baseline. To replace it, {self._how_to_update}."
+            raise NotComparableError(f"{fact}. {advice}") from error
 
     def update(self, capture: Path, root: Path) -> str:
         """Store such a run, and return a sentence that says what was done."""
