@@ -107,7 +107,7 @@ def _diagnose_two_programs(
     compared = coverage.amount_compared(runs, runs.steps, 0, drift.paired)
     outcome = _outcome(runs, _verdict(runs, bool(finding), exact=False), [finding] if finding else [], compared)
     if not finding:
-        outcome = with_missing(outcome, missing.missing_results(runs) + lacking)
+        outcome = with_missing(outcome, missing.missing_results(runs) + lacking + _drowned(drift))
     return replace(
         outcome,
         unobserved=[*outcome.unobserved, *notes, *_undone(drift), *_unmeasured(drift)],
@@ -163,7 +163,7 @@ def _within(
         compared=coverage.amount_compared(layers, layers.steps, 0, drift.layers),
         unobserved=outcome.unobserved + notes + _unmeasured(drift),
     )
-    return outcome if findings else with_missing(outcome, _of_unknown_size(scan, drift))
+    return outcome if findings else with_missing(outcome, _of_unknown_size(scan, drift) + _drowned(drift))
 
 
 def _of_unknown_size(scan: Scan, drift: Drift) -> list[missing.Entry]:
@@ -181,6 +181,17 @@ def _of_unknown_size(scan: Scan, drift: Drift) -> list[missing.Entry]:
         "kept. Save it or pass it to run.record, so that the difference can be measured."
     )
     return [missing.entry(Missing.SIZE, text, noticed.a.site.stack)]
+
+
+def _drowned(drift: Drift) -> list[missing.Entry]:
+    if drift.drowned is None:
+        return []
+    stack = drift.drowned.a.site.stack
+    text = (
+        f"A tensor that differs at {wording.line(stack)} has NaNs or infinities in both runs, so its error cannot be "
+        "estimated. Record or save only its finite values, or capture with a --budget that keeps it whole."
+    )
+    return [missing.entry(Missing.SIZE, text, stack)]
 
 
 def _unmeasured(drift: Drift) -> list[str]:

@@ -34,7 +34,19 @@ def measure(runs: Runs, operands: Operands) -> Gap | None:
     if a is not None and b is not None:
         return gap_between(a, b)
     a, b = runs.a.sketch(operands.a), runs.b.sketch(operands.b)
-    return None if a is None or b is None else gap_between_sketches(a, b, math.prod(operands.a.slot.shape))
+    if a is None or b is None or _say_nothing(a, b):
+        return None
+    return gap_between_sketches(a, b, math.prod(operands.a.slot.shape))
+
+
+def is_drowned(runs: Runs, operands: Operands) -> bool:
+    """Whether NaNs or infinities in both runs, as in masked logits, hide all other values from the sketches."""
+    a, b = runs.a.sketch(operands.a), runs.b.sketch(operands.b)
+    return a is not None and b is not None and _say_nothing(a, b)
+
+
+def _say_nothing(a: Array, b: Array) -> bool:
+    return not (np.isfinite(a).any() or np.isfinite(b).any())
 
 
 def gap_between(a: Array, b: Array) -> Gap:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from bisect_repro.comparison.measure import Gap, measure
+from bisect_repro.comparison.measure import Gap, is_drowned, measure
 from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.comparison.regions import leads_to_any
 from bisect_repro.comparison.runs import Runs
@@ -66,6 +66,7 @@ class Drift:
     error_before: float = 0.0  # the largest error before the first that is too large
     amplifier: str = ""  # a known way in which a small difference makes that error at once
     undone: list[Pair] = field(default_factory=list)  # layers beyond the limit, from which agreeing ones are computed
+    drowned: Pair | None = None  # a recorded or saved tensor whose error the sketches cannot show
     by_step: dict[int, float] = field(default_factory=dict)
     measured: int = 0
     estimated: int = 0
@@ -167,6 +168,8 @@ class DriftMeter:
             return Measurement(pair, operands, None, math.inf, rtol or 0.0)
         if gap is None:
             self._drift.unmeasured += pair.kind is not Kind.STATE or slot.holds in (Holds.GRADIENT, Holds.SAVED)
+            if (pair.kind is Kind.RECORD or slot.holds is Holds.SAVED) and is_drowned(self._runs, operands):
+                self._drift.drowned = self._drift.drowned or pair
             return None
         scale = _rms(gap.norm, gap)
         if scale < floor and gap.relative > 0.1:

@@ -147,6 +147,18 @@ def test_a_gradient_that_is_pure_rounding_does_not_fail(contrast):
     assert contrast(lambda faulty: fit(build=lambda: build(faulty)), compare=TOLERANT).verdict == "equivalent"
 
 
+def test_sketches_that_infinities_have_drowned_measure_nothing():
+    def masked_logits(sign):
+        with bisect_repro.capture(path := f"{sign}.h5", budget=0) as run:
+            logits = sign * np.arange(1.0, 4001.0)
+            logits[::2] = -np.inf
+            run.record("logits", logits)
+        return path
+
+    report = bisect_repro.compare(masked_logits(1), masked_logits(-1), **TOLERANT)
+    assert report.verdict == "incomplete" and "has NaNs or infinities in both" in " ".join(str(report).split())
+
+
 @pytest.mark.parametrize("limit", [-1.0, float("nan"), float("inf")])
 def test_a_limit_must_be_a_number(limit):
     with pytest.raises(UsageError, match="rtol"):
