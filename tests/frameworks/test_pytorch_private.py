@@ -200,7 +200,8 @@ def test_a_custom_function_is_known_by_its_frame_and_its_node():
     class Double(torch.autograd.Function):
         @staticmethod
         def forward(context, values):
-            seen.append(private.function_applied_in(inspect.currentframe().f_back))
+            frame = inspect.currentframe()
+            seen.extend(filter(None, map(private.function_applied_in, (frame, frame.f_back))))
             context.mark_dirty(values)
             return values
 
@@ -210,6 +211,35 @@ def test_a_custom_function_is_known_by_its_frame_and_its_node():
     assert seen == [(Double, (values,))]
     assert private.function_behind(private.node_that_changed(values)) is Double
     assert private.function_behind(values.exp().grad_fn) is None
+
+
+def test_a_custom_function_is_known_by_its_forward_where_apply_has_no_frame():
+    seen, values = [], torch.ones(1)
+
+    class Decorated(torch.autograd.Function):
+        @staticmethod
+        @torch.amp.custom_fwd(device_type="cpu")
+        def forward(context, *given):
+            seen.append(private.function_whose_forward_runs_in(inspect.currentframe()))
+            return given[0].clone()
+
+    class WithoutContext(torch.autograd.Function):
+        @staticmethod
+        def forward(given, factor):
+            seen.append(private.function_whose_forward_runs_in(inspect.currentframe()))
+            return given * factor
+
+        @staticmethod
+        def setup_context(context, inputs, output):
+            pass
+
+    class Layer(nn.Module):
+        def forward(self, given):
+            seen.append(private.function_whose_forward_runs_in(inspect.currentframe()))
+
+    Decorated.apply(values, 2), WithoutContext.apply(values, 3), Layer()(values)
+
+    assert seen == [(Decorated, (values, 2)), (WithoutContext, (values, 3)), None]
 
 
 @pytest.mark.parametrize(

@@ -269,7 +269,7 @@ class Switching(Net):
 @pytest.mark.parametrize("strict", [True, False])
 @pytest.mark.parametrize("kind", [Net, Switching])
 def test_export_gives_the_same_graph_and_counts_no_step(kind, strict):
-    if strict and kind is Switching and torch.__version__ < "2.7":
+    if strict and kind is Switching and torch.__version__ < "2.9":
         pytest.skip("this release cannot export a model that calls eval()")
 
     def export():

@@ -3,8 +3,9 @@
 import inspect
 import sys
 from collections.abc import Callable
+from functools import lru_cache
 from itertools import filterfalse
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
@@ -132,19 +133,49 @@ def in_backward() -> bool:
     return torch._C._current_graph_task_id() != -1
 
 
-_APPLY = vars(torch.autograd.Function)["apply"].__func__.__code__
+_apply = vars(torch.autograd.Function)["apply"]
+_APPLY = _apply.__func__.__code__ if isinstance(_apply, classmethod) else None  # from 2.14 it is written in C
 
 
 def function_applied_in(frame: FrameType) -> tuple[type, tuple[Any, ...]] | None:
-    """The custom autograd function and its arguments, if this is the frame of its `apply`."""
+    """The custom autograd function and its arguments, if this is the frame by which its call is known."""
+    if _APPLY is None:
+        return function_whose_forward_runs_in(frame)
     if frame.f_code is not _APPLY:
         return None
     return frame.f_locals["cls"], tuple(frame.f_locals["args"])
 
 
+def function_whose_forward_runs_in(frame: FrameType) -> tuple[type, tuple[Any, ...]] | None:
+    """The custom autograd function, and its arguments as they now are, if this is the frame of its `forward`."""
+    function = _function_with_forward(frame.f_code) if frame.f_code.co_name == "forward" else None
+    if function is None:
+        return None
+    names, rest, _, values = inspect.getargvalues(frame)
+    arguments = [values.get(name) for name in names[: frame.f_code.co_argcount]]
+    if rest and type(values.get(rest)) is tuple:
+        arguments += values[rest]
+    # With `setup_context`, it takes no context.
+    if arguments and (subclass := function_behind(arguments[0])):
+        return subclass, tuple(arguments[1:])
+    return function, tuple(arguments)
+
+
+@lru_cache(maxsize=1024)
+def _function_with_forward(code: CodeType) -> type | None:
+    waiting: list[type] = [torch.autograd.Function]
+    while waiting:
+        function = waiting.pop()
+        forward = inspect.unwrap(vars(function).get("forward", object))
+        if getattr(forward, "__code__", None) is code:
+            return function
+        waiting += type.__subclasses__(function)
+    return None
+
+
 def function_behind(node: Any) -> type | None:
     """The custom autograd function that a node of the graph belongs to."""
-    return type(node)._forward_cls if isinstance(node, torch.autograd.function.BackwardCFunction) else None  # type: ignore[attr-defined]
+    return type(node)._forward_cls if issubclass(type(node), torch.autograd.function.BackwardCFunction) else None  # type: ignore[attr-defined]
 
 
 def node_that_changed(tensor: torch.Tensor) -> Any:
