@@ -3,13 +3,13 @@
 A count that a checkpoint leaves out then shows under its name, when the resumed run is compared with the first.
 """
 
-import gc
 import sys
 import weakref
 from collections import Counter
 from types import FunctionType
 from typing import Any
 
+from bisect_repro.recording.heap import classes_in_use, instances_of
 from bisect_repro.recording.imports import file_of
 from bisect_repro.recording.recorder import Recorder
 from bisect_repro.trace.secrets.names import is_secret
@@ -46,10 +46,7 @@ class Counts:
 
     def _find_objects(self) -> "list[weakref.ref[Any]]":
         """The instances of the user's classes. Searching takes a while, so it is done once."""
-        things = gc.get_objects()
-        kinds = dict(zip(map(id, map(type, things)), map(type, things), strict=True))  # some classes cannot be hashed
-        own = {key for key, kind in kinds.items() if self._is_users(kind)}
-        found = [thing for thing in things if id(type(thing)) in own]
+        found = instances_of(filter(self._is_users, classes_in_use()))
         many = Counter(id(type(thing)) for thing in found)
         return [weakref.ref(thing) for thing in found if many[id(type(thing))] <= _MAX_OBJECTS_OF_A_CLASS]
 

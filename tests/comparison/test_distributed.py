@@ -143,4 +143,4 @@ def test_multiprocessing(method):
     report = compare_json("a.h5", "b.h5")[1]
     assert (report["findings"][0]["rank"], report["findings"][0]["cause"]) == (1, "config")
     assert [run["status"] for run in report["runs"]] == ["complete", "complete"]
-    assert "other" in evidence(bisect_repro.compare("a.h5", "b.h5").findings[0])
+    assert "The second operand of aten.mul is 1 in run A" in evidence(bisect_repro.compare("a.h5", "b.h5").findings[0])

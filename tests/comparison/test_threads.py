@@ -1,6 +1,7 @@
 """Each thread that has a model is recorded, paired with the other run's, and compared."""
 
 import queue
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,7 @@ from torch import nn
 
 import bisect_repro
 from bisect_repro.recording import threads
+from bisect_repro.recording.heap import instances_of
 from bisect_repro.recording.patches import patched_names
 
 
@@ -313,3 +315,23 @@ def test_a_thread_that_cuts_in_before_an_argument_is_drawn_is_blamed(contrast):
         nn.Linear(2, 2)(torch.ones(2) * shares[1])
 
     assert contrast(train).findings[0].summary == "threads share NumPy's global generator"
+
+
+def test_searching_the_heap_holds_no_object_of_a_running_thread():
+    """A second owner of a new tensor makes PyTorch run one more op."""
+    owners, stop = set(), threading.Event()
+
+    def make_objects():
+        while not stop.is_set():
+            fresh = [None]
+            time.sleep(0)
+            owners.add(sys.getrefcount(fresh))
+
+    padding = [[number] for number in range(300_000)]  # so that a search outlasts a thread's turn
+    thread = threading.Thread(target=make_objects)
+    thread.start()
+    found = [instances_of([threading.Thread]) for _ in range(10)]
+    stop.set()
+    thread.join()
+    assert len(owners) == 1 and thread in found[-1]
+    padding.clear()

@@ -61,7 +61,7 @@ def test_a_stream_that_outgrows_the_disk_keeps_its_first_steps_and_its_exit_stat
     script(STREAMING)
     done = on_small_disk("bisect-repro capture -o small/a.h5 train.py")
     assert (done.returncode, done.stdout, done.stderr.count("recording stopped")) == (0, "done\n", 1), done.stderr
-    assert "the disk is nearly full" in run("show", "kept/a.h5").stdout
+    assert "the disk is nearly full" in " ".join(run("show", "kept/a.h5").stdout.split())
 
 
 def test_nothing_starts_on_a_full_disk_and_no_earlier_file_is_lost():

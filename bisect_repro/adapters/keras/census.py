@@ -1,6 +1,5 @@
 """The layers, optimizers and seed generators of the process, in the order in which they were made."""
 
-import gc
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import keras
 
 from bisect_repro.adapters.keras import private
+from bisect_repro.recording.heap import instances_of, with_subclasses
 
 KINDS = keras.layers.Layer, private.Optimizer, keras.random.SeedGenerator
 
@@ -25,8 +25,8 @@ class Census:
         """Find those that are older than the capture. It is slow, so it waits until Keras is used."""
         if not self._complete:
             self._complete = True
-            for thing in gc.get_objects():
-                if issubclass(type(thing), KINDS) and "name" in vars(thing):
+            for thing in instances_of(with_subclasses(*KINDS)):
+                if "name" in vars(thing):
                     self.add(thing)
                     self._found_older(thing)
 

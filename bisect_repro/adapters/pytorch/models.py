@@ -1,6 +1,5 @@
 """Finds the models in a process, and names their layers and tensors as `named_modules()` would."""
 
-import gc
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from torch import nn
 
 from bisect_repro.adapters.pytorch import private
 from bisect_repro.adapters.pytorch.observer import is_tensor
+from bisect_repro.recording.heap import instances_of, with_subclasses
 from bisect_repro.recording.inert import is_a, length
 from bisect_repro.recording.named import leaves
 from bisect_repro.recording.recorder import Scope
@@ -137,8 +137,7 @@ class Models:
         if self._searches >= _MAX_SEARCHES:
             return None
         self._searches += 1
-        kinds = set(map(id, _subclasses(nn.Module)))  # some classes cannot be hashed
-        modules = [thing for thing in gc.get_objects() if id(type(thing)) in kinds]
+        modules = instances_of(with_subclasses(nn.Module))
         inner = {id(child) for module in modules for child in private.children(module).values()}
         trees = [[part for _, part in walk(module)] for module in modules if id(module) not in inner]
         holders = [tree for tree in trees if any(map(holds, tree))]
@@ -170,10 +169,3 @@ class Models:
         for callback in self.on_new_model:
             callback(model, root)
         return model
-
-
-def _subclasses(kind: type) -> Iterator[type]:
-    yield kind
-    subclasses: list[type] = type.__subclasses__(kind)
-    for subclass in subclasses:
-        yield from _subclasses(subclass)

@@ -1,7 +1,6 @@
 """Optimizer updates, which mark the steps, with the gradients, state and hyperparameters that go into each."""
 
 import functools
-import gc
 import sys
 from collections.abc import Callable
 from types import FrameType
@@ -17,6 +16,7 @@ from bisect_repro.adapters.pytorch.models import Models
 from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
 from bisect_repro.adapters.pytorch.repeats import Updates
 from bisect_repro.adapters.pytorch.state import StateLooks
+from bisect_repro.recording.heap import instances_of, with_subclasses
 from bisect_repro.recording.hooks import caller_of_hook
 from bisect_repro.recording.inert import all_of_type, built_in, is_a, plain_text
 from bisect_repro.recording.named import leaves
@@ -68,7 +68,7 @@ class Optimizers:
             self.add_hooks()
         # A window of steps needs the right clock from the start, and the optimizer may be older than the capture.
         older = self._recorder.options.steps and not observer.context.from_start
-        if older and any(issubclass(type(thing), Optimizer) for thing in gc.get_objects()):
+        if older and instances_of(with_subclasses(Optimizer)):
             self._recorder.steps.optimizer_found()
 
     def add_hooks(self) -> None:

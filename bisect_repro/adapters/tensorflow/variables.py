@@ -1,6 +1,5 @@
 """TensorFlow's variables, found by the handles that ops are given."""
 
-import gc
 import re
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -13,6 +12,7 @@ from bisect_repro.adapters.tensorflow import private
 from bisect_repro.adapters.tensorflow.observer import Observer
 from bisect_repro.adapters.tensorflow.tensors import UNSEEN, Tensors, array_of, examine, keep_from_device
 from bisect_repro.recording.guard import Guard
+from bisect_repro.recording.heap import instances_of, with_subclasses
 from bisect_repro.recording.recorder import Reading
 from bisect_repro.recording.switchboard import builds_a_model
 from bisect_repro.recording.values import Keep
@@ -98,9 +98,8 @@ class Variables:
         """None for a resource that is no variable, such as an iterator or a table."""
         if id(handle) not in self.cells and not self._searched:
             self._searched = True  # for the variables that are older than the capture
-            for thing in gc.get_objects():
-                if issubclass(type(thing), private.Variable):
-                    self._register(thing, new=False)
+            for thing in instances_of(with_subclasses(private.Variable)):
+                self._register(thing, new=False)
         return self.cells.get(id(handle))
 
     def of_variable(self, variable: Any) -> VariableCell | None:

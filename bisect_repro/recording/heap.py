@@ -1,0 +1,41 @@
+"""Finds objects that were made before a capture began, or that nothing leads to.
+
+No other thread may run while every object is held: PyTorch copies or detaches a new tensor that has a second owner,
+which would be an op in one run only. So each search is a single call into C, during which Python switches no thread.
+"""
+
+import gc
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, compress, starmap
+from typing import Any
+
+
+def instances_of(kinds: Iterable[type]) -> list[Any]:
+    """The objects whose class is one of these."""
+    wanted = set(map(id, kinds))  # some classes cannot be hashed
+    objects: list[Any] = []
+    is_wanted = map(wanted.__contains__, map(id, map(type, objects)))
+    gather, let_go = _when_reached(objects.extend, _all_objects()), _when_reached(objects.clear)
+    return list(chain(gather, compress(objects, is_wanted), let_go))
+
+
+def with_subclasses(*kinds: type) -> Iterator[type]:
+    for kind in kinds:
+        yield kind
+        yield from with_subclasses(*type.__subclasses__(kind))
+
+
+def classes_in_use() -> list[type]:
+    """The class of each object, once."""
+    kinds = list(map(type, _all_objects()))
+    return list(dict(zip(map(id, kinds), kinds, strict=True)).values())
+
+
+def _all_objects() -> Iterator[Any]:
+    """They are gathered only when the first is asked for."""
+    return chain.from_iterable(starmap(gc.get_objects, [()]))
+
+
+def _when_reached(action: Callable[..., None], *arguments: object) -> Iterator[Any]:
+    """An empty iterator that carries out an action."""
+    return filter(None, starmap(action, [arguments]))
