@@ -127,7 +127,7 @@ def array_of_literal(value: Any) -> Any:
 def modules_in(nnx: ModuleType, root: Any) -> Iterator[tuple[Any, Any]]:
     """The path and the module of each NNX module in a model. Older releases of Flax have only a method for it."""
     iterate = getattr(nnx, "iter_modules", None) or nnx.Module.iter_modules
-    return iter(iterate(root))
+    yield from iterate(root)
 
 
 def key_data(key: Any) -> Any:
