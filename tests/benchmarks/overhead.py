@@ -22,12 +22,13 @@ from models import MODELS
 from programs import PROGRAMS
 from threadpoolctl import threadpool_limits
 from torch.utils._debug_mode import DebugMode
-from xxhash import xxh3_64_intdigest
 
 import bisect_repro
+from bisect_repro.adapters.pytorch.layouts import locate
+from bisect_repro.adapters.pytorch.tensors import host_digest
 from bisect_repro.trace.reader import Reader
 
-WARM_UP_STEPS = 2
+WARM_UP_STEPS = 3
 SECONDS_PER_BLOCK = 1.5
 FIRST_STEPS = 50
 
@@ -70,7 +71,7 @@ def measure_steps(model, optimizer, step, options, path, skipped):
         step()
         for weights, state in optimizer.state.items():
             for tensor in (weights, weights.grad, state["exp_avg"], state["exp_avg_sq"], weights):
-                xxh3_64_intdigest(tensor.detach().cpu().contiguous().numpy().data)
+                host_digest(tensor, *locate(tensor), False)  # `numpy()` would mark it as changeable from outside
 
     def recording(level, **more):
         return lambda: bisect_repro.capture(path, model=model, level=level, budget=0, force=True, **more)
@@ -138,19 +139,19 @@ def report_model(name, options, path):
         _, ratios["first 50 steps"] = whole_run_ratio(lambda: [step() for _ in range(FIRST_STEPS)], path, rounds)
     cells = "  ".join(f"{label} {ratio:.2f}" for label, ratio in ratios.items())
     ops, calls, size = cost_per_op(step, path)
-    print(f"{name:12} plain {plain * 1000:.2f} ms  {cells}  {ops} ops, each {calls:.0f} calls and {size:.0f} bytes")
+    print(f"{name:14} plain {plain * 1000:.2f} ms  {cells}  {ops} ops, each {calls:.0f} calls and {size:.0f} bytes")
 
 
 def report_program(name, options, path):
     run = PROGRAMS[name](path.parent)
     whole_run_ratio(run, path, 1)  # for the imports
     plain, ratio = whole_run_ratio(run, path, options.rounds)
-    print(f"{name:12} plain {plain:.2f} s  ops {ratio:.2f}")
+    print(f"{name:14} plain {plain:.2f} s  ops {ratio:.2f}")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("names", nargs="*", default=[*MODELS, *PROGRAMS])
+    parser.add_argument("names", nargs="*", default=[name for name in (*MODELS, *PROGRAMS) if name != "distilgpt2"])
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=5)

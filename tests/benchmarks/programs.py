@@ -30,8 +30,8 @@ def trainer(folder):
     return run
 
 
-def pipeline(folder):
-    """Three folds of a scikit-learn pipeline that scales 5,000 rows, projects them and fits a forest."""
+def pipeline(folder, size=20_000):
+    """Three folds of a scikit-learn pipeline that scales its rows, projects them and fits a forest."""
     from sklearn.datasets import make_classification
     from sklearn.decomposition import PCA
     from sklearn.ensemble import RandomForestClassifier
@@ -39,9 +39,13 @@ def pipeline(folder):
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
-    rows, labels = make_classification(5000, 40, n_informative=10, random_state=0)
+    rows, labels = make_classification(size, 40, n_informative=10, random_state=0)
     model = make_pipeline(StandardScaler(), PCA(20, random_state=0), RandomForestClassifier(50, random_state=0))
     return lambda: cross_val_score(model, rows, labels, cv=3)
 
 
-PROGRAMS = {builder.__name__: builder for builder in (trainer, pipeline)}
+def short_pipeline(folder):
+    return pipeline(folder, 5000)
+
+
+PROGRAMS = {builder.__name__: builder for builder in (trainer, pipeline, short_pipeline)}

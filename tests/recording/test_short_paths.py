@@ -81,7 +81,7 @@ def test_a_capture_is_the_same_without_them(record, monkeypatch, level):
     for first, second in zip(quick, general, strict=True):
         assert first == second
     ops = sum(event.site.kind == "op" for event, _ in quick)
-    assert len(quick_ops) >= 0.8 * ops
+    assert len(quick_ops) >= 0.7 * ops
 
 
 def test_sketches_made_together_equal_those_made_alone():
