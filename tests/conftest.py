@@ -22,6 +22,7 @@ def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("PYTHONHASHSEED", raising=False)
     monkeypatch.setenv("BISECT_REPRO_DEBUG", "1")
+    monkeypatch.setenv("COLUMNS", "100")  # reports wrap to the terminal that runs the tests otherwise
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from support import PROGRAM, script, start
 # Python would merge two signals into one call of a handler. The wake-up pipe gets a byte for each.
 LISTENER = """
     import os, signal, sys
+    signal.alarm(120)  # a lost signal then fails the test, which would wait for ever
     if "apart" in sys.argv:
         os.setpgid(0, 0)
     received, pipe = os.pipe()
@@ -40,12 +41,13 @@ def test_a_signal_to_the_group_or_to_capture_alone_comes_once(number, script_gro
         assert next_line(process) == "ready"
         heard = []
         for send in (os.kill, os.killpg, os.killpg, os.kill):
-            # `capture` passes signals on in order, so a second copy would come before this marker.
-            for each, by in ((number, send), (signal.SIGUSR1, os.kill)):
+            # Two signals that wait together are handled by number, so the first marker may overtake.
+            # The second cannot: by then `capture` has dealt with the signal, and any copy of it has come.
+            for each, by in ((number, send), (signal.SIGUSR1, os.kill), (signal.SIGUSR1, os.kill)):
                 by(process.pid, each)
                 heard.append(next_line(process))
         process.send_signal(signal.SIGUSR2)
-        assert heard + process.stdout.readlines() == [number.name, "SIGUSR1"] * 4
+        assert heard + process.stdout.readlines() == [number.name, "SIGUSR1", "SIGUSR1"] * 4
         assert process.wait(60) == 5
     with pytest.raises(ProcessLookupError):
         os.killpg(process.pid, 0)  # no process is left in the group
