@@ -113,7 +113,7 @@ def _what_differs(pair: Pair) -> str:
     if Tag.PADDED in pair.a.site.tags:
         return f"{wording.work(pair.a)} leaves rows of its result unfilled, and they never reach the model's results."
     if reads_unfilled_memory(pair):
-        return "A buffer that nothing has filled is read, as in a warm-up pass, and it never reaches the weights."
+        return "Memory that nothing has filled is read, as in a warm-up pass. It changed no result in these runs."
     if pair.draws_differ:
         return f"A draw from {pair.of_role(Role.GENERATOR)[0].name} differs, and its result never reaches the model."
     if pair.kind is Kind.SEED:

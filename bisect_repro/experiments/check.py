@@ -96,8 +96,12 @@ class Investigation:
         return Trials(self._bench, commands, self._runs, self._experiments)
 
     def _settle(self, trials: Trials, why: str) -> bool:
-        """Lengthen the runs while they agree, and remove what differs when they do not."""
+        """Search from the start, and go on until the runs agree or nothing helps."""
         trial, searched = self._search(trials, Scope(self._max_steps, seconds=FIRST_SECONDS), why)
+        return self._follow(trials, trial, searched)
+
+    def _follow(self, trials: Trials, trial: Trial, searched: Scope) -> bool:
+        """Lengthen the runs while they agree, and remove what differs when they do not."""
         while True:
             if trial.finding:
                 mended = self._mend(trials, trial, trial.finding)
@@ -209,6 +213,9 @@ class Investigation:
             return True
         across = trials.run(scope, plain, "check that recording ops leaves the result alone", against=agreed.first)
         if across.finding:
+            if provoked := trials.with_other_garbage(agreed, self._remedies):
+                self._latest = provoked
+                return self._follow(trials, provoked, agreed.scope) and self._confirm(trials)
             return self._recording_explains(trials, across, agreed, plain)
         if on_leftovers:
             self._report_rare(on_leftovers)

@@ -12,17 +12,20 @@ from bisect_repro.analysis.processes import diagnose_commands
 from bisect_repro.analysis.rethinking import rethink
 from bisect_repro.comparison.keys import place_key
 from bisect_repro.comparison.runs import Runs
+from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.findings import Finding, Verdict
-from bisect_repro.diagnosis.remedy import Remedy, Tested
+from bisect_repro.diagnosis.remedy import Remedy, Tested, Variable
 from bisect_repro.diagnosis.wording import count, op_at
 from bisect_repro.experiments.bench import Bench, Made, Scope
 from bisect_repro.reports.html.details import gather_details
 from bisect_repro.trace.advice import Advice
-from bisect_repro.trace.events import Role, Tag
+from bisect_repro.trace.events import Note, Role, Tag
 from bisect_repro.trace.reader import Reader
 
 _WIDEST_FULL_DETAIL = 64
 _ZOOM_ATTEMPTS = 3
+# glibc then fills what it hands out with bytes that read as about 12 in float32. Other C libraries ignore it.
+_OTHER_GARBAGE = Remedy(Cause.UNINITIALIZED, "other bytes in fresh memory", Variable("MALLOC_PERTURB_", "190"))
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,11 @@ class Trial:
     def racing_ops(self) -> list[str]:
         with Reader(self.first.capture) as run:
             return [op_at(site.op, site.stack) for site in run.sites if Tag.RACING in site.tags and site.derived]
+
+    def reads_unfilled_memory(self) -> bool:
+        with Reader(self.first.capture) as run:
+            slots = (slot for site in run.sites if Tag.VIEW not in site.tags for slot in site.slots)
+            return any(slot.role is Role.INPUT and slot.note is Note.UNWRITTEN for slot in slots)
 
     def shows_effect_of(self, remedy: Remedy, finding: Finding) -> bool:
         """Whether the recordings show that a remedy was in force where a finding is."""
@@ -198,6 +206,17 @@ class Trials:
             return replace(outcome, unobserved=[*outcome.unobserved, why_shorter])
         return outcome
 
+    def with_other_garbage(self, agreed: Trial, remedies: Sequence[Remedy]) -> Trial | None:
+        """A trial in which unfilled memory changes the result, if other bytes in it do.
+
+        Recording every op changes what the heap holds, which can hide a difference that other runs have shown.
+        """
+        if not agreed.agrees or not agreed.reads_unfilled_memory():
+            return None
+        why = "unfilled memory is read, so put other bytes in it"
+        trial = self.run(agreed.scope, [*remedies, _OTHER_GARBAGE], why, against=agreed.first)
+        return trial if trial.finding and trial.finding.cause is Cause.UNINITIALIZED else None
+
     def zoom(self, coarse: Trial, remedies: Sequence[Remedy]) -> Trial:
         """Run again with every op recorded around a finding's step.
 
@@ -211,6 +230,7 @@ class Trials:
             # Step 0 holds the seeding and the initialisation that later evidence leads back to.
             scope = replace(reach, level="ops", window=((0, 1), (start, None)) if start > 1 else ())
             trial = self.run(scope, remedies, f"zoom in on step {step}")
+            trial = self.with_other_garbage(trial, remedies) or trial
             if trial.finding and not (scope.window and trial.finding.step == start):
                 return trial
             margin *= 8

@@ -246,6 +246,17 @@ def test_the_report_says_when_recording_disturbs_the_run():
     assert (status, ["Recording disturbed the run" in note for note in report["check"]["notes"]]) == (0, [True])
 
 
+def test_unfilled_memory_is_found_though_recording_every_op_leaves_it_clean():
+    source = (FIXTURES / "uninitialized.py").read_text()
+    # The system hands out a large block as zeros.
+    allocation = "torch.empty(2**24 if torch._C._len_torch_dispatch_stack() else 640)[:640].view(64, 10)"
+    status, report = check(script(source.replace("torch.empty(64, 10)", allocation)))
+
+    assert "no difference" in report["check"]["experiments"][0]["result"]
+    assert (status, verdicts(report), report["check"]["verified"]) == (1, [("uninitialized", "proven")], True)
+    assert "torch.empty" in report["findings"][0]["origin"][0]["source"]
+
+
 def test_a_failing_script_gets_the_end_of_its_log():
     done = run("check", numpy_loop(2, "1 / 0"))
     assert (done.returncode, done.stdout) == (2, "")
