@@ -84,13 +84,27 @@ class Investigation:
             return self._settle(trials, "look for a difference") and self._confirm(trials)
         for name, command in (("the first command", self._command), ("the second command", self._against)):
             known = len(self._findings)
-            agrees = self._settle(self._trials(command), f"check {name} against itself")
+            agrees = self._settle_alone(command, name)
             if len(self._findings) > known:
                 consequence = "" if agrees else ", so the two were not compared"
                 self._notes.append(sentence(f"{name} does not agree with itself{consequence}"))
             if not agrees:
                 return False
         return self._settle(self._trials(self._command, self._against), "compare the two commands")
+
+    def _settle_alone(self, command: Sequence[str], name: str) -> bool:
+        """Settle one of two commands. It starts without the files that the other wrote, which may be why it fails."""
+        guard = self._bench.guard
+        written = guard.changed_files() if guard else []
+        try:
+            return self._settle(self._trials(command), f"check {name} against itself")
+        except RunError as error:
+            if not written:
+                raise
+            raise RunError(
+                f"{error}\nIt started without what the first command wrote ({listing(written)}). "
+                "If it needs that, run the first command once by yourself, or add --keep-writes."
+            ) from error
 
     def _trials(self, *commands: Sequence[str]) -> Trials:
         return Trials(self._bench, commands, self._runs, self._experiments)

@@ -263,6 +263,15 @@ def test_a_failing_script_gets_the_end_of_its_log():
     assert "ZeroDivisionError" in done.stderr.splitlines()[-1]
 
 
+def test_a_second_command_that_needs_a_file_of_the_first_is_told_why_it_is_gone():
+    command = [sys.executable, str(numpy_loop(2, before="open('saved', sys.argv[1]).close()"))]
+    arguments = ["--against", shlex.join([*command, "r"]), "--", *command, "w"]
+    done = run("check", *arguments)
+    assert done.returncode == 2
+    assert "without what the first command wrote (saved)" in done.stderr
+    assert run("check", "--keep-writes", *arguments).returncode == 0
+
+
 def test_the_bound_on_runs_gives_what_is_known():
     status, report = check("--max-reruns", 2, numpy_loop(2, "random.random()"))
     assert (status, verdicts(report)) == (1, [("rng", "likely")])
