@@ -1,6 +1,7 @@
 """What we write: files that are checked before any work is spent and never left half written, and notes."""
 
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -12,6 +13,8 @@ from bisect_repro.errors import UsageError
 
 _WORK_PREFIX = ".bisect-repro-"
 _SPARE_BYTES = 2**24
+_ROOM_FOR_LABEL = 4096
+_START_OF_A_CAPTURE = re.compile(rb"\x89HDF\r\n\x1a\n.*\0bisect-repro \d", re.DOTALL)
 
 
 def check_can_record() -> None:
@@ -31,6 +34,23 @@ def check_output(path: Path, replace: bool = True, how_to_replace: str = "") -> 
         raise UsageError(f"Cannot write {path}: the folder {path.parent} does not exist.")
     if not os.access(path.parent, os.W_OK):
         raise UsageError(f"Cannot write {path}: no permission to write in {path.parent}.")
+
+
+def check_capture_output(path: Path, force: bool, how_to_force: str) -> None:
+    """Models and data sets end in .h5 too, so even by force a capture replaces nothing but another."""
+    check_output(path)
+    if os.path.exists(path) and not is_capture_or_empty(path):
+        raise UsageError(f"{path} exists and is not a capture, so it was left alone. Delete it, or name another file.")
+    check_output(path, force, how_to_force)
+
+
+def is_capture_or_empty(path: Path) -> bool:
+    """A capture is known by its label, which lies at its start, so one that is cut off or damaged counts too."""
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return False
+    with open(path, "rb") as file:
+        start = file.read(_ROOM_FOR_LABEL)
+    return not start or bool(_START_OF_A_CAPTURE.match(start))
 
 
 def _is_plain(path: Path) -> bool:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self
 from bisect_repro.options import Options
 
 SPOOL_VARIABLE = "BISECT_REPRO_SPOOL"
+VIEW_VARIABLE = "BISECT_REPRO_VIEW"  # the store, in a run that is to have a private view of the files
 WORKER_SUFFIX = ".worker"  # marks the part of a worker that has run a model, and claims no output until it trains
 SEED_REQUEST = "stream generator "  # with a name, the module of a snippet that a stream's writer applies itself
 
@@ -65,13 +66,12 @@ class Claim(NamedTuple):
 class Plan:
     output: str
     options: Options
-    replace: bool = False  # what is at the output
+    replace: bool = False  # the earlier captures at the output
     revision: str | None = None  # the git commit that the command starts from
     stop_after: int | None = None  # end the script once this many steps are done
     stop_at_updates: bool = False  # and not after that many model calls, before there is an optimizer
     may_be_stopped: bool = False  # by a request in the spool
     edited: tuple[tuple[str, str], ...] = ()  # source files, each with the file to run in its place
-    originals: tuple[str, ...] = ()  # the store, and our other folders, if Python must itself protect the files
     snippets: tuple[Snippet, ...] = ()
     seed_at: tuple[Line, ...] = ()  # generators made or seeded on these lines get fixed seeds
     zero_at: tuple[Line, ...] = ()  # memory allocated on these lines is filled with zeros
@@ -87,7 +87,7 @@ class Plan:
         """
         first = _sibling(Path(self.output), f"rank{rank}") if rank else Path(self.output)
         for number in itertools.count(1):
-            if not self.replace and any(os.path.lexists(further_name(first, kind, number)) for kind in _KINDS):
+            if any(os.path.lexists(further_name(first, kind, number)) for kind in _KINDS):
                 continue
             claim = Claim(str(first), number, (os.getpid(), *thread))
             try:

@@ -50,6 +50,20 @@ def start(*arguments):
     return subprocess.Popen([PROGRAM, *map(str, arguments)], start_new_session=True, preexec_fn=restore, **pipes)
 
 
+def on_small_disk(commands, size="2m"):
+    """Run shell commands while `small` is a tiny file system that only they can see. What it held is left in `kept`."""
+    Path("small").mkdir()
+    private = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
+    mount = f"mount -t tmpfs -o size={size} none small"
+    try:
+        subprocess.run([*private, mount], check=True, capture_output=True)
+    except (OSError, subprocess.CalledProcessError):
+        pytest.skip("this machine lets no process mount a file system of its own")
+    path = {"PATH": f"{Path(PROGRAM).parent}{os.pathsep}{os.environ['PATH']}"}
+    whole = f"{mount}; {commands}; status=$?; cp -r small kept; exit $status"
+    return subprocess.run([*private, whole], capture_output=True, text=True, env=os.environ | path, timeout=120)
+
+
 def capture(output, *command, env=None, options=()):
     done = run("capture", "-o", output, *options, "--", *command, env=env)
     assert done.returncode == 0, done.stderr

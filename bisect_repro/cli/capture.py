@@ -10,7 +10,7 @@ from bisect_repro.errors import RunError
 from bisect_repro.launch.command import resolve
 from bisect_repro.launch.foreground import exit_like, run_in_foreground
 from bisect_repro.options import Options, parse_size, parse_steps
-from bisect_repro.outputs import check_can_record, check_output
+from bisect_repro.outputs import check_can_record, check_capture_output
 from bisect_repro.plan import Plan
 
 
@@ -53,7 +53,7 @@ def capture(
     )
     words = resolve(command or [])
     for file in (output, *other_ranks(output).values()):
-        check_output(file, force, "add --force")
+        check_capture_output(file, force, "add --force")
     signals: list[int] = []
     plan = Plan(output=str(output.absolute()), options=options, replace=force)
     captured = capture_command(plan, partial(run_in_foreground, words, signals), signals)

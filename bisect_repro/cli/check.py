@@ -1,8 +1,10 @@
 import contextlib
+import os
 import shlex
 import signal
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +14,7 @@ from bisect_repro.cli.streams import AsJson, BundleFile, IncludeValues, Outputs,
 from bisect_repro.errors import UsageError
 from bisect_repro.launch.command import resolve
 from bisect_repro.outputs import check_can_record, check_output
+from bisect_repro.protection.store import FOLDER_PREFIX
 
 
 def check(
@@ -34,7 +37,7 @@ def check(
         Path | None, typer.Option(metavar="FILE.diff", help="Write the fix as a unified diff, once it has been tried.")
     ] = None,
     keep_writes: Annotated[
-        bool, typer.Option("--keep-writes", help="Leave the files that the runs write, and leave trackers online.")
+        bool, typer.Option("--keep-writes", help="Let the runs change your files, and leave trackers online.")
     ] = False,
     as_json: AsJson = False,
     report: ReportFiles = None,
@@ -43,14 +46,14 @@ def check(
 ) -> None:
     """Find every cause of difference between runs of a command, and prove the fix.
 
-    The command runs several times, and the files that it changes are put back.
+    The command runs several times, each time in a private view of your files.
     Exits 0 if the runs agree, 1 if they diverge, and 2 on any trouble.
     """
     check_can_record()
     from bisect_repro.experiments.bench import Bench
     from bisect_repro.experiments.check import Investigation
     from bisect_repro.experiments.patch import with_patch_written
-    from bisect_repro.protection.guard import Guard
+    from bisect_repro.protection.guard import ANNOUNCEMENT, Guard
     from bisect_repro.reports.report import Report
 
     words, other = resolve(command or []), None if against is None else resolve(_split(against))
@@ -58,10 +61,11 @@ def check(
     if patch:
         check_output(patch, replace=patch.suffix in (".diff", ".patch"), how_to_replace="end it with .diff")
     _treat_as_ctrl_c("SIGTERM", "SIGHUP")
-    folder = _make_folder(folder)
-    with contextlib.nullcontext() if keep_writes else Guard(folder, note) as guard:
+    with contextlib.ExitStack() as held:
+        folder = held.enter_context(_folder_for_captures(folder, is_seen_by_runs=keep_writes))
+        guard = None if keep_writes else held.enter_context(Guard(folder, note))
         note(f"the command will run several times. Captures and logs go to {folder}")
-        note(guard.announcement() if guard else "each run writes its files and logs to its trackers.")
+        note(ANNOUNCEMENT if guard else "each run writes its files and logs to its trackers.")
         bench = Bench(folder, note, timeout, max_reruns or 25 * runs, guard, runs_to_come=runs + 1)
         investigation = Investigation(
             bench, words, against=other, runs=runs, max_steps=max_steps, wants_patch=patch is not None
@@ -75,7 +79,7 @@ def check(
 
 
 def _treat_as_ctrl_c(*names: str) -> None:
-    """So that these signals too end the running script, and put its files back."""
+    """So that these signals too end the running script, and remove what it wrote."""
     for name in names:
         with contextlib.suppress(AttributeError):
             if signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
@@ -90,10 +94,35 @@ def _split(command: str) -> list[str]:
     return ["env", *words] if words and "=" in words[0] else words
 
 
-def _make_folder(folder: Path | None) -> Path:
-    if folder is None:
-        return Path(Path(tempfile.mkdtemp(prefix=time.strftime("bisect-repro-check-%Y%m%d-%H%M-"), dir=".")).name)
+@contextlib.contextmanager
+def _folder_for_captures(named: Path | None, *, is_seen_by_runs: bool) -> Iterator[Path]:
+    """A folder that we chose is removed again if nothing went into it."""
+    try:
+        folder = _make_named(named) if named else _make_new(is_seen_by_runs)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot make {named or 'a folder'} for the captures: {error.strerror}. Name another with --folder."
+        ) from error
+    try:
+        yield folder
+    finally:
+        if not named:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+
+
+def _make_named(folder: Path) -> Path:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UsageError(f"{folder} already exists and is not an empty folder. Name another.")
     folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        raise UsageError(f"{folder} is read-only. Name another with --folder.")
     return folder
+
+
+def _make_new(is_seen_by_runs: bool) -> Path:
+    """In the working folder, unless that is read-only or a script's search for its data could find our captures."""
+    prefix = FOLDER_PREFIX + time.strftime("%Y%m%d-%H%M-")
+    if is_seen_by_runs or not os.access(".", os.W_OK):
+        return Path(tempfile.mkdtemp(prefix=prefix))
+    return Path(Path(tempfile.mkdtemp(prefix=prefix, dir=".")).name)

@@ -6,7 +6,7 @@ import typer
 from bisect_repro.cli.recording import Budget, Force, Layers, Steps
 from bisect_repro.cli.streams import note
 from bisect_repro.options import Options, parse_size, parse_steps
-from bisect_repro.outputs import check_output
+from bisect_repro.outputs import check_capture_output
 
 
 def import_(
@@ -28,7 +28,7 @@ def import_(
     options = Options(steps=parse_steps(steps), layers=tuple(layers or ()), budget=parse_size(budget))
     output = output or stream.parent / f"{stream.stem}.h5"
     if stream.exists():
-        check_output(output, force, "add --force")
+        check_capture_output(output, force, "add --force")
     imported = import_stream(stream, output, options)
     note(f"imported {count(imported.events, 'event')} in {count(imported.steps, 'step')} to {output}")
     if imported.status != "complete":

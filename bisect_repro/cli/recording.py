@@ -12,4 +12,4 @@ Layers = Annotated[
 Budget = Annotated[
     str, typer.Option("--budget", metavar="SIZE", help="Space for tensor values. Beyond it they get sketches.")
 ]
-Force = Annotated[bool, typer.Option("--force", help="Replace an existing output.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace an existing capture.")]

@@ -1,4 +1,3 @@
-import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -6,29 +5,24 @@ import typer
 
 from bisect_repro.cli.streams import note
 from bisect_repro.errors import UsageError
+from bisect_repro.protection.store import Store
+
+_STORE_OF_ORIGINALS = ".bisect-repro-originals"
 
 
 def restore(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="The folder in which `check` ran.")] = Path(),
 ) -> None:
-    """Put back the files that were left changed when `check` was killed outright."""
-    from bisect_repro.protection.guard import holding
-    from bisect_repro.protection.journal import Journal
-    from bisect_repro.protection.originals import STORE_NAME
-    from bisect_repro.protection.undo import Undo
-
-    store = folder.resolve() / STORE_NAME
-    if not store.is_dir():
-        raise UsageError(f"There is nothing to put back: {folder / STORE_NAME} does not exist.")
-    # The files may have been worked on since the kill, so none is thrown away.
-    spare = Path(tempfile.mkdtemp(prefix="bisect-repro-replaced-", dir=folder))
-    undo = Undo(Journal(store), spare_to=spare)
-    with holding(store, note):
-        undo.run()
-    for path in undo.lost:
-        note(f"{path} was too large to copy, and cannot be put back.")
-    if any(spare.iterdir()):
-        note(f"the originals are back. The files that they replaced are in {spare}, which you can delete.")
-    else:
-        spare.rmdir()
-        note("the originals are back.")
+    """Remove the private copies that `check` left behind when it was killed outright."""
+    if (folder / _STORE_OF_ORIGINALS).is_dir():
+        raise UsageError(
+            f"{folder / _STORE_OF_ORIGINALS} holds files of yours that an earlier release set aside. "
+            "Do not delete it: run `bisect-repro restore` with that release, as the changelog describes."
+        )
+    if not folder.is_dir():
+        raise UsageError(f"{folder} is not a folder.")
+    for candidate in (folder, *folder.iterdir()):
+        if store := Store.abandoned_in(candidate):
+            store.remove()
+            note(f"removed what the runs had written, from {candidate}.")
+    note("there is nothing to put back: `check` does not change your files.")

@@ -16,7 +16,8 @@ from bisect_repro.experiments.watch import Watch
 from bisect_repro.launch.background import end_of_log, run_logged
 from bisect_repro.options import Options, StepRanges
 from bisect_repro.plan import SPOOL_VARIABLE, OpToSave, Plan, Snippet
-from bisect_repro.protection.guard import Guard, trackers_offline
+from bisect_repro.protection.guard import Guard
+from bisect_repro.protection.originals import Version
 from bisect_repro.trace.ranks import further_processes, rank_files
 from bisect_repro.trace.reader import Reader
 
@@ -69,6 +70,7 @@ class Made:
     counts_updates: bool
     seconds: float
     watch: Watch
+    versions_read: Mapping[str, Version]  # of the user's files
 
     @property
     def steps(self) -> int:
@@ -123,14 +125,14 @@ class Bench:
         if self.runs >= self.most_runs:
             raise BoundReachedError(f"the limit of {self.most_runs} runs was reached")
         if self.guard and not on_leftovers:
-            self.guard.restore()
+            self.guard.start_afresh()
         self.runs += 1
         self.say(f"run {self.runs}: {why} ({scope})")
         capture, log = (self.folder / f"run{self.runs}{suffix}" for suffix in (".h5", ".log"))
         earlier = until_it_departs_from.capture if until_it_departs_from else None
         watch = Watch(capture, training=scope.seconds, in_all=self.seconds_for_a_run, earlier=earlier)
         plan = self._plan(capture, scope, remedies, save_op)
-        variables = (trackers_offline() if self.guard else {}) | variables_of(remedies)
+        variables = variables_of(remedies)
         not_run: list[str] = []
 
         def start(environment: Mapping[str, str]) -> int:
@@ -159,10 +161,8 @@ class Bench:
 
     def _check_sources(self) -> None:
         """Stop if the user edited the code. Runs of different code prove nothing, and a patch would undo the edit."""
-        by_the_script = {Path(path).resolve() for path in self.guard.changed_files()} if self.guard else set()
         for path in self.sources.changed():
-            if path not in by_the_script:
-                raise BoundReachedError(f"{path.name} was edited while the check ran")
+            raise BoundReachedError(f"{path.name} was edited while the check ran")
 
     def _made(self, captured: Captured, watch: Watch, log: Path) -> Made:
         endings, lengths, counts_updates = [], [], False
@@ -184,7 +184,9 @@ class Bench:
         if ending["status"] == "cut short" and not watch.was_ended:
             self._check_time()
             raise RunError(f"The recording in {captured.files[0]} was cut short: {ending['reason']}.")
-        return Made(captured.files[0], lengths, ending["status"] == "complete", counts_updates, watch.seconds, watch)
+        finished = ending["status"] == "complete"
+        versions_read = self.guard.versions_read if self.guard else {}
+        return Made(captured.files[0], lengths, finished, counts_updates, watch.seconds, watch, versions_read)
 
     def _plan(self, capture: Path, scope: Scope, remedies: Sequence[Remedy], save_op: OpToSave | None) -> Plan:
         """What the user's process is to record, and how it is to apply the remedies."""
@@ -200,7 +202,6 @@ class Bench:
                     seed_at.append(line)
                 case ZerosAt(line):
                     zero_at.append(line)
-        guard = self.guard
         return Plan(
             output=str(capture.absolute()),
             options=Options(
@@ -210,7 +211,6 @@ class Bench:
             stop_at_updates=scope.counts_updates,
             may_be_stopped=True,
             edited=self._write_copies(rewrites),
-            originals=tuple(guard.own_folders) if guard and not guard.sees_every_write else (),
             snippets=tuple(snippets),
             seed_at=tuple(seed_at),
             zero_at=tuple(zero_at),

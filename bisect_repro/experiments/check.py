@@ -318,8 +318,6 @@ class Investigation:
         if trial is None or trial.finding is None:
             return False
         self._first_diverged = self._first_diverged or trial
-        assert self._bench.guard is not None
-        self._bench.guard.restore()
         finding, remedy = blame_leftovers(trial, written, repeats=trial.finding.step == across.finding.step)
         self._findings.append(finding)
         self._proven.append((remedy, finding))
@@ -360,11 +358,6 @@ class Investigation:
             verdict = Verdict.DIVERGED
         elif stopped or self._fell_short:
             verdict = Verdict.INCOMPLETE
-        if self._bench.guard:
-            for path in self._bench.guard.lost:
-                self._notes.append(
-                    f"The script wrote to {path}, which was too large to copy and could not be put back."
-                )
         details = self._details(latest, self._summary(latest, verdict), stopped)
         return replace(outcome, verdict=verdict, findings=self._findings, check=details)
 

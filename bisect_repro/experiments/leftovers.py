@@ -18,7 +18,7 @@ def blame_leftovers(trial: Trial, written: Sequence[str], *, repeats: bool) -> t
     """The finding and the remedy for a run that depends on the files that another left.
 
     In the trial, a run differed from the one whose files it started on, though runs from the same files agree.
-    `written` are those files, which have been put back since. Unless that `repeats`, a rare difference of another
+    `written` are those files, which only the runs' view held. Unless that `repeats`, a rare difference of another
     kind could have done the same.
     """
     finding = trial.finding

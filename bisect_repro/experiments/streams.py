@@ -28,11 +28,12 @@ def following_streams(spool: Spool, plan: Plan) -> Iterator[None]:
                 for stream in sorted(set(spool.streams.glob("*.jsonl")) - set(imports)):
                     imports[stream] = threads.submit(follow_stream, stream, plan, spool.folder, done)
 
-        watcher = threads.submit(watch)
         try:
+            watcher = threads.submit(watch)
             yield
-        finally:
             done.set()
             watcher.result()
+        finally:
+            done.set()  # after Ctrl-C at any moment, or leaving the block would wait for the watcher for ever
     for each in imports.values():
         each.result()

@@ -15,8 +15,10 @@ from bisect_repro.comparison.runs import Runs
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.findings import Finding, Verdict
 from bisect_repro.diagnosis.remedy import Remedy, Tested, Variable
-from bisect_repro.diagnosis.wording import count, op_at
-from bisect_repro.experiments.bench import Bench, Made, Scope
+from bisect_repro.diagnosis.wording import count, listing, op_at
+from bisect_repro.experiments.bench import Bench, BoundReachedError, Made, Scope
+from bisect_repro.protection.guard import as_named_here
+from bisect_repro.protection.originals import changed_since
 from bisect_repro.reports.html.details import gather_details
 from bisect_repro.trace.advice import Advice
 from bisect_repro.trace.events import Note, Role, Tag
@@ -136,6 +138,15 @@ def _may_be_the_same(finding: Finding, other: Finding) -> bool:
     return not (other.step > finding.step and other_suspects)
 
 
+def _check_same_files(first: Made) -> None:
+    """Stop if later runs may have read other data than this one, since that they differ then says nothing."""
+    if changed := changed_since(first.versions_read):
+        raise BoundReachedError(
+            f"another program changed {listing(map(as_named_here, changed))}, which the script reads, between two "
+            "runs. Check again when it has finished, or have the script read a copy"
+        )
+
+
 class Trials:
     def __init__(self, bench: Bench, commands: Sequence[Sequence[str]], runs: int, log: list[dict[str, Any]]) -> None:
         self.bench = bench
@@ -172,6 +183,7 @@ class Trials:
                 last = self.bench.run(command, scope, remedies, why)
                 trial = Trial(scope, first, last, number, self._compare(first, last))
             if not trial.agrees:
+                _check_same_files(first)
                 break
         self.note(f"{why} ({scope})", trial.result, began)
         return trial

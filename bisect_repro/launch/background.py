@@ -11,7 +11,7 @@ from pathlib import Path
 from bisect_repro.errors import RunError
 from bisect_repro.launch.command import keeping_hook
 from bisect_repro.protection.guard import KEEPER, Guard
-from bisect_repro.protection.keeper import TIME_TO_END
+from bisect_repro.protection.orders import TIME_TO_END
 
 _POLL = 0.02
 _GRACE = TIME_TO_END + 2  # the keeper needs a moment of its own
@@ -26,7 +26,7 @@ def run_logged(
 ) -> int:
     """Returns the exit status, or minus the signal. The command is ended as soon as `give_up` is true."""
     command, order = keeping_hook(command), b""
-    if guard and guard.sees_every_write:
+    if guard:
         order = guard.order(command, environment)
         command, environment = KEEPER, os.environ
     with open(log, "wb") as output:
@@ -52,6 +52,8 @@ def run_logged(
         if process.stdin:
             with contextlib.suppress(BrokenPipeError):
                 process.stdin.close()
+    if guard:
+        guard.run_ended(process.returncode)
     return process.returncode
 
 

@@ -12,14 +12,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from bisect_repro.errors import UsageError
-
-_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+from bisect_repro.outputs import is_capture_or_empty
 
 
 def set_aside(output: Path) -> list[Path]:
     """Rename the captures at an output and beside it, as from a.h5 to a.h5.old. Returns their new paths."""
     moved: dict[Path, Path] = {}
-    for file in filter(_is_hdf5, _files_of_run(output)):
+    for file in filter(is_capture_or_empty, _files_of_run(output)):
         spare = _unused_name(file)
         try:
             os.rename(file, spare)
@@ -41,20 +40,6 @@ def _files_of_run(output: Path) -> list[Path]:
     pattern = re.compile(re.escape(output.stem) + further + re.escape(output.suffix))
     nearby = output.parent.glob(f"{glob.escape(output.stem)}*")
     return sorted({output, *(file for file in nearby if pattern.fullmatch(file.name))})
-
-
-def _is_hdf5(file: Path) -> bool:
-    """Whether a file begins as an HDF5 file does.
-
-    Any other file cannot pass for a capture, so it stays where it is until one takes its place.
-    """
-    if not file.is_file():
-        return False
-    try:
-        with open(file, "rb") as contents:
-            return contents.read(len(_HDF5_SIGNATURE)) == _HDF5_SIGNATURE
-    except OSError:
-        return False
 
 
 def _unused_name(file: Path) -> Path:

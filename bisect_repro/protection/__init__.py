@@ -1,1 +1,1 @@
-"""Keeps the user's files as they were, while `check` runs a script that writes to them."""
+"""Gives each run of `check` a private view of the files, so that the user's own are never written."""

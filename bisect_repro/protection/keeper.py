@@ -1,140 +1,104 @@
-"""A process that runs one command, and sets each original aside before the command's processes change it.
+"""A process that runs one command in a private view of the files.
 
-It reads its order from stdin, and exits as the command did. If stdin closes first, `check` has been killed: it then
-ends the command and puts the files back. If it is killed itself, the command can no longer write to any file.
+It reads its order from stdin, writes its report into the store, and exits as the command did. If `check` is killed,
+it ends the command and removes the store.
 """
 
 import contextlib
-import errno
 import json
-import math
 import os
 import resource
-import select
 import signal
-import socket
 import sys
-import time
-from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
-from bisect_repro.protection import seccomp, system_calls
-from bisect_repro.protection.journal import Journal
+from bisect_repro.errors import RunError
+from bisect_repro.protection import system_calls
+from bisect_repro.protection.caches import VARIABLES, Caches
+from bisect_repro.protection.orders import TIME_TO_END, Order, Report
 from bisect_repro.protection.originals import Originals
-from bisect_repro.protection.scope import Scope
-from bisect_repro.protection.undo import Undo
-
-_STDIN = 0
-_POLL = 20  # milliseconds
-_CANNOT_RUN = 127
-TIME_TO_END = 3.0  # seconds, for a command that was sent SIGTERM
-
-
-class Order(NamedTuple):
-    command: list[str]
-    environment: dict[str, str]
-    store: str
-    own_folders: list[str]
+from bisect_repro.protection.redirection import Redirection
+from bisect_repro.protection.store import Store
+from bisect_repro.protection.tracing import kernel
+from bisect_repro.protection.tracing.machines import Machine, this_machine
+from bisect_repro.protection.tracing.tracer import Tracer
+from bisect_repro.protection.view import View
 
 
 class Keeper:
-    def __init__(self, order: Order, machine: seccomp.Machine) -> None:
-        self._journal = Journal(Path(order.store))
-        self._originals = Originals(self._journal, Scope(order.own_folders))
-        self._calls = system_calls.calls_by_number(machine)
-        seccomp.adopt_orphans()  # Linux may let a process read the memory of its descendants only
-        self._kill_at = math.inf
-        signal.signal(signal.SIGTERM, self._asked_to_end)
-        self._command, self._listener = _start(order, machine)
-
-    def _asked_to_end(self, *_: object) -> None:
-        """Set the time at which the command is killed, if it has not ended by then.
-
-        The command may write while it shuts down. Only we can then find what it started in other groups.
-        """
-        self._kill_at = min(self._kill_at, time.monotonic() + TIME_TO_END)
+    def __init__(self, order: Order, machine: Machine) -> None:
+        self._order = order
+        self._caches = Caches(order.environment)
+        self._originals = Originals(order.store, order.snapshots)
+        self._view = View(order.store, self._originals, self._caches, order.taken)
+        files = Redirection(self._view, order.store.mailbox, self._hear)
+        self._tracer = Tracer(machine, system_calls.traps(machine), system_calls.handler(machine, files))
+        self._is_ending = False
+        self._check_has_gone = False
 
     def run(self) -> int:
         """Returns the command's exit status, or minus the signal."""
+        status, trouble = 1, None
         try:
-            status = self._serve()
-        finally:
-            _kill_descendants()
-        if status is None:
-            Undo(self._journal).run()
-            return 1
-        return os.waitstatus_to_exitcode(status)
+            self._tracer.start(self._order.command, self._order.environment)
+            self._listen_to_signals()
+            status = self._tracer.run()
+        except RunError as error:
+            trouble = str(error)
+        if self._check_has_gone:
+            self._order.store.remove()
+        else:
+            self._write_report(trouble)
+        return status
 
-    def _serve(self) -> int | None:
-        """Returns the command's wait status, or None once `check` has gone."""
-        events = select.poll()
-        events.register(self._listener, select.POLLIN)
-        events.register(_STDIN, select.POLLIN)
-        while True:
-            for descriptor, event in events.poll(_POLL):
-                if descriptor == _STDIN:
-                    return None
-                if event & select.POLLIN and (call := seccomp.receive(self._listener)):
-                    seccomp.answer(self._listener, call, self._prepare_for(call))
-            process, status = os.waitpid(-1, os.WNOHANG)
-            if process == self._command:
-                return status
-            if time.monotonic() > self._kill_at:
-                os.kill(self._command, signal.SIGKILL)
+    def _listen_to_signals(self) -> None:
+        signal.signal(signal.SIGTERM, self._asked_to_end)
+        signal.signal(signal.SIGALRM, lambda *_: self._tracer.kill_command())
+        signal.signal(signal.SIGRTMIN, self._lose_check)
+        # The script may send these to its whole group, and must then meet them as it would without us.
+        for number in (signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
+            signal.signal(number, signal.SIG_IGN)
+        kernel.set_for_process(kernel.SIGNAL_AT_PARENTS_DEATH, signal.SIGRTMIN)
+        if os.getppid() != self._order.check:
+            self._lose_check()
 
-    def _prepare_for(self, call: seccomp.Call) -> int:
-        """Returns the error with which the call must fail, or 0."""
-        try:
-            self._calls[call.number].before(system_calls.Caller(call, self._originals))
-        except system_calls.GoneError:
-            return 0
-        except OSError as error:
-            print(f"bisect-repro: refused a change that it could not take back: {error}", file=sys.stderr)
-            return error.errno or errno.EIO
-        return 0
+    def _asked_to_end(self, *_: object) -> None:
+        """The command has had the signal too. It needs us while it shuts down, and is killed if that takes long."""
+        if not self._is_ending:
+            self._is_ending = True
+            signal.alarm(TIME_TO_END)
 
+    def _lose_check(self, *_: object) -> None:
+        self._check_has_gone = True
+        self._tracer.kill_command()
 
-def _start(order: Order, machine: seccomp.Machine) -> tuple[int, int]:
-    """Returns the id of the command's process, and the descriptor at which its calls arrive."""
-    ours, theirs = socket.socketpair()
-    process = os.fork()
-    if process == 0:
-        _become_command(order, machine, theirs)
-    theirs.close()
-    _, descriptors, _, _ = socket.recv_fds(ours, 1, 1)
-    if not descriptors:
-        sys.exit(_CANNOT_RUN)
-    return process, descriptors[0]
+    def _hear(self, message: str) -> None:
+        """A process of the run tells us of a variable that moves a cache, as `NAME=folder`."""
+        name, _, folder = message.partition("=")
+        if name in VARIABLES:
+            self._caches.follow(name, folder)
 
+    def _write_report(self, trouble: str | None) -> None:
+        view, originals = self._view, self._originals
+        # A loader makes and removes a file for each batch.
+        taken = {path: original for path, original in view.taken.items() if self._leaves_a_mark(path)}
+        changed = [path for path in _changed_paths(taken) if not self._caches.hold(path)]
+        read = {path: version for path, version in originals.versions_read.items() if not self._caches.hold(path)}
+        report = Report(trouble, taken, originals.snapshots, changed, read, originals.large_copies)
+        with contextlib.suppress(OSError):  # on a full disk, which `check` then sees for itself
+            self._order.store.report.write_text(json.dumps(report))
 
-def _become_command(order: Order, machine: seccomp.Machine, to_keeper: socket.socket) -> NoReturn:
-    try:
-        os.dup2(os.open(os.devnull, os.O_RDONLY), _STDIN)
-        for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and a program would inherit that
-            signal.signal(number, signal.SIG_DFL)
-        listener = seccomp.install(machine, system_calls.traps(machine), system_calls.UNAVAILABLE)
-        socket.send_fds(to_keeper, [b"."], [listener])
-        os.execvpe(order.command[0], order.command, order.environment)
-    except OSError as error:
-        print(f"Cannot run {order.command[0]}: {error.strerror}.", file=sys.stderr)
-    finally:
-        os._exit(_CANNOT_RUN)
+    def _leaves_a_mark(self, path: str) -> bool:
+        """Whether a path holds something in the view, or hides something."""
+        places = self._view.private(path), self._view.behind(path)
+        return any(os.path.lexists(place) for place in places if place)
 
 
-def _kill_descendants() -> None:
-    """Each one becomes our child once its parent has gone."""
-    while children := [process for process in os.listdir("/proc") if _parent_of(process) == os.getpid()]:
-        for child in map(int, children):
-            os.kill(child, signal.SIGKILL)
-            os.waitpid(child, 0)
-
-
-def _parent_of(process: str) -> int | None:
-    with contextlib.suppress(OSError):
-        if process.isdecimal():
-            _, parent, *_ = Path("/proc", process, "stat").read_bytes().rpartition(b")")[2].split()
-            return int(parent)
-    return None
+def _changed_paths(taken: dict[str, str | None]) -> list[str]:
+    """What a run has left written, renamed or removed. A folder is named only if nothing in it is."""
+    changed = [path for path, original in taken.items() if original != path]
+    folders = set(map(os.path.dirname, changed))
+    return [path for path in changed if path not in folders]
 
 
 def _exit_like(status: int) -> NoReturn:
@@ -147,9 +111,11 @@ def _exit_like(status: int) -> NoReturn:
 
 
 def main() -> None:
-    machine = seccomp.this_machine()
+    machine, line = this_machine(), sys.stdin.readline()
     assert machine is not None
-    _exit_like(Keeper(Order(*json.loads(sys.stdin.readline())), machine).run())
+    if line.endswith("\n"):  # else `check` was interrupted as it started us
+        order = Order(*json.loads(line))
+        _exit_like(Keeper(order._replace(store=Store(*order.store)), machine).run())
 
 
 if __name__ == "__main__":

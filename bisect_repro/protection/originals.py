@@ -1,253 +1,121 @@
-"""Sets aside what a change to a file is about to destroy, copying as little as it can."""
+"""Reads the user's files for a view: copies them, and keeps every run's start the same while others write to them."""
 
-import errno
+import contextlib
 import os
 import shutil
 import stat
-import uuid
-from collections.abc import Callable, Iterator
+import tempfile
+import time
+from collections.abc import Mapping
 from pathlib import Path
 
-from bisect_repro.protection.journal import (
-    Attributes,
-    Block,
-    Created,
-    Entry,
-    FolderRemoved,
-    FolderTime,
-    Identity,
-    Journal,
-    Kept,
-    Renamed,
-    TooLarge,
-    Written,
-    identity_of,
-)
-from bisect_repro.protection.scope import Scope
+from bisect_repro.errors import RunError
+from bisect_repro.outputs import check_room
+from bisect_repro.protection.store import Store
 
-STORE_NAME = ".bisect-repro-originals"
-LARGEST_COPY = 256 * 2**20
-_BLOCK = 2**20
-_LARGEST_TRUNCATED_IN_PLACE = 16 * 2**20  # a larger file is moved aside, which other links to it would not follow
+Version = list[int] | None  # a file's size and time, or None if there is no file
+_LARGE = 2**28
+_MOST_FOLLOWED = 200_000
+_TIME_TO_SETTLE = 5.0
+_SQLITE_HEADER = b"SQLite format 3\0"
 
 
 class Originals:
-    """Call a method before the change that it names, with absolute paths that have no link among their folders.
+    def __init__(self, store: Store, snapshots: Mapping[str, str | None]) -> None:
+        self.snapshots = dict(snapshots)  # what shows in place of an original, which is nothing for None
+        self.versions_read: dict[str, Version] = {}
+        self.large_copies: dict[str, int] = {}  # with their sizes
+        self._store = store
+        self._sources = {copy: path for path, copy in snapshots.items()}
 
-    A method raises OSError if it cannot keep the original. The change must then not be made.
-    """
+    def source_of(self, real: str) -> str:
+        """The original of which a file is the snapshot. Any other file is given back."""
+        return self._sources.get(real, real)
 
-    def __init__(self, journal: Journal, scope: Scope) -> None:
-        self._journal = journal
-        self._scope = scope
-        self._read_up_to = 0
-        self._created: set[str] = set()
-        self._timed_folders: set[str] = set()
-        self._kept_at: dict[Identity, str] = {}
-        self._sizes: dict[Identity, int] = {}
-        self._blocks: set[tuple[Identity, int]] = set()
-        self._too_large: set[Identity] = set()
-        self._stores = [journal.store]
-        self.catch_up()
+    def note_reading(self, path: str) -> None:
+        """Remember what a run read, so that another program's change to it is not blamed on the script."""
+        if path not in self.versions_read and len(self.versions_read) < _MOST_FOLLOWED and os.path.isfile(path):
+            self.versions_read[path] = version_of(path)
 
-    def catch_up(self) -> None:
-        """Learn what other processes have set aside."""
-        for _, entry in self._journal.read(self._read_up_to):
-            self._remember(entry)
-        self._read_up_to = self._journal.length
+    def take_snapshot(self, path: str) -> None:
+        """From now on, show each run this file as it is at this moment. It is called before a run updates the file.
 
-    def before_opening(self, path: str, flags: int) -> None:
-        status = _status_of(path)
-        if status is None and flags & os.O_CREAT:
-            self.before_creating(path)
-        elif status and flags & os.O_TRUNC and not flags & os.O_EXCL and os.access(path, os.W_OK):
-            self._before_emptying(path, status)
-
-    def before_creating(self, path: str) -> None:
-        is_new = path not in self._created and self._scope.covers(path) and not os.path.lexists(path)
-        if is_new and os.path.isdir(os.path.dirname(path)):
-            self._keep_time(os.path.dirname(path))
-            self._add(Created(path))
-
-    def would_lose(self, path: str, status: os.stat_result) -> bool:
-        """Whether a write to this file would reach an original, which may by now have no name but the store's."""
-        if not stat.S_ISREG(status.st_mode):
-            return False
-        return identity_of(status) in self._kept_at or self._is_original(path, status)
-
-    def before_writing(self, path: str, status: os.stat_result, start: int = 0, stop: int | None = None) -> None:
-        """Keep the file's size, and its blocks from `start` to `stop` or to its end."""
-        if not self.would_lose(path, status):
-            return
-        file = identity_of(status)
-        path = self._kept_at.get(file, path)
-        if file not in self._sizes:
-            self._add(Written(path, file, status.st_size, status.st_mtime_ns))
-        size = self._sizes[file]
-        stop = size if stop is None else min(stop, size)
-        for offset in range(start - start % _BLOCK, stop, _BLOCK) if start < stop else ():
-            if (file, offset) not in self._blocks:
-                self._keep_block(path, file, offset)
-
-    def before_unseen_writes(self, path: str, status: os.stat_result) -> None:
-        """Keep a file that may be written where we cannot see it, as through a memory map.
-
-        A data set is often opened like that and only read, so a large file is not copied.
+        Such a file is often shared, as a table of results is, and another job goes on writing to it.
         """
-        file = identity_of(status)
-        if self._sizes.get(file, status.st_size) <= LARGEST_COPY:
-            self.before_writing(path, status)
-        elif self._is_original(path, status) and file not in self._too_large:
-            self._add(TooLarge(path, file, status.st_mtime_ns))
-
-    def before_removing(self, path: str) -> None:
-        self._refuse_if_in_a_store(path)
-        status = _status_of(path)
-        if status is None or not self._is_original(path, status):
+        if path in self.snapshots:
             return
-        if stat.S_ISDIR(status.st_mode):
-            self._keep_time(os.path.dirname(path))
-            self._keep_time(path)
-            self._add(FolderRemoved(path, stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid))
-        elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
-            self._keep_whole(path, status)
+        if _is_sqlite(path):
+            # It is whole only with its log. The index of that log is made again by whoever opens it first.
+            self._snapshot_together([path, f"{path}-wal", f"{path}-journal"])
+            self.snapshots[f"{path}-shm"] = None
+        elif os.path.getsize(path) < _LARGE:
+            self._snapshot_together([path])
+        else:
+            self.note_reading(path)
 
-    def before_renaming(self, path: str, to: str) -> None:
-        self._refuse_if_in_a_store(path)
-        status, replaced = _status_of(path), _status_of(to)
-        if status is None or (replaced and os.path.samestat(status, replaced)):
-            return
-        is_folder = stat.S_ISDIR(status.st_mode)
-        if replaced and (stat.S_ISDIR(replaced.st_mode) != is_folder or (is_folder and os.listdir(to))):
-            return  # the call will fail
-        self._keep_time(os.path.dirname(path))
-        self._keep_time(os.path.dirname(to))
-        self.before_removing(to)
-        # The entries for a folder's files name them by its present path, so even a new folder must be moved back.
-        if self._is_original(path, status) or (is_folder and self._scope.covers(path)):
-            self._add(Renamed(path, to))
-        elif self._scope.covers(to) and to not in self._created:
-            self._add(Created(to))
+    def _snapshot_together(self, paths: list[str]) -> None:
+        """Copy the files again and again, until none changed meanwhile or the time is up."""
+        os.makedirs(self._store.snapshots, exist_ok=True)
+        folder = tempfile.mkdtemp(dir=self._store.snapshots)
+        deadline = time.monotonic() + _TIME_TO_SETTLE
+        while True:
+            versions = list(map(version_of, paths))
+            copies = {path: self._copy_into(folder, path) for path in paths}
+            if versions == list(map(version_of, paths)) or time.monotonic() > deadline:
+                break
+        self.snapshots |= copies
+        self._sources |= {copy: path for path, copy in copies.items()}
+        for path, version in zip(paths, versions, strict=True):
+            if self.versions_read.get(path) == version:  # later changes reach no run
+                self.versions_read.pop(path, None)
 
-    def before_setting_attributes(self, path: str) -> None:
-        status = _status_of(path)
-        if status is None or stat.S_ISLNK(status.st_mode) or not self._scope.covers(path):
-            return
-        # A new folder counts too, since it cannot be emptied while it is read-only.
-        if self._is_original(path, status) or stat.S_ISDIR(status.st_mode):
-            self._add(Attributes(path, stat.S_IMODE(status.st_mode), status.st_mtime_ns))
+    def _copy_into(self, folder: str, path: str) -> str | None:
+        copy = os.path.join(folder, os.path.basename(path))
+        try:
+            self.copy(path, copy, path)
+        except FileNotFoundError:
+            return None
+        return copy
 
-    def _refuse_if_in_a_store(self, path: str) -> None:
-        """A script that empties its folder would take the originals with it."""
-        if STORE_NAME in path and any(Path(path).is_relative_to(store) for store in self._stores):
-            raise PermissionError(errno.EPERM, "bisect-repro keeps your original files here", path)
-
-    def _is_original(self, path: str, status: os.stat_result) -> bool:
-        """Whether a file was there before the run and is to be protected. A new name can be a second link to one."""
-        if status.st_nlink == 0 or not self._scope.covers(path):
-            return False
-        return path not in self._created or (status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode))
-
-    def _before_emptying(self, path: str, status: os.stat_result) -> None:
-        if not stat.S_ISREG(status.st_mode) or not self._is_original(path, status):
-            return
-        if status.st_size <= _LARGEST_TRUNCATED_IN_PLACE or not self._move_aside(path, status):
-            self.before_writing(path, status)
-
-    def _keep_time(self, folder: str) -> None:
-        if folder in self._timed_folders or folder in self._created or not self._scope.covers(folder):
-            return
-        status = _status_of(folder)
-        if status and not status.st_mode & stat.S_ISVTX:  # every program writes to one such as /tmp
-            self._add(FolderTime(folder, status.st_mtime_ns))
-
-    def _keep_block(self, path: str, file: Identity, offset: int) -> None:
-        kept = self._journal.store / uuid.uuid4().hex
-        with open(path, "rb") as original:
-            original.seek(offset)
-            kept.write_bytes(original.read(_BLOCK))
-        self._add(Block(path, file, offset, str(kept)))
-
-    def _keep_whole(self, path: str, status: os.stat_result) -> None:
-        if self._keep_with(_link, path, status) or self._move_aside(path, status):
-            return
-        if not os.access(os.path.dirname(path), os.W_OK):
-            return  # the call will fail
-        kept = str(self._journal.store / uuid.uuid4().hex)
-        shutil.copy2(path, kept, follow_symlinks=False)
-        self._add(Kept(path, kept, ""))
-
-    def _move_aside(self, path: str, status: os.stat_result) -> bool:
-        """Leave an empty file in its place, for the script to delete or fill."""
-        if not self._keep_with(os.rename, path, status):
-            return False
-        self._add(Created(path))
-        os.close(os.open(path, os.O_CREAT | os.O_WRONLY, stat.S_IMODE(status.st_mode)))
-        return True
-
-    def _keep_with(self, put: Callable[[str, str], None], path: str, status: os.stat_result) -> bool:
-        """Link or move a file into a store. Either works only within one file system."""
-        self._keep_time(os.path.dirname(path))
-        for store in self._stores_for(path, status):
-            kept, length = str(store / uuid.uuid4().hex), self._journal.length
-            entry = Kept(path, kept, identity_of(status))
-            self._journal.add(entry)
-            try:
-                put(path, kept)
-            except OSError as error:
-                self._journal.cut(length)
-                if error.errno == errno.EXDEV:
-                    continue
-                return False
-            self._remember(entry)
-            self._read_up_to = self._journal.length
-            return True
-        return False
-
-    def _stores_for(self, path: str, status: os.stat_result) -> Iterator[Path]:
-        """The stores that exist, and then new ones, as far above the file as they can be made."""
-        yield from list(self._stores)
-        for folder in reversed(Path(path).parents):
-            store = folder / f"{STORE_NAME}-{uuid.uuid4().hex[:8]}"
-            if folder.stat().st_dev == status.st_dev and os.access(folder, os.W_OK):
-                self._keep_time(str(folder))
-                self._add(Created(str(store)))
-                store.mkdir(0o700)
-                yield store
-
-    def _add(self, entry: Entry) -> None:
-        self._journal.add(entry)
-        self._remember(entry)
-        self._read_up_to = self._journal.length
-
-    def _remember(self, entry: Entry) -> None:
-        match entry:
-            case Created(path) if os.path.basename(path).startswith(f"{STORE_NAME}-"):
-                self._stores.append(Path(path))
-            case Created(path):
-                self._created.add(path)
-            case FolderTime(path, _):
-                self._timed_folders.add(path)
-            case Kept(_, kept, file):
-                self._kept_at[file] = kept
-            case Renamed(path, to):  # an original may arrive, and what is made at the old name needs a new entry
-                folders = path + os.sep, to + os.sep
-                self._created = {each for each in self._created if not (each + os.sep).startswith(folders)}
-                self._timed_folders = {each for each in self._timed_folders if not (each + os.sep).startswith(folders)}
-            case Written(_, file, size, _):
-                self._sizes[file] = size
-            case Block(_, file, offset, _):
-                self._blocks.add((file, offset))
-            case TooLarge(_, file, _):
-                self._too_large.add(file)
+    def copy(self, original: str, copy: str, name: str) -> None:
+        """Copy a regular file, which the user knows by `name`. Raises RunError if the run cannot have it."""
+        size = os.path.getsize(original)
+        try:
+            check_room(Path(copy).parent, size)
+            shutil.copyfile(original, copy)
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            raise RunError(
+                f"The script opens {name} ({size / 2**20:,.0f} MiB) for writing, and no private copy of it can be "
+                f"made: {error.strerror or error}. The file is unchanged. If the script only reads it, open it "
+                "read-only. Otherwise name a --folder on a disk with room, or change it for good with --keep-writes."
+            ) from error
+        copy_attributes(original, copy)
+        if size >= _LARGE:
+            self.large_copies[name] = size
 
 
-def _status_of(path: str) -> os.stat_result | None:
+def copy_attributes(original: str, copy: str) -> None:
+    """As many as the store's file system takes. Only root may give a file away."""
+    with contextlib.suppress(OSError):
+        shutil.copystat(original, copy, follow_symlinks=False)
+        status = os.lstat(original)
+        os.lchown(copy, status.st_uid, status.st_gid)
+
+
+def version_of(path: str) -> Version:
     try:
-        return os.lstat(path)
+        status = os.stat(path)
     except OSError:
         return None
+    return [status.st_size, status.st_mtime_ns] if stat.S_ISREG(status.st_mode) else None
 
 
-def _link(path: str, kept: str) -> None:
-    os.link(path, kept, follow_symlinks=False)
+def changed_since(versions: Mapping[str, Version]) -> list[str]:
+    return [path for path, version in versions.items() if version_of(path) != version]
+
+
+def _is_sqlite(path: str) -> bool:
+    with open(path, "rb") as file:
+        return file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER

@@ -1,5 +1,6 @@
 """The changes that an experiment makes to a run from outside, with no edit to the script."""
 
+import os
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -7,7 +8,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from bisect_repro.adapters.registry import ADAPTERS, adapter_module
-from bisect_repro.plan import Plan, Snippet
+from bisect_repro.plan import VIEW_VARIABLE, Plan, Snippet
 from bisect_repro.startup.session import Session
 
 if TYPE_CHECKING:
@@ -15,10 +16,10 @@ if TYPE_CHECKING:
 
 
 def for_the_process(plan: Plan, session: Session, spool: Path) -> None:
-    if plan.originals:
-        from bisect_repro.startup.protecting import protect_files
+    if store := os.environ.get(VIEW_VARIABLE):
+        from bisect_repro.startup.protecting import help_the_keeper
 
-        protect_files(plan.originals, session.imports)
+        help_the_keeper(store, session.imports)
     if plan.edited:
         from bisect_repro.startup.edited_sources import EditedSources
 

@@ -11,7 +11,14 @@ from typing import Any, Self
 
 from bisect_repro.errors import UsageError
 from bisect_repro.options import DEFAULT_BUDGET, Options, parse_size, parse_steps
-from bisect_repro.outputs import check_can_record, check_output, make_work_folder, say
+from bisect_repro.outputs import (
+    check_can_record,
+    check_capture_output,
+    check_output,
+    is_capture_or_empty,
+    make_work_folder,
+    say,
+)
 from bisect_repro.plan import for_rank, further_name
 from bisect_repro.startup import process
 from bisect_repro.startup.endings import describe_error
@@ -65,7 +72,7 @@ class Run:
             session.open()
             self._record_into(session.first)
             self.path = for_rank(path, session.first.recorder.training.find_rank()[0])
-            check_output(self.path, self._force, "pass force=True")
+            check_capture_output(self.path, self._force, "pass force=True")
             os.replace(part, self.path)
         except BaseException:
             self._close("cut short", "it could not start")
@@ -103,7 +110,7 @@ class Run:
         """Move the recordings of the threads that the block started to their places beside its own."""
         assert self.path is not None
         candidates = (further_name(self.path, "thread", number) for number in itertools.count(2))
-        free = (name for name in candidates if self._force or not os.path.lexists(name))
+        free = (name for name in candidates if not os.path.lexists(name) or (self._force and is_capture_or_empty(name)))
         names = []
         for recording, name in zip(session.with_a_model(), free, strict=False):
             names.append(name.name)
@@ -216,7 +223,7 @@ def capture(
         kernels: Also record the names of the kernels beneath convolution, RNN, attention and matrix ops.
         inside: Also look inside JAX's and TensorFlow's compiled calls.
         digest: Where to digest tensors: "host", "device", or "auto" for wherever they are.
-        force: Replace an existing file.
+        force: Replace an existing capture. Any other file is left alone.
     """
     patterns = (layers,) if isinstance(layers, str) else tuple(layers)
     options = Options(

@@ -1,182 +1,29 @@
-"""`check` leaves the user's files as they were."""
+"""`check` leaves the user's files alone, whatever else writes to them and however it ends."""
 
+import contextlib
+import json
 import os
-import re
-import shutil
+import random
 import signal
+import socket
+import sqlite3
 import subprocess
 import sys
-import tempfile
+import threading
 import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
+import numpy as np
 import pytest
 from check_support import check, loop, numpy_loop, verdicts
-from support import ROOT, run, start
+from support import PROGRAM, on_small_disk, run, script, start
+from view_support import has_printed, lacking, state_of, wait_for
 
-from bisect_repro.launch.background import run_logged
-from bisect_repro.protection.guard import Guard
-from bisect_repro.protection.originals import LARGEST_COPY, STORE_NAME
-
-CHANGES_FILES = ROOT / "tests" / "programs" / "changes_files.py"
-IN_PYTHON = (
-    "import runpy, sys; from pathlib import Path; from bisect_repro.protection.in_python import PythonGuard;"
-    f"store = Path('{STORE_NAME}').resolve(); PythonGuard(store, [str(store)]).install();"
-    "del sys.argv[0]; runpy.run_path(sys.argv[0])"
-)
-
-
-def state_of(folder):
-    state = {}
-    for path in Path(folder).rglob("*"):
-        if path.is_symlink():
-            state[path] = path.readlink()
-        elif path.is_dir():
-            state[path] = path.stat().st_mode, path.stat().st_mtime_ns, path.stat().st_uid
-        else:
-            state[path] = path.stat().st_mode, path.stat().st_mtime_ns, path.stat().st_nlink, path.read_bytes()
-    return state
-
-
-def make_files(root):
-    for name in ("a/b/c", "a/b/d", "a/e", "b", "c/a", "d"):
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(name.encode() * (2**20 if name == "b" else 5) + b"end")
-    (root / "e").mkdir()
-    if os.getuid() == 0:  # as in a container, on the user's own folders
-        for name in ("a/b", "c", "e"):
-            os.chown(root / name, 1234, 1234)
-    (root / "f").symlink_to("a/e")
-    (root / "c/b").hardlink_to(root / "d")
-
-
-@pytest.fixture
-def guard():
-    Path("checked").mkdir()
-    with Guard(Path("checked"), print) as guard:
-        if not guard.sees_every_write:
-            (pytest.fail if os.environ.get("CI") else pytest.skip)("this system cannot pause system calls")
-        yield guard
-
-
-def run_guarded(guard, *words):
-    log = Path("checked/log")
-    status = run_logged([sys.executable, *map(str, words)], os.environ, log, lambda: False, guard)
-    return status, log.read_text()
-
-
-def stored_bytes(guard):
-    """What the store takes up beyond links to the originals."""
-    return sum(path.stat().st_size for path in guard.store.iterdir())
-
-
-@pytest.mark.parametrize("way", ["system calls", "python", "another file system"])
-def test_random_changes_are_all_taken_back(guard, way):
-    with tempfile.TemporaryDirectory(dir="/dev/shm" if way == "another file system" else ".") as folder:
-        root = Path(folder).resolve()
-        make_files(root)
-        before = state_of(root)
-        for seed in range(int(os.environ.get("SEEDS", 15))):
-            if way == "python":
-                status, log = run_guarded(None, "-c", IN_PYTHON, CHANGES_FILES, seed, root)
-            else:
-                status, log = run_guarded(guard, CHANGES_FILES, seed, root, "children")
-            assert status == 0, log
-            assert state_of(root) != before
-            stores = re.findall(rf'"(/dev/shm/{STORE_NAME}-\w+)"', (guard.store / "journal").read_text())
-            guard.restore()
-            assert state_of(root) == before, seed
-            assert not any(map(os.path.exists, stores))
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        "open('data', 'rb').read(9); open('data', 'ab').write(b'more')",
-        "file = open('data', 'r+b'); file.seek(2**27); file.write(b'new'); file.close()",
-        "import numpy; numpy.memmap('data')[:9].sum(); open('other', 'w')",
-    ],
-)
-def test_a_data_set_is_not_copied(guard, change):
-    with open("data", "wb") as file:
-        file.truncate(LARGEST_COPY + 1)
-    assert run_guarded(guard, "-c", change)[0] == 0
-    assert stored_bytes(guard) < 2 * 2**20
-    guard.restore()
-    with open("data", "rb") as file:
-        file.seek(2**27)
-        assert (file.read(3), os.path.getsize("data"), guard.lost) == (bytes(3), LARGEST_COPY + 1, [])
-
-
-@pytest.mark.parametrize("change", ["open('data', 'w').write('new')", "import os; os.remove('data')"])
-def test_a_large_file_that_is_replaced_is_moved_and_not_copied(guard, change):
-    with open("data", "wb") as file:
-        file.truncate(2**26)
-    before = os.stat("data")
-    assert run_guarded(guard, "-c", change)[0] == 0
-    assert before.st_ino in {path.stat().st_ino for path in guard.store.iterdir()}
-    guard.restore()
-    assert os.stat("data")[:7] == before[:7]
-
-
-def test_a_write_that_could_not_be_taken_back_is_reported(guard):
-    with open("data", "wb") as file:
-        file.truncate(LARGEST_COPY + 1)
-    os.utime("data", (0, 0))
-    run_guarded(guard, "-c", "import numpy; data = numpy.memmap('data'); data[0] = 1; data.flush()")
-    guard.restore()
-    assert guard.lost == [os.path.abspath("data")]
-
-
-def test_a_script_that_empties_its_folder_cannot_take_the_originals(guard):
-    Path("notes.txt").write_text("mine")
-    run_guarded(guard, "-c", "import os; os.system('rm -rf notes.txt .bisect*')")
-    assert not Path("notes.txt").exists()
-    guard.restore()
-    assert Path("notes.txt").read_text() == "mine"
-
-
-def test_a_folder_that_is_only_named_like_a_cache_is_protected(guard):
-    Path("torchinductor_study").mkdir()
-    run_guarded(guard, "-c", "open('torchinductor_study/new', 'w')")
-    assert guard.changed_files() == ["torchinductor_study/new"]
-
-
-@pytest.mark.skipif(os.getuid() or not shutil.which("setpriv"), reason="only root can make another user's file")
-@pytest.mark.parametrize("mode", [0o755, 0o1777])
-def test_a_file_that_the_script_may_not_remove_is_no_obstacle(mode):
-    Path("theirs").mkdir()
-    Path("theirs/file").write_text("theirs")
-    for path in ("theirs", "theirs/file"):
-        os.chown(path, 1234, 1234)
-    os.chmod("theirs", mode)
-    without_privilege = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
-    checks = [sys.executable, "-m", "bisect_repro", "check", numpy_loop(1, before="os.system('rm -f theirs/file')")]
-    assert subprocess.run([*without_privilege, *checks]).returncode == 0
-    assert not Path(STORE_NAME).exists()
-
-
-def test_a_log_that_is_opened_again_as_stdout_is_kept(guard):
-    Path("train.log").write_text("mine")
-    run_guarded(guard, "-c", "import os; os.system('sh -c \"echo new > /dev/stdout\" >> train.log')")
-    guard.restore()
-    assert Path("train.log").read_text() == "mine"
-
-
-def test_a_command_that_will_not_end_leaves_no_process_in_another_group(guard):
-    stubborn = (
-        "import signal, subprocess, time; signal.signal(signal.SIGTERM, signal.SIG_IGN);"
-        "print(subprocess.Popen(['sleep', '60'], start_new_session=True).pid, flush=True); time.sleep(60)"
-    )
-    log = Path("checked/log")
-    run_logged([sys.executable, "-c", stubborn], os.environ, log, lambda: log.read_text().endswith("\n"), guard)
-    assert not Path("/proc", log.read_text().strip()).exists()
-
-
-def test_the_command_ends_as_it_would_alone(guard):
-    assert run_guarded(guard, "-c", "print('out'); exit(3)") == (3, "out\n")
-    assert run_guarded(guard, "-c", "import os; os.kill(os.getpid(), 15)") == (-15, "")
-
+from bisect_repro.experiments import streams
+from bisect_repro.launch.spool import Spool
+from bisect_repro.options import Options
+from bisect_repro.plan import Plan
 
 NATIVE = """
 import h5py, sqlite3, safetensors.torch
@@ -187,35 +34,22 @@ with h5py.File("out/results.h5", "a") as results:
 with sqlite3.connect("out/log.db") as log:
     log.execute(f"create table t{time.time_ns()} (a)")
 print(os.environ.get("WANDB_MODE"), file=open("out/new.txt", "w"))
-print(open("out/new.txt").read())
+print(open("out/new.txt").read(), sorted(torch.load("out/last.pt")))
 """
 
 
-@pytest.mark.parametrize("way", ["system calls", "python"])
-def test_native_writers(way, request):
-    """Linux lets one process listen to another's calls, so a check beneath a guard has to do without."""
+def test_native_writers():
     path = loop(1, before=NATIVE)
     Path("out").mkdir()
-    assert run_logged([sys.executable, path], os.environ, Path("plain.log"), lambda: False) == 0
+    subprocess.run([sys.executable, path], check=True)
     Path("out/new.txt").unlink()
     Path("out/last.pt").write_text("weeks of training")
-    Path("out/last.safetensors").write_text("weeks of training")
     before = state_of("out")
-    arguments = ["check", "--folder", "inner", "--max-reruns", 2, path]
-    if way == "python":
-        Path("outer").mkdir()
-        os.chdir("outer")
-        outer = request.getfixturevalue("guard")
-        os.chdir("..")
-        Path("checked").mkdir()
-        said = run_guarded(outer, "-m", "bisect_repro", *arguments)[1]
-    else:
-        said = run(*arguments).stderr
-    assert ("programs other than Python" in said) == (way == "python")
-    assert said.index("Not protected") < said.index("run 1:")
-    assert Path("inner/run2.log").read_text().startswith("offline")
+    said = run("check", "--folder", "checked", "--max-reruns", 2, path).stderr
+    assert said.index("Not covered") < said.index("run 1:")
+    assert Path("checked/run2.log").read_text().startswith("offline\n ['bias', 'weight']")
     assert state_of("out") == before
-    assert not Path(STORE_NAME).exists()
+    assert sorted(os.listdir("checked")) == ["run1.h5", "run1.log", "run2.h5", "run2.log"]
 
 
 def test_keep_writes():
@@ -236,42 +70,306 @@ def test_a_script_that_refuses_to_overwrite_its_results_is_still_checked():
     assert "FileExistsError" in report["check"]["notes"][0]
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+# Other programs
+
+LOGS_A_TRIAL = """
+import sqlite3
+for _ in range(20):
+    with sqlite3.connect("study.db", timeout=20) as db:
+        db.execute("insert into trials values('checked', ?)", ["x" * 300])
+        (trials,) = db.execute("select count(*) from trials").fetchone()
+    print("checked", file=open("results.csv", "a"))
+"""
+
+
+@contextlib.contextmanager
+def another_worker(journal_mode):
+    """Commits to a database and appends to a table, as a second worker of a study does. Gives the rows committed."""
+    rows, done = [], threading.Event()
+    db = sqlite3.connect("study.db", timeout=20, check_same_thread=False)
+    db.executescript(f"pragma journal_mode={journal_mode}; create table trials(a, b); create index by_a on trials(a)")
+    Path("results.csv").touch()
+
+    def work():
+        while not done.wait(0.02):
+            with db, open("results.csv", "a") as table:
+                db.execute("insert into trials values(?, ?)", [str(len(rows)), "x" * 300])
+                print(len(rows), file=table)
+            rows.append(str(len(rows)))
+
+    worker = threading.Thread(target=work)
+    worker.start()
+    try:
+        yield rows
+    finally:
+        done.set()
+        worker.join()
+        db.close()
+
+
+@pytest.mark.parametrize("journal_mode", ["delete", "wal"])
+def test_no_row_of_another_writer_is_lost_however_check_ends(journal_mode):
+    chance, path = random.Random(journal_mode), numpy_loop(2, "[trials]", LOGS_A_TRIAL)
+    with another_worker(journal_mode) as rows:
+        began = time.monotonic()
+        status, report = check(path)
+        seconds = time.monotonic() - began
+        for _ in range(int(os.environ.get("SEEDS", 5))):
+            process = start("check", path)
+            time.sleep(chance.uniform(0.1, 0.6) * seconds)
+            process.send_signal(chance.choice([signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL]))
+            process.communicate(timeout=60)
+    # Each run sees the study as the first did, so only the rows of an earlier run change its result.
+    assert (status, verdicts(report)) == (1, [("state-reuse", "proven")])
+    db = sqlite3.connect("study.db")
+    assert db.execute("pragma integrity_check").fetchall() == [("ok",)]
+    assert [row for (row,) in db.execute("select a from trials order by rowid")] == rows
+    assert Path("results.csv").read_text().split() == rows
+
+
+REWRITES_ITS_CONFIG = """
+text = open("config.json").read(); open("config.json", "w").write(text); print("started", flush=True)
+while not os.path.exists("edited"): time.sleep(0.01)
+"""
+
+
+@pytest.mark.parametrize(("values", "status"), [("[1]", 0), ("[len(text)]", 2)])
+def test_the_users_edit_survives_and_is_not_blamed_on_the_script(values, status):
+    Path("config.json").write_text("old")
+    process = start("check", "--folder", "checked", numpy_loop(1, values, REWRITES_ITS_CONFIG))
+    wait_for(has_printed("started"))
+    Path("draft").write_text("mine")
+    os.replace("draft", "config.json")
+    Path("edited").touch()
+    _, said = process.communicate(timeout=60)
+    assert (process.returncode, Path("config.json").read_text()) == (status, "mine")
+    assert ("another program changed config.json" in said) == bool(status)
+
+
+@contextlib.contextmanager
+def daemon(command):
+    """Starts a command for whoever sends it an environment, as Slurm's does for srun."""
+
+    def serve():
+        connection, _ = server.accept()
+        with connection:
+            environment = json.loads(connection.makefile().readline())
+            connection.sendall(b"%d\n" % subprocess.run(command, env=environment).returncode)
+
+    with socket.create_server("daemon.sock", family=socket.AF_UNIX) as server:
+        threading.Thread(target=serve, daemon=True).start()
+        yield
+
+
+LAUNCHER = """
+    import json, os, socket, sys
+    client = socket.socket(socket.AF_UNIX)
+    client.connect("daemon.sock")
+    client.sendall(json.dumps(dict(os.environ)).encode() + b"\\n")
+    sys.exit(int(client.makefile().readline()))
+"""
+
+
+@pytest.mark.parametrize("command", [[sys.executable, "train.py"], ["bash", "job.sh"]], ids=["python", "bash"])
+def test_a_script_that_a_daemon_starts_is_stopped_before_it_writes(command):
+    Path("best.ckpt").write_text("precious")
+    numpy_loop(1, before="open('best.ckpt', 'w')")
+    script("rm best.ckpt", "job.sh")
+    with daemon(command):
+        done = run("check", "--", sys.executable, "-I", script(LAUNCHER, "launch.py"))
+    assert (done.returncode, f"{command[1]} was started by a daemon" in done.stderr) == (2, True), done.stderr
+    assert Path("best.ckpt").read_text() == "precious"
+
+
+def test_a_shell_script_keeps_its_own_start_up_file():
+    numpy_loop(1, before="assert os.environ['FROM_START_UP']")
+    start_up = {"BASH_ENV": str(script("export FROM_START_UP=1", "start up.sh").absolute())}
+    assert run("check", "--", "bash", "-c", f"{sys.executable} train.py", env=start_up).returncode == 0
+
+
+LOGS_TO_MLFLOW = """
+import mlflow
+{setting}
+mlflow.set_experiment("study")
+with mlflow.start_run() as trial:
+    mlflow.log_metric("loss", 0.5)
+    mlflow.log_artifact(__file__)
+client = mlflow.MlflowClient(os.environ["SERVER"])
+assert client.get_run(trial.info.run_id).data.metrics == {{"loss": 0.5}}
+client.create_registered_model(trial.info.run_id)
+assert client.get_model_version("teacher", "1").source == "on the server"
+"""
+
+
+@pytest.mark.parametrize("named_by", ["the environment", "the script"])
+def test_mlflow_uploads_nothing_and_still_finds_registered_models(named_by):
+    asked = []
+
+    class Server(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(f"{self.command} {self.path.partition('?')[0]}")
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"model_version": {"source": "on the server"}}).encode())
+
+        do_POST = do_PUT = do_PATCH = do_GET
+
+    with HTTPServer(("127.0.0.1", 0), Server) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        variables = {"SERVER": f"http://127.0.0.1:{server.server_port}", "MLFLOW_DISABLE_TELEMETRY": "true"}
+        setting = "mlflow.set_tracking_uri(os.environ['SERVER'])"
+        if named_by == "the environment":
+            variables["MLFLOW_TRACKING_URI"], setting = variables["SERVER"], ""
+        path = numpy_loop(1, before=LOGS_TO_MLFLOW.format(setting=setting))
+        done = run("check", "--json", "--max-reruns", 2, path, env=variables)
+        server.shutdown()
+    assert json.loads(done.stdout or "{}").get("check", {}).get("runs") == 2, done.stderr
+    assert set(asked) == {"GET /api/2.0/mlflow/model-versions/get"}
+
+
+# Large files and small disks
+
+
+def test_a_large_file_that_is_written_through_a_memory_map_is_unchanged():
+    np.lib.format.open_memmap("table.npy", "w+", "float32", (70_000_000,))[:10] = 1
+    halves = "table = np.load('table.npy', mmap_mode='r+'); table[:10] *= 0.5; table.flush(); print(table[0])"
+    done = run("check", "--folder", "checked", numpy_loop(1, before=halves))
+    assert (done.returncode, done.stderr.count("a copy of table.npy (267 MiB)")) == (0, 1)
+    assert [Path(f"checked/run{number}.log").read_text().split()[0] for number in (1, 2, 3)] == ["0.5", "0.5", "0.25"]
+    assert np.load("table.npy", mmap_mode="r")[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("open('model.bin', 'wb').write(b'x'); open('new.bin', 'wb').write(bytes(40 << 20))", "disk is nearly full"),
+        ("open('model.bin', 'r+b').write(b'x')", "model.bin (12 MiB) for writing, and no private copy"),
+    ],
+    ids=["filled by the script", "no room for a copy"],
+)
+def test_a_full_disk_costs_no_file(change, message):
+    Path("model.bin").write_bytes(random.Random(0).randbytes(12 << 20))
+    script(change)
+    commands = "cp model.bin small; (cd small; bisect-repro check ../train.py; echo $?; bisect-repro restore)"
+    done = on_small_disk(commands, size="24m")
+    assert (done.returncode, done.stdout, message in done.stderr, "--folder" in done.stderr) == (0, "2\n", True, True)
+    assert Path("kept/model.bin").read_bytes() == Path("model.bin").read_bytes()
+    assert not list(Path("kept").rglob("new.bin"))
+
+
+# Other systems
+
+
+def test_without_seccomp_native_writes_are_private_too():
+    Path("last.pt").write_text("weeks of training")
+    path = numpy_loop(1, before="import ctypes; assert ctypes.CDLL(None).truncate(b'last.pt', ctypes.c_long(0)) == 0")
+    assert subprocess.run([*lacking("seccomp"), PROGRAM, "check", path]).returncode == 0
+    assert Path("last.pt").read_text() == "weeks of training"
+
+
+def test_without_ptrace_nothing_runs_until_writes_are_allowed():
+    path = numpy_loop(1, before="open('started', 'w')")
+    done = subprocess.run([*lacking("ptrace", "EPERM"), PROGRAM, "check", path], capture_output=True, text=True)
+    assert (done.returncode, "--keep-writes" in done.stderr, os.listdir()) == (2, True, ["train.py"])
+    allowed = [*lacking("ptrace", "EPERM"), PROGRAM, "check", "--keep-writes", "--folder", "checked", path]
+    assert subprocess.run(allowed).returncode == 0
+
+
+def test_a_file_system_needs_no_locks():
+    assert subprocess.run([*lacking("flock", "ENOLCK"), PROGRAM, "check", numpy_loop(1)]).returncode == 0
+
+
+def test_a_read_only_folder_can_be_checked():
+    numpy_loop(1)
+    checks = f"TMPDIR={Path.cwd()} bisect-repro check ../train.py; echo $?; bisect-repro check --folder x ../train.py"
+    done = on_small_disk(f"mount -o remount,ro,bind small; (cd small; {checks})")
+    assert (done.stdout.split()[-1], len(list(Path().glob("bisect-repro-check-*/run1.h5")))) == ("0", 1)
+    assert "Cannot make x for the captures: Read-only file system. Name another with --folder." in done.stderr
+
+
+# Our own files, and caches
+
+
+@pytest.mark.parametrize("options", [[], ["--folder", "out/checked"], ["--keep-writes"]], ids=str)
+def test_a_search_for_data_finds_no_capture(options, tmp_path_factory):
+    Path("bisect-repro-check-earlier").mkdir()
+    if "--keep-writes" not in options:
+        Path("bisect-repro-check-earlier/run1.h5").touch()
+    Path("data.h5").touch()
+    path = numpy_loop(1, before="import pathlib; assert list(map(str, pathlib.Path().rglob('*.h5'))) == ['data.h5']")
+    done = run("check", *options, path, env={"TMPDIR": str(tmp_path_factory.mktemp("temporary"))})
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_cache_that_the_script_moves_stays_warm():
+    fills = """
+os.environ["HF_HOME"] = "models"; os.makedirs("models/hub", exist_ok=True)
+print(os.path.exists("models/hub/weights")); open("models/hub/weights", "a")
+"""
+    assert check(numpy_loop(1, before=fills))[0] == 0
+    assert [Path(f"checked/run{number}.log").read_text().split()[0] for number in (1, 2)] == ["False", "True"]
+
+
+# Endings
+
+
+def test_ctrl_c_as_a_run_begins_does_not_hang(monkeypatch):
+    submit = streams.ThreadPoolExecutor.submit
+
+    def interrupted(*arguments):
+        submit(*arguments)
+        raise KeyboardInterrupt
+
+    def begin():
+        with pytest.raises(KeyboardInterrupt), Spool(plan) as spool, streams.following_streams(spool, plan):
+            pass
+
+    monkeypatch.setattr(streams.ThreadPoolExecutor, "submit", interrupted)
+    plan = Plan(output=os.path.abspath("a.h5"), options=Options())
+    thread = threading.Thread(target=begin, daemon=True)
+    thread.start()
+    thread.join(60)
+    assert not thread.is_alive()
 
 
 def check_that_hangs():
-    """Returns once the script has overwritten a file, with the process of `check` and the id of the keeper."""
+    """Returns once the script has overwritten a file, with the process of `check`, the keeper's id and the script's."""
     Path("last.pt").write_text("weeks of training")
-    hang = "print(os.getppid(), file=open('last.pt', 'w'), flush=True); time.sleep(600)"
-    process = start("check", numpy_loop(1, before=hang))
-    wait_for(lambda: Path("last.pt").read_text().strip().isdecimal())
-    return process, int(Path("last.pt").read_text())
+    hang = "open('last.pt', 'w'); print(os.getppid(), os.getpid(), 'hangs', flush=True); time.sleep(600)"
+    process = start("check", "--folder", "checked", numpy_loop(1, before=hang))
+    wait_for(has_printed("hangs"))
+    return process, *map(int, Path("checked/run1.log").read_text().split()[:2])
+
+
+def has_ended(process):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return "zombie" in Path(f"/proc/{process}/status").read_text()
+    return True
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_the_files_come_back_when_check_is_ended(number):
-    process, _ = check_that_hangs()
+def test_the_script_and_its_writes_go_when_check_is_ended(number):
+    process, _, script_id = check_that_hangs()
     process.send_signal(number)
     process.communicate(timeout=60)
-    wait_for(lambda: Path("last.pt").read_text() == "weeks of training")
-    assert check(numpy_loop(1))[0] == 0
+    wait_for(lambda: has_ended(script_id) and not Path("checked/.private").exists())
+    assert Path("last.pt").read_text() == "weeks of training"
 
 
-def test_the_next_call_says_how_to_recover_when_everything_was_killed():
-    process, keeper = check_that_hangs()
+def test_when_everything_is_killed_only_private_copies_are_left():
+    process, keeper, script_id = check_that_hangs()
+    assert "removed" not in run("restore").stderr
     process.send_signal(signal.SIGSTOP)
-    os.killpg(keeper, signal.SIGKILL)
+    os.kill(keeper, signal.SIGKILL)
     process.kill()
     process.communicate()
-    done = run("check", numpy_loop(1))
-    assert (done.returncode, "last.pt. Run `bisect-repro restore`" in done.stderr) == (2, True)
-    Path("last.pt").write_text("trained since")
-    assert run("restore").returncode == 0
+    wait_for(lambda: has_ended(script_id))
     assert Path("last.pt").read_text() == "weeks of training"
-    (spare,) = Path().glob("bisect-repro-replaced-*")
-    assert [path.read_text() for path in spare.rglob("last.pt")] == ["trained since"]
-    assert "nothing to put back" in run("restore").stderr
+    done = run("restore")
+    assert (done.returncode, "removed" in done.stderr, Path("checked/.private").exists()) == (0, True, False)
+
+
+def test_originals_that_an_earlier_release_set_aside_are_not_called_safe():
+    Path(".bisect-repro-originals").mkdir()
+    done = run("restore")
+    assert (done.returncode, "Do not delete it" in done.stderr) == (2, True)

@@ -1,6 +1,10 @@
-"""Makes random changes, of every kind, to the files under a folder. Its arguments are a seed and that folder."""
+"""Makes random changes, of every kind, to the files under a folder, and prints all that it sees of them.
 
-import contextlib
+Its arguments are a seed and that folder.
+"""
+
+import errno
+import hashlib
 import mmap
 import os
 import random
@@ -11,15 +15,21 @@ from pathlib import Path
 
 chance, root = random.Random(int(sys.argv[1])), Path(sys.argv[2])
 still_open = []
+os.chdir(root)
+
+
+def spelled(path):
+    """Half the time, from the working folder, which may have been renamed or removed."""
+    return Path(os.path.relpath(path)) if chance.random() < 0.5 else path
 
 
 def old():
-    return chance.choice(sorted(root.rglob("*")) or [root / "none"])
+    return spelled(chance.choice(sorted(root.rglob("*")) or [root / "none"]))
 
 
 def new():
     folders = [root, *(path for path in sorted(root.rglob("*")) if path.is_dir() and not path.is_symlink())]
-    return chance.choice(folders) / chance.choice("abcdef")
+    return spelled(chance.choice(folders) / chance.choice("abcdef"))
 
 
 def either():
@@ -44,7 +54,43 @@ def atomically():
     draft.replace(either())
 
 
+def through_a_descriptor():
+    descriptor = os.open(old(), os.O_RDONLY)
+    chance.choice([os.chmod, lambda *_: os.utime(descriptor), reopen])(descriptor, 0o750)
+    os.close(descriptor)
+
+
+def reopen(descriptor, _):
+    Path(f"/proc/self/fd/{descriptor}").write_text("again")
+
+
+def kind_of(entry):
+    return entry.name, entry.is_symlink(), entry.is_dir(follow_symlinks=False)
+
+
+def describe(path):
+    status = path.lstat()
+    if path.is_symlink():
+        return path.readlink(), path.exists()
+    if path.is_dir():
+        return status.st_mode, sorted(map(kind_of, os.scandir(path)))
+    return status.st_mode, status.st_size, status.st_nlink, hashlib.md5(path.read_bytes()).hexdigest()
+
+
+def shell(line):
+    source, target = old(), either()
+    if not target.resolve().is_relative_to(source.resolve()):  # how far a copy into itself gets depends on inodes
+        print(line, subprocess.run(["sh", "-c", line, source, target], capture_output=True).returncode)
+
+
 CHANGES = [
+    lambda: os.chdir(old()),
+    lambda: os.chdir(root),
+    lambda: print(os.getcwd()),
+    lambda: print(describe(either())),
+    lambda: either().open("xb").close(),
+    lambda: os.rename(either(), either()),
+    through_a_descriptor,
     lambda: write("wb"),
     lambda: write("ab"),
     lambda: write("r+b"),
@@ -57,7 +103,8 @@ CHANGES = [
     lambda: old().rename(either()),
     lambda: old().rename(new()),
     lambda: new().mkdir(),
-    lambda: new().symlink_to(old()),
+    lambda: new().symlink_to(os.path.abspath(old())),  # a target with ".." could lead out of the folder
+    lambda: new().symlink_to(chance.choice("abcdef")),
     lambda: new().hardlink_to(old()),
     lambda: os.truncate(old(), chance.randrange(100)),
     lambda: old().chmod(0o700),
@@ -65,9 +112,13 @@ CHANGES = [
     lambda: shutil.copy2(old(), either()),
 ]
 BY_CHILDREN = ['echo x >> "$0"', 'rm -r "$0"', 'mv "$0" "$1"', 'cp -r "$0" "$1"', 'sed -i s/a/b/ "$0"']
-if "children" in sys.argv:
-    CHANGES += [lambda line=line: subprocess.run(["sh", "-c", line, old(), either()]) for line in BY_CHILDREN]
+CHANGES += [lambda line=line: shell(line) for line in BY_CHILDREN]
 
-for _ in range(40):
-    with contextlib.suppress(OSError, ValueError, IndexError):
-        chance.choice(CHANGES)()
+for _ in range(60):
+    number = chance.randrange(len(CHANGES))
+    try:
+        CHANGES[number]()
+    except (OSError, ValueError, IndexError, RuntimeError) as error:
+        print(number, "fails:", errno.errorcode.get(getattr(error, "errno", None)) or type(error).__name__)
+for path in sorted(root.rglob("*")):
+    print(path, describe(path))

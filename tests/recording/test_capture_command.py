@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,8 +10,9 @@ import time
 import venv
 from pathlib import Path
 
+import h5py
 import pytest
-from support import NUMPY_LOOP, capture, compare_json, run, script, start
+from support import FIXTURES, NUMPY_LOOP, capture, compare_json, run, script, start
 
 from bisect_repro.trace.reader import Reader
 
@@ -153,13 +155,27 @@ def test_signals_reach_the_script_and_its_death_is_ours(number):
     assert steps_of("a.h5")[1] == "cut short"
 
 
-def test_an_existing_output_survives_unless_forced_and_something_is_recorded():
-    Path("a.h5").write_text("mine")
-    assert "add --force" in run("capture", "-o", "a.h5", script(TRAIN)).stderr
-    assert run("capture", "-o", "a.h5", "--force", script("pass")).returncode == 2
-    assert Path("a.h5").read_text() == "mine"
-    capture("a.h5", script(TRAIN), options=["--force"])
-    assert steps_of("a.h5") == (3, "complete")
+@pytest.mark.parametrize("length", [None, 3000, 0])
+def test_an_earlier_capture_is_replaced_only_by_force_even_if_it_is_cut_off(length):
+    Path("a.h5").write_bytes((FIXTURES / "captures/format1-a.h5").read_bytes()[:length])
+    assert "add --force" in run("capture", "-o", "a.h5", script(NUMPY_LOOP)).stderr
+    capture("a.h5", script(NUMPY_LOOP), options=["--force"])
+    assert steps_of("a.h5") == (30, "complete")
+
+
+def test_force_replaces_no_file_that_is_not_a_capture():
+    with h5py.File("model.h5", "w") as model:
+        model["weights"] = [1.0, 2.0]
+    shutil.copy("model.h5", "a.process2.h5")
+    shutil.copy(FIXTURES / "captures/baseline1.h5", "baseline.h5")
+    before = {path: path.read_bytes() for path in (script(NUMPY_LOOP), *Path().glob("*.h5"))}
+    for name in ("model.h5", "baseline.h5", "train.py"):
+        for words in (["capture", "train.py"], ["import", FIXTURES / "streams/regression.jsonl"]):
+            done = run(words[0], "--force", "-o", name, words[1])
+            assert (done.returncode, f"{name} exists and is not a capture" in done.stderr) == (2, True)
+    capture("a.h5", "sh", "-c", f"{sys.executable} train.py; {sys.executable} train.py", options=["--force"])
+    assert {path: path.read_bytes() for path in before} == before
+    assert run("compare", "a.h5", "a.h5").returncode == 0
 
 
 @pytest.mark.parametrize("ending", ["raise SystemExit(3)", "pass", "import os; os.killpg(0, 9)"])

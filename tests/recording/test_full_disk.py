@@ -1,29 +1,14 @@
 """Disks that fill: a real file system of 2 MiB, and a limit on a file's size, which fails a write as a quota does."""
 
-import os
 import resource
-import subprocess
 from pathlib import Path
 
 import pytest
-from support import FIXTURES, NUMPY_LOOP, PROGRAM, capture, compare_json, run, script
+from support import FIXTURES, NUMPY_LOOP, capture, compare_json, on_small_disk, run, script
 
 import bisect_repro
 
 FILL = "cat /dev/zero > small/filler 2> /dev/null"
-
-
-def on_small_disk(commands):
-    """Run shell commands while `small` is a tiny file system that only they can see. What it held is left in `kept`."""
-    Path("small").mkdir()
-    private, mount = ["unshare", "--map-root-user", "--mount", "sh", "-c"], "mount -t tmpfs -o size=2m none small"
-    try:
-        subprocess.run([*private, mount], check=True, capture_output=True)
-    except (OSError, subprocess.CalledProcessError):
-        pytest.skip("this machine lets no process mount a file system of its own")
-    path = {"PATH": f"{Path(PROGRAM).parent}{os.pathsep}{os.environ['PATH']}"}
-    whole = f"{mount}; {commands}; status=$?; cp -r small kept; exit $status"
-    return subprocess.run([*private, whole], capture_output=True, text=True, env=os.environ | path, timeout=120)
 
 
 @pytest.mark.parametrize("filled_by", ["the capture", "the script"])
@@ -74,7 +59,7 @@ def test_nothing_starts_on_a_full_disk_and_no_earlier_file_is_lost():
         "ticket.zip": f"compare {a} {b} --bundle {{}}",
         "step.npz": f"show {a} --step 1 --export {{}}",
     }
-    lines = [*(f"echo earlier > small/{name}" for name in commands), FILL]
+    lines = [*(f"cp {a} small/{name}" for name in commands), FILL]
     lines += [f"bisect-repro {words.format(f'small/{name}')} > /dev/null; echo $?" for name, words in commands.items()]
 
     done = on_small_disk("; ".join([*lines, "rm small/filler"]))
@@ -82,7 +67,7 @@ def test_nothing_starts_on_a_full_disk_and_no_earlier_file_is_lost():
     assert (done.stdout.split(), Path("started").exists()) == (["2"] * len(commands), False)
     named = [Path(line.split()[3].rstrip(":")).name for line in done.stderr.splitlines()]
     assert (named, done.stderr.count("Cannot write")) == (list(commands), len(commands)), done.stderr
-    assert {file.name: file.read_text() for file in Path("kept").iterdir()} == dict.fromkeys(commands, "earlier\n")
+    assert {file.name: file.read_bytes() for file in Path("kept").iterdir()} == dict.fromkeys(commands, a.read_bytes())
 
 
 def test_a_write_that_fails_stops_the_recording_and_not_the_run():

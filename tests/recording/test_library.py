@@ -305,9 +305,12 @@ def test_bad_options(options, message):
 
 def test_an_existing_file_is_kept_unless_forced():
     Path("a.h5").write_text("mine")
-    with pytest.raises(UsageError, match="force=True"), bisect_repro.capture("a.h5"):
+    with pytest.raises(UsageError, match="not a capture"), bisect_repro.capture("a.h5", force=True):
         pass
     assert Path("a.h5").read_text() == "mine"
+    Path("a.h5").write_text("")
+    with pytest.raises(UsageError, match="force=True"), bisect_repro.capture("a.h5"):
+        pass
     with bisect_repro.capture("a.h5", force=True) as run:
         with pytest.raises(UsageError, match="not numbers"):
             run.record("words", "text")

@@ -1,0 +1,167 @@
+"""Runs a command under ptrace, and hands its system calls to a function that may change them."""
+
+import contextlib
+import errno
+import os
+import resource
+import signal
+import socket
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import NoReturn
+
+from bisect_repro.errors import RunError
+from bisect_repro.protection.tracing import kernel, seccomp
+from bisect_repro.protection.tracing.calls import Call, NoScratchError, Thread
+from bisect_repro.protection.tracing.kernel import ptrace
+from bisect_repro.protection.tracing.machines import Machine
+
+_TO_NEXT_TRAP, _TO_NEXT_CALL, _SEIZE, _INTERRUPT, _LISTEN = 7, 24, 0x4206, 0x4207, 0x4208
+_MARK_CALLS, _FOLLOW_CHILDREN, _REPORT_EXEC, _REPORT_TRAPS, _KILL_WITH_US = 0x1, 0xE, 0x10, 0x80, 0x100000
+_OPTIONS = _MARK_CALLS | _FOLLOW_CHILDREN | _REPORT_EXEC | _REPORT_TRAPS | _KILL_WITH_US
+_EXECUTED, _TRAPPED, _STOPPED = 4, 7, 128
+_AT_A_CALL = signal.SIGTRAP | 0x80
+_THREADS_TOO = 0x40000000
+# Calls come in bursts, as during imports, and waking from sleep takes longer than handling one.
+_LOOKS_BEFORE_SLEEP = 200
+_CANNOT_RUN = 127
+
+
+class Tracer:
+    """If this process dies, Linux kills the command and its descendants, so none ever runs unwatched."""
+
+    def __init__(self, machine: Machine, traps: Sequence[seccomp.Trap], handle: Callable[[Call], None]) -> None:
+        """`handle` gets every trapped call, and may get others. An OSError from it becomes the call's result."""
+        self._machine = machine
+        self._traps = traps
+        self._handle = handle
+        self._threads: dict[int, Thread] = {}
+        self._in_a_call: dict[int, Call | None] = {}  # threads that will pause again as their call returns
+        self._command = 0
+        self._is_filtered = False
+
+    def start(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
+        kernel.set_for_process(kernel.ADOPT_ORPHANS, 1)
+        ours, theirs = socket.socketpair()
+        self._command = os.fork()
+        if self._command == 0:
+            ours.close()
+            self._become(command, environment, theirs)
+        theirs.close()
+        with ours:
+            self._is_filtered = ours.recv(1) == b"\1"
+            try:
+                ptrace(_SEIZE, self._command, 0, _OPTIONS)
+            except OSError as error:
+                raise RunError(f"ptrace is not allowed here ({error.strerror})") from error
+            ptrace(_INTERRUPT, self._command)
+            ours.send(b"\1")
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)  # we hold one open for each thread
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+
+    def _become(self, command: Sequence[str], environment: Mapping[str, str], to_tracer: socket.socket) -> NoReturn:
+        try:
+            os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
+            for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and a program would inherit that
+                signal.signal(number, signal.SIG_DFL)
+            is_filtered = seccomp.install(self._machine, self._traps)
+            to_tracer.send(bytes([is_filtered]))
+            if to_tracer.recv(1):
+                os.execvpe(command[0], list(command), environment)
+        except OSError as error:
+            print(f"Cannot run {command[0]}: {error.strerror}.", file=sys.stderr)
+        finally:
+            os._exit(_CANNOT_RUN)
+
+    def kill_command(self) -> None:
+        if self._command:
+            os.kill(self._command, signal.SIGKILL)
+
+    def run(self) -> int:
+        """Serve the command until it ends, and then kill what it left. Returns its status, or minus the signal."""
+        try:
+            while True:
+                thread, status = _next_event()
+                if os.WIFSTOPPED(status):
+                    with contextlib.suppress(ProcessLookupError):  # it was killed while it was paused
+                        self._serve(thread, status)
+                    continue
+                self._forget(thread)
+                if thread == self._command:
+                    self._command = 0
+                    return os.waitstatus_to_exitcode(status)
+        finally:
+            self._kill_all()
+
+    def _serve(self, identity: int, status: int) -> None:
+        """Deal with one pause of a thread, and let it go on."""
+        if identity not in self._threads:
+            self._threads[identity] = Thread(identity, self._machine)
+        event, number = status >> 16, os.WSTOPSIG(status)
+        signal_to_pass = 0
+        if number == _AT_A_CALL and identity in self._in_a_call:
+            if call := self._in_a_call.pop(identity):
+                call.end()
+        elif number == _AT_A_CALL or (event == _TRAPPED and identity not in self._in_a_call):
+            self._begin_call(self._threads[identity])
+        elif event == _EXECUTED:
+            self._began_new_program(identity)
+        elif event == _STOPPED and number != signal.SIGTRAP:  # as by SIGSTOP, so it must stay stopped
+            ptrace(_LISTEN, identity)
+            return
+        elif not event:
+            signal_to_pass = number
+        runs_freely = self._is_filtered and identity not in self._in_a_call
+        ptrace(_TO_NEXT_TRAP if runs_freely else _TO_NEXT_CALL, identity, 0, signal_to_pass)
+
+    def _begin_call(self, thread: Thread) -> None:
+        call = Call(thread)
+        try:
+            self._handle(call)
+        except NoScratchError:
+            call.map_scratch_first()
+        except OSError as error:
+            call.answer(-(error.errno or errno.EIO))
+        if call.is_changed:
+            call.begin()
+            self._in_a_call[thread.id] = call
+        elif not self._is_filtered:
+            self._in_a_call[thread.id] = None
+
+    def _began_new_program(self, identity: int) -> None:
+        """The process has new memory and registers. Whichever thread asked for that now has the process's id."""
+        self._forget(kernel.message_of(identity))
+        self._forget(identity)
+        self._threads[identity] = Thread(identity, self._machine)
+        self._in_a_call[identity] = None
+
+    def _forget(self, identity: int) -> None:
+        self._in_a_call.pop(identity, None)
+        if thread := self._threads.pop(identity, None):
+            thread.close()
+
+    def _kill_all(self) -> None:
+        """Returns once they are gone. One that we have not met yet shows itself by its first pause."""
+        self.kill_command()
+        self._command = 0
+        for thread in self._threads:
+            _kill(thread)
+        with contextlib.suppress(ChildProcessError):
+            while True:
+                thread, status = os.waitpid(-1, _THREADS_TOO)
+                if os.WIFSTOPPED(status):
+                    _kill(thread)
+
+
+def _next_event() -> tuple[int, int]:
+    for _ in range(_LOOKS_BEFORE_SLEEP):
+        thread, status = os.waitpid(-1, _THREADS_TOO | os.WNOHANG)
+        if thread:
+            return thread, status
+        os.sched_yield()
+    return os.waitpid(-1, _THREADS_TOO)
+
+
+def _kill(thread: int) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(thread, signal.SIGKILL)
