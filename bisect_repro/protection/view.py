@@ -167,6 +167,8 @@ class View:
     def to_set_attributes(self, path: str) -> str:
         if self._is_shared(path):
             return path
+        if stat.S_ISCHR(os.lstat(self.real(path)).st_mode):  # a GPU's driver sets the modes of its devices
+            return self.real(path)
         self._fill(path, with_contents=True)
         return self.private(path)
 
