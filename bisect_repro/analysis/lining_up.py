@@ -24,6 +24,9 @@ def line_up(
     a: Reader, b: Reader, offset: int | None, tolerance: Tolerance | None = None
 ) -> tuple[Runs, Inheritance | None]:
     """Choose how the steps and events of two captures pair, or refuse captures that cannot be compared."""
+    if a.is_from_before_masks != b.is_from_before_masks:
+        older, newer = (a, b) if a.is_from_before_masks else (b, a)
+        newer.redact_like(older)
     if tolerance and (tolerance.names is not None or are_different_frameworks(a, b) or are_two_programs(a, b)):
         names = tolerance.names
         port = RefactorRuns(a, b, offset or 0) if names is None else PortRuns(a, b, offset or 0, NameMap(names))

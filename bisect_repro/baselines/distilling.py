@@ -49,7 +49,7 @@ def distil(capture: Path, root: Path | None = None) -> Distilled:
             files_read += [FileRead(note["path"], decode_stack(note["stack"])) for note in run.notes("file read")]
         for name, path in portable.files.items():
             if name not in sources and path.is_file():
-                sources[name] = read_source(path, portable.text)
+                sources[name] = read_source(path, portable.source_line)
     line_digests = {name: sources[name].digests for name in sorted(sources)}
     return Distilled(Baseline(parts, line_digests), sources, files_read)
 

@@ -3,11 +3,9 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from bisect_repro.trace.events import Frame, Stack
+from bisect_repro.trace.events import Frame, Stack, is_frame
 
 Change = Callable[[Frame], Frame | None]  # None takes the frame out of its stack
-
-_TYPES_OF_A_FRAME = [str, int, str, str]
 
 
 def changed_stack(stack: Iterable[Frame], change: Change) -> Stack:
@@ -20,12 +18,8 @@ def with_frames_changed(note: Any, change: Change) -> Any:
         return {name: with_frames_changed(item, change) for name, item in note.items()}
     if not isinstance(note, list):
         return note
-    if _is_frame(note):
+    if is_frame(note):
         return list(change(Frame(*note)) or note)
-    if all(map(_is_frame, note)):
+    if all(map(is_frame, note)):
         return [list(frame) for frame in changed_stack(map(Frame._make, note), change)]
     return [with_frames_changed(item, change) for item in note]
-
-
-def _is_frame(item: Any) -> bool:
-    return isinstance(item, list) and list(map(type, item)) == _TYPES_OF_A_FRAME

@@ -11,6 +11,8 @@ from bisect_repro.baselines.frames import changed_stack, with_frames_changed
 from bisect_repro.baselines.notes import SOURCE_NOTES
 from bisect_repro.baselines.sources import NO_CODE, Source
 from bisect_repro.trace.events import Frame
+from bisect_repro.trace.secrets.harmless import hides_something
+from bisect_repro.trace.secrets.scrubber import SCRUBBING
 
 
 class _FileEdits:
@@ -75,7 +77,11 @@ class Edits:
     @property
     def changed_lines(self) -> list[Frame]:
         """The lines of code that are new or edited."""
-        return [line for file in self._files.values() for line in file.changed]
+        changed = [line for file in self._files.values() for line in file.changed]
+        if self._baseline.parts[0].note("run").get("scrubbed") == SCRUBBING:
+            return changed
+        # An older release scrubbed such a line in another way, so its digest cannot tell whether it was edited.
+        return [line for line in changed if not hides_something(line.source)]
 
     def baseline_today(self) -> Baseline:
         """The baseline, as though it had been recorded with its lines where they are now."""

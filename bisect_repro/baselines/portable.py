@@ -11,10 +11,12 @@ from bisect_repro.baselines.frames import changed_stack, with_frames_changed
 from bisect_repro.reports.privacy import Scrubber
 from bisect_repro.trace.events import Frame, Settings, Site
 from bisect_repro.trace.reader import Reader
+from bisect_repro.trace.secrets.harmless import MASK, masked
+from bisect_repro.trace.secrets.scrubber import SecretScrubber
 
 # A slash begins a path unless it follows a name, a bracket, or the dots of ./ and ../.
 _BEGINS_A_PATH = r"(?<![\w~…/<>*)\]}])(?<!\W\.)(?<!^\.)"
-_FOLDERS = r"/(?:[\w.@+=-]+/)+"
+_FOLDERS = rf"/(?:(?:[\w.@+=-]|{MASK})+/)+"
 # Where a path begins a text, a quotation or an option's value, its folders may have spaces and brackets too.
 _LOOSE_FOLDERS = r"""(?:^|(?<=["'=]))/(?:[^\s/:"'](?:[^\n/:"']*[^\s/:"'])?/)+"""
 _AFTER_A_PREFIX = r"(?:(?<=file://)|(?<=^-\w))"  # as in file:///data/x and -I/data/x
@@ -32,11 +34,17 @@ class Portable:
         self.files: dict[str, Path] = {}  # the user's source files so far, by their new names
         self._folder = run.folder
         self._root = str(root or run.folder).rstrip("/")
+        self._spellings_of_root = (self._root, masked(self._root))  # in the names of files, and in the user's text
         self._scrubber = Scrubber([run.command], [run.folder])
+        self._in_a_capture = SecretScrubber()
         self._from_start = run.from_start
 
     def text(self, text: str) -> str:
         return self._scrubber.text(self._without_folders(text))
+
+    def source_line(self, line: str) -> str:
+        """A line of a file, as a frame in a baseline has it."""
+        return self.text(self._in_a_capture.user_text(line))
 
     def command(self, words: list[str]) -> list[str]:
         if not (words and self._from_start):  # a block does the same work whichever command runs it
@@ -102,10 +110,11 @@ class Portable:
         return _ABSOLUTE_PATH.sub(r"…/\g<name>", self._from_root(text))
 
     def _from_root(self, text: str) -> str:
-        if not self._root or self._root not in text:
-            return text
-        root = _BEGINS_A_PATH + re.escape(self._root)
-        return re.sub(rf"{root}(?![\w./-])", ".", re.sub(f"{root}/", "", text))
+        for spelling in self._spellings_of_root:
+            if spelling and spelling in text:
+                root = _BEGINS_A_PATH + re.escape(spelling)
+                text = re.sub(rf"{root}(?![\w./-])", ".", re.sub(f"{root}/", "", text))
+        return text
 
 
 def _distinct_stand_in(path: re.Match[str]) -> str:

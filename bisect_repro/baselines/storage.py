@@ -17,6 +17,7 @@ from bisect_repro.trace import baseline_file
 from bisect_repro.trace.arrays import Array
 from bisect_repro.trace.definitions import decode_frame, decode_stack
 from bisect_repro.trace.events import NO_EVENT, Holds, Kind, Note, Phase, Role, Site, Slot
+from bisect_repro.trace.secrets.scrubber import SecretScrubber
 from bisect_repro.trace.shapes import SHAPES, fits
 
 VERSION = 1
@@ -78,10 +79,12 @@ def _decode_part(fields: dict[str, Any], contents: io.BytesIO) -> Part:
         if not fits(notes, [SHAPES.get(name, object)]) or (name in MERGED_NOTES and len(notes) != 1):
             raise ValueError(f"its notes of {name[:40]!r} are malformed")
     sites = list(map(_decode_site, fields["sites"]))
+    # An older release left more in the clear.
+    sites, notes = SecretScrubber().capture(sites, fields["notes"])
     step_ends = [(int(step), int(end)) for step, end in fields["steps"]]
     count = step_ends[-1][1] if step_ends else 0
     events = _decode_events(contents, sites, count, fields["summaries"])
-    return Part(fields["label"], sites, fields["notes"], step_ends, bool(fields["counts updates"]), events)
+    return Part(fields["label"], sites, notes, step_ends, bool(fields["counts updates"]), events)
 
 
 def _decode_events(contents: io.BytesIO, sites: list[Site], count: int, summary_count: int) -> Events:

@@ -20,6 +20,7 @@ from bisect_repro.cli.show import show
 from bisect_repro.cli.streams import note
 from bisect_repro.cli.verify import BaselineThenCommand, verify
 from bisect_repro.errors import BisectReproError
+from bisect_repro.trace.secrets.scrubber import SecretScrubber
 from bisect_repro.version import VERSION
 
 TROUBLE = 2
@@ -72,8 +73,9 @@ def main() -> None:
         sys.exit(TROUBLE)
     except Exception as error:
         if os.environ.get("BISECT_REPRO_DEBUG"):
-            traceback.print_exc()
-        note(f"internal error: {error!r}. Please report it; BISECT_REPRO_DEBUG=1 shows where it happened.")
+            print(SecretScrubber().error_text(traceback.format_exc()), file=sys.stderr)
+        described = SecretScrubber().error_text(repr(error))
+        note(f"internal error: {described}. Please report it; BISECT_REPRO_DEBUG=1 shows where it happened.")
         sys.exit(TROUBLE)
     except SystemExit as exit:
         # Ctrl-C must not read as a verdict, and 1 means that the runs diverge.

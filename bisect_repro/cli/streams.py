@@ -10,6 +10,7 @@ import typer
 from bisect_repro.errors import UsageError
 from bisect_repro.outputs import say
 from bisect_repro.reports import phrases, terminal
+from bisect_repro.trace.secrets.scrubber import SecretScrubber
 
 if TYPE_CHECKING:
     from bisect_repro.reports.report import Report
@@ -52,6 +53,7 @@ class Outputs:
 
 
 def note(text: str) -> None:
+    text = SecretScrubber().text(text)  # not masked, since the user must be able to open the files that it names
     say("\n".join(phrases.printable(line) for line in text.split("\n")))
 
 

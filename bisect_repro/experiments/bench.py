@@ -19,6 +19,7 @@ from bisect_repro.plan import SPOOL_VARIABLE, OpToSave, Plan, Snippet
 from bisect_repro.protection.guard import Guard, trackers_offline
 from bisect_repro.trace.ranks import further_processes, rank_files
 from bisect_repro.trace.reader import Reader
+from bisect_repro.trace.secrets.scrubber import SecretScrubber
 
 _VALUE_BUDGET = 32 * 2**20  # an investigation keeps many captures
 
@@ -176,9 +177,8 @@ class Bench:
         ending = _ending_of(endings)
         if ending["status"] != "stopped" and captured.status and not watch.was_ended:
             self._check_time()
-            raise RunError(
-                f"The command failed: {describe_status(captured.status)}. {log} ends with:\n{end_of_log(log)}"
-            )
+            tail = SecretScrubber().error_text(end_of_log(log))
+            raise RunError(f"The command failed: {describe_status(captured.status)}. {log} ends with:\n{tail}")
         if not captured.files:
             raise NothingRecordedError(f"Nothing was recorded. {captured.problem}")
         if ending["status"] == "cut short" and not watch.was_ended:

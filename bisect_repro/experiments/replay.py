@@ -15,6 +15,7 @@ from bisect_repro.experiments.trials import Trial, Trials
 from bisect_repro.launch.background import end_of_log, run_logged
 from bisect_repro.plan import OpToSave
 from bisect_repro.trace.events import Event, Kind, Role, Tag
+from bisect_repro.trace.secrets.scrubber import SecretScrubber
 
 _KERNEL_CAUSES = (
     Cause.ATOMIC_REDUCTION,
@@ -95,7 +96,7 @@ def save_and_replay(
     try:
         return json.loads(last_line), files
     except ValueError:
-        return last_line or "its script printed nothing", files
+        return SecretScrubber().error_text(last_line) or "its script printed nothing", files
 
 
 def _summarise(results: Results, threads: object) -> str:

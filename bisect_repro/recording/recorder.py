@@ -35,6 +35,7 @@ from bisect_repro.trace.events import (
     scalar_slot,
 )
 from bisect_repro.trace.layout import DIGEST
+from bisect_repro.trace.secrets.scrubber import SecretScrubber
 from bisect_repro.trace.writer import SiteHandle, Writer
 from bisect_repro.version import VERSION
 
@@ -148,7 +149,7 @@ class Recorder:
     def fail(self, error: Exception) -> None:
         """Stop recording and let the training go on."""
         if self.alive:
-            self._stop(_describe(error))
+            self._stop(SecretScrubber().error_text(_describe(error)))
         pass_on_if_theirs(error)
 
     def _stop(self, reason: str) -> None:

@@ -8,15 +8,15 @@ import socket
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from bisect_repro.trace.secrets.names import REDACTED, words_of
+from bisect_repro.trace.secrets.harmless import MASK, REDACTED
+from bisect_repro.trace.secrets.names import words_of
 from bisect_repro.trace.secrets.scrubber import SecretScrubber
 
 _HOME = re.compile(
-    r"""(?:(?<![\w.~-])(?:/[\w.-]+)*?/(?:home\d*|homes|Users)/|\b[A-Za-z]:[\\/]+Users[\\/]+)([\w.@-]+)"""
+    rf"""(?:(?<![\w.~-])(?:/[\w.-]+)*?/(?:home\d*|homes|Users)/|\b[A-Za-z]:[\\/]+Users[\\/]+)([\w.@-]+|{MASK})"""
     r"""|(?<![\w.~/-])/root(?![\w.-])"""
 )
-_USER_IN_URL = r"""(?<=://)[^\s/@"']+(?=@)"""
-# It may be a key or only a checksum. A capture keeps it, since another checksum can be what tells two runs apart.
+# It may be a key or only a checksum. A capture keeps it in the name of a file, which must still lead to that file.
 _LONG_HEXADECIMAL = r"(?<![\w-])[0-9a-fA-F]{32,}(?![\w-])"
 # These name nobody, and replacing them would garble ordinary code.
 _COMMON_NAMES = frozenset(
@@ -40,14 +40,14 @@ class Scrubber(SecretScrubber):
         for command in commands:
             self.learn_from(command)
             texts += command
-        self._rules = [(_USER_IN_URL, REDACTED), (_LONG_HEXADECIMAL, REDACTED), *_rules_for_names_in(texts)]
+        self._rules = [(_LONG_HEXADECIMAL, REDACTED), *_rules_for_names_in(texts)]
 
-    def json(self, value: Any, key: str = "") -> Any:
+    def json(self, value: Any, key: str = "", is_users: bool = False) -> Any:
         if key in _VOCABULARY and isinstance(value, str):
             return value
         if key in _VOCABULARY and isinstance(value, list) and all(isinstance(item, str) for item in value):
             return list(value)
-        return super().json(value, key)
+        return super().json(value, key, is_users)
 
     def _field_name(self, name: object) -> object:
         """Take only secrets out of a field's name. A user who is called `steps` must not rename a field."""

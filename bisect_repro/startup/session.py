@@ -22,6 +22,7 @@ from bisect_repro.recording.signals import pass_on_if_theirs
 from bisect_repro.recording.stacks import Stacks
 from bisect_repro.recording.threads import Task, Threads, Work, sessions_in_thread
 from bisect_repro.recording.workers import WorkerLog, WorkerLogReader, log_path
+from bisect_repro.trace.secrets.scrubber import SecretScrubber
 
 if TYPE_CHECKING:
     from bisect_repro.recording.context import Shared
@@ -193,7 +194,7 @@ class Session:
             try:
                 callback()
             except Exception as error:
-                say(f"this process cannot be recorded ({error!r}). The run goes on.")
+                say(f"this process cannot be recorded ({SecretScrubber().error_text(repr(error))}). The run goes on.")
 
     def fail(self, error: Exception) -> None:
         task = self.threads.here.task
@@ -201,7 +202,7 @@ class Session:
             recorder.fail(error)
         else:
             self.generators.stopped = True
-            say(f"recording could not start ({error!r}). The run goes on.")
+            say(f"recording could not start ({SecretScrubber().error_text(repr(error))}). The run goes on.")
             pass_on_if_theirs(error)
 
     def with_a_model(self) -> "list[Recording]":

@@ -177,6 +177,11 @@ class Frame(NamedTuple):
 Stack = tuple[Frame, ...]
 
 
+def is_frame(item: object) -> bool:
+    """Whether part of a note is a frame: a file, a line, a function and the line's text."""
+    return isinstance(item, list | tuple) and len(item) == 4 and list(map(type, item)) == [str, int, str, str]
+
+
 class Slot(NamedTuple):
     role: Role
     name: str

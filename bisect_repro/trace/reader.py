@@ -19,7 +19,8 @@ from bisect_repro.trace.events import NO_EVENT, Event, Kind, Operand, Site
 from bisect_repro.trace.layout import Clock, Form
 from bisect_repro.trace.notes import Notes
 from bisect_repro.trace.resized import FIRST_RESIZED
-from bisect_repro.trace.secrets.scrubber import SecretScrubber
+from bisect_repro.trace.secrets.older import Redactions
+from bisect_repro.trace.secrets.scrubber import SCRUBBING, SecretScrubber
 from bisect_repro.trace.sketch import BUCKETS, sketch
 from bisect_repro.trace.tables import Advance, Tables
 
@@ -59,7 +60,8 @@ class Reader:
         self._decoded: dict[int, Site] = {}
         self._site_of_sized = np.concatenate([np.arange(len(self.sites)), self._resized.originals()])
         self._notes = definitions.notes
-        if not self.merged("run").get("scrubbed"):  # an older capture, which must read like a new one of the same run
+        self.is_from_before_masks = self.merged("run").get("scrubbed") != SCRUBBING
+        if self.is_from_before_masks:  # it must read like a new capture of the same run
             self.sites, self._notes = SecretScrubber().capture(self.sites, self._notes)
         self.noted = Notes(self.notes)
         self.count = self._tables.lengths["events"]
@@ -229,6 +231,18 @@ class Reader:
             self._has_joined_steps = True
             self.last_step -= len(joined)
             self._set_steps(self._read_steps(joined))
+
+    def redact_like(self, older: "Reader") -> None:
+        """Hide what the release that wrote another capture hid there, so that this shows as no difference."""
+        redactions = Redactions(older.sites, older._notes)
+        if not redactions:
+            return
+        self.sites[:] = map(redactions.site, self.sites)  # in place, since resized sites refer to this list
+        self._notes = redactions.notes(self._notes)
+        self.noted = Notes(self.notes)
+        self._decoded.clear()
+        for cached in ("fingerprints", "run", "environment"):
+            vars(self).pop(cached, None)
 
     def _set_steps(self, steps: dict[int, Span]) -> None:
         self.steps = steps

@@ -15,7 +15,7 @@ from bisect_repro.trace.events import Site
 from bisect_repro.trace.journal import Journal
 from bisect_repro.trace.layout import TABLES, Clock, Form
 from bisect_repro.trace.resized import ResizedWriter, without_sizes
-from bisect_repro.trace.secrets.scrubber import SecretScrubber
+from bisect_repro.trace.secrets.scrubber import SCRUBBING, SecretScrubber
 
 SiteHandle = tuple[int, int]  # the site's number and its fingerprint
 PendingEvent = tuple[SiteHandle, Sequence[int], Sequence[int], int]  # site, digests, sources, link
@@ -48,7 +48,7 @@ class Writer:
         self._step_start = 0
         self._hashers = xxh3_64(), xxh3_64()
         self._scrubber = SecretScrubber()
-        self.note("run", {"scrubbed": True})
+        self.note("run", {"scrubbed": SCRUBBING})
 
     @property
     def count(self) -> int:
@@ -78,7 +78,7 @@ class Writer:
         return number, its_fingerprint
 
     def note(self, name: str, value: object) -> None:
-        self._lines.append(encode_line(name, self._scrubber.note(value)))
+        self._lines.append(encode_line(name, self._scrubber.note(name, value)))
 
     def add(self, site: SiteHandle, digests: Sequence[int], sources: Sequence[int], link: int) -> int:
         # One append, so that Ctrl-C cannot leave half an event.
@@ -151,7 +151,7 @@ class Writer:
     def give_up(self, name: str, value: object) -> None:
         """Drop what is pending, and end with one last note."""
         if self._journal:
-            self._journal.end_with(name, self._scrubber.note(value))
+            self._journal.end_with(name, self._scrubber.note(name, value))
 
     def close(self) -> None:
         if self._journal:

@@ -120,7 +120,9 @@ def _write(
     run: Reader, side: str, excerpt: Excerpt, kept: Values, path: Path, scrubber: Scrubber, blamed: set[str]
 ) -> Path:
     notes = [
-        (name, scrubber.json(note)) for name, note in run.all_notes() if not _is_about_the_data(name, note, blamed)
+        (name, scrubber.note(name, note))
+        for name, note in run.all_notes()
+        if not _is_about_the_data(name, note, blamed)
     ]
     notes += [
         ("run", {"trimmed": True, "masked": kept.label or run.mask}),

@@ -1,1 +1,1 @@
-"""Finds passwords, keys and tokens in text, and takes them out before the text is stored."""
+"""Keeps the text that is known to be harmless, and hides the rest before it is stored or shown."""

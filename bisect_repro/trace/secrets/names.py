@@ -1,23 +1,26 @@
-"""Decides from a name and its value whether the value is a secret.
+"""Finds the values whose names say that they are secrets. Nothing else gives away a password that is a plain word.
 
 In machine learning `key` and `token` are everyday words, so they need a second sign: a word before them such as `api`,
-or a value that no person would think up.
+or a value that is not harmless.
 """
 
 import re
+from collections.abc import Iterator
 from enum import Enum, auto
 from functools import lru_cache
 from itertools import pairwise
 
-REDACTED = "<redacted>"
+from bisect_repro.trace.secrets.harmless import REDACTED, is_harmless
+
+Span = tuple[int, int]
 
 _SECRET_WORDS = frozenset(
     {"secret", "secrets", "password", "passwords", "passwd", "passphrase", "credential", "credentials", "creds"}
     | {"authorization", "cookie", "cookies", "dsn", "webhook"}
 )
 _SECRET_ENDINGS = ("password", "secret", "apikey", "apitoken", "authtoken", "accesstoken", "accesskey", "secretkey")
-_AMBIGUOUS_WORDS = frozenset({"key", "keys", "token", "auth", "pass", "pwd", "sig", "signature"})
-_SECRET_WHEN_ALONE = frozenset({"token", "auth", "pass", "pwd"})
+_AMBIGUOUS_WORDS = frozenset({"key", "keys", "token", "auth", "pass", "pw", "pwd", "pat", "sig", "signature"})
+_SECRET_WHEN_ALONE = frozenset({"token", "auth", "pass", "pw", "pwd"})
 # Before an ambiguous word, any of these makes it a secret.
 _QUALIFIERS = frozenset(
     {"api", "access", "auth", "oauth", "bearer", "refresh", "private", "license", "encryption", "signing", "ssh"}
@@ -30,11 +33,10 @@ _DESCRIBING_WORDS = frozenset(
     | {"size", "dim", "len", "length", "bits", "count", "weight", "loss", "encoder", "decoder", "pattern"}
 )
 _LONGEST_NAME = 120
+_LONG_VALUE = 256
 _FEWEST_DIGITS = 4
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_PLAIN_PART = re.compile(r"(?:[a-z]{1,16}|[A-Z]{1,16}|[a-z]{0,16}(?:[A-Z][a-z]{2,15}){1,4})?\d{0,4}")
-_CHARACTERS_OF_A_KEY = re.compile(r"[\w+/=.~%:-]{8,}")
 _NO_VALUE = re.compile(
     rf"""
     | none | null | true | false | {REDACTED}\.?
@@ -56,6 +58,7 @@ class Suspicion(Enum):
 
 
 def words_of(name: str) -> list[str]:
+    """The words of a name, in lower case."""
     return [word.lower() for word in _WORD.findall(name[-_LONGEST_NAME:])]
 
 
@@ -74,27 +77,122 @@ def suspicion_of(name: str) -> Suspicion:
 
 
 def is_secret(name: str, value: str) -> bool:
+    """Whether the name says that this value is a secret."""
     suspicion = suspicion_of(name)
     if suspicion is Suspicion.NONE:
         return False
     value = value.strip("'\"")  # an estimator's parameters are stored as Python writes them
-    if _NO_VALUE.fullmatch(value) or _is_path(value):
+    is_path = value.startswith(("/", "./", "~/")) and is_harmless(value)
+    if is_path or _NO_VALUE.fullmatch(value):
         return False
     if value.isdigit():
         return suspicion is Suspicion.STRONG and len(value) >= _FEWEST_DIGITS
     if suspicion is Suspicion.WEAK:
-        return looks_generated(value)
+        return not is_harmless(value)
     return suspicion is Suspicion.STRONG or not _SPECIAL_TOKEN.fullmatch(value)
 
 
-def is_plain(text: str) -> bool:
-    """Whether text is made of words and short numbers, as `val/top5_accuracy` is."""
-    return all(_PLAIN_PART.fullmatch(part) for part in re.split(r"[_./: ~-]", text))
+# The limits on how far these look keep the time linear in the length of a stranger's text.
+# A password may hold any character, so a login runs to the last @ that a host follows.
+_LOGIN = re.compile(
+    r"""
+    ://(?P<value>
+        [^\s/:"']{0,256}:(?!\d{1,5}/)(?:(?!://|["'][,)\]}]?\s)[^\n]){1,512}
+        | [^\s/:"']{1,512}
+    )@(?=[\w\[{$<])
+    | (?:login|authenticate)\((?:\w{1,40}=)?(?P<quote>["'])(?P<argument>[^\n"']{1,512})(?P=quote)
+    """,
+    re.VERBOSE,
+)
+_NAME = re.compile(r"(?<![\w.-])[-.]*+[A-Za-z_][\w.-]*+")
+_STRING_AFTER_NAME = re.compile(
+    r"""
+    (?:
+        (?:\\?["']\]?)?(?::[ ]*+[\w\[\] |]{1,30}?)?[ ]{0,40}+(?<![=!<>])[=:][ ]*+  # name = "x", "name": "x"
+        (?:\(["'][^\n"']{0,80}["'],[ ]*+)?                                        # name=("user", "x")
+        | (?:["'][)\]])?[ ]or[ ]                                                  # get("name") or "x"
+        | ["'],[^()\n]{0,120}default=                                             # add("--name", default="x")
+        | (?P<next_item>["'],[ ]*+)(?!["']-)                                      # get("name", "x")
+        | (?P<space>[ ]++)                                                        # --name "x"
+    )
+    [rbfu]{0,2}(?P<quote>"{3}|'{3}|\\?["'])
+    (?![ ,)\].+%])                                 # that quote ends a string, as in print("token:", token)
+    (?P<value>(?:\\.|.){0,4096}?)(?:(?P=quote)|$)  # a recorded line may be cut off inside a string
+    """,
+    re.VERBOSE | re.MULTILINE,
+)
+_WORD_AFTER_NAME = re.compile(
+    r"""
+    (?P<link>=|:[ ]?|[ ]++(?!-))(?:(?:Basic|Bearer|Token)[ ])?
+    (?![=:(\[]|\{["'])
+    # It ends at a space, at the end of the string that holds it, or where the next `name=value` of a list begins.
+    (?P<value>(?:(?![,;&][-+]*+[\w.-]{1,80}[=:]|\\["']|<masked)[^\s"'`]|(?<=\w)["'](?=\w)){1,4096})
+    """,
+    re.VERBOSE,
+)
+_LOOK_UPS = ("get(", "setdefault(", "pop(")
+_EXPRESSION = re.compile(r"[A-Za-z_][\w.]*+(?:[(\[].*|[,)].*)|[A-Za-z_]\w*+\.[\w.]++|str|bytes|int|bool")
 
 
-def looks_generated(text: str) -> bool:
-    return bool(_CHARACTERS_OF_A_KEY.fullmatch(text)) and not is_plain(text)
+def secrets_in(text: str) -> list[Span]:
+    """Where each login and each named secret begins and ends, in order and with no overlaps."""
+    merged: list[Span] = []
+    for start, end in sorted([*_logins(text), *_named_values(text)]):
+        if merged and start <= merged[-1][1]:
+            merged[-1] = merged[-1][0], max(end, merged[-1][1])
+        else:
+            merged.append((start, end))
+    return merged
 
 
-def _is_path(value: str) -> bool:
-    return value.startswith(("/", "./", "~/")) and is_plain(value)
+def _logins(text: str) -> Iterator[Span]:
+    for login in _LOGIN.finditer(text):
+        yield login.span("value" if login["value"] else "argument")
+
+
+def _named_values(text: str) -> Iterator[Span]:
+    covered = 0
+    for name in _NAME.finditer(text):
+        if name.start() < covered or suspicion_of(name[0]) is Suspicion.NONE:
+            continue
+        given = _string_after(name) or _word_after(name)
+        if given is None:
+            continue
+        is_bare = given.re is _WORD_AFTER_NAME
+        value = given["value"].rstrip(",;)]}") if is_bare else given["value"]
+        start = given.start("value")
+        if is_secret(name[0], value) and not (is_bare and _is_code_or_prose(name[0], given)):
+            covered = start + len(value)
+            yield start, covered
+        elif len(value) > _LONG_VALUE:
+            covered = start + len(value)  # reading it again for each name in it would take too long
+
+
+def _string_after(name: re.Match[str]) -> re.Match[str] | None:
+    """The string that is given as the name's value."""
+    text, is_flag = name.string, name[0].startswith("-")
+    string = _STRING_AFTER_NAME.match(text, name.end())
+    if string is None or (string["space"] and not is_flag):
+        return None
+    # Any other pair of strings is more likely a list of columns.
+    can_have_default = is_flag or name[0].isupper() or text.endswith(_LOOK_UPS, 0, name.start() - 1)
+    if string["next_item"] and not can_have_default:
+        return None
+    return string
+
+
+def _word_after(name: re.Match[str]) -> re.Match[str] | None:
+    """The value with no quotes that follows the name. Only a flag's value can follow a mere space."""
+    word = _WORD_AFTER_NAME.match(name.string, name.end())
+    if word and word["link"].isspace() and not name[0].startswith("-"):
+        return None
+    return word
+
+
+def _is_code_or_prose(name: str, word: re.Match[str]) -> bool:
+    """Whether a value with no quotes is an expression, as in `load(token=args.token)`, or a sentence's next word."""
+    if name.startswith("-") or not is_harmless(word["value"]):
+        return False
+    if _EXPRESSION.fullmatch(word["value"]):
+        return True
+    return word["link"] == ": " and not name.lower().endswith(("password", "authorization"))

@@ -8,28 +8,43 @@ from functools import lru_cache
 from pathlib import PurePath
 from typing import Any
 
-from bisect_repro.trace.events import Frame, Setting, Settings, Site, Slot, Stack
-from bisect_repro.trace.secrets.finding import Span, find_secrets
-from bisect_repro.trace.secrets.names import REDACTED, Suspicion, is_plain, is_secret, suspicion_of
+from bisect_repro.trace.events import Frame, Setting, Settings, Site, Slot, Stack, is_frame
+from bisect_repro.trace.secrets.harmless import REDACTED, is_harmless, masked
+from bisect_repro.trace.secrets.names import Span, Suspicion, is_secret, secrets_in, suspicion_of
+
+# A capture's `scrubbed` field. It is True in those of the releases that masked nothing.
+SCRUBBING = 2
+
+# The notes, and fields of notes and reports, that hold text of the user's or of an error.
+_USERS_FIELDS = frozenset({"reason", "problem", "blind spot", "equations", "diff"})
+_COMMAND_FIELDS = ("command", "against")
 
 _OPTION = re.compile(r"[-+]*[A-Za-z_][\w.-]*")
 _NEXT_IN_LIST = re.compile(r"[,;&][-+]*[\w.-]{1,80}=")
+_PLAIN_WORDS = re.compile(r"[A-Za-z_./: ~-]*")
+_LONG_NAME = re.compile(r"(?<![\w-])[\w-]*?[A-Za-z0-9]{20}[\w-]*+")
 _REMEMBERED = 2**14
+_SHORTEST_PASSWORD = 4
 _SHORTEST_SOUGHT = 8
 _MOST_SOUGHT = 256
+_MOST_ROUNDS = 4
 
 
 class SecretScrubber:
-    """Replaces secrets with one fixed word, so two texts that differ only in a secret become equal.
+    """Hides secrets in two ways.
 
-    A secret is known by its name or its form. Those in this process's arguments and environment, and in each command
-    that passes through, are also sought wherever else they turn up.
+    A value that is known to be a secret becomes one fixed word, in all text, so two texts that differ only in it become
+    equal. It is known by its name, or from this process's arguments and environment, or from a command that passed
+    through. In the user's own text, whatever else is not harmless is masked. The names of files, ops and layers and the
+    facts about the machine are not, since they are of use only as they are.
     """
 
     def __init__(self) -> None:
         self._sought: list[str] = []
+        self._known: set[str] = set()  # with those that are too plain to be sought in all text
         self._variable_count = 0
         self.text = lru_cache(maxsize=_REMEMBERED)(self._scrub)
+        self.user_text = lru_cache(maxsize=_REMEMBERED)(self._scrub_and_mask)
         self._stack = lru_cache(maxsize=_REMEMBERED)(self._scrub_stack)
         self._changed_settings = lru_cache(maxsize=_REMEMBERED)(self._scrub_settings)
         self._names = lru_cache(maxsize=_REMEMBERED)(self._scrub_names)
@@ -48,29 +63,45 @@ class SecretScrubber:
         self._seek(value for name, value in variables if is_secret(name, value))
 
     def _seek(self, secrets: Iterable[str]) -> None:
-        new = {secret for secret in secrets if self._is_unmistakable(secret)} - {*self._sought, REDACTED}
-        if new:
+        unknown = set(secrets) - self._known - {REDACTED}
+        self._known |= unknown
+        if new := set(filter(self._is_unmistakable, unknown)):
             self._sought = sorted({*self._sought, *new}, key=lambda secret: (-len(secret), secret))[:_MOST_SOUGHT]
-            for cache in (self.text, self._stack, self._changed_settings, self._names):
+            for cache in (self.text, self.user_text, self._stack, self._changed_settings, self._names):
                 cache.cache_clear()
 
     def _is_unmistakable(self, secret: str) -> bool:
         """Whether a secret can be replaced everywhere. An ordinary word, number or path would garble other text."""
         if len(secret) < _SHORTEST_SOUGHT or secret.isdigit() or secret.startswith("/"):
             return False
-        return not is_plain(secret) or any(character.isdigit() for character in secret)
+        return not (is_harmless(secret) and _PLAIN_WORDS.fullmatch(secret))
 
     def _scrub(self, text: str) -> str:
         for secret in self._sought:
             text = text.replace(secret, REDACTED)
-        return _without(text, find_secrets(text))
+        return _without(text, secrets_in(text))
+
+    def _scrub_and_mask(self, text: str) -> str:
+        # A mask changes how the text beside it reads. The result must be final, since it is scrubbed again later.
+        for _ in range(_MOST_ROUNDS):
+            before, text = text, masked(self._scrub(text))
+            if text == before:
+                break
+        return text
+
+    def error_text(self, text: str) -> str:
+        """Scrub a log or an error. It may quote a password, so even a secret that is a plain word is sought."""
+        passwords = [secret for secret in self._known if len(secret) >= _SHORTEST_PASSWORD]
+        for password in sorted(passwords, key=len, reverse=True)[:_MOST_SOUGHT]:
+            text = re.sub(rf"(?<![A-Za-z0-9<]){re.escape(password)}(?![A-Za-z0-9])", REDACTED, text)
+        return self.user_text(text)
 
     def _hides_argument(self, name: str, value: str) -> bool:
         return is_secret(name, value)
 
     def command(self, words: Sequence[str]) -> list[str]:
         self.learn_from(words)
-        return [self.text(_without(word, spans)) for word, spans in self._spans_by_word(words)]
+        return [self.user_text(_without(word, spans)) for word, spans in self._spans_by_word(words)]
 
     def _spans_by_word(self, words: Sequence[str]) -> Iterator[tuple[str, list[Span]]]:
         previous = ""
@@ -88,33 +119,39 @@ class SecretScrubber:
         name, _, value = word.partition("=")
         if _OPTION.fullmatch(name) and not _NEXT_IN_LIST.search(value) and self._hides_argument(name, value):
             return [(len(name) + 1, len(word))]
-        return find_secrets(word)
+        return secrets_in(word)
 
-    def setting(self, name: str, value: Setting) -> Setting:
+    def _setting(self, name: str, value: Setting, is_users: bool) -> Setting:
         if type(value) is not float and is_secret(name, str(value)):
             return REDACTED
-        return self.text(value) if isinstance(value, str) else value
+        if not isinstance(value, str):
+            return value
+        return self.user_text(value) if is_users else self.text(value)
 
     def capture(self, sites: list[Site], notes: dict[str, list[Any]]) -> tuple[list[Site], dict[str, list[Any]]]:
         """All the text of a capture. The notes go first, since the command among them names secrets to seek."""
-        scrubbed_notes = {name: list(map(self.note, values)) for name, values in notes.items()}
+        scrubbed_notes = {name: [self.note(name, value) for value in values] for name, values in notes.items()}
         return list(map(self.site, sites)), scrubbed_notes
 
-    def note(self, value: object) -> Any:
+    def note(self, name: str, value: object) -> Any:
         self._follow_environment()
-        return self.json(value)
+        return self.json(value, is_users=name in _USERS_FIELDS)
 
-    def json(self, value: Any, key: str = "") -> Any:
+    def json(self, value: Any, key: str = "", is_users: bool = False) -> Any:
         """A copy of nested lists and mappings, with all text scrubbed. Tuples become lists."""
+        is_variable = key.isupper()
+        is_users = is_users or is_variable or key in _USERS_FIELDS
         if isinstance(value, dict):
-            return {self._field_name(name): self.json(item, str(name)) for name, item in value.items()}
+            return {self._field_name(name): self.json(item, str(name), is_users) for name, item in value.items()}
+        if is_frame(value):
+            return list(self._frame(Frame(*value)))
         if isinstance(value, list | tuple):
-            if key == "command" and all(isinstance(word, str) for word in value):
+            if key in _COMMAND_FIELDS and all(isinstance(word, str) for word in value):
                 return self.command(value)
-            return [item if type(item) is int else self.json(item) for item in value]
+            return [item if type(item) is int else self.json(item, "", is_users) for item in value]
         if isinstance(value, str | PurePath | BaseException):
-            return self.setting(key, str(value))
-        return self.setting(key, value) if type(value) is int else value
+            return self._setting(key, str(value), is_users)
+        return self._setting(key, value, is_users) if type(value) is int else value
 
     def _field_name(self, name: object) -> object:
         return self.text(name) if isinstance(name, str) else name
@@ -129,15 +166,15 @@ class SecretScrubber:
             module=site.module and self.text(site.module),
             model=site.model and self.text(site.model),
             via=self.text(site.via),
-            arguments=self._changed_settings(site.arguments) or site.arguments,
-            settings=self._changed_settings(site.settings) or site.settings,
+            arguments=self._changed_settings(site.arguments, True) or site.arguments,
+            settings=self._changed_settings(site.settings, False) or site.settings,
         )
 
     def _scrub_stack(self, stack: Stack) -> Stack:
         return tuple(map(self._frame, stack))
 
     def _frame(self, frame: Frame) -> Frame:
-        return Frame(self.text(frame.file), frame.line, self.text(frame.function), self.text(frame.source))
+        return Frame(self.text(frame.file), frame.line, self.text(frame.function), self.user_text(frame.source))
 
     def _slots(self, slots: tuple[Slot, ...]) -> tuple[Slot, ...]:
         names = tuple([slot.name for slot in slots])
@@ -146,21 +183,25 @@ class SecretScrubber:
             return slots
         return tuple(slot._replace(name=name) for slot, name in zip(slots, scrubbed, strict=True))
 
-    def _scrub_settings(self, settings: Settings) -> Settings | None:
+    def _scrub_settings(self, settings: Settings, is_users: bool) -> Settings | None:
         """None if nothing changes. A cached copy would not do, since a cache takes 1 and True for the same."""
         names = self._names(tuple(name for name, _ in settings))
-        values = [self.setting(name, value) for name, value in settings]
+        values = [self._setting(name, value, is_users) for name, value in settings]
         scrubbed = tuple(zip(names, values, strict=True))
         return None if scrubbed == settings else scrubbed
 
     def _scrub_names(self, names: tuple[str, ...]) -> tuple[str, ...]:
         """Scrub the names of operands and keep them distinct, or a difference in one of two would go unseen."""
-        scrubbed = tuple(map(self.text, names))
+        scrubbed = tuple(_LONG_NAME.sub(_unless_harmless, self.text(name)) for name in names)
         if len(set(scrubbed)) == len(set(names)):
             return scrubbed
         changed = dict.fromkeys(name for name, new in zip(names, scrubbed, strict=True) if new != name)
         suffixes = {name: f" #{number}" for number, name in enumerate(changed, 1)}
         return tuple(new + suffixes.get(name, "") for name, new in zip(names, scrubbed, strict=True))
+
+
+def _unless_harmless(name: re.Match[str]) -> str:
+    return name[0] if is_harmless(name[0]) else REDACTED
 
 
 def _without(text: str, spans: list[Span]) -> str:
