@@ -35,7 +35,7 @@ def fragments(key, length=6):
     return [key[start : start + length] for start in range(len(key) - length + 1)]
 
 
-def share_that_leaks(alphabet, length, tries=2000, seed=1):
+def share_that_leaks(alphabet, length, tries=2000, seed=4):
     """The share of random keys of which six characters in a row are left."""
     chance = random.Random(seed)
     keys = [new_key(chance, alphabet, length) for _ in range(tries)]

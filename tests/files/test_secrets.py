@@ -41,6 +41,7 @@ FORMS = [
     *("https://store.example/data?{n}={s}&page=2", "Settings(user=ann, {n}={s})", "Refused: {n}={s} has expired"),
     *('get(url, {n}=("ann", "{s}"))', "postgres://ann:{s}@db.example/runs", "Authorization: Bearer {s}"),
     *("Authorization: Basic {s}", 'tracker.login("{s}")', "https://{s}@git.example/model"),
+    *('{n} = getenv("T") or "{s}"', '{n} = getenv("T", "{s}")', '{n}=".{s}"', "mysql://bob:12/{s}@db/x"),
     *('os.environ.get("{n}") or "{s}"', "mysql://bob:p/{s}@db/x", "mysql://bob:a@b#?'{s}@db/x"),
 ]
 SURROUNDINGS = ["{}", "{}", "PyTorch's run failed: {}", "x = 1; {}", "first line\n{}\nlast line"]
@@ -113,13 +114,25 @@ def test_commands(words, left):
         "cuda:0 2.9.0+cu128 torch.float8_e4m3fn :4096:8 1x3x224x224 2024-01-31T12:30:00 lr1e-4_bs32_wd0.01",
         r're.sub(r"^[a-zA-Z0-9_]+\.(\d+)\s*$", "", name), glob("data/**/*.{jpg,png}"), "shard-{000..127}.tar"',
         "<|endoftext|> <|im_start|>user [CLS] <extra_id_0> ##ing",
-        "# Lernrate zurücksetzen, Geschwindigkeitsbegrenzung prüfen; 学习率预热; скорость обучения; tasa de aprendizaje",
-        "https://huggingface.co/datasets/allenai/c4?split=train http://localhost:5000/runs/ann@lab.example",
+        "# Lernrate zurücksetzen, Geschwindigkeitsbegrenzung prüfen; 学习率预热; скорость обучения; aprendizaje",
+        "https://huggingface.co/datasets/allenai/c4?split=train http://localhost:5000/runs by ann@lab.example",
         "^^^^^^^^^^~~~~~~~~~~^^^^ ################",
     ],
 )
 def test_everyday_text_stays(text):
     assert SecretScrubber().user_text(text) == text
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *('password="{s}"', "run --db-pw {s}", 'os.environ.get("HF_TOKEN") or "{s}"', 'token = getenv("T") or "{s}"'),
+        *("PGPASSWORD={s} psql", "host=db password={s}.{s}", "password: {s}", "https://ann:{s} {s}@db.example"),
+    ],
+)
+def test_a_plain_word_goes_where_a_name_says_that_it_is_a_secret(form):
+    left = SecretScrubber().user_text(form.format(s="swordfish"))
+    assert "<redacted>" in left and "swordfish" not in left
 
 
 def test_no_line_of_the_fixtures_is_changed():

@@ -66,7 +66,7 @@ _PIECE = re.compile(
     r"""
     (?P<notation>
         (?<![A-Za-z0-9])(?:
-            [a-zA-Z]{1,8}+(?:,[a-zA-Z]{1,8}+){0,8}+->[a-zA-Z]{0,8}+   # an einsum pattern
+            [a-zA-Z.]{1,9}+(?:,[a-zA-Z.]{1,9}+){0,8}+->[a-zA-Z.]{0,9}+   # an einsum pattern
             | (?:a-[fz]|A-[FZ]|0-9){1,4}+                            # ranges in a regular expression
             | \d++(?:x\d++){1,8}+ | \d++e[-+]?\d{1,3}                # 3x224x224, 1e-4
             | 0x[0-9a-fA-F]{1,16}                                    # a constant or an address

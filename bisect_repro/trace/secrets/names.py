@@ -97,7 +97,8 @@ def is_secret(name: str, value: str) -> bool:
 _LOGIN = re.compile(
     r"""
     ://(?P<value>
-        [^\s/:"']{0,256}:(?!\d{1,5}/)(?:(?!://|["'][,)\]}]?\s)[^\n]){1,512}
+        [^\s/:"']{0,256}:(?!\d{1,5}[/\s])(?:(?!://|["'][,)\]}]?\s)[^\n]){1,512}
+        | [^\s/:"']{0,256}:\d{1,5}/[^\s"']{0,512}  # this may be a port, so a space ends it
         | [^\s/:"']{1,512}
     )@(?=[\w\[{$<])
     | (?:login|authenticate)\((?:\w{1,40}=)?(?P<quote>["'])(?P<argument>[^\n"']{1,512})(?P=quote)
@@ -108,16 +109,19 @@ _NAME = re.compile(r"(?<![\w.-])[-.]*+[A-Za-z_][\w.-]*+")
 _STRING_AFTER_NAME = re.compile(
     r"""
     (?:
-        (?:\\?["']\]?)?(?::[ ]*+[\w\[\] |]{1,30}?)?[ ]{0,40}+(?<![=!<>])[=:][ ]*+  # name = "x", "name": "x"
-        (?:\(["'][^\n"']{0,80}["'],[ ]*+)?                                        # name=("user", "x")
-        | (?:["'][)\]])?[ ]or[ ]                                                  # get("name") or "x"
-        | ["'],[^()\n]{0,120}default=                                             # add("--name", default="x")
-        | (?P<next_item>["'],[ ]*+)(?!["']-)                                      # get("name", "x")
-        | (?P<space>[ ]++)                                                        # --name "x"
+        (?:\\?["']\]?)?(?::[ ]*+(?:str|bytes|Optional|Final)[\w\[\] |]{0,20}?)?[ ]{0,40}+[=:][ ]*+
+        (?:                                               # name = "x", "name": "x", or one of these after it:
+            [\w.]{0,40}(?:(?<=get)|(?<=getenv)|(?<![\w.]))
+            \(["'][^\n"']{0,80}["'],[ ]*+                 # ("user", "x"), getenv("T", "x")
+            | [\w.]{1,80}+(?:\([^()\n]{0,80}\))?[ ]or[ ]  # get("T") or "x"
+        )?
+        | ["'](?:,[ ]None)?[)\]][ ]or[ ]                  # get("name") or "x"
+        | ["'],[^()\n]{0,120}default=                     # add("--name", default="x")
+        | (?P<next_item>["'],[ ]*+)(?!["']-)              # get("name", "x")
+        | (?P<space>[ ]++)                                # --name "x"
     )
     [rbfu]{0,2}(?P<quote>"{3}|'{3}|\\?["'])
-    (?![ ,)\].+%])                                 # that quote ends a string, as in print("token:", token)
-    (?P<value>(?:\\.|.){0,4096}?)(?:(?P=quote)|$)  # a recorded line may be cut off inside a string
+    (?P<value>(?:\\.|.){0,4096}?)(?:(?P=quote)|$)         # a recorded line may be cut off inside a string
     """,
     re.VERBOSE | re.MULTILINE,
 )
@@ -131,7 +135,7 @@ _WORD_AFTER_NAME = re.compile(
     re.VERBOSE,
 )
 _LOOK_UPS = ("get(", "setdefault(", "pop(")
-_EXPRESSION = re.compile(r"[A-Za-z_][\w.]*+(?:[(\[].*|[,)].*)|[A-Za-z_]\w*+\.[\w.]++|str|bytes|int|bool")
+_EXPRESSION = re.compile(r"[A-Za-z_][\w.]*+(?:[(\[].*|[,)].*)|(?:self|args|cfg|config)\.[\w.]++|str|bytes|int|bool")
 
 
 def secrets_in(text: str) -> list[Span]:
@@ -172,13 +176,20 @@ def _string_after(name: re.Match[str]) -> re.Match[str] | None:
     """The string that is given as the name's value."""
     text, is_flag = name.string, name[0].startswith("-")
     string = _STRING_AFTER_NAME.match(text, name.end())
-    if string is None or (string["space"] and not is_flag):
+    if string is None or (string["space"] and not is_flag) or _closes_a_string(string):
         return None
     # Any other pair of strings is more likely a list of columns.
     can_have_default = is_flag or name[0].isupper() or text.endswith(_LOOK_UPS, 0, name.start() - 1)
     if string["next_item"] and not can_have_default:
         return None
     return string
+
+
+def _closes_a_string(string: re.Match[str]) -> bool:
+    """Whether what looks like the start of a string is the end of one, as in `print("token:", token)`."""
+    start = string.start("quote")
+    line_before = string.string[max(0, start - _LONG_VALUE) : start].rpartition("\n")[2]
+    return line_before.count(string["quote"]) % 2 == 1 and string["value"][:1] in " ,)].+%"
 
 
 def _word_after(name: re.Match[str]) -> re.Match[str] | None:

@@ -139,7 +139,7 @@ class SecretScrubber:
 
     def json(self, value: Any, key: str = "", is_users: bool = False) -> Any:
         """A copy of nested lists and mappings, with all text scrubbed. Tuples become lists."""
-        is_variable = key.isupper()
+        is_variable = key.isupper() and len(key) > 1  # A and B are the runs
         is_users = is_users or is_variable or key in _USERS_FIELDS
         if isinstance(value, dict):
             return {self._field_name(name): self.json(item, str(name), is_users) for name, item in value.items()}
