@@ -116,6 +116,7 @@ def test_commands(words, left):
         "<|endoftext|> <|im_start|>user [CLS] <extra_id_0> ##ing",
         "# Lernrate zurücksetzen, Geschwindigkeitsbegrenzung prüfen; 学习率预热; скорость обучения; aprendizaje",
         "https://huggingface.co/datasets/allenai/c4?split=train http://localhost:5000/runs by ann@lab.example",
+        "self.branch3x3dbl(ConvBn2d(cv2.cvtColor(x, cv2.COLOR_RGB2GRAY)))",
         "^^^^^^^^^^~~~~~~~~~~^^^^ ################",
     ],
 )

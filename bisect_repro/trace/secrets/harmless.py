@@ -85,8 +85,8 @@ _PIECE = re.compile(
     """,
     re.VERBOSE,
 )
-_PART_OF_A_NAME = re.compile(r"ReLU|LoRA|[123][dD]$|[A-Z]?[a-z]++|[A-Z]+(?![a-z])|[0-9]++")
-_ABBREVIATIONS = frozenset({"1d", "2d", "3d", "tqdm", "xyxy", "xywh", "cxcywh", "nchw", "nhwc", "dqn", "sgd", "mlp"})
+_PART_OF_A_NAME = re.compile(r"ReLU|LoRA|[123][dD]$|[A-Z]?[a-z]++|[A-Z]+(?![a-z])|[0-9]++(?:x[0-9]++)*+")
+_ABBREVIATIONS = frozenset({"tqdm", "xyxy", "xywh", "cxcywh", "nchw", "nhwc", "dqn", "sgd", "mlp"})
 
 
 def is_harmless(text: str) -> bool:
@@ -112,7 +112,7 @@ def _points_of_pieces(text: str) -> Iterator[float]:
 
 
 def _points_of_name(name: str) -> Iterator[float]:
-    """The points of each part of a run of letters and digits, such as `Conv`, `3`, `x` and `3`."""
+    """The points of each part of a run of letters and digits, such as `Conv`, `3x3` and `Block`."""
     parts = _PART_OF_A_NAME.findall(name)
     # The name of a class is often words with abbreviations among them, as `SeamlessM4Tv2` is.
     letters_in_words = sum(map(len, filter(_is_capitalised_word, parts)))
@@ -126,7 +126,7 @@ def _points_of_name(name: str) -> Iterator[float]:
 
 @lru_cache(maxsize=2**12)
 def _points_of_part(part: str) -> float:
-    if part.isdigit() or part.lower() in _ABBREVIATIONS:
+    if part[0].isdigit() or part.lower() in _ABBREVIATIONS:
         return 0
     for_pairs = sum(_POINTS_OF_PAIRS.get(first + second, _RARE_PAIR) for first, second in pairwise(part.lower()))
     return for_pairs + max(0, len(part) - _LONG_WORD) * _FURTHER_LETTER
