@@ -163,6 +163,19 @@ def test_a_mask_takes_the_key_and_little_else(text, left):
     assert re.sub(MASK, "<masked>", SecretScrubber().user_text(text)) == left
 
 
+@pytest.mark.parametrize("password", ["Tr0ub4dor&3", "P@ssw0rd!", "Summer2024!", "Adm1n#2020", "x7Kp9mQ2", "l3tm31n99"])
+def test_a_value_with_no_name_must_be_made_of_words(password):
+    scrubber = SecretScrubber()
+    texts = [*scrubber.command(["-p", password, f"--login={password}"]), scrubber.user_text(f"connect('{password}')")]
+    assert [text.count("<masked") for text in texts] == [0, 1, 1, 1]
+    assert password[:4] not in "".join(texts)
+
+
+@pytest.mark.parametrize("value", ["resnet50v2", "GPT2LMHeadModel", "wav2vec2", "recall@10", "Finished!", "20240101"])
+def test_a_value_that_is_made_of_words_stays(value):
+    assert SecretScrubber().command(["--model", value]) == ["--model", value]
+
+
 def test_a_mask_is_the_same_everywhere():
     assert masked("x9QmZ7kA1b") == "<masked dcec>"
 

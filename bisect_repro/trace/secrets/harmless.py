@@ -17,6 +17,7 @@ _TOO_ODD = 3.7
 _SHORTEST_KEY = 8
 _SHORTEST_WORD = 3
 _LONG_WORD = 12
+_OTHER_PARTS_PER_WORD = 2
 
 # The letters that often follow each letter in English and in code, and those that sometimes do.
 _FOLLOWERS = {
@@ -156,12 +157,23 @@ _SIGN_OF_A_PATH = re.compile(r"^[~.]*/[a-z]++\d*+/|/[^/]*\.[a-z][a-z0-9]{1,4}$")
 _OPENING = re.compile(
     r"""(?:(?:-{0,2}[a-z]{1,8}|[A-Z]++(?:_[A-Z]++)++)=(?!=|$))?(?:[/\\=,:(\[{]{0,3}(?:[rbf]{0,2}\\?["']{1,3})?)"""
 )
+# A whole string, argument or setting with no separator in it. Passwords look like this, so it must prove to be words.
+_LONE_VALUE = re.compile(
+    rf"""
+    (?P<before>^(?:-{{0,2}}[A-Za-z_][\w.-]{{0,80}}=)?|(?P<quote>["']))
+    (?P<value>[A-Za-z0-9!#$%&*+?@^~]{{{_SHORTEST_KEY},4096}}+)
+    (?=(?(quote)(?P=quote)|\Z))
+    """,
+    re.VERBOSE,
+)
+_WORDS_ALONE = re.compile(r"[#$*+@~]*+(?P<name>[A-Za-z0-9]*+)(?:@\d++|[!?*+]*+)")  # as in recall@10 and Finished!
+_VERSION = re.compile(r"[vV]\d(?![a-z\d])")
 _CLOSING = re.compile(r"""(?:\\?["']{1,3}[)\]}]{0,4})?[/\\,;:&.()]?$""")
 
 
 def masked(text: str) -> str:
     """The text with a mask in place of each piece that is not harmless. Equal pieces get equal masks."""
-    parts = _OWN_MARKS.split(text)
+    parts = _OWN_MARKS.split(_LONE_VALUE.sub(_mask_unless_words, text))
     parts[::2] = [_RUN.sub(lambda run: _mask_run(run[0]), part) for part in parts[::2]]
     return "".join(parts)
 
@@ -206,5 +218,27 @@ def _mask_whole(text: str) -> str:
     piece = text[opening.end() : closing.start()]
     if is_harmless(piece):
         return text
-    # Two bytes tell two values apart, and are too few to give a key back.
-    return f"{opening[0]}<masked {blake2b(piece.encode(), digest_size=2).hexdigest()}>{closing[0]}"
+    return opening[0] + _mask_of(piece) + closing[0]
+
+
+def _mask_unless_words(lone: re.Match[str]) -> str:
+    return lone[0] if _is_made_of_words(lone["value"]) else lone["before"] + _mask_of(lone["value"])
+
+
+def _is_made_of_words(value: str) -> bool:
+    """Whether a value is a number or a notation, or words with no more than an abbreviation and a number among them."""
+    if value.isdigit() or all(piece["notation"] for piece in _PIECE.finditer(value)):
+        return True
+    alone = _WORDS_ALONE.fullmatch(value)
+    if alone is None:
+        return False
+    parts = _PART_OF_A_NAME.findall(_VERSION.sub("", alone["name"], count=1))
+    if alone["name"] != value and "@" not in value and any(map(str.isdigit, parts)):
+        return False  # as in Summer2024!
+    words = list(filter(_is_word, parts))
+    return len(parts) == 1 or len(parts) - len(words) <= _OTHER_PARTS_PER_WORD * len(words)
+
+
+def _mask_of(piece: str) -> str:
+    """Two bytes tell two values apart, and are too few to give a key back."""
+    return f"<masked {blake2b(piece.encode(), digest_size=2).hexdigest()}>"
