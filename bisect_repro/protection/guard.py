@@ -29,7 +29,7 @@ _TIME_TO_PROBE = 60
 _WRITE_AND_READ = 'echo new > "$0" && read line < "$0" && [ "$line" = new ]'
 # Bash runs this before any script. The start-up hook does the same in Python.
 _STOP_AN_OUTSIDER = """\
-if [ ! -e {mailbox}/ ]; then echo "$0" > {outsider}; exit 2; fi
+if [ ! -r {mailbox}/ ]; then echo "$0" > {outsider}; exit 2; fi
 if [ -f {theirs} ]; then . {theirs}; fi
 """
 

@@ -13,12 +13,12 @@ import sys
 from typing import NoReturn
 
 from bisect_repro.errors import RunError
-from bisect_repro.protection import system_calls
 from bisect_repro.protection.caches import VARIABLES, Caches
 from bisect_repro.protection.orders import TIME_TO_END, Order, Report
 from bisect_repro.protection.originals import Originals
 from bisect_repro.protection.redirection import Redirection
 from bisect_repro.protection.store import Store
+from bisect_repro.protection.system_calls import SystemCalls
 from bisect_repro.protection.tracing import kernel
 from bisect_repro.protection.tracing.machines import Machine, this_machine
 from bisect_repro.protection.tracing.tracer import Tracer
@@ -32,7 +32,7 @@ class Keeper:
         self._originals = Originals(order.store, order.snapshots)
         self._view = View(order.store, self._originals, self._caches, order.taken)
         files = Redirection(self._view, order.store.mailbox, self._hear)
-        self._tracer = Tracer(machine, system_calls.traps(machine), system_calls.handler(machine, files))
+        self._tracer = Tracer(machine, SystemCalls(machine, self._view, files))
         self._is_ending = False
         self._check_has_gone = False
 
@@ -81,17 +81,12 @@ class Keeper:
     def _write_report(self, trouble: str | None) -> None:
         view, originals = self._view, self._originals
         # A loader makes and removes a file for each batch.
-        taken = {path: original for path, original in view.taken.items() if self._leaves_a_mark(path)}
+        taken = {path: original for path, original in view.taken.items() if view.leaves_a_mark(path)}
         changed = [path for path in _changed_paths(taken) if not self._caches.hold(path)]
         read = {path: version for path, version in originals.versions_read.items() if not self._caches.hold(path)}
         report = Report(trouble, taken, originals.snapshots, changed, read, originals.large_copies)
         with contextlib.suppress(OSError):  # on a full disk, which `check` then sees for itself
             self._order.store.report.write_text(json.dumps(report))
-
-    def _leaves_a_mark(self, path: str) -> bool:
-        """Whether a path holds something in the view, or hides something."""
-        places = self._view.private(path), self._view.behind(path)
-        return any(os.path.lexists(place) for place in places if place)
 
 
 def _changed_paths(taken: dict[str, str | None]) -> list[str]:

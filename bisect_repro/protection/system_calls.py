@@ -2,12 +2,13 @@
 
 import errno
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from bisect_repro.protection.redirection import WORKING_FOLDER, Name, Redirection
 from bisect_repro.protection.tracing.calls import Call
 from bisect_repro.protection.tracing.machines import FIRST_UNKNOWN_CALL, Machine
 from bisect_repro.protection.tracing.seccomp import Bits, Trap
+from bisect_repro.protection.view import View
 
 Handler = Callable[[Redirection, Call], object]
 
@@ -90,20 +91,29 @@ _HANDLERS: dict[str, Handler] = {
 }
 # The C library makes fstat out of these, with no path.
 _NEEDS_NO_PAUSE = {"newfstatat": Bits(3, _EMPTY_PATH), "statx": Bits(2, _EMPTY_PATH)}
+# Importing PyTorch makes some 30,000 of these. Until the run has changed something, the real files answer them rightly.
+_ONLY_ASK = ("stat", "lstat", "newfstatat", "statx", "readlink", "readlinkat", "getcwd")
 
 
-def traps(machine: Machine) -> list[Trap]:
-    return [Trap(number, _NEEDS_NO_PAUSE.get(name)) for name, number in machine.numbers.items() if name in _HANDLERS]
+class SystemCalls:
+    """Redirects the calls that a tracer hands it."""
 
+    def __init__(self, machine: Machine, view: View, files: Redirection) -> None:
+        numbers = {name: number for name, number in machine.numbers.items() if name in _HANDLERS}
+        traps = {name: Trap(number, _NEEDS_NO_PAUSE.get(name)) for name, number in numbers.items()}
+        self.traps: Sequence[Trap] = [trap for name, trap in traps.items() if name not in _ONLY_ASK]
+        self.late_traps: Sequence[Trap] = [trap for name, trap in traps.items() if name in _ONLY_ASK]
+        self._by_number = {number: _HANDLERS[name] for name, number in numbers.items()}
+        self._view = view
+        self._files = files
 
-def handler(machine: Machine, files: Redirection) -> Callable[[Call], None]:
-    """A function that redirects any call."""
-    by_number = {number: _HANDLERS[name] for name, number in machine.numbers.items() if name in _HANDLERS}
-
-    def handle(call: Call) -> None:
-        if call.number in by_number:
-            by_number[call.number](files, call)
+    def handle(self, call: Call) -> None:
+        if call.number in self._by_number:
+            self._by_number[call.number](self._files, call)
         elif call.number >= FIRST_UNKNOWN_CALL:
             call.answer(-errno.ENOSYS)
 
-    return handle
+    def needs_late_traps(self, *, is_at_rest: bool) -> bool:
+        if is_at_rest:
+            self._view.forget_what_is_gone()
+        return self._view.may_differ

@@ -35,6 +35,7 @@ class View:
         # An open file or folder keeps its original's name in /proc, whatever the run has done with it since.
         self._sources = {path: original for path, original in taken.items() if original}
         self._new_names = {original: path for path, original in self._sources.items() if original != path}
+        self._changed = {path for path, original in taken.items() if original != path}
         self._behind_folders: dict[str, str | None] = {}
 
     # What is where
@@ -69,6 +70,21 @@ class View:
             return os.lstat(self.real(path))
         except FileNotFoundError:
             return None
+
+    @property
+    def may_differ(self) -> bool:
+        """False if every path means what it really does."""
+        return bool(self._changed or self._originals.snapshots)
+
+    def forget_what_is_gone(self) -> None:
+        """Call this only while no call is under way that is to create a file."""
+        if not any(map(self.leaves_a_mark, self._changed)):
+            self._changed.clear()
+
+    def leaves_a_mark(self, path: str) -> bool:
+        """Whether a path that was taken holds something in the store, or hides an original."""
+        places = self.private(path), self._behind(path)
+        return any(os.path.lexists(place) for place in places if place)
 
     def is_original(self, real: str) -> bool:
         """Whether a file that the run has open is one of the user's, or a snapshot of one."""
@@ -113,9 +129,9 @@ class View:
         return original and self._originals.snapshots.get(original, original)
 
     def _original_of(self, path: str) -> str | None:
-        return self.taken[path] if path in self.taken else self.behind(path)
+        return self.taken[path] if path in self.taken else self._behind(path)
 
-    def behind(self, path: str) -> str | None:
+    def _behind(self, path: str) -> str | None:
         """The original that would show at this path, had the run not taken it."""
         folder, name = os.path.split(path)
         if not name:
@@ -299,6 +315,8 @@ class View:
 
     def _show(self, path: str, original: str | None) -> None:
         self.taken[path] = original
+        if original != path:
+            self._changed.add(path)
         self._forget_lookups()
 
     def _forget_lookups(self) -> None:

@@ -73,6 +73,24 @@ def test_a_run_goes_on_from_the_last_until_told_otherwise(guard):
     assert (prints(guard, look), guard.changed_files()) == ("out/oldold", [])
 
 
+@pytest.mark.parametrize("calls", [0, 2000], ids=["at once", "much later"])
+def test_threads_and_processes_that_were_running_see_the_first_change(guard, calls):
+    code = f"""
+        import tempfile, threading
+        tempfile.TemporaryFile().close()
+        made, asks = threading.Event(), "input(); import os; print(os.path.exists('new'))"
+        def look(): made.wait(); print(os.path.exists("new"), flush=True)
+        thread = threading.Thread(target=look); thread.start()
+        child = subprocess.Popen([sys.executable, "-Sc", "print(flush=True);" + asks], stdin=-1, stdout=-1, text=True)
+        child.stdout.readline()
+        open("new", "w")
+        for _ in range({calls}): os.getppid()
+        made.set(); thread.join(); print(child.communicate("\\n")[0], flush=True)
+        subprocess.run([sys.executable, "-Sc", asks], input=b"\\n")
+    """
+    assert prints(guard, code).split() == ["True"] * 3
+
+
 def test_a_long_listing_has_each_name_once_and_the_originals_in_their_order(guard):
     Path("data").mkdir()
     for number in range(3000):

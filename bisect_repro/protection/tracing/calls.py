@@ -5,7 +5,7 @@ import ctypes
 import errno
 import mmap
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from bisect_repro.errors import RunError
 from bisect_repro.protection.tracing.kernel import ptrace
@@ -90,7 +90,7 @@ class Call:
         self.is_changed = False
         self._to_result: Callable[[int], int] | None = None
         self._scratch_used = 0
-        self._maps_scratch = False
+        self._after_ours: Callable[[int], None] | None = None
 
     def text(self, position: int) -> str:
         """The string that an argument points to."""
@@ -137,10 +137,20 @@ class Call:
         self._to_result = to_result
         self.is_changed = True
 
+    def put_off(self, name: str, arguments: Sequence[int], then: Callable[[int], None]) -> None:
+        """Make a call of ours first, and hand its result to `then`. The thread asks for its own again afterwards."""
+        self.become(name, *arguments)
+        self._after_ours = then
+
     def map_scratch_first(self) -> None:
-        """Get memory for `place`, and then have the thread ask for this call again."""
-        self.become("mmap", *_MAP_SCRATCH)
-        self._maps_scratch = True
+        """Get memory for `place`."""
+
+        def keep(address: int) -> None:
+            if address < 0:
+                raise RunError(f"The script has run out of memory: {os.strerror(-address)}.")
+            self.thread.scratch = address
+
+        self.put_off("mmap", _MAP_SCRATCH, keep)
 
     def begin(self) -> None:
         self.thread.set_call(self._registers, self.number, self.arguments)
@@ -148,8 +158,8 @@ class Call:
     def end(self) -> None:
         machine, registers = self.thread.machine, self._registers
         result = self.thread.registers()[machine.result]
-        if self._maps_scratch and result > 0:
-            self.thread.scratch = result
+        if self._after_ours:
+            self._after_ours(result)
             registers[machine.number_asked] = self._number_asked
             registers[machine.next_instruction] -= machine.instruction_size
         else:

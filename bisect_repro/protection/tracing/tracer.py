@@ -7,8 +7,10 @@ import resource
 import signal
 import socket
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from typing import NoReturn
+from collections.abc import Mapping, Sequence
+from enum import Enum, auto
+from functools import partial
+from typing import NoReturn, Protocol
 
 from bisect_repro.errors import RunError
 from bisect_repro.protection.tracing import kernel, seccomp
@@ -19,26 +21,49 @@ from bisect_repro.protection.tracing.machines import Machine
 _TO_NEXT_TRAP, _TO_NEXT_CALL, _SEIZE, _INTERRUPT, _LISTEN = 7, 24, 0x4206, 0x4207, 0x4208
 _MARK_CALLS, _FOLLOW_CHILDREN, _REPORT_EXEC, _REPORT_TRAPS, _KILL_WITH_US = 0x1, 0xE, 0x10, 0x80, 0x100000
 _OPTIONS = _MARK_CALLS | _FOLLOW_CHILDREN | _REPORT_EXEC | _REPORT_TRAPS | _KILL_WITH_US
-_EXECUTED, _TRAPPED, _STOPPED = 4, 7, 128
+_MADE_A_CHILD, _EXECUTED, _TRAPPED, _STOPPED = (1, 2, 3), 4, 7, 128
 _AT_A_CALL = signal.SIGTRAP | 0x80
 _THREADS_TOO = 0x40000000
 # Calls come in bursts, as during imports, and waking from sleep takes longer than handling one.
 _LOOKS_BEFORE_SLEEP = 200
+_PAUSES_BEFORE_A_FILTER = 500
 _CANNOT_RUN = 127
 
 
-class Tracer:
-    """If this process dies, Linux kills the command and its descendants, so none ever runs unwatched."""
+class Handler(Protocol):
+    traps: Sequence[seccomp.Trap]
+    late_traps: Sequence[seccomp.Trap]  # far more frequent, and of no interest for as long as nothing has changed
 
-    def __init__(self, machine: Machine, traps: Sequence[seccomp.Trap], handle: Callable[[Call], None]) -> None:
-        """`handle` gets every trapped call, and may get others. An OSError from it becomes the call's result."""
+    def handle(self, call: Call) -> None:
+        """Gets every trapped call, and may get others. An OSError from it becomes the call's result."""
+
+    def needs_late_traps(self, *, is_at_rest: bool) -> bool:
+        """`is_at_rest` says that every call that was changed has returned."""
+
+
+class _Filter(Enum):
+    NONE = auto()  # the system allows none
+    WITHOUT_LATE_TRAPS = auto()
+    WHOLE = auto()
+
+
+class Tracer:
+    """If this process dies, Linux kills the command and its descendants, so none ever runs unwatched.
+
+    A filter cannot be taken off again, and the late traps are often needed only for a moment, as for a temporary file.
+    So at first the threads *step*: they pause at every call. Once that has gone on for long, each gets a second filter.
+    """
+
+    def __init__(self, machine: Machine, handler: Handler) -> None:
         self._machine = machine
-        self._traps = traps
-        self._handle = handle
+        self._handler = handler
         self._threads: dict[int, Thread] = {}
+        self._filters: dict[int, _Filter] = {}
+        self._first_filter = _Filter.NONE
         self._in_a_call: dict[int, Call | None] = {}  # threads that will pause again as their call returns
+        self._needs_late_traps = handler.needs_late_traps(is_at_rest=True)
+        self._pauses_for_late_traps = 0
         self._command = 0
-        self._is_filtered = False
 
     def start(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
         kernel.set_for_process(kernel.ADOPT_ORPHANS, 1)
@@ -49,7 +74,8 @@ class Tracer:
             self._become(command, environment, theirs)
         theirs.close()
         with ours:
-            self._is_filtered = ours.recv(1) == b"\1"
+            if ours.recv(1) == b"\1":
+                self._first_filter = _Filter.WITHOUT_LATE_TRAPS
             try:
                 ptrace(_SEIZE, self._command, 0, _OPTIONS)
             except OSError as error:
@@ -64,7 +90,7 @@ class Tracer:
             os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
             for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and a program would inherit that
                 signal.signal(number, signal.SIG_DFL)
-            is_filtered = seccomp.install(self._machine, self._traps)
+            is_filtered = seccomp.install(self._machine, self._handler.traps)
             to_tracer.send(bytes([is_filtered]))
             if to_tracer.recv(1):
                 os.execvpe(command[0], list(command), environment)
@@ -98,26 +124,33 @@ class Tracer:
         if identity not in self._threads:
             self._threads[identity] = Thread(identity, self._machine)
         event, number = status >> 16, os.WSTOPSIG(status)
-        signal_to_pass = 0
+        is_mid_call, signal_to_pass = True, 0
         if number == _AT_A_CALL and identity in self._in_a_call:
-            if call := self._in_a_call.pop(identity):
-                call.end()
+            self._end_call(identity)
+            is_mid_call = False
         elif number == _AT_A_CALL or (event == _TRAPPED and identity not in self._in_a_call):
             self._begin_call(self._threads[identity])
+        elif event in _MADE_A_CHILD:
+            self._filters.setdefault(kernel.message_of(identity), self._filter_of(identity))
         elif event == _EXECUTED:
             self._began_new_program(identity)
         elif event == _STOPPED and number != signal.SIGTRAP:  # as by SIGSTOP, so it must stay stopped
             ptrace(_LISTEN, identity)
             return
-        elif not event:
-            signal_to_pass = number
-        runs_freely = self._is_filtered and identity not in self._in_a_call
-        ptrace(_TO_NEXT_TRAP if runs_freely else _TO_NEXT_CALL, identity, 0, signal_to_pass)
+        elif event != _TRAPPED:
+            is_mid_call, signal_to_pass = False, 0 if event else number
+        steps = self._steps(identity)
+        if steps and is_mid_call:
+            self._in_a_call.setdefault(identity, None)
+        ptrace(_TO_NEXT_CALL if steps or identity in self._in_a_call else _TO_NEXT_TRAP, identity, 0, signal_to_pass)
 
     def _begin_call(self, thread: Thread) -> None:
         call = Call(thread)
         try:
-            self._handle(call)
+            if self._wants_late_filter(thread.id):
+                seccomp.install_before(call, self._handler.late_traps, partial(self._added_filter, thread.id))
+            else:
+                self._handler.handle(call)
         except NoScratchError:
             call.map_scratch_first()
         except OSError as error:
@@ -125,18 +158,55 @@ class Tracer:
         if call.is_changed:
             call.begin()
             self._in_a_call[thread.id] = call
-        elif not self._is_filtered:
-            self._in_a_call[thread.id] = None
+            self._follow_the_need()
+
+    def _end_call(self, identity: int) -> None:
+        if call := self._in_a_call.pop(identity):
+            call.end()
+            self._follow_the_need()
+        if self._needs_late_traps:
+            self._pauses_for_late_traps += 1
+
+    def _filter_of(self, identity: int) -> _Filter:
+        return self._filters.get(identity, self._first_filter)
+
+    def _steps(self, identity: int) -> bool:
+        if self._needs_late_traps:
+            return self._filter_of(identity) is not _Filter.WHOLE
+        return self._filter_of(identity) is _Filter.NONE
+
+    def _wants_late_filter(self, identity: int) -> bool:
+        has_stepped_long = self._pauses_for_late_traps > _PAUSES_BEFORE_A_FILTER
+        return has_stepped_long and self._filter_of(identity) is _Filter.WITHOUT_LATE_TRAPS
+
+    def _added_filter(self, identity: int, worked: bool) -> None:
+        self._filters[identity] = _Filter.WHOLE if worked else _Filter.NONE
+
+    def _follow_the_need(self) -> None:
+        """As the late traps become needed, stop the threads that run freely, so that they go on by steps."""
+        was_needed = self._needs_late_traps
+        if was_needed and self._pauses_for_late_traps > _PAUSES_BEFORE_A_FILTER:
+            return
+        self._needs_late_traps = self._handler.needs_late_traps(is_at_rest=not any(self._in_a_call.values()))
+        if was_needed or not self._needs_late_traps:
+            return
+        for identity in self._threads.keys() - self._in_a_call.keys():
+            if self._filter_of(identity) is _Filter.WITHOUT_LATE_TRAPS:
+                with contextlib.suppress(ProcessLookupError):
+                    ptrace(_INTERRUPT, identity)
 
     def _began_new_program(self, identity: int) -> None:
         """The process has new memory and registers. Whichever thread asked for that now has the process's id."""
-        self._forget(kernel.message_of(identity))
+        former = kernel.message_of(identity)
+        its_filter = self._filter_of(former)
+        self._forget(former)
         self._forget(identity)
         self._threads[identity] = Thread(identity, self._machine)
-        self._in_a_call[identity] = None
+        self._filters[identity] = its_filter
 
     def _forget(self, identity: int) -> None:
         self._in_a_call.pop(identity, None)
+        self._filters.pop(identity, None)
         if thread := self._threads.pop(identity, None):
             thread.close()
 
