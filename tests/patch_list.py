@@ -58,6 +58,8 @@ def write_table(file):
     sys.modules["torch"].ones(1)  # a command that records nothing fails
     rows = defaultdict(set)
     for owner, name in patched_attributes():
+        if full_name(owner).startswith("triton."):  # only some builds of torch come with it
+            continue
         row, replaced = row_of(owner, name)
         rows[row].add(replaced)
     lines = [f"| {row} | {', '.join(sorted(rows[row]))} |\n" for row in sorted(rows)]

@@ -1,11 +1,15 @@
 """Replacing attributes in a way that can be listed and undone."""
 
 import gc
+import inspect
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from types import FunctionType, ModuleType
 from typing import Any
 from weakref import WeakSet
+
+from bisect_repro.recording.inert import ByIdentity
 
 _ABSENT = object()
 _IMMUTABLE_TYPE = 1 << 8
@@ -23,6 +27,14 @@ _buried: list[_Patch] = []
 
 
 _every_group: "WeakSet[Patches]" = WeakSet()
+# A name that the script has imported keeps a replacement even after its patch is gone.
+_originals: ByIdentity[Any] = ByIdentity()
+
+
+def original_of(value: Any) -> Any:
+    """What a value stands in for, if it is the replacement of a patch. Otherwise the value itself."""
+    original = _originals.get(value)
+    return value if original is None else original
 
 
 def patched_attributes() -> list[tuple[Any, str]]:
@@ -51,6 +63,8 @@ class Patches:
 
     def replace(self, owner: Any, name: str, replacement: Any) -> None:
         self.applied.append(_Patch(owner, name, vars(owner).get(name, _ABSENT), replacement))
+        with suppress(TypeError):  # some descriptors take no weak reference, but no lookup gives those out
+            _originals.set(replacement, original_of(inspect.getattr_static(owner, name, None)))
         _assign(owner, name, replacement)
         if isinstance(owner, ModuleType) and isinstance(replacement, FunctionType):
             _name_for_pickle(replacement, owner, name)

@@ -1,5 +1,6 @@
 """The private PyTorch names that the adapter rests on still mean what it takes them to mean."""
 
+import importlib
 import inspect
 
 import pytest
@@ -127,6 +128,23 @@ def test_a_compiled_call_passes_the_switch_twice_with_its_arguments_and_result(m
     monkeypatch.setattr(dynamo, private.DYNAMO_SWITCH, switch)
     compiled(torch.tensor(1))
     assert (dynamo.__name__, seen) == (private.DYNAMO_MODULE, [(1,), (1,), 2])
+
+
+def test_dynamo_classifies_each_value_in_one_method(monkeypatch):
+    module, class_name, name = private.CLASSIFY_VALUE
+    owner = getattr(importlib.import_module(module), class_name)
+    seen, original, function = [], getattr(owner, name), torch.sin
+    monkeypatch.setattr(owner, name, lambda builder, value: seen.append(value) or original(builder, value))
+    torch.compile(lambda x: function(x), backend="eager")(torch.ones(1))
+    assert any(value is function for value in seen)
+
+
+def test_ordinary_tensors():
+    with torch._subclasses.FakeTensorMode():
+        fake = torch.ones(1)
+    answers = [private.is_ordinary(each) for each in (torch.ones(1), nn.Parameter(torch.ones(1)), fake)]
+    torch.func.grad(lambda wrapped: answers.append(private.is_ordinary(wrapped)) or wrapped)(torch.ones(()))
+    assert answers == [True, True, False, False]
 
 
 def test_optimizer_hooks_can_leave_during_a_step_and_spare_the_users_own():

@@ -1,5 +1,6 @@
 """Recording changes no bit of the run."""
 
+import functools
 import random
 import warnings
 
@@ -220,6 +221,50 @@ def test_the_compiler_sees_the_same_graphs(work):
         assert compile_and_run() == plain
     with Reader("a.h5") as capture:
         assert (capture.ending["status"], capture.last_step) == ("complete", 3 if work is compiled_step else 4)
+
+
+def imported_by_name():
+    from random import uniform
+
+    return lambda: uniform(1, 2)
+
+
+def from_numpy_by_name():
+    from numpy.random import rand
+
+    return lambda: torch.as_tensor(rand(3))  # the compiler draws these from PyTorch's generator
+
+
+def kept_in_a_container():
+    draws = {"integer": random.randint, "real": functools.partial(random.uniform, 1)}
+    return lambda: torch.ones(3) * draws["integer"](1, 9) * draws["real"](2)
+
+
+def as_a_default_argument():
+    return lambda draw=random.randrange: draw(5)
+
+
+def by_name_and_by_attribute():
+    uniform = random.uniform
+    return lambda: torch.ones(3) * uniform(1, 2) * random.uniform(1, 2)
+
+
+@pytest.mark.parametrize(
+    "take", [imported_by_name, from_numpy_by_name, kept_in_a_container, as_a_default_argument, by_name_and_by_attribute]
+)
+def test_the_compiler_knows_a_function_that_the_script_took_during_a_recording(take):
+    def compile_and_run(draw):
+        torch.compiler.reset()
+        graphs = Graphs()
+        scaled = torch.compile(lambda values: (values.sin() * draw()).cos(), backend=graphs, fullgraph=True)
+        return outcome(lambda: [scaled(torch.ones(3)) for _ in range(3)]), [len(graph) for graph in graphs.seen]
+
+    plain = compile_and_run(take())
+    with bisect_repro.capture("a.h5"):
+        taken = take()
+        assert compile_and_run(taken) == plain
+    with bisect_repro.capture("b.h5"):
+        assert compile_and_run(taken) == plain
 
 
 def test_inductor_gives_the_same_bits_and_a_fault_before_it_is_found(record):

@@ -1,15 +1,17 @@
-"""Keeps out of the recording what the compiler itself does outside a compiled call."""
+"""Keeps the compiler's own work out of the recording, and our wrappers out of what it compiles."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from bisect_repro.adapters.pytorch import private
 from bisect_repro.adapters.pytorch.dispatch import RecordingMode
 from bisect_repro.adapters.pytorch.observer import Observer
 from bisect_repro.adapters.pytorch.stepping_aside import SteppingAside
+from bisect_repro.recording.inert import is_a
+from bisect_repro.recording.patches import original_of
 from bisect_repro.recording.switchboard import builds_a_model
 
 
@@ -23,6 +25,7 @@ class CompilerWork:
         imports = self._observer.context.imports
         for module, name in private.TRACERS:
             imports.when_imported(module, partial(self._stand_aside_for, name))
+        imports.when_imported(private.CLASSIFY_VALUE[0], self._show_originals)
         imports.when_imported(private.COMPILING[0], self._ignore_draws_while_compiling)
         if private.COMPILES_BACKWARD_APART:
             imports.when_imported(private.COMPILING_BACKWARD[0], self._ignore_draws_while_compiling_backward)
@@ -43,6 +46,10 @@ class CompilerWork:
                 if self._mode is not None and popped:
                     private.push_mode(self._mode)
 
+    def _show_originals(self, module: ModuleType) -> None:
+        _, class_name, name = private.CLASSIFY_VALUE
+        self._observer.intercept(getattr(module, class_name), name, _classify_original, lasting=True)
+
     def _ignore_draws_while_compiling(self, module: ModuleType) -> None:
         _, class_name, name = private.COMPILING
         owner = getattr(module, class_name, None)
@@ -62,3 +69,14 @@ class CompilerWork:
                 yield entered
         finally:
             watch.paused = before
+
+
+def _classify_original(classify: Callable[..., Any], builder: Any, value: Any) -> Any:
+    """Have Dynamo take a wrapper of ours for the built-in function or the method that it stands in for.
+
+    Dynamo knows those by identity. Lifting the patches restores `random.uniform`, but not the script's own reference
+    to it, as after `from random import uniform`.
+    """
+    original = original_of(value)
+    # Dynamo reads a Python function's defaults and closure through the script's reference, where it finds the wrapper.
+    return classify(builder, value if is_a(original, FunctionType) else original)

@@ -1,7 +1,6 @@
-"""The dispatch mode, and the few ops that must not see it."""
+"""The dispatch mode, which sends each op the shortest way to its event."""
 
 import sys
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -18,6 +17,7 @@ from bisect_repro.adapters.pytorch.custom_kernels import CustomKernels
 from bisect_repro.adapters.pytorch.generators import Generators
 from bisect_repro.adapters.pytorch.inner_ops import run_op
 from bisect_repro.adapters.pytorch.kernels import KernelNames
+from bisect_repro.adapters.pytorch.mode_shy import Shield
 from bisect_repro.adapters.pytorch.observer import Observer
 from bisect_repro.adapters.pytorch.op_events import OpEvents
 from bisect_repro.adapters.pytorch.op_saver import OpSaver
@@ -26,11 +26,6 @@ from bisect_repro.adapters.pytorch.repeats import Repeat, Updates
 from bisect_repro.adapters.pytorch.routines import Move
 from bisect_repro.recording.commits import MAX_PENDING_EVENTS
 from bisect_repro.recording.threads import Task
-
-# Under any mode these compute singular vectors or eigenvectors too, with an algorithm that rounds differently.
-# `ctc_loss` would divide a loss on the GPU by lengths on the CPU, and raise.
-# `pinverse` calls `linalg_pinv` with autocast off, which the mode could not tell from a direct call.
-_MODE_SHY_COMPOSITES = ("linalg_svdvals", "linalg_eigvalsh", "linalg_eigvals", "ctc_loss.Tensor", "pinverse")
 
 
 class QuietMode(private.TorchDispatchMode):
@@ -66,7 +61,7 @@ class RecordingMode(QuietMode):
         self._here = observer.context.threads.here
         self._task = observer.task
         self._kernels = KernelNames(observer) if observer.recorder.options.kernels else None
-        self._library: torch.library.Library | None = None
+        self._shield: Shield | None = None
         self._pushed = False
         self.saver: OpSaver | None = None
 
@@ -173,7 +168,7 @@ class RecordingMode(QuietMode):
     def install(self) -> None:
         observer = self._observer
         if observer.is_first:
-            self._library = _shield_composites()
+            self._shield = Shield(_run_without_mode)
             observer.context.threads.on_task_begin.append(self._lend)
         if self._kernels:
             self._kernels.install()
@@ -202,7 +197,7 @@ class RecordingMode(QuietMode):
         try:
             if self._observer.muted or not self._recorder.active or self.is_guest_here():
                 return private.call_composite(op, *args, **kwargs)
-            return self._record(op, private.call_composite, args, kwargs, sys._getframe(1).f_back)
+            return self._record(op, private.call_composite, args, kwargs, sys._getframe(2).f_back)
         finally:
             private.push_mode(self)
 
@@ -227,32 +222,16 @@ class RecordingMode(QuietMode):
         self._leave_thread()
         if self._kernels:
             self._kernels.stop()
-        if self._library:
-            private.remove_library(self._library)
-            self._library = None
+        if self._shield:
+            self._shield.remove()
+            self._shield = None
 
 
-def _shield_composites() -> torch.library.Library:
-    library = torch.library.Library("aten", "IMPL")
-    with warnings.catch_warnings(action="ignore"):
-        for name in _MODE_SHY_COMPOSITES:
-            base, _, overload = name.partition(".")
-            kernel = _shielded(getattr(getattr(torch.ops.aten, base), overload or "default"))
-            for key in ("AutogradCPU", "AutogradCUDA"):
-                private.override_kernel(library, name, kernel, key)  # another capture may be open
-    return library
-
-
-def _shielded(op: Any) -> Callable[..., Any]:
-    def kernel(*args: Any, **kwargs: Any) -> Any:
-        mode = private.top_mode()
-        if isinstance(mode, RecordingMode):
-            return mode.run_shielded(op, args, kwargs)
-        return private.call_composite(op, *args, **kwargs)
-
-    for function in (kernel, private.top_mode, private.call_composite, RecordingMode.run_shielded):
-        private.hide_from_dynamo(function)
-    return kernel
+def _run_without_mode(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    mode = private.top_mode()
+    if isinstance(mode, RecordingMode):
+        return mode.run_shielded(op, args, kwargs)
+    return private.call_composite(op, *args, **kwargs)
 
 
 @contextmanager
@@ -276,3 +255,5 @@ def _state_will_be_restored() -> bool:
 private.hide_from_dynamo(RecordingMode.__torch_dispatch__)
 private.hide_from_dynamo(RecordingMode._run_common)
 private.hide_from_dynamo(RecordingMode._run_other)
+private.hide_from_dynamo(RecordingMode.run_shielded)
+private.hide_from_dynamo(private.top_mode)

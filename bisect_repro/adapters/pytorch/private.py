@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import filterfalse
 from types import CodeType, FrameType
@@ -45,6 +45,8 @@ COMPILING = "torch._dynamo.callback", "CompilationCallbackHandler", "install_cal
 # Before 2.8 that block leaves a backward graph out, and this (module, function) makes one around it.
 COMPILING_BACKWARD = "torch._functorch._aot_autograd.runtime_wrappers", "track_graph_compiling"
 COMPILES_BACKWARD_APART = torch.__version__ < "2.8.0a0"
+# The module, class and method by which Dynamo decides what each value in the program is.
+CLASSIFY_VALUE = "torch._dynamo.variables.builder", "VariableBuilder", "_wrap"
 # (module, function) of each way to trace the user's code without running it.
 TRACERS = ("torch.export._trace", "_export"), ("torch._dynamo.convert_frame", "fullgraph_capture")
 
@@ -88,6 +90,8 @@ VIEWS_AND_VERSIONS: Features = (_Key.ADInplaceOrView,)
 AUTOCAST_ON_CPU: Features = (_Key.AutocastCPU,)
 _AUTOCAST_KEYS = ("AutocastCPU", "AutocastCUDA", "AutocastMPS", "AutocastXPU")
 AUTOCAST: Features = tuple(getattr(_Key, name) for name in _AUTOCAST_KEYS if hasattr(_Key, name))
+_is_wrapped_by_functorch = torch._C._functorch.is_functorch_wrapped_tensor
+_is_on = torch._C._dispatch_tls_is_dispatch_key_included
 _is_off = torch._C._dispatch_tls_is_dispatch_key_excluded
 _set_off = torch._C._dispatch_tls_set_dispatch_key_excluded
 
@@ -193,7 +197,15 @@ def bare_call(op: Any) -> Callable[..., Any]:
 
 
 def call_composite(op: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+    """Run a composite op's own kernel. While the compiler traces, that is the one written in Python, if any."""
+    if _is_on(_Key.PythonDispatcher):
+        return op.decompose(*args, **kwargs)
+    return op._op_dk(_Key.CompositeImplicitAutograd, *args, **kwargs)
+
+
+def is_ordinary(tensor: torch.Tensor) -> bool:
+    """Whether a tensor is neither a subclass with a dispatch of its own nor a wrapper made by `torch.func`."""
+    return not (torch._C._dispatch_keys(tensor).has(_Key.Python) or _is_wrapped_by_functorch(tensor))
 
 
 def override_kernel(library: torch.library.Library, op_name: str, kernel: Callable[..., Any], key: str) -> None:
@@ -206,8 +218,21 @@ def override_kernel(library: torch.library.Library, op_name: str, kernel: Callab
         registry.impl(op_name, key, kernel, False)
 
 
-def remove_library(library: torch.library.Library) -> None:
+_retired_kernels: list[object] = []
+
+
+def remove_kernels(library: torch.library.Library, ops: Sequence[Any], keys: Sequence[str]) -> None:
+    """Undo `override_kernel` for these ops and keys, but never free the kernels.
+
+    Another thread may have looked one up and be waiting for the interpreter's lock. It would crash on a freed kernel.
+    """
+    if not hasattr(torch.library, "get_kernel"):  # before 2.9, only the library can hold them
+        _retired_kernels.append(library)
+        return
+    _retired_kernels.extend(torch.library.get_kernel(op, key) for op in ops for key in keys)
     library._destroy()
+    for op in ops:
+        op._dispatch_cache.clear()  # where the compiler has noted that the op has our kernel
 
 
 def sequence_number(node: Any) -> int:
