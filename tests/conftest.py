@@ -17,6 +17,13 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("stand_in"):
+        from support import require_stand_in  # not at the top, where torch would load before the settings above
+
+        require_stand_in()
+
+
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

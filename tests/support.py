@@ -76,6 +76,18 @@ def toolchain(program):
     return ["java", "-cp", "classes", f"-Dbisectrepro.sources={program.parent}", program.stem]
 
 
+def lacking_for_stand_in(reason):
+    """Skip a test of the stand-in device, or fail it in the environment that CI builds for these tests."""
+    (pytest.fail if os.environ.get("REQUIRE_STAND_IN") else pytest.skip)(reason)
+
+
+def require_stand_in():
+    if torch.backends.cuda.is_built():
+        lacking_for_stand_in("the stand-in device needs a CPU build of torch: see docs/gpu.md")
+    if not shutil.which("g++"):
+        lacking_for_stand_in("the stand-in device needs g++")
+
+
 def script(text, name="train.py"):
     path = Path(name)
     path.parent.mkdir(parents=True, exist_ok=True)

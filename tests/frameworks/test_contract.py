@@ -16,9 +16,10 @@ import bisect_repro
 
 PROGRAMS = sorted(Path(__file__).with_name("contract").glob("[wW]ith*.*"))
 FAULTY_STEP = 2
+STAND_IN = pytest.param(Path("on_stand_in"), marks=pytest.mark.stand_in)
 
 
-@pytest.fixture(params=[*PROGRAMS, Path("on_stand_in")], ids=lambda program: program.stem)
+@pytest.fixture(params=[*PROGRAMS, STAND_IN], ids=lambda program: program.stem)
 def command(request):
     program = request.param
     if program.stem == "on_stand_in":

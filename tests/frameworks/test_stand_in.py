@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 from check_support import check, verdicts
-from support import ON_STAND_IN, ROOT, STAND_IN, script
+from support import ON_STAND_IN, ROOT, STAND_IN, lacking_for_stand_in, script
+
+pytestmark = pytest.mark.stand_in
 
 # Apart from the other packages, since torch behaves otherwise once it finds Triton.
 TRITON = Path(sys.prefix, "triton", "site-packages")
@@ -28,7 +30,7 @@ def test_on_the_stand_in(subject):
 
 def test_triton_in_its_interpreter():
     if not TRITON.is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"Triton is not installed in {TRITON}")
+        lacking_for_stand_in(f"Triton is not installed in {TRITON}")
     run_on_stand_in(STAND_IN / "triton_kernels.py", TRITON)
 
 

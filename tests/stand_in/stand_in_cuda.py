@@ -12,6 +12,7 @@ import importlib.metadata
 import importlib.util
 import os
 import subprocess
+import sys
 import tempfile
 import types
 import warnings
@@ -23,11 +24,14 @@ import numpy as np
 def _built():
     source = Path(__file__).with_suffix(".cpp")
     root = Path(importlib.util.find_spec("torch").origin).parent
+    if any(root.glob("lib/libc10_cuda.*")):  # its own CUDA hooks would clash with ours, and abort the process
+        raise ImportError("The stand-in device needs a CPU build of torch: see docs/gpu.md.")
     key = hashlib.sha256(source.read_bytes() + f"{root}{importlib.metadata.version('torch')}".encode()).hexdigest()
     library = Path(tempfile.gettempdir(), f"stand-in-cuda-{key[:16]}.so")
     if not library.exists():
         partial = library.with_suffix(f".{os.getpid()}")
         flags = f"-std=c++20 -shared -fPIC -w -I{root}/include -L{root}/lib -Wl,-rpath,{root}/lib".split()
+        flags.append(f"-I{sys.prefix}/include")  # where conda keeps torch's headers
         subprocess.run(["g++", source, *flags, "-ltorch_cpu", "-lc10", "-o", partial], check=True)
         partial.replace(library)
     return library
