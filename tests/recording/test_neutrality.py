@@ -97,9 +97,16 @@ def autocast():
 def transforms():
     model = mlp(0.0)
     each = torch.func.vmap(torch.func.grad(lambda row: model(row).sum()))(torch.randn(5, 8))
+    return [each, torch.fx.symbolic_trace(model)(each)]
+
+
+def torchscript():
+    if not hasattr(torch.jit, "trace"):
+        pytest.skip("this release has no TorchScript")
+    model, inputs = mlp(0.0), torch.randn(5, 8)
     with warnings.catch_warnings(action="ignore"):
         traced, scripted = torch.jit.trace(model, torch.randn(2, 8)), torch.jit.script(model)
-    return [each, traced(each), scripted(each), torch.fx.symbolic_trace(model)(each)]
+    return [traced(inputs), scripted(inputs)]
 
 
 def sparse_gradients():
@@ -127,6 +134,7 @@ WORK = [
     closure,
     autocast,
     transforms,
+    torchscript,
     sparse_gradients,
     lazy_and_default_device,
 ]
