@@ -8,6 +8,7 @@ import jax_support  # noqa: F401  (it sets the number of devices before JAX star
 import numpy as np
 import pytest
 import tensorflow as tf
+import torch
 from support import evidence
 
 import bisect_repro
@@ -195,7 +196,8 @@ def test_tensorflow_notes_its_gpu(record, called_a_gpu):
     a = record(convolve, digest="host")
     with Reader(a) as capture:
         facts = [capture.environment[f"TensorFlow's {name}"] for name in ("GPU", "CUDA", "cuDNN")]
-    assert facts == ["A100", "12.5", "9"]
+    # A CUDA build of torch has loaded CUDA 13, which this TensorFlow would not use, and cuDNN 9, which it would.
+    assert facts == ["A100", "12.5", str(torch.backends.cudnn.version() or 9)]
 
 
 def test_tensorflow_asks_nothing_about_a_gpu_that_is_not_used(record, monkeypatch):

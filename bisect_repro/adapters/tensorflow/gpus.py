@@ -19,18 +19,24 @@ def describe() -> dict[str, Setting]:
     details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
     models = sorted({each.get("device_name", "unknown") for each in details})
     built_with = tf.sysconfig.get_build_info()
+    cuda, cudnn = built_with.get("cuda_version"), built_with.get("cudnn_version")
     facts = {
         advice.GPU: ", ".join(models),
-        advice.CUDA: _loaded_cuda() or built_with.get("cuda_version"),
-        advice.CUDNN: _loaded_cudnn() or built_with.get("cudnn_version"),
+        advice.CUDA: _loaded_cuda(cuda) or cuda,
+        advice.CUDNN: _loaded_cudnn(cudnn) or cudnn,
         "XLA_FLAGS": os.environ.get("XLA_FLAGS"),
     }
     return {name: value for name, value in facts.items() if value}
 
 
-def _loaded(names: Collection[str]) -> ctypes.CDLL | None:
-    """The first of these libraries that the process has loaded already."""
-    for name in names if hasattr(os, "RTLD_NOLOAD") else ():
+def _loaded(names: Collection[str], built_with: str | None) -> ctypes.CDLL | None:
+    """The first of these libraries that the process has loaded already, and that TensorFlow's build can use."""
+    if not hasattr(os, "RTLD_NOLOAD"):
+        return None
+    if built_with:  # PyTorch may have loaded another major version
+        major = built_with.partition(".")[0]
+        names = [name for name in names if f".so.{major}" in name]
+    for name in names:
         try:
             return ctypes.CDLL(name, os.RTLD_NOLOAD)
         except OSError:
@@ -38,16 +44,16 @@ def _loaded(names: Collection[str]) -> ctypes.CDLL | None:
     return None
 
 
-def _loaded_cuda() -> str | None:
-    library, version = _loaded(_CUDA_LIBRARIES), ctypes.c_int()
+def _loaded_cuda(built_with: str | None) -> str | None:
+    library, version = _loaded(_CUDA_LIBRARIES, built_with), ctypes.c_int()
     if library is None or library.cudaRuntimeGetVersion(ctypes.byref(version)):
         return None
     return f"{version.value // 1000}.{version.value % 1000 // 10}"
 
 
-def _loaded_cudnn() -> str | None:
+def _loaded_cudnn(built_with: str | None) -> str | None:
     """The version of the loaded cuDNN, as one number such as 90300, which is how TensorFlow logs it."""
-    library = _loaded(_CUDNN_LIBRARIES)
+    library = _loaded(_CUDNN_LIBRARIES, built_with)
     return None if library is None else str(library.cudnnGetVersion())
 
 
