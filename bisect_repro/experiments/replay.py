@@ -4,6 +4,7 @@ import json
 import os
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -92,11 +93,12 @@ def save_and_replay(
     log = folder.with_suffix(".log")
     bench.say(f"replay: {files['script']}")
     run_logged([saved["python"], files["script"], "--json", *options], os.environ, log, lambda: bench.seconds_left <= 0)
-    last_line = end_of_log(log, 1)
-    try:
-        return json.loads(last_line), files
-    except ValueError:
-        return SecretScrubber().error_text(last_line) or "its script printed nothing", files
+    # The result need not be the last line: a library may print as Python exits.
+    for line in reversed(log.read_text(encoding="utf-8", errors="replace").splitlines()):
+        if line.startswith("{"):
+            with suppress(ValueError):
+                return json.loads(line), files
+    return SecretScrubber().error_text(end_of_log(log, 1)) or "its script printed nothing", files
 
 
 def _summarise(results: Results, threads: object) -> str:

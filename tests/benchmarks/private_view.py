@@ -26,6 +26,7 @@ samples = torch.utils.data.DataLoader(range(5000), 64, num_workers=2, collate_fn
 PROGRAMS = {
     "Starting Python": "pass",
     "Starting PyTorch, with an optimizer": START,
+    "The same, after a file was written": f"open('checkpoint', 'w'); {START}",
     "1,000 steps of the MLP": TIMED.format(
         before=f"{MODEL}\nbatch = torch.ones(64, 256)", work=f"for _ in range(1000): {STEP}"
     ),

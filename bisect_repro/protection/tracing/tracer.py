@@ -8,7 +8,6 @@ import signal
 import socket
 import sys
 from collections.abc import Mapping, Sequence
-from enum import Enum, auto
 from functools import partial
 from typing import NoReturn, Protocol
 
@@ -17,6 +16,7 @@ from bisect_repro.protection.tracing import kernel, seccomp
 from bisect_repro.protection.tracing.calls import Call, NoScratchError, Thread
 from bisect_repro.protection.tracing.kernel import ptrace
 from bisect_repro.protection.tracing.machines import Machine
+from bisect_repro.protection.tracing.pacing import Pacing
 
 _TO_NEXT_TRAP, _TO_NEXT_CALL, _SEIZE, _INTERRUPT, _LISTEN = 7, 24, 0x4206, 0x4207, 0x4208
 _MARK_CALLS, _FOLLOW_CHILDREN, _REPORT_EXEC, _REPORT_TRAPS, _KILL_WITH_US = 0x1, 0xE, 0x10, 0x80, 0x100000
@@ -26,13 +26,12 @@ _AT_A_CALL = signal.SIGTRAP | 0x80
 _THREADS_TOO = 0x40000000
 # Calls come in bursts, as during imports, and waking from sleep takes longer than handling one.
 _LOOKS_BEFORE_SLEEP = 200
-_PAUSES_BEFORE_A_FILTER = 500
 _CANNOT_RUN = 127
 
 
 class Handler(Protocol):
     traps: Sequence[seccomp.Trap]
-    late_traps: Sequence[seccomp.Trap]  # far more frequent, and of no interest for as long as nothing has changed
+    late_traps: Sequence[seccomp.Trap]  # see pacing.py
 
     def handle(self, call: Call) -> None:
         """Gets every trapped call, and may get others. An OSError from it becomes the call's result."""
@@ -41,28 +40,14 @@ class Handler(Protocol):
         """`is_at_rest` says that every call that was changed has returned."""
 
 
-class _Filter(Enum):
-    NONE = auto()  # the system allows none
-    WITHOUT_LATE_TRAPS = auto()
-    WHOLE = auto()
-
-
 class Tracer:
-    """If this process dies, Linux kills the command and its descendants, so none ever runs unwatched.
-
-    A filter cannot be taken off again, and the late traps are often needed only for a moment, as for a temporary file.
-    So at first the threads *step*: they pause at every call. Once that has gone on for long, each gets a second filter.
-    """
+    """If this process dies, Linux kills the command and its descendants, so none ever runs unwatched."""
 
     def __init__(self, machine: Machine, handler: Handler) -> None:
         self._machine = machine
         self._handler = handler
         self._threads: dict[int, Thread] = {}
-        self._filters: dict[int, _Filter] = {}
-        self._first_filter = _Filter.NONE
         self._in_a_call: dict[int, Call | None] = {}  # threads that will pause again as their call returns
-        self._needs_late_traps = handler.needs_late_traps(is_at_rest=True)
-        self._pauses_for_late_traps = 0
         self._command = 0
 
     def start(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
@@ -74,8 +59,8 @@ class Tracer:
             self._become(command, environment, theirs)
         theirs.close()
         with ours:
-            if ours.recv(1) == b"\1":
-                self._first_filter = _Filter.WITHOUT_LATE_TRAPS
+            needs_late_traps = self._handler.needs_late_traps(is_at_rest=True)
+            self._pacing = Pacing(is_filtered=ours.recv(1) == b"\1", needs_late_traps=needs_late_traps)
             try:
                 ptrace(_SEIZE, self._command, 0, _OPTIONS)
             except OSError as error:
@@ -113,6 +98,7 @@ class Tracer:
                         self._serve(thread, status)
                     continue
                 self._forget(thread)
+                self._pacing.ended(thread)
                 if thread == self._command:
                     self._command = 0
                     return os.waitstatus_to_exitcode(status)
@@ -131,7 +117,7 @@ class Tracer:
         elif number == _AT_A_CALL or (event == _TRAPPED and identity not in self._in_a_call):
             self._begin_call(self._threads[identity])
         elif event in _MADE_A_CHILD:
-            self._filters.setdefault(kernel.message_of(identity), self._filter_of(identity))
+            self._pacing.made_child(identity, kernel.message_of(identity))
         elif event == _EXECUTED:
             self._began_new_program(identity)
         elif event == _STOPPED and number != signal.SIGTRAP:  # as by SIGSTOP, so it must stay stopped
@@ -139,7 +125,7 @@ class Tracer:
             return
         elif event != _TRAPPED:
             is_mid_call, signal_to_pass = False, 0 if event else number
-        steps = self._steps(identity)
+        steps = self._pacing.steps(identity)
         if steps and is_mid_call:
             self._in_a_call.setdefault(identity, None)
         ptrace(_TO_NEXT_CALL if steps or identity in self._in_a_call else _TO_NEXT_TRAP, identity, 0, signal_to_pass)
@@ -147,8 +133,8 @@ class Tracer:
     def _begin_call(self, thread: Thread) -> None:
         call = Call(thread)
         try:
-            if self._wants_late_filter(thread.id):
-                seccomp.install_before(call, self._handler.late_traps, partial(self._added_filter, thread.id))
+            if self._pacing.is_settled and self._pacing.lacks_late_traps(thread.id):
+                seccomp.install_before(call, self._handler.late_traps, partial(self._pacing.added_filter, thread.id))
             else:
                 self._handler.handle(call)
         except NoScratchError:
@@ -164,49 +150,32 @@ class Tracer:
         if call := self._in_a_call.pop(identity):
             call.end()
             self._follow_the_need()
-        if self._needs_late_traps:
-            self._pauses_for_late_traps += 1
-
-    def _filter_of(self, identity: int) -> _Filter:
-        return self._filters.get(identity, self._first_filter)
-
-    def _steps(self, identity: int) -> bool:
-        if self._needs_late_traps:
-            return self._filter_of(identity) is not _Filter.WHOLE
-        return self._filter_of(identity) is _Filter.NONE
-
-    def _wants_late_filter(self, identity: int) -> bool:
-        has_stepped_long = self._pauses_for_late_traps > _PAUSES_BEFORE_A_FILTER
-        return has_stepped_long and self._filter_of(identity) is _Filter.WITHOUT_LATE_TRAPS
-
-    def _added_filter(self, identity: int, worked: bool) -> None:
-        self._filters[identity] = _Filter.WHOLE if worked else _Filter.NONE
+        self._pacing.count_step()
 
     def _follow_the_need(self) -> None:
         """As the late traps become needed, stop the threads that run freely, so that they go on by steps."""
-        was_needed = self._needs_late_traps
-        if was_needed and self._pauses_for_late_traps > _PAUSES_BEFORE_A_FILTER:
+        pacing = self._pacing
+        if pacing.is_settled:
             return
-        self._needs_late_traps = self._handler.needs_late_traps(is_at_rest=not any(self._in_a_call.values()))
-        if was_needed or not self._needs_late_traps:
+        was_needed = pacing.needs_late_traps
+        pacing.needs_late_traps = self._handler.needs_late_traps(is_at_rest=not any(self._in_a_call.values()))
+        if was_needed or not pacing.needs_late_traps:
             return
         for identity in self._threads.keys() - self._in_a_call.keys():
-            if self._filter_of(identity) is _Filter.WITHOUT_LATE_TRAPS:
+            if pacing.lacks_late_traps(identity):
                 with contextlib.suppress(ProcessLookupError):
                     ptrace(_INTERRUPT, identity)
 
     def _began_new_program(self, identity: int) -> None:
         """The process has new memory and registers. Whichever thread asked for that now has the process's id."""
         former = kernel.message_of(identity)
-        its_filter = self._filter_of(former)
         self._forget(former)
         self._forget(identity)
         self._threads[identity] = Thread(identity, self._machine)
-        self._filters[identity] = its_filter
+        self._pacing.changed_id(former, identity)
 
     def _forget(self, identity: int) -> None:
         self._in_a_call.pop(identity, None)
-        self._filters.pop(identity, None)
         if thread := self._threads.pop(identity, None):
             thread.close()
 
