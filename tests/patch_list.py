@@ -11,8 +11,8 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from bisect_repro.recording.patches import full_name, patched_attributes
-from bisect_repro.recording.savers import SAVERS
+from bisect_repro.recording.hooking.patches import full_name, patched_attributes
+from bisect_repro.recording.results.savers import SAVERS
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "patches.md"
 HEADER = "| Owner | Replaced |\n|---|---|\n"

@@ -4,8 +4,8 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from bisect_repro.recording.named import array_reading
-from bisect_repro.recording.recorder import Reading, Recorder
+from bisect_repro.recording.core.recorder import Reading, Recorder
+from bisect_repro.recording.objects.named import array_reading
 
 # Other frameworks import these and leave them idle. Each has a module, and a function in it that says it is in use.
 _IN_USE = {"jax": ("jax._src.xla_bridge", "backends_are_initialized")}

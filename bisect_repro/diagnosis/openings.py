@@ -4,7 +4,7 @@ from bisect_repro.comparison.outlines import Equation
 from bisect_repro.comparison.roots import Fork
 from bisect_repro.comparison.rows import Pattern
 from bisect_repro.diagnosis import wording
-from bisect_repro.diagnosis.evidence import batches
+from bisect_repro.diagnosis.evidence import data_changes
 from bisect_repro.diagnosis.evidence.arguments import ChangedArguments
 from bisect_repro.diagnosis.evidence.programs import ProgramDifference, Traced, unseen_inputs
 from bisect_repro.diagnosis.evidence.work import OTHER
@@ -79,7 +79,7 @@ def _how_it_enters(symptom: Symptom) -> list[str]:
 
 def how_rows_differ(symptom: Symptom) -> list[str]:
     """A sentence that says whether the data is reordered, relabelled or changed."""
-    view = batches.clearest_view(symptom.runs, symptom.root)
+    view = data_changes.clearest_view(symptom.runs, symptom.root)
     if view is None:
         return []
     change = view.change
@@ -111,7 +111,7 @@ def how_rows_differ(symptom: Symptom) -> list[str]:
 
 
 def _loader_settings(symptom: Symptom) -> list[str]:
-    settings = batches.loader_settings(symptom.runs, symptom.pair)
+    settings = data_changes.loader_settings(symptom.runs, symptom.pair)
     if not settings:
         return []
     changed = [f"The loader's {name} is {wording.both(a, b)}." for name, a, b in settings if a != b]
@@ -121,7 +121,7 @@ def _loader_settings(symptom: Symptom) -> list[str]:
 
 def after_loader_fix(symptom: Symptom, fix: str) -> str:
     """Put the advice to set both loaders alike before a fix, if they are set differently."""
-    changed = batches.changed_loader_settings(symptom.runs, symptom.pair)
+    changed = data_changes.changed_loader_settings(symptom.runs, symptom.pair)
     if not changed or symptom.shape is not Shape.FROM_OUTSIDE:
         return fix
     first = f"Give the loader the same {wording.listing(changed)} in both runs."

@@ -34,7 +34,7 @@ class NothingRecordedError(RunError):
 
 
 @dataclass(frozen=True)
-class Scope:
+class Extent:
     """How much of a run to make and record."""
 
     steps: int | None  # None for all that the script makes
@@ -45,7 +45,7 @@ class Scope:
     seconds: float | None = None  # of training, after which the run ends early
     counts_updates: bool = False  # `steps` does not apply to model calls before there is an optimizer
 
-    def up_to(self, steps: int) -> "Scope":
+    def up_to(self, steps: int) -> "Extent":
         return replace(self, steps=steps if self.steps is None else min(steps, self.steps))
 
     def __str__(self) -> str:
@@ -113,7 +113,7 @@ class Bench:
     def run(
         self,
         command: Sequence[str],
-        scope: Scope,
+        extent: Extent,
         remedies: Sequence[Remedy],
         why: str,
         *,
@@ -128,11 +128,11 @@ class Bench:
         if self.guard and not on_leftovers:
             self.guard.start_afresh()
         self.runs += 1
-        self.say(f"run {self.runs}: {why} ({scope})")
+        self.say(f"run {self.runs}: {why} ({extent})")
         capture, log = (self.folder / f"run{self.runs}{suffix}" for suffix in (".h5", ".log"))
         earlier = until_it_departs_from.capture if until_it_departs_from else None
-        watch = Watch(capture, training=scope.seconds, in_all=self.seconds_for_a_run, earlier=earlier)
-        plan = self._plan(capture, scope, remedies, save_op)
+        watch = Watch(capture, training=extent.seconds, in_all=self.seconds_for_a_run, earlier=earlier)
+        plan = self._plan(capture, extent, remedies, save_op)
         variables = variables_of(remedies)
         not_run: list[str] = []
 
@@ -188,7 +188,7 @@ class Bench:
         versions_read = self.guard.versions_read if self.guard else {}
         return Made(captured.files[0], lengths, finished, counts_updates, watch.seconds, watch, versions_read)
 
-    def _plan(self, capture: Path, scope: Scope, remedies: Sequence[Remedy], save_op: OpToSave | None) -> Plan:
+    def _plan(self, capture: Path, extent: Extent, remedies: Sequence[Remedy], save_op: OpToSave | None) -> Plan:
         """What the user's process is to record, and how it is to apply the remedies."""
         rewrites, seed_at, zero_at = [], [], []
         snippets: list[Snippet] = []
@@ -205,10 +205,14 @@ class Bench:
         return Plan(
             output=str(capture.absolute()),
             options=Options(
-                level=scope.level, steps=scope.window, budget=_VALUE_BUDGET, inside=scope.inside, kernels=scope.kernels
+                level=extent.level,
+                steps=extent.window,
+                budget=_VALUE_BUDGET,
+                inside=extent.inside,
+                kernels=extent.kernels,
             ),
-            stop_after=scope.steps,
-            stop_at_updates=scope.counts_updates,
+            stop_after=extent.steps,
+            stop_at_updates=extent.counts_updates,
             may_be_stopped=True,
             edited=self._write_copies(rewrites),
             snippets=tuple(snippets),

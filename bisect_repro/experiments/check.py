@@ -11,10 +11,10 @@ from bisect_repro.diagnosis.findings import Confidence, Finding, Verdict
 from bisect_repro.diagnosis.remedy import Remedy, SeedAt
 from bisect_repro.diagnosis.wording import count, listing, sentence
 from bisect_repro.errors import NotComparableError, RunError
-from bisect_repro.experiments.bench import Bench, BoundReachedError, NothingRecordedError, Scope
+from bisect_repro.experiments.bench import Bench, BoundReachedError, Extent, NothingRecordedError
 from bisect_repro.experiments.inside import is_too_coarse, look_inside, with_kernel_names
 from bisect_repro.experiments.leftovers import START_AFRESH, blame_leftovers
-from bisect_repro.experiments.lengths import FIRST_SECONDS, longer_scope
+from bisect_repro.experiments.lengths import FIRST_SECONDS, longer_extent
 from bisect_repro.experiments.miscompilation import try_the_compiler
 from bisect_repro.experiments.patch import Patch, make_patch
 from bisect_repro.experiments.proof import Prover
@@ -111,10 +111,10 @@ class Investigation:
 
     def _settle(self, trials: Trials, why: str) -> bool:
         """Search from the start, and go on until the runs agree or nothing helps."""
-        trial, searched = self._search(trials, Scope(self._max_steps, seconds=FIRST_SECONDS), why)
+        trial, searched = self._search(trials, Extent(self._max_steps, seconds=FIRST_SECONDS), why)
         return self._follow(trials, trial, searched)
 
-    def _follow(self, trials: Trials, trial: Trial, searched: Scope) -> bool:
+    def _follow(self, trials: Trials, trial: Trial, searched: Extent) -> bool:
         """Lengthen the runs while they agree, and remove what differs when they do not."""
         while True:
             if trial.finding:
@@ -124,7 +124,7 @@ class Investigation:
                 trial = self._latest = mended
             elif not trial.agrees:
                 return False
-            elif trial.scope != searched:  # that was a zoom
+            elif trial.extent != searched:  # that was a zoom
                 trial, searched = self._search(trials, searched, "they agree there, so run longer")
             elif longer := self._longer_than(trial):
                 trial, searched = self._search(trials, longer, "they agree so far, so run longer")
@@ -133,11 +133,11 @@ class Investigation:
             else:
                 return True
 
-    def _search(self, trials: Trials, scope: Scope, why: str) -> tuple[Trial, Scope]:
-        """Look for a difference. Returns the trial and the scope searched, which is wider if the trial zoomed in."""
-        trial = self._latest = trials.run(scope, self._remedies, why)
-        searched = trial.scope
-        if trial.finding and scope.level != "ops":
+    def _search(self, trials: Trials, extent: Extent, why: str) -> tuple[Trial, Extent]:
+        """Look for a difference. Returns the trial and the extent searched, which is wider if the trial zoomed in."""
+        trial = self._latest = trials.run(extent, self._remedies, why)
+        searched = trial.extent
+        if trial.finding and extent.level != "ops":
             trial = self._latest = trials.zoom(trial, self._remedies)
         self._doubt_proofs(trial)
         return trial, searched
@@ -149,7 +149,7 @@ class Investigation:
             return None
         for _ in range(_CHANCES_TO_RACE):
             trial = trials.run(
-                agreed.scope, self._remedies, f"{racing[0]} is known to race, so run again", against=agreed.first
+                agreed.extent, self._remedies, f"{racing[0]} is known to race, so run again", against=agreed.first
             )
             if trial.finding:
                 self._doubt_proofs(trial)
@@ -159,11 +159,11 @@ class Investigation:
         )
         return None
 
-    def _longer_than(self, trial: Trial) -> Scope | None:
-        reached_the_limit = self._max_steps is not None and trial.scope.steps == self._max_steps
+    def _longer_than(self, trial: Trial) -> Extent | None:
+        reached_the_limit = self._max_steps is not None and trial.extent.steps == self._max_steps
         if reached_the_limit or (trial.first.finished and trial.last.finished):
             return None
-        longer = longer_scope(trial.last, trial.scope.level, self._max_steps, self._bench.seconds_for_a_run)
+        longer = longer_extent(trial.last, trial.extent.level, self._max_steps, self._bench.seconds_for_a_run)
         if longer is None and not self._fell_short:
             self._leave_incomplete(
                 f"The script goes on past step {trial.steps:,}. "
@@ -176,12 +176,12 @@ class Investigation:
         self._first_diverged = self._first_diverged or trial
         # Each stage replaces the last entry, so that Ctrl-C reports what is known by then.
         self._findings.append(finding)
-        if trial.scope.level != "ops":
+        if trial.extent.level != "ops":
             self._notes.append(
                 "The difference did not recur when every op was recorded. It is rare, or recording slows a race away."
             )
             return None
-        outside = trial.scope
+        outside = trial.extent
         if is_too_coarse(trial, finding):
             trial, finding = self._look_inside(trials, trial, finding)
             self._findings[-1] = finding
@@ -196,7 +196,7 @@ class Investigation:
         if proof.trial is None:
             reported = {each.cause for each in (finding, *proof.findings)}
             self._findings += [other for other in trial.outcome.findings[1:] if other.cause not in reported]
-        elif trial.scope != outside:
+        elif trial.extent != outside:
             return trials.run(outside, self._remedies, "go on without looking inside")
         return proof.trial
 
@@ -217,19 +217,19 @@ class Investigation:
         agreed, guard = self._latest, self._bench.guard
         assert agreed is not None
         plain = [as_the_user_applies(remedy) for remedy in self._remedies]
-        scope = replace(agreed.scope, level="steps")
+        extent = replace(agreed.extent, level="steps")
         on_leftovers = None
         if guard and (written := guard.changed_files()):
-            on_leftovers = self._run_on_leftovers(trials, scope, plain, agreed, written)
+            on_leftovers = self._run_on_leftovers(trials, extent, plain, agreed, written)
             if on_leftovers and (on_leftovers.agrees or self._leftovers_explain(trials, on_leftovers, agreed, written)):
                 return not self._recurred
-        elif agreed.scope == scope and plain == self._remedies:
+        elif agreed.extent == extent and plain == self._remedies:
             return True
-        across = trials.run(scope, plain, "check that recording ops leaves the result alone", against=agreed.first)
+        across = trials.run(extent, plain, "check that recording ops leaves the result alone", against=agreed.first)
         if across.finding:
             if provoked := trials.with_other_garbage(agreed, self._remedies):
                 self._latest = provoked
-                return self._follow(trials, provoked, agreed.scope) and self._confirm(trials)
+                return self._follow(trials, provoked, agreed.extent) and self._confirm(trials)
             return self._recording_explains(trials, across, agreed, plain)
         if on_leftovers:
             self._report_rare(on_leftovers)
@@ -243,11 +243,11 @@ class Investigation:
         A fault with few outcomes often repeats by luck, so each level must do so more than once.
         """
         levels = [
-            (across.scope, plain, across.last, "check that the script repeats with no op recorded"),
-            (agreed.scope, self._remedies, agreed.first, "check that it repeats as it was first recorded"),
+            (across.extent, plain, across.last, "check that the script repeats with no op recorded"),
+            (agreed.extent, self._remedies, agreed.first, "check that it repeats as it was first recorded"),
         ]
-        for scope, remedies, earlier, why in levels * _REPEATS_OF_A_LEVEL:
-            repeat = trials.run(scope, remedies, why, against=earlier)
+        for extent, remedies, earlier, why in levels * _REPEATS_OF_A_LEVEL:
+            repeat = trials.run(extent, remedies, why, against=earlier)
             if repeat.finding:
                 self._report_rare(repeat)
             elif not repeat.agrees:
@@ -284,13 +284,13 @@ class Investigation:
         self._notes.append(why)
 
     def _run_on_leftovers(
-        self, trials: Trials, scope: Scope, remedies: list[Remedy], agreed: Trial, written: list[str]
+        self, trials: Trials, extent: Extent, remedies: list[Remedy], agreed: Trial, written: list[str]
     ) -> Trial | None:
         """Run on the files that the last run left. None if the script does not then train, or cannot be compared."""
         subject = f"A run that starts from what another left ({listing(written)})"
         try:
             why = "start from the files that the last run left"
-            trial = trials.run(scope, remedies, why, against=agreed.last, on_leftovers=True)
+            trial = trials.run(extent, remedies, why, against=agreed.last, on_leftovers=True)
         except (NothingRecordedError, NotComparableError):
             self._leave_incomplete(f"{subject} does not train, as when it resumes a run that has ended. {START_AFRESH}")
             return None
@@ -308,13 +308,13 @@ class Investigation:
         That run changed both the files and the level of recording, so the files are now changed alone.
         """
         assert across.finding is not None
-        control = trials.run(agreed.scope, self._remedies, "start from the original files again", against=agreed.first)
+        control = trials.run(agreed.extent, self._remedies, "start from the original files again", against=agreed.first)
         if control.finding:  # it has nothing to do with the files
             self._report_rare(control)
             return True
         if not control.agrees:
             return False
-        trial = self._run_on_leftovers(trials, agreed.scope, self._remedies, control, written)
+        trial = self._run_on_leftovers(trials, agreed.extent, self._remedies, control, written)
         if trial is None or trial.finding is None:
             return False
         self._first_diverged = self._first_diverged or trial
@@ -340,7 +340,7 @@ class Investigation:
             self._notes.append("No patch was written, because no set of changes was seen to make the runs agree.")
             return
         trials = self._trials(self._command, *filter(None, [self._against]))
-        patch = make_patch(trials, replace(self._latest.scope, level="steps"), self._proven)
+        patch = make_patch(trials, replace(self._latest.extent, level="steps"), self._proven)
         if isinstance(patch, str):
             self._notes.append(patch)
         else:

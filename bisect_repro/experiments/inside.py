@@ -18,7 +18,7 @@ _MARGIN = 2  # a race may strike a step later in a rerun
 
 
 def is_too_coarse(trial: Trial, finding: Finding) -> bool:
-    if trial.scope.inside or (finding.cause in _ARISE_OUTSIDE and not finding.alternatives):
+    if trial.extent.inside or (finding.cause in _ARISE_OUTSIDE and not finding.alternatives):
         return False
     with Reader(trial.first.capture) as run:
         return run.advice.looks_inside and run.event(finding.events[0]).site.kind in _COARSE
@@ -26,9 +26,9 @@ def is_too_coarse(trial: Trial, finding: Finding) -> bool:
 
 def look_inside(trials: Trials, coarse: Trial, finding: Finding, remedies: list[Remedy]) -> Trial | str:
     """A trial with a finer finding, or a note that says why there is none."""
-    scope = replace(coarse.scope.up_to(finding.step + _MARGIN), inside=True)
+    extent = replace(coarse.extent.up_to(finding.step + _MARGIN), inside=True)
     try:
-        trial = trials.run(scope, remedies, f"look inside {finding.op}")
+        trial = trials.run(extent, remedies, f"look inside {finding.op}")
     except RunError as error:
         return f"Looking inside {finding.op} failed: {str(error).splitlines()[-1][:300]}"
     return trial if trial.finding else f"The difference in {finding.op} did not recur when it was looked inside."
@@ -42,9 +42,9 @@ def with_kernel_names(trials: Trials, trial: Trial, finding: Finding, remedies: 
         if run.event(finding.events[0]).site.tags.isdisjoint(_HAVE_SEVERAL_KERNELS):
             return finding
     window = ((0, 1), (finding.step, None)) if finding.step > 1 else ()
-    scope = replace(trial.scope.up_to(finding.step + _MARGIN), window=window, kernels=True)
+    extent = replace(trial.extent.up_to(finding.step + _MARGIN), window=window, kernels=True)
     try:
-        closer = trials.run(scope, remedies, f"see which kernels {finding.op} runs").finding
+        closer = trials.run(extent, remedies, f"see which kernels {finding.op} runs").finding
     except RunError:
         return finding
     if closer is None or (closer.op, closer.stack) != (finding.op, finding.stack):

@@ -11,7 +11,7 @@ from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.findings import Finding
 from bisect_repro.diagnosis.remedy import Paste, Remedy, Rewrite, SeedAt, StartClean, Variable, ZerosAt
 from bisect_repro.errors import RunError
-from bisect_repro.experiments.bench import Scope
+from bisect_repro.experiments.bench import Extent
 from bisect_repro.experiments.patching.diffs import Diff
 from bisect_repro.experiments.patching.sources import Sources
 from bisect_repro.experiments.trials import Trials
@@ -23,7 +23,7 @@ class Patch(NamedTuple):
     besides: list[Remedy]  # what no edit can do, such as setting a variable
 
 
-def make_patch(trials: Trials, scope: Scope, proven: Sequence[tuple[Remedy, Finding]]) -> Patch | str:
+def make_patch(trials: Trials, extent: Extent, proven: Sequence[tuple[Remedy, Finding]]) -> Patch | str:
     """A patch with which the runs agreed, or a note that says why there is none."""
     written = [_as_an_edit(remedy, finding, trials.bench.sources) for remedy, finding in proven]
     for remedy in written:
@@ -31,7 +31,7 @@ def make_patch(trials: Trials, scope: Scope, proven: Sequence[tuple[Remedy, Find
             return f"No patch was written, because no edit could be made for {remedy.name}. Make the changes by hand."
     if not _edits_in(written):
         return "No patch was written, because no edit to the source is needed."
-    patch = _try_patch(trials, scope, written)
+    patch = _try_patch(trials, extent, written)
     if isinstance(patch, Patch):
         return patch
     # One sorted set need not be all that follows the hash seed, so try again with the variables kept as variables.
@@ -40,16 +40,16 @@ def make_patch(trials: Trials, scope: Scope, proven: Sequence[tuple[Remedy, Find
         with_variables.append(remedy if isinstance(remedy.change, Variable) else edit)
     if with_variables == written or not _edits_in(with_variables):
         return patch
-    return _try_patch(trials, scope, with_variables)
+    return _try_patch(trials, extent, with_variables)
 
 
 def _edits_in(remedies: list[Remedy]) -> list[edits.Edit]:
     return [remedy.change.edit for remedy in remedies if isinstance(remedy.change, Rewrite)]
 
 
-def _try_patch(trials: Trials, scope: Scope, remedies: list[Remedy]) -> Patch | str:
+def _try_patch(trials: Trials, extent: Extent, remedies: list[Remedy]) -> Patch | str:
     try:
-        trial = trials.run(scope, remedies, "run the patched source, with nothing injected")
+        trial = trials.run(extent, remedies, "run the patched source, with nothing injected")
     except RunError as error:
         return f"No patch was written, because the patched source failed: {str(error).splitlines()[-1][:300]}"
     if not trial.agrees:

@@ -143,7 +143,7 @@ class Prover:
     def _try(self, remedies: list[Remedy], why: str) -> Trial | None:
         forms = [self._forms.get(remedy, remedy) for remedy in remedies]
         try:
-            return self._trials.run(self._first.trial.scope, [*self._applied, *forms], why)
+            return self._trials.run(self._first.trial.extent, [*self._applied, *forms], why)
         except RunError as error:  # deterministic mode, for one, raises for an op that has no such kernel
             name = forms[-1].name if forms else "no remedy"
             self._failures.append(f"With {name} the script failed: {str(error).splitlines()[-1][:300]}")
@@ -188,7 +188,7 @@ class Prover:
         """Whether a guessed remedy works in several more runs. A fault with few outcomes often repeats by luck."""
         remedies, why = [*self._applied, *forms], "make sure that this was no luck"
         for _ in range(_RUNS_TO_BACK_A_GUESS):
-            if not self._clears(self._trials.run(cleared.scope, remedies, why, against=cleared.first)):
+            if not self._clears(self._trials.run(cleared.extent, remedies, why, against=cleared.first)):
                 return False
         return True
 

@@ -84,8 +84,8 @@ def save_and_replay(
     folder = bench.folder / f"reproducer{bench.runs + 1}"
     files = {"script": str(folder / "reproduce.py"), "inputs": str(folder / "inputs.bin")}
     wanted = wanted._replace(folder=str(folder.absolute()))
-    scope = trial.scope.up_to(wanted.step + 1)
-    made = bench.run(command, scope, remedies, f"save the inputs of {wanted.op}", save_op=wanted)
+    extent = trial.extent.up_to(wanted.step + 1)
+    made = bench.run(command, extent, remedies, f"save the inputs of {wanted.op}", save_op=wanted)
     with made.read(wanted.rank, trial.process) as run:
         saved = {"problem": "it did not run again"} | run.merged("saved op")
     if "python" not in saved:

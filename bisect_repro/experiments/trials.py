@@ -16,7 +16,7 @@ from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.findings import Finding, Verdict
 from bisect_repro.diagnosis.remedy import Remedy, Tested, Variable
 from bisect_repro.diagnosis.wording import count, listing, op_at
-from bisect_repro.experiments.bench import Bench, BoundReachedError, Made, Scope
+from bisect_repro.experiments.bench import Bench, BoundReachedError, Extent, Made
 from bisect_repro.protection.guard import as_named_here
 from bisect_repro.protection.originals import changed_since
 from bisect_repro.reports.html.details import gather_details
@@ -32,7 +32,7 @@ _OTHER_GARBAGE = Remedy(Cause.UNINITIALIZED, "other bytes in fresh memory", Vari
 
 @dataclass(frozen=True)
 class Trial:
-    scope: Scope
+    extent: Extent
     first: Made
     last: Made
     runs: int
@@ -107,7 +107,7 @@ class Trial:
         again = self.finding
         if again is None or again.step > finding.step:
             return False
-        return self.scope.level != "ops" or (again.op, again.stack) == (finding.op, finding.stack)
+        return self.extent.level != "ops" or (again.op, again.stack) == (finding.op, finding.stack)
 
     def clears(self, finding: Finding, earlier: "Trial") -> bool:
         """Whether the very work that differed in an earlier trial ran again in this one, and agreed."""
@@ -160,7 +160,7 @@ class Trials:
 
     def run(
         self,
-        scope: Scope,
+        extent: Extent,
         remedies: Sequence[Remedy],
         why: str,
         *,
@@ -171,37 +171,37 @@ class Trials:
         began, commands = time.monotonic(), cycle(self.commands)
         first, first_command = against, next(commands)
         if first is None:
-            first, scope = self._first_run(first_command, scope, remedies, why)
+            first, extent = self._first_run(first_command, extent, remedies, why)
         may_end_early = len(self.commands) == 1 and not (first.has_stages or on_leftovers)
         for number, command in enumerate(islice(commands, 1 if against else self._runs - 1), 2):
             earlier = first if may_end_early else None
             last = self.bench.run(
-                command, scope, remedies, why, until_it_departs_from=earlier, on_leftovers=on_leftovers
+                command, extent, remedies, why, until_it_departs_from=earlier, on_leftovers=on_leftovers
             )
-            trial = Trial(scope, first, last, number, self._compare(first, last))
+            trial = Trial(extent, first, last, number, self._compare(first, last))
             if last.watch.departed and not trial.finding:  # what differed was not yet whole
-                last = self.bench.run(command, scope, remedies, why)
-                trial = Trial(scope, first, last, number, self._compare(first, last))
+                last = self.bench.run(command, extent, remedies, why)
+                trial = Trial(extent, first, last, number, self._compare(first, last))
             if not trial.agrees:
                 _check_same_files(first)
                 break
-        self.note(f"{why} ({scope})", trial.result, began)
+        self.note(f"{why} ({extent})", trial.result, began)
         return trial
 
     def _first_run(
-        self, command: Sequence[str], scope: Scope, remedies: Sequence[Remedy], why: str
-    ) -> tuple[Made, Scope]:
-        """Make a trial's first run. Also returns the scope with which another run goes just as far."""
-        made = self.bench.run(command, scope, remedies, why)
-        scope = replace(scope, seconds=None)
+        self, command: Sequence[str], extent: Extent, remedies: Sequence[Remedy], why: str
+    ) -> tuple[Made, Extent]:
+        """Make a trial's first run. Also returns the extent with which another run goes just as far."""
+        made = self.bench.run(command, extent, remedies, why)
+        extent = replace(extent, seconds=None)
         if made.finished or not made.watch.ran_out_of_time:
-            return made, scope
-        scope = replace(scope.up_to(max(made.steps, 1)), counts_updates=made.counts_updates)
+            return made, extent
+        extent = replace(extent.up_to(max(made.steps, 1)), counts_updates=made.counts_updates)
         # A number of steps ends every stage at that step. The clock ended whichever was running, and all after it.
         if made.has_stages or made.watch.was_ended or len(set(made.lengths)) > 1:
-            scope = replace(scope.up_to(self._steps_that_fit(made)), counts_updates=False)
-            made = self.bench.run(command, scope, remedies, why)
-        return made, scope
+            extent = replace(extent.up_to(self._steps_that_fit(made)), counts_updates=False)
+            made = self.bench.run(command, extent, remedies, why)
+        return made, extent
 
     def _steps_that_fit(self, made: Made) -> int:
         """As many as a run made, or fewer if the time left is too short for a whole trial of such runs."""
@@ -226,7 +226,7 @@ class Trials:
         if not agreed.agrees or not agreed.reads_unfilled_memory():
             return None
         why = "unfilled memory is read, so put other bytes in it"
-        trial = self.run(agreed.scope, [*remedies, _OTHER_GARBAGE], why, against=agreed.first)
+        trial = self.run(agreed.extent, [*remedies, _OTHER_GARBAGE], why, against=agreed.first)
         return trial if trial.finding and trial.finding.cause is Cause.UNINITIALIZED else None
 
     def zoom(self, coarse: Trial, remedies: Sequence[Remedy]) -> Trial:
@@ -238,12 +238,12 @@ class Trials:
         step, margin = coarse.finding.step, 2
         for attempt in range(1, _ZOOM_ATTEMPTS + 1):
             start = step - margin if attempt < _ZOOM_ATTEMPTS and step > _WIDEST_FULL_DETAIL else 0
-            reach = coarse.scope.up_to(step + margin) if attempt < _ZOOM_ATTEMPTS else coarse.scope
+            reach = coarse.extent.up_to(step + margin) if attempt < _ZOOM_ATTEMPTS else coarse.extent
             # Step 0 holds the seeding and the initialisation that later evidence leads back to.
-            scope = replace(reach, level="ops", window=((0, 1), (start, None)) if start > 1 else ())
-            trial = self.run(scope, remedies, f"zoom in on step {step}")
+            extent = replace(reach, level="ops", window=((0, 1), (start, None)) if start > 1 else ())
+            trial = self.run(extent, remedies, f"zoom in on step {step}")
             trial = self.with_other_garbage(trial, remedies) or trial
-            if trial.finding and not (scope.window and trial.finding.step == start):
+            if trial.finding and not (extent.window and trial.finding.step == start):
                 return trial
             margin *= 8
         return coarse

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from bisect_repro.recording.recorder import Reading, Recorder, scalar_reading
-from bisect_repro.recording.values import Keep
+from bisect_repro.recording.core.recorder import Reading, Recorder, scalar_reading
+from bisect_repro.recording.core.values import Keep
 from bisect_repro.trace.events import (
     NO_EVENT,
     Holds,

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from bisect_repro.plan import OpToSave
-from bisect_repro.recording.counts import Counts
-from bisect_repro.recording.generator_events import GeneratorEvents
-from bisect_repro.recording.generators import GeneratorWatch
-from bisect_repro.recording.imports import ImportWatcher
-from bisect_repro.recording.recorder import Reading, Recorder
+from bisect_repro.recording.chance.generator_events import GeneratorEvents
+from bisect_repro.recording.chance.generators import GeneratorWatch
+from bisect_repro.recording.core.recorder import Reading, Recorder
+from bisect_repro.recording.data.workers import WorkerLog
+from bisect_repro.recording.hooking.imports import ImportWatcher
+from bisect_repro.recording.results.counts import Counts
 from bisect_repro.recording.threads import Task, Threads
-from bisect_repro.recording.workers import WorkerLog
 
 T = TypeVar("T")
 

@@ -13,8 +13,8 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from bisect_repro.recording.imports import ImportWatcher
-from bisect_repro.recording.patches import Patches
+from bisect_repro.recording.hooking.imports import ImportWatcher
+from bisect_repro.recording.hooking.patches import Patches
 
 
 class EditedSources:

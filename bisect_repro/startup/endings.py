@@ -9,9 +9,9 @@ import traceback
 from types import FrameType
 from typing import Any, NoReturn
 
-from bisect_repro.recording.inert import built_in, is_a
-from bisect_repro.recording.patches import Patches
-from bisect_repro.recording.signals import any_handler
+from bisect_repro.recording.hooking.patches import Patches
+from bisect_repro.recording.hooking.signals import any_handler
+from bisect_repro.recording.objects.inert import built_in, is_a
 
 
 class Ending:

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from bisect_repro.recording.patches import Patches
+from bisect_repro.recording.hooking.patches import Patches
 
 # Private to MLflow. It makes every store of runs or of models, however the script names the server.
 MODULE = "mlflow.tracking.registry"

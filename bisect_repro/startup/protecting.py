@@ -5,8 +5,8 @@ import os
 from typing import Any
 
 from bisect_repro.protection.caches import VARIABLES
-from bisect_repro.recording.imports import ImportWatcher
-from bisect_repro.recording.patches import Patches
+from bisect_repro.recording.hooking.imports import ImportWatcher
+from bisect_repro.recording.hooking.patches import Patches
 from bisect_repro.startup import offline_mlflow
 
 

@@ -8,7 +8,7 @@ from types import ModuleType
 from bisect_repro.adapters.registry import adapter_module
 from bisect_repro.adapters.unsupported import Unsupported
 from bisect_repro.recording.context import Context
-from bisect_repro.recording.results import Results
+from bisect_repro.recording.results.saves import Results
 
 
 class Recording:

@@ -8,10 +8,10 @@ from functools import cached_property, partial
 from typing import Any
 
 from bisect_repro.errors import UsageError
-from bisect_repro.recording import blas
 from bisect_repro.recording.by_hand import HandRecorder, given
-from bisect_repro.recording.named import all_leaves, array_reading
-from bisect_repro.recording.recorder import Reading
+from bisect_repro.recording.core.recorder import Reading
+from bisect_repro.recording.machine import blas
+from bisect_repro.recording.objects.named import all_leaves, array_reading
 from bisect_repro.startup.recording import Recording
 from bisect_repro.trace.events import Phase, Setting, Stack
 

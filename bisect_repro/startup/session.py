@@ -12,21 +12,21 @@ from typing import TYPE_CHECKING
 from bisect_repro.adapters.registry import ADAPTERS
 from bisect_repro.options import Options
 from bisect_repro.outputs import say
-from bisect_repro.recording.generators import GeneratorWatch
-from bisect_repro.recording.imports import ImportWatcher
-from bisect_repro.recording.numpy_random import NumpyGenerators
-from bisect_repro.recording.outside import OutsideWatch
-from bisect_repro.recording.python_random import watch_python_random
-from bisect_repro.recording.savers import Save, SaverHooks
-from bisect_repro.recording.signals import pass_on_if_theirs
-from bisect_repro.recording.stacks import Stacks
+from bisect_repro.recording.chance.generators import GeneratorWatch
+from bisect_repro.recording.chance.numpy_random import NumpyGenerators
+from bisect_repro.recording.chance.outside import OutsideWatch
+from bisect_repro.recording.chance.python_random import watch_python_random
+from bisect_repro.recording.core.stacks import Stacks
+from bisect_repro.recording.data.workers import WorkerLog, WorkerLogReader, log_path
+from bisect_repro.recording.hooking.imports import ImportWatcher
+from bisect_repro.recording.hooking.signals import pass_on_if_theirs
+from bisect_repro.recording.results.savers import Save, SaverHooks
 from bisect_repro.recording.threads import Task, Threads, Work, sessions_in_thread
-from bisect_repro.recording.workers import WorkerLog, WorkerLogReader, log_path
 from bisect_repro.trace.secrets.scrubber import SecretScrubber
 
 if TYPE_CHECKING:
     from bisect_repro.recording.context import Shared
-    from bisect_repro.recording.recorder import Recorder
+    from bisect_repro.recording.core.recorder import Recorder
     from bisect_repro.startup.recording import Recording
 
 _open_sessions: "weakref.WeakSet[Session]" = weakref.WeakSet()
@@ -127,9 +127,9 @@ class Session:
                 self.first.recorder.fail(error)
 
     def _begin_recording(self, task: Task, path: Path) -> "Recording":
+        from bisect_repro.recording.chance.generator_events import GeneratorEvents
         from bisect_repro.recording.context import Context, Shared
-        from bisect_repro.recording.counts import Counts
-        from bisect_repro.recording.generator_events import GeneratorEvents
+        from bisect_repro.recording.results.counts import Counts
         from bisect_repro.startup.recording import Recording
 
         is_first = task is self.threads.first
@@ -159,9 +159,9 @@ class Session:
         return recording
 
     def _new_recorder(self, path: Path, stacks: Stacks) -> "Recorder":
-        from bisect_repro.recording.distributions import DistributionNotes
-        from bisect_repro.recording.environment import describe_environment, describe_process
-        from bisect_repro.recording.recorder import Recorder
+        from bisect_repro.recording.core.recorder import Recorder
+        from bisect_repro.recording.machine.distributions import DistributionNotes
+        from bisect_repro.recording.machine.environment import describe_environment, describe_process
         from bisect_repro.recording.source.notes import SourceNotes
 
         recorder = Recorder(path, self._options, stacks)

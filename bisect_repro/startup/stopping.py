@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from bisect_repro.plan import STOP_REQUEST, Plan
 
 if TYPE_CHECKING:
-    from bisect_repro.recording.recorder import Recorder
+    from bisect_repro.recording.core.recorder import Recorder
 
 _FEWEST_STEPS = 4  # of a run that is asked to stop, whose time may all have gone on loading its data
 

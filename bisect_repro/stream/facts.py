@@ -4,7 +4,7 @@ from xxhash import xxh3_64_intdigest
 
 from bisect_repro.plan import SEED_REQUEST
 from bisect_repro.recording.advice import influence
-from bisect_repro.recording.recorder import Reading, Recorder
+from bisect_repro.recording.core.recorder import Reading, Recorder
 from bisect_repro.stream.fields import Fields, LineError, as_setting
 from bisect_repro.trace.advice import Topic
 from bisect_repro.trace.events import NO_EVENT, Kind, Role, Setting, Settings, Site, Slot, Tag

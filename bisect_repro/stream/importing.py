@@ -11,8 +11,8 @@ from bisect_repro.errors import BisectReproError, UsageError
 from bisect_repro.options import Options
 from bisect_repro.outputs import drafting
 from bisect_repro.plan import Plan
-from bisect_repro.recording.recorder import Recorder
-from bisect_repro.recording.stacks import Stacks
+from bisect_repro.recording.core.recorder import Recorder
+from bisect_repro.recording.core.stacks import Stacks
 from bisect_repro.stream.fields import LineError, NotJsonError, parse
 from bisect_repro.stream.files import Lines, MissingBytesError, RawBytes
 from bisect_repro.stream.records import Records

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from bisect_repro.recording.by_hand import Given, HandRecorder, given
-from bisect_repro.recording.recorder import Reading, Recorder
+from bisect_repro.recording.core.recorder import Reading, Recorder
 from bisect_repro.stream.facts import Facts
 from bisect_repro.stream.fields import MAX_ENTRIES, Fields, LineError, as_count, as_setting, as_text, show
 from bisect_repro.stream.files import RawBytes

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bisect_repro.recording.named import array_reading
-from bisect_repro.recording.recorder import Reading
+from bisect_repro.recording.core.recorder import Reading
+from bisect_repro.recording.objects.named import array_reading
 from bisect_repro.stream.fields import Fields, LineError, as_count, show
 from bisect_repro.stream.files import MAX_LINE, RawBytes
 from bisect_repro.trace.arrays import Array, is_inexact, numpy_dtype

@@ -44,7 +44,7 @@ class Writer:
         self._heap: list[bytes] = []
         self._heap_size = 0
         self._operand_count = 0
-        self._step = (0, Clock.MODEL_CALLS)
+        self.step = (0, Clock.MODEL_CALLS)
         self._step_start = 0
         self._hashers = xxh3_64(), xxh3_64()
         self._scrubber = SecretScrubber()
@@ -94,13 +94,13 @@ class Writer:
 
     def begin_step(self, step: int, clock: Clock) -> None:
         self._end_part()
-        self._step = step, clock
+        self.step = step, clock
         self._hashers = xxh3_64(), xxh3_64()
 
     def _end_part(self) -> None:
         if len(self.pending) > self._step_start:
             self._step_start = len(self.pending)
-            self._step_ends.append((*self._step, self._step_start, self._hashers))
+            self._step_ends.append((*self.step, self._step_start, self._hashers))
 
     def _step_rows(self, sites: Sequence[SiteHandle], counts: Array, digests: Array) -> Iterator[tuple[int, ...]]:
         """A step's digest runs on across commits, whose timing varies."""

@@ -15,12 +15,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from bisect_repro.adapters.pytorch import device_math
-from bisect_repro.adapters.pytorch.digests import Digests
-from bisect_repro.adapters.pytorch.layouts import locate
+from bisect_repro.adapters.pytorch.device import formulas
+from bisect_repro.adapters.pytorch.memory.digests import Digests
+from bisect_repro.adapters.pytorch.memory.layouts import locate
 from bisect_repro.options import Options
-from bisect_repro.recording.recorder import Recorder
-from bisect_repro.recording.stacks import Stacks
+from bisect_repro.recording.core.recorder import Recorder
+from bisect_repro.recording.core.stacks import Stacks
 
 
 @dataclass
@@ -62,9 +62,9 @@ def digesting(tensors, folder):
 
 
 def sketching(tensor):
-    device_math.sketch_sums(tensor[:8])
+    formulas.sketch_sums(tensor[:8])
     with Counting() as counting:
-        device_math.sketch_sums(tensor)
+        formulas.sketch_sums(tensor)
     return counting.cost
 
 

@@ -24,8 +24,8 @@ from threadpoolctl import threadpool_limits
 from torch.utils._debug_mode import DebugMode
 
 import bisect_repro
-from bisect_repro.adapters.pytorch.layouts import locate
-from bisect_repro.adapters.pytorch.tensors import host_digest
+from bisect_repro.adapters.pytorch.memory.layouts import locate
+from bisect_repro.adapters.pytorch.memory.tensors import host_digest
 from bisect_repro.trace.reader import Reader
 
 WARM_UP_STEPS = 3

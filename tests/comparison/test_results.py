@@ -19,8 +19,8 @@ from support import batch, fit, mlp, sources
 from torch import nn
 
 import bisect_repro
-from bisect_repro.recording.finalizers import add_finalizer
-from bisect_repro.recording.patches import Patches
+from bisect_repro.recording.hooking.finalizers import add_finalizer
+from bisect_repro.recording.hooking.patches import Patches
 
 pytestmark = pytest.mark.quick
 

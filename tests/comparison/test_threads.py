@@ -16,8 +16,8 @@ from torch import nn
 
 import bisect_repro
 from bisect_repro.recording import threads
-from bisect_repro.recording.heap import instances_of
-from bisect_repro.recording.patches import patched_names
+from bisect_repro.recording.hooking.patches import patched_names
+from bisect_repro.recording.objects.heap import instances_of
 
 
 def in_thread(function, *args):

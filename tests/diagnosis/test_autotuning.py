@@ -16,7 +16,7 @@ from bisect_repro.adapters.jax import advice as jax_advice
 from bisect_repro.adapters.jax import arrays
 from bisect_repro.adapters.tensorflow import advice as tensorflow_advice
 from bisect_repro.adapters.tensorflow import gpus, private, settings, tensors
-from bisect_repro.recording import xla_flags
+from bisect_repro.recording.compiled import xla_flags
 from bisect_repro.trace.advice import Advice, Topic
 from bisect_repro.trace.events import NO_EVENT, Holds, Kind, Look, Phase, Role, Site, Slot, Tag
 from bisect_repro.trace.facts import Fact, Tuned

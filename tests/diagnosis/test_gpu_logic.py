@@ -11,10 +11,11 @@ from support import evidence, fit, only_finding, sources
 from torch.torch_version import TorchVersion
 
 import bisect_repro
-from bisect_repro.adapters.pytorch import kernels, settings
+from bisect_repro.adapters.pytorch import settings
 from bisect_repro.adapters.pytorch.advice import ADVICE, DEVICE_GENERATOR, deterministic_mode
-from bisect_repro.adapters.pytorch.kernels import ProfilerTrace
-from bisect_repro.adapters.pytorch.races import may_race
+from bisect_repro.adapters.pytorch.device import kernel_names
+from bisect_repro.adapters.pytorch.device.kernel_names import ProfilerTrace
+from bisect_repro.adapters.pytorch.ops.races import may_race
 from bisect_repro.trace.events import NO_EVENT, Kind, Phase, Role, Seeding, Site, Slot, Tag
 from bisect_repro.trace.layout import Form
 from bisect_repro.trace.reader import Reader
@@ -246,8 +247,8 @@ def test_a_buffer_with_gaps_is_not_digested_even_if_it_is_older_than_the_capture
 
 
 def test_the_profiler_starts_once_for_a_window(record, monkeypatch):
-    started, start = [], kernels.profile.start
-    monkeypatch.setattr(kernels.profile, "start", lambda profiler: started.append(1) or start(profiler))
+    started, start = [], kernel_names.profile.start
+    monkeypatch.setattr(kernel_names.profile, "start", lambda profiler: started.append(1) or start(profiler))
     with Reader(record(fit, 6, kernels=True, steps="1:3,4:")) as run:
         products = [event for step in (1, 2, 4, 5) for event in run.events(step, "op") if "matmul" in event.site.tags]
         assert (len(started), len(products) > 12) == (2, True)

@@ -56,7 +56,7 @@ def losses(set):
 @pytest.fixture
 def under_two_seeds(record, monkeypatch):
     """One process has one hash seed. So the work is given a `set` that stands in for that of each run."""
-    from bisect_repro.recording import environment
+    from bisect_repro.recording.machine import environment
 
     describe = environment.describe_environment
 

@@ -12,7 +12,7 @@ import pytest
 from support import capture, compare_json, script
 
 import bisect_repro
-from bisect_repro.recording.xla_math import DIGEST_NAME
+from bisect_repro.recording.compiled.xla_math import DIGEST_NAME
 from bisect_repro.trace.facts import Fact, Tuned
 from bisect_repro.trace.reader import Reader
 

@@ -13,8 +13,8 @@ from torch._dynamo.utils import counters
 from torch._inductor import config, lowering
 
 import bisect_repro
-from bisect_repro.adapters.pytorch.inductor import private
-from bisect_repro.adapters.pytorch.inductor.launches import Access, Wrapper, access_of, listening
+from bisect_repro.adapters.pytorch.compiling.inductor import private
+from bisect_repro.adapters.pytorch.compiling.inductor.launches import Access, Wrapper, access_of, listening
 from bisect_repro.trace.events import Kind, Tag
 from bisect_repro.trace.reader import Reader
 

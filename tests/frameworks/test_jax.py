@@ -22,8 +22,8 @@ from support import FIXTURES, capture, evidence, only_finding, script, sources
 
 import bisect_repro
 from bisect_repro.adapters.jax.calls import Calls
-from bisect_repro.recording.guard import Guard
-from bisect_repro.recording.held_signals import holding_signals
+from bisect_repro.recording.hooking.guard import Guard
+from bisect_repro.recording.hooking.held_signals import holding_signals
 from bisect_repro.trace.events import Holds, Kind, Role
 from bisect_repro.trace.reader import Reader
 

@@ -11,7 +11,7 @@ from jax_support import bits, events, fit, notes, rows
 import bisect_repro
 from bisect_repro.adapters.jax import places, private
 from bisect_repro.adapters.jax.programs import Program
-from bisect_repro.recording.stacks import Stacks
+from bisect_repro.recording.core.stacks import Stacks
 from bisect_repro.trace.events import Kind
 
 pytestmark = pytest.mark.quick

@@ -22,9 +22,9 @@ FRAMEWORK = """
 ADAPTER = """
     import toy
     from bisect_repro.recording.advice import influence
-    from bisect_repro.recording.hooks import Hooks
-    from bisect_repro.recording.named import array_reading
-    from bisect_repro.recording.variables import site_here
+    from bisect_repro.recording.hooking.hooks import Hooks
+    from bisect_repro.recording.objects.named import array_reading
+    from bisect_repro.recording.compiled.variables import site_here
     from bisect_repro.trace.events import Kind, Role
 
     class FrameworkAdapter(Hooks):

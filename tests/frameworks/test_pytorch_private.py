@@ -10,7 +10,7 @@ from torch import nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from bisect_repro.adapters.pytorch import private
-from bisect_repro.recording.patches import Patches
+from bisect_repro.recording.hooking.patches import Patches
 from bisect_repro.trace.reader import Reader
 
 pytestmark = pytest.mark.quick

@@ -24,7 +24,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 import bisect_repro
 from bisect_repro.adapters.sklearn import private
-from bisect_repro.recording.patches import patched_names
+from bisect_repro.recording.hooking.patches import patched_names
 
 X = np.random.default_rng(0).normal(size=(60, 3))
 y = X[:, 0] ** 2

@@ -9,9 +9,9 @@ import torch
 from support import batch, evidence, fit, mlp, only_finding, update
 
 import bisect_repro
-from bisect_repro.adapters.pytorch import device_math, device_queue, device_streams
-from bisect_repro.adapters.pytorch.device_math import ROW, multiply_in_floats, row_sums, sketch_sums
-from bisect_repro.adapters.pytorch.device_tray import Tray
+from bisect_repro.adapters.pytorch.device import formulas, pending, streams
+from bisect_repro.adapters.pytorch.device.formulas import ROW, multiply_in_floats, row_sums, sketch_sums
+from bisect_repro.adapters.pytorch.device.tray import Tray
 from bisect_repro.trace.reader import Reader
 from bisect_repro.trace.sketch import BLOCK, sketch
 
@@ -73,7 +73,7 @@ def test_a_digest_does_not_depend_on_the_tensors_beside_it():
 def test_a_device_with_no_product_of_bytes_gets_the_same_sums():
     rows = torch.randint(-128, 128, (64, ROW), dtype=torch.int8)
     rows[0] = -128
-    keys, _ = device_math._keys_on(rows.device)
+    keys, _ = formulas._keys_on(rows.device)
     with torch.autocast("cpu"):
         assert torch.equal(multiply_in_floats(rows, keys), row_sums(rows))
     assert torch.equal(row_sums(rows).long(), rows.long() @ keys.long())
@@ -150,9 +150,9 @@ def test_a_host_capture_compares_with_a_device_one(record, budget):
 
 
 def test_results_are_fetched_once_for_each_commit_and_never_during_graph_capture(tmp_path, monkeypatch):
-    fetches, capturing, to_host = [], [False], device_queue._to_host
-    monkeypatch.setattr(device_queue, "_to_host", lambda results: fetches.append(len(results)) or to_host(results))
-    monkeypatch.setattr(device_queue.DeviceQueue, "_capturing", lambda _: capturing[0])
+    fetches, capturing, to_host = [], [False], pending._to_host
+    monkeypatch.setattr(pending, "_to_host", lambda results: fetches.append(len(results)) or to_host(results))
+    monkeypatch.setattr(pending.DeviceQueue, "_capturing", lambda _: capturing[0])
     model = mlp()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     with bisect_repro.capture("a.h5", digest="device"):
@@ -183,12 +183,12 @@ class StandInStream:
 
 def test_a_view_on_another_stream_is_read_in_its_turn(record, monkeypatch):
     log = []
-    streams = [StandInStream("side", log), StandInStream("main", log)]
-    monkeypatch.setattr(device_streams, "current_stream", lambda _: streams[-1])
+    stand_ins = [StandInStream("side", log), StandInStream("main", log)]
+    monkeypatch.setattr(streams, "current_stream", lambda _: stand_ins[-1])
 
     def work():
         values = torch.ones(100)
-        streams.pop()
+        stand_ins.pop()
         torch.ones(100)
         log.append("view")
         values[:50]
@@ -200,7 +200,7 @@ def test_a_view_on_another_stream_is_read_in_its_turn(record, monkeypatch):
 
 def test_pinned_memory_is_read_only_when_the_copy_to_it_is_done(contrast, monkeypatch):
     stream = StandInStream("main", [])
-    monkeypatch.setattr(device_streams, "current_stream", lambda _: stream)
+    monkeypatch.setattr(streams, "current_stream", lambda _: stream)
     monkeypatch.setattr(torch.Tensor, "is_pinned", lambda _: True)
 
     def work(late):

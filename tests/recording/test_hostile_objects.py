@@ -20,7 +20,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 import bisect_repro
-from bisect_repro.recording.named import leaves
+from bisect_repro.recording.objects.named import leaves
 from bisect_repro.trace.reader import Reader
 
 calls = Counter()

@@ -12,11 +12,11 @@ import torch
 from support import batch
 from torch import nn
 
-from bisect_repro.adapters.pytorch.catalog import OpInfo
-from bisect_repro.adapters.pytorch.common_ops import CommonOps
-from bisect_repro.adapters.pytorch.digests import Digests
-from bisect_repro.adapters.pytorch.repeats import Repeat, Updates
-from bisect_repro.recording.sketches import Sketches
+from bisect_repro.adapters.pytorch.memory.digests import Digests
+from bisect_repro.adapters.pytorch.ops.catalog import OpInfo
+from bisect_repro.adapters.pytorch.ops.common_ops import CommonOps
+from bisect_repro.adapters.pytorch.ops.repeats import Repeat, Updates
+from bisect_repro.recording.core.sketches import Sketches
 from bisect_repro.trace.layout import Form
 from bisect_repro.trace.reader import Reader
 from bisect_repro.trace.sketch import BLOCK, WIDTH, sketch

@@ -20,8 +20,8 @@ import bisect_repro
 from bisect_repro.adapters.jax import device as in_jax
 from bisect_repro.adapters.tensorflow import device as in_tensorflow
 from bisect_repro.adapters.tensorflow import private as tensorflow_private
-from bisect_repro.recording import xla_math
-from bisect_repro.recording.xla_queue import Job
+from bisect_repro.recording.compiled import xla_math
+from bisect_repro.recording.compiled.xla_queue import Job
 from bisect_repro.trace.events import Entry, Kind, Role
 from bisect_repro.trace.reader import Reader
 from bisect_repro.trace.sketch import BLOCK, sketch

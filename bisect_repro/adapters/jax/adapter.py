@@ -10,17 +10,17 @@ from bisect_repro.adapters.jax.arrays import examine, is_array
 from bisect_repro.adapters.jax.dispatch import Dispatch
 from bisect_repro.adapters.jax.eager import EagerHooks
 from bisect_repro.adapters.jax.flax_models import FlaxModels
-from bisect_repro.adapters.jax.last_state import LastState
 from bisect_repro.adapters.jax.observer import Observer, Value
 from bisect_repro.adapters.jax.ops import Ops
 from bisect_repro.adapters.jax.places import Place
 from bisect_repro.adapters.jax.roles import dotted
+from bisect_repro.adapters.jax.trained_models import TrainedModels
 from bisect_repro.adapters.jax.training import Training
 from bisect_repro.errors import UsageError
-from bisect_repro.recording.containers import Parts
 from bisect_repro.recording.context import Context
-from bisect_repro.recording.recorder import Reading
-from bisect_repro.recording.weight_shapes import Shape
+from bisect_repro.recording.core.recorder import Reading
+from bisect_repro.recording.objects.walking import Parts
+from bisect_repro.recording.results.weight_shapes import Shape
 from bisect_repro.trace.events import Role
 
 
@@ -31,8 +31,8 @@ class FrameworkAdapter:
         self.queue = self._observer.queue
         self._training = Training(self._observer)
         self._ops = Ops(self._observer)
-        self._last_state = LastState(self._observer)
-        self._training.on_trained_objects = self._last_state.follow
+        self._trained_models = TrainedModels(self._observer)
+        self._training.on_trained_objects = self._trained_models.follow
 
     def attach(self) -> None:
         observer = self._observer
@@ -41,7 +41,7 @@ class FrameworkAdapter:
         dispatch.install()
         EagerHooks(observer, self._training, dispatch).install()
         FlaxModels(observer, self._training, self._ops).install()
-        self._last_state.install()
+        self._trained_models.install()
 
     def owns(self, value: Any) -> bool:
         return is_array(value) or private.is_tracer(value)
@@ -91,7 +91,7 @@ class FrameworkAdapter:
     def finish(self) -> None:
         with self._observer.guard:
             self._training.finish()
-            self._last_state.finish()
+            self._trained_models.finish()
 
     def detach(self) -> None:
         self._observer.remove()

@@ -1,7 +1,7 @@
 """What the capture tells a reader about JAX: which facts can change a result, and the lines that fix a cause."""
 
 from bisect_repro.recording.advice import SAME_MACHINE, Library, influence
-from bisect_repro.recording.xla_flags import NO_AUTOTUNING, XLA
+from bisect_repro.recording.compiled.xla_flags import NO_AUTOTUNING, XLA
 from bisect_repro.trace.advice import Topic
 from bisect_repro.trace.facts import Fact, Tuned
 

@@ -9,9 +9,9 @@ from xxhash import xxh3_64_intdigest
 
 from bisect_repro.adapters.jax import device, private
 from bisect_repro.adapters.jax.places import Place
-from bisect_repro.recording.values import Keep
-from bisect_repro.recording.xla_math import DIGEST_NAME
-from bisect_repro.recording.xla_queue import XlaQueue
+from bisect_repro.recording.compiled.xla_math import DIGEST_NAME
+from bisect_repro.recording.compiled.xla_queue import XlaQueue
+from bisect_repro.recording.core.values import Keep
 from bisect_repro.trace.arrays import Array, digest_array, numpy_dtype
 from bisect_repro.trace.events import NO_EVENT, Holds, Note, Role, Slot, scalar_digest
 

@@ -14,8 +14,8 @@ from bisect_repro.adapters.jax.programs import Program
 from bisect_repro.adapters.jax.roles import STATE, Port
 from bisect_repro.adapters.jax.shadow import Held, run_shadow
 from bisect_repro.adapters.jax.training import Named, Training
-from bisect_repro.recording.held_signals import hold_signals, release_signals, stop_holding
-from bisect_repro.recording.values import Keep
+from bisect_repro.recording.core.values import Keep
+from bisect_repro.recording.hooking.held_signals import hold_signals, release_signals, stop_holding
 from bisect_repro.trace.events import Holds, Kind, Look, Phase, Tag
 from bisect_repro.trace.facts import Fact
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bisect_repro.adapters.jax import private
-from bisect_repro.recording.inert import elements, is_a, plain_text
+from bisect_repro.recording.objects.inert import elements, is_a, plain_text
 from bisect_repro.trace.events import Setting, Settings, Tag
 
 SEEDING = "jax.random.key"

@@ -10,8 +10,8 @@ import numpy as np
 from jax import lax
 
 from bisect_repro.adapters.jax import private
-from bisect_repro.recording import xla_math
-from bisect_repro.recording.xla_queue import Job, Part
+from bisect_repro.recording.compiled import xla_math
+from bisect_repro.recording.compiled.xla_queue import Job, Part
 from bisect_repro.trace.arrays import Array
 
 _MAX_PROGRAMS = 2048

@@ -16,9 +16,9 @@ from bisect_repro.adapters.jax.ops import Ops, operand_name, results_of
 from bisect_repro.adapters.jax.places import Place
 from bisect_repro.adapters.jax.programs import Program
 from bisect_repro.adapters.jax.training import Training
-from bisect_repro.recording.guard import Guard
-from bisect_repro.recording.held_signals import stop_holding
-from bisect_repro.recording.switchboard import builds_a_model
+from bisect_repro.recording.hooking.guard import Guard
+from bisect_repro.recording.hooking.held_signals import stop_holding
+from bisect_repro.recording.hooking.switchboard import builds_a_model
 from bisect_repro.recording.threads import Work
 from bisect_repro.trace.events import Kind, Phase, Settings
 

@@ -11,10 +11,10 @@ from bisect_repro.adapters.jax.dispatch import Dispatch
 from bisect_repro.adapters.jax.observer import Observer
 from bisect_repro.adapters.jax.places import Place
 from bisect_repro.adapters.jax.training import Named, Training, named_leaves
-from bisect_repro.recording.draws import Seed
-from bisect_repro.recording.hooks import caller_of_hook
-from bisect_repro.recording.switchboard import builds_a_model, runs_a_model
-from bisect_repro.recording.values import Keep
+from bisect_repro.recording.chance.draws import Seed
+from bisect_repro.recording.core.values import Keep
+from bisect_repro.recording.hooking.hooks import caller_of_hook
+from bisect_repro.recording.hooking.switchboard import builds_a_model, runs_a_model
 from bisect_repro.trace.events import Holds, Kind, Look, Phase, Seeding
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from bisect_repro.adapters.jax import catalog, places, private
 from bisect_repro.adapters.jax.places import Place
-from bisect_repro.recording.stacks import Stacks
+from bisect_repro.recording.core.stacks import Stacks
 from bisect_repro.trace.events import Settings
 
 # For each primitive that runs other jaxprs, the parameters that hold them.

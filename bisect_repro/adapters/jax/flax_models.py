@@ -16,8 +16,8 @@ from bisect_repro.adapters.jax.ops import Ops
 from bisect_repro.adapters.jax.places import Place
 from bisect_repro.adapters.jax.roles import Known
 from bisect_repro.adapters.jax.training import Named, Training, named_leaves
-from bisect_repro.recording.switchboard import Wakes, builds_a_model, runs_a_model
-from bisect_repro.recording.values import Keep
+from bisect_repro.recording.core.values import Keep
+from bisect_repro.recording.hooking.switchboard import Wakes, builds_a_model, runs_a_model
 from bisect_repro.trace.events import Holds, Kind, Phase, Settings
 
 _FRAMES_SEARCHED = 4  # between `nnx.jit`'s caller and the jitted function

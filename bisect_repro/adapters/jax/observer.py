@@ -10,11 +10,11 @@ from bisect_repro.adapters.jax.arrays import Seen, examine, keep_from_device, sl
 from bisect_repro.adapters.jax.device import JaxDevice
 from bisect_repro.adapters.jax.originals import Originals
 from bisect_repro.adapters.jax.places import Place
+from bisect_repro.recording.compiled.xla_queue import XlaQueue
 from bisect_repro.recording.context import Context
-from bisect_repro.recording.hooks import Hooks
-from bisect_repro.recording.recorder import Reading
-from bisect_repro.recording.values import Keep
-from bisect_repro.recording.xla_queue import XlaQueue
+from bisect_repro.recording.core.recorder import Reading
+from bisect_repro.recording.core.values import Keep
+from bisect_repro.recording.hooking.hooks import Hooks
 from bisect_repro.trace.events import Entry, Holds, Kind, Phase, Role, Setting, Site, Tag
 
 _MEMORY = "_bisect_repro_seen"  # kept on the array, so that it lasts exactly as long

@@ -7,8 +7,8 @@ from bisect_repro.adapters.jax import catalog, settings
 from bisect_repro.adapters.jax.arrays import examine
 from bisect_repro.adapters.jax.observer import Observer, Value
 from bisect_repro.adapters.jax.places import Place
-from bisect_repro.recording import xla_flags
-from bisect_repro.recording.values import Keep
+from bisect_repro.recording.compiled import xla_flags
+from bisect_repro.recording.core.values import Keep
 from bisect_repro.trace.arrays import is_inexact
 from bisect_repro.trace.events import NO_EVENT, Kind, Phase, Settings, Tag
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from bisect_repro.adapters.jax import device, private
 from bisect_repro.adapters.jax.arrays import Seen, is_array, to_numpy
-from bisect_repro.recording import xla_math
-from bisect_repro.recording.xla_queue import XlaQueue
+from bisect_repro.recording.compiled import xla_math
+from bisect_repro.recording.compiled.xla_queue import XlaQueue
 
 _MAX_REMEMBERED = 50_000
 _FEW_VALUES = 2**14  # which NumPy digests in about the time of a launch

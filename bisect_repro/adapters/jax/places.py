@@ -9,7 +9,7 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from bisect_repro.adapters.jax import private
-from bisect_repro.recording.stacks import Owner, Stacks
+from bisect_repro.recording.core.stacks import Owner, Stacks
 from bisect_repro.trace.events import Frame, Phase, Stack
 
 _LAYER_SCOPE = re.compile(r"[\w.]+")  # einsum names a scope after its subscripts

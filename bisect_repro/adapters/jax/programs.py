@@ -13,7 +13,7 @@ from bisect_repro.adapters.jax.arrays import Seen
 from bisect_repro.adapters.jax.equations import Equation, read_body
 from bisect_repro.adapters.jax.places import Place
 from bisect_repro.adapters.jax.roles import Known, Roles
-from bisect_repro.recording.stacks import Stacks
+from bisect_repro.recording.core.stacks import Stacks
 from bisect_repro.trace.events import Settings, Stack, Tag
 
 _MAX_OUTLINE = 20_000

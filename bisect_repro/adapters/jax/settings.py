@@ -7,7 +7,7 @@ import jax
 import jaxlib.version
 
 from bisect_repro.adapters.jax import private
-from bisect_repro.recording.environment import usable_cpus
+from bisect_repro.recording.machine.environment import usable_cpus
 from bisect_repro.trace.events import Setting, Settings
 
 _OPTIONS = ("jax_enable_x64", "jax_default_matmul_precision", "jax_threefry_partitionable", "jax_default_prng_impl")

@@ -19,8 +19,8 @@ from bisect_repro.adapters.jax.observer import Observer, Value
 from bisect_repro.adapters.jax.ops import Ops, operand_name, results_of
 from bisect_repro.adapters.jax.places import Place
 from bisect_repro.adapters.jax.programs import Program
-from bisect_repro.recording.signals import pass_on_if_theirs
-from bisect_repro.recording.values import Keep
+from bisect_repro.recording.core.values import Keep
+from bisect_repro.recording.hooking.signals import pass_on_if_theirs
 from bisect_repro.trace.events import Holds, Kind, Look, Phase, Tag
 
 MAX_EQUATIONS = 100_000  # in one call; beyond it, each turn of a loop is one event

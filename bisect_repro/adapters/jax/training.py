@@ -9,7 +9,7 @@ from bisect_repro.adapters.jax.arrays import is_array
 from bisect_repro.adapters.jax.observer import Observer, Value
 from bisect_repro.adapters.jax.places import Place
 from bisect_repro.adapters.jax.roles import Known, dotted, state_name, unique
-from bisect_repro.recording.values import Keep
+from bisect_repro.recording.core.values import Keep
 from bisect_repro.trace.events import Holds, Kind, Look, Phase
 
 Named = list[tuple[str, Any]]

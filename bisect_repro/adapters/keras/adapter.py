@@ -10,7 +10,7 @@ import keras
 from bisect_repro.adapters.keras import paths, private
 from bisect_repro.adapters.keras.back_end import BackEnd
 from bisect_repro.adapters.keras.census import Census
-from bisect_repro.adapters.keras.last_state import LastState
+from bisect_repro.adapters.keras.final_weights import FinalWeights
 from bisect_repro.adapters.keras.layers import Layers
 from bisect_repro.adapters.keras.names import Names
 from bisect_repro.adapters.keras.observer import Observer
@@ -18,13 +18,13 @@ from bisect_repro.adapters.keras.optimizers import Optimizers
 from bisect_repro.adapters.keras.seeds import Seeds
 from bisect_repro.adapters.registry import ADAPTERS
 from bisect_repro.errors import UsageError
-from bisect_repro.recording.containers import Parts
+from bisect_repro.recording.compiled.variables import Meaning
 from bisect_repro.recording.context import Context
-from bisect_repro.recording.inert import ByIdentity
-from bisect_repro.recording.recorder import Reading, Scope
-from bisect_repro.recording.switchboard import builds_a_model, runs_a_model
-from bisect_repro.recording.variables import Meaning
-from bisect_repro.recording.weight_shapes import Shape
+from bisect_repro.recording.core.recorder import Reading, Scope
+from bisect_repro.recording.hooking.switchboard import builds_a_model, runs_a_model
+from bisect_repro.recording.objects.inert import ByIdentity
+from bisect_repro.recording.objects.walking import Parts
+from bisect_repro.recording.results.weight_shapes import Shape
 from bisect_repro.trace.events import Holds, Stack
 
 _BACK_ENDS = {"tensorflow": "OnTensorFlow", "jax": "OnJax", "torch": "OnTorch"}
@@ -39,7 +39,7 @@ class FrameworkAdapter:
         seeds = Seeds(observer, self._back_end, self._census.add)
         self._lines: ByIdentity[Stack] = ByIdentity()
         self._names = Names(self._census, seeds.stream_of)
-        self._last_state = LastState(observer, self._back_end)
+        self._final_weights = FinalWeights(observer, self._back_end)
         self._parts = (
             seeds,
             Layers(observer, self._names, self._back_end),
@@ -62,8 +62,8 @@ class FrameworkAdapter:
         for part in self._parts:
             part.install()
         if keras.config.backend() != "tensorflow":  # whose own adapter takes the last look
-            self._last_state.install()
-            self._names.on_named = self._last_state.named
+            self._final_weights.install()
+            self._names.on_named = self._final_weights.named
         for kind in ("train", "test", "predict"):
             observer.wrap(keras.Model, f"make_{kind}_function", partial(self._make_function, kind), wakes=runs_a_model)
 
@@ -128,7 +128,7 @@ class FrameworkAdapter:
     def finish(self) -> None:
         if self._observer.listening():
             with self._observer.guard:
-                self._last_state.finish()
+                self._final_weights.finish()
 
     def detach(self) -> None:
         self._observer.remove()

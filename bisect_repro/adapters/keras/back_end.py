@@ -8,11 +8,11 @@ import numpy as np
 from bisect_repro.adapters.keras import private
 from bisect_repro.adapters.keras.names import Names
 from bisect_repro.adapters.keras.observer import Observer
-from bisect_repro.recording.containers import ShowsResults
-from bisect_repro.recording.named import array_reading, leaves
-from bisect_repro.recording.recorder import Reading
-from bisect_repro.recording.stateful_calls import StatefulCalls, hyperparameter_reading
-from bisect_repro.recording.variables import record_entry
+from bisect_repro.recording.compiled.stateful_calls import StatefulCalls, hyperparameter_reading
+from bisect_repro.recording.compiled.variables import record_entry
+from bisect_repro.recording.core.recorder import Reading
+from bisect_repro.recording.objects.containers import ShowsResults
+from bisect_repro.recording.objects.named import array_reading, leaves
 from bisect_repro.trace.events import Holds, Phase, Role, Settings, Site
 
 

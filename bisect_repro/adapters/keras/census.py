@@ -7,7 +7,7 @@ from typing import Any
 import keras
 
 from bisect_repro.adapters.keras import private
-from bisect_repro.recording.heap import instances_of, with_subclasses
+from bisect_repro.recording.objects.heap import instances_of, with_subclasses
 
 KINDS = keras.layers.Layer, private.Optimizer, keras.random.SeedGenerator
 

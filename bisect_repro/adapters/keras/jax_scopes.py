@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 from bisect_repro.adapters.keras import private
-from bisect_repro.adapters.keras.names import Names, Place
+from bisect_repro.adapters.keras.names import LayerPath, Names
 from bisect_repro.adapters.keras.observer import Observer
 
 
@@ -17,7 +17,7 @@ class Scopes:
     def __init__(self, observer: Observer, names: Names) -> None:
         self._observer = observer
         self._names = names
-        self._open: Place | None = None
+        self._open: LayerPath | None = None
 
     def install(self) -> None:
         self._observer.wrap(*private.OPEN_SCOPE, self._open_scope)
@@ -30,7 +30,7 @@ class Scopes:
         return scope
 
     @contextmanager
-    def _scopes_of(self, place: Place) -> Iterator[None]:
+    def _scopes_of(self, place: LayerPath) -> Iterator[None]:
         outer = self._open
         if outer is None:  # a model's own scope is known by its capital
             names = [place.model.capitalize(), *place.path.split(".")]

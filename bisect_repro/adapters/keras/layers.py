@@ -10,10 +10,10 @@ from bisect_repro.adapters.keras import paths, private
 from bisect_repro.adapters.keras.back_end import BackEnd
 from bisect_repro.adapters.keras.names import Names
 from bisect_repro.adapters.keras.observer import Observer
-from bisect_repro.recording.recorder import Reading, Scope
+from bisect_repro.recording.compiled.variables import site_here
+from bisect_repro.recording.core.recorder import Reading, Scope
+from bisect_repro.recording.core.values import Keep
 from bisect_repro.recording.threads import Work
-from bisect_repro.recording.values import Keep
-from bisect_repro.recording.variables import site_here
 from bisect_repro.trace.events import Kind, Phase, Role, Settings, Site
 from bisect_repro.trace.facts import Fact, Mode
 

@@ -11,13 +11,13 @@ import keras
 from bisect_repro.adapters.keras import paths, private
 from bisect_repro.adapters.keras.advice import SEED_DRAW
 from bisect_repro.adapters.keras.census import Census
-from bisect_repro.recording.draws import Stream
-from bisect_repro.recording.inert import ByIdentity
-from bisect_repro.recording.variables import Meaning, Optimizer, UniqueNames
+from bisect_repro.recording.chance.draws import Stream
+from bisect_repro.recording.compiled.variables import Meaning, Optimizer, UniqueNames
+from bisect_repro.recording.objects.inert import ByIdentity
 from bisect_repro.trace.events import Holds, Setting, Settings
 
 
-class Place(NamedTuple):
+class LayerPath(NamedTuple):
     model: str
     path: str
 
@@ -30,12 +30,12 @@ class Names:
         self.on_named: Callable[[Any, Meaning], None] = lambda *_: None
         self._census = census
         self._stream_of = stream_of
-        self._places: ByIdentity[Place] = ByIdentity()
+        self._places: ByIdentity[LayerPath] = ByIdentity()
         self._optimizers: ByIdentity[Optimizer] = ByIdentity()
         self._first_model: str | None = None
         self._labels, self._names = UniqueNames(), UniqueNames()
 
-    def place_of(self, layer: Any) -> Place:
+    def place_of(self, layer: Any) -> LayerPath:
         if self._places.get(layer) is None:
             self.register(self._root_of(layer))
         place = self._places.get(layer)
@@ -56,11 +56,11 @@ class Names:
     def register(self, root: Any) -> None:
         known = self._places.get(root)
         if known is None:
-            known = Place(self._labels(type(root).__name__ if private.serial_number(root) else root.name), "")
+            known = LayerPath(self._labels(type(root).__name__ if private.serial_number(root) else root.name), "")
             self._first_model = self._first_model or known.model
         for path, layer in paths.layer_paths(root):
             if self._places.get(layer) is None:
-                self._places.set(layer, Place(known.model, paths.join(known.path, path) if path else known.path))
+                self._places.set(layer, LayerPath(known.model, paths.join(known.path, path) if path else known.path))
 
     def meaning_of(self, variable: Any) -> Meaning:
         return self.meanings.get(variable) or self._find(lambda each: each is variable) or self._loose(variable)

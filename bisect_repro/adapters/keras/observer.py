@@ -3,7 +3,7 @@
 import keras
 
 from bisect_repro.adapters.keras import advice
-from bisect_repro.recording.hooks import Hooks
+from bisect_repro.recording.hooking.hooks import Hooks
 from bisect_repro.trace.events import Setting
 
 

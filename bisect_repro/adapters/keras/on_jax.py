@@ -18,16 +18,16 @@ from bisect_repro.adapters.keras.back_end import BackEnd, is_numbers
 from bisect_repro.adapters.keras.jax_scopes import Scopes
 from bisect_repro.adapters.keras.names import Names
 from bisect_repro.adapters.keras.observer import Observer
-from bisect_repro.recording import xla_flags
-from bisect_repro.recording.held_signals import holding_signals, release_signals
-from bisect_repro.recording.inert import ByIdentity
-from bisect_repro.recording.named import leaves
-from bisect_repro.recording.recorder import Reading
-from bisect_repro.recording.stateful_calls import Usage, look_at
+from bisect_repro.recording.compiled import xla_flags
+from bisect_repro.recording.compiled.stateful_calls import Usage, look_at
+from bisect_repro.recording.compiled.variables import Cell, Form, record_entry, site_here
+from bisect_repro.recording.compiled.xla_queue import XlaQueue, is_needed_at_once
+from bisect_repro.recording.core.recorder import Reading
+from bisect_repro.recording.core.values import Keep
+from bisect_repro.recording.hooking.held_signals import holding_signals, release_signals
+from bisect_repro.recording.objects.inert import ByIdentity
+from bisect_repro.recording.objects.named import leaves
 from bisect_repro.recording.threads import Work
-from bisect_repro.recording.values import Keep
-from bisect_repro.recording.variables import Cell, Form, record_entry, site_here
-from bisect_repro.recording.xla_queue import XlaQueue, is_needed_at_once
 from bisect_repro.trace.arrays import digest_array
 from bisect_repro.trace.events import NO_EVENT, Holds, Kind, Phase, Role, Settings, Site, Tag
 from bisect_repro.trace.facts import Fact, Mode

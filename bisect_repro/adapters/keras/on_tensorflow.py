@@ -16,8 +16,8 @@ from bisect_repro.adapters.tensorflow.adapter import FrameworkAdapter
 from bisect_repro.adapters.tensorflow.tapes import named_in
 from bisect_repro.adapters.tensorflow.tensors import examine, parts
 from bisect_repro.adapters.tensorflow.variables import VariableCell
-from bisect_repro.recording.recorder import Reading
-from bisect_repro.recording.stateful_calls import look_at
+from bisect_repro.recording.compiled.stateful_calls import look_at
+from bisect_repro.recording.core.recorder import Reading
 from bisect_repro.trace.events import NO_EVENT, Kind, Phase, Role, Settings, Site
 
 

@@ -8,8 +8,8 @@ import torch
 
 from bisect_repro.adapters.keras.back_end import BackEnd
 from bisect_repro.adapters.pytorch import settings
-from bisect_repro.recording.named import leaves
-from bisect_repro.recording.values import Keep
+from bisect_repro.recording.core.values import Keep
+from bisect_repro.recording.objects.named import leaves
 from bisect_repro.trace.events import Kind, Phase, Settings, Site
 
 

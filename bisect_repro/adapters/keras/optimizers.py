@@ -10,8 +10,8 @@ from bisect_repro.adapters.keras import private
 from bisect_repro.adapters.keras.back_end import BackEnd
 from bisect_repro.adapters.keras.names import Names
 from bisect_repro.adapters.keras.observer import Observer
-from bisect_repro.recording.recorder import Scope
-from bisect_repro.recording.values import Keep
+from bisect_repro.recording.core.recorder import Scope
+from bisect_repro.recording.core.values import Keep
 from bisect_repro.trace.events import Holds, Kind, Look, Phase, Site
 
 

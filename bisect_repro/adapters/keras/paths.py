@@ -6,7 +6,7 @@ from typing import Any
 import keras
 
 from bisect_repro.adapters.keras import private
-from bisect_repro.recording.inert import elements, is_a, plain_text, untracked
+from bisect_repro.recording.objects.inert import elements, is_a, plain_text, untracked
 
 _GRAPHS = keras.Function, keras.Sequential
 

@@ -10,9 +10,9 @@ import keras
 from bisect_repro.adapters.keras import advice, private
 from bisect_repro.adapters.keras.back_end import BackEnd
 from bisect_repro.adapters.keras.observer import Observer
-from bisect_repro.recording.draws import Seed, Stream
-from bisect_repro.recording.inert import ByIdentity
-from bisect_repro.recording.variables import site_here
+from bisect_repro.recording.chance.draws import Seed, Stream
+from bisect_repro.recording.compiled.variables import site_here
+from bisect_repro.recording.objects.inert import ByIdentity
 from bisect_repro.trace.events import Kind, Seeding, Tag, scalar_digest
 
 

@@ -8,39 +8,40 @@ from typing import Any
 
 import torch
 
-from bisect_repro.adapters.pytorch import collectives, private
-from bisect_repro.adapters.pytorch.backward import Backward
-from bisect_repro.adapters.pytorch.compiled import Collaborators, CompiledCalls
-from bisect_repro.adapters.pytorch.custom_kernels import CustomKernels
-from bisect_repro.adapters.pytorch.dispatch import RecordingMode
-from bisect_repro.adapters.pytorch.exports import Exports
-from bisect_repro.adapters.pytorch.generators import Generators
-from bisect_repro.adapters.pytorch.graphs import Graphs
-from bisect_repro.adapters.pytorch.inductor.hooks import Inductor
-from bisect_repro.adapters.pytorch.inductor.saver import KernelSaver
-from bisect_repro.adapters.pytorch.last_state import LastState
-from bisect_repro.adapters.pytorch.layers import Layers
-from bisect_repro.adapters.pytorch.layouts import layout_of
-from bisect_repro.adapters.pytorch.links import ForwardLinks
-from bisect_repro.adapters.pytorch.loaders import Loaders
-from bisect_repro.adapters.pytorch.models import Models, state_tensors
-from bisect_repro.adapters.pytorch.modes import Modes
+from bisect_repro.adapters.pytorch import private
+from bisect_repro.adapters.pytorch.chance.generators import Generators
+from bisect_repro.adapters.pytorch.compiling.calls import Collaborators, CompiledCalls
+from bisect_repro.adapters.pytorch.compiling.inductor.hooks import Inductor
+from bisect_repro.adapters.pytorch.compiling.inductor.saver import KernelSaver
+from bisect_repro.adapters.pytorch.compiling.stepping_aside import SteppingAside
+from bisect_repro.adapters.pytorch.data.loaders import Loaders
+from bisect_repro.adapters.pytorch.device.cuda_graphs import Graphs
+from bisect_repro.adapters.pytorch.device.custom_kernels import CustomKernels
+from bisect_repro.adapters.pytorch.device.switches import Switches
+from bisect_repro.adapters.pytorch.device.triton_launches import TritonLaunches
+from bisect_repro.adapters.pytorch.memory.layouts import layout_of
+from bisect_repro.adapters.pytorch.model.layers import Layers
+from bisect_repro.adapters.pytorch.model.lives import Lives
+from bisect_repro.adapters.pytorch.model.models import Models, state_tensors
+from bisect_repro.adapters.pytorch.model.modes import Modes
+from bisect_repro.adapters.pytorch.model.optimizers import Optimizers
+from bisect_repro.adapters.pytorch.model.restoring import Restoring
+from bisect_repro.adapters.pytorch.model.state import StateLooks
 from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
-from bisect_repro.adapters.pytorch.op_events import OpEvents
-from bisect_repro.adapters.pytorch.op_saver import OpSaver
-from bisect_repro.adapters.pytorch.optimizers import Optimizers
-from bisect_repro.adapters.pytorch.repeats import Updates
-from bisect_repro.adapters.pytorch.restoring import Restoring
-from bisect_repro.adapters.pytorch.state import StateLooks
-from bisect_repro.adapters.pytorch.stepping_aside import SteppingAside
-from bisect_repro.adapters.pytorch.switches import Switches
-from bisect_repro.adapters.pytorch.triton_launches import TritonLaunches
+from bisect_repro.adapters.pytorch.ops import collectives
+from bisect_repro.adapters.pytorch.ops.backward import Backward
+from bisect_repro.adapters.pytorch.ops.dispatch import RecordingMode
+from bisect_repro.adapters.pytorch.ops.exports import Exports
+from bisect_repro.adapters.pytorch.ops.links import ForwardLinks
+from bisect_repro.adapters.pytorch.ops.op_events import OpEvents
+from bisect_repro.adapters.pytorch.ops.op_saver import OpSaver
+from bisect_repro.adapters.pytorch.ops.repeats import Updates
 from bisect_repro.plan import OpToSave
-from bisect_repro.recording.containers import Parts
 from bisect_repro.recording.context import Context
-from bisect_repro.recording.recorder import Reading
-from bisect_repro.recording.switchboard import builds_a_model
-from bisect_repro.recording.weight_shapes import Shape
+from bisect_repro.recording.core.recorder import Reading
+from bisect_repro.recording.hooking.switchboard import builds_a_model
+from bisect_repro.recording.objects.walking import Parts
+from bisect_repro.recording.results.weight_shapes import Shape
 from bisect_repro.trace.arrays import Array
 from bisect_repro.trace.events import Holds
 
@@ -64,8 +65,8 @@ class FrameworkAdapter:
         self._optimizers = Optimizers(observer, self._models, self._state, self._kernels, updates)
         self._aside = context.shared.get(SteppingAside, lambda: SteppingAside(observer, self._optimizers))
         self._in_all_threads: list[FrameworkAdapter] = context.shared.get(FrameworkAdapter, list)
-        self._last_state = LastState(observer)
-        self._models.on_new_model.append(self._last_state.follow)
+        self._lives = Lives(observer)
+        self._models.on_new_model.append(self._lives.follow)
         self._was_active = context.recorder.active
 
     def attach(self) -> None:
@@ -81,7 +82,7 @@ class FrameworkAdapter:
         self._layers.before_model_call.append(self._optimizers.recover)
         recorder.steps.on_begin.append(self._step_began)
         loaders, modes = Loaders(observer, self._generators), Modes(observer, self._models)
-        for part in (self._layers, self._optimizers, backward, loaders, modes, self._last_state):
+        for part in (self._layers, self._optimizers, backward, loaders, modes, self._lives):
             part.install()
         Exports(observer).install()
         Restoring(observer).install()
@@ -180,7 +181,7 @@ class FrameworkAdapter:
     def finish(self) -> None:
         if not self._observer.muted:
             with self._observer.guard:
-                self._last_state.finish()
+                self._lives.finish()
 
     def detach(self) -> None:
         observer = self._observer

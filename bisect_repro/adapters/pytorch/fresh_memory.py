@@ -5,11 +5,11 @@ from collections.abc import Collection
 from typing import Any
 
 from bisect_repro.adapters.pytorch import private
-from bisect_repro.adapters.pytorch.catalog import ALLOCATIONS
-from bisect_repro.adapters.pytorch.dispatch import QuietMode
-from bisect_repro.adapters.pytorch.inner_ops import run_op
+from bisect_repro.adapters.pytorch.ops.catalog import ALLOCATIONS
+from bisect_repro.adapters.pytorch.ops.dispatch import QuietMode
+from bisect_repro.adapters.pytorch.ops.inner_ops import run_op
 from bisect_repro.plan import Line
-from bisect_repro.recording.stacks import Stacks
+from bisect_repro.recording.core.stacks import Stacks
 
 
 class ZeroingMode(QuietMode):

@@ -11,13 +11,11 @@ from typing import Any
 import torch
 
 from bisect_repro.adapters.pytorch import advice, private, settings
-from bisect_repro.adapters.pytorch.blocks import View, written_by
-from bisect_repro.adapters.pytorch.collectives import Launch
-from bisect_repro.adapters.pytorch.device_queue import DeviceQueue
-from bisect_repro.adapters.pytorch.digests import Digests
-from bisect_repro.adapters.pytorch.layouts import Spec, layout_of, locate
-from bisect_repro.adapters.pytorch.memory import Memory
-from bisect_repro.adapters.pytorch.tensors import (
+from bisect_repro.adapters.pytorch.device.pending import DeviceQueue
+from bisect_repro.adapters.pytorch.memory.blocks import View, written_by
+from bisect_repro.adapters.pytorch.memory.digests import Digests
+from bisect_repro.adapters.pytorch.memory.layouts import Spec, layout_of, locate
+from bisect_repro.adapters.pytorch.memory.tensors import (
     digest_of_array,
     digest_of_parts,
     host_digest,
@@ -25,12 +23,14 @@ from bisect_repro.adapters.pytorch.tensors import (
     shared_array,
     to_array,
 )
+from bisect_repro.adapters.pytorch.memory.writers import Memory
+from bisect_repro.adapters.pytorch.ops.collectives import Launch
 from bisect_repro.recording.context import Context
-from bisect_repro.recording.guard import Guard
-from bisect_repro.recording.hooks import Hooks
-from bisect_repro.recording.named import leaves
-from bisect_repro.recording.recorder import Reading, Recorder
-from bisect_repro.recording.values import Keep
+from bisect_repro.recording.core.recorder import Reading, Recorder
+from bisect_repro.recording.core.values import Keep
+from bisect_repro.recording.hooking.guard import Guard
+from bisect_repro.recording.hooking.hooks import Hooks
+from bisect_repro.recording.objects.named import leaves
 from bisect_repro.trace.events import NO_EVENT, Entry, Holds, Kind, Note, Role, Setting, Site, Slot, Stack, Tag
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from bisect_repro.adapters.sklearn import catalog, data
 from bisect_repro.adapters.sklearn.contents import Contents
-from bisect_repro.recording.inert import elements, is_a, length
+from bisect_repro.recording.objects.inert import elements, is_a, length
 
 _MAX_ITEMS_OF_A_PARAMETER = 64
 _Parameter = inspect.Parameter

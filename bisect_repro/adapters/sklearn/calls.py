@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from types import GeneratorType
-from typing import Any
+from typing import Any, NamedTuple
 
 from bisect_repro.adapters.sklearn import catalog, private
 from bisect_repro.adapters.sklearn.arguments import Signature, sort_arguments
@@ -16,9 +16,9 @@ from bisect_repro.adapters.sklearn.clock import Clock
 from bisect_repro.adapters.sklearn.contents import Contents
 from bisect_repro.adapters.sklearn.descriptions import Descriptions
 from bisect_repro.adapters.sklearn.events import Events
+from bisect_repro.adapters.sklearn.fits import Fits
 from bisect_repro.adapters.sklearn.fitted import FittedStates
 from bisect_repro.adapters.sklearn.kinds import ClassFacts, attributes_of, is_estimator
-from bisect_repro.adapters.sklearn.last_state import LastState
 from bisect_repro.adapters.sklearn.makers import PINNED_SEED, Makers, takes_weak_references
 from bisect_repro.adapters.sklearn.observer import Observer
 from bisect_repro.adapters.sklearn.parameters import ParameterReader
@@ -29,6 +29,18 @@ Original = Callable[..., Any]
 
 _BLIND_SPOT = "Work in NumPy, pandas and plain Python was compared only where it reaches scikit-learn."
 _END = object()
+
+
+class HookedMethod(NamedTuple):
+    original: Original
+    name: str
+    signature: Signature
+
+
+class HookedFunction(NamedTuple):
+    original: Original
+    kind: ClassFacts
+    signature: Signature
 
 
 class Calls:
@@ -48,9 +60,10 @@ class Calls:
         self._parameters = ParameterReader(self._kinds, self._contents)
         states = FittedStates(self._contents)
         self._events = Events(observer, self._contents, states, Descriptions(observer, self._kinds, makers))
-        self._last_state = LastState(observer, self._contents, states)
+        self._fits = Fits(observer, self._contents, states)
 
-    def method(self, method: str, signature: Signature, original: Original, /, *args: Any, **kwargs: Any) -> Any:
+    def method(self, hooked: HookedMethod, /, *args: Any, **kwargs: Any) -> Any:
+        original, method, signature = hooked
         around = self.open
         if not args or not is_estimator(args[0]) or not takes_weak_references(args[0]):
             return original(*args, **kwargs)
@@ -81,7 +94,8 @@ class Calls:
             return original(*args, **kwargs)
         return getattr(type(args[0]), method)(*args, **kwargs)
 
-    def function(self, kind: ClassFacts, signature: Signature, original: Original, /, *args: Any, **kwargs: Any) -> Any:
+    def function(self, hooked: HookedFunction, /, *args: Any, **kwargs: Any) -> Any:
+        original, kind, signature = hooked
         if not self._would_be_recorded():
             return original(*args, **kwargs)
         work = None
@@ -97,11 +111,11 @@ class Calls:
     def _would_be_recorded(self) -> bool:
         return not self.observer.forked and (self.open is None or self.open.shows_inner_calls)
 
-    def split(self, signature: Signature, original: Original, /, *args: Any, **kwargs: Any) -> Any:
-        folds = original(*args, **kwargs)
+    def split(self, hooked: HookedMethod, /, *args: Any, **kwargs: Any) -> Any:
+        folds = hooked.original(*args, **kwargs)
         if type(folds) is not GeneratorType or not args or not is_estimator(args[0]):
             return folds
-        return self._recorded_folds(folds, args[0], partial(signature.name, args[1:], kwargs))
+        return self._recorded_folds(folds, args[0], partial(hooked.signature.name, args[1:], kwargs))
 
     def _recorded_folds(self, folds: Any, splitter: Any, arguments: Callable[[], dict[str, Any]]) -> Iterator[Any]:
         """Pass on a splitter's folds, and record each as a call.
@@ -203,9 +217,9 @@ class Calls:
         is_alone = self.observer.is_alone
         learned = self._events.end(work, result) if work.is_recorded else []
         if is_alone and not work.is_recorded:
-            self._last_state.note_unrecorded(work, result)
+            self._fits.note_unrecorded(work, result)
         if work.parent is None and self._leaves_a_model(work):
-            self._last_state.note_fit(work, learned)
+            self._fits.note_fit(work, learned)
         if work.parent is None and is_alone:
             self._recorder.commits.between_steps()
 
@@ -223,7 +237,7 @@ class Calls:
         """Record how the run ends, unless its results are another framework's."""
         has_begun = self._recorder.training.has_begun
         if self.observer.is_alone or self._began_training or not has_begun:
-            self._last_state.finish()
+            self._fits.finish()
         shows_results = self._has_results or has_begun or others_have_models
         if self.observer.is_alone and self._has_prepared_data and not shows_results:
             self._recorder.gaps.missing(Missing.MODEL)

@@ -9,10 +9,9 @@ from typing import Any
 
 from bisect_repro.adapters.sklearn import catalog, private
 from bisect_repro.adapters.sklearn.observer import Observer
-from bisect_repro.recording.inert import ByIdentity
+from bisect_repro.recording.objects.inert import ByIdentity
 
-Hook = Callable[..., Any]
-HookMaker = Callable[[str, Callable[..., Any]], Hook]  # given a method's name and its function
+Wrap = Callable[[str, Callable[..., Any]], Callable[..., Any]]  # given a method's name and its function
 
 
 class _PicklesAsOriginal:
@@ -37,9 +36,9 @@ class _PicklesAsOriginal:
 
 
 class Classes:
-    def __init__(self, observer: Observer, make_hook: HookMaker) -> None:
+    def __init__(self, observer: Observer, wrap: Wrap) -> None:
         self._observer = observer
-        self._make_hook = make_hook
+        self._wrap = wrap
         self._seen: ByIdentity[bool] = ByIdentity()
         self._foreign: list[weakref.ref[type]] = []
         self._being_defined: set[int] = set()
@@ -104,10 +103,10 @@ class Classes:
                 method = getattr(holder, attribute)
             if type(method) not in kinds or getattr(method, "__isabstractmethod__", False):
                 continue
-            stand_in = self._observer.stand_in_for(method, self._make_hook(name, method))
+            wrapper = self._wrap(name, method)
             if not _is_scikit_learns(owner):
-                stand_in = _PicklesAsOriginal(method, stand_in)
-            self._observer.patches.replace(holder, attribute, stand_in)
+                wrapper = _PicklesAsOriginal(method, wrapper)
+            self._observer.patches.replace(holder, attribute, wrapper)
 
 
 def _descendants(base: type) -> Iterator[type]:

@@ -12,14 +12,14 @@ from xxhash import xxh3_64
 
 from bisect_repro.adapters.sklearn import catalog, data, private
 from bisect_repro.adapters.sklearn.kinds import Kinds, attributes_of, is_estimator
-from bisect_repro.recording.containers import ShowsResults
 from bisect_repro.recording.context import Context
-from bisect_repro.recording.inert import built_in, elements, is_a, length
-from bisect_repro.recording.named import array_reading
-from bisect_repro.recording.recorder import Reading
+from bisect_repro.recording.core.recorder import Reading
+from bisect_repro.recording.objects.containers import ShowsResults
+from bisect_repro.recording.objects.inert import built_in, elements, is_a, length
+from bisect_repro.recording.objects.named import array_reading
+from bisect_repro.recording.objects.walking import Walker
 
 OBJECT = "object"  # the dtype of an operand that stands for a whole structure
-_MAX_NAMED_DEPTH = 6
 _MAX_NAMED_ITEMS = 16
 _MAX_DEPTH = 24
 _COST_OF_A_VISIT = 500  # in bytes that could be digested in the same time
@@ -35,24 +35,27 @@ def function_name(value: Any) -> str | None:
     return None
 
 
-class Contents:
+class Contents(Walker[Reading]):
+    max_depth = 6
+
     def __init__(self, context: Context, kinds: Kinds) -> None:
         self.cost = 0  # of all that was read so far, in bytes
         self._adapters = context.adapters
         self._kinds = kinds
 
-    def readings(self, name: str, value: Any, depth: int = 0) -> list[Reading]:
+    def readings(self, name: str, value: Any) -> list[Reading]:
         """One operand for each array or number, by its dotted path. What has too many parts to name is one operand."""
+        return list(self.walk(value, name))
+
+    def found_in(self, path: str, value: Any) -> list[Reading] | None:
         if value is None or is_a(value, (np.random.RandomState, np.random.Generator)):
             return []
         if type(value) in (bool, float) or is_a(value, (np.number, np.bool_)) or _is_small_int(value):
-            return [array_reading(name, value)]
-        if (found := self._read_data(name, value)) is not None:
-            return found
-        parts = self._named_parts(value) if depth < _MAX_NAMED_DEPTH else None
-        if parts is None:
-            return [data.digest_only(name, OBJECT, (), self.digest(value))]
-        return [each for key, part in parts for each in self.readings(f"{name}.{key}", part, depth + 1)]
+            return [array_reading(path, value)]
+        return self._read_data(path, value)
+
+    def unopened(self, path: str, value: Any) -> list[Reading]:
+        return [data.digest_only(path, OBJECT, (), self.digest(value))]
 
     def is_unreadable(self, value: object) -> bool:
         """Whether it is data that cannot be read without using it up, or that lies in another library's memory."""
@@ -77,7 +80,7 @@ class Contents:
         self.cost += sum(8 * _size(each.slot.shape) + _COST_OF_A_VISIT for each in found or ())
         return found
 
-    def _named_parts(self, value: Any) -> list[tuple[str, Any]] | None:
+    def parts_of(self, value: Any) -> list[tuple[str, Any]] | None:
         if is_estimator(value):
             return self.fitted_attributes(value)
         if is_a(value, (list, tuple)) and length(value) <= _MAX_NAMED_ITEMS:

@@ -9,9 +9,9 @@ import numpy as np
 from scipy import sparse
 from xxhash import xxh3_64, xxh3_64_intdigest
 
-from bisect_repro.recording.inert import built_in, elements, is_a
-from bisect_repro.recording.named import array_reading
-from bisect_repro.recording.recorder import Reading
+from bisect_repro.recording.core.recorder import Reading
+from bisect_repro.recording.objects.inert import built_in, elements, is_a
+from bisect_repro.recording.objects.named import array_reading
 from bisect_repro.trace.arrays import Array, as_bytes
 from bisect_repro.trace.events import Role, Slot
 

@@ -11,8 +11,8 @@ from bisect_repro.adapters.sklearn.descriptions import Descriptions
 from bisect_repro.adapters.sklearn.fitted import FittedStates
 from bisect_repro.adapters.sklearn.observer import Observer
 from bisect_repro.adapters.sklearn.work import Passed, Work
-from bisect_repro.recording.recorder import Reading
-from bisect_repro.recording.values import Keep
+from bisect_repro.recording.core.recorder import Reading
+from bisect_repro.recording.core.values import Keep
 from bisect_repro.trace.events import NO_EVENT, Entry, Kind, Look, Note, Phase, Role, Site, Slot, Tag
 from bisect_repro.trace.facts import Argument
 from bisect_repro.trace.layout import Form

@@ -7,8 +7,8 @@ from xxhash import xxh3_64_intdigest
 from bisect_repro.adapters.sklearn import data
 from bisect_repro.adapters.sklearn.contents import OBJECT, Contents
 from bisect_repro.adapters.sklearn.kinds import attributes_of
-from bisect_repro.recording.inert import ByIdentity
-from bisect_repro.recording.recorder import Reading
+from bisect_repro.recording.core.recorder import Reading
+from bisect_repro.recording.objects.inert import ByIdentity
 from bisect_repro.trace.events import NO_EVENT, Holds
 
 _COSTLY = 400_000  # bytes; a state that costs more to read is not read again for each prediction

@@ -9,15 +9,15 @@ from typing import Any
 from bisect_repro.adapters.sklearn import catalog
 from bisect_repro.adapters.sklearn.observer import Observer
 
-HookMaker = Callable[[Callable[..., Any]], Callable[..., Any]]
+Wrap = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 _HOOKED_PACKAGES = ("sklearn", *catalog.BOOSTERS)
 
 
 class Functions:
-    def __init__(self, observer: Observer, make_hook: HookMaker) -> None:
+    def __init__(self, observer: Observer, wrap: Wrap) -> None:
         self._observer = observer
-        self._make_hook = make_hook
+        self._wrap = wrap
         self._wrappers: dict[int, Callable[..., Any]] = {}  # by the id of the function beneath all wrappers
 
     def install(self) -> None:
@@ -50,7 +50,7 @@ class Functions:
 
     def _hook(self, owner: object, name: str) -> None:
         function = vars(owner)[name]
-        wrapper = self._observer.stand_in_for(function, self._make_hook(function))
+        wrapper = self._wrap(function)
         self._observer.patches.replace(owner, name, wrapper)
         self._wrappers[id(inspect.unwrap(function))] = wrapper
 

@@ -7,9 +7,7 @@ from typing import Any
 from sklearn.utils.parallel import Parallel
 
 from bisect_repro.adapters.sklearn import private
-from bisect_repro.adapters.sklearn.calls import Calls
-from bisect_repro.adapters.sklearn.observer import Observer
-from bisect_repro.adapters.sklearn.routing import Original, Router
+from bisect_repro.adapters.sklearn.calls import Calls, Original
 from bisect_repro.trace.events import Missing
 
 _END = object()
@@ -20,28 +18,29 @@ class _InTurn(threading.local):
 
 
 class Jobs:
-    def __init__(self, first: Observer, router: Router, after_workers: Callable[[], None]) -> None:
-        self._first = first
-        self._router = router
+    """The hooks of one thread. Those of the first also get the calls of threads that have no recording."""
+
+    def __init__(self, calls: Calls, after_workers: Callable[[], None]) -> None:
+        self._calls = calls
+        self._observer = calls.observer
         self._after_workers = after_workers
-        self._in_turn = _InTurn()
+        self._in_turn = calls.observer.context.shared.get(_InTurn, _InTurn)
 
     def install(self) -> None:
-        self._first.intercept(Parallel, "__call__", self._parallel)
-        self._first.intercept(private.Task, "__call__", self._task)
+        self._observer.intercept(Parallel, "__call__", self._parallel)
+        self._observer.intercept(private.Task, "__call__", self._task)
 
     def _parallel(self, original: Original, parallel: Any, /, iterable: Iterable[Any]) -> Any:
-        calls = self._router.listener()
-        if calls is None:
+        observer, work, workers = self._observer, self._calls.open, 1
+        if not observer.listening():
             return self._run_in_turn(original, parallel, iterable)
-        observer, work, workers = calls.observer, calls.open, 1
         if observer.forked:
             return observer.unheard(original, parallel, iterable)
         with observer.guard:
             workers = private.worker_count(parallel)
         if workers > 1:
-            self._note_workers(calls, workers)
-            return self._run_in_workers(observer, original, parallel, iterable)
+            self._note_workers(workers)
+            return self._run_in_workers(original, parallel, iterable)
         if work and not work.shows_inner_calls and observer.is_alone:
             return observer.unwatched(original, parallel, iterable)
         return self._run_in_turn(original, parallel, iterable)
@@ -53,27 +52,27 @@ class Jobs:
         finally:
             self._in_turn.depth -= 1
 
-    def _note_workers(self, calls: Calls, workers: int) -> None:
-        observer = calls.observer
+    def _note_workers(self, workers: int) -> None:
+        observer, calls = self._observer, self._calls
         with observer.guard:
             if calls.open:
                 calls.open.workers = max(calls.open.workers, workers)
             elif observer.is_alone and observer.is_called_by_user():  # no recorded call gets the results
                 observer.recorder.gaps.missing(Missing.WORKER, observer.stack())
 
-    def _run_in_workers(self, observer: Observer, original: Original, parallel: Any, tasks: Iterable[Any]) -> Any:
-        result = observer.unwatched(original, parallel, self._made_as_jobs(iter(tasks)))
-        with observer.guard:
+    def _run_in_workers(self, original: Original, parallel: Any, tasks: Iterable[Any]) -> Any:
+        result = self._observer.unwatched(original, parallel, self._made_as_jobs(iter(tasks)))
+        with self._observer.guard:
             self._after_workers()
         return result
 
     def _made_as_jobs(self, tasks: Iterator[Any]) -> Iterator[Any]:
         """joblib asks for each task, and so for each fold of a splitter, in whichever thread is free."""
-        while (task := self._first.as_a_job(next, tasks, _END)) is not _END:
+        while (task := self._observer.as_a_job(next, tasks, _END)) is not _END:
             yield task
 
     def _task(self, original: Original, /, *args: Any, **kwargs: Any) -> Any:
         """A task that no `Parallel` of this thread is running has come to a worker."""
         if self._in_turn.depth:
             return original(*args, **kwargs)
-        return self._first.as_a_job(original, *args, **kwargs)
+        return self._observer.as_a_job(original, *args, **kwargs)

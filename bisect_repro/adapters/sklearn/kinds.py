@@ -5,9 +5,9 @@ import sys
 from typing import Any, NamedTuple
 
 from bisect_repro.adapters.sklearn import catalog, private
-from bisect_repro.recording.imports import file_of
-from bisect_repro.recording.inert import ByIdentity, is_a
-from bisect_repro.recording.stacks import Stacks
+from bisect_repro.recording.core.stacks import Stacks
+from bisect_repro.recording.hooking.imports import file_of
+from bisect_repro.recording.objects.inert import ByIdentity, is_a
 
 _PREDICTING = ("predict", "fit_predict")
 _VARIABLE = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 from bisect_repro.adapters.sklearn.catalog import SEED
 from bisect_repro.adapters.sklearn.kinds import attributes_of
 from bisect_repro.adapters.sklearn.observer import Observer
-from bisect_repro.recording.inert import ByIdentity
+from bisect_repro.recording.objects.inert import ByIdentity
 from bisect_repro.trace.events import Stack
 
 PINNED_SEED = 0

@@ -1,26 +1,22 @@
 """What the adapter's hooks share."""
 
 import functools
-import inspect
 import sys
 import threading
 import warnings
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import sklearn
 
 from bisect_repro.adapters.sklearn import advice
 from bisect_repro.adapters.sklearn.kinds import Kinds
-from bisect_repro.recording.blas import Blas
 from bisect_repro.recording.context import Context
-from bisect_repro.recording.hooks import Hook, Hooks
-from bisect_repro.recording.stacks import Owner
+from bisect_repro.recording.core.stacks import Owner
+from bisect_repro.recording.hooking.hooks import Hooks
+from bisect_repro.recording.machine.blas import Blas
 from bisect_repro.trace.events import Setting, Settings
-
-_signatures: WeakKeyDictionary[Callable[..., Any], inspect.Signature] = WeakKeyDictionary()  # for all captures
 
 
 class _Job(threading.local):
@@ -39,24 +35,6 @@ class Observer(Hooks):
     def describe(self) -> dict[str, Setting]:
         return {"scikit-learn": sklearn.__version__}
 
-    def stand_in_for(self, original: Callable[..., Any], hook: Hook) -> Callable[..., Any]:
-        """A function that sends every thread's calls to a hook.
-
-        It is cheaper to make than those of `intercept`. That counts, since each capture needs hundreds, also where
-        Keras has imported scikit-learn and leaves it idle.
-        """
-
-        @functools.wraps(original)
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if self.attached:
-                return hook(original, *args, **kwargs)
-            return original(*args, **kwargs)
-
-        if original not in _signatures:
-            _signatures[original] = inspect.signature(original)
-        wrapper.__signature__ = _signatures[original]  # type: ignore[attr-defined]  # for getfullargspec
-        return wrapper
-
     def note_fork(self) -> None:
         self.forked = True
 
@@ -64,7 +42,7 @@ class Observer(Hooks):
         if self.job.is_running:
             return False
         if self.forked:
-            return self.attached and not self.muted
+            return self.attached and not self.muted and self.on_own_thread()
         return super().listening()
 
     @property

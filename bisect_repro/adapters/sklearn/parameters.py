@@ -10,7 +10,7 @@ import numpy as np
 from bisect_repro.adapters.sklearn import catalog, data
 from bisect_repro.adapters.sklearn.contents import Contents, function_name
 from bisect_repro.adapters.sklearn.kinds import Kinds, attributes_of, is_estimator
-from bisect_repro.recording.inert import built_in, elements, is_a
+from bisect_repro.recording.objects.inert import built_in, elements, is_a
 from bisect_repro.trace.events import Settings
 
 _MAX_TEXT = 1000

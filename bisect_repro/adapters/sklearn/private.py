@@ -9,7 +9,7 @@ from sklearn.utils._metadata_requests import _MetadataRequester
 from sklearn.utils._set_output import _SetOutputMixin
 from sklearn.utils.parallel import _FuncWrapper
 
-from bisect_repro.recording.inert import is_a, stored_attribute
+from bisect_repro.recording.objects.inert import is_a, stored_attribute
 
 # Every estimator and splitter derives from one of these, and each changes a subclass as it is defined.
 BASES: tuple[type, ...] = (_MetadataRequester, _SetOutputMixin)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from bisect_repro.adapters.sklearn import catalog
 from bisect_repro.adapters.sklearn.kinds import ClassFacts
 from bisect_repro.adapters.sklearn.parameters import Parameters
-from bisect_repro.recording.recorder import Reading
+from bisect_repro.recording.core.recorder import Reading
 from bisect_repro.trace.events import Stack
 
 

@@ -9,7 +9,7 @@ from bisect_repro.adapters.tensorflow import checkpoints, private
 from bisect_repro.adapters.tensorflow.datasets import Datasets
 from bisect_repro.adapters.tensorflow.functions import Functions
 from bisect_repro.adapters.tensorflow.generators import Generators
-from bisect_repro.adapters.tensorflow.last_state import LastState
+from bisect_repro.adapters.tensorflow.last_writes import LastWrites
 from bisect_repro.adapters.tensorflow.observer import Observer
 from bisect_repro.adapters.tensorflow.ops import Ops
 from bisect_repro.adapters.tensorflow.shadow import Shadow
@@ -18,10 +18,10 @@ from bisect_repro.adapters.tensorflow.tensors import Tensors
 from bisect_repro.adapters.tensorflow.updates import Updates
 from bisect_repro.adapters.tensorflow.variables import Variables
 from bisect_repro.errors import UsageError
-from bisect_repro.recording.containers import Parts
 from bisect_repro.recording.context import Context
-from bisect_repro.recording.recorder import Reading
-from bisect_repro.recording.weight_shapes import Shape
+from bisect_repro.recording.core.recorder import Reading
+from bisect_repro.recording.objects.walking import Parts
+from bisect_repro.recording.results.weight_shapes import Shape
 from bisect_repro.trace.events import Role
 
 
@@ -38,9 +38,9 @@ class FrameworkAdapter:
         self.tapes = Tapes(observer, tensors, variables, self._ops, updates)
         shadow = Shadow(observer, tensors, variables, self._ops, self.tapes)
         functions = Functions(observer, tensors, variables, generators, updates, shadow)
-        self._last_state = LastState(observer, variables, updates)
-        self._ops.on_write = self._last_state.wrote
-        functions.on_write = self._last_state.call_wrote
+        self._last_writes = LastWrites(observer, variables, updates)
+        self._ops.on_write = self._last_writes.wrote
+        functions.on_write = self._last_writes.call_wrote
         self._parts = variables, generators, datasets, self.tapes, functions
 
     def attach(self) -> None:
@@ -90,7 +90,7 @@ class FrameworkAdapter:
     def finish(self) -> None:
         if self.observer.listening():
             with self.observer.guard:
-                self._last_state.finish()
+                self._last_writes.finish()
 
     def detach(self) -> None:
         self.observer.remove()

@@ -1,7 +1,7 @@
 """What the capture tells a reader about TensorFlow: which facts can change which ops, and how to fix each cause."""
 
 from bisect_repro.recording.advice import SAME_MACHINE, Library, influence
-from bisect_repro.recording.xla_flags import NO_AUTOTUNING, XLA
+from bisect_repro.recording.compiled.xla_flags import NO_AUTOTUNING, XLA
 from bisect_repro.trace.advice import Topic
 from bisect_repro.trace.events import Tag
 from bisect_repro.trace.facts import Fact, Tuned

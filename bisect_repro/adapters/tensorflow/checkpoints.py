@@ -9,7 +9,7 @@ import tensorflow as tf
 from bisect_repro.adapters.tensorflow import private
 from bisect_repro.adapters.tensorflow.tensors import examine
 from bisect_repro.adapters.tensorflow.variables import Variables
-from bisect_repro.recording.recorder import Reading
+from bisect_repro.recording.core.recorder import Reading
 from bisect_repro.trace.events import NO_EVENT, Role
 
 HOLDERS = (tf.train.Checkpoint, tf.train.CheckpointManager, tf.Module)

@@ -10,8 +10,8 @@ from bisect_repro.adapters.tensorflow.graphs import first_draw, frames_of
 from bisect_repro.adapters.tensorflow.observer import Observer
 from bisect_repro.adapters.tensorflow.tensors import RESOURCE, Tensors
 from bisect_repro.adapters.tensorflow.variables import Variables
-from bisect_repro.recording.values import Keep
-from bisect_repro.recording.variables import site_here
+from bisect_repro.recording.compiled.variables import site_here
+from bisect_repro.recording.core.values import Keep
 from bisect_repro.trace.events import Kind, Phase, Settings
 from bisect_repro.trace.facts import Fact
 

@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from bisect_repro.adapters.tensorflow import private
-from bisect_repro.recording import xla_math
-from bisect_repro.recording.xla_queue import Job, Part, is_needed_at_once
+from bisect_repro.recording.compiled import xla_math
+from bisect_repro.recording.compiled.xla_queue import Job, Part, is_needed_at_once
 from bisect_repro.trace.arrays import Array
 from bisect_repro.trace.sketch import sketch
 

@@ -16,8 +16,8 @@ from bisect_repro.adapters.tensorflow.shadow import Shadow
 from bisect_repro.adapters.tensorflow.tensors import RESOURCE, UNSEEN, Tensors
 from bisect_repro.adapters.tensorflow.updates import Updates
 from bisect_repro.adapters.tensorflow.variables import VariableCell, Variables
-from bisect_repro.recording.recorder import Reading
-from bisect_repro.recording.stateful_calls import Usage
+from bisect_repro.recording.compiled.stateful_calls import Usage
+from bisect_repro.recording.core.recorder import Reading
 from bisect_repro.recording.threads import Work
 from bisect_repro.trace.events import Holds, Kind, Phase, Role, Settings, Site, Tag
 from bisect_repro.trace.facts import Fact

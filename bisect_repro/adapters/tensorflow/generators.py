@@ -13,9 +13,9 @@ from xxhash import xxh3_64_intdigest
 from bisect_repro.adapters.tensorflow import advice, private
 from bisect_repro.adapters.tensorflow.observer import Observer
 from bisect_repro.adapters.tensorflow.variables import VariableCell, Variables
-from bisect_repro.recording.draws import Seed, Stream
-from bisect_repro.recording.recorder import Reading
-from bisect_repro.recording.variables import Meaning, UniqueNames, site_here
+from bisect_repro.recording.chance.draws import Seed, Stream
+from bisect_repro.recording.compiled.variables import Meaning, UniqueNames, site_here
+from bisect_repro.recording.core.recorder import Reading
 from bisect_repro.trace.events import Holds, Kind, Seeding, Site
 
 Seeds = tuple[int, int]  # a kernel's: one from the global seed, one from its op

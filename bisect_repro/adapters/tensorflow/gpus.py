@@ -7,7 +7,7 @@ from collections.abc import Collection
 import tensorflow as tf
 
 from bisect_repro.adapters.tensorflow import advice, private
-from bisect_repro.recording import xla_flags
+from bisect_repro.recording.compiled import xla_flags
 from bisect_repro.trace.events import Setting, Settings, Tag
 
 _CUDA_LIBRARIES = ("libcudart.so.13", "libcudart.so.12", "libcudart.so.11.0")

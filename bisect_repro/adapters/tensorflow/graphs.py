@@ -8,7 +8,7 @@ import tensorflow as tf
 from xxhash import xxh3_64_hexdigest
 
 from bisect_repro.adapters.tensorflow import advice, catalog, private
-from bisect_repro.recording.stacks import Owner, Stacks
+from bisect_repro.recording.core.stacks import Owner, Stacks
 from bisect_repro.trace.events import Settings, Stack, Tag
 from bisect_repro.trace.facts import Fact
 

@@ -8,11 +8,11 @@ import tensorflow as tf
 
 from bisect_repro.adapters.tensorflow import advice, gpus, private
 from bisect_repro.adapters.tensorflow.device import TensorFlowDevice
+from bisect_repro.recording.compiled.stateful_calls import StatefulCalls
+from bisect_repro.recording.compiled.variables import Namer
+from bisect_repro.recording.compiled.xla_queue import XlaQueue
 from bisect_repro.recording.context import Context
-from bisect_repro.recording.hooks import Hooks
-from bisect_repro.recording.stateful_calls import StatefulCalls
-from bisect_repro.recording.variables import Namer
-from bisect_repro.recording.xla_queue import XlaQueue
+from bisect_repro.recording.hooking.hooks import Hooks
 from bisect_repro.trace.events import Setting, Settings, Stack, Tag
 
 

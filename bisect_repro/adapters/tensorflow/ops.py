@@ -11,8 +11,8 @@ from bisect_repro.adapters.tensorflow.observer import Observer
 from bisect_repro.adapters.tensorflow.tensors import IGNORED, RESOURCE, UNSEEN, Tensors, examine
 from bisect_repro.adapters.tensorflow.updates import Updates
 from bisect_repro.adapters.tensorflow.variables import VariableCell, Variables
-from bisect_repro.recording.recorder import Reading, scalar_reading
-from bisect_repro.recording.variables import site_here
+from bisect_repro.recording.compiled.variables import site_here
+from bisect_repro.recording.core.recorder import Reading, scalar_reading
 from bisect_repro.trace.events import NO_EVENT, Holds, Kind, Phase, Role, Site, Tag
 
 _WORTH_ADVICE = frozenset({Tag.MATMUL, Tag.CONVOLUTION, Tag.REDUCTION, Tag.RACING})

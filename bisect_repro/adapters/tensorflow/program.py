@@ -9,8 +9,8 @@ import tensorflow as tf
 from bisect_repro.adapters.tensorflow import catalog, private, tracing
 from bisect_repro.adapters.tensorflow.catalog import OpInfo, Use
 from bisect_repro.adapters.tensorflow.graphs import all_ops, called_graphs, frames_of
-from bisect_repro.adapters.tensorflow.tracing import Place
-from bisect_repro.recording.stacks import Stacks
+from bisect_repro.adapters.tensorflow.tracing import Region
+from bisect_repro.recording.core.stacks import Stacks
 from bisect_repro.trace.events import Stack
 
 _LOOPS = ("While", "StatelessWhile")
@@ -24,7 +24,7 @@ class Instruction(NamedTuple):
     inputs: list[str]
     outputs: list[str]
     attributes: tuple[Any, ...]
-    place: Place
+    place: Region
     stack: Stack
     constant: Any
     safe: bool  # running it again changes nothing but variables, of which it is given copies
@@ -83,7 +83,7 @@ class Program:
             inner=inner,
         )
 
-    def _place_and_stack(self, op: Any) -> tuple[Place, Stack]:
+    def _place_and_stack(self, op: Any) -> tuple[Region, Stack]:
         """Where an op was traced. A gradient's op takes the layer and the lines of its forward op."""
         turn = bisect_left(self._starts, self._numbers[op.name]) - 1
         _, place = self.notes.turns[turn]

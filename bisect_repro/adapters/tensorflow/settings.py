@@ -6,7 +6,7 @@ from functools import cache
 import tensorflow as tf
 
 from bisect_repro.adapters.tensorflow import private
-from bisect_repro.recording.environment import usable_cpus
+from bisect_repro.recording.machine.environment import usable_cpus
 from bisect_repro.trace.events import Settings
 from bisect_repro.trace.facts import Fact
 

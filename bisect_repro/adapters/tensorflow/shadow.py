@@ -16,11 +16,11 @@ from bisect_repro.adapters.tensorflow.ops import Ops
 from bisect_repro.adapters.tensorflow.program import Instruction, Program
 from bisect_repro.adapters.tensorflow.tapes import Tapes
 from bisect_repro.adapters.tensorflow.tensors import RESOURCE, Tensors
-from bisect_repro.adapters.tensorflow.tracing import Mark, Named, Place
+from bisect_repro.adapters.tensorflow.tracing import Mark, Named, Region
 from bisect_repro.adapters.tensorflow.variables import VariableCell, Variables
-from bisect_repro.recording.recorder import Reading, Scope
-from bisect_repro.recording.values import Keep
-from bisect_repro.recording.variables import Meaning, site_here
+from bisect_repro.recording.compiled.variables import Meaning, site_here
+from bisect_repro.recording.core.recorder import Reading, Scope
+from bisect_repro.recording.core.values import Keep
 from bisect_repro.trace.events import NO_EVENT, Kind, Phase, Role, Site, Stack, Tag
 from bisect_repro.trace.facts import Fact
 
@@ -162,7 +162,7 @@ class Shadow:
         self._recorder.gaps.blind_spot(_LEFT_OUT.format(instruction.op.name))
         return None
 
-    def _enter(self, frame: Frame, place: Place, stack: Stack) -> None:
+    def _enter(self, frame: Frame, place: Region, stack: Stack) -> None:
         layer, scope = place.layer and place.layer(), frame.scope
         for namer in self._observer.namers() if layer is not None else ():
             # A functional model calls its layers with no line of the user's, so the line that made each stands in.

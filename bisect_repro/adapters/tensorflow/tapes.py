@@ -14,10 +14,10 @@ from bisect_repro.adapters.tensorflow.tensors import Tensors, parts
 from bisect_repro.adapters.tensorflow.tracing import Mark, Named
 from bisect_repro.adapters.tensorflow.updates import Updates
 from bisect_repro.adapters.tensorflow.variables import Variables
-from bisect_repro.recording.recorder import Reading, Scope
+from bisect_repro.recording.compiled.variables import site_here
+from bisect_repro.recording.core.recorder import Reading, Scope
+from bisect_repro.recording.core.values import Keep
 from bisect_repro.recording.threads import Work
-from bisect_repro.recording.values import Keep
-from bisect_repro.recording.variables import site_here
 from bisect_repro.trace.events import NO_EVENT, Holds, Kind, Look, Phase, Site
 
 _MAX_ACTIVATIONS = 4096

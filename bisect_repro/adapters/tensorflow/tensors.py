@@ -12,12 +12,12 @@ from xxhash import xxh3_64_intdigest
 
 from bisect_repro.adapters.tensorflow import device, private, settings
 from bisect_repro.adapters.tensorflow.observer import Observer
-from bisect_repro.recording.named import leaves
-from bisect_repro.recording.recorder import Reading
-from bisect_repro.recording.values import Keep
-from bisect_repro.recording.variables import Form, record_entry
-from bisect_repro.recording.xla_math import DIGEST_NAME
-from bisect_repro.recording.xla_queue import XlaQueue
+from bisect_repro.recording.compiled.variables import Form, record_entry
+from bisect_repro.recording.compiled.xla_math import DIGEST_NAME
+from bisect_repro.recording.compiled.xla_queue import XlaQueue
+from bisect_repro.recording.core.recorder import Reading
+from bisect_repro.recording.core.values import Keep
+from bisect_repro.recording.objects.named import leaves
 from bisect_repro.trace.arrays import Array, digest_array, numpy_dtype
 from bisect_repro.trace.events import NO_EVENT, Note, Role, Slot
 

@@ -13,13 +13,13 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from bisect_repro.adapters.tensorflow import private
-from bisect_repro.recording.stacks import Stacks
+from bisect_repro.recording.core.stacks import Stacks
 from bisect_repro.trace.events import Kind, Phase, Stack
 
 Named = Sequence[tuple[str, str]]  # for each tensor, our name for it and its name in the graph
 
 
-class Place(NamedTuple):
+class Region(NamedTuple):
     """Where in the model some ops are. What is None is as in the op that calls their graph."""
 
     phase: Phase | None = None
@@ -33,7 +33,7 @@ class Mark(NamedTuple):
 
     after: int
     kind: Kind
-    place: Place
+    place: Region
     stack: Stack  # within the traced function
     op: str = ""
     outputs: Named = ()
@@ -44,12 +44,14 @@ class Mark(NamedTuple):
 
 @dataclass
 class Notes:
-    turns: list[tuple[int, Place]] = field(default_factory=lambda: [(0, Place())])  # from which op on each place holds
+    turns: list[tuple[int, Region]] = field(
+        default_factory=lambda: [(0, Region())]
+    )  # from which op on each place holds
     marks: list[Mark] = field(default_factory=list)
     mode: str | None = None
 
     @property
-    def place(self) -> Place:
+    def place(self) -> Region:
         return self.turns[-1][1]
 
 

@@ -11,13 +11,13 @@ import tensorflow as tf
 from bisect_repro.adapters.tensorflow import private
 from bisect_repro.adapters.tensorflow.observer import Observer
 from bisect_repro.adapters.tensorflow.tensors import UNSEEN, Tensors, array_of, examine, keep_from_device
-from bisect_repro.recording.guard import Guard
-from bisect_repro.recording.heap import instances_of, with_subclasses
-from bisect_repro.recording.recorder import Reading
-from bisect_repro.recording.switchboard import builds_a_model
-from bisect_repro.recording.values import Keep
-from bisect_repro.recording.variables import UNNAMED, Cell, Meaning, UniqueNames, record_entry
-from bisect_repro.recording.xla_queue import XlaQueue
+from bisect_repro.recording.compiled.variables import UNNAMED, Cell, Meaning, UniqueNames, record_entry
+from bisect_repro.recording.compiled.xla_queue import XlaQueue
+from bisect_repro.recording.core.recorder import Reading
+from bisect_repro.recording.core.values import Keep
+from bisect_repro.recording.hooking.guard import Guard
+from bisect_repro.recording.hooking.switchboard import builds_a_model
+from bisect_repro.recording.objects.heap import instances_of, with_subclasses
 from bisect_repro.trace.arrays import Array
 from bisect_repro.trace.events import NO_EVENT, Holds, Role
 

@@ -12,7 +12,7 @@ from bisect_repro.comparison.runs import Runs
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause, CauseInfo
 from bisect_repro.diagnosis.edits import SortSet, StableHash
-from bisect_repro.diagnosis.evidence import batches, work
+from bisect_repro.diagnosis.evidence import data_changes, work
 from bisect_repro.diagnosis.evidence.draws import suspect_draws
 from bisect_repro.diagnosis.evidence.provenance import Link
 from bisect_repro.diagnosis.evidence.through_python import entry_points, link_to
@@ -105,10 +105,10 @@ def _support_for_values(symptom: Symptom, order: SetOrder, link: Link) -> tuple[
     """How well a set explains differing data: its support, and how much closer it fits than a draw would."""
     if symptom.shape is not Shape.FROM_OUTSIDE and not (symptom.by_hand and not symptom.arguments):
         return Support.REMOTE, 0
-    change = batches.change_of(symptom.runs, symptom.root)
+    change = data_changes.change_of(symptom.runs, symptom.root)
     if _moves_too_few_rows(change):
         return Support.REMOTE, 0
-    if change.pattern in batches.REARRANGED:
+    if change.pattern in data_changes.REARRANGED:
         only_a_set_does_this = change.pattern is Pattern.RELABELLED
         return _support_for_rearranged(symptom, order, link), 1 if only_a_set_does_this else -1
     return Support.GUESSED if link >= Link.TRACED else Support.REMOTE, -1

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from bisect_repro.comparison.pairs import Pair
 from bisect_repro.comparison.roots import Tracer
 from bisect_repro.comparison.runs import Runs
-from bisect_repro.diagnosis.evidence import batches
+from bisect_repro.diagnosis.evidence import data_changes
 from bisect_repro.diagnosis.evidence.estimators import is_estimator_call, is_spent_within_a_call, own_draws
 from bisect_repro.diagnosis.evidence.provenance import Link
 from bisect_repro.diagnosis.evidence.through_python import entry_points, link_to, support_of
@@ -215,7 +215,7 @@ def differing_worker_draws(symptom: Symptom) -> list[WorkerDraw]:
 
 def _may_come_from_a_loader(symptom: Symptom) -> bool:
     """Whether a loader's batch differs in the symptom's step, or in an earlier one that fetched ahead."""
-    if batches.differing_batch(symptom.runs, symptom.pair):
+    if data_changes.differing_batch(symptom.runs, symptom.pair):
         return True
     return any(each.first.kind is Kind.BATCH for each in symptom.scan.aside.values())
 

@@ -5,7 +5,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from bisect_repro.diagnosis import wording
-from bisect_repro.diagnosis.evidence import batches
+from bisect_repro.diagnosis.evidence import data_changes
 from bisect_repro.diagnosis.symptom import Shape, Symptom
 from bisect_repro.trace.events import Event, Role, Stack
 from bisect_repro.trace.notes import Fetch, Stage
@@ -58,7 +58,7 @@ def in_loader(symptom: Symptom) -> InLoader | None:
     """
     if symptom.shape is not Shape.FROM_OUTSIDE:
         return None
-    batch = batches.differing_batch(symptom.runs, symptom.pair)
+    batch = data_changes.differing_batch(symptom.runs, symptom.pair)
     if batch is None:
         return None
     a, b = _fetch_of(symptom.runs.a, batch.a), _fetch_of(symptom.runs.b, batch.b)

@@ -8,7 +8,7 @@ import ast
 from collections.abc import Collection, Iterable
 from enum import Enum, IntEnum, auto
 
-from bisect_repro.recording.source.outline import Outline, Scope, Statement
+from bisect_repro.recording.source.outline import Namespace, Outline, Statement
 from bisect_repro.recording.source.syntax import ORDER_BLIND_CALLS, bind, called_name, makes_text, text_of
 from bisect_repro.trace.notes import Reach
 
@@ -45,12 +45,12 @@ class Flow:
         self._outline = outline
         self._follow = follow
         self._sorted = outline.sorted_in_place if follow is Follow.ORDER else set()
-        self._variables: dict[tuple[Scope, str], Carries] = {}
+        self._variables: dict[tuple[Namespace, str], Carries] = {}
         self._fields: dict[str, Carries] = {}
         self._results: dict[str, Carries] = {}  # of functions, and of the instances of classes
         self._decided: set[Statement] = set()  # the value decides whether, or how often, these run
         self._reached: dict[Statement, Carries] = {}
-        self._returned_from: set[Scope] = set()
+        self._returned_from: set[Namespace] = set()
         self._kept_on_instance = False
         self._starts = [statement for statement in outline.statements if line in statement.lines]
         calls = {call} if call else _LISTING_CALLS if follow is Follow.ORDER else frozenset()
@@ -95,7 +95,7 @@ class Flow:
                 lines.update(statement.lines)
         return frozenset(lines)
 
-    def _is_called_here(self, scope: Scope) -> bool:
+    def _is_called_here(self, scope: Namespace) -> bool:
         assert scope.function is not None
         is_for_instance = scope.function.name in _GIVES_FOR_INSTANCE
         return (scope.of_class if is_for_instance else scope.function.name) in self._outline.called
@@ -130,7 +130,7 @@ class Flow:
                 self._decided.add(each)
                 self._waiting.append(each)
 
-    def _give_back(self, scope: Scope, carries: Carries) -> None:
+    def _give_back(self, scope: Namespace, carries: Carries) -> None:
         if scope.function is None:
             return
         if carries >= Carries.FIELD:
@@ -144,7 +144,7 @@ class Flow:
             table[name] = carries
             self._waiting += self._outline.users.get(name, [])
 
-    def _assign(self, name: str, carries: Carries, scope: Scope) -> None:
+    def _assign(self, name: str, carries: Carries, scope: Namespace) -> None:
         key = scope.home_of(name), name
         if name == "self":  # its fields are followed one by one
             self._kept_on_instance |= carries >= Carries.FIELD
@@ -154,7 +154,7 @@ class Flow:
             self._variables[key] = carries
             self._waiting += self._outline.users.get(name, [])
 
-    def _store(self, target: ast.expr, carries: Carries, scope: Scope) -> None:
+    def _store(self, target: ast.expr, carries: Carries, scope: Namespace) -> None:
         if isinstance(target, ast.Name):
             self._assign(target.id, carries, scope)
         elif isinstance(target, ast.Tuple | ast.List):
@@ -165,14 +165,14 @@ class Flow:
         elif isinstance(target, ast.Attribute | ast.Subscript):
             self._store_in_part(target, carries, scope)
 
-    def _store_in_part(self, target: ast.Attribute | ast.Subscript, carries: Carries, scope: Scope) -> None:
+    def _store_in_part(self, target: ast.Attribute | ast.Subscript, carries: Carries, scope: Namespace) -> None:
         if name := _field_of(target):
             self._raise(self._fields, name, carries)
             self._store(target.value, min(carries, Carries.FIELD), scope)
         elif isinstance(target, ast.Subscript):  # the value may also choose which part is written
             self._store(target.value, max(carries, self._of(target.slice, scope)), scope)
 
-    def _change_operands(self, call: ast.Call, scope: Scope, decided: bool) -> None:
+    def _change_operands(self, call: ast.Call, scope: Namespace, decided: bool) -> None:
         """A call whose result is dropped is made for its effect on its object or its arguments."""
         name = called_name(call)
         if name in _ONLY_SHOW or self._is_own_function(call):
@@ -191,10 +191,10 @@ class Flow:
         for argument in _arguments_of(call) if given is Carries.VALUE else ():
             self._store(argument, Carries.TRACE, scope)
 
-    def _most(self, nodes: Iterable[ast.AST], scope: Scope) -> Carries:
+    def _most(self, nodes: Iterable[ast.AST], scope: Namespace) -> Carries:
         return max([self._of(node, scope) for node in nodes], default=Carries.NOTHING)
 
-    def _of(self, node: ast.AST, scope: Scope) -> Carries:
+    def _of(self, node: ast.AST, scope: Namespace) -> Carries:
         carries = self._of_parts(node, scope)
         if node in self._sources:
             carries = Carries.VALUE
@@ -202,7 +202,7 @@ class Flow:
             return min(carries, Carries.TRACE)
         return carries
 
-    def _of_parts(self, node: ast.AST, scope: Scope) -> Carries:
+    def _of_parts(self, node: ast.AST, scope: Namespace) -> Carries:
         if isinstance(node, ast.Name):
             variable = self._variables.get((scope.home_of(node.id), node.id), Carries.NOTHING)
             return max(variable, self._results.get(node.id, Carries.NOTHING))
@@ -218,12 +218,12 @@ class Flow:
             self._store(node.target, self._of(node.value, scope), scope)
         return self._most(ast.iter_child_nodes(node), scope)
 
-    def _of_field(self, record: ast.expr, name: str, scope: Scope) -> Carries:
+    def _of_field(self, record: ast.expr, name: str, scope: Namespace) -> Carries:
         whole = self._of(record, scope)
         own = max(self._fields.get(name, Carries.NOTHING), self._results.get(name, Carries.NOTHING))
         return own if whole is Carries.FIELD else max(own, whole)
 
-    def _of_record(self, fields: list[tuple[str | None, ast.expr]], scope: Scope) -> Carries:
+    def _of_record(self, fields: list[tuple[str | None, ast.expr]], scope: Namespace) -> Carries:
         most = Carries.NOTHING
         for name, value in fields:
             carries = self._of(value, scope)
@@ -233,7 +233,7 @@ class Flow:
             most = max(most, carries)
         return most
 
-    def _of_call(self, call: ast.Call, scope: Scope) -> Carries:
+    def _of_call(self, call: ast.Call, scope: Namespace) -> Carries:
         name = called_name(call)
         for callee in self._outline.callees.get(name, []):
             for parameter, argument in bind(call, callee.function):

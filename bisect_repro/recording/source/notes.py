@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 from types import FrameType, ModuleType
 
-from bisect_repro.recording.imports import file_of
-from bisect_repro.recording.outside import OutsideWatch
-from bisect_repro.recording.recorder import Recorder
+from bisect_repro.recording.chance.outside import OutsideWatch
+from bisect_repro.recording.core.recorder import Recorder
+from bisect_repro.recording.hooking.imports import file_of
 from bisect_repro.recording.source.flow import Flow, Follow, lines_using
 from bisect_repro.recording.source.outline import Outline
 from bisect_repro.recording.source.set_elements import Elements, ElementTypes

@@ -10,15 +10,15 @@ from bisect_repro.recording.source.syntax import Function, called_name, construc
 
 
 @dataclass(eq=False)
-class Scope:
+class Namespace:
     """A function's body, or the top level."""
 
     function: Function | None = None
-    outer: "Scope | None" = None
+    outer: "Namespace | None" = None
     of_class: str = ""  # for a method
     variables: set[str] = field(default_factory=set)
 
-    def home_of(self, name: str) -> "Scope":
+    def home_of(self, name: str) -> "Namespace":
         """The scope whose variable this name is."""
         if name in self.variables or self.outer is None:
             return self
@@ -28,7 +28,7 @@ class Scope:
 @dataclass(eq=False)
 class Statement:
     node: ast.stmt
-    scope: Scope
+    scope: Namespace
     parent: "Statement | None"  # the `if`, loop or `with` around it, in the same scope
     head: list[ast.expr]  # its own expressions, without those of its body
     body: list["Statement"] = field(default_factory=list)
@@ -47,12 +47,12 @@ class Statement:
 
 class Callee(NamedTuple):
     function: Function
-    scope: Scope
+    scope: Namespace
 
 
 class Outline:
     def __init__(self, tree: ast.Module) -> None:
-        self.top = Scope()
+        self.top = Namespace()
         self.statements: list[Statement] = []
         self.users: dict[str, list[Statement]] = defaultdict(list)  # by each name, attribute and key that they use
         self.callees: dict[str, list[Callee]] = defaultdict(list)  # a class stands for its constructor
@@ -62,7 +62,7 @@ class Outline:
         self.sorted_in_place: set[str] = set()
         self._read(tree.body, self.top, None)
 
-    def _read(self, body: list[ast.stmt], scope: Scope, parent: Statement | None, of_class: str = "") -> None:
+    def _read(self, body: list[ast.stmt], scope: Namespace, parent: Statement | None, of_class: str = "") -> None:
         for node in body:
             if isinstance(node, Function):
                 self._read_function(node, scope, of_class)
@@ -73,22 +73,22 @@ class Outline:
             else:
                 self._read_statement(node, scope, parent)
 
-    def _read_function(self, node: Function, outer: Scope, of_class: str) -> None:
+    def _read_function(self, node: Function, outer: Namespace, of_class: str) -> None:
         parameters = {each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)}
-        scope = Scope(node, outer, of_class, parameters)
+        scope = Namespace(node, outer, of_class, parameters)
         self.callees[node.name].append(Callee(node, scope))
         self._read(node.body, scope, None)
         for each in ast.walk(node):
             if isinstance(each, ast.Global | ast.Nonlocal):
                 scope.variables -= set(each.names)
 
-    def _read_class(self, node: ast.ClassDef, scope: Scope, parent: Statement | None) -> None:
+    def _read_class(self, node: ast.ClassDef, scope: Namespace, parent: Statement | None) -> None:
         self.classes.add(node.name)
         self._read(node.body, scope, parent, node.name)
         constructor = constructor_of(node)
         self.callees[node.name] += [each for each in self.callees["__init__"] if each.function is constructor]
 
-    def _read_statement(self, node: ast.stmt, scope: Scope, parent: Statement | None) -> None:
+    def _read_statement(self, node: ast.stmt, scope: Namespace, parent: Statement | None) -> None:
         children = list(_children(node))
         statement = Statement(node, scope, parent, [child for child in children if isinstance(child, ast.expr)])
         self.statements.append(statement)
@@ -99,7 +99,7 @@ class Outline:
         self._read_names(statement, scope)
         self._read([child for child in children if isinstance(child, ast.stmt)], scope, statement)
 
-    def _read_names(self, statement: Statement, scope: Scope) -> None:
+    def _read_names(self, statement: Statement, scope: Namespace) -> None:
         """Note the names that a statement uses, calls and assigns, leaving out those in its body."""
         used = set()
         for expression in statement.head:

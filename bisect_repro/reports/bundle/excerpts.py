@@ -17,14 +17,14 @@ _MAX_FOLLOWED = 50_000
 _NEIGHBOURS = 50
 _BATCH_STEPS = 200
 
-Place = tuple[str, int]  # a run's letter and an event of that run
+EventOfRun = tuple[str, int]  # a run's letter and an event of that run
 
 
 class Excerpt(NamedTuple):
     events: dict[str, set[int]]
     whole_steps: list[int]  # by run A's numbers
     focus: dict[str, int]  # the event of each run around which values matter most
-    blamed: set[Place]  # the findings' own events, whose arguments the evidence quotes
+    blamed: set[EventOfRun]  # the findings' own events, whose arguments the evidence quotes
     rows: bool = False  # whether the rows of batches can be told apart
 
 
@@ -61,7 +61,7 @@ def _telling_steps(runs: Runs, scan: Scan, outcome: Outcome) -> set[int]:
     return steps | ({scan.step} if scan.step is not None else set())
 
 
-def _anchors(runs: Runs, scan: Scan, inheritance: Inheritance | None, outcome: Outcome) -> Iterator[Place]:
+def _anchors(runs: Runs, scan: Scan, inheritance: Inheritance | None, outcome: Outcome) -> Iterator[EventOfRun]:
     """The events that must stay even if no whole step fits. The first two are the finding's own."""
     pairs = _telling_pairs(runs, scan, outcome)
     yield from _places(pairs)
@@ -86,18 +86,18 @@ def _telling_pairs(runs: Runs, scan: Scan, outcome: Outcome) -> list[Pair]:
     return [*pairs, *runs.pairs(step, Kind.STATE, Kind.INPUT, Kind.BATCH, Kind.LOSS)]
 
 
-def _neighbours(runs: Runs, side: str, index: int) -> list[Place]:
+def _neighbours(runs: Runs, side: str, index: int) -> list[EventOfRun]:
     run = runs.side(side)
     span = run.steps[run.step_of(index)]
     return [(side, other) for other in range(max(index - _NEIGHBOURS, span.start), min(index + _NEIGHBOURS, span.stop))]
 
 
-def _places(pairs: Iterable[Pair]) -> Iterator[Place]:
+def _places(pairs: Iterable[Pair]) -> Iterator[EventOfRun]:
     for pair in pairs:
         yield from (("A", pair.a.index), ("B", pair.b.index))
 
 
-def _first_differing_loss(runs: Runs, outcome: Outcome) -> Iterator[Place]:
+def _first_differing_loss(runs: Runs, outcome: Outcome) -> Iterator[EventOfRun]:
     for finding in outcome.findings:
         if finding.loss_step is not None:
             yield from _places(runs.pairs(finding.loss_step, Kind.LOSS))
@@ -110,7 +110,7 @@ def _spans(runs: Runs, steps: Iterable[int]) -> Iterator[tuple[str, range]]:
                 yield side, range(span.start, span.stop)
 
 
-def _events_of(runs: Runs, steps: Iterable[int]) -> Iterator[Place]:
+def _events_of(runs: Runs, steps: Iterable[int]) -> Iterator[EventOfRun]:
     return ((side, index) for side, span in _spans(runs, steps) for index in span)
 
 
@@ -125,10 +125,10 @@ def _fits(runs: Runs, steps: Iterable[int]) -> bool:
     return True
 
 
-def _with_history(runs: Runs, start: list[Place]) -> dict[str, set[int]]:
+def _with_history(runs: Runs, start: list[EventOfRun]) -> dict[str, set[int]]:
     """Add the events that these read from, and go on back for as long as the runs differ there."""
     kept: dict[str, set[int]] = {"A": set(), "B": set()}
-    waiting: deque[Place] = deque()
+    waiting: deque[EventOfRun] = deque()
     for side, index in start:
         kept[side].add(index)
         waiting += _references(runs, side, index)
@@ -159,12 +159,12 @@ def _digests(event: Event) -> list[int]:
     return [operand.digest for operand in event.operands]
 
 
-def _earlier_draws(side: str, event: Event) -> list[Place]:
+def _earlier_draws(side: str, event: Event) -> list[EventOfRun]:
     """The events that left this one's generators in the state that it found."""
     return [(side, state.source) for state in event.of_role(Role.GENERATOR) if state.source != NO_EVENT]
 
 
-def _references(runs: Runs, side: str, index: int) -> list[Place]:
+def _references(runs: Runs, side: str, index: int) -> list[EventOfRun]:
     rows = runs.side(side).rows(index, index + 1)
     return [(side, other) for other in (*rows.sources.tolist(), int(rows.links[0])) if 0 <= other < index]
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.edits import KeepOrder, SortListing
-from bisect_repro.diagnosis.evidence import batches
+from bisect_repro.diagnosis.evidence import data_changes
 from bisect_repro.diagnosis.evidence.draws import suspect_draws
 from bisect_repro.diagnosis.evidence.provenance import Link
 from bisect_repro.diagnosis.evidence.through_python import entry_points, link_to
@@ -105,7 +105,7 @@ def _blame(
     link = link_to(symptom.runs.a, source, targets) if targets else Link.NONE
     if link <= Link.WEAK:
         return
-    rearranged = batches.change_of(symptom.runs, symptom.root).pattern in batches.REARRANGED
+    rearranged = data_changes.change_of(symptom.runs, symptom.root).pattern in data_changes.REARRANGED
     has_rival = any(draw.support > Support.REMOTE for draw in suspect_draws(symptom))
     if symptom.shape is not Shape.FROM_OUTSIDE or not (rearranged or link >= Link.TRACED):
         support = Support.REMOTE

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from bisect_repro.comparison.rows import Pattern
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
-from bisect_repro.diagnosis.evidence import batches
+from bisect_repro.diagnosis.evidence import data_changes
 from bisect_repro.diagnosis.evidence.draws import has_traced_draw
 from bisect_repro.diagnosis.evidence.samples import in_loader
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
@@ -64,7 +64,7 @@ def enters_from_outside(symptom: Symptom) -> Iterator[Hypothesis]:
     if symptom.by_hand and symptom.operands is None:
         yield Hypothesis(Cause.DATA, Support.BARE, OtherParts())
         return
-    pattern = batches.change_of(symptom.runs, symptom.root).pattern
+    pattern = data_changes.change_of(symptom.runs, symptom.root).pattern
     noticed, root = symptom.scan.noticed, symptom.pair
     # What enters after the model has shown a difference may have been computed from the model.
     before_the_model = root.kind is Kind.ENTRY and noticed is not None and root.a.index < noticed.a.index
@@ -78,8 +78,8 @@ def record_is_rearranged(symptom: Symptom) -> Iterator[Hypothesis]:
     """Suspect the data when a value that the script recorded as a result has the same rows in another order."""
     if not symptom.by_hand or symptom.shape is not Shape.UNTRACED or symptom.pair.kind is not Kind.RECORD:
         return
-    pattern = batches.change_of(symptom.runs, symptom.root).pattern
-    if pattern in batches.REARRANGED:
+    pattern = data_changes.change_of(symptom.runs, symptom.root).pattern
+    if pattern in data_changes.REARRANGED:
         partial = pattern is not Pattern.REORDERED
         yield Hypothesis(Cause.DATA, Support.BARE, DataDiffers(pattern), symptom.stack, pattern, partial=partial)
 

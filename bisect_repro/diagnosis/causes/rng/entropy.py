@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
-from bisect_repro.diagnosis.evidence import batches
+from bisect_repro.diagnosis.evidence import data_changes
 from bisect_repro.diagnosis.evidence.provenance import Link, link_between
 from bisect_repro.diagnosis.evidence.through_python import entry_points, link_to
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
@@ -44,7 +44,7 @@ def entropy_reaches_the_data(symptom: Symptom) -> Iterator[Hypothesis]:
 def _may_key_the_rows(symptom: Symptom) -> bool:
     if symptom.shape is not Shape.FROM_OUTSIDE:
         return False
-    return batches.change_of(symptom.runs, symptom.root).pattern in batches.REARRANGED
+    return data_changes.change_of(symptom.runs, symptom.root).pattern in data_changes.REARRANGED
 
 
 def source_of_seed(symptom: Symptom, seeded_at: Stack) -> list[str]:

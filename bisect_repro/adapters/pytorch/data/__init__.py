@@ -1,0 +1,1 @@
+"""Data loaders, and the samples in their batches."""

@@ -1,0 +1,152 @@
+"""Results that are still on a device. They are fetched together, just before a commit."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+import numpy as np
+import torch
+from xxhash import xxh3_64_intdigest
+
+from bisect_repro.adapters.pytorch import private
+from bisect_repro.adapters.pytorch.device import streams
+from bisect_repro.adapters.pytorch.device.formulas import sketch_sums
+from bisect_repro.adapters.pytorch.device.streams import Streams, capturing
+from bisect_repro.adapters.pytorch.device.tray import Tray
+from bisect_repro.adapters.pytorch.memory.layouts import Layout
+from bisect_repro.adapters.pytorch.memory.tensors import capturing_graph, is_huge_broadcast, to_array
+from bisect_repro.recording.core.recorder import Recorder
+from bisect_repro.recording.core.values import Keep
+from bisect_repro.trace.arrays import Array
+from bisect_repro.trace.layout import Form
+
+_MAX_WAITING = 2**15  # each takes up to 2 kB of device memory, and most take 32 bytes
+_MAX_BYTES_FOR_ROWS = 2**22
+
+
+class Later:
+    """Stands in for a digest until it is fetched. The writer reads it as an integer."""
+
+    __slots__ = ("_fetched", "_mark", "_position")
+
+    def __init__(self, fetched: list[int], position: int, mark: int = 0) -> None:
+        self._fetched, self._position, self._mark = fetched, position, mark
+
+    def __index__(self) -> int:
+        return self._fetched[self._position] ^ self._mark
+
+    def __xor__(self, mark: int) -> "Later":
+        return Later(self._fetched, self._position, self._mark ^ mark)
+
+
+class DeviceQueue:
+    """Autograd runs a thread for each device, so the recorder's lock guards the queue."""
+
+    def __init__(self, recorder: Recorder, streams: Streams) -> None:
+        self._recorder = recorder
+        self._streams = streams
+        self.unsettled: set[Tray] = set()  # those that have yet to copy a tensor
+        self._trays: dict[object, Tray] = {}  # by stream
+        self._waiting = 0
+        self._fetched: list[int] = []
+        self._sketches: list[tuple[int, int, torch.Tensor]] = []
+        self._copies: list[tuple[int, int, Form, torch.Tensor]] = []
+        self._devices: set[torch.device] = set()
+        recorder.commits.before.append(self.fetch)
+        recorder.commits.blockers.append(self._capturing)
+
+    def digest(self, tensor: torch.Tensor, layout: Layout, as_stored: bool) -> int:
+        tensor = private.raw_view(tensor)
+        if as_stored:
+            tensor = tensor.as_strided((tensor.numel(),), (1,))
+        elif is_huge_broadcast(layout):
+            tensor = tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
+        return self.digest_together([tensor])
+
+    def digest_together(self, tensors: Sequence[torch.Tensor]) -> int:
+        """One digest of several tensors on one device. Call `settle` before any of them can change."""
+        device = tensors[0].device
+        with self._recorder.lock, ExitStack() as turns:
+            if self._waiting >= _MAX_WAITING:
+                self.fetch()
+            is_borrowed = [turns.enter_context(self._streams.reading(tensor)) for tensor in tensors]
+            tray = self._tray_for(device)
+            tray.add(self._waiting, [_flat(tensor) for tensor in tensors])
+            self.unsettled.add(tray)
+            if any(is_borrowed):  # its own stream waits only for what has been launched by now
+                self.settle()
+            self._waiting += 1
+            self._devices.add(device)
+            return Later(self._fetched, self._waiting - 1)  # type: ignore[return-value]
+
+    def _tray_for(self, device: torch.device) -> Tray:
+        key = streams.current_stream(device) or device
+        if key not in self._trays:
+            self._trays[key] = Tray(device)
+        return self._trays[key]
+
+    def settle(self) -> None:
+        """Copy all the tensors that were given since the last call, in one launch."""
+        with self._recorder.lock:
+            while self.unsettled:
+                self.unsettled.pop().copy()
+
+    def keep(self, tensor: torch.Tensor, layout: Layout, event: int, position: int, what: Keep) -> None:
+        if layout.numpy_dtype is None or layout.strides is None:
+            return
+        if is_huge_broadcast(layout) or capturing_graph(tensor):
+            return
+        with private.no_torch_function(), private.no_dispatch(), self._streams.reading(tensor):
+            self._devices.add(tensor.device)
+            for form in self._recorder.values.forms(layout.nbytes, what):
+                if form is Form.SKETCH:
+                    self._sketches.append((event, position, sketch_sums(_flat(tensor.detach()))))
+                elif form is Form.FULL or layout.nbytes <= _MAX_BYTES_FOR_ROWS:
+                    copy = tensor.detach().to("cpu", non_blocking=True, copy=True)
+                    self._copies.append((event, position, form, copy))
+                    self._recorder.writer.pending_bytes += layout.nbytes
+
+    def fetch(self) -> None:
+        if not self._devices:
+            return
+        with private.no_torch_function(), private.no_dispatch():
+            self.settle()
+            self._streams.wait_for_reads()
+            for device in self._devices:
+                if device.type not in ("cpu", "cuda"):
+                    torch.accelerator.synchronize(device)
+            self._fetch_digests()
+            sketches = _to_host([sums for _, _, sums in self._sketches])
+            for (event, position, _), sketch in zip(self._sketches, sketches, strict=True):
+                self._recorder.writer.keep(event, position, Form.SKETCH, sketch.astype("<f8"))
+            for event, position, form, copy in self._copies:
+                self._recorder.values.store(event, position, to_array(copy), form)
+        self._waiting, self._fetched, self._sketches, self._copies, self._devices = 0, [], [], [], set()
+
+    def _fetch_digests(self) -> None:
+        done = [each for tray in self._trays.values() for each in tray.take()]
+        self._fetched += [0] * self._waiting
+        for sums, (_, places) in zip(_to_host([sums for sums, _ in done]), done, strict=True):
+            for digest, start, stop in places:
+                self._fetched[digest] = xxh3_64_intdigest(sums[start:stop].tobytes())
+
+    def _capturing(self) -> bool:
+        """Waiting for the device would break a CUDA graph that is being captured."""
+        return bool(self._devices) and capturing()
+
+
+def _flat(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.contiguous().as_strided((tensor.numel(),), (1,))
+
+
+def _to_host(results: list[torch.Tensor]) -> list[Array]:
+    """One copy for each device."""
+    places = defaultdict(list)
+    for place, result in enumerate(results):
+        places[result.device].append(place)
+    found: dict[int, Array] = {}
+    for group in places.values():
+        together = torch.cat([results[place] for place in group]).cpu().numpy()
+        ends = np.cumsum([len(results[place]) for place in group])
+        found.update(zip(group, np.split(together, ends[:-1]), strict=True))
+    return [found[place] for place in range(len(results))]

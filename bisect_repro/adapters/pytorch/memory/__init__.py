@@ -1,0 +1,1 @@
+"""Tensors and their storage: reading them, and remembering which event wrote each."""

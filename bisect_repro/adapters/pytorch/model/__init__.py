@@ -1,0 +1,1 @@
+"""Modules and optimizers: their names, their calls and their state."""

@@ -1,0 +1,1 @@
+"""Single ops: from the dispatch mode to an event, in the forward and the backward pass."""

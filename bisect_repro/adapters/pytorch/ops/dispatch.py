@@ -1,0 +1,259 @@
+"""The dispatch mode, which sends each op the shortest way to its event."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.overrides import has_torch_function
+
+from bisect_repro.adapters.pytorch import private
+from bisect_repro.adapters.pytorch.chance.generators import Generators
+from bisect_repro.adapters.pytorch.device.custom_kernels import CustomKernels
+from bisect_repro.adapters.pytorch.device.kernel_names import KernelNames
+from bisect_repro.adapters.pytorch.observer import Observer
+from bisect_repro.adapters.pytorch.ops.catalog import OpInfo
+from bisect_repro.adapters.pytorch.ops.common_ops import CommonOps
+from bisect_repro.adapters.pytorch.ops.inner_ops import run_op
+from bisect_repro.adapters.pytorch.ops.mode_shy import Shield
+from bisect_repro.adapters.pytorch.ops.op_events import OpEvents
+from bisect_repro.adapters.pytorch.ops.op_saver import OpSaver
+from bisect_repro.adapters.pytorch.ops.other_ops import OtherOps
+from bisect_repro.adapters.pytorch.ops.repeats import Repeat, Updates
+from bisect_repro.adapters.pytorch.ops.routines import Move
+from bisect_repro.recording.core.commits import MAX_PENDING_EVENTS
+from bisect_repro.recording.threads import Task
+
+
+class QuietMode(private.TorchDispatchMode):
+    """A mode that torch.compile and higher-order ops take no notice of."""
+
+    supports_higher_order_operators = True
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True  # otherwise torch.compile falls back to eager mode
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # the default imports Dynamo, which takes seconds, and slows every op
+
+
+class RecordingMode(QuietMode):
+    """Records the ops of one thread. The first thread's is also lent to threads with no recording, for their draws."""
+
+    def __init__(
+        self, observer: Observer, events: OpEvents, generators: Generators, kernels: CustomKernels, updates: Updates
+    ) -> None:
+        super().__init__()
+        self._observer = observer
+        self._recorder = observer.recorder
+        self._pending = observer.recorder.writer.pending
+        self._events = events
+        self._updates = updates
+        self._common = CommonOps(observer, events, kernels)
+        self._others = OtherOps(observer, events, generators, kernels)
+        self._queue = observer.digests.queue
+        self._generators = generators
+        self._here = observer.context.threads.here
+        self._task = observer.task
+        self._kernels = KernelNames(observer) if observer.recorder.options.kernels else None
+        self._shield: Shield | None = None
+        self._pushed = False
+        self.saver: OpSaver | None = None
+
+    def __torch_dispatch__(
+        self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if self._here.task is not self._task and not self._observer.on_device_thread():
+            return self._run_as_guest(op, args, kwargs, sys._getframe().f_back)
+        if self._observer.muted or not self._recorder.active or private.is_jit_tracing():
+            return run_op(op, *args, **kwargs)
+        info = self._events.infos.get(id(op))
+        is_watched = self._kernels or self.saver
+        if info is None or not info.common or types or is_watched or has_torch_function(args):
+            return self._run_other(op, types, args, kwargs, sys._getframe().f_back)
+        repeat = self._updates.repeat
+        if repeat and (move := repeat.expect(info, args, kwargs)):
+            return self._record_in_routine(repeat, move, info.run(*args, **kwargs))
+        return self._run_common(op, info, args, kwargs, sys._getframe().f_back)
+
+    def _record_in_routine(self, repeat: Repeat, move: Move, result: Any) -> Any:
+        try:
+            with self._recorder.lock:
+                repeat.record(move, result)
+        except Exception as error:
+            self._recorder.fail(error)
+        return result
+
+    def _run_common(
+        self, op: Any, info: OpInfo, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType | None
+    ) -> Any:
+        try:
+            if self._updates.repeat:
+                self._updates.drop_routine()
+            inputs = self._common.begin(info, args, kwargs, caller)
+            if self._queue.unsettled:
+                self._queue.settle()
+        except Exception as error:
+            self._recorder.fail(error)
+            return info.run(*args, **kwargs)
+        if inputs is None:
+            return self._run_other(op, (), args, kwargs, caller)
+        result = info.run(*args, **kwargs)
+        try:
+            with self._recorder.lock:
+                site = self._common.end(info, inputs, args, kwargs, result, caller)
+                if self._updates.lesson:
+                    self._updates.learn(info, site, args, kwargs, result)
+                self._catch_up()
+        except Exception as error:
+            self._recorder.fail(error)
+        return result
+
+    def _catch_up(self) -> None:
+        if self._queue.unsettled:
+            self._queue.settle()
+        if len(self._pending) > MAX_PENDING_EVENTS:
+            self._recorder.commits.now()
+
+    def _run_other(
+        self, op: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType | None
+    ) -> Any:
+        if types and any(map(private.is_distributed, types)):
+            return NotImplemented  # it comes back as ops on this rank's shard, and collectives
+        if private.working_out_shapes():
+            return run_op(op, *args, **kwargs)
+        return self._record(op, run_op, args, kwargs, caller)
+
+    def _run_as_guest(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType | None) -> Any:
+        is_random = isinstance(op, private.OpOverload) and torch.Tag.nondeterministic_seeded in op.tags
+        if not (is_random and self._observer.attached):
+            return run_op(op, *args, **kwargs)
+        return self._generators.run_unrecorded_draw(op, args, kwargs, caller)
+
+    def _record(
+        self, op: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType | None
+    ) -> Any:
+        recorder, call = self._recorder, None
+        try:
+            with recorder.lock, private.no_torch_function():
+                self._updates.drop_routine()
+                info = self._events.info_of(op)
+                call = self._others.begin(info, args, kwargs) if info else None
+                if self._queue.unsettled:
+                    self._queue.settle()
+                if self.saver and call:
+                    self.saver.offer(call.info.name, op, args, kwargs)
+        except Exception as error:
+            recorder.fail(error)
+        if call is None:
+            return run(op, *args, **kwargs)
+        kernels = self._kernels if call.info.heavy else None
+        result = kernels.run(run, (op, *args), kwargs) if kernels else run(op, *args, **kwargs)
+        try:
+            with recorder.lock, private.no_torch_function():
+                index = self._others.end(call, op, args, kwargs, result, caller)
+                self._catch_up()
+                if kernels:
+                    kernels.attach(index)
+        except Exception as error:
+            recorder.fail(error)
+        return result
+
+    def install(self) -> None:
+        observer = self._observer
+        if observer.is_first:
+            self._shield = Shield(_run_without_mode)
+            observer.context.threads.on_task_begin.append(self._lend)
+        if self._kernels:
+            self._kernels.install()
+        observer.in_own_thread(self._enter_thread)
+
+    def _lend(self, task: Task) -> None:
+        if self._recorder.active and not isinstance(private.top_mode(), RecordingMode):
+            private.push_mode(self)
+            task.on_end.append(partial(private.pop_mode, self))
+
+    def _enter_thread(self) -> None:
+        lent = private.top_mode()
+        if isinstance(lent, RecordingMode) and lent.is_guest_here():
+            private.pop_mode(lent)
+            private.push_mode(self)
+            self._pushed = True
+        self._task.on_end.append(self._leave_thread)
+        self.follow_window()
+
+    def is_guest_here(self) -> bool:
+        return not (self._observer.on_own_thread() or self._observer.on_device_thread())
+
+    def run_shielded(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Run a composite op with the mode off, and record it as one op."""
+        private.pop_mode(self)
+        try:
+            if self._observer.muted or not self._recorder.active or self.is_guest_here():
+                return private.call_composite(op, *args, **kwargs)
+            return self._record(op, private.call_composite, args, kwargs, sys._getframe(2).f_back)
+        finally:
+            private.push_mode(self)
+
+    def follow_window(self) -> None:
+        """Leave the dispatcher alone in steps that are not recorded."""
+        # Leaving `inference_mode` or an autograd node restores the dispatcher's state, undoing any change.
+        if self._pushed == self._recorder.active or (self._pushed and _state_will_be_restored()):
+            return
+        if self._pushed:
+            self._pushed = not private.pop_mode(self)
+        elif _state_will_be_restored() and self._recorder.steps.number:
+            self._recorder.gaps.blind_spot("Ops were not observed in a window that began inside inference mode.")
+        else:
+            private.push_mode(self)
+            self._pushed = True
+
+    def _leave_thread(self) -> None:
+        if self._pushed:
+            self._pushed = not private.pop_mode(self)
+
+    def remove(self) -> None:
+        self._leave_thread()
+        if self._kernels:
+            self._kernels.stop()
+        if self._shield:
+            self._shield.remove()
+            self._shield = None
+
+
+def _run_without_mode(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    mode = private.top_mode()
+    if isinstance(mode, RecordingMode):
+        return mode.run_shielded(op, args, kwargs)
+    return private.call_composite(op, *args, **kwargs)
+
+
+@contextmanager
+def lent_mode_off() -> Iterator[None]:
+    """For a backward pass in a thread with no recording, which a mode could make round differently."""
+    lent = private.top_mode()
+    if not (isinstance(lent, RecordingMode) and lent.is_guest_here()):
+        yield
+        return
+    private.pop_mode(lent)
+    try:
+        yield
+    finally:
+        private.push_mode(lent)
+
+
+def _state_will_be_restored() -> bool:
+    return torch.is_inference_mode_enabled() or private.running_node() is not None
+
+
+private.hide_from_dynamo(RecordingMode.__torch_dispatch__)
+private.hide_from_dynamo(RecordingMode._run_common)
+private.hide_from_dynamo(RecordingMode._run_other)
+private.hide_from_dynamo(RecordingMode.run_shielded)
+private.hide_from_dynamo(private.top_mode)

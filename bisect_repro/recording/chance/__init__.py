@@ -1,0 +1,1 @@
+"""What differs by chance outside any framework: Python's and NumPy's generators, entropy, and orders."""

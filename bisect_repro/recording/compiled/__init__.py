@@ -1,0 +1,1 @@
+"""What the frameworks that compile whole calls share: variables, calls seen from outside, and XLA."""

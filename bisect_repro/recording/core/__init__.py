@@ -1,0 +1,1 @@
+"""One thread's recorder, and its parts: steps, call sites, kept values and commits."""

@@ -1,0 +1,178 @@
+"""One thread's recording in progress: its events, and how it ends."""
+
+import contextlib
+import re
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import NamedTuple
+
+from bisect_repro.options import Options
+from bisect_repro.outputs import say
+from bisect_repro.recording.core.commits import Commits
+from bisect_repro.recording.core.gaps import Gaps
+from bisect_repro.recording.core.memo import Memo
+from bisect_repro.recording.core.open_capture import OpenCapture
+from bisect_repro.recording.core.stacks import Stacks
+from bisect_repro.recording.core.steps import Steps
+from bisect_repro.recording.core.training import Training
+from bisect_repro.recording.core.values import Keep, ValueKeeper
+from bisect_repro.recording.hooking.signals import pass_on_if_theirs
+from bisect_repro.recording.results.weight_shapes import WeightShapes
+from bisect_repro.trace.arrays import Array
+from bisect_repro.trace.events import (
+    NO_EVENT,
+    Holds,
+    Look,
+    Note,
+    Phase,
+    Role,
+    Settings,
+    Site,
+    Slot,
+    scalar_digest,
+    scalar_slot,
+)
+from bisect_repro.trace.layout import DIGEST
+from bisect_repro.trace.secrets.scrubber import SecretScrubber
+from bisect_repro.trace.writer import SiteHandle
+from bisect_repro.version import VERSION
+
+_MAX_SITES = 20_000
+
+
+class Reading(NamedTuple):
+    """One operand of an event about to be recorded."""
+
+    slot: Slot
+    digest: int
+    source: int = NO_EVENT
+    array: Callable[[], Array | None] | None = None
+    keep: Callable[[int, int, Keep], None] | None = None  # in place of `array`, for values that are fetched later
+
+
+def scalar_reading(name: str, value: int | float, holds: Holds = Holds.NOTHING) -> Reading:
+    return Reading(scalar_slot(name, value, holds), scalar_digest(value))
+
+
+def _describe(error: Exception) -> str:
+    """HDF5 buries the one useful phrase in a line of addresses."""
+    phrase = re.search(r"error message = '([^']+)'", str(error))
+    return f"{type(error).__name__}: {phrase[1] if phrase else error}"
+
+
+class Scope(NamedTuple):
+    """The part of the program that is running. Outside every part, the phase is None."""
+
+    phase: Phase | None = None
+    module: str | None = None
+    model: str | None = None
+    settings: Settings = ()
+
+
+class _KnownSite(NamedTuple):
+    handle: SiteHandle
+    unseen: int  # how many of its tensors cannot be read
+    with_values: list[int]  # the slots whose values can be kept
+
+
+class Recorder(OpenCapture):
+    def __init__(self, path: Path, options: Options, stacks: Stacks) -> None:
+        super().__init__(path, options)
+        self.stacks = stacks
+        self.scope = Scope()
+        self.on_failure: list[Callable[[str], object]] = []
+        self.before_ending: list[Callable[[], None]] = []
+        self._sites = Memo(self._define, _MAX_SITES)
+        self.values = ValueKeeper(self.writer, options.budget)
+        self.commits = Commits(self, self.values.sketches)
+        self.steps = Steps(self, self.commits)
+        self.training = Training(self, self.commits, self.steps)
+        self.gaps = Gaps(self, self.commits)
+        self.weight_shapes = WeightShapes()
+        self.writer.note("run", asdict(options) | {"tool": VERSION, "digest": DIGEST, "looks at results": True})
+
+    @property
+    def phase(self) -> Phase:
+        return self.scope.phase or self.training.idle_phase
+
+    def emit(self, site: Site, readings: Sequence[Reading], link: int = NO_EVENT, keep: Keep = Keep.NOTHING) -> int:
+        slots, digests, sources, _, _ = zip(*readings, strict=True) if readings else ((),) * 5
+        with self.lock:
+            handle, unseen, with_values = self._sites[site, slots]
+            index = self.writer.add(handle, digests, sources, link)
+            self.gaps.unseen_tensors += unseen
+            if keep is not Keep.NOTHING:
+                for position in with_values:
+                    self._keep(index, position, readings[position], keep)
+            self.commits.if_full()
+        return index
+
+    def _define(self, key: tuple[Site, tuple[Slot, ...]]) -> _KnownSite:
+        site, slots = key
+        handle = self.writer.define(site._replace(slots=slots))
+        if site.op is Look.MODEL or site.op is Look.UPDATE:
+            self.weight_shapes.learn(slots)
+        unseen = sum(slot.note is Note.UNSEEN for slot in slots)
+        outputs = [place for place, slot in enumerate(slots) if slot.role is Role.OUTPUT and slot.note is Note.NONE]
+        return _KnownSite(handle, unseen, outputs)
+
+    def _keep(self, event: int, position: int, reading: Reading, what: Keep) -> None:
+        if reading.keep:
+            reading.keep(event, position, what)
+        elif reading.array and (array := reading.array()) is not None:
+            self.values.keep(event, position, array, what, reading.digest)
+
+    def close(self, status: str, reason: str = "") -> None:
+        if not self.alive:
+            return
+        try:
+            for callback in self.before_ending:
+                callback()
+            if self.alive:
+                self._write_ending(status, reason)
+        except Exception as error:
+            self.fail(error)
+        self.alive = self.active = False
+
+    def fail(self, error: Exception) -> None:
+        if self.alive:
+            self._stop(SecretScrubber().error_text(_describe(error)))
+        pass_on_if_theirs(error)
+
+    def _stop(self, reason: str) -> None:
+        ending = "cut short", f"recording failed with {reason}"
+        try:
+            self._write_ending(*ending)
+        except Exception:
+            self.steps.number, self.steps.clock = self.commits.last_step
+            self.writer.give_up("end", self._ending(*ending))
+        self.alive = self.active = False
+        self.warn(f"recording stopped at step {self.steps.number} ({reason}). The run goes on.", reason)
+
+    def warn(self, text: str, reason: str) -> None:
+        """The launcher gives `reason` if nothing at all gets recorded."""
+        say(text)
+        with contextlib.suppress(OSError, ValueError):
+            for callback in self.on_failure:
+                callback(reason)
+
+    def _ending(self, status: str, reason: str) -> dict[str, object]:
+        return {"status": status, "reason": reason, "step": self.steps.number, "clock": self.steps.clock}
+
+    def _write_ending(self, status: str, reason: str) -> None:
+        with self.lock:  # the recorded thread may still be running
+            self.writer.note("times", {"ended": time.time()})
+            self.writer.note("end", self._ending(status, reason))
+            self.commits.now()
+            self.writer.close()
+            self.alive = False
+
+    def abandon(self) -> None:
+        """For a forked child, which must leave its parent's file alone."""
+        self.lock = threading.RLock()
+        if self.alive:
+            self.writer.disown()
+        self.alive = self.active = False

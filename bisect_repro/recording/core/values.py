@@ -1,0 +1,60 @@
+"""Which tensors keep their values, and which only a sketch."""
+
+from enum import Enum, auto
+
+from bisect_repro.recording.core.sketches import Sketches
+from bisect_repro.trace.arrays import Array, row_digests
+from bisect_repro.trace.layout import Form
+from bisect_repro.trace.sketch import BUCKETS
+from bisect_repro.trace.writer import Writer
+
+_SKETCH_BYTES = BUCKETS * 8
+_MAX_ENTRY_BYTES = 2**22
+
+
+class Keep(Enum):
+    NOTHING = auto()
+    SKETCH = auto()
+    VALUES = auto()  # within the budget, else a sketch
+    BATCH = auto()  # as VALUES, and beyond the budget a digest of each row too
+    ENTRY = auto()  # may be data or may be a checkpoint, which must not use up the budget
+
+
+class ValueKeeper:
+    def __init__(self, writer: Writer, budget: int) -> None:
+        self._writer = writer
+        self.sketches = Sketches(writer)
+        self._left = budget
+        self._left_for_entries = budget // 8
+
+    def forms(self, size: int, what: Keep) -> tuple[Form, ...]:
+        """What to store of a tensor of this size. Its values are charged to the budget."""
+        if size <= _SKETCH_BYTES or (size <= self._left and self._spend(size, what)):
+            return (Form.FULL,)
+        if what is Keep.ENTRY:
+            return (Form.ROWS,) if size <= _MAX_ENTRY_BYTES else ()
+        return (Form.SKETCH, Form.ROWS) if what is Keep.BATCH else (Form.SKETCH,)
+
+    def keep(self, event: int, position: int, array: Array, what: Keep, digest: int) -> None:
+        for form in self.forms(array.nbytes, what):
+            self.store(event, position, array, form, digest)
+
+    def store(self, event: int, position: int, array: Array | None, form: Form, digest: int = 0) -> None:
+        if array is None:
+            return
+        if form is Form.SKETCH:
+            self.sketches.add(event, position, array, digest)
+        elif form is Form.FULL:
+            self._writer.keep(event, position, form, array)
+        elif (digests := row_digests(array)) is not None:
+            self._writer.keep(event, position, form, digests)
+
+    def _spend(self, size: int, what: Keep) -> bool:
+        if what is Keep.SKETCH:
+            return False
+        if what is Keep.ENTRY:
+            if size > min(self._left_for_entries, _MAX_ENTRY_BYTES):
+                return False
+            self._left_for_entries -= size
+        self._left -= size
+        return True

@@ -1,0 +1,1 @@
+"""Getting our hooks into other libraries' functions, and keeping their faults away from the script."""

@@ -1,0 +1,1 @@
+"""The process, the hardware and the installed libraries, as far as they can change a result."""

@@ -1,0 +1,1 @@
+"""Reading the user's objects without running their code."""

@@ -1,0 +1,1 @@
+"""What a run saves, and the state in which it ends."""
