@@ -1,4 +1,4 @@
-"""Makes the table in docs/patches.md from what a recording really replaces.
+"""Makes the table in docs/contributing/patches.md from what a recording really replaces.
 
 `python tests/patch_list.py` writes it again.
 """
@@ -14,7 +14,7 @@ from pathlib import Path
 from bisect_repro.recording.patches import full_name, patched_attributes
 from bisect_repro.recording.savers import SAVERS
 
-PAGE = Path(__file__).resolve().parent.parent / "docs" / "patches.md"
+PAGE = Path(__file__).resolve().parent.parent / "docs" / "contributing" / "patches.md"
 HEADER = "| Owner | Replaced |\n|---|---|\n"
 LIBRARIES = [
     *("multiprocessing.pool", "concurrent.futures.thread", "numpy.random"),

@@ -97,7 +97,7 @@ def lacking_for_stand_in(reason):
 
 def require_stand_in():
     if torch.backends.cuda.is_built():
-        lacking_for_stand_in("the stand-in device needs a CPU build of torch: see docs/gpu.md")
+        lacking_for_stand_in("the stand-in device needs a CPU build of torch: see docs/contributing/testing.md")
     if not shutil.which("g++"):
         lacking_for_stand_in("the stand-in device needs g++")
 

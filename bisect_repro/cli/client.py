@@ -16,5 +16,5 @@ def client(language: Annotated[str | None, typer.Argument(metavar="[julia|java]"
     else:
         raise UsageError(
             f"There is no client for {language}, only for {' and '.join(CLIENTS)}. "
-            "Any language can write the stream that docs/stream.md describes."
+            "Any language can write the stream that docs/languages.md describes."
         )

@@ -1,4 +1,4 @@
-"""What each type of line means. docs/stream.md is the specification."""
+"""What each type of line means. docs/languages.md is the specification."""
 
 from collections.abc import Callable
 from typing import Any

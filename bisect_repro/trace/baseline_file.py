@@ -1,4 +1,4 @@
-"""The file of a baseline: HDF5, with one dataset of compressed bytes. docs/verify.md describes it."""
+"""The file of a baseline: HDF5, with one dataset of compressed bytes. See docs/contributing/format.md."""
 
 import lzma
 import os

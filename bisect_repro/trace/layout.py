@@ -1,4 +1,4 @@
-"""The tables of a capture file. docs/format.md describes them."""
+"""The tables of a capture file. docs/contributing/format.md describes them."""
 
 from enum import IntEnum
 

@@ -41,7 +41,7 @@ def tensor(**fields):
 
 
 def test_the_example_in_the_docs_is_a_stream():
-    example = re.search(r"```json\n(.*?)```", (ROOT / "docs" / "stream.md").read_text(), re.DOTALL)[1]
+    example = re.search(r"```json\n(.*?)```", (ROOT / "docs" / "languages.md").read_text(), re.DOTALL)[1]
     assert imported("a", example.encode(), np.arange(6, dtype="<f4").tobytes()).status == "complete"
     with bisect_repro.load("a.h5") as trace:
         assert trace.recorded(0, "batch").tolist() == [[0, 1], [2, 3], [4, 5]]

@@ -1,4 +1,4 @@
-"""A framework is added with one file and one line in a table, as docs/architecture.md says."""
+"""A framework is added with one file and one line in a table, as docs/contributing/architecture.md says."""
 
 import sys
 from importlib import import_module, invalidate_caches

@@ -15,7 +15,8 @@ from support import FIXTURES, ROOT
 from bisect_repro.diagnosis.cause import Cause
 
 README = (ROOT / "README.md").read_text(encoding="utf-8")
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+USERS_PAGES = [page for page in PAGES if page.parent.name != "contributing"]
 
 
 def blocks(text, language):
@@ -42,7 +43,7 @@ def test_the_readme_commands_print_what_it_shows():
     assert "an extra draw in run B" in Path("report.html").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("page", ["docs/usage.md", "docs/check.md", "docs/frameworks.md"])
+@pytest.mark.parametrize("page", ["docs/usage.md", "docs/languages.md"])
 def test_python_examples_run(page):
     (example,) = blocks((ROOT / page).read_text(encoding="utf-8"), "python")
     names = {}
@@ -50,8 +51,13 @@ def test_python_examples_run(page):
     assert "bisect_repro" in names
 
 
+def prose(page):
+    """The page without its blocks of code, whose comments resemble headings."""
+    return re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL | re.MULTILINE)
+
+
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
@@ -67,7 +73,7 @@ def test_links_and_paths_exist(page):
 
 def test_every_cause_has_a_section_and_every_page_is_listed():
     assert set(Cause) <= anchors(ROOT / "docs/causes.md")
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in README] == []
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT).as_posix()})" not in README] == []
 
 
 def test_the_list_of_patches_is_what_a_recording_replaces():
@@ -83,6 +89,14 @@ def test_troubleshooting_quotes_real_messages():
     assert quoted and [message for message in quoted if message not in texts] == []
 
 
-def test_the_glossary_names_files_that_exist():
-    named = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/glossary.md").read_text(encoding="utf-8"))
-    assert named and [file for file in named if not (ROOT / "bisect_repro" / file).exists()] == []
+def test_pages_that_the_code_names_exist():
+    files = [file for folder in ("bisect_repro", "tests", "fixtures") for file in ROOT.glob(f"{folder}/**/*.py")]
+    code = "\n".join(file.read_text(encoding="utf-8") for file in files)
+    named = set(re.findall(r"docs/[\w/]+\.md", code))
+    assert named and [page for page in named if not (ROOT / page).exists()] == []
+
+
+@pytest.mark.parametrize("page", USERS_PAGES, ids=lambda page: page.name)
+def test_users_pages_do_without_the_words_of_the_code(page):
+    words = re.sub(r"\]\([^)]*\)|`[^`]*`", "", prose(page))
+    assert re.findall(r"\b(?:(?:a|one|last) look|shadow|stand-in|keeper|site|sketch)s?\b", words, re.IGNORECASE) == []

@@ -25,7 +25,7 @@ def _built():
     source = Path(__file__).with_suffix(".cpp")
     root = Path(importlib.util.find_spec("torch").origin).parent
     if any(root.glob("lib/libc10_cuda.*")):  # its own CUDA hooks would clash with ours, and abort the process
-        raise ImportError("The stand-in device needs a CPU build of torch: see docs/gpu.md.")
+        raise ImportError("The stand-in device needs a CPU build of torch: see docs/contributing/testing.md.")
     key = hashlib.sha256(source.read_bytes() + f"{root}{importlib.metadata.version('torch')}".encode()).hexdigest()
     library = Path(tempfile.gettempdir(), f"stand-in-cuda-{key[:16]}.so")
     if not library.exists():
