@@ -19,3 +19,8 @@ class NotComparableError(BisectReproError):
 
 class RunError(BisectReproError):
     """The user's command did not start, failed, or left no recording."""
+
+    @property
+    def last_line(self) -> str:
+        """The end of the message, which is where a script's own error stands."""
+        return str(self).splitlines()[-1][:300]

@@ -15,7 +15,8 @@ from torch import nn
 import bisect_repro
 from bisect_repro.analysis.outcome import diagnose
 from bisect_repro.cli.main import main
-from bisect_repro.diagnosis.findings import Confidence, Verdict
+from bisect_repro.diagnosis.findings import Verdict
+from bisect_repro.diagnosis.hypothesis import Confidence
 from bisect_repro.reports.html.details import gather_details
 from bisect_repro.reports.report import Report
 from bisect_repro.trace.events import NO_EVENT, Frame, Kind, Phase, Role, Site, Slot

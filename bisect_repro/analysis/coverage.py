@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from bisect_repro.analysis.fields import Compared, DifferingFact, Harmless, RunSummary
 from bisect_repro.comparison.digest_kinds import digested_on_device
 from bisect_repro.comparison.garbage import reads_unfilled_memory
 from bisect_repro.comparison.pairs import Pair
@@ -18,7 +19,7 @@ from bisect_repro.trace.reader import Reader
 _MAX_LISTED = 20
 
 
-def describe_run(run: Reader) -> dict[str, Any]:
+def describe_run(run: Reader) -> RunSummary:
     return {
         "path": str(run.path),
         "command": run.command,
@@ -33,7 +34,7 @@ def describe_run(run: Reader) -> dict[str, Any]:
     }
 
 
-def amount_compared(runs: Runs, steps: list[int], ops: int, layers: int) -> dict[str, Any]:
+def amount_compared(runs: Runs, steps: list[int], ops: int, layers: int) -> Compared:
     # What follows the last update is no step of its own.
     steps = [step for step in steps if runs.a.wants_step(step) and runs.b.wants_step(step - runs.offset)]
     tail = bool(steps) and steps[-1] > 0 and steps[-1] >= min(runs.a.last_step, runs.b.last_step + runs.offset)
@@ -47,7 +48,7 @@ def amount_compared(runs: Runs, steps: list[int], ops: int, layers: int) -> dict
     }
 
 
-def harmless(runs: Runs, scan: Scan, findings: list[Finding]) -> list[dict[str, Any]]:
+def harmless(runs: Runs, scan: Scan, findings: list[Finding]) -> list[Harmless]:
     """The differences that never reach a result, one for each line.
 
     Once the runs diverge, only what came before the cause and is not part of it is known to be harmless.
@@ -61,7 +62,7 @@ def harmless(runs: Runs, scan: Scan, findings: list[Finding]) -> list[dict[str, 
     ]
     if runs.a.scope == runs.b.scope:
         entries += _extra_work(runs, scan)
-    kept: dict[object, dict[str, Any]] = {}
+    kept: dict[object, Harmless] = {}
     for entry in entries:
         place = tuple((frame["file"], frame["line"]) for frame in entry["stack"][:1])
         if limit is None or (entry["step"] < limit and blamed.isdisjoint(place)):
@@ -69,7 +70,7 @@ def harmless(runs: Runs, scan: Scan, findings: list[Finding]) -> list[dict[str, 
     return list(kept.values())[:_MAX_LISTED]
 
 
-def _extra_work(runs: Runs, scan: Scan) -> list[dict[str, Any]]:
+def _extra_work(runs: Runs, scan: Scan) -> list[Harmless]:
     """An entry for each line at which only one run did some work, to no effect."""
     mattered = _lines_behind_forks(scan)
     effect = "the runs still agree just after it" if scan.roots else "it changes nothing"
@@ -127,11 +128,11 @@ def _what_differs(pair: Pair) -> str:
     return f"An argument of {wording.work(pair.a)} differs, and the result does not."
 
 
-def _entry(event: Event, text: str) -> dict[str, Any]:
+def _entry(event: Event, text: str) -> Harmless:
     return {"step": event.step, "op": str(event.site.op), "stack": frames_to_json(event.site.stack), "text": text}
 
 
-def context(runs: Runs, findings: list[Finding]) -> list[dict[str, Any]]:
+def context(runs: Runs, findings: list[Finding]) -> list[DifferingFact]:
     """Facts that differ between the runs, those that a finding rests on first."""
     a = runs.a.environment | _first_settings(runs.a)
     b = runs.b.environment | _first_settings(runs.b)
@@ -144,7 +145,7 @@ def context(runs: Runs, findings: list[Finding]) -> list[dict[str, Any]]:
     for version in other_versions(runs):
         differing.setdefault(version.distribution, (version.a, version.b))
     blamed = {name for finding in findings for name in finding.settings}
-    entries = [{"name": name, "a": a, "b": b, "relevant": name in blamed} for name, (a, b) in differing.items()]
+    entries = [DifferingFact(name=name, a=a, b=b, relevant=name in blamed) for name, (a, b) in differing.items()]
     return sorted(entries, key=lambda entry: not entry["relevant"])
 
 

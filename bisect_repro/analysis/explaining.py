@@ -1,19 +1,23 @@
 """Chooses which of the places where the runs begin to differ become findings."""
 
+from dataclasses import replace
 from itertools import islice
-from typing import NamedTuple
 
+from bisect_repro.comparison.batches import batch_alike_rows
 from bisect_repro.comparison.inheritance import Inheritance
+from bisect_repro.comparison.layer_matching import first_weights
+from bisect_repro.comparison.refactors import are_two_programs
 from bisect_repro.comparison.roots import Root
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import Scan
+from bisect_repro.diagnosis.case import Case, open_case
 from bisect_repro.diagnosis.cause import Cause
-from bisect_repro.diagnosis.decide import Decision, decide, only_rounds
-from bisect_repro.diagnosis.describe import describe
-from bisect_repro.diagnosis.findings import Confidence, Finding
-from bisect_repro.diagnosis.hypothesis import Support
-from bisect_repro.diagnosis.observe import observe
-from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.diagnosis.decide import only_rounds
+from bisect_repro.diagnosis.describe import case_of, describe
+from bisect_repro.diagnosis.findings import Finding
+from bisect_repro.diagnosis.hypothesis import Confidence, Support
+from bisect_repro.diagnosis.observe import between_unlike_runs, observe
+from bisect_repro.diagnosis.symptom import Shape, Unlike
 from bisect_repro.diagnosis.table import info_of
 from bisect_repro.trace.events import Kind, Role, Seeding
 
@@ -22,26 +26,39 @@ _MAX_FINDINGS = 5
 _MAX_LOSS_STEPS = 500
 
 
-class Explained(NamedTuple):
-    symptom: Symptom
-    decision: Decision
-
-
 def findings_of(runs: Runs, scan: Scan, inheritance: Inheritance | None) -> list[Finding]:
     """The earliest difference, and any other in the same step that cannot have followed from it."""
-    symptoms = (observe(runs, scan, root, inheritance) for root in _one_for_each_place(scan.roots))
-    candidates = [Explained(symptom, decide(symptom)) for symptom in symptoms]
+    candidates = [open_case(observe(runs, scan, root, inheritance)) for root in _one_for_each_place(scan.roots)]
     if _starts_from_old_state(candidates):
         # Such a run is at another epoch, and samplers are seeded with that.
-        candidates = [each for each in candidates if not _was_given_another_seed(each)]
-    explained: list[Explained] = []
-    for candidate in candidates:
-        if not explained or _is_another_fault(candidate, explained):
-            explained.append(candidate)
+        candidates = [case for case in candidates if not _was_given_another_seed(case)]
+    faults: list[Case] = []
+    for case in candidates:
+        if not faults or _is_another_fault(case, faults):
+            faults.append(case)
     # A change in rounding is real, but must not pass for the cause of a larger error in the same step.
-    first, *others = sorted(explained, key=lambda each: only_rounds(each.decision.best))[:_MAX_FINDINGS]
-    loss_step = _first_differing_loss(runs, scan.step or 0)
-    return [describe(*first, loss_step), *(describe(*other) for other in others)]
+    first, *others = sorted(faults, key=lambda case: only_rounds(case.best))[:_MAX_FINDINGS]
+    first = replace(first, loss_step=_first_differing_loss(runs, scan.step or 0))
+    return [describe(case) for case in (first, *others)]
+
+
+def for_unlike_runs(runs: Runs, findings: list[Finding]) -> list[Finding]:
+    """Keep only the first finding, and doubt it, if the runs are two programs or batch their rows differently."""
+    unlike = _how_unlike(runs)
+    if unlike is None:
+        return findings
+    case = case_of(findings[0])
+    reopened = open_case(between_unlike_runs(case.symptom, unlike))
+    remarks = case.remarks if reopened.symptom.shape is case.symptom.shape else ()
+    return [describe(replace(reopened, loss_step=case.loss_step, remarks=remarks))]
+
+
+def _how_unlike(runs: Runs) -> Unlike | None:
+    if are_two_programs(runs.a, runs.b):
+        weights_a, weights_b = first_weights(runs.a).values(), first_weights(runs.b).values()
+        if not set(weights_a).isdisjoint(weights_b):
+            return Unlike.PROGRAMS
+    return Unlike.BATCHES if batch_alike_rows(runs) else None
 
 
 def _one_for_each_place(roots: list[Root]) -> list[Root]:
@@ -53,28 +70,28 @@ def _one_for_each_place(roots: list[Root]) -> list[Root]:
     return list(places.values())[:_MAX_ROOTS]
 
 
-def _starts_from_old_state(candidates: list[Explained]) -> bool:
+def _starts_from_old_state(candidates: list[Case]) -> bool:
     """Whether state from earlier work is the first difference, or is seen for certain in a later one."""
-    first, *later = (each.decision.best for each in candidates)
+    first, *later = (each.best for each in candidates)
     certain = [each for each in later if each.support is Support.OBSERVED]
     return any(each.cause is Cause.STATE_REUSE for each in (first, *certain))
 
 
-def _was_given_another_seed(candidate: Explained) -> bool:
-    return any(suspect.seeding == Seeding.SEEDED for suspect in candidate.decision.best.suspects)
+def _was_given_another_seed(candidate: Case) -> bool:
+    return any(suspect.seeding == Seeding.SEEDED for suspect in candidate.best.suspects)
 
 
-def _is_another_fault(candidate: Explained, known: list[Explained]) -> bool:
+def _is_another_fault(candidate: Case, known: list[Case]) -> bool:
     """Whether a later root is a fault of its own, and no effect of those already known.
 
     After one difference, arguments, data, draws and paths differ as a consequence.
     """
-    symptom, best = candidate.symptom, candidate.decision.best
+    symptom, best = candidate.symptom, candidate.best
     if candidate.decision.confidence is not Confidence.LIKELY:
         return False
     if symptom.by_hand and symptom.shape is not Shape.FROM_OUTSIDE:
         return False  # the first difference may have come here by a way that was not recorded
-    subjects = [each.decision.best.subject for each in known if each.decision.best.cause is best.cause]
+    subjects = [each.best.subject for each in known if each.best.cause is best.cause]
     if subjects:  # several generators can lack a seed, and a checkpoint can lack several things
         return best.independent and best.subject not in subjects and bool(best.suspects or symptom.resumed)
     return best.independent or not (info_of(best.cause).may_follow or symptom.resumed)

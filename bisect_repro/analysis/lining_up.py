@@ -1,22 +1,16 @@
 """Lines up two captures, and refuses those that cannot be compared."""
 
-import shlex
-from dataclasses import replace
-
-from bisect_repro.analysis import ports
+from bisect_repro.analysis import paired_names
 from bisect_repro.comparison.batches import BatchRuns, batch_alike_rows
 from bisect_repro.comparison.inheritance import Inheritance, find_inheritance
-from bisect_repro.comparison.layer_matching import first_weights
 from bisect_repro.comparison.names import NameMap
 from bisect_repro.comparison.ports import PortRuns, are_different_frameworks
 from bisect_repro.comparison.refactors import RefactorRuns, are_two_programs
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import LOOKS, has_model
 from bisect_repro.comparison.tolerance import Tolerance
-from bisect_repro.diagnosis.cause import Cause
-from bisect_repro.diagnosis.findings import Confidence, Finding
 from bisect_repro.errors import NotComparableError
-from bisect_repro.trace.events import Kind, Look, Phase, Role, bare_path
+from bisect_repro.trace.events import Kind, Look, Role, bare_path
 from bisect_repro.trace.reader import Reader
 
 
@@ -31,7 +25,7 @@ def line_up(
         names = tolerance.names
         port = RefactorRuns(a, b, offset or 0) if names is None else PortRuns(a, b, offset or 0, NameMap(names))
         _check_comparable(port)
-        ports.check_names(port)
+        paired_names.check_names(port)
         return port, None
     if a.looks_at_results != b.looks_at_results:  # one is of the first format
         newer = a if a.looks_at_results else b
@@ -45,34 +39,6 @@ def line_up(
     if tolerance and batch_alike_rows(runs):
         return BatchRuns(a, b), None
     return runs, inheritance
-
-
-def with_advice_for_two_programs(runs: Runs, findings: list[Finding]) -> list[Finding]:
-    """Advise --tolerant if the runs are two programs for one model, or batch the same rows differently.
-
-    Bits cannot agree between two programs, or two ways to batch, so their first difference says little.
-    """
-    first = findings[0]
-    if are_two_programs(runs.a, runs.b) and set(first_weights(runs.a).values()) & set(first_weights(runs.b).values()):
-        seen = "The runs seem to be two programs for one model, with different layers, so their bits need not agree."
-        does = "pairs the layers by their weights and values"
-        if first.phase == Phase.SETUP or first.op == Look.MODEL:  # weights of one name need not be the same weights
-            summary = "the runs build different models"
-            first = replace(first, cause=Cause.UNEXPLAINED, summary=summary, evidence=[], fix=[], origin=())
-            first = replace(first, alternatives=[], suspects=[], remedies=())
-    elif batch_alike_rows(runs):
-        seen = "The runs give the model the same rows in other batches, so their bits need not agree."
-        does = "compares the rows that they share"
-    else:
-        return findings
-    command = shlex.join(["bisect-repro", "compare", str(runs.a.path), str(runs.b.path), "--tolerant"])
-    advised = replace(
-        first,
-        confidence=Confidence.POSSIBLE,
-        evidence=[seen, *first.evidence],
-        fix=[f"Run `{command}`, which {does}.", *first.fix],
-    )
-    return [advised]
 
 
 def _check_comparable(runs: Runs) -> None:

@@ -1,8 +1,8 @@
 """Results that could not be compared. While there is one, the runs are not known to agree."""
 
 from collections.abc import Iterator
-from typing import Any
 
+from bisect_repro.analysis.fields import NotCompared
 from bisect_repro.comparison.lone_results import lone_results, uneven_saves
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.diagnosis import wording
@@ -10,8 +10,6 @@ from bisect_repro.diagnosis.findings import frames_to_json
 from bisect_repro.trace.events import Kind, Look, Missing, Stack
 from bisect_repro.trace.ranks import has_further_processes
 from bisect_repro.trace.reader import Reader
-
-Entry = dict[str, Any]
 
 # Each completes "No difference so far, but ...".
 _HEADLINES = {
@@ -40,36 +38,36 @@ _NOTED = {
 }
 
 
-def entry(reason: Missing, text: str, stack: Stack = ()) -> Entry:
+def entry(reason: Missing, text: str, stack: Stack = ()) -> NotCompared:
     return {"reason": str(reason), "headline": _HEADLINES[reason], "text": text, "stack": frames_to_json(stack)}
 
 
-def process_not_compared(number: int, why: str) -> Entry:
+def process_not_compared(number: int, why: str) -> NotCompared:
     text = f"Training process {number} was not compared: {why}. Keep the files of each capture together."
     return entry(Missing.PROCESS, text)
 
 
-def missing_results(runs: Runs) -> list[Entry]:
+def missing_results(runs: Runs) -> list[NotCompared]:
     """Why two runs that show no difference may still have other results: one entry for each reason."""
     entries = [*_noted(runs.a), *_noted(runs.b)]
     if all(run.status == "complete" and not run.trimmed for run in (runs.a, runs.b)):
         entries += _after_the_window(runs)
         if runs.same_length and runs.both_look_at_results and not runs.by_name:
             entries += _without_counterpart(runs)
-    first_of_each: dict[str, Entry] = {}
+    first_of_each: dict[str, NotCompared] = {}
     for each in entries:
         first_of_each.setdefault(each["reason"], each)
     return list(first_of_each.values())
 
 
-def _noted(run: Reader) -> Iterator[Entry]:
+def _noted(run: Reader) -> Iterator[NotCompared]:
     for reason, stack in run.noted.missing_results:
         yield entry(reason, _NOTED.get(reason, "").format(at=_at(stack)), stack)
     if run.noted.other_processes and not (run.trimmed or has_further_processes(run.path)):
         yield process_not_compared(2, f"its capture is not beside {run.path}")
 
 
-def _after_the_window(runs: Runs) -> Iterator[Entry]:
+def _after_the_window(runs: Runs) -> Iterator[NotCompared]:
     """An entry for steps after the recorded ones, unless the state in which both runs end vouches for them."""
     if all(run.wants_step(max(run.last_step - 1, 0)) and run.wants_step(run.last_step) for run in (runs.a, runs.b)):
         return
@@ -83,7 +81,7 @@ def _after_the_window(runs: Runs) -> Iterator[Entry]:
         )
 
 
-def _without_counterpart(runs: Runs) -> Iterator[Entry]:
+def _without_counterpart(runs: Runs) -> Iterator[NotCompared]:
     if runs.a.wants_step(0) and runs.b.wants_step(0):  # else a run may not know the shapes of its weights
         for side, look, tensor in lone_results(runs):
             verb = "saves" if look.site.op == Look.SAVED else "ends with"

@@ -4,12 +4,20 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from bisect_repro.analysis import batches, coverage, missing, ports
+from bisect_repro.analysis import coverage, missing, paired_names, rebatching
 from bisect_repro.analysis.drift import finding_beyond_tolerance, tolerance_to_json
-from bisect_repro.analysis.explaining import findings_of
-from bisect_repro.analysis.lining_up import check_something_was_paired, line_up, with_advice_for_two_programs
+from bisect_repro.analysis.explaining import findings_of, for_unlike_runs
+from bisect_repro.analysis.fields import (
+    CheckSummary,
+    Compared,
+    DifferingFact,
+    Harmless,
+    NotCompared,
+    RunSummary,
+    ToleranceSummary,
+)
+from bisect_repro.analysis.lining_up import check_something_was_paired, line_up
 from bisect_repro.analysis.training import with_effect_on_training
-from bisect_repro.analysis.windows import outside_the_window
 from bisect_repro.comparison.batches import BatchRuns
 from bisect_repro.comparison.inheritance import Inheritance
 from bisect_repro.comparison.ports import PortRuns
@@ -18,7 +26,10 @@ from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import Scan, Scanner
 from bisect_repro.comparison.tolerance import Drift, DriftMeter, Tolerance
 from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.case import open_case
+from bisect_repro.diagnosis.describe import describe
 from bisect_repro.diagnosis.findings import Finding, Verdict
+from bisect_repro.diagnosis.observe import observe_excess
 from bisect_repro.errors import NotComparableError
 from bisect_repro.trace.events import Kind, Missing
 from bisect_repro.trace.reader import Reader
@@ -31,15 +42,15 @@ Gather = Callable[[Runs, Scan, Finding | None], dict[str, Any]]  # collects deta
 class Outcome:
     verdict: Verdict
     findings: list[Finding]
-    runs: list[dict[str, Any]]
-    compared: dict[str, Any]
-    harmless: list[dict[str, Any]] = field(default_factory=list)
-    context: list[dict[str, Any]] = field(default_factory=list)
+    runs: list[RunSummary]
+    compared: Compared
+    harmless: list[Harmless] = field(default_factory=list)
+    context: list[DifferingFact] = field(default_factory=list)
     unobserved: list[str] = field(default_factory=list)
-    missing: list[dict[str, Any]] = field(default_factory=list)  # results that could not be compared
+    missing: list[NotCompared] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # faults within one run, whatever the verdict
-    tolerance: dict[str, Any] | None = None
-    check: dict[str, Any] | None = None
+    tolerance: ToleranceSummary | None = None
+    check: CheckSummary | None = None
     details: dict[str, Any] | None = field(default=None, repr=False)  # what the longer reports draw
 
 
@@ -53,19 +64,19 @@ def diagnose(
     gather: Gather | None = None,
     also_counts: int | None = None,
 ) -> Outcome:
+    """Compare two open captures. `also_counts` is an event of run A that matters, though no result shows it."""
     runs, inheritance = line_up(a, b, offset, tolerance)
     if tolerance and isinstance(runs, PortRuns | BatchRuns):
         return _diagnose_two_programs(runs, tolerance, progress, gather)
     scan = Scanner(runs, also_counts).run(progress("Comparing", len(runs.steps)))
     findings = findings_of(runs, scan, inheritance) if scan.roots else []
     if findings and not tolerance and also_counts is None:
-        findings = with_advice_for_two_programs(runs, with_effect_on_training(runs, scan, inheritance, findings))
-    if findings:
-        findings = outside_the_window(runs, findings)
+        findings = for_unlike_runs(runs, with_effect_on_training(runs, scan, inheritance, findings))
     compared = coverage.amount_compared(runs, scan.steps_compared, scan.ops, scan.layers)
     outcome = _outcome(runs, verdict_of(runs, scan), findings, compared)
     outcome = replace(outcome, harmless=coverage.harmless(runs, scan, findings))
-    outcome = _within(tolerance, outcome, runs, scan, inheritance, progress) if tolerance else outcome
+    if tolerance:
+        outcome = _within(tolerance, outcome, runs, scan, inheritance, progress)
     if not outcome.findings:
         outcome = with_missing(outcome, missing.missing_results(runs))
         outcome = replace(outcome, warnings=coverage.agreement_by_luck(runs))
@@ -73,7 +84,7 @@ def diagnose(
     return replace(outcome, details=gather(runs, scan, shown)) if gather else outcome
 
 
-def with_missing(outcome: Outcome, entries: list[missing.Entry]) -> Outcome:
+def with_missing(outcome: Outcome, entries: list[NotCompared]) -> Outcome:
     """Withdraw an agreement, if there are results that could not be compared."""
     if not entries:
         return outcome
@@ -99,11 +110,13 @@ def _diagnose_two_programs(
     drift = DriftMeter(runs, tolerance).run(progress("Measuring", len(runs.steps)))
     measured = tolerance_to_json(tolerance, drift, None)
     if isinstance(runs, PortRuns):
-        finding, notes, lacking = ports.finding_in_port(runs, drift), ports.notes_on_pairs(runs), []
-        measured |= ports.pairs_to_json(runs)
+        paired_names.check_values_were_kept(runs, drift)
+        notes, lacking = paired_names.notes_on_pairs(runs), []
+        measured["pairs"] = paired_names.pairs_to_json(runs)
+        measured["unpaired"] = {side.lower(): names for side, names in paired_names.unpaired_names(runs).items()}
     else:
-        finding, notes = batches.finding_in_batches(runs, drift), batches.notes_on_batches(runs, drift)
-        lacking = batches.rows_not_compared(runs)
+        notes, lacking = rebatching.notes_on_batches(runs, drift), rebatching.rows_not_compared(runs)
+    finding = describe(open_case(observe_excess(runs, drift))) if drift.first_too_large else None
     compared = coverage.amount_compared(runs, runs.steps, 0, drift.paired)
     outcome = _outcome(runs, _verdict(runs, bool(finding), exact=False), [finding] if finding else [], compared)
     if not finding:
@@ -121,7 +134,7 @@ def _undone(drift: Drift) -> list[str]:
     return [f"The output of {layers} differs, and layers that are computed from it agree."] if layers else []
 
 
-def _outcome(runs: Runs, verdict: Verdict, findings: list[Finding], compared: dict[str, Any]) -> Outcome:
+def _outcome(runs: Runs, verdict: Verdict, findings: list[Finding], compared: Compared) -> Outcome:
     return Outcome(
         verdict=verdict,
         findings=findings,
@@ -152,9 +165,9 @@ def _within(
         raise NotComparableError(
             "A tolerant comparison needs layers or recorded tensors, and these captures share none."
         )
-    findings = (
-        [finding_beyond_tolerance(runs, scan, inheritance, layers, drift, first_bit)] if drift.first_too_large else []
-    )
+    findings = []
+    if drift.first_too_large:
+        findings.append(finding_beyond_tolerance(runs, scan, inheritance, layers, drift, first_bit))
     notes = ["Tolerances apply to layers, gradients and recorded or saved tensors; other ops were not measured."]
     outcome = replace(
         outcome,
@@ -166,7 +179,7 @@ def _within(
     return outcome if findings else with_missing(outcome, _of_unknown_size(scan, drift) + _drowned(drift))
 
 
-def _of_unknown_size(scan: Scan, drift: Drift) -> list[missing.Entry]:
+def _of_unknown_size(scan: Scan, drift: Drift) -> list[NotCompared]:
     """An entry for work that differs and could not be measured, while every layer agrees.
 
     Rounding would show in the layers too. Work on the model that differs while they all agree is something else.
@@ -183,7 +196,7 @@ def _of_unknown_size(scan: Scan, drift: Drift) -> list[missing.Entry]:
     return [missing.entry(Missing.SIZE, text, noticed.a.site.stack)]
 
 
-def _drowned(drift: Drift) -> list[missing.Entry]:
+def _drowned(drift: Drift) -> list[NotCompared]:
     if drift.drowned is None:
         return []
     stack = drift.drowned.a.site.stack

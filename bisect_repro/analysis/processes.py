@@ -1,14 +1,16 @@
 """Compares every training process and thread of two commands, and reports the first that differs."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from bisect_repro.analysis import missing
+from bisect_repro.analysis.fields import NotCompared
 from bisect_repro.analysis.outcome import Gather, Outcome, Progress, with_missing
 from bisect_repro.analysis.pairing import Part, pair_parts, read_part
-from bisect_repro.analysis.ranks import WORST_FIRST, Files, diagnose_ranks
+from bisect_repro.analysis.ranks import WORST_FIRST, Files, Request, diagnose_ranks
 from bisect_repro.comparison.tolerance import Tolerance
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.findings import Finding, Verdict
@@ -27,9 +29,13 @@ def diagnose_commands(
     tolerance: Tolerance | None = None,
     progress: Progress = lambda *_: None,
     gather: Gather | None = None,
+    held: ExitStack | None = None,
 ) -> Outcome:
-    """Compare the captures of two commands, with all their ranks and further training processes and threads."""
-    compare = partial(diagnose_ranks, offset=offset, tolerance=tolerance, progress=progress, gather=gather)
+    """Compare the captures of two commands, with all their ranks and further training processes and threads.
+
+    With `held`, the captures behind each finding stay open until that closes, so that it can be decided again.
+    """
+    compare = partial(diagnose_ranks, Request(offset, tolerance, progress, gather, held))
     first_a, first_b = rank_files(a), rank_files(b)
     processes_a: list[Files] = [first_a, *further_processes(first_a)]
     processes_b: list[Files] = [first_b, *further_processes(first_b)]
@@ -46,7 +52,7 @@ class _Parts:
         self._parts_b = parts_b
         self._pairs = pair_parts(parts_a, parts_b)
         self._compare = compare
-        self._entries: list[missing.Entry] = []
+        self._entries: list[NotCompared] = []
         self._refusal: NotComparableError | None = None
 
     def outcome(self) -> Outcome:
@@ -85,7 +91,7 @@ class _Parts:
             return replace(outcome, missing=entries)
         return outcome
 
-    def _doubt_about(self, finding: Finding, a: Part, b: Part) -> missing.Entry | None:
+    def _doubt_about(self, finding: Finding, a: Part, b: Part) -> NotCompared | None:
         """Why scheduling alone may have made this difference, or None if the finding stands."""
         if any(suspect.seeding in (Seeding.NEVER, Seeding.ENTROPY) for suspect in finding.suspects):
             return None  # a missing seed is a fault whichever task it served
@@ -121,9 +127,9 @@ class _Parts:
 
     def _placed(self, part: Part, outcome: Outcome) -> Outcome:
         first, *others = outcome.findings
-        findings = [replace(first, evidence=[*first.evidence, self._whereabouts(part)]), *others]
-        numbers = {"process": part.number, "process_in_b": self._pairs[part].number}
-        return replace(outcome, findings=findings, compared=outcome.compared | numbers)
+        findings = [first.saying(self._whereabouts(part)), *others]
+        compared = outcome.compared | {"process": part.number, "process_in_b": self._pairs[part].number}
+        return replace(outcome, findings=findings, compared=compared)
 
     def _whereabouts(self, part: Part) -> str:
         alike = [other for other in self._parts_a if other.origin == part.origin]
@@ -137,7 +143,7 @@ class _Parts:
             return "This is in the main thread."
         return f"This is training process {which}, in the order that they started."
 
-    def _in_one_run_only(self) -> list[missing.Entry]:
+    def _in_one_run_only(self) -> list[NotCompared]:
         """An entry for the training processes or threads that have no partner in the other run."""
         paired = {*self._pairs, *self._pairs.values()}
         # One with no model may only have filled a cache, which the other run found filled.
@@ -158,10 +164,12 @@ def _is_disturbed_at(part: Part, event: int) -> bool:
 
 def _summed(outcomes: list[Outcome], *, threads: bool) -> Outcome:
     worst = min(outcomes, key=lambda outcome: WORST_FIRST.index(outcome.verdict))
-    totals = {name: sum(outcome.compared[name] for outcome in outcomes) for name in ("steps", "ops", "layers")}
+    compared = worst.compared | {"processes": len(outcomes), "has_threads": threads}
+    for name in ("steps", "ops", "layers"):
+        compared[name] = sum(outcome.compared[name] for outcome in outcomes)
     return replace(
         worst,
-        compared=worst.compared | totals | {"processes": len(outcomes), "has_threads": threads},
+        compared=compared,
         unobserved=list(dict.fromkeys(note for outcome in outcomes for note in outcome.unobserved)),
         warnings=list(dict.fromkeys(warning for outcome in outcomes for warning in outcome.warnings)),
     )
@@ -173,7 +181,7 @@ def _name_of(part: Part) -> str:
     return f"Training process {part.number}"
 
 
-def _pool_workers_differ(part: Part) -> missing.Entry:
+def _pool_workers_differ(part: Part) -> NotCompared:
     text = (
         f"{_name_of(part)} differs, but it is a worker of a pool, which may have given it other tasks in each run. "
         "Capture both runs with a pool of one worker."
@@ -181,7 +189,7 @@ def _pool_workers_differ(part: Part) -> missing.Entry:
     return missing.entry(Missing.POOL, text)
 
 
-def _disturbed(part: Part) -> missing.Entry:
+def _disturbed(part: Part) -> NotCompared:
     text = (
         f"{_name_of(part)} differs, but parts of its work were not recorded, because another thread ran compiled code "
         "at the time. Capture both runs with one such thread at a time."

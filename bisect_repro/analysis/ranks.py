@@ -3,9 +3,10 @@
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from bisect_repro.analysis.lining_up import line_up
 from bisect_repro.analysis.missing import missing_results
@@ -16,7 +17,8 @@ from bisect_repro.comparison.survey import Beginning, Sent, beginning, differing
 from bisect_repro.comparison.tolerance import Tolerance
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
-from bisect_repro.diagnosis.findings import Confidence, Finding, Verdict
+from bisect_repro.diagnosis.findings import Finding, Verdict
+from bisect_repro.diagnosis.hypothesis import Confidence
 from bisect_repro.errors import NotComparableError, UsageError
 from bisect_repro.trace.ranks import rank_in_name
 from bisect_repro.trace.reader import Reader
@@ -35,33 +37,24 @@ class Survey:
     snapshots: tuple[Snapshots, Snapshots]
 
 
-def diagnose_ranks(
-    a: Files,
-    b: Files,
-    *,
-    offset: int | None = None,
-    tolerance: Tolerance | None = None,
-    progress: Progress = lambda *_: None,
-    gather: Gather | None = None,
-) -> Outcome:
-    return _Ranks(a, b, offset, tolerance, progress, gather).outcome()
+class Request(NamedTuple):
+    """How to compare, as `diagnose_commands` was told."""
+
+    offset: int | None
+    tolerance: Tolerance | None
+    progress: Progress
+    gather: Gather | None
+    held: ExitStack | None
+
+
+def diagnose_ranks(request: Request, a: Files, b: Files) -> Outcome:
+    return _Ranks(request, a, b).outcome()
 
 
 class _Ranks:
-    def __init__(
-        self,
-        a: Files,
-        b: Files,
-        offset: int | None,
-        tolerance: Tolerance | None,
-        progress: Progress,
-        gather: Gather | None,
-    ) -> None:
+    def __init__(self, request: Request, a: Files, b: Files) -> None:
         self._files = a, b
-        self._offset = offset
-        self._tolerance = tolerance
-        self._progress = progress
-        self._gather = gather
+        self._offset, self._tolerance, self._progress, self._gather, self._held = request
         self._shared = [rank for rank in a if rank in b]
         if not self._shared:
             raise NotComparableError(f"The runs share no rank: A has {name_ranks(a)}, and B has {name_ranks(b)}.")
@@ -73,7 +66,8 @@ class _Ranks:
         outcome = self._worst_within_tolerance(surveys) if self._tolerance else self._from_origin(surveys)
         compared = outcome.compared | {"ranks": len(surveys)}
         if not self._tolerance:
-            compared |= {name: sum(getattr(each, name) for each in surveys.values()) for name in ("ops", "layers")}
+            compared["ops"] = sum(survey.ops for survey in surveys.values())
+            compared["layers"] = sum(survey.layers for survey in surveys.values())
         drifts = [
             describe_drift(f"In run {side}", files, {rank: each.snapshots[which] for rank, each in surveys.items()})
             for which, (side, files) in enumerate(zip("AB", self._files, strict=True))
@@ -97,8 +91,9 @@ class _Ranks:
             yield a, b
 
     def _diagnose(self, rank: int, also_counts: int | None = None) -> Outcome:
-        with self._open(rank, self._progress) as (a, b):
-            return diagnose(
+        with ExitStack() as opened:
+            a, b = opened.enter_context(self._open(rank, self._progress))
+            outcome = diagnose(
                 a,
                 b,
                 offset=self._offset,
@@ -107,6 +102,9 @@ class _Ranks:
                 gather=self._gather,
                 also_counts=also_counts,
             )
+            if outcome.findings and self._held:
+                self._held.enter_context(opened.pop_all())
+        return outcome
 
     def _survey(self) -> dict[int, Survey]:
         """Find where each rank first differs.
@@ -132,8 +130,8 @@ class _Ranks:
 
     def _worst_within_tolerance(self, surveys: Mapping[int, Survey]) -> Outcome:
         def badness(outcome: Outcome) -> tuple[int, int, float]:
-            largest = ((outcome.tolerance or {}).get("largest") or {}).get("error") or 0.0
-            return WORST_FIRST.index(outcome.verdict), outcome.findings[0].step if outcome.findings else 0, -largest
+            step = outcome.findings[0].step if outcome.findings else 0
+            return WORST_FIRST.index(outcome.verdict), step, -_largest_error(outcome)
 
         by_origin = sorted(surveys, key=lambda rank: (surveys[rank].beginning or (math.inf,))[:4])
         return min(map(self._diagnose, by_origin), key=badness)
@@ -189,6 +187,12 @@ class _Ranks:
         return replace(outcome, verdict=verdict, unobserved=[*outcome.unobserved, note])
 
 
+def _largest_error(outcome: Outcome) -> float:
+    if outcome.tolerance is None or outcome.tolerance["largest"] is None:
+        return 0.0
+    return outcome.tolerance["largest"]["error"] or 0.0
+
+
 def _placed(finding: Finding, alike: list[int], spread: list[int], outcome: Outcome, complete: bool) -> Finding:
     if finding.cause is Cause.COLLECTIVE:
         if not complete:
@@ -198,7 +202,7 @@ def _placed(finding: Finding, alike: list[int], spread: list[int], outcome: Outc
     line = f"It begins on {name_ranks(alike)}" + (f", and reaches {name_ranks(spread)} later." if spread else ".")
     if len(alike) > 1 and outcome.compared["level"] != "ops":
         line = f"It first shows on {name_ranks(alike)} alike. Only the ops level can tell whether one passed it on."
-    return replace(finding, evidence=[*finding.evidence, line])
+    return finding.saying(line)
 
 
 def name_ranks(ranks: Iterable[int]) -> str:

@@ -3,15 +3,15 @@
 It counts either way, but must not pass for a difference in the training, nor hide a later one there.
 """
 
-from dataclasses import replace
-
 from bisect_repro.analysis.explaining import findings_of
 from bisect_repro.comparison.inheritance import Inheritance
 from bisect_repro.comparison.pairs import Pair
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import Scan, Scanner, counted_operands, is_training
 from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.describe import case_of
 from bisect_repro.diagnosis.findings import Finding
+from bisect_repro.diagnosis.symptom import Shape
 from bisect_repro.trace.events import Kind, Look, Stack
 
 
@@ -20,6 +20,8 @@ def with_effect_on_training(
 ) -> list[Finding]:
     """Say whether the difference that `first` found reaches the training, and add the one that does."""
     step = first.step or 0
+    if case_of(findings[0]).symptom.shape is Shape.IN_UNRECORDED_STEP:
+        return findings
     if runs.a.trimmed or runs.mixed_digests or _training_differs_at(runs, step):
         return findings
     last_update = _last_update(runs, since=step)
@@ -77,4 +79,4 @@ def _blame(finding: Finding) -> tuple[object, ...]:
 
 
 def _saying(line: str, findings: list[Finding]) -> list[Finding]:
-    return [replace(findings[0], evidence=[*findings[0].evidence, line]), *findings[1:]]
+    return [findings[0].saying(line), *findings[1:]]

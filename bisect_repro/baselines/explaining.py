@@ -4,8 +4,8 @@ import os
 import re
 import zlib
 from dataclasses import replace
-from typing import Any
 
+from bisect_repro.analysis.fields import DifferingFact
 from bisect_repro.analysis.outcome import Outcome
 from bisect_repro.baselines.contents import Baseline
 from bisect_repro.baselines.distilling import FileRead
@@ -82,7 +82,7 @@ def with_other_machine(outcome: Outcome, baseline: Baseline, *, tolerant: bool) 
     return replace(outcome, runs=runs, warnings=[*said, *outcome.warnings])
 
 
-def _sort_of_difference(entry: dict[str, Any], cause: str) -> str:
+def _sort_of_difference(entry: DifferingFact, cause: str) -> str:
     if cause == Cause.THREADS:
         return "with another number of threads"
     return "with other library versions" if _VERSION.fullmatch(str(entry["a"])) else "on other hardware"

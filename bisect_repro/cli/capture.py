@@ -20,7 +20,7 @@ def capture(
         list[str] | None, typer.Argument(metavar="-- COMMAND...", help="A command, or a .py file.")
     ] = None,
     level: Annotated[
-        str, typer.Option(metavar="ops|layers|steps", help="Every op, module boundaries, or one look at each step.")
+        str, typer.Option(metavar="ops|layers|steps", help="Every op, module boundaries, or only whole steps.")
     ] = "ops",
     steps: Steps = None,
     layers: Layers = None,

@@ -4,22 +4,20 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from bisect_repro.diagnosis.cause import Cause
-from bisect_repro.diagnosis.findings import Confidence
-from bisect_repro.diagnosis.hypothesis import Hypothesis, Support
-from bisect_repro.diagnosis.remedy import Tested
+from bisect_repro.diagnosis.hypothesis import Confidence, Hypothesis, Support
+from bisect_repro.diagnosis.remedy import Remedy
 from bisect_repro.diagnosis.symptom import Symptom
-from bisect_repro.diagnosis.table import Rule, all_rules, info_of
+from bisect_repro.diagnosis.table import info_of
 
-_TABLE = list(Cause)
-_UNTESTED = Tested()
+_CAUSES = list(Cause)
 
 
 class Decision(NamedTuple):
     best: Hypothesis
-    confidence: Confidence = Confidence.POSSIBLE
-    rivals: Sequence[Hypothesis] = ()  # the others that still stand
-    kin: Sequence[Hypothesis] = ()  # others of the same cause, whose remedies are worth trying too
-    too_small: Sequence[Hypothesis] = ()  # dropped because they only round
+    confidence: Confidence
+    rivals: Sequence[Hypothesis]  # the others that still stand
+    kin: Sequence[Hypothesis]  # others of the same cause, whose remedies are worth trying too
+    too_small: Sequence[Hypothesis]  # dropped because they only round
 
     @property
     def alternatives(self) -> list[Cause]:
@@ -28,15 +26,18 @@ class Decision(NamedTuple):
 
 
 def decide(
-    symptom: Symptom, refuted: Collection[Cause] = (), rules: Iterable[Rule] | None = None, tested: Tested = _UNTESTED
+    symptom: Symptom,
+    hypotheses: Iterable[Hypothesis],
+    ruled_out: Collection[Cause] = (),
+    failed: Collection[Remedy] = (),
 ) -> Decision:
-    """Run every rule, drop what cannot be the cause, and weigh the rest.
+    """Drop the hypotheses that cannot be right, and weigh the rest.
 
-    `refuted` are the causes that a measurement has ruled out.
+    `ruled_out` are causes that a measurement excludes. Each remedy in `failed` was in force, and the difference stayed.
     """
     standing, too_small = [], []
-    for hypothesis in _strongest_first(symptom, rules or all_rules(), tested):
-        if hypothesis.cause in refuted or _is_refuted(hypothesis, tested):
+    for hypothesis in sorted(hypotheses, key=strength, reverse=True):
+        if hypothesis.cause in ruled_out or _is_refuted(hypothesis, failed):
             continue
         if _can_be_large_enough(hypothesis, symptom):
             standing.append(hypothesis)
@@ -45,35 +46,26 @@ def decide(
     best, *others = standing
     rivals = [other for other in others if _still_stands(other, best)]
     kin = [other for other in others if other.cause is best.cause and other.support >= Support.GUESSED]
-    confidence = Confidence.POSSIBLE if rivals or _is_in_doubt(best, symptom) else Confidence.LIKELY
-    return Decision(best, confidence, rivals, kin, too_small)
+    return Decision(best, _confidence(best, rivals, symptom), rivals, kin, too_small)
 
 
-def _strongest_first(symptom: Symptom, rules: Iterable[Rule], tested: Tested) -> list[Hypothesis]:
-    """Every rule's hypotheses. One whose remedy has worked goes before all others."""
-    proposed = [hypothesis for rule in rules for hypothesis in rule(symptom)]
-    proposed.sort(key=_strength, reverse=True)
-    proposed.sort(key=lambda hypothesis: tested.worked not in hypothesis.remedies)
-    return proposed
-
-
-def _is_refuted(hypothesis: Hypothesis, tested: Tested) -> bool:
-    """Whether its remedies all failed. What the recording shows stands even so, unless it can only round."""
-    if not hypothesis.remedies or not tested.failed.issuperset(hypothesis.remedies):
-        return False
-    return hypothesis.support is not Support.OBSERVED or only_rounds(hypothesis)
-
-
-def _strength(hypothesis: Hypothesis) -> tuple[object, ...]:
+def strength(hypothesis: Hypothesis) -> tuple[object, ...]:
     """The key by which hypotheses are ranked, which owes nothing to the order of the rules."""
     explains = hypothesis.cause is not Cause.UNEXPLAINED
-    place_in_table = _TABLE.index(hypothesis.cause)
-    return hypothesis.support, explains, hypothesis.closeness, -place_in_table, type(hypothesis.facts).__name__
+    place = _CAUSES.index(hypothesis.cause)
+    return hypothesis.support, explains, hypothesis.link, hypothesis.sign, -place, type(hypothesis.facts).__name__
 
 
 def only_rounds(hypothesis: Hypothesis) -> bool:
     """Whether all that this hypothesis can explain is a difference in rounding."""
     return info_of(hypothesis.cause).only_rounds and not hypothesis.any_size
+
+
+def _is_refuted(hypothesis: Hypothesis, failed: Collection[Remedy]) -> bool:
+    """Whether its remedies all failed. What was seen stands even so, unless it can only round."""
+    if not hypothesis.remedies or not all(remedy in failed for remedy in hypothesis.remedies):
+        return False
+    return hypothesis.support < Support.OBSERVED or only_rounds(hypothesis)
 
 
 def _can_be_large_enough(hypothesis: Hypothesis, symptom: Symptom) -> bool:
@@ -84,22 +76,30 @@ def _can_be_large_enough(hypothesis: Hypothesis, symptom: Symptom) -> bool:
 
 def _still_stands(other: Hypothesis, best: Hypothesis) -> bool:
     """Whether the evidence for the best hypothesis leaves room for another."""
-    if other.cause is Cause.UNEXPLAINED:
+    if other.cause is Cause.UNEXPLAINED or best.support is Support.TESTED:
         return False
     if other.cause is best.cause:  # as with two unseeded generators
-        as_good = (other.support, other.closeness) == (best.support, best.closeness)
-        return as_good and bool(other.suspects) and other.suspects != best.suspects
+        is_as_good = (other.support, other.link, other.sign) == (best.support, best.link, best.sign)
+        return is_as_good and bool(other.suspects) and other.suspects != best.suspects
     # What the recording shows at the symptom explains a weaker sign away. A guess explains nothing away.
     if best.support >= Support.CONSISTENT:
         return other.support is best.support
     return other.support >= best.support - 1
 
 
+def _confidence(best: Hypothesis, rivals: Sequence[Hypothesis], symptom: Symptom) -> Confidence:
+    if rivals or best.partial or best.also_fits:
+        return Confidence.POSSIBLE
+    if best.support is Support.TESTED:
+        return Confidence.PROVEN
+    return Confidence.POSSIBLE if _is_in_doubt(best, symptom) else Confidence.LIKELY
+
+
 def _is_in_doubt(best: Hypothesis, symptom: Symptom) -> bool:
     """Whether a hypothesis falls short of `likely` even with no rival."""
-    if best.cause is Cause.UNEXPLAINED or best.partial or best.also_fits:
+    if best.cause is Cause.UNEXPLAINED or best.support is Support.GUESSED:
         return True
-    if best.support is Support.GUESSED or symptom.found_by_name:
+    if symptom.found_by_name or symptom.unlike:
         return True
-    size_unknown = symptom.size is None and only_rounds(best)
-    return size_unknown and best.support is not Support.OBSERVED
+    is_of_unknown_size = symptom.size is None and only_rounds(best)
+    return is_of_unknown_size and best.support is not Support.OBSERVED

@@ -1,15 +1,15 @@
 """Puts a decision into words, as a finding."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from itertools import chain
 from typing import Any
 
 from bisect_repro.comparison.measure import Gap
-from bisect_repro.comparison.runs import Runs
-from bisect_repro.comparison.tolerance import Measurement
+from bisect_repro.comparison.ports import name_of
 from bisect_repro.diagnosis import wording
-from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.case import Case
 from bisect_repro.diagnosis.decide import Decision
 from bisect_repro.diagnosis.evidence.kernels import are_opened, first_differing_kernel
 from bisect_repro.diagnosis.evidence.libraries import in_library
@@ -17,30 +17,36 @@ from bisect_repro.diagnosis.evidence.programs import differs_only_when_compiled,
 from bisect_repro.diagnosis.evidence.samples import in_loader
 from bisect_repro.diagnosis.evidence.settings import device_of
 from bisect_repro.diagnosis.evidence.size import nearest_measurement
-from bisect_repro.diagnosis.findings import Confidence, Finding
+from bisect_repro.diagnosis.excess_openings import IS_A_JUMP, how_it_grew, how_large
+from bisect_repro.diagnosis.findings import Finding
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
-from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, BEYOND_THE_LIMIT, Shape, Symptom, Unlike
 from bisect_repro.diagnosis.table import info_of
 from bisect_repro.trace.events import Event, Kind, Phase, Tag
 
+# For each way in which runs can be unlike: what was seen, and what --tolerant does about it.
+_UNLIKE = {
+    Unlike.PROGRAMS: (
+        "The runs seem to be two programs for one model, with different layers, so their bits need not agree.",
+        "pairs the layers by their weights and values",
+    ),
+    Unlike.BATCHES: (
+        "The runs give the model the same rows in other batches, so their bits need not agree.",
+        "compares the rows that they share",
+    ),
+}
 
-def describe(symptom: Symptom, decision: Decision, loss_step: int | None = None) -> Finding:
-    """The finding for a decision. `loss_step` is the first step at which the losses differ."""
-    best = decision.best
-    story = best.facts.tell(symptom)
-    evidence = [*story.evidence, *_further_evidence(symptom, decision)]
-    difference = None
-    if measured := nearest_measurement(symptom.runs, symptom.scan, symptom.root):
-        tensor = wording.tensor(measured.pair, measured.operands)
-        evidence.append(wording.sentence(f"in {tensor}, {wording.size(measured.gap)}"))
-        difference = gap_to_json(tensor, measured.gap)
-    if best.support < Support.CONSISTENT:
-        evidence += _why_not_rounding(symptom, decision.too_small)
-    if loss_step is not None:
-        evidence.append(f"The loss first differs at step {loss_step}.")
+
+def describe(case: Case) -> Finding:
+    """Put the decision of a case into words. Its captures must be open."""
+    symptom, decision, best = case.symptom, case.decision, case.best
+    story = _story(case)
     site = _event_to_show(symptom, best).site
     arose_here = best.origin == site.stack
-    library = (best.arose_in if arose_here else None) or site.library
+    library = site.library
+    if arose_here and best.arose_in:
+        library = best.arose_in
+    run = symptom.run(best.side)
     suspects = chain.from_iterable(each.suspects for each in (best, *decision.kin))
     remedies = chain.from_iterable(each.remedies for each in (best, *decision.kin, *decision.rivals))
     settings = chain.from_iterable(each.settings for each in (best, *decision.rivals))
@@ -48,62 +54,92 @@ def describe(symptom: Symptom, decision: Decision, loss_step: int | None = None)
         cause=best.cause,
         confidence=decision.confidence,
         summary=story.summary,
-        step=symptom.pair.a.step,
-        rank=symptom.runs.a.rank,
-        phase=str(Phase.DATA if site.kind is Kind.INPUT and not symptom.runs.traced else site.phase),
+        step=symptom.step,
+        rank=symptom.run().rank,
+        phase=str(Phase.DATA if site.kind is Kind.INPUT and not symptom.has_ops else site.phase),
         op=str(site.op),
         module=site.module,
         stack=site.stack,
         origin=() if arose_here else best.origin,
         in_result=symptom.in_result,
-        library=in_library(symptom.runs.a, library),
-        origin_library=None if arose_here else in_library(symptom.runs.a, best.arose_in),
-        evidence=list(dict.fromkeys(evidence)),
+        library=in_library(run, library),
+        origin_library=None if arose_here else in_library(run, best.arose_in),
+        evidence=list(dict.fromkeys([*story.evidence, *case.remarks])),
         fix=list(story.fix),
         alternatives=decision.alternatives,
         subject=str(best.subject),
-        difference=difference,
-        loss_step=loss_step,
+        difference=_difference(symptom),
+        loss_step=case.loss_step,
         events=(symptom.pair.a.index, symptom.pair.b.index),
         suspects=list(dict.fromkeys(suspects)),
         remedies=tuple(dict.fromkeys(remedies)),
         settings=tuple(settings),
         same_inputs=symptom.shape is Shape.SAME_INPUTS,
-        device=device_of(symptom.pair.a),
-        inside_one_op=symptom.shape is Shape.SAME_INPUTS and symptom.pair.kind is Kind.OP,
+        device=device_of(symptom.event),
+        inside_one_op=symptom.shape is Shape.SAME_INPUTS and symptom.kind is Kind.OP,
+        case=case,
     )
 
 
-def describe_measurement(runs: Runs, beyond: Measurement, cause: Cause, story: Story) -> Finding:
-    """The finding for a story that rests on the first tensor beyond the limit, and on no symptom."""
-    pair, site = beyond.pair, beyond.pair.a.site
-    return Finding(
-        cause=cause,
-        confidence=Confidence.POSSIBLE,
-        summary=story.summary,
-        step=pair.a.step,
-        rank=runs.a.rank,
-        phase=str(site.phase),
-        op=str(site.op),
-        module=site.module,
-        stack=site.stack,
-        origin=(),
-        library=in_library(runs.a, site.library),
-        evidence=list(story.evidence),
-        fix=list(story.fix),
-        alternatives=[],
-        subject="",
-        difference=gap_to_json(wording.tensor(pair, beyond.operands), beyond.gap) if beyond.gap else None,
-        loss_step=None,
-        events=(pair.a.index, pair.b.index),
-    )
+def case_of(finding: Finding) -> Case:
+    assert finding.case is not None, "a finding keeps its case until it goes into a report"
+    return finding.case
 
 
-def _further_evidence(symptom: Symptom, decision: Decision) -> list[str]:
-    """What any finding may add to the story of its own cause."""
+def revised(finding: Finding, case: Case) -> Finding:
+    """A finding as it reads once evidence has been added to its case. It stays at the place where it was found."""
+    return replace(describe(case), step=finding.step, events=finding.events, loss_step=finding.loss_step)
+
+
+def _story(case: Case) -> Story:
+    """The best hypothesis in words, with what the symptom adds to any."""
+    symptom, excess = case.symptom, case.symptom.excess
+    story = case.best.facts.tell(symptom)
+    if symptom.shape in BEYOND_THE_LIMIT:
+        return story
+    if excess and excess.drift.is_jump:
+        return story._replace(evidence=[*how_large(excess), IS_A_JUMP, *story.evidence])
+    if symptom.shape in AT_A_ROOT:
+        story = story._replace(evidence=[*story.evidence, *_further_evidence(case)])
+    if excess:
+        summary = f"{story.summary}, and training amplifies the difference"
+        return Story(summary, [*story.evidence, *how_large(excess), *how_it_grew(excess.drift)], story.fix)
+    if symptom.unlike:
+        return _advising_tolerance(symptom, symptom.unlike, story)
+    return story
+
+
+def _advising_tolerance(symptom: Symptom, unlike: Unlike, story: Story) -> Story:
+    seen, does = _UNLIKE[unlike]
+    command = shlex.join(["bisect-repro", "compare", *(str(symptom.run(side).path) for side in "AB"), "--tolerant"])
+    return Story(story.summary, [seen, *story.evidence], [f"Run `{command}`, which {does}.", *story.fix])
+
+
+def _difference(symptom: Symptom) -> dict[str, Any] | None:
+    """The size of the error: where it is beyond the limit, or else at the nearest tensor that can be measured."""
+    excess = symptom.excess
+    if excess and (excess.drift.is_jump or symptom.shape in BEYOND_THE_LIMIT):
+        pair, operands, gap = excess.measured.pair, excess.measured.operands, excess.measured.gap
+    elif nearest := nearest_measurement(symptom.runs, symptom.scan, symptom.root):
+        pair, operands, gap = nearest
+    else:
+        return None
+    return _gap_to_json(wording.tensor(pair, operands), gap) if gap else None
+
+
+def _further_evidence(case: Case) -> list[str]:
+    """What any finding at a root may add to the story of its own cause."""
+    symptom, decision = case.symptom, case.decision
     evidence = [*_rival_evidence(symptom, decision), *_changed_line(symptom), *_whereabouts(symptom)]
     if inside := in_loader(symptom):
         evidence += inside.sentences()
+    if measured := nearest_measurement(symptom.runs, symptom.scan, symptom.root):
+        tensor = wording.tensor(measured.pair, measured.operands)
+        evidence.append(wording.sentence(f"in {tensor}, {wording.size(measured.gap)}"))
+    if case.best.support < Support.CONSISTENT:
+        evidence += _why_not_rounding(symptom, decision.too_small)
+    if case.loss_step is not None:
+        evidence.append(f"The loss first differs at step {case.loss_step}.")
     return evidence
 
 
@@ -138,8 +174,8 @@ def _changed_line(symptom: Symptom) -> list[str]:
 
 def _whereabouts(symptom: Symptom) -> list[str]:
     """What a look inside a compiled call adds to any finding."""
-    if Tag.COMPILED in symptom.pair.a.site.tags and symptom.pair.kind is Kind.CALL:
-        return wording.about_kernel(symptom.pair.a)
+    if symptom.has_tag(Tag.COMPILED) and symptom.kind is Kind.CALL:
+        return wording.about_kernel(symptom.event)
     if are_opened(symptom.pair) and symptom.shape is Shape.SAME_INPUTS:
         kernel = first_differing_kernel(symptom.runs, symptom.pair)
         outside = "So it begins in code that runs eagerly at a graph break, or in a tensor that is no argument."
@@ -165,6 +201,8 @@ def _event_to_show(symptom: Symptom, best: Hypothesis) -> Event:
     pair, program = symptom.pair, symptom.program
     if best.shown_at and best.shown_at.step in (pair.a.step, pair.b.step):
         return best.shown_at
+    if symptom.port and symptom.kind is Kind.RECORD:  # its name is what pairs it with a layer
+        return replace(pair.a, site=pair.a.site._replace(module=name_of(pair.a.site)))
     if program is None or program.change is None or program.call is not pair:
         return pair.a
     equation = program.change.shown
@@ -173,6 +211,6 @@ def _event_to_show(symptom: Symptom, best: Hypothesis) -> Event:
     return replace(pair.a, site=pair.a.site._replace(phase=Phase(equation.phase), module=equation.module))
 
 
-def gap_to_json(tensor: str, gap: Gap) -> dict[str, Any]:
+def _gap_to_json(tensor: str, gap: Gap) -> dict[str, Any]:
     fields = {name: value for name, value in asdict(gap).items() if name not in ("distance", "norm", "gated")}
     return {"tensor": tensor, "relative_error": gap.relative, **fields, "not_finite": gap.not_finite or None}

@@ -1,23 +1,18 @@
 """What a diagnosis says."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any
+from typing import Any, TypedDict
 
+from bisect_repro.diagnosis.case import Case
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.evidence.libraries import InLibrary
-from bisect_repro.diagnosis.hypothesis import Suspect
+from bisect_repro.diagnosis.hypothesis import Confidence, Suspect
 from bisect_repro.diagnosis.remedy import Remedy
 from bisect_repro.diagnosis.table import info_of
 from bisect_repro.trace.events import Stack
 
-_NOT_IN_JSON = ("suspects", "remedies", "settings", "inside_one_op", "same_inputs", "device")
-
-
-class Confidence(StrEnum):
-    PROVEN = "proven"
-    LIKELY = "likely"
-    POSSIBLE = "possible"
+_NOT_IN_JSON = ("suspects", "remedies", "settings", "inside_one_op", "same_inputs", "device", "case")
 
 
 class Verdict(StrEnum):
@@ -27,8 +22,17 @@ class Verdict(StrEnum):
     INCOMPLETE = "incomplete"
 
 
+class FrameJson(TypedDict):
+    file: str
+    line: int
+    function: str
+    source: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Finding:
+    """One difference between two runs, with its cause in words."""
+
     cause: Cause
     confidence: Confidence
     summary: str
@@ -55,6 +59,12 @@ class Finding:
     inside_one_op: bool = field(default=False, repr=False)  # whose inputs were the same in both runs
     same_inputs: bool = field(default=False, repr=False)  # of an op, a layer or a compiled call
     device: str = field(default="", repr=False)
+    case: Case | None = field(default=None, repr=False, compare=False)  # its evidence, until it goes into a report
+
+    def saying(self, *sentences: str) -> "Finding":
+        """The finding with more evidence, which stays if it is decided again."""
+        case = self.case and replace(self.case, remarks=(*self.case.remarks, *sentences))
+        return replace(self, evidence=[*self.evidence, *sentences], case=case)
 
     def to_dict(self) -> dict[str, Any]:
         fields = {name: value for name, value in vars(self).items() if name not in _NOT_IN_JSON}
@@ -77,5 +87,5 @@ def _library_to_json(library: InLibrary | None) -> dict[str, Any] | None:
     return library.frame._asdict() | {"distribution": library.distribution, "version": library.version}
 
 
-def frames_to_json(stack: Stack) -> list[dict[str, Any]]:
-    return [frame._asdict() for frame in stack]
+def frames_to_json(stack: Stack) -> list[FrameJson]:
+    return [FrameJson(file=file, line=line, function=function, source=source) for file, line, function, source in stack]

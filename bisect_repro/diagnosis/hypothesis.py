@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import IntEnum, StrEnum
 from typing import NamedTuple, Protocol
 
 from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.evidence.provenance import Link
 from bisect_repro.diagnosis.remedy import Remedy
 from bisect_repro.diagnosis.symptom import Symptom
+from bisect_repro.diagnosis.ties import Sign
 from bisect_repro.trace.events import Event, Frame, Stack
 
 
@@ -19,6 +21,13 @@ class Support(IntEnum):
     GUESSED = 2  # names in the source lead from it to the symptom
     CONSISTENT = 3  # something differs, at the symptom, that could do this
     OBSERVED = 4  # the recording shows the link
+    TESTED = 5  # an experiment changed this one thing, and the difference went
+
+
+class Confidence(StrEnum):
+    PROVEN = "proven"
+    LIKELY = "likely"
+    POSSIBLE = "possible"
 
 
 class Story(NamedTuple):
@@ -54,10 +63,12 @@ class Hypothesis:
     remedies: tuple[Remedy, ...] = ()
     suspects: tuple[Suspect, ...] = ()
     settings: tuple[str, ...] = ()  # the names of the settings that it rests on
-    closeness: int = 0  # with equal support, the hypothesis that fits the symptom more closely leads
+    link: Link = Link.NONE  # how firmly the source ties its origin to the symptom, where the way leads through Python
+    sign: Sign = Sign.USUAL
     partial: bool = False  # part of what it would take to tell was not recorded
     also_fits: tuple[Cause, ...] = ()  # causes that these facts cannot tell from this one
     any_size: bool = False  # here the cause can do more than round
     arose_in: Frame | None = None  # a library's line beneath the origin
     independent: bool = False  # here it cannot have followed from an earlier difference
     shown_at: Event | None = None  # an event that says more than the one where the runs first differ
+    side: str = "A"  # the run that `shown_at` and `arose_in` are from

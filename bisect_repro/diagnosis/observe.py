@@ -1,25 +1,30 @@
-"""Turns the place where a difference begins into a symptom."""
+"""Turns the place where a difference begins, or an error that is too large, into a symptom."""
 
 from dataclasses import replace
 
+from bisect_repro.comparison.batches import BatchRuns
 from bisect_repro.comparison.inheritance import Inheritance
 from bisect_repro.comparison.pairs import Operands, Pair
+from bisect_repro.comparison.ports import PortRuns
 from bisect_repro.comparison.roots import Fork, Root
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import Scan, counted_operands
+from bisect_repro.comparison.tolerance import Drift
 from bisect_repro.diagnosis.evidence import work
 from bisect_repro.diagnosis.evidence.arguments import changed_arguments
+from bisect_repro.diagnosis.evidence.compiled_jumps import compiled_jump
 from bisect_repro.diagnosis.evidence.estimators import outer_call_to_blame
 from bisect_repro.diagnosis.evidence.kernels import narrowed_to_kernel
 from bisect_repro.diagnosis.evidence.programs import program_difference, unseen_inputs
 from bisect_repro.diagnosis.evidence.provenance import behind_round_trips
 from bisect_repro.diagnosis.evidence.size import size_of
 from bisect_repro.diagnosis.evidence.state import name_state
-from bisect_repro.diagnosis.symptom import Shape, Symptom, is_by_hand
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Excess, Shape, Symptom, Unlike, is_by_hand
 from bisect_repro.trace.events import NO_EVENT, Holds, Kind, Look, Phase, Role, Tag
 
 
 def observe(runs: Runs, scan: Scan, root: Root, inheritance: Inheritance | None = None) -> Symptom:
+    """The symptom at a root of an exact comparison."""
     root, found_by_name = behind_round_trips(runs, scan, root)
     root = narrowed_to_kernel(runs, outer_call_to_blame(runs, root))
     if is_by_hand(root):
@@ -41,6 +46,28 @@ def observe(runs: Runs, scan: Scan, root: Root, inheritance: Inheritance | None 
         found_by_name=found_by_name,
     )
     return replace(symptom, shape=_shape(symptom))
+
+
+def observe_excess(runs: Runs, drift: Drift) -> Symptom:
+    """The symptom of a tolerant comparison in which an error is beyond the limit."""
+    beyond = drift.first_too_large
+    assert beyond is not None
+    is_one_program = not isinstance(runs, PortRuns | BatchRuns)
+    compiled = compiled_jump(runs, beyond) if drift.is_jump and is_one_program else None
+    shape = Shape.ERROR_JUMPS if drift.is_jump else Shape.ERROR_GROWS
+    is_first_weights = beyond.pair.a.site.op == Look.MODEL and beyond.pair.a.step == runs.steps[0]
+    if is_first_weights and isinstance(runs, BatchRuns):
+        shape = Shape.OTHER_FIRST_WEIGHTS
+    excess = Excess(beyond, drift, compiled)
+    return Symptom(runs=runs, scan=Scan(), root=Root(beyond.pair), shape=shape, operands=beyond.operands, excess=excess)
+
+
+def between_unlike_runs(symptom: Symptom, unlike: Unlike) -> Symptom:
+    """The symptom as it reads once it is known that the bits of the runs need not agree."""
+    builds_the_model = symptom.phase is Phase.SETUP or symptom.op == Look.MODEL
+    if unlike is Unlike.PROGRAMS and builds_the_model and symptom.shape in AT_A_ROOT:
+        return replace(symptom, unlike=unlike, shape=Shape.OTHER_MODEL)
+    return replace(symptom, unlike=unlike)
 
 
 def _first_difference(record: Pair) -> Operands | None:
@@ -68,6 +95,9 @@ def _tensor_to_explain(root: Root) -> Operands | None:
 
 
 def _shape(symptom: Symptom) -> Shape:
+    runs = symptom.runs
+    if not (runs.a.wants_step(symptom.step) and runs.b.wants_step(symptom.step - runs.offset)):
+        return Shape.IN_UNRECORDED_STEP
     if symptom.by_hand:
         return _shape_of_record(symptom)
     if symptom.fork:
@@ -82,7 +112,7 @@ def _shape(symptom: Symptom) -> Shape:
         return Shape.OTHER_ARGUMENT
     if symptom.program:
         return Shape.OTHER_PROGRAM
-    if symptom.pair.kind is Kind.CALL and unseen_inputs(symptom.pair):
+    if symptom.kind is Kind.CALL and unseen_inputs(symptom.pair):
         return Shape.UNTRACED
     if work.has_same_inputs(symptom.root):
         return Shape.SAME_INPUTS
@@ -119,11 +149,11 @@ def _is_carried(symptom: Symptom, fork: Fork) -> bool:
     runs, root, state = symptom.runs, symptom.root, symptom.state
     if state and state.holds is Holds.GRADIENT:
         return False
-    is_result = symptom.pair.kind is Kind.STATE and symptom.pair.a.site.op != Look.MODEL
+    is_result = symptom.kind is Kind.STATE and symptom.op != Look.MODEL
     if is_result and state and state.holds in (Holds.PARAMETER, Holds.SAVED, Holds.COPY):  # no later work reads these
         return False
     for side, writer in fork.writers.items():
-        from_earlier_step = writer.site.derived and writer.step < work.event_of(symptom.pair, side).step
+        from_earlier_step = writer.site.derived and writer.step < symptom.event_in(side).step
         if from_earlier_step or work.written_by_extra_call(runs, root, side):
             return True
     if state is None or work.is_reordered(runs, fork):
@@ -146,7 +176,7 @@ def _is_ready_made(symptom: Symptom, fork: Fork) -> bool:
 
 def _predates_the_recording(symptom: Symptom) -> bool:
     """Whether this is the model's state, made or changed at a time that was not recorded."""
-    runs, event = symptom.runs, symptom.pair.a
+    runs, event = symptom.runs, symptom.event
     first_look = not runs.traced and event.site.op == Look.MODEL and event.step == runs.steps[0]
     if symptom.state is None or not (event.site.kind is Kind.ENTRY or first_look):
         return False
@@ -155,11 +185,11 @@ def _predates_the_recording(symptom: Symptom) -> bool:
 
 def _enters_here(symptom: Symptom) -> bool:
     """Whether the root is where values from plain Python, NumPy or a loader come in."""
-    pair, untraced = symptom.pair, symptom.root.untraced
+    pair, untraced = symptom.pair, symptom.untraced
     if pair.kind in (Kind.ENTRY, Kind.BATCH):
         return True
     if pair.kind is Kind.INPUT:
-        return not symptom.runs.traced
+        return not symptom.has_ops
     site = pair.a.site
     if pair.kind is not Kind.OP or site.derived or untraced or Tag.EXACT not in site.tags:
         return False

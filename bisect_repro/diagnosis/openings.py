@@ -39,7 +39,7 @@ def opening(symptom: Symptom) -> list[str]:
 
 
 def same_inputs(symptom: Symptom) -> str:
-    work = wording.work(symptom.pair.a)
+    work = wording.work(symptom.event)
     if symptom.by_hand:
         return f"The named inputs of {work} are identical in both runs, and its result is not."
     if symptom.shape is not Shape.SAME_INPUTS:
@@ -65,7 +65,7 @@ def _argument(name: str, kind: Kind) -> str:
 def _how_it_enters(symptom: Symptom) -> list[str]:
     pair, line = symptom.pair, wording.line(symptom.stack)
     if symptom.fork:
-        a, b = (wording.line_and_step(writer) for writer in symptom.fork.writers.values())
+        a, b = (wording.line_and_step(writer) for writer in symptom.writers.values())
         return [f"The runs use different tensors here, made at {a if a == b else wording.both(a, b)}."]
     if changes := pair.differing_arguments():
         name, first, second = changes[0]
@@ -79,7 +79,7 @@ def _how_it_enters(symptom: Symptom) -> list[str]:
 
 def how_rows_differ(symptom: Symptom) -> list[str]:
     """A sentence that says whether the data is reordered, relabelled or changed."""
-    view = data_changes.clearest_view(symptom.runs, symptom.root)
+    view = data_changes.clearest_view(symptom)
     if view is None:
         return []
     change = view.change
@@ -111,7 +111,7 @@ def how_rows_differ(symptom: Symptom) -> list[str]:
 
 
 def _loader_settings(symptom: Symptom) -> list[str]:
-    settings = data_changes.loader_settings(symptom.runs, symptom.pair)
+    settings = data_changes.loader_settings(symptom)
     if not settings:
         return []
     changed = [f"The loader's {name} is {wording.both(a, b)}." for name, a, b in settings if a != b]
@@ -121,7 +121,7 @@ def _loader_settings(symptom: Symptom) -> list[str]:
 
 def after_loader_fix(symptom: Symptom, fix: str) -> str:
     """Put the advice to set both loaders alike before a fix, if they are set differently."""
-    changed = data_changes.changed_loader_settings(symptom.runs, symptom.pair)
+    changed = data_changes.changed_loader_settings(symptom)
     if not changed or symptom.shape is not Shape.FROM_OUTSIDE:
         return fix
     first = f"Give the loader the same {wording.listing(changed)} in both runs."
@@ -143,7 +143,7 @@ def _program_lines(symptom: Symptom, program: ProgramDifference) -> list[str]:
     if program.change is None:
         return [_call_differs(symptom), *_graph_lines(program)]
     a, b = program.change.a, program.change.b
-    first = f"{symptom.pair.a.site.op} had identical inputs in both runs, but was traced into different programs."
+    first = f"{symptom.op} had identical inputs in both runs, but was traced into different programs."
     if a is None or b is None or a.op != b.op:
         return [first, f"Where they first differ, run A has {_equation(a)} and run B has {_equation(b)}."]
     if a.types != b.types:
@@ -156,7 +156,7 @@ def _program_lines(symptom: Symptom, program: ProgramDifference) -> list[str]:
 
 
 def _call_differs(symptom: Symptom) -> str:
-    return wording.sentence(f"{wording.work(symptom.pair.a)} had identical inputs and gave different outputs")
+    return wording.sentence(f"{wording.work(symptom.event)} had identical inputs and gave different outputs")
 
 
 def _graph_lines(program: ProgramDifference) -> list[str]:
@@ -197,7 +197,7 @@ def name_of_record(symptom: Symptom) -> str:
     """What to call the state or input that differs in a script's own record."""
     assert symptom.operands is not None
     if symptom.state is None:
-        return f"the input {symptom.operands.name} of {wording.work(symptom.pair.a)}"
+        return f"the input {symptom.operands.name} of {wording.work(symptom.event)}"
     if symptom.state.holds is Holds.BUFFER:
         return f"the state {symptom.state.name}"
     return str(symptom.state)

@@ -122,13 +122,6 @@ class Remedy:
         return self.change.statements
 
 
-class Tested(NamedTuple):
-    """What experiments have shown about one symptom."""
-
-    failed: frozenset[Remedy] = frozenset()  # each was in force, and the difference stayed
-    worked: Remedy | None = None
-
-
 FIXED_HASH_SEED = Remedy(
     Cause.HASH_ORDER, "a fixed string hash seed", Variable(Fact.HASH_SEED, "0"), RunsShare(Fact.STRING_HASH)
 )

@@ -1,15 +1,11 @@
 """Finds the module of each cause."""
 
-from collections.abc import Callable, Iterable
 from functools import cache
 from importlib import import_module
 from types import ModuleType
 
 from bisect_repro.diagnosis.cause import Cause, CauseInfo
-from bisect_repro.diagnosis.hypothesis import Hypothesis
-from bisect_repro.diagnosis.symptom import Symptom
-
-Rule = Callable[[Symptom], Iterable[Hypothesis]]
+from bisect_repro.diagnosis.rule import Rule
 
 
 @cache

@@ -11,7 +11,6 @@ from bisect_repro.trace.events import Entry, Event, Holds, Kind, Look, Role, Set
 from bisect_repro.trace.facts import Fact
 
 LOOK_INSIDE = "Capture both runs with --inside, or use check, to see the op and the layer."
-NO_JUMP = "The error jumps at no single tensor. A slightly different constant would grow in the same way."
 
 
 def count(number: int, noun: str) -> str:
@@ -56,13 +55,6 @@ def _value(value: Setting) -> str:
     if value is None:
         return "unset"
     return f"{value:.12g}" if isinstance(value, float) else str(value)
-
-
-def against_limit(limit: float, error_before: float) -> str:
-    """How the first error that is too large stands to those before it."""
-    if not error_before:
-        return f"The limit is {limit:.0e}, and no tensor before it has any error."
-    return f"The limit is {limit:.0e}, and the largest error before it was {error_before:.1e}."
 
 
 def tensor_type(slot: Slot) -> str:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -55,7 +56,7 @@ class Extent:
         if self.window:
             parts.append(f"every op from step {self.window[-1][0]}")
         else:
-            parts.append("every op" if self.level == "ops" else "one look at each step")
+            parts.append("every op" if self.level == "ops" else "whole steps only")
         if self.inside:
             parts.append("inside compiled calls too")
         if self.kernels:
@@ -101,6 +102,7 @@ class Bench:
     longest: int = 0  # in steps
     started: float = field(default_factory=time.monotonic)
     sources: Sources = field(default_factory=Sources)
+    held: ExitStack = field(default_factory=ExitStack)  # the open captures behind findings
 
     @property
     def seconds_left(self) -> float:

@@ -30,7 +30,7 @@ def look_inside(trials: Trials, coarse: Trial, finding: Finding, remedies: list[
     try:
         trial = trials.run(extent, remedies, f"look inside {finding.op}")
     except RunError as error:
-        return f"Looking inside {finding.op} failed: {str(error).splitlines()[-1][:300]}"
+        return f"Looking inside {finding.op} failed: {error.last_line}"
     return trial if trial.finding else f"The difference in {finding.op} did not recur when it was looked inside."
 
 

@@ -2,15 +2,16 @@
 
 import time
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from bisect_repro.analysis.compiled import compiled_jump
 from bisect_repro.analysis.outcome import diagnose
-from bisect_repro.comparison.runs import Runs
-from bisect_repro.comparison.tolerance import LIMITS, DriftMeter, Tolerance
-from bisect_repro.diagnosis.causes.kernel_choice import COMPILER
-from bisect_repro.diagnosis.findings import Confidence, Finding
+from bisect_repro.comparison.tolerance import LIMITS, Tolerance
+from bisect_repro.diagnosis.causes.kernel_choice.compiler import COMPILER
+from bisect_repro.diagnosis.describe import case_of, revised
+from bisect_repro.diagnosis.findings import Finding
+from bisect_repro.diagnosis.hypothesis import Facts, Story
 from bisect_repro.diagnosis.remedy import Remedy
+from bisect_repro.diagnosis.symptom import Symptom
 from bisect_repro.experiments.replay import Replayed, save_and_replay
 from bisect_repro.experiments.trials import Trial, Trials
 from bisect_repro.plan import OpToSave
@@ -21,21 +22,39 @@ _MAX_KERNELS = 3  # each costs a run
 _WORSE_THAN_EAGER = 30  # where values cancel, eager code is far from float64 too
 
 
+class WrongKernel(NamedTuple):
+    earlier: Facts  # about the jump
+    printed: dict[str, Any]  # by the kernel's reproducer
+    kernel: str
+
+    def tell(self, symptom: Symptom) -> Story:
+        wrong, eager = (max(self.printed["errors"][name]) for name in ("the recorded kernel", "eager"))
+        measured = (
+            f"On its own inputs, {self.kernel} is {wrong:.1e} from float64, "
+            f"where the same ops run eagerly are {eager:.1e}."
+        )
+        if _is_wrong(self.printed, "compiled here"):
+            alone = "those ops are wrong too"
+        else:
+            alone = "those ops are right, so the fault needs your options or its neighbours"
+        evidence = [*self.earlier.tell(symptom).evidence, measured, f"Compiled alone in a new process, {alone}."]
+        fix = "Report it to PyTorch with the reproducer. Until then, put that code under torch.compiler.disable."
+        return Story("the compiler generated a wrong kernel", evidence, [fix])
+
+
 def try_the_compiler(trials: Trials, trial: Trial, finding: Finding, remedies: list[Remedy]) -> Replayed:
-    offset = trial.outcome.compared["step_offset"]
-    with trial.readers(finding.rank) as (a, b):
-        outcome = diagnose(a, b, offset=offset, tolerance=Tolerance())
-        if not outcome.findings:
-            passes = "Only rounding separates their layers and gradients in these steps, so compare --tolerant passes."
-            return Replayed(
-                replace(finding, evidence=[*finding.evidence, passes], fix=["Compile both runs or neither."])
-            )
-        finding, layers = outcome.findings[0], Runs(a, b, offset, layers_only=True)
-        drift = DriftMeter(layers, Tolerance()).run()
-        jump = drift.first_too_large and drift.is_jump and compiled_jump(layers, drift.first_too_large)
-        if not jump or finding.subject != COMPILER:
-            return Replayed(finding)
-        suspects = [_to_save(layers.side(jump.side), kernel) for kernel in jump.kernels[:_MAX_KERNELS]]
+    """Compare a trial's runs tolerantly, and replay the kernels at which the error jumps against float64."""
+    runs = case_of(finding).symptom.runs
+    outcome = diagnose(runs.a, runs.b, offset=runs.offset, tolerance=Tolerance())
+    if not outcome.findings:
+        passes = "Only rounding separates their layers and gradients in these steps, so compare --tolerant passes."
+        return Replayed(replace(finding.saying(passes), fix=["Compile both runs or neither."]))
+    finding = outcome.findings[0]
+    excess = case_of(finding).symptom.excess
+    if excess is None or excess.compiled is None or finding.subject != COMPILER:
+        return Replayed(finding)
+    jump = excess.compiled
+    suspects = [_to_save(runs.side(jump.side), kernel) for kernel in jump.kernels[:_MAX_KERNELS]]
     command = trials.commands[0 if jump.side == "A" else -1]
     for wanted in suspects:
         began = time.monotonic()
@@ -48,7 +67,7 @@ def try_the_compiler(trials: Trials, trial: Trial, finding: Finding, remedies: l
         if _is_wrong(printed, "the recorded kernel"):
             return Replayed(_proven(finding, wanted.op, printed), files)
         faithful = f"{wanted.op} computes its own ops within rounding, so it is not at fault."
-        finding = replace(finding, evidence=[*finding.evidence, faithful])
+        finding = finding.saying(faithful)
     advice = "Look for another constant or branch there. Failing that, a pass of the compiler rewrote the graph."
     return Replayed(replace(finding, fix=[advice]))
 
@@ -67,22 +86,6 @@ def _is_wrong(printed: dict[str, Any], which: str) -> bool:
 
 
 def _proven(finding: Finding, kernel: str, printed: dict[str, Any]) -> Finding:
-    wrong, eager = (max(printed["errors"][name]) for name in ("the recorded kernel", "eager"))
-    measured = (
-        f"On its own inputs, {kernel} is {wrong:.1e} from float64, where the same ops run eagerly are {eager:.1e}."
-    )
-    if _is_wrong(printed, "compiled here"):
-        alone = "Compiled alone in a new process, those ops are wrong too."
-    else:
-        alone = (
-            "Compiled alone in a new process, those ops are right, so the fault needs your options or its neighbours."
-        )
-    return replace(
-        finding,
-        confidence=Confidence.PROVEN,
-        alternatives=[],
-        op=kernel,
-        summary="the compiler generated a wrong kernel",
-        evidence=[*finding.evidence, measured, alone],
-        fix=["Report it to PyTorch with the reproducer. Until then, put that code under torch.compiler.disable."],
-    )
+    case = case_of(finding)
+    wrong_kernel = replace(case.best, facts=WrongKernel(case.best.facts, printed, kernel))
+    return replace(revised(finding, case.with_proof_of(wrong_kernel)), op=kernel)

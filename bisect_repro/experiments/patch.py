@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from bisect_repro.analysis.fields import WrittenPatch
 from bisect_repro.analysis.outcome import Outcome
 from bisect_repro.diagnosis import edits
 from bisect_repro.diagnosis.cause import Cause
@@ -51,7 +52,7 @@ def _try_patch(trials: Trials, extent: Extent, remedies: list[Remedy]) -> Patch 
     try:
         trial = trials.run(extent, remedies, "run the patched source, with nothing injected")
     except RunError as error:
-        return f"No patch was written, because the patched source failed: {str(error).splitlines()[-1][:300]}"
+        return f"No patch was written, because the patched source failed: {error.last_line}"
     if not trial.agrees:
         return f"No patch was written, because with the edits that were tried, {trial.result}."
     besides = [remedy for remedy in remedies if not isinstance(remedy.change, Rewrite)]
@@ -62,13 +63,14 @@ def with_patch_written(outcome: Outcome, patch: Patch, path: Path) -> Outcome:
     with drafting(path) as draft:
         draft.write_bytes(patch.diff.contents)
     is_here = patch.diff.folder == Path.cwd()
-    described = {
+    described: WrittenPatch = {
         "file": str(path if is_here else path.absolute()),
         "folder": None if is_here else str(patch.diff.folder),
         "diff": patch.diff.contents.decode(errors="replace"),
         "besides": [line for remedy in patch.besides for line in remedy.advice()],
     }
-    return replace(outcome, check=(outcome.check or {}) | {"patch": described})
+    assert outcome.check is not None
+    return replace(outcome, check=outcome.check | {"patch": described})
 
 
 def _as_an_edit(remedy: Remedy, finding: Finding, sources: Sources) -> Remedy:

@@ -4,9 +4,12 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.describe import case_of, revised
 from bisect_repro.diagnosis.edits import AddCode
-from bisect_repro.diagnosis.findings import Confidence, Finding
-from bisect_repro.diagnosis.remedy import Paste, Remedy, Rewrite, Tested
+from bisect_repro.diagnosis.findings import Finding
+from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
+from bisect_repro.diagnosis.remedy import Paste, Remedy, Rewrite
+from bisect_repro.diagnosis.symptom import Symptom
 from bisect_repro.diagnosis.wording import count, listing, op_at
 from bisect_repro.errors import RunError
 from bisect_repro.experiments.remedies import general_remedies, guesses_for
@@ -19,6 +22,19 @@ _SUMMARIES = {
     Cause.RNG: "a generator that was not observed is unseeded",
     Cause.ATOMIC_REDUCTION: "a kernel adds or writes in no fixed order",
 }
+
+
+class FoundByTrying(NamedTuple):
+    """A cause that only its remedy has shown."""
+
+    cause: Cause
+    earlier: Hypothesis  # what led before the experiment
+
+    def tell(self, symptom: Symptom) -> Story:
+        evidence = list(self.earlier.facts.tell(symptom).evidence[:1])
+        if self.earlier.cause is not Cause.UNEXPLAINED:
+            evidence.append(f"The captures alone suggested {self.earlier.cause}.")
+        return Story(_SUMMARIES[self.cause], evidence)
 
 
 @dataclass(frozen=True)
@@ -78,7 +94,11 @@ class Prover:
         return next((each for each in self._blamed.finding.remedies if each not in self._tried), None)
 
     def _rethought(self, blame: Blame) -> Blame:
-        return blame._replace(finding=blame.trial.rethought(blame.finding, Tested(frozenset(self._failed))))
+        """A blame in the light of the remedies that have failed."""
+        finding = blame.finding
+        if self._failed.isdisjoint(finding.remedies):
+            return blame
+        return blame._replace(finding=revised(finding, case_of(finding).with_failed(self._failed)))
 
     def _may_have_missed_its_generator(self, remedy: Remedy) -> bool:
         """Whether a seed that failed may never have reached its generator, which would else not be blamed again."""
@@ -107,7 +127,7 @@ class Prover:
         return None
 
     def _unproven(self) -> Proof:
-        last = replace(self._blamed.finding, evidence=self._blamed.finding.evidence + self._failures)
+        last = self._blamed.finding.saying(*self._failures)
         first_stands = bool(self._kept) and self._rethought(self._first).key == self._first.key
         return Proof([self._first.finding, last] if first_stands else [last], [], None)
 
@@ -146,7 +166,7 @@ class Prover:
             return self._trials.run(self._first.trial.extent, [*self._applied, *forms], why)
         except RunError as error:  # deterministic mode, for one, raises for an op that has no such kernel
             name = forms[-1].name if forms else "no remedy"
-            self._failures.append(f"With {name} the script failed: {str(error).splitlines()[-1][:300]}")
+            self._failures.append(f"With {name} the script failed: {error.last_line}")
             self._trials.bench.say("  the script failed")
             return None
 
@@ -164,7 +184,7 @@ class Prover:
             needed, trial = self._leave_each_out(needed, trial)
         if not needed:
             note = "It did not recur, with or without a remedy, so it is rare or depends on something outside."
-            return Proof([replace(self._first.finding, evidence=[*self._first.finding.evidence, note])], [], None)
+            return Proof([self._first.finding.saying(note)], [], None)
         forms = [self._forms.get(remedy, remedy) for remedy in needed]
         has_a_guess = any(remedy not in candidates[remedy].finding.remedies for remedy in needed)
         if has_a_guess and not self._keeps_clearing(forms, trial):
@@ -197,15 +217,14 @@ class Prover:
 
     def _proven(self, blame: Blame, remedy: Remedy, trial: Trial) -> Finding:
         finding, form = blame.finding, self._forms.get(remedy, remedy)
-        if remedy not in finding.remedies:
-            reading = f"The captures alone suggested {finding.cause}."
-            evidence = [*finding.evidence[:1], *([] if finding.cause is Cause.UNEXPLAINED else [reading])]
-            summary = _SUMMARIES[remedy.cause]
-            finding = replace(
-                finding, cause=remedy.cause, summary=summary, evidence=evidence, origin=(), subject=remedy.name
+        case = case_of(finding)
+        if remedy in finding.remedies:
+            hypothesis = case.behind(remedy)
+        else:
+            facts = FoundByTrying(remedy.cause, case.best)
+            hypothesis = Hypothesis(
+                remedy.cause, Support.TESTED, facts, subject=remedy.name, shown_at=case.best.shown_at
             )
-        elif remedy != finding.remedies[0]:  # it may be a rival's
-            finding = blame.trial.rethought(finding, Tested(worked=remedy))
-        shown = f"With {form.name}, {op_at(finding.op, finding.stack)} agrees in {count(trial.runs, 'run')}."
-        evidence = [*finding.evidence, shown]
-        return replace(finding, confidence=Confidence.PROVEN, alternatives=[], evidence=evidence, fix=form.advice())
+        proven = revised(finding, case.with_proof_of(hypothesis))
+        shown = f"With {form.name}, {op_at(proven.op, proven.stack)} agrees in {count(trial.runs, 'run')}."
+        return replace(proven.saying(shown), fix=form.advice())

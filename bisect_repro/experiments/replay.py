@@ -5,12 +5,16 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, NamedTuple
 
+from bisect_repro.analysis.fields import Reproducer
 from bisect_repro.diagnosis.cause import Cause
-from bisect_repro.diagnosis.findings import Confidence, Finding
+from bisect_repro.diagnosis.describe import case_of, revised
+from bisect_repro.diagnosis.findings import Finding
+from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
+from bisect_repro.diagnosis.openings import opening
 from bisect_repro.diagnosis.remedy import Remedy
+from bisect_repro.diagnosis.symptom import Symptom
 from bisect_repro.diagnosis.wording import count
 from bisect_repro.experiments.trials import Trial, Trials
 from bisect_repro.launch.background import end_of_log, run_logged
@@ -38,7 +42,12 @@ Results = dict[str, dict[str, Any]]
 
 class Replayed(NamedTuple):
     finding: Finding
-    reproducer: dict[str, str] | None = None
+    reproducer: Reproducer | None = None
+
+
+class RacesWhenReplayed:
+    def tell(self, symptom: Symptom) -> Story:
+        return Story("threads race inside one kernel", opening(symptom)[:1])
 
 
 def replay(trials: Trials, trial: Trial, finding: Finding, remedies: list[Remedy]) -> Replayed:
@@ -57,12 +66,13 @@ def replay(trials: Trials, trial: Trial, finding: Finding, remedies: list[Remedy
         threads = 1
     wanted = OpToSave(event.step, finding.op, before, "", finding.rank)
     printed, files = save_and_replay(trials, trial, trials.commands[0], remedies, wanted, "--threads", str(threads))
-    results = printed if isinstance(printed, str) else printed["as recorded"].get("failed") or printed
-    if isinstance(results, str):
-        trials.note(f"replay {finding.op}", f"it could not be replayed: {results}", began)
+    if not isinstance(printed, str) and printed["as recorded"].get("failed"):
+        printed = str(printed["as recorded"]["failed"])
+    if isinstance(printed, str):
+        trials.note(f"replay {finding.op}", f"it could not be replayed: {printed}", began)
         return Replayed(finding)
-    trials.note(f"replay {finding.op} on its saved inputs", _summarise(results, threads), began)
-    return Replayed(read_results(finding, results, threads), files)
+    trials.note(f"replay {finding.op} on its saved inputs", _summarise(printed, threads), began)
+    return Replayed(read_results(finding, printed, threads), files)
 
 
 def _can_be_replayed(a: Event, b: Event) -> bool:
@@ -78,11 +88,11 @@ def _input_shapes(event: Event) -> list[tuple[int, ...]]:
 
 def save_and_replay(
     trials: Trials, trial: Trial, command: Sequence[str], remedies: list[Remedy], wanted: OpToSave, *options: str
-) -> tuple[dict[str, Any] | str, dict[str, str]]:
+) -> tuple[dict[str, Any] | str, Reproducer]:
     """What the reproducer printed, or why there is nothing; and the reproducer's files."""
     bench = trials.bench
     folder = bench.folder / f"reproducer{bench.runs + 1}"
-    files = {"script": str(folder / "reproduce.py"), "inputs": str(folder / "inputs.bin")}
+    files = Reproducer(script=str(folder / "reproduce.py"), inputs=str(folder / "inputs.bin"))
     wanted = wanted._replace(folder=str(folder.absolute()))
     extent = trial.extent.up_to(wanted.step + 1)
     made = bench.run(command, extent, remedies, f"save the inputs of {wanted.op}", save_op=wanted)
@@ -118,7 +128,7 @@ def read_results(finding: Finding, results: Results, threads: object) -> Finding
         finding = _with_steady_replays(finding, results)
     if as_recorded["error"] is None:
         return finding
-    return _saying(finding, f"Against float64, its relative error is {as_recorded['error']:.1e}.")
+    return finding.saying(f"Against float64, its relative error is {as_recorded['error']:.1e}.")
 
 
 def _with_varying_replays(finding: Finding, results: Results, threads: object) -> Finding:
@@ -127,10 +137,10 @@ def _with_varying_replays(finding: Finding, results: Results, threads: object) -
     steady = [name for name, result in results.items() if result.get("results") == 1]
     # An op that varies on one thread too, such as one that reads its own unfilled work space, is no race.
     if finding.cause is Cause.UNEXPLAINED and "other threads" in steady and threads == 1:
-        summary = "threads race inside one kernel"
-        finding = replace(finding, cause=Cause.ATOMIC_REDUCTION, summary=summary, evidence=finding.evidence[:1])
+        race = Hypothesis(Cause.ATOMIC_REDUCTION, Support.TESTED, RacesWhenReplayed())
+        finding = revised(finding, case_of(finding).with_proof_of(race))
     gave = f"{as_recorded['results']} different results in {as_recorded['runs']} runs"
-    finding = _saying(finding, f"Replayed on the same inputs, it gave {gave}.")
+    finding = finding.saying(f"Replayed on the same inputs, it gave {gave}.")
     calming = {
         "other threads": f"on {count(int(str(threads)), 'thread')}",
         "deterministic mode": "in deterministic mode",
@@ -139,7 +149,7 @@ def _with_varying_replays(finding: Finding, results: Results, threads: object) -
     calm = [text for name, text in calming.items() if name in steady]
     if not calm:
         return finding
-    finding = _saying(finding, f"It repeats exactly {', and '.join(calm)}.")
+    finding = finding.saying(f"It repeats exactly {', and '.join(calm)}.")
     return _proven(finding) if finding.cause in (Cause.ATOMIC_REDUCTION, Cause.CUDNN_ALGORITHM) else finding
 
 
@@ -149,13 +159,10 @@ def _with_steady_replays(finding: Finding, results: Results) -> Finding:
     changed = results.get(_SHOWN_BY.get(finding.subject, ""), {})
     gave = f"Replayed on the same inputs, it gave one result in {as_recorded['runs']} runs"
     if changed.get("results") == 1 and changed["digest"] != as_recorded["digest"]:
-        return _proven(_saying(finding, f"{gave}, and another when only {finding.subject} changed."))
-    return _saying(finding, f"{gave}. A quiet replay does not rule out a race.")
-
-
-def _saying(finding: Finding, sentence: str) -> Finding:
-    return replace(finding, evidence=[*finding.evidence, sentence])
+        return _proven(finding.saying(f"{gave}, and another when only {finding.subject} changed."))
+    return finding.saying(f"{gave}. A quiet replay does not rule out a race.")
 
 
 def _proven(finding: Finding) -> Finding:
-    return replace(finding, confidence=Confidence.PROVEN, alternatives=[])
+    case = case_of(finding)
+    return revised(finding, case.with_proof_of(case.best))

@@ -5,16 +5,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
-from typing import Any
 
+from bisect_repro.analysis.fields import Experiment
 from bisect_repro.analysis.outcome import Outcome
 from bisect_repro.analysis.processes import diagnose_commands
-from bisect_repro.analysis.rethinking import rethink
 from bisect_repro.comparison.keys import place_key
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.findings import Finding, Verdict
-from bisect_repro.diagnosis.remedy import Remedy, Tested, Variable
+from bisect_repro.diagnosis.remedy import Remedy, Variable
 from bisect_repro.diagnosis.wording import count, listing, op_at
 from bisect_repro.experiments.bench import Bench, BoundReachedError, Extent, Made
 from bisect_repro.protection.guard import as_named_here
@@ -62,13 +61,6 @@ class Trial:
         in_last = int(self.outcome.compared.get("process_in_b", 1))
         with self.first.read(rank, self.process) as a, self.last.read(rank, in_last) as b:
             yield a, b
-
-    def rethought(self, finding: Finding, tested: Tested) -> Finding:
-        """One of this trial's findings, in the light of later experiments."""
-        if not any(remedy in tested.failed or remedy == tested.worked for remedy in finding.remedies):
-            return finding
-        with self.readers(finding.rank) as (a, b):
-            return rethink(a, b, self.outcome.compared["step_offset"], finding, tested)
 
     @property
     def result(self) -> str:
@@ -148,7 +140,7 @@ def _check_same_files(first: Made) -> None:
 
 
 class Trials:
-    def __init__(self, bench: Bench, commands: Sequence[Sequence[str]], runs: int, log: list[dict[str, Any]]) -> None:
+    def __init__(self, bench: Bench, commands: Sequence[Sequence[str]], runs: int, log: list[Experiment]) -> None:
         self.bench = bench
         self.commands = commands
         self._runs = runs if len(commands) == 1 else 2
@@ -212,7 +204,9 @@ class Trials:
     def _compare(self, first: Made, last: Made) -> Outcome:
         # One command that starts from its own earlier result has not been resumed: it has reused state.
         offset = 0 if len(self.commands) == 1 else None
-        outcome = diagnose_commands(first.capture, last.capture, offset=offset, gather=gather_details)
+        outcome = diagnose_commands(
+            first.capture, last.capture, offset=offset, gather=gather_details, held=self.bench.held
+        )
         if last.watch.departed and not last.finished:
             why_shorter = "Run B was stopped early, since it had already departed from run A."
             return replace(outcome, unobserved=[*outcome.unobserved, why_shorter])

@@ -4,6 +4,7 @@ import json
 import math
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from html import escape
 from pathlib import Path
@@ -48,7 +49,8 @@ _FORMATS: dict[str, Callable[[Json], str]] = {
 class Report:
     def __init__(self, outcome: Outcome, captures: list[Path] | None = None) -> None:
         """`captures` are the files that were compared, if the outcome calls the runs by other names."""
-        self._outcome = outcome
+        # A case holds on to the contents of its captures, and a report may be kept for long.
+        self._outcome = replace(outcome, findings=[replace(finding, case=None) for finding in outcome.findings])
         self._captures = captures or [Path(run["path"]).absolute() for run in outcome.runs]
         self._versions = self._versions_now()
 
@@ -119,10 +121,13 @@ class Report:
     @cached_property
     def _scrubber(self) -> Scrubber:
         outcome = self._outcome
-        described = [*outcome.runs, *filter(None, [outcome.check])]
+        commands = [run["command"] for run in outcome.runs]
         files = [frame.file for finding in outcome.findings for frame in (*finding.stack, *finding.origin)]
-        folders = [*(outcome.details or {}).get("folders", []), (outcome.check or {}).get("folder", "")]
-        return Scrubber([each["command"] for each in described], [*files, *folders, *map(str, self._captures)])
+        folders = list((outcome.details or {}).get("folders", []))
+        if outcome.check:
+            commands.append(outcome.check["command"])
+            folders.append(outcome.check["folder"])
+        return Scrubber(commands, [*files, *folders, *map(str, self._captures)])
 
     def __str__(self) -> str:
         return terminal.render(self.to_dict())

@@ -216,7 +216,7 @@ def capture(
         path: The file to write. With none, the block records only under one of those commands. In a distributed
             run, rank 1 writes a.rank1.h5 beside a.h5.
         model: The model whose `named_modules()` give the layer paths. Models are found without it.
-        level: "ops" for every op, "layers" for module boundaries, "steps" for one look at each step.
+        level: "ops" for every op, "layers" for module boundaries, "steps" for only whole steps.
         steps: The steps to record, such as `range(10, 20)` or "0,100:110". All by default.
         layers: Glob patterns for the layers whose activations and gradients are kept. All by default.
         budget: How many bytes of tensor values to keep, such as "1GB". Beyond it, tensors get sketches.

@@ -8,7 +8,7 @@ from faults import FAULTS
 import bisect_repro
 from bisect_repro.analysis.lining_up import line_up
 from bisect_repro.comparison.scan import Scanner
-from bisect_repro.diagnosis.decide import decide
+from bisect_repro.diagnosis.case import open_case
 from bisect_repro.diagnosis.describe import describe
 from bisect_repro.diagnosis.observe import observe
 from bisect_repro.diagnosis.table import all_rules
@@ -37,8 +37,8 @@ def test_the_order_of_the_rules_does_not_matter(fault):
         runs, inheritance = line_up(a, b, None)
         scan = Scanner(runs).run()
         symptom = observe(runs, scan, scan.roots[0], inheritance)
-        usual = describe(symptom, decide(symptom))
+        usual = describe(open_case(symptom))
         for seed in range(5):
             rules = all_rules()
             random.Random(seed).shuffle(rules)
-            assert describe(symptom, decide(symptom, rules=rules)) == usual
+            assert describe(open_case(symptom, rules)) == usual

@@ -17,11 +17,9 @@ from check_support import check, loop, numpy_loop, verdicts
 from support import FIXTURES, fit, mlp, run, script, start
 
 import bisect_repro
-from bisect_repro.diagnosis.findings import Finding
 from bisect_repro.errors import UsageError
 from bisect_repro.experiments.bench import Bench
 from bisect_repro.experiments.check import Investigation
-from bisect_repro.experiments.replay import read_results
 
 
 def test_three_faults_are_proven_and_the_pasted_lines_mend_the_script():
@@ -97,7 +95,7 @@ def test_a_run_ends_once_it_departs_from_the_first():
 
 
 def test_a_late_fault_in_a_long_job_is_found_cheaply_then_zoomed_in_on(monkeypatch):
-    monkeypatch.setattr("bisect_repro.experiments.check.FIRST_SECONDS", 0.5)
+    monkeypatch.setattr("bisect_repro.experiments.search.FIRST_SECONDS", 0.5)
     late = "torch.ones(4) * (time.sleep(0.01) or (noise.random() if step >= 100 else 1))"
     command = [sys.executable, str(loop(10**9, late, "noise = np.random.RandomState(time.time_ns() % 2**32)"))]
     Path("checked").mkdir()
@@ -105,7 +103,7 @@ def test_a_late_fault_in_a_long_job_is_found_cheaply_then_zoomed_in_on(monkeypat
     outcome = Investigation(bench, command, against=None, runs=2, max_steps=150).run()
     assert [(each.cause, each.confidence, each.step) for each in outcome.findings] == [("rng", "proven", 100)]
     experiments = " ".join(experiment["what"] for experiment in outcome.check["experiments"])
-    assert "one look at each" in experiments
+    assert "whole steps only" in experiments
     assert "every op from step 98" in experiments
     assert (outcome.check["verified"], outcome.check["steps"]) == (True, 150)
 
@@ -304,29 +302,6 @@ def test_the_time_limit_ends_a_script_that_hangs():
     done = run("check", "--timeout", 1, script("import time; time.sleep(600)"))
     assert done.returncode == 2
     assert "time limit of 1 seconds" in done.stderr
-
-
-@pytest.mark.parametrize(
-    ("cause", "varies", "on_one_thread", "expected"),
-    [
-        ("atomic-reduction", 1, 1, ("atomic-reduction", "likely", "does not rule out a race")),
-        ("unexplained", 9, 1, ("atomic-reduction", "proven", "repeats exactly on 1 thread")),
-        ("unexplained", 9, 9, ("unexplained", "likely", "9 different results")),
-    ],
-)
-def test_what_a_replay_shows(cause, varies, on_one_thread, expected):
-    from bisect_repro.diagnosis.cause import Cause
-
-    fields = dict.fromkeys(Finding.__dataclass_fields__, "") | {
-        "cause": Cause(cause),
-        "confidence": "likely",
-        "evidence": [],
-    }
-    counts = {"as recorded": varies, "other threads": on_one_thread}
-    results = {name: {"runs": 30, "results": count, "digest": "0", "error": None} for name, count in counts.items()}
-    finding = read_results(Finding(**fields), results, 1)
-    assert (finding.cause, finding.confidence) == expected[:2]
-    assert expected[2] in " ".join(finding.evidence)
 
 
 class TestAssertReproducible:

@@ -233,7 +233,7 @@ def test_shard_map_keeps_its_bits_and_its_donation(record):
     path = record(train, inside=True)
 
     assert results[1] == results[0]
-    assert notes(path, "blind spot") == ["In the shadow run, a whole pmap or shard_map is one op."]
+    assert notes(path, "blind spot") == ["In the rerun op by op, a whole pmap or shard_map is one op."]
 
 
 def test_the_users_error_is_raised_once_and_recording_goes_on(record):

@@ -182,7 +182,7 @@ def test_a_failing_shadow_leaves_the_real_call_recorded(record, monkeypatch):
 
     path = record(fit, inside=True)
 
-    assert "The shadow run of update failed" in notes(path, "blind spot")[0]
+    assert "Running update again op by op failed" in notes(path, "blind spot")[0]
     assert bisect_repro.compare(path, record(fit)).exit_code == 0
 
 

@@ -47,7 +47,7 @@ def run_shadow(observer: Observer, program: Program, inputs: Mapping[int, Held],
         pass_on_if_theirs(error)
         reason = str(error).partition("\n")[0][:200]
         observer.recorder.gaps.blind_spot(
-            f"The shadow run of {program.name} failed ({type(error).__name__}: {reason})."
+            f"Running {program.name} again op by op failed ({type(error).__name__}: {reason})."
         )
 
 
@@ -95,11 +95,11 @@ class _Shadow:
         if equation.has_effects:
             if unknown:
                 self._observer.recorder.gaps.blind_spot(
-                    f"The shadow run leaves out {equation.op}, which may have side effects, and what depends on it."
+                    f"The rerun op by op leaves out {equation.op}, which may have side effects, and what depends on it."
                 )
             return unknown
         if equation.bodies:
-            self._observer.recorder.gaps.blind_spot("In the shadow run, a whole pmap or shard_map is one op.")
+            self._observer.recorder.gaps.blind_spot("In the rerun op by op, a whole pmap or shard_map is one op.")
         work: Callable[..., Any] = partial(private.evaluate, equation.raw)
         if equation.bodies or equation.primitive == "device_put":  # which, run by itself, may donate its operand
             work = _compiled(equation, work)
@@ -138,7 +138,7 @@ class _Shadow:
         if self._left > 0 or equation.has_effects or None in operands:
             return self._body(body, operands)
         self._observer.recorder.gaps.blind_spot(
-            f"After {MAX_EQUATIONS:,} equations of one call, the shadow run records each turn of a loop as one op."
+            f"After {MAX_EQUATIONS:,} equations of one call, its rerun records each turn of a loop as one op."
         )
         work = _compiled(body, partial(private.evaluate_jaxpr, body.closed))
         return self._op(f"a turn of {equation.op}", equation.place, work, operands)
@@ -174,7 +174,9 @@ class _Shadow:
             if not goes_on.array:
                 return carry
             carry = self._turn(equation, body, [*operands[tested : tested + fixed], *carry])
-        self._observer.recorder.gaps.blind_spot(f"The shadow run gave up on a while loop after {MAX_TURNS:,} turns.")
+        self._observer.recorder.gaps.blind_spot(
+            f"The rerun op by op gave up on a while loop after {MAX_TURNS:,} turns."
+        )
         return []
 
     def _cond(self, equation: Equation, operands: Operands) -> list[Held | None]:

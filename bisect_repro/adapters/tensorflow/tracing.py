@@ -44,9 +44,8 @@ class Mark(NamedTuple):
 
 @dataclass
 class Notes:
-    turns: list[tuple[int, Region]] = field(
-        default_factory=lambda: [(0, Region())]
-    )  # from which op on each place holds
+    # Each region, with the op at which it begins.
+    turns: list[tuple[int, Region]] = field(default_factory=lambda: [(0, Region())])
     marks: list[Mark] = field(default_factory=list)
     mode: str | None = None
 

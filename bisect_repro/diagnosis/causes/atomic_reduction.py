@@ -10,7 +10,8 @@ from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.kernel_settings import cudnn_not_involved
 from bisect_repro.diagnosis.openings import same_inputs
 from bisect_repro.diagnosis.remedy import from_recipe
-from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.diagnosis.rule import rule
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
 from bisect_repro.trace.advice import Topic
 from bisect_repro.trace.events import Event, Stack, Tag
 from bisect_repro.trace.facts import Fact
@@ -39,13 +40,14 @@ def _starter(event: Event) -> str | None:
     return None if setting is None else str(setting)
 
 
+@rule(*AT_A_ROOT)
 def kernel_known_to_race(symptom: Symptom) -> Iterator[Hypothesis]:
-    racing = [event for event in (symptom.pair.a, symptom.pair.b) if Tag.RACING in event.site.tags]
+    racing = [event for event in symptom.events if Tag.RACING in event.site.tags]
     if not racing or not may_lie_in_kernel(symptom):
         return
     inner = racing[0].setting(Fact.RACING_OP)
     inner_op = None if inner is None else str(inner)
-    inner_line = symptom.runs.a.noted.inner_op(inner_op) if inner_op else ()
+    inner_line = symptom.noted.inner_op(inner_op) if inner_op else ()
     starter = _starter(racing[0])
     recipes = symptom.advice.recipes(Topic.RACE.about(starter) if starter else INFO.name, device_of(racing[0]))
     yield Hypothesis(

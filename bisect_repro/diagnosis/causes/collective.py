@@ -8,7 +8,8 @@ from bisect_repro.diagnosis.cause import Cause, CauseInfo
 from bisect_repro.diagnosis.evidence.collectives import differing_result
 from bisect_repro.diagnosis.evidence.settings import DifferingSetting, differing_settings
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
-from bisect_repro.diagnosis.symptom import Symptom
+from bisect_repro.diagnosis.rule import rule
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Symptom
 from bisect_repro.trace.advice import Advice, Topic
 from bisect_repro.trace.events import Event, Role, Tag
 
@@ -39,6 +40,7 @@ class OtherResult(NamedTuple):
         return advice.fix(Topic.BUCKETS if self.repacked else Topic.COLLECTIVE)
 
 
+@rule(*AT_A_ROOT)
 def result_differs(symptom: Symptom) -> Iterator[Hypothesis]:
     runs, pair = symptom.runs, symptom.pair
     result = differing_result(symptom.root)

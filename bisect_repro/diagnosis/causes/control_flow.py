@@ -9,7 +9,8 @@ from bisect_repro.diagnosis.evidence import records, work
 from bisect_repro.diagnosis.evidence.programs import ProgramDifference, Traced
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import holds_result_of, opening
-from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.diagnosis.rule import rule
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
 from bisect_repro.trace.events import Event, Stack
 
 INFO = CauseInfo(Cause.CONTROL_FLOW, "another branch", may_follow=True)
@@ -34,9 +35,10 @@ class TradedWeights(NamedTuple):
         return Story("the layers are built or called in another order", evidence, [fix])
 
 
+@rule(Shape.OTHER_WORK)
 def other_ops(symptom: Symptom) -> Iterator[Hypothesis]:
     fork = symptom.fork
-    if fork is None or symptom.shape is not Shape.OTHER_WORK:
+    if fork is None:
         return
     made_at = fork.writers["A"].site.stack
     if work.has_traded_weights(fork, symptom.state) and not fork.writers["A"].site.derived:
@@ -58,6 +60,7 @@ class TracedOtherOps(NamedTuple):
         return Story(_SUMMARY, opening(symptom), [fix])
 
 
+@rule(*AT_A_ROOT)
 def traced_other_ops(symptom: Symptom) -> Iterator[Hypothesis]:
     program = symptom.program
     if program and symptom.shape is Shape.OTHER_PROGRAM and program.what is Traced.OPS:
@@ -76,6 +79,7 @@ class ExtraRecord(NamedTuple):
         return Story(f"only run {self.side} computes {site.op} here", evidence, [fix])
 
 
+@rule(*AT_A_ROOT)
 def input_from_extra_record(symptom: Symptom) -> Iterator[Hypothesis]:
     """Suspect a branch when an input that the script named holds what only one run recorded."""
     extra = None if symptom.state else records.extra_writer(symptom)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause, CauseInfo
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
-from bisect_repro.diagnosis.symptom import Symptom
+from bisect_repro.diagnosis.rule import rule
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Symptom
 from bisect_repro.trace.events import NO_EVENT, Entry, Event, Kind, Operand, Role
 from bisect_repro.trace.reader import Reader
 
@@ -34,18 +35,19 @@ class ChangedUnseen(NamedTuple):
         return Story(f"{name} changed with no op writing to it", evidence, [_FIX])
 
 
+@rule(*AT_A_ROOT)
 def changed_with_no_op(symptom: Symptom) -> Iterator[Hypothesis]:
     """Blame a tensor that changed with no op, in one run only or in the model's own state.
 
     Any other buffer that both runs refill from NumPy is data.
     """
     if symptom.fork:
-        changes = [(side, writer) for side, writer in symptom.fork.writers.items() if _is_change(writer)]
+        changes = [(side, writer) for side, writer in symptom.writers.items() if _is_change(writer)]
         if len(changes) == 1:
             side, change = changes[0]
-            yield _propose(symptom, _facts_of(symptom.runs.side(side), change, side))
-    elif _is_change(symptom.pair.a) and symptom.state:
-        yield _propose(symptom, _facts_of(symptom.runs.a, symptom.pair.a, None))
+            yield _propose(symptom, _facts_of(symptom.run(side), change, side))
+    elif _is_change(symptom.event) and symptom.state:
+        yield _propose(symptom, _facts_of(symptom.run(), symptom.event, None))
 
 
 def _is_change(event: Event) -> bool:
@@ -57,19 +59,20 @@ def _facts_of(run: Reader, change: Event, side: str | None) -> ChangedUnseen:
     return ChangedUnseen(side, change.operands[0], last_touched)
 
 
+@rule(*AT_A_ROOT)
 def unlike_what_was_written(symptom: Symptom) -> Iterator[Hypothesis]:
     """Blame a tensor that, in one run, is not what its last writer left.
 
     A digest from a device cannot be checked as the run goes, so there the change shows only now.
     """
-    read = symptom.root.untraced
-    if read is None or not read.a.slot.digest or not symptom.runs.traced:
+    read = symptom.untraced
+    if read is None or not read.a.slot.digest or not symptom.has_ops:
         return
     if NO_EVENT in (read.a.source, read.b.source):
         return
     changed = []
     for side, operand in zip("AB", read, strict=True):
-        writer = symptom.runs.side(side).event(operand.source)
+        writer = symptom.run(side).event(operand.source)
         if all(written.digest != operand.digest for written in writer.of_role(Role.OUTPUT)):
             changed.append(ChangedUnseen(side, operand, writer))
     if len(changed) == 1:

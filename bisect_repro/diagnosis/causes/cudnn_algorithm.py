@@ -9,7 +9,8 @@ from bisect_repro.diagnosis.evidence.settings import KernelNames, has_unrecorded
 from bisect_repro.diagnosis.hypothesis import Facts, Hypothesis, Story, Support
 from bisect_repro.diagnosis.kernel_settings import blame_settings, remedies_for
 from bisect_repro.diagnosis.openings import same_inputs
-from bisect_repro.diagnosis.symptom import Symptom
+from bisect_repro.diagnosis.rule import rule
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Symptom
 from bisect_repro.trace.advice import Topic
 from bisect_repro.trace.events import Event, Frame, Phase, Stack, Tag
 from bisect_repro.trace.facts import Fact
@@ -25,7 +26,7 @@ def _timed(symptom: Symptom) -> str:
 
 
 def _turned_on(symptom: Symptom) -> tuple[Stack, Frame | None]:
-    sides = (symptom.pair.a, symptom.runs.a), (symptom.pair.b, symptom.runs.b)
+    sides = (symptom.pair.a, symptom.run()), (symptom.pair.b, symptom.run("B"))
     timing = [run for event, run in sides if event.setting(Fact.CUDNN_BENCHMARK)]
     return timing[0].noted.turned_on(Fact.CUDNN_BENCHMARK) if timing else ((), None)
 
@@ -69,14 +70,16 @@ class FreeToChoose:
         return Story("cuDNN was free to choose its algorithm", evidence, _fix(symptom))
 
 
+@rule(*AT_A_ROOT)
 def other_flags(symptom: Symptom) -> Iterator[Hypothesis]:
     yield from blame_settings(symptom, Cause.CUDNN_ALGORITHM, "cuDNN is set to choose its algorithm differently")
 
 
+@rule(*AT_A_ROOT)
 def algorithm_may_vary(symptom: Symptom) -> Iterator[Hypothesis]:
     """Blame cuDNN if other kernels ran, or if its flags allow another choice or a race."""
-    events = symptom.pair.a, symptom.pair.b
-    if not may_lie_in_kernel(symptom) or not all(Tag.CUDNN in event.site.tags for event in events):
+    events = symptom.events
+    if not may_lie_in_kernel(symptom) or not symptom.has_tag_in_both(Tag.CUDNN):
         return
     kernels = kernel_names(symptom)
     timed = any(event.setting(Fact.CUDNN_BENCHMARK) for event in events)

@@ -19,11 +19,12 @@ from bisect_repro.diagnosis.evidence.through_python import entry_points, link_to
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import how_rows_differ, opening
 from bisect_repro.diagnosis.remedy import FIXED_HASH_SEED
-from bisect_repro.diagnosis.symptom import Shape, Symptom
-from bisect_repro.trace.events import Event, Frame, Kind, Role, Stack
+from bisect_repro.diagnosis.rule import rule
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
+from bisect_repro.diagnosis.ties import Sign
+from bisect_repro.trace.events import Frame, Kind, Role, Stack
 from bisect_repro.trace.facts import Fact
 from bisect_repro.trace.notes import SetOrder
-from bisect_repro.trace.reader import Reader
 
 INFO = CauseInfo(Cause.HASH_ORDER, "the order of a set")
 # Another hash seed moves nearly every element of a set. Even of three or four, it moves at least half.
@@ -59,6 +60,7 @@ def _hash_seed_was_set_too_late(runs: Runs) -> bool:
     return a == b and a.isdecimal()
 
 
+@rule(*AT_A_ROOT)
 def set_reaches_the_symptom(symptom: Symptom) -> Iterator[Hypothesis]:
     """Suspect a set whose order can reach the symptom. That any two runs hash strings differently is not enough."""
     runs = symptom.runs
@@ -73,9 +75,11 @@ def set_reaches_the_symptom(symptom: Symptom) -> Iterator[Hypothesis]:
     if order is None or link <= Link.WEAK:
         return
     if reordered:
-        follows, support, closeness = Follows.WORK, _support_for_rearranged(symptom, order, link), 1
+        follows = Follows.WORK
+        support, sign = _support_for_rearranged(symptom, order, link), Sign.PERMUTATION
     else:
-        follows, (support, closeness) = Follows.DATA, _support_for_values(symptom, order, link)
+        follows = Follows.DATA
+        support, sign = _support_for_values(symptom, order, link)
     if support is Support.REMOTE and (link < Link.TRACED or symptom.resumed or not symptom.same_command):
         return
     yield Hypothesis(
@@ -86,7 +90,8 @@ def set_reaches_the_symptom(symptom: Symptom) -> Iterator[Hypothesis]:
         subject="hash seed",
         remedies=(replace(FIXED_HASH_SEED, written_as=SortSet(order.frame[:2])),),
         settings=(Fact.STRING_HASH, Fact.HASH_SEED),
-        closeness=min(link, Link.TRACED).closeness + closeness,
+        link=link.by_names_alone,
+        sign=sign,
     )
 
 
@@ -101,17 +106,19 @@ def _support_for_rearranged(symptom: Symptom, order: SetOrder, link: Link) -> Su
     return Support.GUESSED
 
 
-def _support_for_values(symptom: Symptom, order: SetOrder, link: Link) -> tuple[Support, int]:
-    """How well a set explains differing data: its support, and how much closer it fits than a draw would."""
-    if symptom.shape is not Shape.FROM_OUTSIDE and not (symptom.by_hand and not symptom.arguments):
-        return Support.REMOTE, 0
-    change = data_changes.change_of(symptom.runs, symptom.root)
+def _support_for_values(symptom: Symptom, order: SetOrder, link: Link) -> tuple[Support, Sign]:
+    """How well a set explains differing data, and by which sign."""
+    is_unexplained_record = symptom.by_hand and not symptom.arguments
+    if symptom.shape is not Shape.FROM_OUTSIDE and not is_unexplained_record:
+        return Support.REMOTE, Sign.USUAL
+    change = data_changes.change_of(symptom)
     if _moves_too_few_rows(change):
-        return Support.REMOTE, 0
+        return Support.REMOTE, Sign.USUAL
+    if change.pattern is Pattern.RELABELLED:
+        return _support_for_rearranged(symptom, order, link), Sign.PERMUTATION
     if change.pattern in data_changes.REARRANGED:
-        only_a_set_does_this = change.pattern is Pattern.RELABELLED
-        return _support_for_rearranged(symptom, order, link), 1 if only_a_set_does_this else -1
-    return Support.GUESSED if link >= Link.TRACED else Support.REMOTE, -1
+        return _support_for_rearranged(symptom, order, link), Sign.STRING_HASH
+    return Support.GUESSED if link >= Link.TRACED else Support.REMOTE, Sign.STRING_HASH
 
 
 def _moves_too_few_rows(change: DataChange) -> bool:
@@ -120,8 +127,7 @@ def _moves_too_few_rows(change: DataChange) -> bool:
 
 
 def _lines_of_the_work(symptom: Symptom) -> list[Stack]:
-    writers = symptom.fork.writers.values() if symptom.fork else ()
-    return [event.site.stack for event in (symptom.pair.a, *writers)]
+    return [symptom.stack, *(writer.site.stack for writer in symptom.writers.values())]
 
 
 def _is_same_work_reordered(symptom: Symptom) -> bool:
@@ -130,18 +136,19 @@ def _is_same_work_reordered(symptom: Symptom) -> bool:
     As when layers are built, parameters are grouped or losses are added in a loop over a set.
     """
     fork = symptom.fork
-    events = fork.writers.values() if fork else [symptom.pair.a]
+    events = list(symptom.writers.values()) or [symptom.event]
     if symptom.state is None and not any(event.site.derived for event in events):
         return False  # reordered data is recognised by its rows, which is stronger evidence
     if fork:
         return work.is_reordered(symptom.runs, fork)
-    if symptom.pair.kind is not Kind.OP or not symptom.pair.differing_arguments():
+    if symptom.kind is not Kind.OP or not symptom.pair.differing_arguments():
         return False
-    return _arguments_at(symptom.runs.a, symptom.pair.a) == _arguments_at(symptom.runs.b, symptom.pair.b)
+    return _arguments_at(symptom, "A") == _arguments_at(symptom, "B")
 
 
-def _arguments_at(run: Reader, op: Event) -> Counter[object]:
-    """What this op's line was given in its step, in any order."""
+def _arguments_at(symptom: Symptom, side: str) -> Counter[object]:
+    """What the symptom's line was given in its step, in any order."""
+    run, op = symptom.run(side), symptom.event_in(side)
     place = place_key(op.site)
     given: Counter[object] = Counter()
     for event in run.events(op.step, Kind.OP):
@@ -161,6 +168,7 @@ class HashDecides(NamedTuple):
         return Story("the data follows the built-in hash of a string", evidence, [fix])
 
 
+@rule(*AT_A_ROOT)
 def hash_reaches_the_symptom(symptom: Symptom) -> Iterator[Hypothesis]:
     runs, targets = symptom.runs, entry_points(symptom)
     if not targets or not _hash_seeds_differ(runs):
@@ -175,7 +183,8 @@ def hash_reaches_the_symptom(symptom: Symptom) -> Iterator[Hypothesis]:
                 subject="hash seed",
                 remedies=(replace(FIXED_HASH_SEED, written_as=StableHash(frame[:2])),),
                 settings=(Fact.STRING_HASH, Fact.HASH_SEED),
-                closeness=Link.TRACED.closeness - 1,
+                link=Link.TRACED,
+                sign=Sign.STRING_HASH,
             )
 
 

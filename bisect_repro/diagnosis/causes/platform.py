@@ -16,7 +16,8 @@ from bisect_repro.diagnosis.evidence.settings import (
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.kernel_settings import SettingsDiffer, blame_settings
 from bisect_repro.diagnosis.openings import opening, same_inputs
-from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.diagnosis.rule import rule
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
 from bisect_repro.trace.facts import Fact
 
 INFO = CauseInfo(Cause.PLATFORM, "other hardware or library versions", only_rounds=True)
@@ -40,8 +41,9 @@ class OtherDevices(NamedTuple):
         return Story("the runs use different devices", evidence, [fix])
 
 
+@rule(*AT_A_ROOT)
 def other_device(symptom: Symptom) -> Iterator[Hypothesis]:
-    devices = OtherDevices(device_of(symptom.pair.a), device_of(symptom.pair.b))
+    devices = OtherDevices(device_of(symptom.event), device_of(symptom.pair.b))
     if devices.a == devices.b or not may_lie_in_kernel(symptom):
         return
     yield Hypothesis(
@@ -54,11 +56,13 @@ def other_device(symptom: Symptom) -> Iterator[Hypothesis]:
     )
 
 
+@rule(*AT_A_ROOT)
 def other_machine_or_version(symptom: Symptom) -> Iterator[Hypothesis]:
     summary = "the work runs on other hardware, instructions or library versions"
     yield from blame_settings(symptom, Cause.PLATFORM, summary)
 
 
+@rule(*AT_A_ROOT)
 def version_shapes_the_program(symptom: Symptom) -> Iterator[Hypothesis]:
     """Suspect another version of a framework, which may trace the same function into another program."""
     settings = settings_at(symptom, Cause.PLATFORM) if symptom.shape is Shape.OTHER_PROGRAM else []
@@ -79,10 +83,11 @@ class OtherLibraries(NamedTuple):
         return Story("the runs use other versions of a library", [*opening(symptom), *evidence], [fix])
 
 
+@rule(*AT_A_ROOT)
 def library_was_upgraded(symptom: Symptom) -> Iterator[Hypothesis]:
     """Suspect a library whose version differs, since a release may do other work or have other defaults."""
     versions = other_versions(symptom.runs)
-    is_estimator = bool(symptom.pair.a.setting(Fact.PACKAGE))  # its work is all inside one call, whatever the shape
+    is_estimator = bool(symptom.setting(Fact.PACKAGE))  # its work is all inside one call, whatever the shape
     if not versions or not (is_estimator or symptom.shape in _SHAPES_OF_OTHER_CODE):
         return
     running = _packages_running_at(symptom)
@@ -94,11 +99,9 @@ def library_was_upgraded(symptom: Symptom) -> Iterator[Hypothesis]:
 
 
 def _packages_running_at(symptom: Symptom) -> set[str]:
-    events = [symptom.pair.a]
-    if symptom.fork:
-        events += symptom.fork.writers.values()
+    events = [symptom.event, *symptom.writers.values()]
     packages = {package_of(event.site.library) for event in events if event.site.library}
-    if estimators_package := symptom.pair.a.setting(Fact.PACKAGE):
+    if estimators_package := symptom.setting(Fact.PACKAGE):
         packages |= {str(estimators_package), "numpy", "scipy"}
     return packages
 

@@ -12,7 +12,8 @@ from bisect_repro.diagnosis.evidence.settings import DifferingSetting, differing
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.kernel_settings import blame_settings, remedies_for
 from bisect_repro.diagnosis.openings import opening
-from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.diagnosis.rule import rule
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
 from bisect_repro.trace.arrays import is_inexact
 from bisect_repro.trace.events import Event, Kind, Role, Setting, Tag
 from bisect_repro.trace.facts import Argument, Fact
@@ -23,6 +24,7 @@ _OTHER_PRECISION = "the work is done in another precision"
 _SAME_PRECISION = "Use the same dtype and matmul precision in both runs, or compare with --tolerant."
 
 
+@rule(*AT_A_ROOT)
 def other_setting(symptom: Symptom) -> Iterator[Hypothesis]:
     yield from blame_settings(symptom, Cause.PRECISION, _OTHER_PRECISION)
 
@@ -52,13 +54,14 @@ class OtherType(NamedTuple):
         return Story(_OTHER_TYPES, evidence, [f"Use the same {what} in both runs, or compare with --tolerant."])
 
 
+@rule(*AT_A_ROOT)
 def other_dtype(symptom: Symptom) -> Iterator[Hypothesis]:
     """Blame precision when a tensor has another type in each run, or passed through one in only one run."""
     retyped = _tensor_of_two_types(symptom)
     cast = _first_cast(symptom)
     if retyped is None and (cast is None or symptom.state):
         return
-    autocast = symptom.pair.differing_setting(Fact.AUTOCAST)
+    autocast = symptom.differing_setting(Fact.AUTOCAST)
     yield Hypothesis(
         Cause.PRECISION,
         Support.OBSERVED,
@@ -81,9 +84,7 @@ def _tensor_of_two_types(symptom: Symptom) -> Operands | None:
 
 def _first_cast(symptom: Symptom) -> Cast | None:
     """The earliest conversion that only one run made."""
-    if symptom.fork is None:
-        return None
-    latest_first = [Cast(side, event) for side, event in symptom.fork.events() if _converts(event)]
+    latest_first = [Cast(side, event) for side, event in symptom.unpaired_work if _converts(event)]
     return latest_first[-1] if latest_first else None
 
 
@@ -104,13 +105,14 @@ class PrecisionArgument(NamedTuple):
 
     def tell(self, symptom: Symptom) -> Story:
         values = wording.both(self.change.a, self.change.b)
-        evidence = [f"The precision of {wording.work(symptom.pair.a)} is {values}."]
+        evidence = [f"The precision of {wording.work(symptom.event)} is {values}."]
         return Story(_OTHER_PRECISION, evidence, [_SAME_PRECISION])
 
 
+@rule(*AT_A_ROOT)
 def precision_argument(symptom: Symptom) -> Iterator[Hypothesis]:
     arguments = symptom.arguments
-    if arguments and symptom.pair.kind is Kind.OP and arguments.names == [Argument.PRECISION]:
+    if arguments and symptom.kind is Kind.OP and arguments.names == [Argument.PRECISION]:
         facts = PrecisionArgument(arguments.changes[0])
         yield Hypothesis(Cause.PRECISION, Support.OBSERVED, facts, subject=Argument.PRECISION)
 
@@ -123,9 +125,10 @@ class TracedInOtherTypes(NamedTuple):
         return Story(_OTHER_TYPES, evidence, [setting.fix() for setting in self.settings] or [_SAME_PRECISION])
 
 
+@rule(Shape.OTHER_PROGRAM)
 def traced_in_other_types(symptom: Symptom) -> Iterator[Hypothesis]:
     program = symptom.program
-    if program is None or symptom.shape is not Shape.OTHER_PROGRAM:
+    if program is None:
         return
     settings = differing_settings(symptom.runs, [program.call.a], [program.call.b])
     settings = [setting for setting in settings if setting.cause is Cause.PRECISION]

@@ -8,7 +8,8 @@ from bisect_repro.diagnosis.cause import Cause, CauseInfo
 from bisect_repro.diagnosis.evidence.settings import device_of
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.remedy import Remedy, ZerosAt
-from bisect_repro.diagnosis.symptom import Symptom
+from bisect_repro.diagnosis.rule import rule
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Symptom
 from bisect_repro.trace.advice import Topic
 from bisect_repro.trace.events import NO_EVENT, Event, Kind, Note, Operand, Role, Tag
 from bisect_repro.trace.reader import Reader
@@ -36,13 +37,12 @@ class UnwrittenRead(NamedTuple):
         return Story("memory is read before it is written", evidence, symptom.advice.fix(Topic.UNINITIALIZED))
 
 
+@rule(*AT_A_ROOT)
 def reads_unwritten_memory(symptom: Symptom) -> Iterator[Hypothesis]:
-    readers = [("A", symptom.pair.a), ("B", symptom.pair.b)]
-    if symptom.fork:
-        readers += symptom.fork.events()
+    readers = [*zip("AB", symptom.events, strict=True), *symptom.unpaired_work]
     for side, reader in readers:
         if operand := _unwritten_input(reader):
-            allocation, partly_written = _find_allocation(symptom.runs.side(side), operand)
+            allocation, partly_written = _find_allocation(symptom.run(side), operand)
             yield _propose(symptom, UnwrittenRead(reader, operand, allocation, partly_written))
             return
 

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from bisect_repro.comparison.pairs import Operands, Pair
-from bisect_repro.comparison.roots import Root
 from bisect_repro.comparison.rows import DataChange, Pattern, classify
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.diagnosis.evidence.arguments import Change
+from bisect_repro.diagnosis.symptom import Symptom
 from bisect_repro.trace.events import Kind, Role
 
 REARRANGED = (Pattern.REORDERED, Pattern.MOVED, Pattern.COLUMNS, Pattern.RELABELLED)
@@ -21,13 +21,14 @@ class View(NamedTuple):
     change: DataChange
 
 
-def clearest_view(runs: Runs, root: Root) -> View | None:
+def clearest_view(symptom: Symptom) -> View | None:
     """The tensor whose rows tell most about how the data differs: the root's own, or the batch that it becomes."""
-    own = _views(runs, root.pair)
+    runs = symptom.runs
+    own = _views(runs, symptom.pair)
     known = list(filter(_is_known, own))
     if known and known[0].change.pattern in REARRANGED:
         return known[0]
-    if batch := _next_differing_batch(runs, root.pair):
+    if batch := _next_differing_batch(runs, symptom.pair):
         known += filter(_is_known, _views(runs, batch))
     shuffled = [view for view in known if view.change.pattern in (Pattern.MOVED, Pattern.REORDERED)]
     return next(iter(shuffled or known or own), None)
@@ -49,23 +50,23 @@ def _views(runs: Runs, pair: Pair) -> list[View]:
     return [View(pair, operands, classify(runs, pair, operands)) for operands in tensors]
 
 
-def change_of(runs: Runs, root: Root) -> DataChange:
-    view = clearest_view(runs, root)
+def change_of(symptom: Symptom) -> DataChange:
+    view = clearest_view(symptom)
     return view.change if view else DataChange(Pattern.UNKNOWN)
 
 
-def differing_batch(runs: Runs, root: Pair) -> Pair | None:
+def differing_batch(symptom: Symptom) -> Pair | None:
     """The first batch from a loader that differs in the root's step."""
-    return next(runs.pairs(root.a.step, Kind.BATCH, differing=True), None)
+    return next(symptom.runs.pairs(symptom.step, Kind.BATCH, differing=True), None)
 
 
-def loader_settings(runs: Runs, root: Pair) -> list[Change]:
+def loader_settings(symptom: Symptom) -> list[Change]:
     """Every setting of the loader whose batch differs, with its value in each run."""
-    batch = differing_batch(runs, root)
+    batch = differing_batch(symptom)
     if batch is None:
         return []
     return [Change(name, value, batch.b.setting(name)) for name, value in batch.a.site.settings]
 
 
-def changed_loader_settings(runs: Runs, root: Pair) -> list[str]:
-    return [setting.name for setting in loader_settings(runs, root) if setting.a != setting.b]
+def changed_loader_settings(symptom: Symptom) -> list[str]:
+    return [setting.name for setting in loader_settings(symptom) if setting.a != setting.b]

@@ -7,7 +7,7 @@ from bisect_repro.comparison.pairs import Pair
 from bisect_repro.comparison.roots import Tracer
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.diagnosis.evidence import data_changes
-from bisect_repro.diagnosis.evidence.estimators import is_estimator_call, is_spent_within_a_call, own_draws
+from bisect_repro.diagnosis.evidence.estimators import is_spent_within_a_call, own_draws
 from bisect_repro.diagnosis.evidence.provenance import Link
 from bisect_repro.diagnosis.evidence.through_python import entry_points, link_to, support_of
 from bisect_repro.diagnosis.evidence.work import recent_differences
@@ -50,7 +50,7 @@ def has_traced_draw(symptom: Symptom) -> bool:
 
 def _draws_of_estimator(symptom: Symptom) -> list[SuspectDraw]:
     """The first differing draw within a call whose results differ. Later ones are often seeded by it."""
-    if not is_estimator_call(symptom.pair.a) or symptom.fork:
+    if not symptom.is_estimator_call or symptom.fork:
         return []
     support = Support.OBSERVED
     if symptom.arguments:  # that is enough to change the result, which the draw may have left alone
@@ -63,9 +63,9 @@ def _draws_of_estimator(symptom: Symptom) -> list[SuspectDraw]:
 
 def _draw_named_by_call(symptom: Symptom) -> Pair | None:
     """The differing draw that a compiled call names as an input, in a capture with no ops to follow back."""
-    if symptom.runs.traced or symptom.pair.kind is not Kind.CALL:
+    if symptom.has_ops or symptom.kind is not Kind.CALL:
         return None
-    for given in symptom.pair.differing(Role.INPUT):
+    for given in symptom.differing_inputs:
         if NO_EVENT in (given.a.source, given.b.source):
             continue
         draw = symptom.runs.pair(given.a.source, given.b.source)
@@ -79,7 +79,7 @@ def _draw_between_looks(symptom: Symptom) -> Pair | None:
 
     Without ops, a framework's draw is known only to have happened inside a layer, or while weights were made.
     """
-    runs, root, state = symptom.runs, symptom.pair.a, symptom.state
+    runs, root, state = symptom.runs, symptom.event, symptom.state
     if runs.traced or symptom.by_hand:
         return None
     initial = root.site.op == Look.MODEL and root.step == 0 and state is not None and state.holds is not Holds.ATTRIBUTE
@@ -105,7 +105,7 @@ def _may_be_inside_root(symptom: Symptom, draw: Event) -> bool:
         return False
     if symptom.shape is not Shape.SAME_INPUTS or symptom.runs.level == "steps":
         return True
-    return bare_path(draw.site.module) == bare_path(symptom.pair.a.site.module)
+    return bare_path(draw.site.module) == bare_path(symptom.layer)
 
 
 def _draws_earlier_in_step(runs: Runs, root: Pair) -> list[Pair]:
@@ -132,7 +132,7 @@ def draws_through_python(symptom: Symptom, targets: list[Stack]) -> list[Suspect
         return []
     found = {}
     for pair, steps in recent_differences(symptom.scan, symptom.pair):
-        if not _came_before(pair.a, symptom.pair.a):
+        if not _came_before(pair.a, symptom.event):
             continue
         for draw in _draws_that_leave(symptom.runs, pair):
             if is_spent_within_a_call(symptom.runs, draw, symptom.pair):
@@ -156,7 +156,7 @@ def _link_of(symptom: Symptom, draw: Event, left_at: Event, targets: list[Stack]
     """
     if not draw.site.tags.isdisjoint((Tag.POLLED, Tag.SNAPSHOT)):  # its line is only where it was noticed
         return Link.UNKNOWN
-    link = link_to(symptom.runs.a, left_at.site.stack, targets)
+    link = link_to(symptom.run(), left_at.site.stack, targets)
     # A trainer does everything on one line of the user's, so that line alone ties nothing together.
     if link is Link.SAME_LINE and draw.site.via and not _in_same_stage(draw, symptom):
         return Link.UNKNOWN
@@ -165,7 +165,7 @@ def _link_of(symptom: Symptom, draw: Event, left_at: Event, targets: list[Stack]
 
 def _in_same_stage(draw: Event, symptom: Symptom) -> bool:
     """Whether a draw belongs to the same part of the work as the root: preparing data, or running the model."""
-    root = symptom.pair.a
+    root = symptom.event
     if symptom.shape is Shape.FROM_OUTSIDE:
         return True
     preparing = (Phase.SETUP, Phase.DATA)
@@ -205,9 +205,9 @@ def differing_worker_draws(symptom: Symptom) -> list[WorkerDraw]:
     """For data from a loader: the generators whose first draw at some line, in the same worker, found another state."""
     if symptom.shape is not Shape.FROM_OUTSIDE or not _may_come_from_a_loader(symptom):
         return []
-    states_b = {_place_of(draw): draw.state for draw in symptom.runs.b.noted.worker_draws}
+    states_b = {_place_of(draw): draw.state for draw in symptom.run("B").noted.worker_draws}
     found: dict[tuple[object, ...], WorkerDraw] = {}
-    for draw in symptom.runs.a.noted.worker_draws:
+    for draw in symptom.noted.worker_draws:
         if states_b.get(_place_of(draw), draw.state) != draw.state:
             found.setdefault((draw.generator, draw.stack, draw.seeded_at), draw)
     return list(found.values())
@@ -215,7 +215,7 @@ def differing_worker_draws(symptom: Symptom) -> list[WorkerDraw]:
 
 def _may_come_from_a_loader(symptom: Symptom) -> bool:
     """Whether a loader's batch differs in the symptom's step, or in an earlier one that fetched ahead."""
-    if data_changes.differing_batch(symptom.runs, symptom.pair):
+    if data_changes.differing_batch(symptom):
         return True
     return any(each.first.kind is Kind.BATCH for each in symptom.scan.aside.values())
 

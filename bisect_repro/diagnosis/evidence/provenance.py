@@ -21,9 +21,9 @@ class Link(IntEnum):
     SAME_LINE = 4  # it was made while that line ran
 
     @property
-    def closeness(self) -> int:
-        """As a hypothesis counts it. One more or less ranks those that have the same link."""
-        return 3 * self
+    def by_names_alone(self) -> "Link":
+        """The link from a line whose result is only supposed to differ. That it shares a line then shows no more."""
+        return min(self, Link.TRACED)
 
 
 def link_between(run: Reader, source: Stack, target: Stack) -> Link:

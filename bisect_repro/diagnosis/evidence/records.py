@@ -14,37 +14,37 @@ _EVENTS_SEARCHED = 100
 def last_records(symptom: Symptom) -> dict[str, Event]:
     """For state or a named input: in each run, the latest record that gave the values that it now has."""
     operands = symptom.operands
-    if not symptom.by_hand or operands is None or symptom.pair.a.site.op in (Look.UPDATE, Look.GRADIENTS):
+    if not symptom.by_hand or operands is None or symptom.op in (Look.UPDATE, Look.GRADIENTS):
         return {}
     if symptom.state is None and operands.a.slot.role is not Role.INPUT:
         return {}
     sources = {"A": operands.a.source, "B": operands.b.source}
-    return {side: symptom.runs.side(side).event(source) for side, source in sources.items() if source != NO_EVENT}
+    return {side: symptom.run(side).event(source) for side, source in sources.items() if source != NO_EVENT}
 
 
 def extra_writer(symptom: Symptom) -> tuple[str, Event] | None:
     """The run, and its record, if the values come from work that the other run did not do."""
     for side, record in last_records(symptom).items():
-        if record.site.kind is not Kind.STATE and work.is_extra(symptom.runs, side, record):
+        if record.site.kind is not Kind.STATE and symptom.is_extra(side, record):
             return side, record
     return None
 
 
 def extra_record_since(symptom: Symptom, side: str, step: int) -> Event | None:
     """The latest record before the root that only this run made."""
-    run, root = symptom.runs.side(side), work.event_of(symptom.pair, side)
+    run, root = symptom.run(side), symptom.event_in(side)
     for each in range(root.step, max(step, root.step - 1) - 1, -1):
         for record in reversed(list(run.events(each, Kind.RECORD, Kind.LAYER))):
-            if record.index < root.index and work.is_extra(symptom.runs, side, record):
+            if record.index < root.index and symptom.is_extra(side, record):
                 return record
     return None
 
 
 def earlier_look(symptom: Symptom) -> Event | None:
     """The last time that the state which differs was recorded, and still agreed."""
-    root = symptom.pair.a
+    root = symptom.event
     for step in range(root.step, max(root.step - _STEPS_SEARCHED, -1), -1):
-        for look in reversed(list(symptom.runs.a.events(step, Kind.STATE))):
+        for look in reversed(list(symptom.run().events(step, Kind.STATE))):
             held = [(slot.name, slot.holds) for slot in look.site.slots]
             if look.index < root.index and symptom.state in held:
                 return look

@@ -8,7 +8,7 @@ def acts_of_resuming(symptom: Symptom) -> list[Restoration]:
     """What the resumed run loaded and built before its first step, in order."""
     if symptom.resumed is None:
         return []
-    return [each for each in symptom.runs.side(symptom.resumed).noted.restorations if each.step == 0]
+    return [each for each in symptom.run(symptom.resumed).noted.restorations if each.step == 0]
 
 
 def last_act(symptom: Symptom, act: Act) -> Restoration | None:

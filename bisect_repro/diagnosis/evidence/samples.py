@@ -58,10 +58,10 @@ def in_loader(symptom: Symptom) -> InLoader | None:
     """
     if symptom.shape is not Shape.FROM_OUTSIDE:
         return None
-    batch = data_changes.differing_batch(symptom.runs, symptom.pair)
+    batch = data_changes.differing_batch(symptom)
     if batch is None:
         return None
-    a, b = _fetch_of(symptom.runs.a, batch.a), _fetch_of(symptom.runs.b, batch.b)
+    a, b = _fetch_of(symptom.run(), batch.a), _fetch_of(symptom.run("B"), batch.b)
     if a is None or b is None or len(a.samples) != len(b.samples) or not a.samples:
         return None
     if (position := _first_difference(a.indices, b.indices)) is not None:

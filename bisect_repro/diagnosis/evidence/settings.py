@@ -102,12 +102,12 @@ def may_lie_in_kernel(symptom: Symptom) -> bool:
 def _is_somewhere_in_backward(symptom: Symptom) -> bool:
     """Whether the symptom is a gradient in a capture with no ops, which any backward kernel may have made."""
     is_gradient = symptom.state is not None and symptom.state.holds is Holds.GRADIENT
-    return not symptom.runs.traced and (is_gradient or symptom.pair.a.site.phase is Phase.BACKWARD)
+    return not symptom.has_ops and (is_gradient or symptom.phase is Phase.BACKWARD)
 
 
 def has_unrecorded_inside(symptom: Symptom) -> bool:
     """Whether the work could have been given other constants or tensors without the recording showing it."""
-    event = symptom.pair.a
+    event = symptom.event
     if symptom.shape is not Shape.SAME_INPUTS:
         return True
     if symptom.by_hand or event.site.kind is Kind.OP or Tag.COMPILED in event.site.tags:
@@ -126,12 +126,13 @@ def draws_inside(symptom: Symptom) -> bool:
 
     Another machine or back end can turn one generator state into wholly other numbers.
     """
-    return any(slot.role is Role.GENERATOR for slot in symptom.pair.a.site.slots)
+    return any(slot.role is Role.GENERATOR for slot in symptom.event.site.slots)
 
 
-def settings_at(symptom: Symptom, cause: Cause) -> list[DifferingSetting]:
+def settings_at(symptom: Symptom, cause: Cause | None = None) -> list[DifferingSetting]:
+    """The differing settings that can change the work at a symptom: all, or those of one cause."""
     found = differing_settings(symptom.runs, [symptom.pair.a], [symptom.pair.b])
-    return [setting for setting in found if setting.cause is cause]
+    return [setting for setting in found if cause in (None, setting.cause)]
 
 
 def backend_switches(symptom: Symptom) -> list[DifferingSetting]:
@@ -155,5 +156,5 @@ class KernelNames(NamedTuple):
 
 def kernel_names(symptom: Symptom) -> KernelNames | None:
     """The names of the kernels that each run launched at the symptom. None unless both had --kernels."""
-    a, b = symptom.runs.a.kernels(symptom.pair.a), symptom.runs.b.kernels(symptom.pair.b)
+    a, b = symptom.run("A").kernels(symptom.event), symptom.run("B").kernels(symptom.pair.b)
     return None if a is None or b is None else KernelNames(a, b)

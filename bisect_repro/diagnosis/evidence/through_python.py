@@ -16,7 +16,7 @@ def entry_points(symptom: Symptom) -> list[Stack]:
         return [inside.stack, symptom.stack]
     if symptom.by_hand or _has_no_recorded_source(symptom):
         return [symptom.stack]
-    if symptom.shape is Shape.UNTRACED and symptom.pair.a.site.op == Look.SAVED:  # arrays that no op made
+    if symptom.shape is Shape.UNTRACED and symptom.op == Look.SAVED:  # arrays that no op made
         return [symptom.stack]
     if symptom.arguments:
         return [symptom.arguments.work.a.site.stack, symptom.stack]
@@ -25,7 +25,7 @@ def entry_points(symptom: Symptom) -> list[Stack]:
     if symptom.shape is Shape.OTHER_WORK and symptom.fork:  # a condition decides the extra work
         first = work.where_paths_part(symptom.fork)
         return [first.site.stack if first else symptom.stack, symptom.stack]
-    if symptom.shape is Shape.BEFORE_RECORDING and symptom.pair.a.site.phase is Phase.SETUP:
+    if symptom.shape is Shape.BEFORE_RECORDING and symptom.phase is Phase.SETUP:
         return [symptom.stack]  # weights that the script makes with NumPy
     return []
 

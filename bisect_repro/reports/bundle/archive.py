@@ -67,7 +67,8 @@ def _about_captures(trimmed: Trimmed, include_values: bool) -> list[str]:
 
 def _add_reproducers(archive: zipfile.ZipFile, outcome: Outcome, scrubber: Scrubber, include_values: bool) -> list[str]:
     said = []
-    for number, reproducer in enumerate((outcome.check or {}).get("reproducers", []), 1):
+    reproducers = outcome.check["reproducers"] if outcome.check else []
+    for number, reproducer in enumerate(reproducers, 1):
         script = Path(reproducer["script"])
         inputs = Path(reproducer["inputs"]) if reproducer.get("inputs") else None
         if not script.is_file():

@@ -52,13 +52,17 @@ def _first_steps(runs: Runs) -> set[int]:
 
 
 def _telling_steps(runs: Runs, scan: Scan, outcome: Outcome) -> set[int]:
-    tolerance = outcome.tolerance or {}
-    measured = (tolerance.get(name) for name in ("first_bit_difference", "first_too_large", "first_not_finite"))
-    steps = {finding.step for finding in outcome.findings} | {place["step"] for place in measured if place}
+    steps = {finding.step for finding in outcome.findings}
+    if scan.step is not None:
+        steps.add(scan.step)
+    if tolerance := outcome.tolerance:
+        places = [tolerance["first_bit_difference"], tolerance["first_too_large"], tolerance["first_not_finite"]]
+        if not outcome.findings:
+            places.append(tolerance["largest"])
+        steps.update(place["step"] for place in places if place)
     if not outcome.findings:
-        largest = [tolerance["largest"]] if tolerance.get("largest") else []
-        steps |= {runs.steps[0], runs.steps[-1], *(entry["step"] for entry in [*outcome.harmless[:3], *largest])}
-    return steps | ({scan.step} if scan.step is not None else set())
+        steps.update([runs.steps[0], runs.steps[-1], *(entry["step"] for entry in outcome.harmless[:3])])
+    return steps
 
 
 def _anchors(runs: Runs, scan: Scan, inheritance: Inheritance | None, outcome: Outcome) -> Iterator[EventOfRun]:

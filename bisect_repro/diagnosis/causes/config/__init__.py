@@ -9,6 +9,7 @@ from bisect_repro.diagnosis.causes.config import (
     mode,
     resume,
     schedule,
+    tolerant,
 )
 
 INFO = CauseInfo(Cause.CONFIG, "an argument or setting", may_follow=True)
@@ -20,4 +21,5 @@ RULES = (
     *counters.RULES,
     *estimators.RULES,
     *schedule.RULES,
+    *tolerant.RULES,
 )

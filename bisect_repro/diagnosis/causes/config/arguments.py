@@ -9,12 +9,12 @@ from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.evidence.arguments import Change, ChangedArguments
 from bisect_repro.diagnosis.evidence.collectives import differing_result
-from bisect_repro.diagnosis.evidence.estimators import is_estimator_call
 from bisect_repro.diagnosis.evidence.programs import ProgramDifference, Traced
 from bisect_repro.diagnosis.evidence.settings import DifferingSetting, differing_settings
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import argument_lines, opening
-from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.diagnosis.rule import rule
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
 from bisect_repro.trace.advice import Topic
 from bisect_repro.trace.events import Event, Holds, Kind, Phase, Role
 
@@ -43,11 +43,12 @@ class OtherArgument(NamedTuple):
         return Story(f"an argument of {op} differs", evidence, own_fix or [fix])
 
 
+@rule(Shape.OTHER_ARGUMENT)
 def other_argument(symptom: Symptom) -> Iterator[Hypothesis]:
     arguments = symptom.arguments
-    if arguments is None or symptom.shape is not Shape.OTHER_ARGUMENT or is_estimator_call(symptom.pair.a):
+    if arguments is None or symptom.is_estimator_call:
         return
-    tensors = [read.name for read in symptom.pair.differing(Role.INPUT)] if symptom.by_hand else []
+    tensors = [read.name for read in symptom.differing_inputs] if symptom.by_hand else []
     is_call = arguments.work.kind is Kind.CALL
     on_command_line = any(_is_on_command_lines(symptom.runs, change) for change in arguments.changes)
     yield Hypothesis(
@@ -100,13 +101,14 @@ class OtherConstant(NamedTuple):
         return f"Make the value used at {wording.line(self.program.stack)} the same in both runs."
 
 
+@rule(Shape.OTHER_PROGRAM)
 def other_constant(symptom: Symptom) -> Iterator[Hypothesis]:
     """Suspect a constant or a setting when a function is traced into another program.
 
     Python runs once, while a function is traced, so the values that it uses are compiled in.
     """
     program = symptom.program
-    if program is None or symptom.shape is not Shape.OTHER_PROGRAM:
+    if program is None:
         return
     settings = differing_settings(symptom.runs, [program.call.a], [program.call.b])
     settings = [setting for setting in settings if setting.cause is Cause.CONFIG]
@@ -128,7 +130,7 @@ class OtherVariables(NamedTuple):
     only_in: dict[str, list[str]]
 
     def tell(self, symptom: Symptom) -> Story:
-        op = symptom.pair.a.site.op
+        op = symptom.op
         evidence = [
             f"Only in run {side} does {op} use {wording.listing(names)}." for side, names in self.only_in.items()
         ]
@@ -136,10 +138,11 @@ class OtherVariables(NamedTuple):
         return Story("the runs use different variables", evidence, [fix])
 
 
+@rule(Shape.UNTRACED)
 def other_variables(symptom: Symptom) -> Iterator[Hypothesis]:
     """Suspect the set-up when a compiled call reads weights or optimizer state in only one run."""
     call = symptom.pair
-    if call.kind is not Kind.CALL or symptom.shape is not Shape.UNTRACED or call.differing(Role.INPUT):
+    if call.kind is not Kind.CALL or call.differing(Role.INPUT):
         return
     only_in: dict[str, list[str]] = {}
     for side, read in call.unmatched(Role.INPUT):
@@ -155,14 +158,15 @@ class OtherRanks(NamedTuple):
     def tell(self, symptom: Symptom) -> Story:
         evidence = [
             wording.sentence(f"{self.result.site.op} gave this rank different values"),
-            f"The number of ranks is {wording.both(symptom.runs.a.ranks, symptom.runs.b.ranks)}.",
+            f"The number of ranks is {wording.both(symptom.run('A').ranks, symptom.run('B').ranks)}.",
         ]
         return Story("the runs have different numbers of ranks", evidence, ["Use as many ranks in both runs."])
 
 
+@rule(*AT_A_ROOT)
 def other_number_of_ranks(symptom: Symptom) -> Iterator[Hypothesis]:
     result = differing_result(symptom.root)
-    if result and symptom.runs.a.ranks != symptom.runs.b.ranks:
+    if result and symptom.run("A").ranks != symptom.run("B").ranks:
         yield Hypothesis(Cause.CONFIG, Support.OBSERVED, OtherRanks(result))
 
 

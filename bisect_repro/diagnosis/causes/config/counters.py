@@ -8,7 +8,9 @@ from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.evidence.through_python import entry_points
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import opening
-from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.diagnosis.rule import rule
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
+from bisect_repro.diagnosis.ties import Sign
 from bisect_repro.trace.events import Role, Stack
 from bisect_repro.trace.notes import Count
 
@@ -42,12 +44,15 @@ def _lost_counts(symptom: Symptom) -> list[CountLost]:
 def _counts_after_resume(symptom: Symptom, side: str) -> dict[str, Count]:
     """One run's counts, one step after the checkpoint."""
     steps_before = 0 if side == symptom.resumed else abs(symptom.runs.offset)
-    return symptom.runs.side(side).noted.counts(steps_before + 1)
+    return symptom.run(side).noted.counts(steps_before + 1)
 
 
+@rule(*AT_A_ROOT)
 def count_not_restored(symptom: Symptom) -> Iterator[Hypothesis]:
-    for facts in _lost_counts(symptom)[:1] if symptom.resumed else ():
-        yield Hypothesis(Cause.CONFIG, Support.CONSISTENT, facts, subject=facts.a.name, closeness=1)
+    if not symptom.resumed:
+        return
+    for facts in _lost_counts(symptom)[:1]:
+        yield Hypothesis(Cause.CONFIG, Support.CONSISTENT, facts, subject=facts.a.name, sign=Sign.NAMED_SETTING)
 
 
 class NumberLost(NamedTuple):
@@ -59,17 +64,19 @@ class NumberLost(NamedTuple):
         return Story("a plain number differs after the resume", [*opening(symptom), resumed], [fix])
 
 
+@rule(Shape.OTHER_ARGUMENT)
 def number_not_restored(symptom: Symptom) -> Iterator[Hypothesis]:
     """Guess at a count that the checkpoint lacks, when a number differs just after a resume.
 
     A warm-up or an average's decay is often computed from a count, which may be a local variable.
     """
     arguments = symptom.arguments
-    if arguments is None or not symptom.just_resumed or symptom.shape is not Shape.OTHER_ARGUMENT:
+    if arguments is None or not symptom.just_resumed:
         return
     if arguments.work.differing(Role.SCALAR) and not symptom.by_hand:
         stack = arguments.work.a.site.stack
-        yield Hypothesis(Cause.CONFIG, Support.GUESSED, NumberLost(stack), stack, arguments.names[0], closeness=-1)
+        subject = arguments.names[0]
+        yield Hypothesis(Cause.CONFIG, Support.GUESSED, NumberLost(stack), stack, subject, sign=Sign.PLAIN_NUMBER)
 
 
 RULES = (count_not_restored, number_not_restored)

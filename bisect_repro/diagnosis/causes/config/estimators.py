@@ -8,6 +8,7 @@ from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.evidence.arguments import Change
 from bisect_repro.diagnosis.evidence.estimators import is_estimator_call, owner_of
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
+from bisect_repro.diagnosis.rule import rule
 from bisect_repro.diagnosis.symptom import Shape, Symptom
 from bisect_repro.trace.facts import Argument
 
@@ -47,9 +48,9 @@ class OtherParameters(NamedTuple):
         evidence = []
         fixes: dict[str, list[str]] = {}
         for change in self.changes[:_MAX_SHOWN]:
-            owner = owner_of(symptom.runs.a, symptom.pair.a, change.name)
+            owner = owner_of(symptom.run(), symptom.event, change.name)
             name = change.name.rpartition("__")[2] if owner else change.name
-            whose = owner.name if owner else symptom.pair.a.site.op
+            whose = owner.name if owner else symptom.op
             evidence.append(f"The parameter {name} of {whose} is {_both_values(change)}.")
             where = f" at {wording.line(owner.made_at)}" if owner and owner.made_at else ""
             fixes.setdefault(whose + where, []).append(name)
@@ -57,15 +58,16 @@ class OtherParameters(NamedTuple):
         return Story(f"the runs differ in {wording.listing(change.name for change in self.changes)}", evidence, fix)
 
 
+@rule(Shape.OTHER_ARGUMENT)
 def other_parameters(symptom: Symptom) -> Iterator[Hypothesis]:
-    call = symptom.pair.a
-    if symptom.arguments is None or symptom.shape is not Shape.OTHER_ARGUMENT or not is_estimator_call(call):
+    call = symptom.event
+    if symptom.arguments is None or not is_estimator_call(call):
         return
     changes = symptom.arguments.changes
     # Where a step is replaced, its parameters are in one run only, and are no news.
     changes = [change for change in changes if None not in (change.a, change.b)] or changes
     first = changes[0]
-    owner = owner_of(symptom.runs.a, call, first.name)
+    owner = owner_of(symptom.run(), call, first.name)
     facts = OtherClass(first) if first.name == Argument.CLASS else OtherParameters(changes)
     yield Hypothesis(Cause.CONFIG, Support.BARE, facts, owner.made_at if owner else (), first.name)
 

@@ -10,7 +10,9 @@ from bisect_repro.diagnosis.evidence import records
 from bisect_repro.diagnosis.evidence.arguments import Change, real_changes
 from bisect_repro.diagnosis.evidence.hyperparameters import changed_hyperparameters
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
-from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.diagnosis.rule import rule
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
+from bisect_repro.diagnosis.ties import Sign
 from bisect_repro.trace.events import Look
 
 _SPELLED_OUT = {"lr": "the learning rate (lr)"}
@@ -33,17 +35,18 @@ class OtherHyperparameters(NamedTuple):
 
     def tell(self, symptom: Symptom) -> Story:
         names, evidence = names_of(self.changes), values_of(self.changes)
-        if symptom.pair.a.step:
+        if symptom.step:
             evidence.append("The earlier updates agreed, so look at the schedule or whatever else changes it.")
         fix = f"Use the same {names.removeprefix('the ')} in both runs."
         return Story(f"the runs differ in {names}", evidence, [fix])
 
 
+@rule(*AT_A_ROOT)
 def optimizer_is_set_differently(symptom: Symptom) -> Iterator[Hypothesis]:
     changes = changed_hyperparameters(symptom).real
     if changes and not symptom.resumed:
         facts = OtherHyperparameters(changes)
-        yield Hypothesis(Cause.CONFIG, Support.OBSERVED, facts, subject=names_of(changes), closeness=1)
+        yield Hypothesis(Cause.CONFIG, Support.OBSERVED, facts, subject=names_of(changes), sign=Sign.NAMED_SETTING)
 
 
 class RecordedConfig(NamedTuple):
@@ -65,6 +68,7 @@ class RecordedConfig(NamedTuple):
         return Story(f"the runs differ in {self.names}", evidence, [f"Use the same {self.names} in both runs."])
 
 
+@rule(*AT_A_ROOT)
 def recorded_config_differs(symptom: Symptom) -> Iterator[Hypothesis]:
     """Suspect a value that the script passed to `run.config`, and that differs.
 
@@ -73,7 +77,7 @@ def recorded_config_differs(symptom: Symptom) -> Iterator[Hypothesis]:
     configs = records.differing_configs(symptom) if symptom.by_hand else []
     if not configs:
         return
-    root = symptom.pair.a
+    root = symptom.event
     if root.site.op == Look.UPDATE and configs[0].a.step == root.step:
         support = Support.CONSISTENT
     elif symptom.shape is Shape.FROM_OUTSIDE or symptom.arguments:

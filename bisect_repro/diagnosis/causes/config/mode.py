@@ -9,7 +9,9 @@ from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.evidence import work
 from bisect_repro.diagnosis.evidence.arguments import Change
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
-from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.diagnosis.rule import rule
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
+from bisect_repro.diagnosis.ties import Sign
 from bisect_repro.trace.advice import Topic
 from bisect_repro.trace.events import Event, Kind, Stack, bare_path
 from bisect_repro.trace.facts import Fact, Mode
@@ -32,14 +34,17 @@ class OtherMode(NamedTuple):
         return Story("one run is in train mode and the other in eval mode", evidence, fix)
 
 
+@rule(*AT_A_ROOT)
 def other_mode(symptom: Symptom) -> Iterator[Hypothesis]:
     layer = _layer_in_other_mode(symptom) if _mode_could_do_this(symptom) else None
     if layer is None:
         return
     side = "B" if layer.b.setting(Fact.MODE) == Mode.EVAL else "A"
-    switched_at = _last_switch_to_eval(symptom.runs.side(side), work.event_of(layer, side))
+    switched_at = _last_switch_to_eval(symptom.run(side), work.event_of(layer, side))
     facts = OtherMode(layer, side, switched_at)
-    yield Hypothesis(Cause.CONFIG, Support.OBSERVED, facts, switched_at, Fact.MODE, settings=(Fact.MODE,), closeness=1)
+    yield Hypothesis(
+        Cause.CONFIG, Support.OBSERVED, facts, switched_at, Fact.MODE, settings=(Fact.MODE,), sign=Sign.NAMED_SETTING
+    )
 
 
 def _mode_could_do_this(symptom: Symptom) -> bool:
@@ -49,7 +54,7 @@ def _mode_could_do_this(symptom: Symptom) -> bool:
     """
     if symptom.shape in (Shape.OTHER_DRAW, Shape.FROM_OUTSIDE, Shape.BEFORE_RECORDING):
         return False
-    if symptom.pair.kind is not Kind.OP or symptom.fork:
+    if symptom.kind is not Kind.OP or symptom.fork:
         return True
     return symptom.arguments is not None and any(map(_is_switched, symptom.arguments.changes))
 
@@ -62,9 +67,9 @@ def _is_switched(change: Change) -> bool:
 
 def _layer_in_other_mode(symptom: Symptom) -> Pair | None:
     """The root itself, or a layer in which the differing work was done."""
-    unpaired = [event for _, event in symptom.fork.events()] if symptom.fork else []
-    paths = {bare_path(event.site.module) for event in (symptom.pair.a, *unpaired)} - {None}
-    for layer in (symptom.pair, *symptom.runs.pairs(symptom.pair.a.step, Kind.LAYER)):
+    unpaired = [event for _, event in symptom.unpaired_work]
+    paths = {bare_path(event.site.module) for event in (symptom.event, *unpaired)} - {None}
+    for layer in (symptom.pair, *symptom.runs.pairs(symptom.step, Kind.LAYER)):
         if layer.differing_setting(Fact.MODE) and bare_path(layer.a.site.module) in paths:
             return layer
     return None

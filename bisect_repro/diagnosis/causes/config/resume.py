@@ -18,7 +18,8 @@ from bisect_repro.diagnosis.evidence.state import NamedState, differing_optimize
 from bisect_repro.diagnosis.evidence.work import OTHER, event_of
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import opening
-from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.diagnosis.rule import rule
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
 from bisect_repro.trace.advice import Topic
 from bisect_repro.trace.events import Event, Holds, Kind, Look, Phase, Role, Seeding, Stack
 
@@ -86,6 +87,7 @@ class StateLost(NamedTuple):
         return symptom.advice.fix(topic) or [general]
 
 
+@rule(*AT_A_ROOT)
 def state_not_restored(symptom: Symptom) -> Iterator[Hypothesis]:
     state = _lost_state(symptom) if symptom.just_resumed else None
     if state and state.holds is not Holds.GRADIENT:
@@ -97,7 +99,7 @@ def state_not_restored(symptom: Symptom) -> Iterator[Hypothesis]:
 
 
 def _lost_state(symptom: Symptom) -> NamedState | None:
-    site = symptom.pair.a.site
+    site = symptom.event.site
     if symptom.by_hand:
         return symptom.state if site.op == Look.MODEL else None
     if site.phase is Phase.OPTIMIZER and (moment := differing_optimizer_state(symptom.look(Look.OPTIMIZER))):
@@ -141,7 +143,7 @@ class RestoredLate(NamedTuple):
 
     def tell(self, symptom: Symptom) -> Story:
         site = self.restored.site
-        library = in_library(symptom.runs.a, site.library)
+        library = in_library(symptom.run(), site.library)
         who = f"{wording.release(library)} restores" if library else "it restores"
         evidence = [
             f"Run {symptom.resumed} was resumed, and {who} {self.generator} at {wording.line(site.stack)}. "
@@ -175,22 +177,23 @@ class PositionLost(NamedTuple):
         return Story("the checkpoint did not restore the data position", evidence, [fix])
 
 
+@rule(*AT_A_ROOT)
 def generator_not_restored(symptom: Symptom) -> Iterator[Hypothesis]:
-    for draw in suspect_draws(symptom) if symptom.resumed else ():
+    if not symptom.resumed:
+        return
+    for draw in suspect_draws(symptom):
         if lost := lost_in_resume(symptom, draw.pair):
             yield _blame_generator(symptom, draw, lost)
 
 
 def _blame_generator(symptom: Symptom, draw: SuspectDraw, lost: LostInResume) -> Hypothesis:
-    common = Hypothesis(
-        Cause.CONFIG, draw.support, PositionLost(lost.reseeded), closeness=draw.link.closeness, independent=True
-    )
+    common = Hypothesis(Cause.CONFIG, draw.support, PositionLost(lost.reseeded), link=draw.link, independent=True)
     if lost.reseeded:
         return replace(common, subject="data position")
     generator, resumed = lost.parting.generator, symptom.resumed or "B"
-    seed = last_seed(symptom.runs.side(resumed), event_of(draw.pair, resumed))
+    seed = last_seed(symptom.run(resumed), event_of(draw.pair, resumed))
     own_draw = event_of(draw.pair, resumed)
-    if restored := later_seed(symptom.runs.side(resumed), generator, own_draw, Seeding.RESTORED):
+    if restored := later_seed(symptom.run(resumed), generator, own_draw, Seeding.RESTORED):
         late = RestoredLate(generator, own_draw.site.stack, restored)
         return replace(common, facts=late, origin=own_draw.site.stack, subject=generator)
     facts = GeneratorLost(generator, seed, draw.through_python)
@@ -200,11 +203,12 @@ def _blame_generator(symptom: Symptom, draw: SuspectDraw, lost: LostInResume) ->
     return replace(common, facts=facts, origin=origin, subject=generator)
 
 
+@rule(Shape.FROM_OUTSIDE)
 def position_not_restored(symptom: Symptom) -> Iterator[Hypothesis]:
     """The first batch after the resume differs, and no draw can account for it."""
-    if not symptom.resumed or symptom.pair.a.step != symptom.runs.steps[0]:
+    if not symptom.resumed or not symptom.in_first_step:
         return
-    if symptom.shape is not Shape.FROM_OUTSIDE or symptom.state:
+    if symptom.state:
         return
     inside = in_loader(symptom)
     if inside and inside.a.indices and inside.begins is not Begins.IN_SAMPLER:

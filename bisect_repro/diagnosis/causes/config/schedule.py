@@ -10,7 +10,9 @@ from bisect_repro.diagnosis.evidence.arguments import Change
 from bisect_repro.diagnosis.evidence.hyperparameters import changed_hyperparameters
 from bisect_repro.diagnosis.evidence.restoring import acts_of_resuming, last_act
 from bisect_repro.diagnosis.hypothesis import Facts, Hypothesis, Story, Support
-from bisect_repro.diagnosis.symptom import Symptom
+from bisect_repro.diagnosis.rule import rule
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Symptom
+from bisect_repro.diagnosis.ties import Sign
 from bisect_repro.trace.advice import Topic
 from bisect_repro.trace.events import Holds, Stack
 from bisect_repro.trace.notes import Act
@@ -47,6 +49,7 @@ class ScheduleLost(NamedTuple):
         return Story("the checkpoint did not restore the schedule", evidence, fixes)
 
 
+@rule(*AT_A_ROOT)
 def schedule_not_restored(symptom: Symptom) -> Iterator[Hypothesis]:
     changes = changed_hyperparameters(symptom).real if symptom.resumed else []
     if not changes or (symptom.state and symptom.state.holds is Holds.OPTIMIZER):
@@ -54,7 +57,9 @@ def schedule_not_restored(symptom: Symptom) -> Iterator[Hypothesis]:
     overwritten = _overwritten(symptom, changes)
     facts: Facts = overwritten or ScheduleLost(changes)
     origin = overwritten.built_at if overwritten else ()
-    yield Hypothesis(Cause.CONFIG, Support.OBSERVED, facts, origin, "schedule", closeness=1, independent=True)
+    yield Hypothesis(
+        Cause.CONFIG, Support.OBSERVED, facts, origin, "schedule", sign=Sign.NAMED_SETTING, independent=True
+    )
 
 
 def _overwritten(symptom: Symptom, changes: Sequence[Change]) -> RateOverwritten | None:

@@ -14,7 +14,9 @@ from bisect_repro.diagnosis.evidence.through_python import entry_points, link_to
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import opening
 from bisect_repro.diagnosis.remedy import Remedy, rewrite
-from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.diagnosis.rule import rule
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
+from bisect_repro.diagnosis.ties import Sign
 from bisect_repro.trace.events import Stack
 from bisect_repro.trace.notes import FinishingOrder, Listing
 from bisect_repro.trace.reader import Reader
@@ -55,9 +57,10 @@ class ListedApart(NamedTuple):
         return Story("a folder holds other files in each run", evidence, [fix])
 
 
+@rule(*AT_A_ROOT)
 def listing_differs(symptom: Symptom) -> Iterator[Hypothesis]:
-    of_b = _listings_by_line(symptom.runs.b)
-    for line, listings in _listings_by_line(symptom.runs.a).items():
+    of_b = _listings_by_line(symptom.run("B"))
+    for line, listings in _listings_by_line(symptom.run()).items():
         pairs = [ListedApart(a, b) for a, b in zip(listings, of_b.get(line, ()), strict=False) if a.order != b.order]
         if pairs:
             yield from _blame(symptom, pairs[0], pairs[0].a.stack, only_reorders=pairs[0].same_files)
@@ -89,8 +92,9 @@ class CollectedAsFinished(NamedTuple):
         return Story("the data follows the order in which a pool finishes", evidence, [self.fix])
 
 
+@rule(*AT_A_ROOT)
 def pool_keeps_no_order(symptom: Symptom) -> Iterator[Hypothesis]:
-    for order in symptom.runs.a.noted.finishing_orders:
+    for order in symptom.noted.finishing_orders:
         yield from _blame(symptom, CollectedAsFinished(order), order.stack, only_reorders=True)
 
 
@@ -102,10 +106,10 @@ def _blame(
     Scripts list logs and checkpoints too, so a source counts only if its line reaches the symptom unsorted.
     """
     targets = entry_points(symptom)
-    link = link_to(symptom.runs.a, source, targets) if targets else Link.NONE
+    link = link_to(symptom.run(), source, targets) if targets else Link.NONE
     if link <= Link.WEAK:
         return
-    rearranged = data_changes.change_of(symptom.runs, symptom.root).pattern in data_changes.REARRANGED
+    rearranged = data_changes.change_of(symptom).pattern in data_changes.REARRANGED
     has_rival = any(draw.support > Support.REMOTE for draw in suspect_draws(symptom))
     if symptom.shape is not Shape.FROM_OUTSIDE or not (rearranged or link >= Link.TRACED):
         support = Support.REMOTE
@@ -113,9 +117,16 @@ def _blame(
         support = Support.CONSISTENT
     else:
         support = Support.GUESSED
-    closeness = min(link, Link.TRACED).closeness - 1  # a draw with the same link is known to matter more often
     yield Hypothesis(
-        Cause.DATA, support, facts, source, "order", facts.remedies(), closeness=closeness, independent=True
+        Cause.DATA,
+        support,
+        facts,
+        origin=source,
+        subject="order",
+        remedies=facts.remedies(),
+        link=link.by_names_alone,
+        sign=Sign.OUTSIDE_ORDER,
+        independent=True,
     )
 
 

@@ -12,7 +12,8 @@ from bisect_repro.diagnosis.evidence.samples import in_loader
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import after_loader_fix, how_rows_differ, missing_parts, opening
 from bisect_repro.diagnosis.remedy import from_recipe
-from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.diagnosis.rule import rule
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
 from bisect_repro.trace.advice import Topic
 from bisect_repro.trace.events import Kind
 from bisect_repro.trace.facts import Fact
@@ -45,7 +46,7 @@ class DataDiffers(NamedTuple):
             function = inside.stage.name if inside.stage else inside.a.collator
             general = f"Find what {function} at {wording.line(inside.stack)} reads, and make it the same in both runs."
         elif symptom.fork:
-            lines = wording.listing(wording.line(writer.site.stack) for writer in symptom.fork.writers.values())
+            lines = wording.listing(wording.line(writer.site.stack) for writer in symptom.writers.values())
             general = f"Have both runs take this tensor from the same place. It comes from {lines}."
         fix = after_loader_fix(symptom, _FIXES.get(self.pattern, general))
         return Story(_SUMMARIES.get(self.pattern, _VALUES_DIFFER), evidence, [fix])
@@ -53,18 +54,17 @@ class DataDiffers(NamedTuple):
 
 class OtherParts:
     def tell(self, symptom: Symptom) -> Story:
-        name = symptom.pair.a.site.op
+        name = symptom.op
         fix = f"Find what decides the keys or the length of {name} at {wording.line(symptom.stack)}."
         return Story(f"{name} has other parts in each run", missing_parts(symptom), [fix])
 
 
+@rule(Shape.FROM_OUTSIDE)
 def enters_from_outside(symptom: Symptom) -> Iterator[Hypothesis]:
-    if symptom.shape is not Shape.FROM_OUTSIDE:
-        return
     if symptom.by_hand and symptom.operands is None:
         yield Hypothesis(Cause.DATA, Support.BARE, OtherParts())
         return
-    pattern = data_changes.change_of(symptom.runs, symptom.root).pattern
+    pattern = data_changes.change_of(symptom).pattern
     noticed, root = symptom.scan.noticed, symptom.pair
     # What enters after the model has shown a difference may have been computed from the model.
     before_the_model = root.kind is Kind.ENTRY and noticed is not None and root.a.index < noticed.a.index
@@ -74,11 +74,12 @@ def enters_from_outside(symptom: Symptom) -> Iterator[Hypothesis]:
     yield Hypothesis(Cause.DATA, Support.BARE, facts, origin, pattern, independent=before_the_model)
 
 
+@rule(Shape.UNTRACED)
 def record_is_rearranged(symptom: Symptom) -> Iterator[Hypothesis]:
     """Suspect the data when a value that the script recorded as a result has the same rows in another order."""
-    if not symptom.by_hand or symptom.shape is not Shape.UNTRACED or symptom.pair.kind is not Kind.RECORD:
+    if not symptom.by_hand or symptom.kind is not Kind.RECORD:
         return
-    pattern = data_changes.change_of(symptom.runs, symptom.root).pattern
+    pattern = data_changes.change_of(symptom).pattern
     if pattern in data_changes.REARRANGED:
         partial = pattern is not Pattern.REORDERED
         yield Hypothesis(Cause.DATA, Support.BARE, DataDiffers(pattern), symptom.stack, pattern, partial=partial)
@@ -91,6 +92,7 @@ class UnorderedPipeline:
         return Story("the data pipeline yields its elements in no fixed order", ["The batch differs.", unordered], fix)
 
 
+@rule(*AT_A_ROOT)
 def pipeline_keeps_no_order(symptom: Symptom) -> Iterator[Hypothesis]:
     batch = symptom.pair
     if batch.kind is not Kind.BATCH or batch.a.setting(Fact.ORDERED) is not False or has_traced_draw(symptom):

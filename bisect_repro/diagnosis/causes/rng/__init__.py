@@ -1,7 +1,17 @@
 """A random generator is in another state, or a random key has another value."""
 
 from bisect_repro.diagnosis.cause import Cause, CauseInfo
-from bisect_repro.diagnosis.causes.rng import draws, entropy, estimators, keys, numba, snapshots, threads, unseen
+from bisect_repro.diagnosis.causes.rng import (
+    draws,
+    entropy,
+    estimators,
+    keys,
+    numba,
+    snapshots,
+    threads,
+    tolerant,
+    unseen,
+)
 
 # A draw can be shifted by an earlier difference. A missing seed cannot, so those hypotheses say so.
 INFO = CauseInfo(Cause.RNG, "a random generator", may_follow=True)
@@ -14,4 +24,5 @@ RULES = (
     *numba.RULES,
     *entropy.RULES,
     *estimators.RULES,
+    *tolerant.RULES,
 )

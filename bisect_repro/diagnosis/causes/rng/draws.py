@@ -17,7 +17,8 @@ from bisect_repro.diagnosis.evidence.samples import Begins, in_loader
 from bisect_repro.diagnosis.evidence.seeding import lost_in_resume
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support, Suspect
 from bisect_repro.diagnosis.openings import after_loader_fix, opening
-from bisect_repro.diagnosis.symptom import Symptom
+from bisect_repro.diagnosis.rule import rule
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Symptom
 from bisect_repro.trace.events import Role, Seeding, Stack, Tag
 from bisect_repro.trace.notes import WorkerDraw
 
@@ -41,6 +42,7 @@ class DrawDiffers(NamedTuple):
         return Story(story.summary, evidence, [after_loader_fix(symptom, fix) for fix in story.fix])
 
 
+@rule(*AT_A_ROOT)
 def draw_differs(symptom: Symptom) -> Iterator[Hypothesis]:
     for draw in suspect_draws(symptom):
         if not lost_in_resume(symptom, draw.pair):
@@ -60,7 +62,7 @@ def blame_draw(symptom: Symptom, draw: SuspectDraw) -> Hypothesis:
         subject=reason.generator,
         remedies=remedies_for(symptom, reason),
         suspects=suspects,
-        closeness=draw.link.closeness,
+        link=draw.link,
         partial=reason.partial,
         independent=bool(suspects),
     )
@@ -89,6 +91,7 @@ def _how_it_was_seeded(draw: WorkerDraw) -> str:
     return f"It was {draw.seeding}{where}."
 
 
+@rule(*AT_A_ROOT)
 def draw_in_worker_differs(symptom: Symptom) -> Iterator[Hypothesis]:
     """Suspect each generator that a loader's worker found in another state.
 
@@ -112,7 +115,7 @@ def draw_in_worker_differs(symptom: Symptom) -> Iterator[Hypothesis]:
             subject=draw.generator,
             remedies=seed_remedies(symptom, suspects, draw.seeded_in),
             suspects=suspects,
-            closeness=Link.SAME_LINE.closeness if is_at_the_stage else 0,
+            link=Link.SAME_LINE if is_at_the_stage else Link.NONE,
             independent=True,
         )
 

@@ -10,7 +10,9 @@ from bisect_repro.diagnosis.evidence.provenance import Link, link_between
 from bisect_repro.diagnosis.evidence.through_python import entry_points, link_to
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import opening
-from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.diagnosis.rule import rule
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
+from bisect_repro.diagnosis.ties import Sign
 from bisect_repro.trace.events import Stack
 from bisect_repro.trace.notes import EntropyUse
 
@@ -28,28 +30,36 @@ class FromTheSystem(NamedTuple):
         return Story(f"the data depends on {call}", evidence, [fix])
 
 
+@rule(*AT_A_ROOT)
 def entropy_reaches_the_data(symptom: Symptom) -> Iterator[Hypothesis]:
     """Suspect a line that takes random bytes from the system, if the source leads from it to the symptom.
 
     Scripts name their runs with a uuid too. That is done once, and the name goes on only as text.
     """
-    run, targets = symptom.runs.a, entry_points(symptom)
-    for use in run.noted.entropy_uses if targets else ():
-        link = link_to(run, use.stack, targets)
+    targets = entry_points(symptom)
+    for use in symptom.noted.entropy_uses:
+        link = link_to(symptom.run(), use.stack, targets)
         if link >= Link.TRACED or (link > Link.NONE and use.is_repeated and _may_key_the_rows(symptom)):
-            closeness = min(link, Link.TRACED).closeness - 2
-            yield Hypothesis(Cause.RNG, Support.GUESSED, FromTheSystem(use), use.stack, use.call, closeness=closeness)
+            yield Hypothesis(
+                Cause.RNG,
+                Support.GUESSED,
+                FromTheSystem(use),
+                origin=use.stack,
+                subject=use.call,
+                link=link.by_names_alone,
+                sign=Sign.SYSTEM_ENTROPY,
+            )
 
 
 def _may_key_the_rows(symptom: Symptom) -> bool:
     if symptom.shape is not Shape.FROM_OUTSIDE:
         return False
-    return data_changes.change_of(symptom.runs, symptom.root).pattern in data_changes.REARRANGED
+    return data_changes.change_of(symptom).pattern in data_changes.REARRANGED
 
 
 def source_of_seed(symptom: Symptom, seeded_at: Stack) -> list[str]:
     """The evidence that a seed was taken from the system or the clock, if the source leads from there to its line."""
-    run = symptom.runs.a
+    run = symptom.run()
     sources = [(f"{use.call} at {wording.line(use.stack)}", use.stack) for use in run.noted.entropy_uses]
     sources += [
         (f"the clock or the process's id, read at {wording.line((line,))}", (line,)) for line in run.noted.clocks

@@ -14,7 +14,8 @@ from bisect_repro.diagnosis.evidence.estimators import call_around, estimators_i
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support, Suspect
 from bisect_repro.diagnosis.openings import same_inputs
 from bisect_repro.diagnosis.remedy import Remedy, SeedAt
-from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.diagnosis.rule import rule
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
 from bisect_repro.trace.advice import NUMPY_GLOBAL
 from bisect_repro.trace.events import Seeding, Stack, Tag
 from bisect_repro.trace.facts import Argument, Fact
@@ -90,7 +91,7 @@ class UnseededInWorkers(NamedTuple):
     unseeded: list[Estimator]
 
     def tell(self, symptom: Symptom) -> Story:
-        workers = symptom.pair.a.setting(Fact.WORKERS)
+        workers = symptom.setting(Fact.WORKERS)
         evidence = [
             same_inputs(symptom),
             f"It runs {wording.listing(each.name for each in self.unseeded)} in {workers} workers, with "
@@ -100,17 +101,16 @@ class UnseededInWorkers(NamedTuple):
         return Story(_lack_a_seed(self.unseeded), evidence, _pass_a_seed(self.unseeded))
 
 
+@rule(Shape.SAME_INPUTS)
 def unseeded_in_workers(symptom: Symptom) -> Iterator[Hypothesis]:
     """Suspect an estimator with no `random_state` that runs in worker processes.
 
     What the workers of `n_jobs` draw is not recorded, so only the parameters show that they draw at all.
     """
-    call = symptom.pair.a
-    if not is_estimator_call(call) or symptom.shape is not Shape.SAME_INPUTS:
+    call = symptom.event
+    if not is_estimator_call(call):
         return
-    unseeded = [
-        each for each in estimators_in(symptom.runs.a, call) if each.in_workers and each.seed is OwnSeed.MISSING
-    ]
+    unseeded = [each for each in estimators_in(symptom.run(), call) if each.in_workers and each.seed is OwnSeed.MISSING]
     if unseeded:
         yield _blame(Hypothesis(Cause.RNG, Support.CONSISTENT, UnseededInWorkers(unseeded)), unseeded)
 
@@ -125,14 +125,15 @@ class OtherRandomState(NamedTuple):
         return Story(f"{self.owner.name} has another random_state in each run", evidence, [fix])
 
 
+@rule(*AT_A_ROOT)
 def other_random_state(symptom: Symptom) -> Iterator[Hypothesis]:
-    call = symptom.pair.a
+    call = symptom.event
     if not is_estimator_call(call) or symptom.arguments is None:
         return
     if Argument.CLASS in symptom.arguments.names:
         return
     for change in symptom.arguments.changes:
-        owner = owner_of(symptom.runs.a, call, change.name)
+        owner = owner_of(symptom.run(), call, change.name)
         is_seed = change.name.rpartition("__")[2] in (Argument.RANDOM_STATE, Argument.SEED)
         if not is_seed or None in (change.a, change.b) or owner is None or owner.seed is OwnSeed.UNUSED:
             continue

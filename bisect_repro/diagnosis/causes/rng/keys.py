@@ -19,7 +19,8 @@ from bisect_repro.diagnosis.evidence.provenance import Link
 from bisect_repro.diagnosis.evidence.work import OTHER
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support, Suspect
 from bisect_repro.diagnosis.openings import opening
-from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.diagnosis.rule import rule
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
 from bisect_repro.trace.arrays import is_inexact
 from bisect_repro.trace.events import NO_EVENT, Event, Holds, Kind, Role, Seeding, Stack, Tag
 from bisect_repro.trace.facts import Argument
@@ -27,6 +28,7 @@ from bisect_repro.trace.facts import Argument
 _KEY = "a random key"
 
 
+@rule(*AT_A_ROOT)
 def key_differs(symptom: Symptom) -> Iterator[Hypothesis]:
     if not (_is_about_a_key(symptom) or _becomes_a_key(symptom)):
         return
@@ -34,15 +36,15 @@ def key_differs(symptom: Symptom) -> Iterator[Hypothesis]:
         return
     if symptom.fork:
         yield _other_history(symptom, symptom.fork)
-    elif symptom.root.untraced:
-        yield Hypothesis(Cause.RNG, Support.OBSERVED, GivenOtherKey(symptom.root.untraced.name), subject=_KEY)
+    elif symptom.untraced:
+        yield Hypothesis(Cause.RNG, Support.OBSERVED, GivenOtherKey(symptom.untraced.name), subject=_KEY)
     else:
         yield _made_differently(symptom)
 
 
 def _is_about_a_key(symptom: Symptom) -> bool:
     pair = symptom.pair
-    if symptom.fork or symptom.root.untraced:
+    if symptom.fork or symptom.untraced:
         return symptom.operands is not None and _is_key(symptom.operands)
     if pair.kind is not Kind.ENTRY and not pair.differing_arguments():
         return False
@@ -82,7 +84,7 @@ class GivenOtherKey(NamedTuple):
     argument: str
 
     def tell(self, symptom: Symptom) -> Story:
-        evidence = [f"{wording.work(symptom.pair.a)} was given a different {self.argument} in each run."]
+        evidence = [f"{wording.work(symptom.event)} was given a different {self.argument} in each run."]
         fix = "Capture both runs with --level ops to see where the key comes from."
         return Story(f"{_KEY} differs", evidence + _first_use(symptom), [fix])
 
@@ -97,7 +99,7 @@ class MadeDifferently(NamedTuple):
             seen = f"The values that a key is made from enter at {line}, and differ."
         else:
             what = "the seed" if self.is_seed else "a number that is"
-            seen = f"{wording.work(symptom.pair.a)} was given {what} {wording.both(self.number.a, self.number.b)}."
+            seen = f"{wording.work(symptom.event)} was given {what} {wording.both(self.number.a, self.number.b)}."
         evidence = [seen, *_first_use(symptom)]
         if self.is_seed:
             return Story(f"{_KEY} was seeded differently", evidence, [f"Pass the same seed in both runs at {line}."])
@@ -112,7 +114,7 @@ def _made_differently(symptom: Symptom) -> Hypothesis:
         by_name = drawn[0].link is Link.TRACED
         return replace(blame_draw(symptom, drawn[0]), support=Support.OBSERVED, partial=by_name)
     changes = changes_of(symptom.pair)
-    is_seed = symptom.pair.kind is Kind.OP and any(change.name == Argument.SEED for change in changes)
+    is_seed = symptom.kind is Kind.OP and any(change.name == Argument.SEED for change in changes)
     facts = MadeDifferently(changes[0] if changes else None, is_seed)
     hypothesis = Hypothesis(Cause.RNG, Support.OBSERVED, facts, subject=wording.line(symptom.stack))
     return _seeded_at(symptom, hypothesis, symptom.stack) if is_seed else hypothesis
@@ -124,7 +126,7 @@ def _seeded_at(symptom: Symptom, hypothesis: Hypothesis, stack: Stack) -> Hypoth
 
 
 def _gets_another_key(symptom: Symptom) -> str:
-    return f"{wording.work(symptom.pair.a)} at {wording.line(symptom.stack)} gets a different key in each run."
+    return f"{wording.work(symptom.event)} at {wording.line(symptom.stack)} gets a different key in each run."
 
 
 class OtherOrigins(NamedTuple):
@@ -201,10 +203,11 @@ class KeyFromOtherConstant(NamedTuple):
         return Story(f"{_KEY} is made from a value that differs", opening(symptom), [fix])
 
 
+@rule(Shape.OTHER_PROGRAM)
 def key_compiled_in(symptom: Symptom) -> Iterator[Hypothesis]:
     """A key is made inside a compiled function, from a number that was fixed when the function was traced."""
     program = symptom.program
-    if program is None or program.what is not Traced.KEY or symptom.shape is not Shape.OTHER_PROGRAM:
+    if program is None or program.what is not Traced.KEY:
         return
     if not has_traced_draw(symptom):
         hypothesis = Hypothesis(Cause.RNG, Support.OBSERVED, KeyFromOtherConstant(program.stack), program.stack)

@@ -10,7 +10,9 @@ from bisect_repro.diagnosis.evidence.through_python import entry_points, link_to
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import opening
 from bisect_repro.diagnosis.remedy import Paste, Remedy
-from bisect_repro.diagnosis.symptom import Symptom
+from bisect_repro.diagnosis.rule import rule
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Symptom
+from bisect_repro.diagnosis.ties import Sign
 from bisect_repro.plan import Snippet
 from bisect_repro.trace.events import Frame
 
@@ -37,13 +39,21 @@ class DrawnByNumba(NamedTuple):
         return Story(f"{_GENERATOR} was never seeded", [*opening(symptom), f"{drawn} {unseeded}"], fix)
 
 
+@rule(*AT_A_ROOT)
 def drawn_by_numba(symptom: Symptom) -> Iterator[Hypothesis]:
-    run, targets = symptom.runs.a, entry_points(symptom)
-    for frame in run.noted.numba_draws if targets else ():
-        if link_to(run, (frame,), targets) >= Link.TRACED:
-            facts, closeness = DrawnByNumba(frame), Link.TRACED.closeness - 1
+    targets = entry_points(symptom)
+    for frame in symptom.noted.numba_draws:
+        if link_to(symptom.run(), (frame,), targets) >= Link.TRACED:
+            facts = DrawnByNumba(frame)
             yield Hypothesis(
-                Cause.RNG, Support.GUESSED, facts, (frame,), _GENERATOR, (facts.remedy,), closeness=closeness
+                Cause.RNG,
+                Support.GUESSED,
+                facts,
+                origin=(frame,),
+                subject=_GENERATOR,
+                remedies=(facts.remedy,),
+                link=Link.TRACED,
+                sign=Sign.UNWATCHED_DRAW,
             )
 
 

@@ -40,7 +40,7 @@ def _set_apart(symptom: Symptom, extra: ExtraDraw) -> tuple[Remedy, ...]:
         line = wording.line(stack)
         return (rewrite(Cause.RNG, name.format(line), OwnGenerator(stack[0][:2]), advice.format(line)),)
     # The draw's own line may serve the training too, as a dropout does. The block belongs around the extra call.
-    in_other_run = {frame[:2] for site in symptom.runs.side(OTHER[extra.side]).sites for frame in site.stack}
+    in_other_run = {frame[:2] for site in symptom.run(OTHER[extra.side]).sites for frame in site.stack}
     frame = next((frame for frame in reversed(stack) if frame[:2] not in in_other_run), stack[0])
     recipe, line = recipes[0], wording.line((frame,))
     advice = f"Put {line} inside: with {recipe.paste.splitlines()[-1]}: ..."

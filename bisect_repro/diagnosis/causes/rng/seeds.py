@@ -23,7 +23,7 @@ def seed_remedies(symptom: Symptom, suspects: tuple[Suspect, ...], made_in: Fram
     remedies: list[Remedy] = []
     for suspect in suspects:
         if suspect.made_at and suspect.seeding in (Seeding.ENTROPY, Seeding.SEEDED):
-            library = None if gives_a_seed(suspect.made_at) else in_library(symptom.runs.a, made_in)
+            library = None if gives_a_seed(suspect.made_at) else in_library(symptom.run(), made_in)
             remedies += own_seed_remedies(library, suspect.made_at) if library else [_seed_at(suspect.made_at)]
         elif suspect.generator in symptom.advice.seeds:
             remedies.append(global_seed(symptom.advice.seeds[suspect.generator]))
@@ -41,7 +41,7 @@ def gives_a_seed(stack: Stack) -> bool:
 
 def seeded_inside(symptom: Symptom, frame: Frame | None) -> list[str]:
     """The evidence that names the library which did the seeding, if one did."""
-    library = in_library(symptom.runs.a, frame)
+    library = in_library(symptom.run(), frame)
     if library is None:
         return []
     return [f"That happens inside {wording.release(library)}, at {wording.line((library.frame,))}."]
@@ -49,7 +49,7 @@ def seeded_inside(symptom: Symptom, frame: Frame | None) -> list[str]:
 
 def seed_fix(symptom: Symptom, generator: str, made_at: Stack, made_in: Frame | None = None) -> list[str]:
     """A library's own way, or the usual code, unless the user's line makes the generator with another function."""
-    if library := in_library(symptom.runs.a, made_in):
+    if library := in_library(symptom.run(), made_in):
         return own_seed_fix(library)
     code = symptom.advice.fix(Topic.SEED, generator)
     if not made_at:

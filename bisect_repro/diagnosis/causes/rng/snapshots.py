@@ -13,7 +13,8 @@ from bisect_repro.diagnosis.evidence import records, work
 from bisect_repro.diagnosis.evidence.seeding import parting_of
 from bisect_repro.diagnosis.evidence.work import OTHER
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support, Suspect
-from bisect_repro.diagnosis.symptom import Symptom
+from bisect_repro.diagnosis.rule import rule
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Symptom
 from bisect_repro.trace.advice import Topic
 from bisect_repro.trace.events import NO_EVENT, Event, Role, Seeding
 from bisect_repro.trace.reader import Reader
@@ -53,7 +54,7 @@ class Parted(NamedTuple):
     at: Event
 
     def tell(self, symptom: Symptom) -> Story:
-        when = f"{_since_last_record(symptom.runs.side(self.side or 'A'), self.at)}, in step {self.at.step}"
+        when = f"{_since_last_record(symptom.run(self.side or 'A'), self.at)}, in step {self.at.step}"
         if self.side:
             summary = f"an extra draw in run {self.side} shifted {self.generator}"
             parted = f"Only run {self.side} drew from it or seeded it {when}."
@@ -101,7 +102,7 @@ class MovedJustBefore(NamedTuple):
 
     def tell(self, symptom: Symptom) -> Story:
         generator = self.snapshot.operands[0].slot.name
-        when = _since_last_record(symptom.runs.side(self.side), self.snapshot)
+        when = _since_last_record(symptom.run(self.side), self.snapshot)
         if self.in_one_run:
             seen = f"Only run {self.side} drew from {generator} {when}."
         else:
@@ -109,14 +110,17 @@ class MovedJustBefore(NamedTuple):
         return Story(f"{generator} moved just before this record", [seen])
 
 
+@rule(*AT_A_ROOT)
 def moved_just_before(symptom: Symptom) -> Iterator[Hypothesis]:
     """Name, as an alternative, a generator that moved differently just before a script's own record.
 
     A draw that only one run made, or that has long differed to no effect, is a doubt and no more.
     """
+    if not symptom.by_hand:
+        return
     runs = symptom.runs
-    for side in "AB" if symptom.by_hand else "":
-        for snapshot in records.snapshots_just_before(runs.side(side), work.event_of(symptom.pair, side)):
+    for side in "AB":
+        for snapshot in records.snapshots_just_before(runs.side(side), symptom.event_in(side)):
             partner = runs.partner(side, snapshot.index)
             if (
                 partner is None

@@ -14,7 +14,9 @@ from bisect_repro.diagnosis.evidence.through_python import entry_points, link_to
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support, Suspect
 from bisect_repro.diagnosis.openings import opening
 from bisect_repro.diagnosis.remedy import Remedy, rewrite
-from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.diagnosis.rule import rule
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
+from bisect_repro.diagnosis.ties import Sign
 from bisect_repro.trace.events import Kind, Role, Seeding, Stack
 from bisect_repro.trace.notes import ThreadDraw
 
@@ -54,15 +56,16 @@ class RaceFeedsData(NamedTuple):
         return story._replace(evidence=[*opening(symptom), *story.evidence])
 
 
+@rule(Shape.FROM_OUTSIDE)
 def other_threads_race(symptom: Symptom) -> Iterator[Hypothesis]:
     """Suspect two unrecorded threads that share a seeded generator, when the data differs.
 
     A pool that prepares the data may race within itself, where no recorded draw shows it.
     """
-    if symptom.shape is not Shape.FROM_OUTSIDE or any(draw.support > Support.REMOTE for draw in suspect_draws(symptom)):
+    if any(draw.support > Support.REMOTE for draw in suspect_draws(symptom)):
         return
     first_by_stream: dict[int, ThreadDraw] = {}
-    for draw in symptom.runs.a.noted.thread_draws:
+    for draw in symptom.noted.thread_draws:
         first = first_by_stream.setdefault(draw.stream, draw)
         if first.thread != draw.thread and draw.seeding not in (Seeding.NEVER, Seeding.ENTROPY):
             race = SharedByThreads(first, draw.stack)
@@ -73,17 +76,18 @@ def other_threads_race(symptom: Symptom) -> Iterator[Hypothesis]:
                 first.stack,
                 first.generator,
                 race.remedies(),
-                closeness=Link.TRACED.closeness,
+                link=Link.TRACED,
             )
             return
 
 
+@rule(*AT_A_ROOT)
 def race_within_a_loop(symptom: Symptom) -> Iterator[Hypothesis]:
     """Suspect another thread that uses the same generator as a draw which feeds the data or an argument.
 
     A draw, or a loop of them, is one event with the state before it began. Another thread may cut in after that.
     """
-    runs, root = symptom.runs, symptom.pair.a
+    runs, root = symptom.runs, symptom.event
     if symptom.shape not in (Shape.FROM_OUTSIDE, Shape.OTHER_ARGUMENT) or not runs.a.noted.thread_draws:
         return
     if any(draw.support > Support.REMOTE for draw in suspect_draws(symptom)):
@@ -103,7 +107,7 @@ def race_within_a_loop(symptom: Symptom) -> Iterator[Hypothesis]:
                 rivals[0].stack,
                 generator,
                 race.remedies(),
-                closeness=Link.TRACED.closeness,
+                link=Link.TRACED,
             )
             return
 
@@ -125,17 +129,16 @@ class UnseededInThread(NamedTuple):
         return Story(f"{draw.generator} in another thread was given no seed", evidence, fix)
 
 
+@rule(Shape.FROM_OUTSIDE)
 def unseeded_in_other_thread(symptom: Symptom) -> Iterator[Hypothesis]:
     """Suspect an unseeded generator in an unrecorded thread, when the data differs.
 
     A thread that prepares the data has no recording, and what it draws reaches the model through a queue.
     """
-    if symptom.shape is not Shape.FROM_OUTSIDE:
-        return
-    for draw in {draw.stream: draw for draw in reversed(symptom.runs.a.noted.thread_draws)}.values():
+    for draw in {draw.stream: draw for draw in reversed(symptom.noted.thread_draws)}.values():
         if draw.seeding not in (Seeding.NEVER, Seeding.ENTROPY):
             continue
-        link = link_to(symptom.runs.a, draw.stack, entry_points(symptom))
+        link = link_to(symptom.run(), draw.stack, entry_points(symptom))
         if link < Link.UNKNOWN:
             continue
         suspects = (Suspect(draw.generator, draw.seeded_at, draw.seeding),)
@@ -147,7 +150,8 @@ def unseeded_in_other_thread(symptom: Symptom) -> Iterator[Hypothesis]:
             subject=draw.generator,
             remedies=seed_remedies(symptom, suspects, draw.seeded_in),
             suspects=suspects,
-            closeness=Link.TRACED.closeness + 1 if link >= Link.TRACED else link.closeness,
+            link=link.by_names_alone,
+            sign=Sign.UNSEEDED_THREAD if link >= Link.TRACED else Sign.USUAL,
             independent=True,
         )
 

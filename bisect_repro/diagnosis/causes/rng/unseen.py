@@ -9,7 +9,8 @@ from bisect_repro.diagnosis.evidence import work
 from bisect_repro.diagnosis.evidence.draws import has_traced_draw
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.remedy import from_recipe
-from bisect_repro.diagnosis.symptom import Symptom
+from bisect_repro.diagnosis.rule import rule
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Symptom
 from bisect_repro.trace.advice import Topic
 from bisect_repro.trace.events import Event, Kind, Phase, Role, Stack
 from bisect_repro.trace.facts import Fact
@@ -31,16 +32,17 @@ class DrawnAnew(NamedTuple):
         return Story(summary, evidence, symptom.advice.fix(Topic.RECOMPUTATION))
 
 
+@rule(*AT_A_ROOT)
 def redrawn_in_backward(symptom: Symptom) -> Iterator[Hypothesis]:
     """Blame a draw that the backward pass repeats from another state than the forward pass had.
 
     Activation checkpointing runs a forward pass again, and must give its draws the state that they first had.
     """
-    for side, event in symptom.fork.events() if symptom.fork else ():
+    for side, event in symptom.unpaired_work:
         states = event.of_role(Role.GENERATOR)
         if event.site.phase is not Phase.BACKWARD or not states:
             continue
-        originals = work.forward_ops_repeated_by(symptom.runs.side(side), event)
+        originals = work.forward_ops_repeated_by(symptom.run(side), event)
         original_states = {state.digest for draw in originals for state in draw.of_role(Role.GENERATOR)}
         if originals and states[0].digest not in original_states:
             facts = DrawnAnew(side, event, originals[0])
@@ -63,11 +65,12 @@ class SharedByPipeline(NamedTuple):
         return Story("threads of the data pipeline share one generator", evidence, fix)
 
 
+@rule(*AT_A_ROOT)
 def drawn_by_parallel_stage(symptom: Symptom) -> Iterator[Hypothesis]:
-    op = symptom.pair.a.setting(Fact.PARALLEL_DRAW)
-    if symptom.pair.kind is not Kind.BATCH or op is None or has_traced_draw(symptom):
+    op = symptom.setting(Fact.PARALLEL_DRAW)
+    if symptom.kind is not Kind.BATCH or op is None or has_traced_draw(symptom):
         return
-    stack = symptom.runs.a.noted.inner_op(str(op))
+    stack = symptom.noted.inner_op(str(op))
     yield Hypothesis(
         Cause.RNG,
         Support.CONSISTENT,

@@ -11,7 +11,9 @@ from bisect_repro.diagnosis.evidence.provenance import Link
 from bisect_repro.diagnosis.evidence.state import NamedState, differing_optimizer_state
 from bisect_repro.diagnosis.evidence.work import OTHER
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
-from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.diagnosis.rule import rule
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
+from bisect_repro.diagnosis.ties import Sign
 from bisect_repro.trace.advice import Advice, Topic
 from bisect_repro.trace.events import Event, Holds, Kind, Look, Phase, Role
 
@@ -59,9 +61,10 @@ class UpdatedByRecomputation(NamedTuple):
         return Story(f"run {self.side} updates {self.name} again when it recomputes the forward pass", evidence, [fix])
 
 
+@rule(Shape.CARRIED_STATE)
 def left_by_other_work(symptom: Symptom) -> Iterator[Hypothesis]:
     fork = symptom.fork
-    if fork is None or symptom.shape is not Shape.CARRIED_STATE:
+    if fork is None:
         return
 
     def guilt(side: str) -> tuple[int, ...]:
@@ -73,7 +76,7 @@ def left_by_other_work(symptom: Symptom) -> Iterator[Hypothesis]:
     side = max("AB", key=guilt)
     name = str(symptom.state or f"a {wording.tensor_type(fork.operands.a.slot)} tensor that is carried over")
     is_buffer = symptom.state is not None and symptom.state.holds is Holds.BUFFER
-    if is_buffer and (original := work.forward_ops_repeated_by(symptom.runs.side(side), fork.writers[side])):
+    if is_buffer and (original := work.forward_ops_repeated_by(symptom.run(side), fork.writers[side])):
         recomputed = UpdatedByRecomputation(name, side, original[0])
         yield Hypothesis(Cause.STATE_REUSE, Support.OBSERVED, recomputed, original[0].site.stack, name)
         return
@@ -95,31 +98,37 @@ class ChangedBetweenLooks(NamedTuple):
         return Story(f"earlier work changed {self.state}", evidence, _put_it_back(symptom.advice, self.state))
 
 
+@rule(*AT_A_ROOT)
 def changed_between_looks(symptom: Symptom) -> Iterator[Hypothesis]:
     """Suspect state that changed between two looks, in a capture with no ops.
 
     Without ops there is no last writer, but looks show which state differed, and which run made an extra call.
     """
-    state = None if symptom.runs.traced or symptom.by_hand else _state_that_differs(symptom)
+    state = None if symptom.has_ops or symptom.by_hand else _state_that_differs(symptom)
     if state is None:
         return
     extra_call = _last_extra_call(symptom)
     if extra_call or state.holds is Holds.OPTIMIZER:
         origin = extra_call[1].site.stack if extra_call else ()
         facts = ChangedBetweenLooks(state, extra_call)
-        # It fits more closely than a draw that the same call shifted, which shows only afterwards.
         yield Hypothesis(
-            Cause.STATE_REUSE, Support.CONSISTENT, facts, origin, str(state), closeness=Link.SAME_LINE.closeness + 1
+            Cause.STATE_REUSE,
+            Support.CONSISTENT,
+            facts,
+            origin,
+            str(state),
+            link=Link.SAME_LINE,
+            sign=Sign.SOURCE_OF_STATE,
         )
 
 
 def _state_that_differs(symptom: Symptom) -> NamedState | None:
     if symptom.state and symptom.state.holds is Holds.BUFFER:
         return symptom.state
-    if symptom.pair.kind is Kind.LAYER and (look := symptom.look(Look.MODEL)):
+    if symptom.kind is Kind.LAYER and (look := symptom.look(Look.MODEL)):
         for held in look.differing(Role.OUTPUT):
             return NamedState(held.name, held.a.slot.holds)
-    if symptom.pair.a.site.phase is Phase.OPTIMIZER:
+    if symptom.phase is Phase.OPTIMIZER:
         return differing_optimizer_state(symptom.look(Look.OPTIMIZER))
     return None
 
@@ -127,10 +136,10 @@ def _state_that_differs(symptom: Symptom) -> NamedState | None:
 def _last_extra_call(symptom: Symptom) -> tuple[str, Event] | None:
     last = None
     for side in "AB":
-        root = work.event_of(symptom.pair, side)
+        root = symptom.event_in(side)
         for step in (root.step - 1, root.step):
-            for call in symptom.runs.side(side).events(step, Kind.INPUT):
-                if call.index < root.index and work.is_extra(symptom.runs, side, call):
+            for call in symptom.run(side).events(step, Kind.INPUT):
+                if call.index < root.index and symptom.is_extra(side, call):
                     last = side, call
     return last
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from bisect_repro.comparison.roots import Fork
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
-from bisect_repro.diagnosis.evidence import work
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
-from bisect_repro.diagnosis.symptom import Symptom
+from bisect_repro.diagnosis.rule import rule
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Symptom
 from bisect_repro.trace.advice import Topic
 from bisect_repro.trace.events import NO_EVENT, Event, Holds, Kind, Phase
 from bisect_repro.trace.reader import Reader
@@ -27,10 +27,11 @@ class StaleGradient(NamedTuple):
         return Story(f"run {self.side} has stale gradients", evidence, symptom.advice.fix(Topic.STALE_GRADIENTS))
 
 
+@rule(*AT_A_ROOT)
 def stale_gradients(symptom: Symptom) -> Iterator[Hypothesis]:
     fork = symptom.fork
     is_gradient = symptom.state is not None and symptom.state.holds is Holds.GRADIENT
-    if fork is None or not (is_gradient or symptom.pair.a.site.phase is Phase.BACKWARD):
+    if fork is None or not (is_gradient or symptom.phase is Phase.BACKWARD):
         return
     # With gradient accumulation both runs add to an earlier pass, and then it takes an extra pass.
     for find in (_earlier_pass_in_gradient, _extra_pass_in_gradient):
@@ -48,8 +49,8 @@ def _passes_before(run: Reader, event: Event) -> list[Event]:
 
 def _earlier_pass_in_gradient(symptom: Symptom, fork: Fork, side: str) -> Event | None:
     """The start of a backward pass before the current one, if its result is still in the gradient."""
-    run = symptom.runs.side(side)
-    passes = _passes_before(run, work.event_of(symptom.pair, side))
+    run = symptom.run(side)
+    passes = _passes_before(run, symptom.event_in(side))
     if not passes:
         return None
     candidates = _added_to(run, fork.unpaired[side], since=passes[-1])
@@ -71,9 +72,9 @@ def _added_to(run: Reader, ops: list[Event], since: Event) -> list[Event]:
 def _extra_pass_in_gradient(symptom: Symptom, fork: Fork, side: str) -> Event | None:
     """The start of a backward pass that only this run made, and whose result a later pass adds to."""
     backward = [event.index for event in fork.unpaired[side] if event.site.phase is Phase.BACKWARD]
-    for start, following in pairwise(_passes_before(symptom.runs.side(side), fork.writers[side])):
+    for start, following in pairwise(_passes_before(symptom.run(side), fork.writers[side])):
         contributes = any(start.index < index < following.index for index in backward)
-        if contributes and work.is_extra(symptom.runs, side, start):
+        if contributes and symptom.is_extra(side, start):
             return start
     return None
 

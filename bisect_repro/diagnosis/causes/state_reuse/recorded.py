@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
-from bisect_repro.diagnosis.evidence import records, work
+from bisect_repro.diagnosis.evidence import records
 from bisect_repro.diagnosis.evidence.draws import has_traced_draw
 from bisect_repro.diagnosis.evidence.work import OTHER
 from bisect_repro.diagnosis.hypothesis import Facts, Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import holds_result_of, name_of_record
-from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.diagnosis.rule import rule
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
 from bisect_repro.trace.events import Event, Holds, Kind, Stack
 
 
@@ -62,6 +63,7 @@ class ChangedSinceRecord(NamedTuple):
         return Story(_changed_in(symptom, side), evidence, _keep_apart(symptom))
 
 
+@rule(*AT_A_ROOT)
 def changed_in_one_run(symptom: Symptom) -> Iterator[Hypothesis]:
     """Suspect recorded state that holds the result of work that only one run did."""
     if symptom.arguments:
@@ -84,7 +86,7 @@ def _record_still_held(symptom: Symptom) -> tuple[str, Event] | None:
         return None
     # Of two records that both runs made, the later is what the value should still be.
     side, record = max(last.items(), key=lambda item: item[1].index)
-    from_earlier_step = record.step < work.event_of(symptom.pair, side).step
+    from_earlier_step = record.step < symptom.event_in(side).step
     is_carried = symptom.state is not None or record.site.kind is Kind.STATE or from_earlier_step
     return (side, record) if is_carried else None
 
@@ -113,9 +115,10 @@ class DiffersAtFirstLook:
         return Story(f"{name} is left from earlier work", evidence, [fix])
 
 
+@rule(Shape.CARRIED_STATE)
 def recorded_state_differs(symptom: Symptom) -> Iterator[Hypothesis]:
     """Suspect recorded state that unrecorded work changed. For weights, that work may be the update itself."""
-    if not symptom.by_hand or symptom.shape is not Shape.CARRIED_STATE or symptom.state is None:
+    if not symptom.by_hand or symptom.state is None:
         return
     is_weights = symptom.state.holds is Holds.PARAMETER
     look = records.earlier_look(symptom)

@@ -7,7 +7,9 @@ from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.remedy import Remedy, ZerosAt
-from bisect_repro.diagnosis.symptom import Symptom
+from bisect_repro.diagnosis.rule import rule
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Symptom
+from bisect_repro.diagnosis.ties import Sign
 from bisect_repro.trace.events import NO_EVENT, Kind, Role, Tag
 
 _SUMMARY = "a custom kernel gives other results in each run"
@@ -28,9 +30,10 @@ class NeverFilled:
         return Story("memory is read before it is written", evidence, ["Allocate it with zeros."])
 
 
+@rule(*AT_A_ROOT)
 def kernel_differs(symptom: Symptom) -> Iterator[Hypothesis]:
-    site, line = symptom.pair.a.site, wording.line(symptom.stack)
-    if Tag.CUSTOM in site.tags and not symptom.pair.differing(Role.INPUT) and not symptom.arguments:
+    site, line = symptom.event.site, wording.line(symptom.stack)
+    if Tag.CUSTOM in site.tags and not symptom.differing_inputs and not symptom.arguments:
         if Tag.PRESUMED not in site.tags:
             yield _open(f"What {site.op} writes at {line} differs, though none of its recorded inputs does.")
             return
@@ -47,7 +50,9 @@ def kernel_differs(symptom: Symptom) -> Iterator[Hypothesis]:
 
 def _open(seen: str) -> Hypothesis:
     facts = InCustomKernel(seen)
-    return Hypothesis(Cause.UNEXPLAINED, Support.BARE, facts, closeness=1, also_fits=(Cause.ATOMIC_REDUCTION,))
+    return Hypothesis(
+        Cause.UNEXPLAINED, Support.BARE, facts, sign=Sign.CUSTOM_KERNEL, also_fits=(Cause.ATOMIC_REDUCTION,)
+    )
 
 
 def _is_changed_within_layer(symptom: Symptom) -> bool:
@@ -55,7 +60,10 @@ def _is_changed_within_layer(symptom: Symptom) -> bool:
 
     A digest from a device cannot be checked while the run goes on, so a write with no op shows only in this way.
     """
-    read = symptom.root.untraced
-    if read is None or symptom.pair.kind is not Kind.LAYER or not (read.a.slot.digest and symptom.runs.traced):
+    read = symptom.untraced
+    if read is None or symptom.kind is not Kind.LAYER or not (read.a.slot.digest and symptom.has_ops):
         return False
     return read.a.slot.role is Role.OUTPUT and NO_EVENT not in (read.a.source, read.b.source)
+
+
+RULES = (kernel_differs,)

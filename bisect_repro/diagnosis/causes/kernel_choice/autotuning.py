@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from bisect_repro.diagnosis.cause import Cause
-from bisect_repro.diagnosis.evidence.settings import device_of, differing_settings, may_lie_in_kernel
+from bisect_repro.diagnosis.evidence.settings import device_of, may_lie_in_kernel, settings_at
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import same_inputs
 from bisect_repro.diagnosis.remedy import from_recipe
-from bisect_repro.diagnosis.symptom import Symptom
+from bisect_repro.diagnosis.rule import rule
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Symptom
+from bisect_repro.diagnosis.ties import Sign
 from bisect_repro.trace.advice import Topic
 from bisect_repro.trace.events import Role, Setting, Tag
 from bisect_repro.trace.facts import Fact, Tuned
@@ -34,9 +36,10 @@ class Timed(NamedTuple):
         return Story(f"{self.tuner} was free to choose its kernels by timing", evidence, fix)
 
 
+@rule(*AT_A_ROOT)
 def chosen_by_timing(symptom: Symptom) -> Iterator[Hypothesis]:
     """Suspect autotuning where it was on. The choices are never seen, so only an experiment makes this sure."""
-    events = symptom.pair.a, symptom.pair.b
+    events = symptom.events
     timed = [event for event in events if event.setting(Fact.AUTOTUNED) in _CAUSES]
     if not timed or not may_lie_in_kernel(symptom) or any(device_of(event) != "cuda" for event in events):
         return
@@ -49,7 +52,7 @@ def chosen_by_timing(symptom: Symptom) -> Iterator[Hypothesis]:
         Timed(tuner, str(tuned)),
         subject="autotuning",
         remedies=tuple(from_recipe(cause, recipe) for recipe in recipes),
-        closeness=int(_must_be_tried_before_a_race(symptom)),
+        sign=Sign.TIMING_BESIDE_A_RACE if _only_a_race_competes(symptom) else Sign.USUAL,
         partial=True,
     )
 
@@ -59,14 +62,15 @@ def _agreed_a_step_earlier(symptom: Symptom) -> bool:
 
     A kernel is chosen once for each process, so another choice would have shown the first time.
     """
-    call = symptom.pair.a
+    call = symptom.event
     if call.step - 1 not in symptom.runs.steps:
         return False
     earlier = [pair for pair in symptom.runs.pairs(call.step - 1, call.site.kind) if pair.a.site == call.site]
     return bool(earlier) and not any(pair.differing(Role.OUTPUT) for pair in earlier)
 
 
-def _must_be_tried_before_a_race(symptom: Symptom) -> bool:
-    """The remedy for a race also ends autotuning, so by itself it would prove a race that may not be there."""
-    a, b = symptom.pair.a, symptom.pair.b
-    return Tag.RACING in a.site.tags and not differing_settings(symptom.runs, [a], [b])
+def _only_a_race_competes(symptom: Symptom) -> bool:
+    return symptom.has_tag(Tag.RACING) and not settings_at(symptom)
+
+
+RULES = (chosen_by_timing,)

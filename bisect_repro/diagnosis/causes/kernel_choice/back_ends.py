@@ -1,4 +1,4 @@
-"""The same computation is done by other kernels: another back end, layout, optimizer implementation or compiler."""
+"""The same computation is done by other kernels: another back end, layout or optimizer implementation."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -6,8 +6,7 @@ from typing import NamedTuple
 from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.comparison.roots import Fork
 from bisect_repro.diagnosis import wording
-from bisect_repro.diagnosis.cause import Cause, CauseInfo
-from bisect_repro.diagnosis.causes.autotuning import chosen_by_timing
+from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.evidence import work
 from bisect_repro.diagnosis.evidence.arguments import Change
 from bisect_repro.diagnosis.evidence.hyperparameters import changed_hyperparameters
@@ -24,20 +23,21 @@ from bisect_repro.diagnosis.evidence.settings import (
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.kernel_settings import SettingsDiffer, blame_settings, remedies_for
 from bisect_repro.diagnosis.openings import same_inputs
-from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.diagnosis.rule import rule
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
+from bisect_repro.diagnosis.ties import Sign
 from bisect_repro.trace.advice import Topic
 from bisect_repro.trace.events import Event, Kind, Operand, Role, Setting, Stack, Tag
 from bisect_repro.trace.facts import Fact
 
-INFO = CauseInfo(Cause.KERNEL_CHOICE, "another back end", only_rounds=True)
-COMPILER = "compiler"  # the subject of a finding that only one run is compiled
 _SUMMARY = "another back end runs the op"
 _HAVE_BACKENDS = (Tag.ATTENTION, Tag.RNN, Tag.CONVOLUTION)
 
 
+@rule(*AT_A_ROOT)
 def other_switch(symptom: Symptom) -> Iterator[Hypothesis]:
     """Suspect a differing switch between back ends, where the recording does not say which back end ran."""
-    if symptom.pair.kind is not Kind.OP or not symptom.pair.a.setting(Fact.BACKEND):
+    if symptom.kind is not Kind.OP or not symptom.setting(Fact.BACKEND):
         yield from blame_settings(symptom, Cause.KERNEL_CHOICE, _SUMMARY)
 
 
@@ -51,10 +51,11 @@ class OtherBackend(NamedTuple):
         return story._replace(fix=story.fix or symptom.advice.fix(Topic.LAYOUT))
 
 
+@rule(Shape.SAME_INPUTS)
 def other_backend(symptom: Symptom) -> Iterator[Hypothesis]:
     pair = symptom.pair
     backends = pair.differing_setting(Fact.BACKEND)
-    if not backends or symptom.shape is not Shape.SAME_INPUTS or device_of(pair.a) != device_of(pair.b):
+    if not backends or device_of(pair.a) != device_of(pair.b):
         return
     switches = settings_at(symptom, Cause.KERNEL_CHOICE)
     if not switches and settings_at(symptom, Cause.THREADS):
@@ -79,8 +80,9 @@ class OtherLayout(NamedTuple):
         return Story(summary, [same_inputs(symptom), layout], symptom.advice.fix(Topic.LAYOUT))
 
 
+@rule(Shape.SAME_INPUTS)
 def other_layout(symptom: Symptom) -> Iterator[Hypothesis]:
-    if symptom.shape is not Shape.SAME_INPUTS or Tag.EXACT in symptom.pair.a.site.tags:
+    if symptom.has_tag(Tag.EXACT):
         return
     for read in symptom.pair.of_role(Role.INPUT):
         if _strides_that_matter(read.a) != _strides_that_matter(read.b):
@@ -90,7 +92,7 @@ def other_layout(symptom: Symptom) -> Iterator[Hypothesis]:
                 Support.CONSISTENT,
                 OtherLayout(read),
                 subject="layout",
-                closeness=1,
+                sign=Sign.OTHER_LAYOUT,
                 partial=partial,
                 any_size=draws_inside(symptom),  # the same numbers then land on other elements
             )
@@ -109,31 +111,16 @@ class OtherKernels(NamedTuple):
         return Story("other kernels run the op", [same_inputs(symptom), self.kernels.sentence()])
 
 
+@rule(Shape.SAME_INPUTS)
 def other_kernel_names(symptom: Symptom) -> Iterator[Hypothesis]:
-    """Suspect kernels whose recorded names differ. That does not say why, so any differing setting fits closer."""
-    pair = symptom.pair
-    if symptom.shape is not Shape.SAME_INPUTS or all(Tag.CUDNN in event.site.tags for event in (pair.a, pair.b)):
+    """Suspect kernels whose recorded names differ."""
+    if symptom.has_tag_in_both(Tag.CUDNN):
         return
     kernels = kernel_names(symptom)
     if kernels and set(kernels.a) != set(kernels.b):
         yield Hypothesis(
-            Cause.KERNEL_CHOICE, Support.CONSISTENT, OtherKernels(kernels), subject="kernels", closeness=-1
+            Cause.KERNEL_CHOICE, Support.CONSISTENT, OtherKernels(kernels), subject="kernels", sign=Sign.KERNEL_NAMES
         )
-
-
-class OtherGeneratedCode:
-    def tell(self, symptom: Symptom) -> Story:
-        evidence = [same_inputs(symptom), "Both runs compile the same ops, and the compiler wrote other code for them."]
-        fix = "Give the compiler the same options in both runs, such as mode and dynamic, or compare with --tolerant."
-        return Story("the compiler generated another kernel", evidence, [fix])
-
-
-def other_generated_code(symptom: Symptom) -> Iterator[Hypothesis]:
-    """Suspect the compiler when it wrote other code, unless a setting such as the thread count says why it did."""
-    pair = symptom.pair
-    if pair.differing_setting(Fact.GENERATED_CODE) and not differing_settings(symptom.runs, [pair.a], [pair.b]):
-        facts = OtherGeneratedCode()
-        yield Hypothesis(Cause.KERNEL_CHOICE, Support.CONSISTENT, facts, subject=Fact.GENERATED_CODE, any_size=True)
 
 
 class OtherOpsForOneLine(NamedTuple):
@@ -149,10 +136,11 @@ class OtherOpsForOneLine(NamedTuple):
         return Story("another back end runs this line", evidence, fixes or [general])
 
 
+@rule(Shape.OTHER_WORK)
 def one_line_runs_other_ops(symptom: Symptom) -> Iterator[Hypothesis]:
     """Suspect another back end when one line runs other ops in each run, as attention does, fused or not."""
     fork = symptom.fork
-    if fork is None or symptom.shape is not Shape.OTHER_WORK:
+    if fork is None:
         return
     ops_a, ops_b = _ops_of(fork, "A"), _ops_of(fork, "B")
     if _lines_of(ops_a).isdisjoint(_lines_of(ops_b)):
@@ -185,44 +173,6 @@ def _ops_of(fork: Fork, side: str) -> list[Event]:
     return [event for event in fork.unpaired[side] if event.site.kind in (Kind.OP, Kind.CALL)]
 
 
-class OneRunCompiled(NamedTuple):
-    side: str
-
-    def tell(self, symptom: Symptom) -> Story:
-        fused = "Fused kernels round differently, and draw other random numbers."
-        evidence = [f"Only run {self.side} is compiled here. {fused}"]
-        fix = "Compare them with --tolerant, which pairs their layers and passes if only rounding separates them."
-        return Story("one run is compiled and the other is not", evidence, [fix])
-
-
-def compiled_against_eager(symptom: Symptom) -> Iterator[Hypothesis]:
-    compiled = _compiled_sides(symptom)
-    if len(compiled) != 1:
-        return
-    # The compiled call hides what it computes, so a large error may be its random numbers or another change.
-    too_large = symptom.size is not None and not symptom.size.is_rounding()
-    yield Hypothesis(
-        Cause.KERNEL_CHOICE,
-        Support.OBSERVED,
-        OneRunCompiled(compiled.pop()),
-        subject=COMPILER,
-        partial=too_large,
-        any_size=True,
-        shown_at=work.where_paths_part(symptom.fork) if symptom.fork else None,
-    )
-
-
-def _compiled_sides(symptom: Symptom) -> set[str]:
-    runs, fork = symptom.runs, symptom.fork
-    if fork:
-        if not all(fork.unpaired.values()):  # an extra compiled call, with no eager work in its place
-            return set()
-        return {side for side, event in fork.events() if event.site.kind is Kind.CALL}
-    if runs.traced or symptom.pair.kind is not Kind.LAYER:
-        return set()
-    return {side for side in "AB" if any(runs.side(side).events(work.event_of(symptom.pair, side).step, Kind.CALL))}
-
-
 class OtherImplementation(NamedTuple):
     options: Sequence[Change]
 
@@ -232,6 +182,7 @@ class OtherImplementation(NamedTuple):
         return Story("the optimizer uses another implementation", evidence, [fix])
 
 
+@rule(*AT_A_ROOT)
 def other_optimizer_implementation(symptom: Symptom) -> Iterator[Hypothesis]:
     """Blame an option such as `fused` or `foreach`, which computes the same update and rounds differently."""
     changed = changed_hyperparameters(symptom)
@@ -249,9 +200,6 @@ RULES = (
     other_backend,
     other_layout,
     other_kernel_names,
-    other_generated_code,
     one_line_runs_other_ops,
-    compiled_against_eager,
     other_optimizer_implementation,
-    chosen_by_timing,
 )

@@ -1,18 +1,11 @@
-"""Reads a jump in the error between an eager run and a compiled one."""
+"""The work at which the error jumps between an eager run and a compiled one."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 from bisect_repro.comparison.pairs import Pair
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.tolerance import Measurement
-from bisect_repro.diagnosis import wording
-from bisect_repro.diagnosis.cause import Cause
-from bisect_repro.diagnosis.causes.kernel_choice import COMPILER
-from bisect_repro.diagnosis.evidence.libraries import in_library
 from bisect_repro.diagnosis.evidence.work import OTHER, event_of
-from bisect_repro.diagnosis.findings import Confidence, Finding
-from bisect_repro.trace.advice import Topic
 from bisect_repro.trace.events import Event, Kind, Phase, Role, Tag
 from bisect_repro.trace.facts import Fact
 
@@ -76,52 +69,3 @@ def _is_opened(call: Event) -> bool:
 
 def _draws_in_model(op: Event) -> bool:
     return op.site.phase is Phase.FORWARD and bool(op.of_role(Role.GENERATOR))
-
-
-def blame_compiler(runs: Runs, jump: CompiledJump, finding: Finding) -> Finding:
-    """Give a finding that has no cause yet one of the compiler's: its own random numbers, or a wrong kernel."""
-    if jump.draw:
-        evidence = (
-            f"Run {OTHER[jump.side]} draws in {wording.op_at(jump.draw.site.op, jump.draw.site.stack)}. "
-            f"Run {jump.side} is compiled, and its kernels make other numbers from the same seed."
-        )
-        return replace(
-            _shown_at(runs, OTHER[jump.side], jump.draw, finding),
-            cause=Cause.RNG,
-            confidence=Confidence.LIKELY,
-            summary="the compiler draws its own random numbers",
-            subject=Fact.OWN_DRAWS,
-            evidence=[*finding.evidence, evidence],
-            fix=list(runs.side(jump.side).advice.fix(Topic.COMPILERS_DRAWS)),
-        )
-    evidence = f"Only run {jump.side} is compiled."
-    how_to_tell = " `bisect-repro check --against` tests the kernel against float64." if jump.kernels else ""
-    if Tag.COMPILED in jump.look.site.tags and jump.kernels:
-        # A layer's gradient comes from the backward pass of the layer after it.
-        place = jump.look if jump.look.site.kind is Kind.LAYER else jump.kernels[0]
-        finding = replace(_shown_at(runs, jump.side, place, finding), op=jump.kernels[0].site.op)
-    return replace(
-        finding,
-        cause=Cause.KERNEL_CHOICE,
-        confidence=Confidence.POSSIBLE,
-        alternatives=[Cause.CONFIG],
-        summary="the compiled code computes something else here",
-        subject=COMPILER,
-        evidence=[*finding.evidence, evidence, *_between(jump)],
-        fix=[f"If both runs have the same code and constants here, the compiler is at fault.{how_to_tell}"],
-    )
-
-
-def _shown_at(runs: Runs, side: str, event: Event, finding: Finding) -> Finding:
-    site = event.site
-    library = in_library(runs.side(side), site.library)
-    return replace(
-        finding, op=str(site.op), module=site.module, phase=str(site.phase), stack=site.stack, library=library
-    )
-
-
-def _between(jump: CompiledJump) -> list[str]:
-    lines = wording.about_kernel(jump.kernels[0]) if jump.kernels else []
-    if unseen := [layer.site.module for layer in jump.eager_layers if layer.site.module]:
-        lines.append(f"The error may also begin in {wording.listing(unseen, 6)}, whose tensors no kernel stores.")
-    return lines

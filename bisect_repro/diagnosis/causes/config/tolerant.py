@@ -1,0 +1,91 @@
+"""An error is beyond the limit because the runs weigh their rows or set their optimizers differently."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bisect_repro.comparison.pairs import Pair
+from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.causes.config.hyperparameters import names_of, values_of
+from bisect_repro.diagnosis.evidence import shared_rows
+from bisect_repro.diagnosis.evidence.arguments import Change
+from bisect_repro.diagnosis.evidence.hyperparameters import changes_in_look
+from bisect_repro.diagnosis.excess_openings import excess_of, excess_opening, tensor_of
+from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
+from bisect_repro.diagnosis.rule import rule
+from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.trace.events import Event, Kind, Look, Tag
+
+# A schedule that is computed in another type or order differs by less.
+_SAME_NUMBER = 1e-4
+
+
+class SetApartSlightly(NamedTuple):
+    changes: list[Change]
+
+    def tell(self, symptom: Symptom) -> Story:
+        names, beyond = names_of(self.changes), excess_of(symptom).measured
+        evidence = [
+            *values_of(self.changes),
+            f"The error grows slowly, and first passes the limit of {beyond.limit:.0e} in {tensor_of(beyond)}.",
+            "The runs also round differently, which alone can make an error grow in this way.",
+        ]
+        fix = f"Use the same {names.removeprefix('the ')} in both runs, and compare again."
+        return Story(f"the runs differ in {names}", evidence, [fix])
+
+
+@rule(Shape.ERROR_GROWS)
+def optimizers_drift_apart(symptom: Symptom) -> Iterator[Hypothesis]:
+    """Suspect the settings of the last update before an error that grew slowly.
+
+    Another weight decay or momentum changes each update so little that its error looks just like amplified rounding.
+    """
+    for look in _last_looks_at_optimizers(symptom):
+        if changes := list(filter(_is_far_apart, changes_in_look(look, symptom.advice).real)):
+            facts = SetApartSlightly(changes)
+            yield Hypothesis(Cause.CONFIG, Support.GUESSED, facts, look.a.site.stack, names_of(changes))
+            return
+
+
+def _last_looks_at_optimizers(symptom: Symptom) -> list[Pair]:
+    """The optimizers' settings in the last step that has any, up to the symptom."""
+    for steps_back in (0, 1):
+        looks_a, looks_b = _looks_before(symptom, "A", steps_back), _looks_before(symptom, "B", steps_back)
+        if looks_a and len(looks_a) == len(looks_b):
+            return list(map(Pair, looks_a, looks_b))
+    return []
+
+
+def _looks_before(symptom: Symptom, side: str, steps_back: int) -> list[Event]:
+    event = symptom.event_in(side)
+    states = symptom.run(side).events(event.step - steps_back, Kind.STATE)
+    looks = [look for look in states if look.site.op == Look.OPTIMIZER and look.index < event.index]
+    # What a script passes to `run.config` may be a label that no update reads.
+    return [look for look in looks if Tag.BY_HAND not in look.site.tags]
+
+
+def _is_far_apart(change: Change) -> bool:
+    """Whether a number differs by more than rounding. Two programs may spell their other options differently."""
+    if not (isinstance(change.a, float) and isinstance(change.b, float)):
+        return False
+    return not math.isclose(change.a, change.b, rel_tol=_SAME_NUMBER)
+
+
+class PartsWeighedOtherwise:
+    def tell(self, symptom: Symptom) -> Story:
+        seen = "The model's outputs agree, so the runs differ in the loss, or in what is done to the gradients."
+        fix = (
+            "Weigh every row or token alike in both runs: sum the losses of each part, "
+            "and divide by the count in the whole batch, not in the part."
+        )
+        return Story("the parts' gradients do not add up to the batch's", [*excess_opening(symptom), seen], [fix])
+
+
+@rule(Shape.ERROR_JUMPS)
+def gradients_do_not_add_up(symptom: Symptom) -> Iterator[Hypothesis]:
+    if shared_rows.is_gradient_of_batch(symptom):
+        origin = shared_rows.line_of_backward_pass(symptom)
+        yield Hypothesis(Cause.CONFIG, Support.BARE, PartsWeighedOtherwise(), origin, partial=True)
+
+
+RULES = (optimizers_drift_apart, gradients_do_not_add_up)

@@ -1,0 +1,83 @@
+"""An error that is beyond the limit, in words that claim no cause."""
+
+from bisect_repro.comparison.batches import BatchRuns
+from bisect_repro.comparison.ports import name_of
+from bisect_repro.comparison.tolerance import Drift, Measurement
+from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.symptom import Excess, Symptom
+
+IS_A_JUMP = "That is a jump at one place, too large for rounding."
+
+
+def excess_of(symptom: Symptom) -> Excess:
+    assert symptom.excess is not None, "only a tolerant comparison gives a symptom of this shape"
+    return symptom.excess
+
+
+def tensor_of(beyond: Measurement) -> str:
+    return wording.tensor(beyond.pair, beyond.operands)
+
+
+def excess_opening(symptom: Symptom) -> list[str]:
+    """The sentences that say which tensor is beyond the limit, and by how much."""
+    excess = excess_of(symptom)
+    if symptom.port:
+        return _in_port(excess)
+    if symptom.rebatched:
+        size = wording.sentence(f"in {tensor_of(excess.measured)}, {_size(excess.measured)}")
+        return [what_is_shared(symptom.rebatched, symptom.step), size, _against_limit(excess)]
+    if excess.drift.is_jump:
+        return [*how_large(excess), IS_A_JUMP]
+    return [*how_large(excess), *how_it_grew(excess.drift)]
+
+
+def how_large(excess: Excess) -> list[str]:
+    beyond = excess.measured
+    size = wording.sentence(f"in {tensor_of(beyond)} at step {beyond.pair.a.step}, {_size(beyond)}")
+    return [size, _against_limit(excess)]
+
+
+def how_it_grew(drift: Drift) -> list[str]:
+    if drift.amplifier:
+        lines = [f"A small difference is enough to do that here: {drift.amplifier}."]
+    else:
+        lines = ["No single layer makes it jump: training slowly amplifies the first small difference."]
+    if drift.growth_per_step and drift.growth_per_step > 1:
+        lines.append(f"The error grows about {drift.growth_per_step:.2g} times per step.")
+    return lines
+
+
+def what_is_shared(runs: BatchRuns, step: int) -> str:
+    overlap = runs.overlap(step if runs.trains else None)
+    if overlap is None or not overlap.sharings:
+        return "The runs put their rows into other batches."
+    shapes = wording.both(*(str(list(call.data.shape)) for call in overlap.sharings[0].calls))
+    rows = wording.count(overlap.shared, "row")
+    return f"The model's input has the shape {shapes}. The comparison covers the {rows} in both, less any padding."
+
+
+def _in_port(excess: Excess) -> list[str]:
+    beyond = excess.measured
+    tensor, in_b = tensor_of(beyond), beyond.pair.b.site
+    if beyond.gap:
+        size = wording.sentence(f"in {tensor}, {wording.size(beyond.gap)}")
+    else:
+        size = f"It is {wording.both_types(beyond.operands)}."
+    return [
+        wording.sentence(f"{tensor} is the first paired tensor whose error is too large"),
+        f"In run B it is {name_of(in_b) or 'the whole model'}, at {wording.lines(in_b.stack)}.",
+        size,
+        _against_limit(excess),
+    ]
+
+
+def _size(beyond: Measurement) -> str:
+    return wording.size(beyond.gap) if beyond.gap else "the shapes or whole numbers differ"
+
+
+def _against_limit(excess: Excess) -> str:
+    """How the first error that is too large stands to those before it."""
+    limit, before = excess.measured.limit, excess.drift.error_before
+    if not before:
+        return f"The limit is {limit:.0e}, and no tensor before it has any error."
+    return f"The limit is {limit:.0e}, and the largest error before it was {before:.1e}."

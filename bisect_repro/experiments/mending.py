@@ -1,0 +1,57 @@
+"""Narrows one finding down, and proves it."""
+
+from bisect_repro.diagnosis.causes.kernel_choice.compiler import COMPILER
+from bisect_repro.diagnosis.findings import Finding
+from bisect_repro.experiments.inside import is_too_coarse, look_inside, with_kernel_names
+from bisect_repro.experiments.ledger import Ledger
+from bisect_repro.experiments.miscompilation import try_the_compiler
+from bisect_repro.experiments.proof import Prover
+from bisect_repro.experiments.replay import replay
+from bisect_repro.experiments.trials import Trial, Trials
+
+
+def mend(trials: Trials, ledger: Ledger, trial: Trial, finding: Finding) -> Trial | None:
+    """Returns a trial with the finding's remedy in force, or None if none worked.
+
+    Each stage replaces the ledger's last finding, so that Ctrl-C reports what is known by then.
+    """
+    ledger.add_finding(trial, finding)
+    if trial.extent.level != "ops":
+        ledger.notes.append(
+            "The difference did not recur when every op was recorded. It is rare, or recording slows a race away."
+        )
+        return None
+    outside = trial.extent
+    if is_too_coarse(trial, finding):
+        trial, finding = _from_inside(trials, ledger, trial, finding)
+        ledger.findings[-1] = finding
+    finding = with_kernel_names(trials, trial, finding, ledger.remedies)
+    ledger.findings[-1] = finding
+    test_kernel = try_the_compiler if finding.subject == COMPILER else replay
+    finding, reproducer = test_kernel(trials, trial, finding, ledger.remedies)
+    ledger.findings[-1] = finding
+    if reproducer:
+        ledger.reproducers.append(reproducer)
+    proof = Prover(trials, ledger.remedies, trial, finding).prove()
+    ledger.findings[-1:] = proof.findings
+    ledger.proven += zip(proof.remedies, proof.findings, strict=False)
+    if proof.trial is None:
+        reported = {each.cause for each in (finding, *proof.findings)}
+        ledger.findings += [other for other in trial.outcome.findings[1:] if other.cause not in reported]
+        return None
+    if trial.extent != outside:
+        return trials.run(outside, ledger.remedies, "go on without looking inside")
+    return proof.trial
+
+
+def _from_inside(trials: Trials, ledger: Ledger, trial: Trial, finding: Finding) -> tuple[Trial, Finding]:
+    """The trial and the finding from inside a compiled call, or those given if a look there shows nothing."""
+    closer = look_inside(trials, trial, finding, ledger.remedies)
+    if isinstance(closer, str):
+        ledger.notes.append(closer)
+        return trial, finding
+    if closer.finding is None:
+        return trial, finding
+    if ledger.first_diverged is trial:
+        ledger.first_diverged = closer
+    return closer, closer.finding
