@@ -24,6 +24,9 @@ from bisect_repro.protection.tracing.machines import Machine, this_machine
 from bisect_repro.protection.tracing.tracer import Tracer
 from bisect_repro.protection.view import View
 
+# A lookup takes two nested calls for each folder, and a path can have 2,048 of those, as can each of 40 links in it.
+_DEEPEST_RECURSION = 200_000
+
 
 class Keeper:
     def __init__(self, order: Order, machine: Machine) -> None:
@@ -55,7 +58,7 @@ class Keeper:
         signal.signal(signal.SIGTERM, self._asked_to_end)
         signal.signal(signal.SIGALRM, lambda *_: self._tracer.kill_command())
         signal.signal(signal.SIGRTMIN, self._lose_check)
-        # The script may send these to its whole group, and must then meet them as it would without us.
+        # A scheduler may send these to every process of a job, and the script must meet them as it would without us.
         for number in (signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
             signal.signal(number, signal.SIG_IGN)
         kernel.set_for_process(kernel.SIGNAL_AT_PARENTS_DEATH, signal.SIGRTMIN)
@@ -63,9 +66,10 @@ class Keeper:
             self._lose_check()
 
     def _asked_to_end(self, *_: object) -> None:
-        """The command has had the signal too. It needs us while it shuts down, and is killed if that takes long."""
+        """Pass the signal on. The command needs us while it shuts down, and is killed if that takes long."""
         if not self._is_ending:
             self._is_ending = True
+            self._tracer.ask_command_to_end()
             signal.alarm(TIME_TO_END)
 
     def _lose_check(self, *_: object) -> None:
@@ -108,6 +112,7 @@ def _exit_like(status: int) -> NoReturn:
 def main() -> None:
     machine, line = this_machine(), sys.stdin.readline()
     assert machine is not None
+    sys.setrecursionlimit(_DEEPEST_RECURSION)
     if line.endswith("\n"):  # else `check` was interrupted as it started us
         order = Order(*json.loads(line))
         _exit_like(Keeper(order._replace(store=Store(*order.store)), machine).run())

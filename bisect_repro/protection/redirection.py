@@ -11,14 +11,15 @@ from typing import NamedTuple
 
 from bisect_repro.protection.listings import Listings
 from bisect_repro.protection.lookup import Found, Lookup
+from bisect_repro.protection.statuses import Layout
 from bisect_repro.protection.tracing.calls import Call
 from bisect_repro.protection.view import View
 
 WORKING_FOLDER = -100
 _NO_REPLACE = 1
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
-_OPENS_NO_FILE = 0o10000000 | 0o20000000  # O_PATH and O_TMPFILE
-_FAMILY, _POINTER, _TIME = struct.Struct("H"), struct.Struct("Q"), struct.Struct("qI")
+_PATH_ONLY, _NAMELESS_FILE = 0o10000000, 0o20000000  # O_PATH and O_TMPFILE
+_FAMILY, _POINTER = struct.Struct("H"), struct.Struct("Q")
 _LONGEST_FIRST_LINE = 256
 
 
@@ -57,19 +58,39 @@ class Redirection:
             self._send(call, name, self._view.real(found.path), text)
         return found
 
-    def reads_status(self, call: Call, name: Name, time_at: int, *, follows: bool = True) -> None:
-        """`time_at` is the address at which the call will write the file's time."""
+    def reads_status(self, call: Call, name: Name, layout: Layout, buffer: int, *, follows: bool = True) -> None:
+        """`buffer` is the position of the argument that points to where the status goes."""
         found = self.looks(call, name, follows=follows)
-        changed = found and not found.error and self._view.time_of_change(found.path)
-        if not changed:
+        if not found or found.error:
+            return
+        if changed := self._view.time_of_change(found.path):
+            fields = layout.time(changed)
+        elif original := self._view.folder_copied_to(found.path):
+            # `chmod -R` gives up if a folder's inode changes while it is inside.
+            fields = layout.identity(os.stat(original))
+        else:
             return
 
-        def put_time(result: int) -> int:
+        def put_fields(result: int) -> int:
             if result == 0:
-                call.thread.write(time_at, _TIME.pack(*divmod(changed, 10**9)))
+                for offset, data in fields.items():
+                    call.thread.write(call.arguments[buffer] + offset, data)
             return result
 
-        call.on_return(put_time)
+        call.on_return(put_fields)
+
+    def reads_link(self, call: Call, name: Name) -> None:
+        """The links in /proc name a process's files by where they really are."""
+        found = self.looks(call, name, follows=False)
+        if not found or found.error or not found.path.startswith("/proc/"):
+            return
+        real = os.readlink(found.path)
+        path = self._view.name_of(real) if real.startswith("/") else real
+        buffer, size = call.arguments[name.text + 1], call.integer(name.text + 2)
+        if path != real and size > 0:
+            text = os.fsencode(path)[:size]
+            call.thread.write(buffer, text)
+            call.answer(len(text))
 
     def gets_working_folder(self, call: Call) -> None:
         real = os.readlink(f"/proc/{call.thread.id}/cwd")
@@ -102,12 +123,16 @@ class Redirection:
     def opens(self, call: Call, name: Name, flags: int) -> None:
         is_exclusive = flags & os.O_CREAT and flags & os.O_EXCL
         follows = not (flags & os.O_NOFOLLOW or is_exclusive)
-        if flags & _OPENS_NO_FILE or not flags & (_WRITES | os.O_CREAT):
-            found = self.looks(call, name, follows=follows)
-            if found and not found.error:
-                self._view.note_reading(found.path)
+        if flags & _NAMELESS_FILE:
+            self.looks(call, name, follows=follows)
+            return
+        if flags & _PATH_ONLY or not flags & (_WRITES | os.O_CREAT):
+            self._opens_to_read(call, name, follows)
             return
         found = self._find_to_change(call, name, follows)
+        if flags & os.O_CREAT and call.text(name.text).endswith("/"):
+            raise OSError(errno.EISDIR, "a folder cannot be written")
+        self._check_slash(call, name, found.path)
         status = self._view.status(found.path)
         if is_exclusive or (status is None and flags & os.O_CREAT):
             real = self._view.to_create(found.path)
@@ -118,6 +143,16 @@ class Redirection:
         else:
             real = self._view.real(found.path)
         self._change_at(call, name, found, real)
+
+    def _opens_to_read(self, call: Call, name: Name, follows: bool) -> None:
+        found = self.looks(call, name, follows=follows)
+        if not found or found.error:
+            return
+        self._view.note_reading(found.path)
+        original = self._view.folder_copied_to(found.path)
+        if original and os.access(self._view.real(found.path), os.R_OK):
+            # `fstat` is never paused, and must give the inode that `reads_status` does.
+            call.set_argument(name.text, call.place_text(original))
 
     def truncates(self, call: Call) -> None:
         self.opens(call, Name(0), os.O_WRONLY | (0 if call.arguments[1] else os.O_TRUNC))
@@ -151,15 +186,22 @@ class Redirection:
 
     def copy_of_open_file(self, call: Call, position: int) -> int | None:
         """If a descriptor leads to one of the user's files, copy that, and return the address of the copy's path."""
-        real = self._open_path(call, call.integer(position))
-        if not (real.startswith("/") and self._view.is_original(real) and os.path.lexists(real)):
+        real = self.open_original(call, position)
+        if real is None:
             return None
         return call.place_text(self._view.to_set_attributes(self._view.name_of(real)))
+
+    def open_original(self, call: Call, position: int) -> str | None:
+        """The user's file that a descriptor leads to, if it does."""
+        real = self._open_path(call, call.integer(position))
+        is_original = real.startswith("/") and self._view.is_original(real) and os.path.lexists(real)
+        return real if is_original else None
 
     def removes(self, call: Call, name: Name, *, as_folder: bool) -> None:
         path = self._find_to_change(call, name, False).path
         if as_folder and _last_name(call, name) == ".":
             raise OSError(errno.EINVAL, "not an entry of a folder")
+        self._check_slash(call, name, path)
         self._view.remove(path, as_folder=as_folder)
         call.answer(0)
 
@@ -171,6 +213,8 @@ class Redirection:
             raise OSError(errno.EBUSY, "not an entry of a folder")
         if flags and self._view.status(to):
             raise OSError(errno.EEXIST, "the file exists")
+        for name in (old, new):
+            self._check_slash(call, name, path)
         self._view.rename(path, to)
         call.answer(0)
 
@@ -217,6 +261,14 @@ class Redirection:
         found = self._find(call, name, text, follows)
         _raise_error_of(found)
         return found
+
+    def _check_slash(self, call: Call, name: Name, path: str) -> None:
+        """A slash at the end of a name asks for a folder. Linux would say so only after we have changed the file."""
+        if not call.text(name.text).endswith("/"):
+            return
+        status = self._view.status(path)
+        if status and not stat.S_ISDIR(status.st_mode):
+            raise OSError(errno.ENOTDIR, "not a folder")
 
     def _open_path(self, call: Call, descriptor: int) -> str:
         link = "cwd" if descriptor == WORKING_FOLDER else f"fd/{descriptor}"

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 
 from bisect_repro.protection.redirection import WORKING_FOLDER, Name, Redirection
+from bisect_repro.protection.statuses import STAT, STATX
 from bisect_repro.protection.tracing.calls import Call
 from bisect_repro.protection.tracing.machines import FIRST_UNKNOWN_CALL, Machine
 from bisect_repro.protection.tracing.seccomp import Bits, Trap
@@ -13,7 +14,8 @@ from bisect_repro.protection.view import View
 Handler = Callable[[Redirection, Call], object]
 
 _NO_FOLLOW, _REMOVE_FOLDER, _FOLLOW, _EMPTY_PATH = 0x100, 0x200, 0x400, 0x1000
-_TIME_IN_STAT, _TIME_IN_STATX = 88, 112
+_SET_FLAGS, _SET_EXTENDED_FLAGS = 0x40086602, 0x401C5820  # requests of ioctl
+_SET_DUMPABLE = 4
 _FIRST, _SECOND = Name(0), Name(1)
 _FIRST_AT, _SECOND_AT = Name(1, folder=0), Name(3, folder=2)
 
@@ -35,21 +37,34 @@ def _by_path(name: str, *, takes_folder: bool) -> Handler:
     return handle
 
 
+def _refuse_flags_on_originals(files: Redirection, call: Call) -> None:
+    """`chattr` needs a file to be open only for reading. It gets the answer of a file system that has no flags."""
+    if call.integer(1) in (_SET_FLAGS, _SET_EXTENDED_FLAGS) and files.open_original(call, 0):
+        call.answer(-errno.ENOTTY)
+
+
+def _keep_memory_readable(_: Redirection, call: Call) -> None:
+    """A program that forbids dumps, as ssh-agent does, would hide its paths from a keeper that is not root."""
+    if call.integer(0) == _SET_DUMPABLE and call.arguments[1] == 0:
+        call.answer(0)
+
+
 def _fails(error: int) -> Handler:
     return lambda files, call: call.answer(-error)
 
 
 _HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(["access", "chdir", "statfs", "getxattr", "listxattr"], lambda f, c: f.looks(c, _FIRST)),
-    **dict.fromkeys(["readlink", "lgetxattr", "llistxattr"], lambda f, c: f.looks(c, _FIRST, follows=False)),
+    **dict.fromkeys(["lgetxattr", "llistxattr"], lambda f, c: f.looks(c, _FIRST, follows=False)),
     "faccessat": lambda f, c: f.looks(c, _FIRST_AT),
     "faccessat2": lambda f, c: f.looks(c, _FIRST_AT, follows=_follows(c, 3)),
-    "readlinkat": lambda f, c: f.looks(c, _FIRST_AT, follows=False),
+    "readlink": lambda f, c: f.reads_link(c, _FIRST),
+    "readlinkat": lambda f, c: f.reads_link(c, _FIRST_AT),
     "inotify_add_watch": lambda f, c: f.looks(c, _SECOND),
-    "stat": lambda f, c: f.reads_status(c, _FIRST, c.arguments[1] + _TIME_IN_STAT),
-    "lstat": lambda f, c: f.reads_status(c, _FIRST, c.arguments[1] + _TIME_IN_STAT, follows=False),
-    "newfstatat": lambda f, c: f.reads_status(c, _FIRST_AT, c.arguments[2] + _TIME_IN_STAT, follows=_follows(c, 3)),
-    "statx": lambda f, c: f.reads_status(c, _FIRST_AT, c.arguments[4] + _TIME_IN_STATX, follows=_follows(c, 2)),
+    "stat": lambda f, c: f.reads_status(c, _FIRST, STAT, 1),
+    "lstat": lambda f, c: f.reads_status(c, _FIRST, STAT, 1, follows=False),
+    "newfstatat": lambda f, c: f.reads_status(c, _FIRST_AT, STAT, 2, follows=_follows(c, 3)),
+    "statx": lambda f, c: f.reads_status(c, _FIRST_AT, STATX, 4, follows=_follows(c, 2)),
     "getcwd": Redirection.gets_working_folder,
     "getdents": lambda f, c: f.listings.list(c, has_kind_last=True),
     "getdents64": lambda f, c: f.listings.list(c, has_kind_last=False),
@@ -84,13 +99,21 @@ _HANDLERS: dict[str, Handler] = {
     "fchown": _by_path("fchownat", takes_folder=True),
     "fsetxattr": _by_path("setxattr", takes_folder=False),
     "fremovexattr": _by_path("removexattr", takes_folder=False),
+    "ioctl": _refuse_flags_on_originals,
+    "prctl": _keep_memory_readable,
     # Programs fall back on older calls, as they do on an older kernel.
     **dict.fromkeys(["io_uring_setup", "openat2", "fchmodat2", "open_tree", "open_by_handle_at"], _fails(errno.ENOSYS)),
     # After these, a path would mean one file to the run and another to us.
     **dict.fromkeys(["mount", "move_mount", "umount2", "chroot", "pivot_root", "setns"], _fails(errno.EPERM)),
 }
-# The C library makes fstat out of these, with no path.
-_NEEDS_NO_PAUSE = {"newfstatat": Bits(3, _EMPTY_PATH), "statx": Bits(2, _EMPTY_PATH)}
+_NEEDS_NO_PAUSE = {
+    # The C library makes fstat out of these, with no path.
+    "newfstatat": Bits(3, _EMPTY_PATH),
+    "statx": Bits(2, _EMPTY_PATH),
+    # A bit that our requests lack rules out nearly all others, such as the many of a GPU's driver.
+    "ioctl": Bits(1, 0xFFFFFFFF & ~(_SET_FLAGS | _SET_EXTENDED_FLAGS)),
+    "prctl": Bits(0, 0xFFFFFFFF & ~_SET_DUMPABLE),
+}
 # Importing PyTorch makes some 30,000 of these. Until the run has changed something, the real files answer them rightly.
 _ONLY_ASK = ("stat", "lstat", "newfstatat", "statx", "readlink", "readlinkat", "getcwd")
 

@@ -2,7 +2,8 @@
 
 Before a path changes, the view *takes* it: it makes an empty placeholder in the store, behind which the original still
 shows. A placeholder can be renamed or removed at no cost. It is *filled* once the file itself is to change, and from
-then on the original no longer shows.
+then on the original no longer shows. A link is copied at once, since a placeholder that is a link could lead a write
+out of the store.
 
 Every path here is absolute, and has no link among its folders. A method fails with the error that Linux would give.
 """
@@ -89,7 +90,9 @@ class View:
     def is_original(self, real: str) -> bool:
         """Whether a file that the run has open is one of the user's, or a snapshot of one."""
         real = self._originals.source_of(real)
-        return not (self._is_open_to_all(real) or real in self._added_to_caches)
+        if real in self._added_to_caches:
+            return real in self.taken
+        return not self._is_open_to_all(real)
 
     def note_reading(self, path: str) -> None:
         real = self.real(path)
@@ -105,9 +108,18 @@ class View:
         is_later = stat.S_ISDIR(placeholder.st_mode) and placeholder.st_mtime_ns > os.lstat(original).st_mtime_ns
         return placeholder.st_mtime_ns if is_later else None
 
+    def folder_copied_to(self, path: str) -> str | None:
+        """The user's folder that showed at this path until the run set its attributes, if there is one."""
+        original = self._sources.get(path)
+        if original is None or self.taken[path] is not None:
+            return None
+        return original if os.path.isdir(original) and not os.path.islink(original) else None
+
     def lists_otherwise(self, real: str) -> bool:
         """Whether the run must not see the names that a folder really has."""
-        return self.is_original(real) and (real in self._hold_ours or self.name_of(real) in self.taken)
+        if self._is_open_to_all(real):
+            return False
+        return real in self._hold_ours or self.name_of(real) in self.taken
 
     def entries(self, folder: str) -> Iterator[os.DirEntry[str]]:
         """What is in a folder: the original entries in their order, and then the new ones."""
@@ -154,8 +166,20 @@ class View:
             return False
         if not os.path.lexists(path):
             return self._caches.hold(path) or self._caches.lie_below(path)
-        # A private lock would let the run and another program download to one file at once.
-        return path in self._added_to_caches or (path.endswith(".lock") and self._caches.hold(path))
+        return path in self._added_to_caches or self._is_lock_of_a_cache(path)
+
+    def _is_lock_of_a_cache(self, path: str) -> bool:
+        """A private lock would let the run and another program download to one file at once.
+
+        A file with contents, such as the `poetry.lock` of a model's repository, only has that name.
+        """
+        return path.endswith(".lock") and self._caches.hold(path) and os.lstat(path).st_size == 0
+
+    def _may_really_move(self, path: str) -> bool:
+        """A folder that the run has added to a cache must stay if another program has put something in it."""
+        if self._is_open_to_all(path):
+            return True
+        return self._is_shared(path) and all(map(self._is_shared, _really_below(path)))
 
     # Changes. Those that return a path leave the change itself to the run, which must make it at that path.
 
@@ -193,6 +217,7 @@ class View:
         self._forget_lookups()
         if self._is_shared(path):
             delete(path)
+            self._added_to_caches.discard(path)  # the next file of this name may be another program's
             return
         os.lstat(self.real(path))
         self._take_name(path)
@@ -207,7 +232,7 @@ class View:
         if replaced and os.path.samestat(status, replaced):
             return
         self._forget_lookups()
-        if self._is_shared(path):
+        if self._may_really_move(path):
             self._rename_shared(path, to)
             return
         if self._is_open_to_all(to):
@@ -249,10 +274,15 @@ class View:
 
     def _rename_shared(self, path: str, to: str) -> None:
         """As when a compiler has written a draft in its cache, and puts that in place."""
+        names = [path, *_really_below(path)]
         if self._is_shared(to):
             os.rename(path, to)
-            self._added_to_caches.add(to)
-            return
+            self._added_to_caches.update(moved(name, path, to) for name in names)
+        else:
+            self._move_into_store(path, to)
+        self._added_to_caches.difference_update(names)
+
+    def _move_into_store(self, path: str, to: str) -> None:
         self._take_name(to)
         self._check_empty(to)
         if os.path.isdir(path) or os.path.isdir(self.private(to)):
@@ -261,6 +291,7 @@ class View:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(self.private(to))  # or a link there would be written through
             shutil.move(path, self.private(to))
+        self._lose_name(to)
         self._show(to, None)
 
     def _check_empty(self, path: str) -> None:
@@ -285,14 +316,8 @@ class View:
             return
         private = self.private(path)
         with _keeping_time(os.path.dirname(private)):
-            if os.path.islink(shown):
-                os.symlink(os.readlink(shown), private)
-            elif os.path.isdir(shown):
-                os.mkdir(private, 0o700)
-                os.utime(private, ns=(0, 0))
-            else:
-                os.close(os.open(private, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-        self._show(path, original)
+            _make_placeholder(shown, private)
+        self._show(path, None if os.path.islink(private) else original)
         self._give_name(original, path)
 
     def _fill(self, path: str, *, with_contents: bool) -> None:
@@ -308,7 +333,7 @@ class View:
         elif stat.S_ISREG(mode):
             if with_contents:
                 self._originals.copy(original, private, path)
-        elif not stat.S_ISLNK(mode):  # a copy of a device, a pipe or a socket would lead nowhere
+        else:  # a copy of a device, a pipe or a socket would lead nowhere
             raise _error(errno.EPERM)
         copy_attributes(original, private)
         self._show(path, None)
@@ -322,6 +347,28 @@ class View:
     def _forget_lookups(self) -> None:
         self._behind_folders.clear()
         self.revision += 1
+
+
+def _make_placeholder(original: str, private: str) -> None:
+    """It is of the original's kind, since a listing of its folder tells that."""
+    mode = os.lstat(original).st_mode
+    if stat.S_ISLNK(mode):
+        os.symlink(os.readlink(original), private)
+        copy_attributes(original, private)
+    elif stat.S_ISDIR(mode):
+        os.mkdir(private, 0o700)
+        os.utime(private, ns=(0, 0))
+    elif stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode):
+        os.mknod(private, stat.S_IFMT(mode) | 0o600)
+    else:
+        os.close(os.open(private, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+
+
+def _really_below(path: str) -> Iterator[str]:
+    """Every path in a real folder, at any depth. A file or a link has none."""
+    if not os.path.islink(path):
+        for folder, folders, files in os.walk(path):
+            yield from (os.path.join(folder, name) for name in folders + files)
 
 
 @contextlib.contextmanager

@@ -1,15 +1,17 @@
 """A run in a private view sees what it would see on the real files, and never touches them."""
 
 import os
+import shlex
 import shutil
 import sqlite3
 import sys
 import tempfile
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from view_support import PROGRAMS, lacking, run_python, state_of
+from view_support import PROGRAMS, has_printed, lacking, run_python, state_of, wait_for
 
 from bisect_repro.launch import background
 from bisect_repro.launch.background import run_logged
@@ -58,6 +60,88 @@ def test_random_changes_look_as_they_would_and_touch_nothing(way, monkeypatch):
             assert state_of(root) == before, seed
             assert in_view == run_python(None, "-S", PROGRAMS / "changes_files.py", seed, root), seed
             assert in_view[0] == 0 and state_of(root) != before
+
+
+def in_python(code):
+    return shlex.join([sys.executable, "-Sc", "import os, subprocess\n" + code])
+
+
+# Each is a line of shell, and what it prints.
+EVERYDAY_WORK = {
+    "chmod -R": ("chmod -R 700 deep && stat -c %a deep/1/2/3/4/5/6/file && rm -r deep && echo gone", "700 gone"),
+    "rmtree after chmod": ("chmod 700 a; " + in_python("import shutil; shutil.rmtree('a')") + " && echo gone", "gone"),
+    "a pipe in a listing": ("chmod 700 .; find . -type p", "./pipe"),
+    "links in /proc": ("mkdir new; cd new; readlink /proc/self/cwd /dev/fd/3 3> log", "{0}/new {0}/new/log"),
+    "a slash after a file": (
+        "(true > d/; unlink d/; " + in_python("os.rename('d', 'x/')") + ") 2>&-; cat d",
+        "dddddend",
+    ),
+    "a text that is no path": (in_python("print(os.access('a/' * 2000, os.F_OK))"), "False"),
+    "signals to the group": ("trap 'echo heard' QUIT ALRM; kill -QUIT 0; kill -ALRM -$$", "heard heard"),
+}
+
+
+@pytest.mark.parametrize("work", EVERYDAY_WORK)
+def test_everyday_work_goes_as_it_would(guard, work):
+    line, expected = EVERYDAY_WORK[work]
+    root, log = Path("root").resolve(), Path("checked/log")
+    make_files(root)
+    os.mkfifo(root / "pipe")
+    (root / "deep/1/2/3/4/5/6").mkdir(parents=True)
+    (root / "deep/1/2/3/4/5/6/file").touch()
+
+    def words_printed(guard):
+        run_logged(["sh", "-c", f"cd root; {line}"], os.environ, log, lambda: False, guard)
+        return log.read_text().split()
+
+    before = state_of(root)
+    assert words_printed(guard) == expected.format(root).split()
+    assert state_of(root) == before
+    assert words_printed(None) == expected.format(root).split()
+
+
+def test_a_crash_leaves_no_core_dump(guard):
+    code = """
+        child = subprocess.Popen("ulimit -c $(ulimit -Hc); kill -SEGV $$", shell=True)
+        _, status = os.waitpid(child.pid, 0)
+        print(os.WTERMSIG(status), os.WCOREDUMP(status))
+    """
+    assert (prints(guard, code), os.listdir()) == ("11 False", ["checked"])
+
+
+def test_the_flags_of_a_file_are_not_set_through_a_descriptor_for_reading(guard):
+    Path("mine").touch()
+    code = """
+        import errno, fcntl, struct
+        get_flags, set_flags, no_dump = 0x80086601, 0x40086602, 0x40
+        try:
+            flags, = struct.unpack("l", fcntl.ioctl(open("mine"), get_flags, bytes(8)))
+            fcntl.ioctl(open("mine"), set_flags, struct.pack("l", flags | no_dump))
+        except OSError as error:
+            print(errno.errorcode[error.errno])
+    """
+    before = Path("mine").stat().st_ctime_ns
+    assert (prints(guard, code), Path("mine").stat().st_ctime_ns) == ("ENOTTY", before)
+
+
+def test_a_program_that_forbids_dumps_stays_readable_to_the_keeper(guard):
+    code = """
+        import ctypes
+        prctl, get_dumpable, set_dumpable = ctypes.CDLL(None).prctl, 3, 4
+        print(prctl(set_dumpable, ctypes.c_long(0)), prctl(get_dumpable))
+    """
+    assert prints(guard, code) == "0 1"
+
+
+def test_a_link_that_another_program_replaces_leads_no_write_to_a_real_file(guard):
+    Path("out").mkdir()
+    Path("best.pt").write_text("mine")
+    Path("out/latest").symlink_to(Path("best.pt").resolve())
+    prints(guard, "os.chmod('out', 0o700)")
+    Path("out/latest").unlink()
+    Path("out/latest").write_text("theirs")
+    prints(guard, "open('out/latest', 'a').write('new')")
+    assert (Path("best.pt").read_text(), Path("out/latest").read_text()) == ("mine", "theirs")
 
 
 def test_a_run_goes_on_from_the_last_until_told_otherwise(guard):
@@ -248,6 +332,44 @@ def test_a_variable_that_names_too_wide_a_folder_costs_no_file(guard, cache):
     """
     assert prints(guard, code, TORCH_HOME=os.path.abspath(cache)) == "new"
     assert [path.read_text() for path in Path("scratch").iterdir()] == ["mine"] * 3
+
+
+def test_a_folder_that_is_made_for_a_cache_lists_the_runs_own_files_too(guard):
+    code = "os.makedirs('out/cache'); open('out/model.pt', 'w'); print(*sorted(os.listdir('out')))"
+    assert prints(guard, code, TORCH_HOME=os.path.abspath("out/cache")) == "cache model.pt"
+    assert os.listdir("out") == ["cache"]
+
+
+def test_a_file_in_a_cache_that_is_only_named_like_a_lock_is_protected(guard):
+    Path("cache").mkdir()
+    Path("cache/poetry.lock").write_text("mine")
+    prints(guard, "os.remove('cache/poetry.lock')", TORCH_HOME=os.path.abspath("cache"))
+    assert Path("cache/poetry.lock").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("pass", "os.rename('cache/new', 'kept')"),
+        ("pass", "os.rename('cache/new', 'cache/kept')"),
+        ("open('cache/new/file', 'w'); os.remove('cache/new/file')", "os.remove('cache/new/file')"),
+        ("open('cache/new/file', 'w'); os.rename('cache/new/file', 'cache/new/done')", "open('cache/new/file', 'w')"),
+    ],
+)
+def test_what_another_program_adds_to_a_cache_during_a_run_survives(guard, before, after):
+    Path("cache").mkdir()
+    code = f"""
+        import time
+        os.mkdir("cache/new"); {before}; print("waits", flush=True)
+        while not os.path.exists("written"): time.sleep(0.01)
+        {after}
+    """
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(prints, guard, code, TORCH_HOME=os.path.abspath("cache"))
+        wait_for(has_printed("waits", "checked/log"))
+        Path("cache/new/file").write_text("theirs")
+        Path("written").touch()
+    assert (run.result(), Path("cache/new/file").read_text()) == ("waits", "theirs")
 
 
 def test_a_folder_that_is_only_named_like_a_cache_is_protected(guard):

@@ -72,6 +72,7 @@ class Tracer:
 
     def _become(self, command: Sequence[str], environment: Mapping[str, str], to_tracer: socket.socket) -> NoReturn:
         try:
+            os.setpgid(0, 0)  # as a shell would. What the script sends to its whole group must not reach us
             os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
             for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and a program would inherit that
                 signal.signal(number, signal.SIG_DFL)
@@ -87,6 +88,11 @@ class Tracer:
     def kill_command(self) -> None:
         if self._command:
             os.kill(self._command, signal.SIGKILL)
+
+    def ask_command_to_end(self) -> None:
+        if self._command:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._command, signal.SIGTERM)
 
     def run(self) -> int:
         """Serve the command until it ends, and then kill what it left. Returns its status, or minus the signal."""
@@ -125,6 +131,8 @@ class Tracer:
             return
         elif event != _TRAPPED:
             is_mid_call, signal_to_pass = False, 0 if event else number
+        if signal_to_pass:
+            _forbid_core_dump(identity)
         steps = self._pacing.steps(identity)
         if steps and is_mid_call:
             self._in_a_call.setdefault(identity, None)
@@ -199,6 +207,13 @@ def _next_event() -> tuple[int, int]:
             return thread, status
         os.sched_yield()
     return os.waitpid(-1, _THREADS_TOO)
+
+
+def _forbid_core_dump(thread: int) -> None:
+    """Linux writes a dump without any call that we could change. A script may raise the limit at any time."""
+    with contextlib.suppress(PermissionError):  # it has become another user
+        _, hard_limit = resource.prlimit(thread, resource.RLIMIT_CORE)
+        resource.prlimit(thread, resource.RLIMIT_CORE, (0, hard_limit))
 
 
 def _kill(thread: int) -> None:
