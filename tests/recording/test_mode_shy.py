@@ -129,6 +129,41 @@ def test_other_calls_keep_their_bits(work):
     assert changed_by_recording(with_each_seed) == []
 
 
+@pytest.mark.quick
+@pytest.mark.parametrize("pick", [torch.max, torch.min, torch.median, torch.nanmedian])
+def test_the_gradient_of_one_picked_value_keeps_its_zeros(pick):
+    def gradients():
+        values, results = torch.arange(5.0, requires_grad=True), {}
+        for incoming in (-1.0, float("inf")):
+            (gradient,) = torch.autograd.grad(pick(values), values, torch.tensor(incoming))
+            results[incoming] = describe(gradient)
+        return results
+
+    assert changed_by_recording(gradients) == []
+
+
+def test_the_compiler_knows_the_tensor_methods_that_a_recording_wraps():
+    """In a process of its own, since the compiler lists them as it is imported."""
+    script("""
+        import torch, bisect_repro
+
+        def scale(x):
+            return torch.from_numpy(torch.Tensor.numpy(x)) * torch.Tensor.tolist(x)[0]
+
+        def compile_and_print():
+            torch.compiler.reset()
+            print(torch.compile(scale, fullgraph=True, backend="eager")(torch.arange(2, 4)).tolist())
+
+        with bisect_repro.capture("a.h5"):
+            compile_and_print()
+        with bisect_repro.capture("b.h5"):
+            torch._dynamo.trace_rules.get_tensor_method.cache_clear()
+            torch._dynamo.trace_rules.get_tensor_method()  # as the import does
+        compile_and_print()
+    """)
+    assert subprocess.check_output([sys.executable, "train.py"], text=True) == "[4, 6]\n" * 2
+
+
 def test_a_script_ends_with_the_same_weights():
     script("""
         import torch

@@ -188,6 +188,7 @@ class FrameworkAdapter:
         if self._mode:
             self._mode.remove()
         observer.remove()
+        private.forget_tensor_methods()
         if not observer.board.members:
             self._optimizers.remove_hooks()
         observer.memory.forget()

@@ -20,7 +20,18 @@ from bisect_repro.trace.layout import Clock
 
 # Under any dispatch mode, the backward formulas of these ops take a path that rounds differently.
 _MODE_SHY_OPS = frozenset({"prod", "cumprod", "cumprod_", "linalg_eig", "_linalg_eigh"})
-_OPAQUE_NODES = ("ProdBackward", "CumprodBackward", "LinalgEig", "CompiledFunctionBackward")
+# Over a whole tensor, these get their gradient by multiplying with a mask under a mode, so 0.0 may be -0.0 or NaN.
+_PICKS_ONE_VALUE = frozenset({"max", "min", "median", "nanmedian"})
+_OPAQUE_NODES = (
+    "CompiledFunctionBackward",
+    "CumprodBackward",
+    "LinalgEig",
+    "MaxBackward1",
+    "MedianBackward0",
+    "MinBackward1",
+    "NanmedianBackward0",
+    "ProdBackward",
+)
 _ENGINE_ARGUMENTS = (
     "tensors",
     "grad_tensors",
@@ -47,7 +58,8 @@ class Backward:
 
     def note_op(self, info: OpInfo) -> None:
         fills_with_a_tensor = info.base in ("masked_fill", "masked_fill_") and info.overload == "Tensor"
-        if info.base in _MODE_SHY_OPS or fills_with_a_tensor:
+        picks_from_all_values = info.base in _PICKS_ONE_VALUE and not info.overload
+        if info.base in _MODE_SHY_OPS or fills_with_a_tensor or picks_from_all_values:
             self.graph_may_have_opaque_nodes = True
 
     def install(self) -> None:

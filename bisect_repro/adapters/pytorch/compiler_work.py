@@ -62,6 +62,7 @@ class CompilerWork:
     @contextmanager
     def _compiling(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Iterator[Any]:
         """The compiler uses generators only while its cache is cold, which would tell equal runs apart."""
+        private.forget_tensor_methods()
         watch = self._observer.context.generators
         before, watch.paused = watch.paused, True
         try:

@@ -398,6 +398,13 @@ def hide_from_dynamo(function: Any) -> None:
     )
 
 
+def forget_tensor_methods() -> None:
+    """Have Dynamo list the built-in methods of a tensor anew. The list that it keeps lacks any that we wrap."""
+    list_methods = getattr(sys.modules.get("torch._dynamo.trace_rules"), "get_tensor_method", None)
+    if list_methods is not None:
+        list_methods.cache_clear()
+
+
 def dynamo_is_on() -> bool:
     """Whether it would compile a Python function that is called now."""
     return torch._C._dynamo.eval_frame.get_eval_frame_callback() is not None
