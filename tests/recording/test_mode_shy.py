@@ -116,8 +116,13 @@ def pooled_over_time(needs_gradient):
     return with_gradients(functional.max_pool1d(values.mT, 3), values)
 
 
+def linear_with_a_wider_bias(needs_gradient):
+    values, bias = torch.randn(3, 8, 4, requires_grad=needs_gradient), torch.randn(5, dtype=torch.float64)
+    return with_gradients(functional.linear(values.mT, torch.randn(5, 8), bias), values)
+
+
 @pytest.mark.quick
-@pytest.mark.parametrize("work", [product_of_a_subclass, smoothed_loss, pooled_over_time])
+@pytest.mark.parametrize("work", [product_of_a_subclass, smoothed_loss, pooled_over_time, linear_with_a_wider_bias])
 def test_other_calls_keep_their_bits(work):
     def with_each_seed():
         results = {}

@@ -35,6 +35,11 @@ def _broadcasts_a_constant(left: Tensor, right: Tensor, **_: object) -> bool:
     return single.size(0) == 1 and not single.requires_grad
 
 
+def _adds_a_bias_of_another_type(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> bool:
+    """Under a mode, `linear` does not add its bias in place, so a wider one gives the result its type."""
+    return bias is not None and bias.dtype != values.dtype and all(map(private.is_ordinary, (values, weight, bias)))
+
+
 def _smooths_weighted_labels(
     scores: Tensor,
     labels: Tensor,
@@ -65,6 +70,7 @@ _MODE_SHY: dict[str, Callable[..., bool]] = {
     "pinverse": _always,
     "matmul": _broadcasts_a_constant,
     "matmul.out": _broadcasts_a_constant,
+    "linear": _adds_a_bias_of_another_type,
     "cross_entropy_loss": _smooths_weighted_labels,
     "max_pool1d": _pools_strided_values,
 }
