@@ -95,7 +95,10 @@ class Call:
     def text(self, position: int) -> str:
         """The string that an argument points to."""
         data = self.thread.read(self.arguments[position], _LONGEST_PATH)
-        return os.fsdecode(data[: data.find(b"\0")])
+        text, end, _ = data.partition(b"\0")
+        if not end:
+            raise OSError(errno.ENAMETOOLONG if len(data) == _LONGEST_PATH else errno.EFAULT, "the text has no end")
+        return os.fsdecode(text)
 
     def integer(self, position: int) -> int:
         """An argument that is a C int. The other half of its register may hold anything."""
