@@ -114,7 +114,9 @@ class BatchRuns(Runs):
             self.unshared_steps.add(step)
         self.uncompared_outputs += overlap is None and not self.trains
         found = self._paired_state(step) + [pair for pair in self._last_gradients if self.a.step_of(pair[0]) == step]
-        for sharing in overlap.sharings if overlap else ():
+        if overlap is None:
+            return self.step_of_pairs(found)
+        for sharing in overlap.sharings:
             if sharing.calls[0].entry.step == step:
                 layers = _paired_layers(*sharing.calls)
                 self._sharing_of |= dict.fromkeys(layers, sharing)

@@ -57,7 +57,9 @@ def first_weights(run: Reader, holds: Holds = Holds.PARAMETER) -> dict[str, int]
     digests: dict[str, int] = {}
     for step in list(run.steps)[:2]:
         for look in run.events(step, Kind.STATE):
-            for tensor in look.operands if look.site.op == Look.MODEL else ():
+            if look.site.op != Look.MODEL:
+                continue
+            for tensor in look.operands:
                 if tensor.slot.holds is holds:
                     digests.setdefault(bare_path(tensor.slot.name) or "", tensor.digest)
     return digests

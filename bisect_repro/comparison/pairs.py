@@ -27,7 +27,8 @@ class Operands(NamedTuple):
         """True only where the captures show it. Unread memory differs from nothing."""
         if (self.a.slot.shape, self.a.slot.dtype) != (self.b.slot.shape, self.b.slot.dtype):
             return self.a.slot.role is not Role.SCALAR or self.a.number != self.b.number
-        return self.comparable and self.a.digest != self.b.digest
+        is_in_other_order = bool(self.a.axes or self.b.axes)  # than was digested, so equal digests show nothing
+        return self.comparable and (is_in_other_order or self.a.digest != self.b.digest)
 
     @property
     def name(self) -> str:

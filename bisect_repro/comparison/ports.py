@@ -69,8 +69,7 @@ class PortRuns(Runs):
         if sorted(shape) != sorted(stored) or len(shape) > _MAX_AXES:
             return renamed
         orders = [axes for axes in permutations(range(len(shape))) if tuple(stored[axis] for axis in axes) == shape]
-        # The digest is that of another order, so it must not pass for equal.
-        views = [replace(reshaped, axes=axes, digest=own.digest ^ 1) for axes in orders]
+        views = [replace(reshaped, axes=axes) for axes in orders]
         return min(views, key=lambda view: self._error(Operands(own, view)))
 
     def _error(self, operands: Operands) -> float:

@@ -14,13 +14,17 @@ from bisect_repro.trace.reader import Reader
 _COMPARED_STATE = (Look.GRADIENTS, Look.FINAL, Look.COPY, Look.GLOBALS, Look.SAVED)
 
 
+def _is_transposed(shape: tuple[int, ...], other: tuple[int, ...] | None) -> bool:
+    return other != shape and other == shape[::-1]
+
+
 def are_two_programs(a: Reader, b: Reader) -> bool:
     """Whether a weight is transposed, or each has weights or layers that the other lacks.
 
     One that only adds to the other is the same program.
     """
     weights_a, weights_b = _weight_shapes(a), _weight_shapes(b)
-    if any(shape != weights_b.get(name) == shape[::-1] for name, shape in weights_a.items()):
+    if any(_is_transposed(shape, weights_b.get(name)) for name, shape in weights_a.items()):
         return True
     own, other = _layers(a) | weights_a.keys(), _layers(b) | weights_b.keys()
     return bool(own - other and other - own)
@@ -76,7 +80,9 @@ class RefactorRuns(PortRuns):
 
     def _paired_state(self, step: int) -> list[tuple[int, int]]:
         found: list[tuple[int, int]] = []
-        for look in () if self._is_port else _COMPARED_STATE:
+        if self._is_port:
+            return found
+        for look in _COMPARED_STATE:
             found += zip(_looks(self.a, step, look), _looks(self.b, step - self.offset, look), strict=False)
         return found
 

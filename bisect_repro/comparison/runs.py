@@ -79,9 +79,11 @@ class Runs:
         """
         of_a: dict[int, list[int]] = defaultdict(list)
         of_b: dict[int, list[int]] = defaultdict(list)
-        for run, files, shift in ((self.a, of_a, 0), (self.b, of_b, self.offset)):
-            for event, file in () if run.trimmed else run.noted.saves:
-                files[run.step_of(event) + shift].append(file)
+        files_a, files_b = self._saved_files
+        for event, file in files_a.items():
+            of_a[self.a.step_of(event)].append(file)
+        for event, file in files_b.items():
+            of_b[self.b.step_of(event) + self.offset].append(file)
         return {step for step, files in of_a.items() if files != of_b[step] and sorted(files) == sorted(of_b[step])}
 
     def pair(self, index_a: int, index_b: int) -> Pair:

@@ -50,8 +50,11 @@ class Extent:
         return replace(self, steps=steps if self.steps is None else min(steps, self.steps))
 
     def __str__(self) -> str:
-        limits = [count(self.steps, "step")] if self.steps else []
-        limits += [f"{self.seconds:.0f} s of training"] if self.seconds else []
+        limits = []
+        if self.steps:
+            limits.append(count(self.steps, "step"))
+        if self.seconds:
+            limits.append(f"{self.seconds:.0f} s of training")
         parts = [f"up to {' or '.join(limits)}" if limits else "to the end"]
         if self.window:
             parts.append(f"every op from step {self.window[-1][0]}")

@@ -46,9 +46,10 @@ def capture_command(plan: Plan, run: Callable[[Mapping[str, str]], int], signals
     ranks = set(other_ranks(output).values())
     if others := [file.name for file in files[1:] if file not in ranks]:
         append_note(files[0], "end", {"other processes": others})
-    for file in files if status or signals else ():  # a script can stop early on a signal, and exit with 0
-        reason = describe_status(status) if status else f"it was sent {signal.Signals(signals[0]).name}"
-        append_note(file, "exit", {"status": status, "reason": reason})
+    if status or signals:
+        for file in files:
+            reason = describe_status(status) if status else f"it was sent {signal.Signals(signals[0]).name}"
+            append_note(file, "exit", {"status": status, "reason": reason})
     return Captured(status, files, "", *size)
 
 

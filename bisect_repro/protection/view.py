@@ -127,7 +127,8 @@ class View:
         with contextlib.suppress(FileNotFoundError):
             private = {entry.name: entry for entry in os.scandir(self.private(folder))}
         original = self._original_of(folder)
-        for entry in os.scandir(original) if original else []:
+        originals = os.scandir(original) if original else []
+        for entry in originals:
             path = os.path.join(folder, entry.name)
             is_ours = path in self.own_folders or entry.name.startswith(FOLDER_PREFIX)
             if not is_ours and self._original_of(path) == entry.path and self._shown_at(path):

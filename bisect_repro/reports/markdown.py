@@ -65,7 +65,8 @@ def _folded(title: str, *parts: str) -> str:
 def _blocks(report: Json) -> Iterator[str]:
     check, details, findings = report["check"], report.get("details"), report["findings"]
     yield f"### {text(phrases.headline(report))}"
-    yield from _finding(findings[0]) if findings else ()
+    if findings:
+        yield from _finding(findings[0])
     for finding in findings[1:]:
         yield "\n\n".join(filter(None, [f"#### They also differ {text(phrases.where(finding))}", *_finding(finding)]))
     if command := phrases.proof_command(report):

@@ -190,7 +190,9 @@ class Session:
 
     def start_again(self) -> None:
         """Begin to record a forked child, which has turned out to do work of its own. Does nothing elsewhere."""
-        for callback in self.on_forked_work if self._forked else ():
+        if not self._forked:
+            return
+        for callback in self.on_forked_work:
             try:
                 callback()
             except Exception as error:

@@ -7,7 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import h5py
 import pytest
 from support import FIXTURES, ROOT, capture, compare_json, evidence, only_finding, run, script, sources
 
@@ -135,7 +134,7 @@ SPAWNED = """
 @pytest.mark.parametrize("method", ["spawn", "fork"])
 def test_multiprocessing(method):
     train = script(SPAWNED)
-    h5py.File("a.rank7.h5", "w").close()  # left by a run with more ranks
+    shutil.copy(FIXTURES / "captures" / "format2-a.h5", "a.rank7.h5")  # left by a run with more ranks
     assert "a.rank7.h5 already exists" in run("capture", "-o", "a.h5", train).stderr
     capture("a.h5", train, method, 1, env=LOOPBACK, options=["--force"])
     capture("b.h5", train, method, 2, env=LOOPBACK)

@@ -101,7 +101,9 @@ class Ops:
 
     def _show(self, kind: Kind, value: Value, place: Place, layers: list[str]) -> None:
         observer, seen = self._observer, value.seen
-        for path in layers if is_inexact(seen.spec.dtype) else ():
+        if not is_inexact(seen.spec.dtype):
+            return
+        for path in layers:
             if path not in seen.shown and observer.recorder.options.wants_layer(path):
                 seen.shown += (path,)
                 site = observer.site(kind, "module", place)._replace(module=path, tags=self._tags, derived=True)

@@ -125,7 +125,9 @@ class Roles:
             self._renew(lambda flow: waiting * (flow.depends_on.bit_count() > 1), _parameter)
 
     def _find_gradients(self) -> None:
-        for result in self.results if self.differentiates and not self.updates else ():
+        if not self.differentiates or self.updates:
+            return
+        for result in self.results:
             flow = self._flows[result.position]
             if flow.has_gradient and not flow.optimized and is_inexact(_form(result)[0]):
                 parameter = self._match(result, self._dataflow.differentiated_inputs)

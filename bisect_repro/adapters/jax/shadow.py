@@ -148,7 +148,8 @@ class _Shadow:
         fixed, carried, length = params["num_consts"], params["num_carry"], params["length"]
         carry, sequences = list(operands[fixed : fixed + carried]), operands[fixed + carried :]
         rows = []
-        for index in reversed(range(length)) if params["reverse"] else range(length):
+        turns = reversed(range(length)) if params["reverse"] else range(length)
+        for index in turns:
             position = Held(index, examine(index))
             items = self._op("lax.scan slice", place, _items_at, [position, *sequences]) if sequences else []
             results = self._turn(

@@ -53,8 +53,9 @@ class OnTensorFlow(BackEnd):
         outputs = named_in(graph, "output", result)
         mark = tracing.Mark(graph.version, Kind.LAYER, notes.place, stack, type(layer).__name__, outputs, inputs)
         notes.marks.append(mark)
-        for name, tensor in parts("output", result) if self.recorder.options.inside else ():
-            self._adapter.tapes.follow(name, tensor, graph, mark)
+        if self.recorder.options.inside:
+            for name, tensor in parts("output", result):
+                self._adapter.tapes.follow(name, tensor, graph, mark)
 
     def trace_phase(self, phase: Phase, call: Callable[[], Any]) -> Any:
         with tracing.placed(tensorflow_private.tracing_graph(), phase=phase):

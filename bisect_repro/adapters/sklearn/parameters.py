@@ -56,7 +56,9 @@ class ParameterReader:
                 continue
             inner: list[tuple[str, Any]] = []
             texts[prefix + name] = self._shortened(self._text(value, name, inner, 0))
-            for path, estimator in inner if prefix.count("__") < _MAX_DEPTH else ():
+            if prefix.count("__") >= _MAX_DEPTH:
+                continue
+            for path, estimator in inner:
                 own = self._kinds.parameters_of(estimator)
                 members.append(Member(prefix + path, estimator, own))
                 self._add_all(f"{prefix}{path}__", own, texts, members)

@@ -164,9 +164,10 @@ class Shadow:
 
     def _enter(self, frame: Frame, place: Region, stack: Stack) -> None:
         layer, scope = place.layer and place.layer(), frame.scope
-        for namer in self._observer.namers() if layer is not None else ():
-            # A functional model calls its layers with no line of the user's, so the line that made each stands in.
-            scope, stack = namer.scope_of(layer), stack or namer.line_of(layer)
+        if layer is not None:
+            for namer in self._observer.namers():
+                # A functional model calls its layers with no line of the user's, so the line that made each stands in.
+                scope, stack = namer.scope_of(layer), stack or namer.line_of(layer)
         phase = frame.scope.phase if frame.scope.phase is Phase.BACKWARD else place.phase or frame.scope.phase
         mode = ((Fact.MODE, place.mode),) if place.mode else frame.scope.settings
         self._recorder.scope = Scope(phase, scope.module, scope.model, mode)

@@ -47,8 +47,10 @@ def how_it_was_lost(symptom: Symptom, state: NamedState) -> Loss | None:
 
 def _held(run: Reader, step: int, state: NamedState) -> Operand | None:
     """The tensor as it goes into a step."""
-    for look in run.events(step, Kind.STATE) if step in run.steps else ():
-        for operand in look.of_role(Role.OUTPUT) if look.site.op in (Look.MODEL, Look.OPTIMIZER) else ():
+    for look in run.events(step, Kind.STATE):
+        if look.site.op not in (Look.MODEL, Look.OPTIMIZER):
+            continue
+        for operand in look.of_role(Role.OUTPUT):
             if (operand.slot.name, operand.slot.holds) == state:
                 return operand
     return None

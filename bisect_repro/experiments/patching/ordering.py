@@ -46,7 +46,9 @@ def _sort(draft: Draft, expression: cst.BaseExpression) -> None:
 
 def sort_set(draft: Draft, edit: SortSet) -> None:
     statement = draft.statement_at(edit.line[1])
-    for expression in draft.nodes(cst.BaseExpression, statement) if statement else ():
+    if statement is None:
+        return
+    for expression in draft.nodes(cst.BaseExpression, statement):
         in_body = statement is not draft.enclosing(expression, cst.BaseStatement)
         if not in_body and _is_put_in_order(draft, expression) and _is_a_set(draft, expression):
             _sort(draft, expression)

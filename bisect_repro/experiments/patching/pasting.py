@@ -28,10 +28,11 @@ def add_code(draft: Draft, edit: AddCode, others: list[Draft]) -> None:
     imports = [each for each in edit.code.splitlines() if _IMPORT.fullmatch(each)]
     for statement in (each for each in edit.code.splitlines() if each not in imports):
         made_here = []
-        for file in (draft, *others) if edit.is_setting else ():
-            for own in own_settings(file, statement):
-                file.change(own, lambda node, statement=statement: _set_like(node, statement))  # type: ignore[misc]
-                made_here.append(file is draft and _runs_first(draft, own, line))
+        if edit.is_setting:
+            for file in (draft, *others):
+                for own in own_settings(file, statement):
+                    file.change(own, lambda node, statement=statement: _set_like(node, statement))  # type: ignore[misc]
+                    made_here.append(file is draft and _runs_first(draft, own, line))
         if not any(made_here):
             draft.add_at_top(in_the_files_names(draft, "\n".join([*imports, statement]), line), line)
 

@@ -144,7 +144,9 @@ def own_generator(draft: Draft, edit: OwnGenerator) -> None:
     _, line = edit.line
     calls = draft.calls_at(line)
     function = draft.enclosing(calls[0], cst.FunctionDef) if calls and edit.whole_function else None
-    for call in draft.nodes(cst.Call, function) if function else calls:
+    if function:
+        calls = list(draft.nodes(cst.Call, function))
+    for call in calls:
         module, _, name = draft.full_name(call).rpartition(".")
         is_global_draw = module in _OWN_GENERATORS and name not in _MAKE_GENERATORS | {"Generator"}
         if is_global_draw:

@@ -66,7 +66,9 @@ class Values:
 
     def _kernels(self, side: str) -> Iterator[Stored]:
         run = self._runs.side(side)
-        for index in sorted(self._excerpt.events[side]) if run.has_kernel_names else ():
+        if not run.has_kernel_names:
+            return
+        for index in sorted(self._excerpt.events[side]):
             if (names := run.stored(index, 0, Form.KERNELS)) is not None:
                 yield Stored(index, 0, Form.KERNELS, names)
 
@@ -133,7 +135,9 @@ class Masked(Values):
             own = operands[side]
             to_scale = self._absolute or own.slot.holds is Holds.GRADIENT
             yield Stored(own.event, own.position, Form.SKETCH, _stand_in(gap, side, to_scale))
-        for event in self._nearest_first(side, *_DATA) if self._excerpt.rows else ():
+        if not self._excerpt.rows:
+            return
+        for event in self._nearest_first(side, *_DATA):
             for operand in event.of_role(Role.OUTPUT):
                 if (rows := self._runs.side(side).row_digests(operand)) is not None:
                     masked = np.array([self._hash(row) for row in rows.tolist()], np.uint64).astype("<u4")

@@ -79,7 +79,9 @@ def _losses(runs: Runs, mapped: list[int]) -> dict[str, list[tuple[int, float | 
 def _loss(run: Reader, step: int) -> float | None:
     """The step's first loss. One of many values is no summary, and may be close to the data."""
     event = next(run.events(step, Kind.LOSS), None)
-    for operand in event.of_role(Role.OUTPUT)[:1] if event else ():
+    if event is None:
+        return None
+    for operand in event.of_role(Role.OUTPUT)[:1]:
         if math.prod(operand.slot.shape) == 1 and (value := run.value(operand)) is not None:
             return float(as_real(value)[0])
     return None

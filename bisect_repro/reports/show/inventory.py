@@ -53,10 +53,13 @@ def describe_capture(run: Reader) -> dict[str, Any]:
 def _replica_warnings(run: Reader) -> list[str]:
     files = {rank: file for rank, file in rank_files(run.path).items() if rank < run.ranks}
     snapshots = {}
-    for rank, file in files.items() if len(files) > 1 else ():
+    if len(files) < 2:
+        return []
+    for rank, file in files.items():
         with Reader(file) as other:
             snapshots[rank] = last_snapshots(other)
-    return list(filter(None, [describe_drift("In this run", files, snapshots)])) if snapshots else []
+    drift = describe_drift("In this run", files, snapshots)
+    return [drift] if drift else []
 
 
 def describe_step(run: Reader, step: int) -> dict[str, Any]:

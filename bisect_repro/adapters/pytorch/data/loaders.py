@@ -29,8 +29,9 @@ class Loaders:
         observer.intercept(DataLoader, "__iter__", self._iterate)
         observer.wrap(*private.NEXT_BATCH, self._next_batch)
         observer.intercept(*private.WORKER_LOOP, self._run_worker)
-        for owner, name in private.FETCHES if observer.tracks_ops else ():
-            observer.wrap(owner, name, self._fetch)
+        if observer.tracks_ops:
+            for owner, name in private.FETCHES:
+                observer.wrap(owner, name, self._fetch)
 
     def _iterate(self, original: Callable[..., Any], loader: DataLoader[Any]) -> Any:
         iterator = original(loader)

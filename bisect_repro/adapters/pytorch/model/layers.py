@@ -161,8 +161,9 @@ class Layers:
         outputs = [("output", result)] if is_tensor(result) else list(leaves(result, "output", is_tensor))
         if observer.tracks_ops:
             self._kernels.after_layer(type(module), observer.stacks.anchor[1], inputs, outputs)
-        for callback in self.on_model_output if call.outermost else ():
-            callback(outputs)
+        if call.outermost:
+            for callback in self.on_model_output:
+                callback(outputs)
         readings = [observer.look(name, tensor) for name, tensor in outputs]
         index = self._recorder.emit(site, [*inputs, *readings], keep=Keep.VALUES)
         if self._whole_models_only:

@@ -54,7 +54,8 @@ def join(path: str, name: str) -> str:
 def state_tensors(module: nn.Module, path: str, *, deep: bool = True) -> list[tuple[str, torch.Tensor, Holds]]:
     """A tensor that several layers share goes by its first name."""
     found: dict[int, tuple[str, torch.Tensor, Holds]] = {}
-    for its_path, part in walk(module, path) if deep else [(path, module)]:
+    parts = walk(module, path) if deep else [(path, module)]
+    for its_path, part in parts:
         for name, tensor, holds in _own_state(part):
             if tensor is not None and id(tensor) not in found:
                 found[id(tensor)] = join(its_path, name), tensor, holds

@@ -62,7 +62,8 @@ class StateLooks:
     def read(self, tensors: Sequence[tuple[str, torch.Tensor, Holds]]) -> list[Reading]:
         observer = self._observer
         readings = observer.look_at_each(tensors, Role.OUTPUT)
-        for _, tensor, holds in tensors if observer.tracks_ops else ():
-            if holds is _PARAMETER:
-                observer.memory.mark_derived(tensor)
+        if observer.tracks_ops:
+            for _, tensor, holds in tensors:
+                if holds is _PARAMETER:
+                    observer.memory.mark_derived(tensor)
         return readings

@@ -107,14 +107,15 @@ class CommonOps:
         """Digest the results, record the op, and return its site. None if it only ran on fake tensors."""
         key, digests, sources, tracked, derived = inputs
         situation, link = self._events.situate(frame, tracked, derived)
+        derived = situation[0]  # the situation knows of more ways to be so
         partly = False
         if type(result) is _Tensor or (info.updates and result is args[0]):
             if not info.updates:
-                written = self._memory.produced(result, situation[0], info.aliasing)
-            elif info.pointwise and (rewritten := self._memory.rewrote(result, key[0][0], situation[0])):
+                written = self._memory.produced(result, derived, info.aliasing)
+            elif info.pointwise and (rewritten := self._memory.rewrote(result, key[0][0], derived)):
                 written = rewritten
             else:
-                written = self._memory.wrote(result, situation[0])
+                written = self._memory.wrote(result, derived)
                 partly = written[1] is not None and not written[1].wholly_written
             outputs: tuple[Any, ...] = info.result_name, written[0].spec
             touched = [written]
@@ -127,7 +128,7 @@ class CommonOps:
         elif private.working_out_shapes():
             return None
         else:
-            outputs, touched = self._several_results(info, result, situation[0], digests, sources)
+            outputs, touched = self._several_results(info, result, derived, digests, sources)
         kernel = settings.kernel_settings(info.tags, device_of(args)) if info.heavy else ()
         lookup = info, situation, kernel, partly, outputs, tuple(kwargs), tuple(key)
         known = self._events.sites.get(lookup)

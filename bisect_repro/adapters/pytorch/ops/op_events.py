@@ -20,6 +20,7 @@ from bisect_repro.trace.writer import SiteHandle
 # An op's key, its digests and its sources. The key alternates names with specs, scalar types or argument text.
 Operands = tuple[list[Any], list[int], list[int]]
 # Where and how an op runs: whether it works on what a model computed, and then as in `SiteParts`.
+# It is a plain tuple because one is made for each op, and a named one takes five times as long.
 Situation = tuple[bool, Node, Scope, Phase, str | None, settings.CommonState]
 
 _MAX_SITES = 50_000
@@ -132,8 +133,10 @@ class OpEvents:
         written_by(index, touched)
         if known.unseen:
             self._recorder.gaps.unseen_tensors += known.unseen
-        if known.may_make_a_node and (situation[3] is not _BACKWARD or self._recorder.scope.module is not None):
-            self._links.note(index, situation[2], situation[1])
+        if known.may_make_a_node:
+            _, node, scope, phase, _, _ = situation
+            if phase is not _BACKWARD or self._recorder.scope.module is not None:
+                self._links.note(index, scope, node)
         return index
 
 
