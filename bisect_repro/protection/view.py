@@ -13,7 +13,7 @@ import errno
 import os
 import shutil
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from bisect_repro.protection.caches import Caches
 from bisect_repro.protection.originals import Originals, copy_attributes
@@ -127,7 +127,7 @@ class View:
         with contextlib.suppress(FileNotFoundError):
             private = {entry.name: entry for entry in os.scandir(self.private(folder))}
         original = self._original_of(folder)
-        originals = os.scandir(original) if original else []
+        originals: Iterable[os.DirEntry[str]] = os.scandir(original) if original else []
         for entry in originals:
             path = os.path.join(folder, entry.name)
             is_ours = path in self.own_folders or entry.name.startswith(FOLDER_PREFIX)
