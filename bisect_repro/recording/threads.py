@@ -13,14 +13,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import Enum, auto
 from types import FrameType, ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bisect_repro.recording.chance.draws import Drawer
-from bisect_repro.recording.core.recorder import Recorder
 from bisect_repro.recording.core.stacks import Owner, Stacks
 from bisect_repro.recording.hooking.imports import ImportWatcher
 from bisect_repro.recording.hooking.patches import Patches
 from bisect_repro.trace.events import Missing, Stack
+
+if TYPE_CHECKING:
+    from bisect_repro.recording.core.recorder import Recorder
 
 UNSEEN = "Threads that ran no model were not recorded, apart from their random draws."
 _FORKED = "The script forked. What a child process does is not in this capture."
@@ -224,13 +226,13 @@ class Threads:
             self._recordings[task.started_at] += 1
             return True
 
-    def began_recording(self, task: Task, recorder: Recorder) -> None:
+    def began_recording(self, task: Task, recorder: "Recorder") -> None:
         with self._lock:
             task.recorder = recorder
             self.recording = (*self.recording, task)
         recorder.commits.before.append(functools.partial(self._declare_gaps, recorder))
 
-    def _declare_gaps(self, recorder: Recorder) -> None:
+    def _declare_gaps(self, recorder: "Recorder") -> None:
         """Note what was not seen of other threads. Every recording gets this, since it may be the only one kept."""
         for text in sorted(self._noticed):
             recorder.gaps.blind_spot(text)

@@ -10,7 +10,7 @@ from types import FrameType
 
 from bisect_repro.trace.events import Frame, Stack
 
-_OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_OUR_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
 _INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 _TYPED_IN = ("<stdin>", "<string>", "<ipython-input", "<python-input", "<console>")
