@@ -111,6 +111,11 @@ def process_name(process: int | None = None) -> str:
     return f"{zlib.crc32(os.fsencode(platform.node())):08x}-{os.getpid() if process is None else process}"
 
 
+def worker_log_path(spool: Path, parent: int) -> Path:
+    """The file in which the loader workers of a process leave their notes."""
+    return spool / f"workers-{process_name(parent)}.jsonl"
+
+
 def _tuples(value: Any) -> Any:
     return tuple(map(_tuples, value)) if isinstance(value, list) else value
 

@@ -20,6 +20,7 @@ from bisect_repro.reports.html.details import gather_details
 from bisect_repro.reports.report import Report
 from bisect_repro.trace.events import NO_EVENT, Frame, Kind, Phase, Role, Site, Slot
 from bisect_repro.trace.layout import Clock, Form
+from bisect_repro.trace.notes import End, RunNote
 from bisect_repro.trace.reader import Reader
 from bisect_repro.trace.writer import Writer
 
@@ -73,9 +74,9 @@ def write_run(
 ):
     """A capture of a chain of layers, made with no framework. A faulty one differs from its very middle."""
     writer = Writer(Path(path))
-    writer.note("run", {"command": ["python", "train.py"], "level": "ops", "from start": True})
+    writer.note(RunNote(command=["python", "train.py"], level="ops", from_start=True))
     for note in notes:
-        writer.note(*note)
+        writer.copy_note(*note)
     slots = Slot(Role.INPUT, "self", "float32", (8, 8), (8, 1), "cpu"), Slot(Role.OUTPUT, "output", "float32", (8, 8))
     op = Site(Kind.OP, "mul", Phase.FORWARD, slots, (Frame(file, 7, "forward", source),), model="Net", derived=True)
     sites = [
@@ -95,7 +96,7 @@ def write_run(
             index = writer.add(layer, [digest], [last], NO_EVENT)
             writer.keep(index, 0, Form.FULL, values + np.float32(size if differs else 0))
         writer.commit()
-    writer.note("end", {"status": "complete", "reason": "", "step": steps, "clock": Clock.UPDATES})
+    writer.note(End("complete", "", steps, Clock.UPDATES))
     writer.commit()
     writer.close()
     return Path(path)

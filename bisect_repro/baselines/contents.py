@@ -10,7 +10,6 @@ from bisect_repro.options import Options
 from bisect_repro.trace.events import Site
 
 Notes = dict[str, list[Any]]  # by name, as JSON
-MERGED_NOTES = ("run", "environment", "distributions", "end", "exit")  # a part has at most one of each
 _EVERY_STEP = (0, None)
 
 
@@ -36,7 +35,7 @@ class Part:
     events: Events
 
     def note(self, name: str) -> dict[str, Any]:
-        """One of the merged notes."""
+        """A note of which a baseline keeps one, merged from all."""
         return dict(*self.notes.get(name, []))
 
 

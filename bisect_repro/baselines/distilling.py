@@ -14,17 +14,12 @@ from bisect_repro.baselines.sources import Source, read_source
 from bisect_repro.baselines.summaries import summarise
 from bisect_repro.comparison.scan import LOOKS
 from bisect_repro.trace.arrays import is_inexact
-from bisect_repro.trace.definitions import decode_stack
-from bisect_repro.trace.events import Event, Kind, Role, Site, Stack
+from bisect_repro.trace.events import Event, Kind, Role, Site
+from bisect_repro.trace.notes import FileRead
 from bisect_repro.trace.ranks import further_processes, rank_files
 from bisect_repro.trace.reader import Reader
 
 _MEASURED = (*LOOKS, Kind.STATE)
-
-
-class FileRead(NamedTuple):
-    path: str
-    stack: Stack
 
 
 class Distilled(NamedTuple):
@@ -46,7 +41,7 @@ def distil(capture: Path, root: Path | None = None) -> Distilled:
         with Reader(file) as run:
             portable = Portable(run, root)
             parts.append(_part(label, run, portable, keeper))
-            files_read += [FileRead(note["path"], decode_stack(note["stack"])) for note in run.notes("file read")]
+            files_read += run.noted.of(FileRead)
         for name, path in portable.files.items():
             if name not in sources and path.is_file():
                 sources[name] = read_source(path, portable.source_line)

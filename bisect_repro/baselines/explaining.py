@@ -8,13 +8,13 @@ from typing import Any
 
 from bisect_repro.analysis.outcome import Outcome
 from bisect_repro.baselines.contents import Baseline
-from bisect_repro.baselines.distilling import FileRead
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.findings import Finding, Verdict
 from bisect_repro.reports import phrases
 from bisect_repro.trace.advice import Advice
 from bisect_repro.trace.events import Frame
+from bisect_repro.trace.notes import AdviceNote, FileRead
 
 _MAX_LINES = 5
 _VERSION = re.compile(r"[0-9]+(\.[0-9]+)+\S*")
@@ -53,11 +53,11 @@ def with_leftover_files(outcome: Outcome, baseline: Baseline, files_read: list[F
     if outcome.verdict not in (Verdict.DIVERGED, Verdict.INCOMPLETE):
         return outcome
     saved = {save["file"] for part in baseline.parts for save in part.notes.get("save", [])}
-    for path, stack in files_read:
-        if zlib.crc32(os.fsencode(os.path.basename(path))) in saved:  # as the recorder names a save
+    for file in files_read:
+        if zlib.crc32(os.fsencode(os.path.basename(file.path))) in saved:  # as the recorder names a save
             warning = (
-                f"This run read {path} at {wording.line(stack)}, and the baseline's run saved a file of that name. "
-                "If an earlier run left it there, delete it and verify again."
+                f"This run read {file.path} at {wording.line(file.stack)}, and the baseline's run saved a file of that "
+                "name. If an earlier run left it there, delete it and verify again."
             )
             return replace(outcome, warnings=[warning, *outcome.warnings])
     return outcome
@@ -65,7 +65,8 @@ def with_leftover_files(outcome: Outcome, baseline: Baseline, files_read: list[F
 
 def with_other_machine(outcome: Outcome, baseline: Baseline, *, tolerant: bool) -> Outcome:
     """Say how the machine differs from the baseline's, in what can change a result."""
-    influences = Advice(baseline.parts[0].notes.get("advice", [])).influences
+    advice = baseline.parts[0].notes.get(AdviceNote.stored_name, [])
+    influences = Advice(map(AdviceNote.from_stored, advice)).influences
     causes = {influence.fact: influence.cause for influence in influences} | {"cpu": Cause.PLATFORM}
     by_sort: dict[str, list[str]] = {}
     for entry in outcome.context:

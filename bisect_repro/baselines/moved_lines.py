@@ -8,11 +8,14 @@ from functools import cache
 from bisect_repro.baselines.contents import Baseline, Part
 from bisect_repro.baselines.distilling import Distilled
 from bisect_repro.baselines.frames import changed_stack, with_frames_changed
-from bisect_repro.baselines.notes import SOURCE_NOTES
 from bisect_repro.baselines.sources import NO_CODE, Source
+from bisect_repro.trace.declaring import DECLARED
 from bisect_repro.trace.events import Frame
+from bisect_repro.trace.notes import SourceNote
 from bisect_repro.trace.secrets.harmless import hides_something
 from bisect_repro.trace.secrets.scrubber import SCRUBBING
+
+_SOURCE_NOTES = {name for name, kind in DECLARED.items() if issubclass(kind, SourceNote)}
 
 
 class _FileEdits:
@@ -89,11 +92,11 @@ class Edits:
 
     def _part_today(self, part: Part) -> Part:
         sites = [site._replace(stack=changed_stack(site.stack, self._today)) for site in part.sites]
-        notes = {name: items for name, items in part.notes.items() if name not in SOURCE_NOTES}
+        notes = {name: items for name, items in part.notes.items() if name not in _SOURCE_NOTES}
         notes = with_frames_changed(notes, self._today)
         for counterpart in self._run.parts:
             if counterpart.label == part.label:
-                notes |= {name: items for name, items in counterpart.notes.items() if name in SOURCE_NOTES}
+                notes |= {name: items for name, items in counterpart.notes.items() if name in _SOURCE_NOTES}
         return replace(part, sites=sites, notes=notes)
 
     def _find_today(self, frame: Frame) -> Frame:

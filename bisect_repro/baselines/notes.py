@@ -3,20 +3,14 @@
 import json
 from typing import Any
 
-from bisect_repro.baselines.contents import MERGED_NOTES, Notes
+from bisect_repro.baselines.contents import Notes
 from bisect_repro.baselines.portable import Portable
 from bisect_repro.diagnosis.evidence.libraries import package_of
+from bisect_repro.trace.declaring import DECLARED, Keeps
 from bisect_repro.trace.facts import Fact
 from bisect_repro.trace.reader import Reader
 
 RANDOM_HASH_SEED = "random"
-# What the recorder read from the user's source. These hold numbers of lines.
-SOURCE_NOTES = ("reach", "reach across", "set order", "set of text", "string hash", "numba draw", "clock")
-
-# These hold times, the names of data files, indices of samples, and whatever numbers the user's objects do.
-_LEFT_OUT = ("times", "file read", "leftover file", "samples", "counts", "saved op")
-# These are written in an order that depends on timing.
-_UNORDERED = ("worker draw", "thread draw", "blind spot", *SOURCE_NOTES)
 
 
 class NoteKeeper:
@@ -26,21 +20,30 @@ class NoteKeeper:
         self._processes: dict[object, int] = {}
 
     def notes_of(self, run: Reader, portable: Portable) -> Notes:
-        names = sorted({name for name, _ in run.all_notes()}.difference(_LEFT_OUT))
-        notes = {name: [run.merged(name)] if name in MERGED_NOTES else run.notes(name) for name in names}
+        names = sorted({name for name, _ in run.all_notes()} & DECLARED.keys())
+        notes = {name: _kept(run, name) for name in names if DECLARED[name].baseline_keeps is not Keeps.NOTHING}
         notes["run"] = [self._run(run, portable)]
         notes["environment"] = [_environment(run)]
         notes["distributions"] = [_distributions(run)]
         notes["thread draw"] = _thread_draws(run)
-        notes["unseen"] = run.notes("unseen")[-1:]  # each is a running total
         kept = {name: portable.note(items) for name, items in notes.items() if items}
-        for name in kept.keys() & _UNORDERED:
-            kept[name].sort(key=json.dumps)
+        for name, items in kept.items():
+            if DECLARED[name].baseline_keeps is Keeps.SORTED:
+                items.sort(key=json.dumps)
         return kept
 
     def _run(self, run: Reader, portable: Portable) -> dict[str, Any]:
         process = self._processes.setdefault(run.run.get("process"), len(self._processes))
         return run.run | {"command": portable.command(run.command), "folder": "", "process": process}
+
+
+def _kept(run: Reader, name: str) -> list[Any]:
+    keeps = DECLARED[name].baseline_keeps
+    if keeps is Keeps.MERGED:
+        return [run.merged(name)]
+    if keeps is Keeps.LAST:
+        return run.notes(name)[-1:]
+    return run.notes(name)
 
 
 def _environment(run: Reader) -> dict[str, Any]:

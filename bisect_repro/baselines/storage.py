@@ -8,21 +8,31 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from bisect_repro.baselines.contents import MERGED_NOTES, Baseline, Events, Part
+from bisect_repro.baselines.contents import Baseline, Events, Part
 from bisect_repro.baselines.summaries import WIDTH
 from bisect_repro.errors import CaptureFileError
 from bisect_repro.trace import baseline_file
 from bisect_repro.trace.arrays import Array
+from bisect_repro.trace.declaring import DECLARED, Keeps
 from bisect_repro.trace.definitions import decode_frame, decode_stack
 from bisect_repro.trace.events import NO_EVENT, Holds, Kind, Note, Phase, Role, Site, Slot
+from bisect_repro.trace.noted import Notes
 from bisect_repro.trace.secrets.scrubber import SecretScrubber
-from bisect_repro.trace.shapes import SHAPES, fits
 
 VERSION = 1
 _LABEL = re.compile(r"(\.rank[0-9]+)?(\.(process|thread)[0-9]+)?")
-_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
+_MALFORMED = (
+    msgspec.ValidationError,
+    ValueError,
+    TypeError,
+    LookupError,
+    AttributeError,
+    OverflowError,
+    RecursionError,
+)
 
 
 def save(baseline: Baseline, path: Path) -> None:
@@ -35,9 +45,10 @@ def load(path: Path) -> Baseline:
         header = json.loads(contents.readline())
         if header["version"] > VERSION:
             raise CaptureFileError(f"{path} was written by a newer bisect-repro. Upgrade bisect-repro.")
-        if not (header["parts"] and fits(header["lines"], {str: [int]})):
+        if not header["parts"]:
             raise ValueError("its header is malformed")
-        return Baseline([_decode_part(fields, contents) for fields in header["parts"]], header["lines"])
+        line_digests = msgspec.convert(header["lines"], dict[str, list[int]])
+        return Baseline([_decode_part(fields, contents) for fields in header["parts"]], line_digests)
     except _MALFORMED as error:
         raise baseline_file.damaged(path, f"it cannot be decoded ({str(error)[:200]})") from error
 
@@ -75,9 +86,7 @@ def _columns_of(part: Part) -> Iterator[Array]:
 def _decode_part(fields: dict[str, Any], contents: io.BytesIO) -> Part:
     if not _LABEL.fullmatch(fields["label"]):  # it becomes part of a file's name
         raise ValueError("a process has a malformed label")
-    for name, notes in fields["notes"].items():
-        if not fits(notes, [SHAPES.get(name, object)]) or (name in MERGED_NOTES and len(notes) != 1):
-            raise ValueError(f"its notes of {name[:40]!r} are malformed")
+    _check_notes(fields["notes"])
     sites = list(map(_decode_site, fields["sites"]))
     # An older release left more in the clear.
     sites, notes = SecretScrubber().capture(sites, fields["notes"])
@@ -85,6 +94,14 @@ def _decode_part(fields: dict[str, Any], contents: io.BytesIO) -> Part:
     count = step_ends[-1][1] if step_ends else 0
     events = _decode_events(contents, sites, count, fields["summaries"])
     return Part(fields["label"], sites, notes, step_ends, bool(fields["counts updates"]), events)
+
+
+def _check_notes(stored: object) -> None:
+    notes = msgspec.convert(stored, dict[str, list[Any]])
+    Notes(notes)  # which refuses any that does not fit its declaration
+    for name in notes.keys() & DECLARED.keys():
+        if DECLARED[name].baseline_keeps is Keeps.MERGED and len(notes[name]) != 1:
+            raise ValueError(f"its notes of {name!r} are malformed")
 
 
 def _decode_events(contents: io.BytesIO, sites: list[Site], count: int, summary_count: int) -> Events:

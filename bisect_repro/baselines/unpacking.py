@@ -8,6 +8,7 @@ from bisect_repro.baselines.notes import RANDOM_HASH_SEED
 from bisect_repro.baselines.summaries import as_sketch
 from bisect_repro.trace.facts import Fact
 from bisect_repro.trace.layout import Clock, Form
+from bisect_repro.trace.notes import Environment
 from bisect_repro.trace.writer import Writer
 
 _EVENTS_IN_A_COMMIT = 50_000
@@ -25,10 +26,10 @@ def unpack(baseline: Baseline, path: Path) -> None:
 def _write_notes(part: Part, writer: Writer, run_name: str) -> None:
     for name, notes in part.notes.items():
         for note in notes:
-            writer.note(name, note)
+            writer.copy_note(name, note)
     if part.note("environment").get(Fact.STRING_HASH) == RANDOM_HASH_SEED:
         # Two runs with random seeds have different ones, and the diagnosis must know that.
-        writer.note("environment", {Fact.STRING_HASH: f"{RANDOM_HASH_SEED} in {run_name}"})
+        writer.note(Environment({Fact.STRING_HASH: f"{RANDOM_HASH_SEED} in {run_name}"}))
 
 
 def _write_events(part: Part, writer: Writer) -> None:

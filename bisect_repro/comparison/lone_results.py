@@ -79,10 +79,10 @@ def _period(steps: list[int], last_step: int) -> int | None:
 
 def _saves_by_file(run: Reader) -> dict[object, list[int]]:
     files: dict[object, list[int]] = defaultdict(list)
-    for event, file in run.noted.saves:
-        if 0 <= event < run.count:
-            site = run.sites[run.rows(event, event + 1).sites[0]]
-            files[line_key(site), file].append(event)
+    for save in run.noted.saves:
+        if 0 <= save.event < run.count:
+            site = run.sites[run.rows(save.event, save.event + 1).sites[0]]
+            files[line_key(site), save.file].append(save.event)
     return files
 
 

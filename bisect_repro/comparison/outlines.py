@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from bisect_repro.trace.definitions import decode_stack
 from bisect_repro.trace.events import Event, Stack
 from bisect_repro.trace.facts import Fact
+from bisect_repro.trace.notes import ProgramOutline
 from bisect_repro.trace.reader import Reader
 
 
@@ -58,13 +58,15 @@ def first_change(a: Reader, call_a: Event, b: Reader, call_b: Event) -> ProgramC
 
 def _outline(run: Reader, call: Event) -> list[Equation]:
     """Empty if it is missing or malformed."""
-    notes = (note for note in run.notes("program") if isinstance(note, dict))
-    note = next((note for note in notes if note.get("digest") == call.setting(Fact.PROGRAM)), None)
+    digest = call.setting(Fact.PROGRAM)
+    outline = next((outline for outline in run.noted.of(ProgramOutline) if outline.digest == digest), None)
+    if outline is None:
+        return []
+    stacks = outline.stacks
     try:
-        stacks = [decode_stack(frames) for frames in note["stacks"]] if note else []
         return [
             Equation(str(op), list(types), list(numbers), dict(arguments), module, phase, stacks[stack], bool(random))
-            for op, types, numbers, arguments, module, phase, stack, random in (note["equations"] if note else ())
+            for op, types, numbers, arguments, module, phase, stack, random in outline.equations
         ]
     except (LookupError, TypeError, ValueError):
         return []

@@ -80,8 +80,8 @@ class Runs:
         of_a: dict[int, list[int]] = defaultdict(list)
         of_b: dict[int, list[int]] = defaultdict(list)
         for run, files, shift in ((self.a, of_a, 0), (self.b, of_b, self.offset)):
-            for event, file in () if run.trimmed else run.noted.saves:
-                files[run.step_of(event) + shift].append(file)
+            for save in () if run.trimmed else run.noted.saves:
+                files[run.step_of(save.event) + shift].append(save.file)
         return {step for step, files in of_a.items() if files != of_b[step] and sorted(files) == sorted(of_b[step])}
 
     def pair(self, index_a: int, index_b: int) -> Pair:
@@ -217,7 +217,7 @@ class Runs:
     @cached_property
     def _saved_files(self) -> list[dict[int, int]]:
         """For each run, the digest of the file's name by the event that saves it."""
-        return [{} if run.trimmed else dict(run.noted.saves) for run in (self.a, self.b)]
+        return [{} if run.trimmed else {save.event: save.file for save in run.noted.saves} for run in (self.a, self.b)]
 
     def _tiers(self, a: Side, b: Side, strict: bool) -> list[Tier]:
         manner, place, work, op, line = ((key.a[a.sites].tolist(), key.b[b.sites].tolist()) for key in self._keys)

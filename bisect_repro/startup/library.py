@@ -27,6 +27,7 @@ from bisect_repro.startup.scribe import Scribe
 from bisect_repro.startup.session import Session
 from bisect_repro.trace.events import Phase
 from bisect_repro.trace.journal import append_note
+from bisect_repro.trace.notes import End
 
 
 class Run:
@@ -117,7 +118,7 @@ class Run:
             with contextlib.suppress(OSError):  # a comparison then says that it is missing
                 os.replace(recording.path, name)
         if names:
-            append_note(self.path, "end", {"other processes": names})
+            append_note(self.path, *End(other_processes=names).stored())
 
     def record(
         self, name: str, value: Any, *, inputs: Mapping[str, Any] | None = None, phase: str | None = None

@@ -67,9 +67,11 @@ class ProcessCapture:
         interventions.after_recording_began(self._plan, self._session)
 
     def _recording_began(self, recording: "Recording") -> None:
+        from bisect_repro.trace.notes import Environment
+
         recorder, claim_output = recording.recorder, partial(self._claim_output, recording)
         if self._plan.revision:
-            recorder.note("environment", {"git commit": self._plan.revision})
+            recorder.note(Environment({"git commit": self._plan.revision}))
         recorder.training.on_begin.append(claim_output)
         recorder.steps.on_begin += [claim_output, partial(self._stop_if_done, recording)]
         recorder.on_failure.append(partial((self._spool / f"failed-{process_name()}").write_text, errors="replace"))
@@ -98,7 +100,7 @@ class ProcessCapture:
         if not self._pool_checked:
             self._pool_checked = True
             if _runs_a_pools_task():
-                recorder.note("run", {"pool worker": True})
+                recording.note_pool_worker()
                 recorder.gaps.blind_spot("This is one worker of a pool, which may give it other tasks in each run.")
         if self._is_worker() and not recorder.training.changes_weights and recorder.training.find_rank()[1] == 1:
             if not recorder.steps.number:  # it may only score or prepare data for the process that trains

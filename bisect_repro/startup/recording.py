@@ -9,6 +9,7 @@ from bisect_repro.adapters.registry import adapter_module
 from bisect_repro.adapters.unsupported import Unsupported
 from bisect_repro.recording.context import Context
 from bisect_repro.recording.results.saves import Results
+from bisect_repro.trace.notes import RunNote, ThreadStart
 
 
 class Recording:
@@ -22,9 +23,9 @@ class Recording:
             self.recorder, self.adapters, context.counts, lambda: context.threads.here.task is self.task
         )
         if self.is_of_a_thread:
-            self.recorder.note("thread", {"started at": self.task.started_at, "after event": self.task.after_event})
+            self.recorder.note(ThreadStart(self.task.started_at, self.task.after_event))
             self.task.on_end.append(self._thread_ended)
-        self.recorder.note("run", {"process": os.getpid()})
+        self.recorder.note(RunNote(process=os.getpid()))
 
     @property
     def is_of_a_thread(self) -> bool:
@@ -41,6 +42,10 @@ class Recording:
             self.adapters.append(Unsupported(self.recorder, module, error))
             self.adapters[-1].attach()
 
+    def note_pool_worker(self) -> None:
+        """Note that a pool hands out this recording's tasks, and may hand out others in each run."""
+        self.recorder.note(RunNote(pool_worker=True))
+
     def _thread_ended(self) -> None:
         """The file stays open, since the script may yet change the models that this thread leaves."""
         try:
@@ -50,7 +55,7 @@ class Recording:
 
     def close(self, status: str, reason: str, *, claims_globals: bool) -> None:
         if self.task.has_rivals:
-            self.recorder.note("run", {"pool worker": True})
+            self.note_pool_worker()
         if self.task.error:
             status, reason = "cut short", f"its thread ended with {self.task.error}"
         elif self.is_of_a_thread and self.task.is_running and status == "complete":

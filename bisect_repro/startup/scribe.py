@@ -14,6 +14,7 @@ from bisect_repro.recording.machine import blas
 from bisect_repro.recording.objects.named import all_leaves, array_reading
 from bisect_repro.startup.recording import Recording
 from bisect_repro.trace.events import Phase, Setting, Stack
+from bisect_repro.trace.notes import AdviceNote
 
 _PLAIN = (int, float, bool, str, type(None))
 
@@ -97,11 +98,11 @@ class Scribe:
 
     @cached_property
     def _blas(self) -> blas.Blas:
-        advice: dict[str, Any] = {"influences": blas.INFLUENCES}
+        advice = AdviceNote(influences=blas.INFLUENCES)
         if not self._context.has_tensors:  # a framework's own remedies stand
-            advice["remedies"] = blas.REMEDIES
+            advice = AdviceNote(influences=blas.INFLUENCES, remedies=blas.REMEDIES)
         self._recorder.gaps.blind_spot("Work in NumPy and plain Python was compared only where the script recorded it.")
-        self._recorder.note("advice", advice)
+        self._recorder.note(advice)
         return blas.Blas()
 
 

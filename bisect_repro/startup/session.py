@@ -1,6 +1,7 @@
 """One capture in one process: what watches the whole process, and a recording for each thread that has a model."""
 
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -12,12 +13,12 @@ from typing import TYPE_CHECKING
 from bisect_repro.adapters.registry import ADAPTERS
 from bisect_repro.options import Options
 from bisect_repro.outputs import say
+from bisect_repro.plan import worker_log_path
 from bisect_repro.recording.chance.generators import GeneratorWatch
 from bisect_repro.recording.chance.numpy_random import NumpyGenerators
 from bisect_repro.recording.chance.outside import OutsideWatch
 from bisect_repro.recording.chance.python_random import watch_python_random
 from bisect_repro.recording.core.stacks import Stacks
-from bisect_repro.recording.data.workers import WorkerLog, WorkerLogReader, log_path
 from bisect_repro.recording.hooking.imports import ImportWatcher
 from bisect_repro.recording.hooking.signals import pass_on_if_theirs
 from bisect_repro.recording.results.savers import Save, SaverHooks
@@ -27,6 +28,7 @@ from bisect_repro.trace.secrets.scrubber import SecretScrubber
 if TYPE_CHECKING:
     from bisect_repro.recording.context import Shared
     from bisect_repro.recording.core.recorder import Recorder
+    from bisect_repro.recording.data.workers import WorkerLog
     from bisect_repro.startup.recording import Recording
 
 _open_sessions: "weakref.WeakSet[Session]" = weakref.WeakSet()
@@ -51,7 +53,7 @@ class Session:
         self._options = options
         self._spool = spool
         self._from_start = from_start
-        self._worker_log = log_path(spool, os.getpid())
+        self._worker_log = worker_log_path(spool, os.getpid())
         self._forked = False
         self._on_fork: list[Callable[[], None]] = []
         self._compiler_in_use = False
@@ -160,14 +162,16 @@ class Session:
 
     def _new_recorder(self, path: Path, stacks: Stacks) -> "Recorder":
         from bisect_repro.recording.core.recorder import Recorder
+        from bisect_repro.recording.data.workers import WorkerLogReader
         from bisect_repro.recording.machine.distributions import DistributionNotes
-        from bisect_repro.recording.machine.environment import describe_environment, describe_process
+        from bisect_repro.recording.machine.environment import describe_environment
         from bisect_repro.recording.source.notes import SourceNotes
+        from bisect_repro.trace.notes import Environment, RunNote, Times
 
         recorder = Recorder(path, self._options, stacks)
-        recorder.note("run", describe_process() | {"from start": self._from_start})
-        recorder.note("times", {"started": self._outside.started})
-        recorder.note("environment", describe_environment())
+        recorder.note(RunNote(command=sys.orig_argv, folder=os.getcwd(), from_start=self._from_start))
+        recorder.note(Times(started=self._outside.started))
+        recorder.note(Environment(describe_environment()))
         recorder.commits.before += [
             SourceNotes(recorder, self._outside).write,
             DistributionNotes(recorder.note).write,
@@ -175,11 +179,13 @@ class Session:
         ]
         return recorder
 
-    def _become_worker(self, name: str) -> WorkerLog:
+    def _become_worker(self, name: str) -> "WorkerLog":
         from multiprocessing import parent_process
 
+        from bisect_repro.recording.data.workers import WorkerLog
+
         parent = parent_process()  # with a fork server, not the process that forked
-        log = WorkerLog(log_path(self._spool, parent.pid or 0) if parent else self._worker_log, name)
+        log = WorkerLog(worker_log_path(self._spool, parent.pid or 0) if parent else self._worker_log, name)
         self.threads.leave_to_parent()
         for recording in reversed(self.recordings.values()):
             recording.recorder.abandon()

@@ -5,12 +5,13 @@ from xxhash import xxh3_64_intdigest
 from bisect_repro.plan import SEED_REQUEST
 from bisect_repro.recording.advice import influence
 from bisect_repro.recording.core.recorder import Reading, Recorder
-from bisect_repro.stream.fields import Fields, LineError, as_setting
+from bisect_repro.stream import lines
+from bisect_repro.stream.fields import LineError
 from bisect_repro.trace.advice import Topic
 from bisect_repro.trace.events import NO_EVENT, Kind, Role, Setting, Settings, Site, Slot, Tag
+from bisect_repro.trace.notes import AdviceNote, Environment, FirstState, Recipe
 
 MAX_NAMES = 256
-_CAUSES = ("threads", "platform", "precision", "kernel-choice", "none")
 _TAGS = frozenset({Tag.RANDOM, Tag.SNAPSHOT})
 
 
@@ -21,12 +22,11 @@ class Facts:
         self._generators: dict[str, tuple[int, int]] = {}  # the state, and the last event
         self._values: dict[str, Setting] = {}
 
-    def generator(self, line: Fields) -> None:
-        line.only("type", "name", "state", "fix", "seedable", "stack")
-        name, stack, fix, seedable = line.name(), line.stack(), line.text("fix"), line.flag("seedable")
-        state = xxh3_64_intdigest(str(as_setting(line.need("state"), "state")).encode())
+    def generator(self, line: lines.Generator) -> None:
+        name, stack = line.name, line.frames()
+        state = xxh3_64_intdigest(str(line.state).encode())
         if name not in self._generators:
-            self._meet(name, state, fix, seedable)
+            self._meet(name, state, line.fix, line.seedable)
             return
         before, event = self._generators[name]
         if state != before and self._recorder.active:
@@ -38,24 +38,21 @@ class Facts:
         _check_room(len(self._generators), "generators")
         self._generators[name] = state, NO_EVENT
         # A note and not an event: a generator that is unseeded and never used makes no difference.
-        self._recorder.note("first state", {"name": name, "state": state})
+        self._recorder.note(FirstState(name, state))
         fixes = {
             Topic.SEED.about(name): fix.splitlines()[-1:] or [f"Give {name} the same seed in both runs."],
             Topic.RESTORE.about(name): [f"Save the state of {name} in the checkpoint, and restore it."],
         }
-        seeds = {name: {"module": SEED_REQUEST + name, "paste": fix}} if seedable and fix.strip() else {}
-        self._recorder.note("advice", {"fixes": fixes, "seeds": seeds})
+        seeds = {name: Recipe(module=SEED_REQUEST + name, paste=fix)} if seedable and fix.strip() else {}
+        self._recorder.note(AdviceNote(fixes=fixes, seeds=seeds))
 
-    def setting(self, line: Fields) -> None:
-        line.only("type", "name", "value", "cause", "fix")
-        name, value = line.name(), as_setting(line.need("value"), "value")
-        cause, fix = line.choice("cause", _CAUSES, "none"), line.text("fix")
-        if name not in self._values:
+    def setting(self, line: lines.Setting) -> None:
+        if line.name not in self._values:
             _check_room(len(self._values), "settings")
-            self._recorder.note("environment", {name: value})
-            if cause != "none":
-                self._recorder.note("advice", {"influences": [influence(name, cause, fix)]})
-        self._values[name] = value
+            self._recorder.note(Environment({line.name: line.value}))
+            if line.cause != "none":
+                self._recorder.note(AdviceNote(influences=[influence(line.name, line.cause, line.fix)]))
+        self._values[line.name] = line.value
         self.settings = tuple(sorted(self._values.items(), key=lambda item: item[0]))
 
 

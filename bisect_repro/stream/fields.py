@@ -1,17 +1,43 @@
-"""Reads one line of a stream as typed fields. Nothing is taken on trust, and nothing unknown is passed over."""
+"""Reads the JSON of one line into the struct that declares its fields, and says in plain words why it does not fit."""
 
 import json
+import re
 import reprlib
 from collections import Counter
 from collections.abc import Collection
 from difflib import get_close_matches
-from typing import Any
+from enum import EnumType
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
-from bisect_repro.trace.events import Frame, Setting, Stack
+import msgspec
+from msgspec import Meta, Struct
 
 MAX_TEXT = 4096
 MAX_ENTRIES = 2**16
-MAX_FRAMES = 64
+
+# An error says that a field "must be" its description.
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+_UNICODE = r"\A[^\ud800-\udfff]*\Z"
+Text = Annotated[str, Meta(max_length=MAX_TEXT, pattern=_UNICODE, description="a string")]
+Name = Annotated[
+    str, Meta(min_length=1, max_length=MAX_TEXT, pattern=_UNICODE, description="a string that is not empty")
+]
+Flag = Annotated[bool, Meta(description="true or false")]
+Plain = Annotated[Text | int | float | bool | None, Meta(description="a number, a string, true, false or null")]
+_WholeFloat = Annotated[float, Meta(ge=0, lt=2.0**63, multiple_of=1)]  # some languages have only floats
+Count = Annotated[
+    Annotated[int, Meta(ge=0, le=2**63 - 1)] | _WholeFloat, Meta(description="a whole number from 0 to 2**63")
+]
+
+_Fields = TypeVar("_Fields", bound=Struct)
+
+
+def list_of(most: int) -> Meta:
+    return Meta(max_length=most, description="a list")
+
+
+def object_of(most: int) -> Meta:
+    return Meta(max_length=most, description="a JSON object")
 
 
 class LineError(Exception):
@@ -33,9 +59,9 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
 
 
-def parse(line: str) -> "Fields":
+def parse(line: str) -> dict[str, Any]:
     try:
-        return Fields(_DECODER.decode(line), "the line")
+        return _as_object(_DECODER.decode(line), "the line")
     except json.JSONDecodeError as error:
         raise NotJsonError(
             f"it is not one JSON object: {error.msg.removesuffix(' at')} at column {error.pos + 1}"
@@ -56,97 +82,68 @@ def _one_of(value: str, choices: Collection[str]) -> str:
     return f"Did you mean {close[0]!r}?" if close else f"Choose from {', '.join(choices)}."
 
 
-def as_text(value: Any, what: str) -> str:
-    if type(value) is not str:
-        raise LineError(f"{what} must be a string, not {show(value)}")
-    if len(value) > MAX_TEXT:
-        raise LineError(f"{what} is longer than {MAX_TEXT:,} characters")
-    if not value.isascii():
-        try:
-            value.encode()
-        except UnicodeEncodeError:
-            raise LineError(f"{what} is not valid Unicode. Write the stream as UTF-8") from None
+def _as_object(value: object, what: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise LineError(f"{what} must be a JSON object, not {show(value)}")
     return value
 
 
-def as_count(value: Any, what: str) -> int:
-    whole = type(value) is int or (type(value) is float and value.is_integer())  # some languages have only floats
-    if not (whole and 0 <= value < 2**63):
-        raise LineError(f"{what} must be a whole number from 0 to 2**63, not {show(value)}")
-    return int(value)
+def read(kind: type[_Fields], value: object, what: str) -> _Fields:
+    """One JSON object, as the struct that declares its fields. A field that is null counts as left out."""
+    fields = _as_object(value, what)
+    for name in fields:
+        if name not in kind.__struct_fields__:
+            raise LineError(f"{what} has the unknown field {show(name)}. {_one_of(name, kind.__struct_fields__)}")
+    given = {name: item for name, item in fields.items() if item is not None}
+    try:
+        return msgspec.convert(given, kind)
+    except (msgspec.ValidationError, UnicodeEncodeError) as error:
+        # msgspec words its errors for Python programmers, so find the field again and say it plainly.
+        for field in msgspec.structs.fields(kind):
+            if field.name in given:
+                check(given[field.name], field.type, field.name)
+            elif field.required:
+                raise LineError(f"{what} needs the field {field.name!r}") from None
+        raise LineError(str(error)) from None
 
 
-def as_setting(value: Any, what: str) -> Setting:
-    if isinstance(value, list | dict):
-        raise LineError(f"{what} must be a number, a string, true, false or null, not {show(value)}")
-    return as_text(value, what) if isinstance(value, str) else value
+def check(value: object, kind: Any, what: str) -> None:
+    """Raise a LineError that gives the cause, unless the value is of this type."""
+    try:
+        msgspec.convert(value, kind)
+    except (msgspec.ValidationError, UnicodeEncodeError):
+        raise LineError(_fault(value, kind, what)) from None
 
 
-class Fields:
-    """One JSON object. An optional field that is null counts as left out."""
-
-    def __init__(self, value: Any, what: str) -> None:
-        if type(value) is not dict:
-            raise LineError(f"{what} must be a JSON object, not {show(value)}")
-        self._fields: dict[str, Any] = value
-        self.what = what
-
-    def only(self, *known: str) -> None:
-        for name in self._fields:
-            if name not in known:
-                raise LineError(f"{self.what} has the unknown field {show(name)}. {_one_of(name, known)}")
-
-    def get(self, name: str) -> Any:
-        return self._fields.get(name)
-
-    def need(self, name: str) -> Any:
-        value = self._fields.get(name)
-        if value is None:
-            raise LineError(f"{self.what} needs the field {name!r}")
-        return value
-
-    def name(self, field: str = "name") -> str:
-        if not (text := as_text(self.need(field), field)):
-            raise LineError(f"{field} must not be empty")
-        return text
-
-    def text(self, name: str, default: str = "") -> str:
-        value = self._fields.get(name)
-        return default if value is None else as_text(value, name)
-
-    def flag(self, name: str) -> bool:
-        value = self._fields.get(name)
-        if value is not None and type(value) is not bool:
-            raise LineError(f"{name} must be true or false, not {show(value)}")
-        return bool(value)
-
-    def choice(self, name: str, choices: Collection[str], default: str | None = None) -> str:
-        value = as_text(self.need(name), name) if default is None else self.text(name, default)
-        if value not in choices:
-            raise LineError(f"the {name} {show(value)} is unknown. {_one_of(value, choices)}")
-        return value
-
-    def array(self, name: str, most: int) -> list[Any]:
-        value = self._fields.get(name)
-        if value is not None and type(value) is not list:
-            raise LineError(f"{name} must be a list, not {show(value)}")
-        if value and len(value) > most:
-            raise LineError(f"{name} has more than {most:,} entries")
-        return value or []
-
-    def entries(self, name: str) -> list[tuple[str, Any]]:
-        """Sorted, because many languages keep an object's keys in no fixed order."""
-        value = self._fields.get(name)
-        items = {} if value is None else Fields(value, name)._fields
-        if len(items) > MAX_ENTRIES:
-            raise LineError(f"{name} has more than {MAX_ENTRIES:,} entries")
-        return [(as_text(key, f"a key of {name}"), items[key]) for key in sorted(items)]
-
-    def stack(self) -> Stack:
-        return tuple(_frame(Fields(frame, "a frame of stack")) for frame in self.array("stack", MAX_FRAMES))
+def _fault(value: object, kind: Any, what: str) -> str:
+    """Why a value is not of a type: one with a description, a set of choices, or either of these or None."""
+    if isinstance(value, str) and len(value) > MAX_TEXT:
+        return f"{what} is longer than {MAX_TEXT:,} characters"
+    if isinstance(value, str) and _SURROGATE.search(value):
+        return f"{what} is not valid Unicode. Write the stream as UTF-8"
+    if isinstance(kind, EnumType):
+        return unknown(value, list(map(str, kind)), what)
+    if get_origin(kind) is Literal:
+        return unknown(value, get_args(kind), what)
+    if get_origin(kind) is not Annotated:
+        return _fault(value, get_args(kind)[0], what)
+    container, meta = get_args(kind)
+    if isinstance(value, list | dict) and type(value) is get_origin(container):
+        if len(value) > meta.max_length:
+            return f"{what} has more than {meta.max_length:,} entries"
+        _check_entries(value, get_args(container)[-1], what)
+    return f"{what} must be {meta.description}, not {show(value)}"
 
 
-def _frame(fields: Fields) -> Frame:
-    fields.only("file", "line", "function", "source")
-    line = as_count(fields.need("line"), "line")
-    return Frame(fields.name("file"), line, fields.text("function"), fields.text("source"))
+def _check_entries(entries: list[Any] | dict[str, Any], kind: Any, what: str) -> None:
+    if isinstance(entries, list):
+        for entry in entries:
+            check(entry, kind, f"each entry of {what}")
+        return
+    for key, entry in entries.items():
+        check(key, Text, f"a key of {what}")
+        check(entry, kind, f"{show(key)} in {what}")
+
+
+def unknown(value: object, choices: Collection[str], what: str) -> str:
+    return f"the {what} {show(value)} is unknown. {_one_of(str(value), choices)}"

@@ -16,6 +16,7 @@ from bisect_repro.recording.core.stacks import Stacks
 from bisect_repro.stream.fields import LineError, NotJsonError, parse
 from bisect_repro.stream.files import Lines, MissingBytesError, RawBytes
 from bisect_repro.stream.records import Records
+from bisect_repro.trace.notes import RunNote
 
 
 class StreamError(BisectReproError):
@@ -54,7 +55,7 @@ def follow_stream(stream: Path, plan: Plan, spool: Path, done: threading.Event) 
     """Import a stream while a launched command writes it."""
     part = stream.with_suffix(".h5")
     recorder = Recorder(part, plan.options, Stacks())
-    recorder.note("run", {"from start": True})
+    recorder.note(RunNote(from_start=True))
     recorder.training.on_begin.append(lambda: plan.claim_output(spool, part))
 
     def enough() -> str:

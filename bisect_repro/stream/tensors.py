@@ -1,23 +1,33 @@
 """A tensor as a line describes it: with its values in the line, or at an offset in the file of raw bytes."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 import numpy as np
+from msgspec import Struct
 
 from bisect_repro.recording.core.recorder import Reading
 from bisect_repro.recording.objects.named import array_reading
-from bisect_repro.stream.fields import Fields, LineError, as_count, show
+from bisect_repro.stream.fields import Count, LineError, list_of, read, show
 from bisect_repro.stream.files import MAX_LINE, RawBytes
 from bisect_repro.trace.arrays import Array, is_inexact, numpy_dtype
 
 MAX_DIMENSIONS = 32
 MAX_TENSOR_BYTES = 2**32
-DTYPES = (
-    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
-    *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
-)
+_Signed = Literal["int8", "int16", "int32", "int64"]
+_Unsigned = Literal["uint8", "uint16", "uint32", "uint64"]
+_Inexact = Literal["float16", "bfloat16", "float32", "float64", "complex64", "complex128"]
+_Dtype = Literal["bool", _Signed, _Unsigned, _Inexact]
+DTYPES = get_args(_Dtype)
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity")
+
+
+class _TensorFields(Struct):
+    dtype: _Dtype
+    shape: Annotated[list[Count], list_of(MAX_DIMENSIONS)]
+    order: Literal["C", "F"] = "C"
+    offset: Count | None = None
+    data: Annotated[list[Any], list_of(MAX_LINE)] | None = None
 
 
 class Tensor(NamedTuple):
@@ -43,7 +53,7 @@ def describe(name: str, value: Any) -> Tensor:
     try:
         if type(value) in (int, float, bool):
             value = {"dtype": "bool" if type(value) is bool else "float64", "shape": [], "data": [_exact(value)]}
-        return _describe(name, Fields(value, "it"))
+        return _describe(name, read(_TensorFields, value, "it"))
     except LineError as error:
         raise LineError(f"in the tensor {show(name)}, {error}") from None
 
@@ -54,22 +64,17 @@ def _exact(number: float) -> float:
     return number
 
 
-def _describe(name: str, fields: Fields) -> Tensor:
-    fields.only("dtype", "shape", "order", "offset", "data")
-    dtype_name = fields.choice("dtype", DTYPES)
-    dtype = numpy_dtype(dtype_name)
+def _describe(name: str, fields: _TensorFields) -> Tensor:
+    dtype = numpy_dtype(fields.dtype)
     assert dtype is not None
-    fields.need("shape")
-    shape = tuple(as_count(size, "each size in shape") for size in fields.array("shape", MAX_DIMENSIONS))
+    shape = tuple(map(int, fields.shape))
     if math.prod(size or 1 for size in shape) * dtype.itemsize > MAX_TENSOR_BYTES:
         raise LineError(f"the shape {show(list(shape))} takes more than {MAX_TENSOR_BYTES // 2**30} GiB")
-    order = fields.choice("order", ("C", "F"), "C")
-    if (fields.get("offset") is None) == (fields.get("data") is None):
+    if fields.offset is None and fields.data is not None:
+        return Tensor(name, dtype, shape, fields.order, _inline(fields.data, dtype, math.prod(shape)))
+    if fields.offset is None or fields.data is not None:
         raise LineError("there must be either an offset or data")
-    if fields.get("data") is not None:
-        return Tensor(name, dtype, shape, order, _inline(fields.array("data", MAX_LINE), dtype, math.prod(shape)))
-    offset = as_count(fields.get("offset"), "offset")
-    return Tensor(name, dtype, shape, order, offset if math.prod(shape) else np.empty(0, dtype))
+    return Tensor(name, dtype, shape, fields.order, int(fields.offset) if math.prod(shape) else np.empty(0, dtype))
 
 
 def _inline(data: list[Any], dtype: np.dtype[Any], count: int) -> Array:

@@ -8,11 +8,12 @@ from typing import Any
 from xxhash import xxh3_64_intdigest
 
 from bisect_repro.trace import format1
+from bisect_repro.trace.declaring import decode
 from bisect_repro.trace.events import Frame, Holds, Kind, Note, Phase, Role, Settings, Site, Slot, Stack, bare_path
-from bisect_repro.trace.resized import ResizedSites
-from bisect_repro.trace.shapes import SHAPES, checked_shape, fits, is_shallow
+from bisect_repro.trace.resized import ResizedSites, checked_shape
 
 MAX_LINE_BYTES = 2**26
+MAX_NESTING = 32
 MALFORMED = (ValueError, TypeError, LookupError, RecursionError, OverflowError)
 
 
@@ -56,7 +57,7 @@ class Encoder:
 
 
 class Definitions:
-    """The decoded stream. A malformed line raises one of `MALFORMED`."""
+    """The decoded stream. A malformed line raises one of `MALFORMED`. The notes stay JSON, for `Notes` to check."""
 
     def __init__(self, stream: bytes, version: int) -> None:
         self._is_format1 = version == 1
@@ -74,20 +75,16 @@ class Definitions:
         if what == "site":
             site = _checked(self._site(value))
             self.sites.append(format1.upgrade_site(site) if self._is_format1 else site)
-            return
-        if what == "resized":
+        elif what == "resized":
             self.resized.add_line(value)
-            return
-        if self._is_format1:
-            value = format1.upgrade_note(what, value)
-        if not (is_shallow(value) and fits(value, SHAPES.get(what, object))):
-            raise ValueError(f"a line of {what[:40]!r} is malformed")
-        if what == "stack":
-            self._stacks.append(decode_stack(value))
+        elif what == "stack":
+            self._stacks.append(decode(value, Stack, what))
         elif what == "settings":
-            self._settings.append(_pairs(value))
+            self._settings.append(decode(value, Settings, what))
+        elif _is_shallow(value):
+            self.notes[what].append(format1.upgrade_note(what, value) if self._is_format1 else value)
         else:
-            self.notes[what].append(value)
+            raise ValueError(f"a line of {what[:40]!r} is malformed")
 
     def _site(self, fields: dict[str, Any]) -> Site:
         return Site(
@@ -105,6 +102,13 @@ class Definitions:
             derived=bool(fields["derived"]),
             library=decode_frame(fields.get("library")),
         )
+
+
+def _is_shallow(value: Any, room: int = MAX_NESTING) -> bool:
+    if not isinstance(value, list | dict):
+        return True
+    items = value.values() if isinstance(value, dict) else value
+    return room > 0 and all(_is_shallow(item, room - 1) for item in items)
 
 
 def _checked(site: Site) -> Site:

@@ -1,48 +1,50 @@
-"""The notes of a capture that the diagnosis reads, as typed values. `shapes.py` has checked their form."""
+"""The declaration of every note that a capture can hold. Importing this fills `DECLARED`."""
 
-import math
-from collections.abc import Callable, Collection
+from collections.abc import Iterator, Mapping, Sequence
 from enum import StrEnum
-from functools import cached_property
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from bisect_repro.trace.definitions import decode_frame, decode_stack
-from bisect_repro.trace.events import Frame, Missing, Seeding, Stack
+from msgspec import UNSET, Struct, UnsetType, field, structs
+
+from bisect_repro.trace.declaring import BareNote, CaptureNote, Keeps, declare
+from bisect_repro.trace.events import Frame, Missing, Seeding, Setting, Stack
 
 Line = tuple[str, int]  # a file and a line in it
 
+_EMPTY: Mapping[str, Any] = MappingProxyType({})
 
-class WorkerDraw(NamedTuple):
-    """A generator's state at its first draw from one line in one loader worker."""
-
-    worker: str
-    generator: str
-    method: str
-    state: int
-    stack: Stack
-    seeding: Seeding
-    seeded_at: Stack
-    seeded_in: Frame | None  # a library's line
+# The run and its machine
 
 
-class ThreadDraw(NamedTuple):
-    """A line at which a thread other than the recorded one drew."""
+@declare("run", Keeps.MERGED)
+class RunNote(CaptureNote, frozen=True):
+    """The options, the command and the process. It is written in parts, and a field that is unset is not stored."""
 
-    generator: str
-    stream: int  # tells generators of one name apart
-    thread: int
-    stack: Stack
-    also_in_recorded_thread: bool
-    seeding: Seeding
-    seeded_at: Stack
-    seeded_in: Frame | None  # a library's line
+    scrubbed: int | bool | UnsetType = UNSET
+    level: str | UnsetType = UNSET
+    steps: Sequence[tuple[int, int | None]] | UnsetType = UNSET
+    layers: object = UNSET  # these four are whatever a script passed to `capture`
+    budget: object = UNSET
+    kernels: object = UNSET
+    inside: object = UNSET
+    digest: str | UnsetType = UNSET
+    tool: str | UnsetType = UNSET
+    looks_at_results: bool | UnsetType = UNSET
+    command: list[str] | UnsetType = UNSET
+    folder: str | UnsetType = UNSET
+    from_start: bool | UnsetType = UNSET
+    process: int | UnsetType = UNSET
+    rank: int | UnsetType = UNSET
+    ranks: int | UnsetType = UNSET
+    pool_worker: bool | UnsetType = UNSET
+    trimmed: bool | UnsetType = UNSET
+    masked: str | None | UnsetType = UNSET
 
 
-class ThreadStart(NamedTuple):
-    """Where the recorded thread was started."""
-
-    stack: Stack
-    after_event: int  # how many events the first thread of its process had recorded by then
+@declare("environment", Keeps.MERGED)
+class Environment(BareNote, frozen=True):
+    facts: Mapping[str, Setting]
 
 
 class Distribution(NamedTuple):
@@ -50,98 +52,246 @@ class Distribution(NamedTuple):
     version: str
 
 
-class Reach(NamedTuple):
-    """Where a value made at one line can go, as far as the names in its file tell."""
-
-    lines: frozenset[int]  # get the value, or something computed from it
-    weakly: frozenset[int]  # get only text made from it, or something that was passed along with it
-    in_arguments: frozenset[int]  # compute an argument from it, which says nothing of the work inside that call
-    leaves_file: bool  # it is handed to a caller that was not seen
-    exported: bool  # it is stored where another file can read it
-    returned: bool  # the function that makes it returns it
+@declare("distributions", Keeps.MERGED)
+class Distributions(BareNote, frozen=True):
+    by_package: dict[str, Distribution]
 
 
-class ReachAcross(NamedTuple):
-    """The lines that a value made in an imported file can reach in the file that imports it."""
-
-    start: Line
-    into: str
-    lines: frozenset[int]
+@declare("times")
+class Times(CaptureNote, frozen=True):
+    started: float | UnsetType = UNSET
+    ended: float | UnsetType = UNSET
 
 
-class SetOrder(NamedTuple):
-    """A line that puts a set in order."""
+@declare("end", Keeps.MERGED)
+class End(CaptureNote, frozen=True):
+    """How the recording ended."""
 
-    frame: Frame
-    holds_text: bool  # as opposed to elements of unknown type
+    status: str | UnsetType = UNSET
+    reason: str | UnsetType = UNSET
+    step: int | UnsetType = UNSET
+    clock: int | UnsetType = UNSET
+    other_processes: list[str] | UnsetType = UNSET  # the captures of the run's further training processes
 
 
-class Listing(NamedTuple):
+@declare("exit", Keeps.MERGED)
+class Exit(CaptureNote, frozen=True):
+    """How the process failed, which only the launcher sees."""
+
+    status: int | UnsetType = UNSET
+    reason: str | UnsetType = UNSET
+
+
+@declare("thread", Keeps.ALL)
+class ThreadStart(CaptureNote, frozen=True):
+    """Where the recorded thread was started."""
+
+    stack: Stack = field(name="started at")
+    after_event: int  # how many events the first thread of its process had recorded by then
+
+
+@declare("hookless step", Keeps.ALL)
+class HooklessStep(CaptureNote, frozen=True, array_like=True):
+    """A step that ran no optimizer or model in Python."""
+
+    step: int
+    clock: int
+
+
+# What the adapters say about their frameworks
+
+
+class Influence(Struct, frozen=True, omit_defaults=True):
+    """A setting that can change what some ops compute."""
+
+    fact: str
+    cause: str
+    tags: Sequence[str] | None  # of the ops that it can change, or None for any op that rounds
+    device: str
+    fix: str  # {} and {!r} stand for the first run's value
+    module: str = ""  # if given, the fix is code that can run once this module is imported
+    imports: str = ""  # the line that this code needs
+    chosen_by: str = field(default="", name="chosen by")  # an environment variable that decides it
+    values: Mapping[str, Setting] = _EMPTY  # what the fix calls each value, if not the same
+
+
+class Recipe(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Code that removes a cause when it is pasted at the top of a script."""
+
+    name: str = ""
+    module: str
+    paste: str
+    sets: tuple[str, Setting] | None = None  # the setting and value that show that it took effect
+    device: str = ""  # the only kind of device whose work it can change
+    narrowing: str = ""  # runs in experiments only, so that the code cannot hide another cause
+
+    def _replace(self, **changes: object) -> "Recipe":
+        return structs.replace(self, **changes)
+
+
+@declare("advice", Keeps.ALL)
+class AdviceNote(CaptureNote, frozen=True, omit_defaults=True):
+    module: str | None = None
+    looks_inside: bool = False
+    saves_ops: bool = False
+    influences: Sequence[Influence] = ()
+    fixes: Mapping[str, Sequence[str]] = _EMPTY  # by topic
+    implementation_options: Sequence[str] = ()  # of optimizers: they choose how an update is computed, not what it is
+    statistics: Sequence[str] = ()  # the parts of a buffer's name that mark it as a running statistic
+    remedies: Mapping[str, Sequence[Recipe]] = _EMPTY  # by cause or topic
+    remedies_for: Mapping[str, Sequence[Recipe]] = _EMPTY  # these override `remedies`, from whichever adapter
+    seeds: Mapping[str, Recipe] = _EMPTY  # by generator
+
+
+# What was not observed
+
+
+@declare("blind spot", Keeps.SORTED)
+class BlindSpot(BareNote, frozen=True):
+    text: str
+
+
+@declare("unseen", Keeps.LAST)
+class Unseen(CaptureNote, frozen=True):
+    tensors: int  # how often one could not be read so far
+
+
+@declare("disturbed", Keeps.ALL)
+class Disturbed(CaptureNote, frozen=True):
+    """From this event on, hooks were at times off, because another thread ran compiled code."""
+
+    event: int
+
+
+@declare("missing result", Keeps.ALL)
+class MissingResult(CaptureNote, frozen=True):
+    """Something that could hold a result, and was not observed."""
+
+    reason: Missing
+    stack: Stack
+
+    def __post_init__(self) -> None:
+        if self.reason not in (Missing.THREAD, Missing.WORKER, Missing.FREED, Missing.MODEL):
+            raise ValueError("only a comparison can find this reason")
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.reason, self.stack))
+
+
+# Generators
+
+
+class LastSeed(Struct, frozen=True, kw_only=True):
+    """How a generator was last seeded."""
+
+    how: Seeding
+    stack: Stack
+    value: int | None = None
+    via: str = ""
+    state_before: int | None = None
+    library: Frame | None = None
+
+
+class _SeededDraw(CaptureNote, frozen=True, kw_only=True):
+    seed: LastSeed
+
+    @property
+    def seeding(self) -> Seeding:
+        return self.seed.how
+
+    @property
+    def seeded_at(self) -> Stack:
+        return self.seed.stack
+
+    @property
+    def seeded_in(self) -> Frame | None:
+        """A library's line."""
+        return self.seed.library
+
+
+@declare("worker draw", Keeps.SORTED)
+class WorkerDraw(_SeededDraw, frozen=True):
+    """A generator's state at its first draw from one line in one loader worker."""
+
+    worker: str
+    generator: str
+    method: str
+    state: int
+    stack: Stack
+    via: str = ""
+    moved_to: int | None = field(default=None, name="moved_to")
+    library: Frame | None = None
+
+
+@declare("thread draw", Keeps.SORTED)
+class ThreadDraw(_SeededDraw, frozen=True):
+    """A line at which a thread other than the recorded one drew."""
+
+    generator: str
+    stream: int  # tells generators of one name apart
+    thread: int
+    stack: Stack
+    also_in_recorded_thread: bool = field(name="shared")
+
+
+@declare("first state", Keeps.ALL)
+class FirstState(CaptureNote, frozen=True):
+    """The state of a generator when a stream first named it."""
+
+    name: str
+    state: int
+
+
+# What the user's code takes from outside
+
+
+@declare("entropy", Keeps.ALL)
+class EntropyUse(CaptureNote, frozen=True):
+    """A line of the user's that takes random bytes from the operating system."""
+
+    call: str
+    stack: Stack
+    is_repeated: bool = field(name="often")
+
+
+@declare("listing", Keeps.ALL)
+class Listing(CaptureNote, frozen=True):
     """One listing of a folder by the user's code."""
 
     stack: Stack
-    size: int
+    size: int = field(name="count")
     order: str  # a digest of the names as they were listed
     members: str  # and of the sorted names
 
 
-class FinishingOrder(NamedTuple):
+@declare("finishing order", Keeps.ALL)
+class FinishingOrder(CaptureNote, frozen=True):
     """A call that gives a pool's results as they finish."""
 
     call: str
     stack: Stack
 
 
-class ModeSwitch(NamedTuple):
-    event: int  # how many events came before it
-    step: int
-    mode: str
-    model: str | None
+@declare("file read")
+class FileRead(CaptureNote, frozen=True):
+    """A file that the run read, and that was written not long before."""
+
+    path: str
     stack: Stack
+    written: float
+    by_library: bool
 
 
-class Act(StrEnum):
-    MODEL_LOADED = "model loaded"
-    OPTIMIZER_LOADED = "optimizer loaded"
-    SCHEDULE_BUILT = "schedule built"
-    SCHEDULE_LOADED = "schedule loaded"
-
-
-class Restoration(NamedTuple):
-    """A line that loads part of a checkpoint, or that can undo the loading."""
-
-    act: Act
-    step: int
-    stack: Stack
-    rates: tuple[float, ...]  # the learning rates of an optimizer that has just been loaded
-
-
-class Count(NamedTuple):
-    """A whole number that an object of the user's holds."""
-
-    name: str
-    value: int
-    file: str
-    lines: range  # of its class's methods
-
-
-class LeftoverFile(NamedTuple):
-    """A file that this run read and an earlier run wrote."""
+@declare("leftover file")
+class LeftoverFile(CaptureNote, frozen=True):
+    """A file that this run read and an earlier run wrote. Only format 1 stores it."""
 
     path: str
     stack: Stack
     by_library: bool = False
 
 
-class EntropyUse(NamedTuple):
-    """A line of the user's that takes random bytes from the operating system."""
-
-    call: str
-    stack: Stack
-    is_repeated: bool
-
-
-class Stage(NamedTuple):
+class Stage(Struct, frozen=True):
     """What one function returned while a sample was made."""
 
     sample: int  # its position in the batch
@@ -150,27 +300,170 @@ class Stage(NamedTuple):
     digest: int
 
 
-class Fetch(NamedTuple):
+@declare("samples")
+class Fetch(CaptureNote, frozen=True):
     """How a loader made one batch."""
 
-    batch: frozenset[int]  # the digests of its first tensors
+    batch: list[int]  # the digests of its first tensors
     indices: list[int]  # empty where the data set has none
     samples: list[tuple[int, int]]  # the digest of each one's numbers, and of its text
-    collator: str
-    collator_at: Stack
+    collated_by: tuple[str, Stack] = field(name="collator")
     stages: list[Stage]
 
+    @property
+    def collator(self) -> str:
+        return self.collated_by[0]
 
-class MissingResult(NamedTuple):
-    """Something that could hold a result, and was not observed."""
+    @property
+    def collator_at(self) -> Stack:
+        return self.collated_by[1]
 
-    reason: Missing
+
+# The user's source
+
+
+class SourceNote(CaptureNote, frozen=True):
+    """Something read from the user's source. Its numbers of lines hold only until the file is edited."""
+
+
+@declare("reach", Keeps.SORTED)
+class Reach(SourceNote, frozen=True, kw_only=True):
+    """Where a value made at one line can go, as far as the names in its file tell."""
+
+    set_order = "deterministic"
+
+    file: str = ""
+    line: int = 0
+    lines: frozenset[int]  # get the value, or something computed from it
+    weakly: frozenset[int]  # get only text made from it, or something that was passed along with it
+    # These compute an argument from it, which says nothing of the work inside that call.
+    in_arguments: frozenset[int] = field(default=frozenset(), name="in_arguments")
+    leaves_file: bool = field(name="leaves_file")  # it is handed to a caller that was not seen
+    exported: bool  # it is stored where another file can read it
+    returned: bool  # the function that makes it returns it
+
+
+@declare("reach across", Keeps.SORTED)
+class ReachAcross(SourceNote, frozen=True):
+    """The lines that a value made in an imported file can reach in the file that imports it."""
+
+    set_order = "deterministic"
+
+    file: str
+    line: int
+    into: str
+    lines: frozenset[int]
+
+    @property
+    def start(self) -> Line:
+        return self.file, self.line
+
+
+class LineNote(BareNote, SourceNote, frozen=True):
+    frame: Frame
+
+
+@declare("set order", Keeps.SORTED)
+class OrdersASet(LineNote, frozen=True):
+    """A line that puts a set in order, unless it surely holds numbers."""
+
+
+@declare("set of text", Keeps.SORTED)
+class OrdersASetOfText(LineNote, frozen=True):
+    """One of those lines whose set is known to hold strings."""
+
+
+class SetOrder(NamedTuple):
+    """What those two notes say of a line."""
+
+    frame: Frame
+    holds_text: bool  # as opposed to elements of unknown type
+
+
+@declare("string hash", Keeps.SORTED)
+class HashesAString(LineNote, frozen=True):
+    """A line that calls the built-in `hash` on what may be a string."""
+
+
+@declare("numba draw", Keeps.SORTED)
+class DrawsInNumba(LineNote, frozen=True):
+    """A line that draws from Numba's generator, in a file that does not seed it."""
+
+
+@declare("clock", Keeps.SORTED)
+class ReadsAClock(LineNote, frozen=True):
+    """A line that reads the time or the process's id."""
+
+
+# Models, settings and checkpoints
+
+
+@declare("mode switch", Keeps.ALL)
+class ModeSwitch(CaptureNote, frozen=True):
+    event: int  # how many events came before it
+    step: int
+    mode: str
+    model: str | None
     stack: Stack
 
 
-class SavedFile(NamedTuple):
+@declare("turned on", Keeps.ALL)
+class TurnedOn(CaptureNote, frozen=True):
+    """A line that turned a setting on, and the library's line beneath it."""
+
+    fact: str
+    stack: Stack
+    library: Frame | None
+
+
+class Act(StrEnum):
+    MODEL_LOADED = "model loaded"
+    OPTIMIZER_LOADED = "optimizer loaded"
+    SCHEDULE_BUILT = "schedule built"
+    SCHEDULE_LOADED = "schedule loaded"
+    UNKNOWN = "unknown"  # stands for any that a later release notes
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Act":
+        return cls.UNKNOWN
+
+
+@declare("restoring", Keeps.ALL)
+class Restoration(CaptureNote, frozen=True):
+    """A line that loads part of a checkpoint, or that can undo the loading."""
+
+    act: Act
+    step: int
+    stack: Stack
+    rates: tuple[float, ...]  # the learning rates of an optimizer that has just been loaded
+
+
+@declare("save", Keeps.ALL)
+class SavedFile(CaptureNote, frozen=True):
     event: int
     file: int  # a digest of its name
+
+
+class Count(NamedTuple):
+    """A whole number that an object of the user's holds."""
+
+    name: str
+    value: int
+    file: str
+    first_line: int  # of its class's methods
+    last_line: int
+
+    @property
+    def lines(self) -> range:
+        return range(self.first_line, self.last_line + 1)
+
+
+@declare("counts")
+class CountsNote(CaptureNote, frozen=True):
+    """The counts as a step begins. They are noted only after a step that saves or loads a checkpoint."""
+
+    step: int
+    counts: list[Count]
 
 
 class OwnSeed(StrEnum):
@@ -191,206 +484,33 @@ class Estimator(NamedTuple):
     in_workers: bool
 
 
-class Notes:
-    def __init__(self, named: Callable[[str], list[Any]]) -> None:
-        self._named = named
-
-    @cached_property
-    def worker_draws(self) -> list[WorkerDraw]:
-        return [_worker_draw(note) for note in self._named("worker draw")]
-
-    @cached_property
-    def distributions(self) -> dict[str, Distribution]:
-        """By the name of each imported package."""
-        return {name: Distribution(*fields) for note in self._named("distributions") for name, fields in note.items()}
-
-    @cached_property
-    def reaches(self) -> dict[Line, Reach]:
-        return {(note["file"], note["line"]): _reach(note) for note in self._named("reach")}
-
-    @cached_property
-    def reaches_across(self) -> list[ReachAcross]:
-        return [
-            ReachAcross((note["file"], note["line"]), note["into"], frozenset(note["lines"]))
-            for note in self._named("reach across")
-        ]
-
-    @cached_property
-    def set_orders(self) -> list[SetOrder]:
-        of_text = set(decode_stack(self._named("set of text")))
-        return [SetOrder(frame, frame in of_text) for frame in decode_stack(self._named("set order"))]
-
-    @cached_property
-    def string_hashes(self) -> Stack:
-        """The lines that call the built-in `hash` on what may be a string."""
-        return decode_stack(self._named("string hash"))
-
-    @cached_property
-    def numba_draws(self) -> Stack:
-        """The lines that draw from Numba's generator, in files that do not seed it."""
-        return decode_stack(self._named("numba draw"))
-
-    @cached_property
-    def thread_draws(self) -> list[ThreadDraw]:
-        return [_thread_draw(note) for note in self._named("thread draw")]
-
-    @property
-    def thread(self) -> ThreadStart | None:
-        """None for the first thread of a process."""
-        starts = [ThreadStart(decode_stack(note["started at"]), note["after event"]) for note in self._named("thread")]
-        return next(iter(starts), None)
-
-    @property
-    def disturbed_from(self) -> int | None:
-        """The first event from which hooks were at times off, because another thread ran compiled code."""
-        return min((note["event"] for note in self._named("disturbed")), default=None)
-
-    @cached_property
-    def listings(self) -> list[Listing]:
-        return [
-            Listing(decode_stack(note["stack"]), note["count"], note["order"], note["members"])
-            for note in self._named("listing")
-        ]
-
-    @cached_property
-    def finishing_orders(self) -> list[FinishingOrder]:
-        return [FinishingOrder(note["call"], decode_stack(note["stack"])) for note in self._named("finishing order")]
-
-    @cached_property
-    def mode_switches(self) -> list[ModeSwitch]:
-        return [
-            ModeSwitch(note["event"], note["step"], note["mode"], note["model"], decode_stack(note["stack"]))
-            for note in self._named("mode switch")
-        ]
-
-    @cached_property
-    def restorations(self) -> list[Restoration]:
-        return [
-            Restoration(Act(note["act"]), note["step"], decode_stack(note["stack"]), tuple(note["rates"]))
-            for note in self._named("restoring")
-            if note["act"] in list(Act)
-        ]
-
-    def counts(self, step: int) -> dict[str, Count]:
-        """By name, as a step begins. They are noted only after a step that saves or loads a checkpoint."""
-        listed = [count for note in self._named("counts") if note["step"] == step for count in note["counts"]]
-        return {name: Count(name, value, file, range(first, last + 1)) for name, value, file, first, last in listed}
-
-    def turned_on(self, fact: str) -> tuple[Stack, Frame | None]:
-        """The last new line that turned a setting on, and the library's line beneath it."""
-        notes = [note for note in self._named("turned on") if note["fact"] == fact]
-        return (decode_stack(notes[-1]["stack"]), decode_frame(notes[-1]["library"])) if notes else ((), None)
-
-    def files_left_by(self, other: "Notes") -> list[LeftoverFile]:
-        """The files that this run read, and that were last written while the other was running."""
-        times = {key: value for note in other._named("times") for key, value in note.items()}
-        began, ended = times.get("started", math.inf), times.get("ended", math.inf)
-        notes = [note for note in self._named("file read") if began <= note["written"] <= ended]
-        notes += self._named("leftover file")  # as format 1 has them, already chosen
-        return [
-            LeftoverFile(note["path"], decode_stack(note["stack"]), note.get("by library", False)) for note in notes
-        ]
-
-    @cached_property
-    def entropy_uses(self) -> list[EntropyUse]:
-        uses = (EntropyUse(note["call"], decode_stack(note["stack"]), note["often"]) for note in self._named("entropy"))
-        return list({use.stack: use for use in uses}.values())
-
-    @cached_property
-    def clocks(self) -> Stack:
-        """The lines that read the time or the process's id."""
-        return decode_stack(self._named("clock"))
-
-    def fetch_of(self, digests: Collection[int]) -> Fetch | None:
-        """How the batch whose tensors have these digests was made."""
-        for note in self._named("samples"):
-            if note["batch"] and all(digest in digests for digest in note["batch"]):
-                return _fetch(note)
-        return None
-
-    @cached_property
-    def missing_results(self) -> list[MissingResult]:
-        notes = self._named("missing result")
-        return [MissingResult(Missing(note["reason"]), decode_stack(note["stack"])) for note in notes]
-
-    @cached_property
-    def saves(self) -> list[SavedFile]:
-        return [SavedFile(note["event"], note["file"]) for note in self._named("save")]
-
-    @cached_property
-    def blind_spots(self) -> list[str]:
-        return list(dict.fromkeys(self._named("blind spot")))
-
-    @property
-    def unreadable_tensors(self) -> int:
-        """How often a tensor could not be read."""
-        return max((note["tensors"] for note in self._named("unseen")), default=0)
-
-    @property
-    def other_processes(self) -> list[str]:
-        """The captures of the run's further training processes."""
-        lists = [note["other processes"] for note in self._named("end") if "other processes" in note]
-        return lists[-1] if lists else []
-
-    def first_states(self, generator: str) -> set[int]:
-        """The state of a generator when a stream first named it."""
-        return {note["state"] for note in self._named("first state") if note["name"] == generator}
-
-    @cached_property
-    def estimators(self) -> dict[int, list[Estimator]]:
-        """Those that take part in a call, by the number in its settings. The one that is called comes first."""
-        return {
-            note["number"]: [_estimator(*each) for each in note["estimators"]] for note in self._named("estimators")
-        }
-
-    def inner_op(self, op: str) -> Stack:
-        """Where the user wrote an op that an adapter found inside a graph."""
-        for note in self._named("inner op"):
-            if note["op"] == op:
-                return decode_stack(note["stack"])
-        return ()
+@declare("estimators", Keeps.ALL)
+class Estimators(CaptureNote, frozen=True):
+    number: int  # as the settings of a call have it
+    estimators: list[Estimator]  # the one that is called comes first
 
 
-def _worker_draw(note: dict[str, Any]) -> WorkerDraw:
-    return WorkerDraw(
-        worker=note["worker"],
-        generator=note["generator"],
-        method=note["method"],
-        state=note["state"],
-        stack=decode_stack(note["stack"]),
-        seeding=Seeding(note["seed"]["how"]),
-        seeded_at=decode_stack(note["seed"]["stack"]),
-        seeded_in=decode_frame(note["seed"].get("library")),
-    )
+# Compiled work and replays
 
 
-def _thread_draw(note: dict[str, Any]) -> ThreadDraw:
-    return ThreadDraw(
-        generator=note["generator"],
-        stream=note["stream"],
-        thread=note["thread"],
-        stack=decode_stack(note["stack"]),
-        also_in_recorded_thread=note["shared"],
-        seeding=Seeding(note["seed"]["how"]),
-        seeded_at=decode_stack(note["seed"]["stack"]),
-        seeded_in=decode_frame(note["seed"].get("library")),
-    )
+@declare("program", Keeps.ALL)
+class ProgramOutline(CaptureNote, frozen=True):
+    digest: str
+    stacks: list[Stack]
+    equations: list[list[Any]]  # the fields of `Equation` in comparison/outlines.py, with a stack's number for it
 
 
-def _fetch(note: dict[str, Any]) -> Fetch:
-    collator, collator_at = note["collator"]
-    stages = [
-        Stage(each["sample"], each["name"], decode_stack(each["stack"]), each["digest"]) for each in note["stages"]
-    ]
-    samples = [(numbers, text) for numbers, text in note["samples"]]
-    return Fetch(frozenset(note["batch"]), note["indices"], samples, collator, decode_stack(collator_at), stages)
+@declare("inner op", Keeps.ALL)
+class InnerOp(CaptureNote, frozen=True):
+    """Where the user wrote an op that an adapter found inside a graph."""
+
+    op: str
+    stack: Stack
 
 
-def _estimator(path: str, name: str, made_at: list[Any], seed: str, in_workers: bool) -> Estimator:
-    return Estimator(path, name, decode_stack(made_at), OwnSeed(seed), in_workers)
+@declare("saved op")
+class SavedOp(CaptureNote, frozen=True):
+    """Either the Python that can replay an op whose inputs were saved, or why they were not."""
 
-
-def _reach(note: dict[str, Any]) -> Reach:
-    lines, weakly = frozenset(note["lines"]), frozenset(note["weakly"])
-    in_arguments = frozenset(note.get("in_arguments", ()))
-    return Reach(lines, weakly, in_arguments, note["leaves_file"], note["exported"], note["returned"])
+    python: str | UnsetType = UNSET
+    problem: str | UnsetType = UNSET

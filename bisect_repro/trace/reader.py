@@ -17,7 +17,8 @@ from bisect_repro.trace.arrays import Array, numpy_dtype, row_digests
 from bisect_repro.trace.definitions import MALFORMED, Definitions, fingerprint
 from bisect_repro.trace.events import NO_EVENT, Event, Kind, Operand, Site
 from bisect_repro.trace.layout import Clock, Form
-from bisect_repro.trace.notes import Notes
+from bisect_repro.trace.noted import Notes
+from bisect_repro.trace.notes import AdviceNote, HooklessStep
 from bisect_repro.trace.resized import FIRST_RESIZED
 from bisect_repro.trace.secrets.older import Redactions
 from bisect_repro.trace.secrets.scrubber import SCRUBBING, SecretScrubber
@@ -59,11 +60,11 @@ class Reader:
         self._resized = definitions.resized
         self._decoded: dict[int, Site] = {}
         self._site_of_sized = np.concatenate([np.arange(len(self.sites)), self._resized.originals()])
-        self._notes = definitions.notes
+        self._set_notes(definitions.notes)
         self.is_from_before_masks = self.merged("run").get("scrubbed") != SCRUBBING
         if self.is_from_before_masks:  # it must read like a new capture of the same run
-            self.sites, self._notes = SecretScrubber().capture(self.sites, self._notes)
-        self.noted = Notes(self.notes)
+            self.sites, scrubbed = SecretScrubber().capture(self.sites, self._notes)
+            self._set_notes(scrubbed)
         self.count = self._tables.lengths["events"]
         self._slot_counts = np.array([len(site.slots) for site in self.sites], np.intp)
         self._has_joined_steps = False
@@ -98,7 +99,15 @@ class Reader:
                 raise self._malformed(error) from error
         return self._decoded[number]
 
+    def _set_notes(self, stored: dict[str, list[Any]]) -> None:
+        self._notes = stored
+        try:
+            self.noted = Notes(stored)
+        except MALFORMED as error:
+            raise self._malformed(error) from error
+
     def notes(self, name: str) -> list[Any]:
+        """The notes of one name as they are stored. `noted` has them as typed values."""
         return self._notes.get(name, [])
 
     def all_notes(self) -> list[tuple[str, Any]]:
@@ -118,7 +127,7 @@ class Reader:
 
     @cached_property
     def advice(self) -> Advice:
-        return Advice(self.notes("advice"))
+        return Advice(self.noted.of(AdviceNote))
 
     @cached_property
     def ending(self) -> dict[str, Any]:
@@ -226,7 +235,7 @@ class Reader:
     def count_steps_as_format_1(self) -> None:
         """Join each step that ran no optimizer or model in Python to the next, as that format did."""
         clock = Clock.UPDATES if self.counts_updates else Clock.MODEL_CALLS
-        joined = sorted(step for step, its_clock in self.notes("hookless step") if its_clock == clock)
+        joined = sorted(each.step for each in self.noted.of(HooklessStep) if each.clock == clock)
         if joined and not self._has_joined_steps:
             self._has_joined_steps = True
             self.last_step -= len(joined)
@@ -238,8 +247,7 @@ class Reader:
         if not redactions:
             return
         self.sites[:] = map(redactions.site, self.sites)  # in place, since resized sites refer to this list
-        self._notes = redactions.notes(self._notes)
-        self.noted = Notes(self.notes)
+        self._set_notes(redactions.notes(self._notes))
         self._decoded.clear()
         for cached in ("fingerprints", "run", "environment"):
             vars(self).pop(cached, None)

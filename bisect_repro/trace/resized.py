@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bisect_repro.trace.events import Holds, Kind, Setting, Site, Slot
-from bisect_repro.trace.shapes import checked_shape
 
+MAX_DIMENSIONS = 64
 FIRST_RESIZED = 2**31  # an event's site numbers a resized site from here on
 
 _SIZES_AS_TEXT = re.compile(r"[\[(][-\d, ]*[\])]")
@@ -123,3 +123,11 @@ class ResizedSites:
             slots[place] = slots[place]._replace(shape=shape, strides=strides)
         arguments = tuple((name, texts.get(name, value)) for name, value in original.arguments)
         return original._replace(slots=tuple(slots), arguments=arguments)
+
+
+def checked_shape(sizes: list[Any]) -> tuple[int, ...]:
+    """A tensor's shape. Raises ValueError for one that no tensor has."""
+    shape = tuple(map(int, sizes))
+    if len(shape) > MAX_DIMENSIONS or not all(-1 <= size < 2**63 for size in shape):
+        raise ValueError("a tensor has an impossible shape")
+    return shape

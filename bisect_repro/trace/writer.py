@@ -10,10 +10,12 @@ from xxhash import xxh3_64
 
 from bisect_repro.outputs import check_room
 from bisect_repro.trace.arrays import Array
+from bisect_repro.trace.declaring import CaptureNote
 from bisect_repro.trace.definitions import Encoder, encode_line, fingerprint
 from bisect_repro.trace.events import Site
 from bisect_repro.trace.journal import Journal
 from bisect_repro.trace.layout import TABLES, Clock, Form
+from bisect_repro.trace.notes import RunNote
 from bisect_repro.trace.resized import ResizedWriter, without_sizes
 from bisect_repro.trace.secrets.scrubber import SCRUBBING, SecretScrubber
 
@@ -48,7 +50,7 @@ class Writer:
         self._step_start = 0
         self._hashers = xxh3_64(), xxh3_64()
         self._scrubber = SecretScrubber()
-        self.note("run", {"scrubbed": SCRUBBING})
+        self.note(RunNote(scrubbed=SCRUBBING))
 
     @property
     def count(self) -> int:
@@ -77,7 +79,11 @@ class Writer:
         self.new_sites.append(site)
         return number, its_fingerprint
 
-    def note(self, name: str, value: object) -> None:
+    def note(self, note: CaptureNote) -> None:
+        self.copy_note(*note.stored())
+
+    def copy_note(self, name: str, value: object) -> None:
+        """Add a note that is already in its stored form, as in a baseline."""
         self._lines.append(encode_line(name, self._scrubber.note(name, value)))
 
     def add(self, site: SiteHandle, digests: Sequence[int], sources: Sequence[int], link: int) -> int:
@@ -148,9 +154,10 @@ class Writer:
             "heap": np.frombuffer(b"".join(self._heap), np.uint8),
         }
 
-    def give_up(self, name: str, value: object) -> None:
+    def give_up(self, note: CaptureNote) -> None:
         """Drop what is pending, and end with one last note."""
         if self._journal:
+            name, value = note.stored()
             self._journal.end_with(name, self._scrubber.note(name, value))
 
     def close(self) -> None:

@@ -17,6 +17,7 @@ import torch
 from faults import FAULTS
 from generated.choices import Choices
 from planted_results import plain_results
+from report_support import write_run
 from support import FIXTURES, fit, mlp, run, script
 
 import bisect_repro
@@ -284,6 +285,16 @@ def test_secrets_and_paths_stay_out_and_names_stay_apart():
     record(1)
     with pytest.raises(AssertionError, match="Runs diverge"):
         record(2)
+
+
+def test_a_note_stays_out_unless_its_declaration_keeps_it():
+    notes = [("not declared", {"path": "patients.csv"}), ("times", {"started": 1.0}), ("blind spot", "A thread.")]
+    write_run("a.h5", faulty=False, notes=notes)
+
+    (part,) = distil(Path("a.h5")).baseline.parts
+
+    assert part.notes.keys().isdisjoint({"not declared", "times"})
+    assert part.notes["blind spot"] == ["A thread."]
 
 
 def test_damage_is_refused_or_changes_nothing():

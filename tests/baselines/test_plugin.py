@@ -111,7 +111,7 @@ def test_a_suite_that_does_not_use_it_imports_nothing_for_it():
 
         def test_it(pytestconfig):
             assert pytestconfig.pluginmanager.has_plugin("bisect_repro.pytest_plugin")
-            assert not {"numpy", "h5py", "torch", "typer", "xxhash"} & sys.modules.keys()
+            assert not {"numpy", "h5py", "msgspec", "torch", "typer", "xxhash"} & sys.modules.keys()
             assert len([name for name in sys.modules if name.startswith("bisect_repro")]) == 4
         """,
         "test_it.py",

@@ -21,6 +21,7 @@ from bisect_repro.trace.advice import Advice, Topic
 from bisect_repro.trace.events import NO_EVENT, Holds, Kind, Look, Phase, Role, Site, Slot, Tag
 from bisect_repro.trace.facts import Fact, Tuned
 from bisect_repro.trace.layout import Clock, Form
+from bisect_repro.trace.notes import End, Environment
 from bisect_repro.trace.reader import Reader
 from bisect_repro.trace.writer import Writer
 
@@ -42,8 +43,8 @@ def write(
     """One call in each step, whose result is off by that step's error."""
     writer = Writer(Path(path))
     environment = {"JAX device": gpu, tensorflow_advice.GPU: gpu}
-    for name, note in {"advice": advice, "environment": environment, "end": {"status": "complete"}}.items():
-        writer.note(name, note)
+    for note in (advice, Environment(environment), End("complete")):
+        writer.note(note)
     slots = tuple(
         Slot(role, "w", "float32", (4,), (), device, holds=Holds.PARAMETER) for role in (Role.INPUT, Role.OUTPUT)
     )

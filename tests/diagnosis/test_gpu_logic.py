@@ -18,6 +18,7 @@ from bisect_repro.adapters.pytorch.device.kernel_names import ProfilerTrace
 from bisect_repro.adapters.pytorch.ops.races import may_race
 from bisect_repro.trace.events import NO_EVENT, Kind, Phase, Role, Seeding, Site, Slot, Tag
 from bisect_repro.trace.layout import Form
+from bisect_repro.trace.notes import End, Environment
 from bisect_repro.trace.reader import Reader
 from bisect_repro.trace.writer import Writer
 
@@ -30,8 +31,8 @@ TIMED = {"settings": CUDNN | {"cudnn.benchmark": True}}
 def write(path, output, op, tags=(), settings=None, phase=Phase.FORWARD, kernels=None, gpu="A100", device="cuda:0"):
     slots = tuple(Slot(role, role, "float32", (4,), (1,), device) for role in (Role.INPUT, Role.OUTPUT))
     writer = Writer(Path(path))
-    for name, note in {"advice": ADVICE, "environment": {"GPU": gpu}, "end": {"status": "complete"}}.items():
-        writer.note(name, note)
+    for note in (ADVICE, Environment({"GPU": gpu}), End("complete")):
+        writer.note(note)
     site = Site(Kind.OP, op, phase, slots, settings=tuple((settings or {}).items()), tags=frozenset(tags), derived=True)
     event = writer.add(writer.define(site), [1, output], [NO_EVENT] * 2, NO_EVENT)
     if kernels:
@@ -136,7 +137,7 @@ def test_table_of_races(op, arguments, device, mode, races):
 
 def test_every_declared_cuda_setting_can_be_read():
     read = dict(settings.kernel_settings(None, "cuda:0") + settings.kernel_settings(None, "cpu"))
-    declared = {entry["fact"] for entry in ADVICE["influences"]}
+    declared = {influence.fact for influence in ADVICE.influences}
     assert read.keys() <= declared
     assert (read["CUDA matmul precision"], read["cudnn.benchmark"]) == ("ieee", False)
     assert "cudnn.benchmark" not in dict(settings.kernel_settings(frozenset({Tag.CUDNN, Tag.RNN}), "cuda:0"))

@@ -26,9 +26,10 @@ ADAPTER = """
     from bisect_repro.recording.objects.named import array_reading
     from bisect_repro.recording.compiled.variables import site_here
     from bisect_repro.trace.events import Kind, Role
+    from bisect_repro.trace.notes import AdviceNote
 
     class FrameworkAdapter(Hooks):
-        advice = {"module": "toy", "influences": [influence("lanes", "threads", "toy.LANES = {}")]}
+        advice = AdviceNote(module="toy", influences=[influence("lanes", "threads", "toy.LANES = {}")])
 
         def describe(self):
             return {"toy": toy.__version__}

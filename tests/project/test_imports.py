@@ -82,4 +82,4 @@ def test_start_up_uses_the_standard_library_alone():
 
 
 def test_help_loads_no_numerical_library():
-    assert not loaded_by("import bisect_repro.cli.main") & {"numpy", "h5py", "torch"}
+    assert not loaded_by("import bisect_repro.cli.main") & {"numpy", "h5py", "msgspec", "torch"}

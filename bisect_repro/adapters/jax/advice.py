@@ -4,6 +4,7 @@ from bisect_repro.recording.advice import SAME_MACHINE, Library, influence
 from bisect_repro.recording.compiled.xla_flags import NO_AUTOTUNING, XLA
 from bisect_repro.trace.advice import Topic
 from bisect_repro.trace.facts import Fact, Tuned
+from bisect_repro.trace.notes import AdviceNote, Influence
 
 _JAX = Library("jax", "import jax")
 _OS = Library("jax", "import os")
@@ -11,14 +12,14 @@ _SAME_MODE = "Put the model in the same mode in both runs: after model.eval(), c
 _DETERMINISTIC = 'os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_gpu_deterministic_ops=true"'
 
 
-def _option(name: str, cause: str) -> dict[str, object]:
+def _option(name: str, cause: str) -> Influence:
     return _JAX.switch(name, cause, f'jax.config.update("{name}", {{!r}})')
 
 
-ADVICE = {
-    "module": "jax",
-    "looks inside": True,
-    "influences": [
+ADVICE = AdviceNote(
+    module="jax",
+    looks_inside=True,
+    influences=[
         _option("jax_enable_x64", "precision"),
         _option("jax_default_matmul_precision", "precision"),
         _option("jax_threefry_partitionable", "config"),
@@ -34,7 +35,7 @@ ADVICE = {
         influence("cpu", "platform", SAME_MACHINE, device="cpu"),
         *(influence(fact, "platform", SAME_MACHINE) for fact in ("jax", "jaxlib", "JAX device", "JAX device count")),
     ],
-    "fixes": {
+    fixes={
         Topic.RACE: [_DETERMINISTIC],
         Topic.AUTOTUNING.about(XLA): [NO_AUTOTUNING],
         Topic.ARGUMENT.about("deterministic"): [_SAME_MODE],
@@ -44,8 +45,8 @@ ADVICE = {
         ],
         Topic.RESTORE_STATE: ["Save it in the checkpoint, and load it with the parameters."],
     },
-    "remedies": {Topic.RACE: [_OS.recipe("deterministic ops", _DETERMINISTIC)]},
-    "remedies for": {
+    remedies={Topic.RACE: [_OS.recipe("deterministic ops", _DETERMINISTIC)]},
+    remedies_for={
         Topic.AUTOTUNING.about(XLA): [_OS.recipe("no autotuning", NO_AUTOTUNING, sets=(Fact.AUTOTUNED, Tuned.NOTHING))]
     },
-}
+)

@@ -138,7 +138,7 @@ class Calls:
     def _outline(self, program: Program) -> None:
         if program.digest not in self._outlined:
             self._outlined.add(program.digest)
-            self._recorder.note("program", program.outline())
+            self._recorder.note(program.outline())
             if program.calls_back:
                 self._recorder.gaps.blind_spot(
                     "A jitted call calls back into Python, and what that returned was not observed."

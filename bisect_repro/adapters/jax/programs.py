@@ -15,6 +15,7 @@ from bisect_repro.adapters.jax.places import Place
 from bisect_repro.adapters.jax.roles import Known, Roles
 from bisect_repro.recording.core.stacks import Stacks
 from bisect_repro.trace.events import Settings, Stack, Tag
+from bisect_repro.trace.notes import ProgramOutline
 
 _MAX_OUTLINE = 20_000
 
@@ -57,7 +58,7 @@ class Program:
     def digest(self) -> str:
         return xxh3_64_hexdigest(json.dumps(self._descriptions).encode())
 
-    def outline(self) -> dict[str, Any]:
+    def outline(self) -> ProgramOutline:
         stacks: dict[Stack, int] = {}
         rows = [
             [
@@ -69,7 +70,7 @@ class Program:
             ]
             for description, (equation, _) in zip(self._descriptions[:_MAX_OUTLINE], self._parts, strict=False)
         ]
-        return {"digest": self.digest, "stacks": list(stacks), "equations": rows}
+        return ProgramOutline(self.digest, list(stacks), rows)
 
 
 def _describe(equation: Equation, part: Any) -> Description:

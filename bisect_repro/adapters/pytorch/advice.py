@@ -1,22 +1,24 @@
 """What the capture tells a reader about PyTorch: which facts can change which ops, and the lines that fix a cause."""
 
 import torch
+from msgspec.structs import replace
 from torch.torch_version import TorchVersion
 
 from bisect_repro.adapters.pytorch.private import LOADER_START
 from bisect_repro.recording.advice import SAME_MACHINE, Library, influence
 from bisect_repro.trace.advice import Topic
-from bisect_repro.trace.events import Tag
+from bisect_repro.trace.events import Setting, Tag
 from bisect_repro.trace.facts import Fact
+from bisect_repro.trace.notes import AdviceNote, Influence
 
-_Flag = tuple[str, Tag, dict[str, object]]
+_Flag = tuple[str, Tag, dict[str, Setting]]
 
 _TORCH = Library("torch", "import torch")
 _ONE_ATTENTION = "with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH): ..."
 
 
-def _precision(fact: str, code: str, tag: Tag, values: dict[str, object] | None = None) -> dict[str, object]:
-    return _TORCH.switch(fact, "precision", code, [tag]) | {"values": values or {}}
+def _precision(fact: str, code: str, tag: Tag, values: dict[str, Setting] | None = None) -> Influence:
+    return replace(_TORCH.switch(fact, "precision", code, [tag]), values=values or {})
 
 
 # Once both ways to set TF32 have been used, reading the old flags raises, and the compiler reads them.
@@ -93,8 +95,10 @@ INFLUENCES = [
     influence("DNNL_MAX_CPU_ISA", "platform", "", [Tag.ONEDNN], "cpu"),
     influence("MKL_CBWR", "platform", "", None, "cpu"),
     influence("MKL_ENABLE_INSTRUCTIONS", "platform", "", None, "cpu"),
-    influence("CPU capability", "platform", "Set ATEN_CPU_CAPABILITY to the same value in both runs.", None, "cpu")
-    | {"chosen by": "ATEN_CPU_CAPABILITY"},
+    replace(
+        influence("CPU capability", "platform", "Set ATEN_CPU_CAPABILITY to the same value in both runs.", None, "cpu"),
+        chosen_by="ATEN_CPU_CAPABILITY",
+    ),
     influence("cpu", "platform", SAME_MACHINE, None, "cpu"),
     influence("torch", "platform", SAME_MACHINE),
     influence("CUDA", "platform", SAME_MACHINE, None, "cuda"),
@@ -199,13 +203,13 @@ REMEDIES = {
     ],
 }
 
-ADVICE = {
-    "module": "torch",
-    "saves ops": True,
-    "influences": INFLUENCES,
-    "fixes": FIXES,
-    "implementation options": IMPLEMENTATION_OPTIONS,
-    "statistics": ["running_"],
-    "remedies": REMEDIES,
-    "seeds": dict.fromkeys([CPU_GENERATOR, DEVICE_GENERATOR], _TORCH.recipe("a seed", "torch.manual_seed(0)")),
-}
+ADVICE = AdviceNote(
+    module="torch",
+    saves_ops=True,
+    influences=INFLUENCES,
+    fixes=FIXES,
+    implementation_options=IMPLEMENTATION_OPTIONS,
+    statistics=["running_"],
+    remedies=REMEDIES,
+    seeds=dict.fromkeys([CPU_GENERATOR, DEVICE_GENERATOR], _TORCH.recipe("a seed", "torch.manual_seed(0)")),
+)

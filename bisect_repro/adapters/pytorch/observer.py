@@ -32,6 +32,7 @@ from bisect_repro.recording.hooking.guard import Guard
 from bisect_repro.recording.hooking.hooks import Hooks
 from bisect_repro.recording.objects.named import leaves
 from bisect_repro.trace.events import NO_EVENT, Entry, Holds, Kind, Note, Role, Setting, Site, Slot, Stack, Tag
+from bisect_repro.trace.notes import Environment
 
 
 def is_tensor(value: Any) -> bool:
@@ -242,7 +243,7 @@ class Observer(Hooks):
     def note_device(self, device: str) -> None:
         if device not in self._devices:
             self._devices.add(device)
-            self.recorder.note("environment", settings.describe_device(device))
+            self.recorder.note(Environment(settings.describe_device(device)))
 
     def entered(self, tensor: torch.Tensor, how: Entry, digest: int, spec: Spec, last_touched: int) -> int:
         site = self.site(Kind.ENTRY, how, sys._getframe())

@@ -24,6 +24,7 @@ from bisect_repro.adapters.sklearn.observer import Observer
 from bisect_repro.adapters.sklearn.parameters import ParameterReader
 from bisect_repro.adapters.sklearn.work import Work
 from bisect_repro.trace.events import Missing
+from bisect_repro.trace.notes import RunNote
 
 Original = Callable[..., Any]
 
@@ -189,7 +190,7 @@ class Calls:
         if self._recorder.training.has_begun or not self._shows_a_model(work):
             return
         if _is_worker_process() and private.runs_a_task_of_joblib():
-            self._recorder.note("run", {"pool worker": True})
+            self._recorder.note(RunNote(pool_worker=True))
         self._began_training = True
         self._recorder.training.begin()
 

@@ -8,7 +8,7 @@ from bisect_repro.adapters.sklearn.parameters import Member
 from bisect_repro.adapters.sklearn.work import Work
 from bisect_repro.trace.events import Setting, Settings, Tag
 from bisect_repro.trace.facts import Fact
-from bisect_repro.trace.notes import Estimator, OwnSeed
+from bisect_repro.trace.notes import Estimator, Estimators, OwnSeed
 
 _FEWEST_RACING_THREADS = 3  # two partial sums add up alike in either order
 
@@ -52,7 +52,7 @@ class Descriptions:
     def _number_of(self, estimators: tuple[Estimator, ...]) -> int:
         if estimators not in self._numbers:
             number = self._numbers[estimators] = len(self._numbers)
-            self._observer.recorder.note("estimators", {"number": number, "estimators": estimators})
+            self._observer.recorder.note(Estimators(number, list(estimators)))
         return self._numbers[estimators]
 
 

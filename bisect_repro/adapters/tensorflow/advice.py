@@ -5,6 +5,7 @@ from bisect_repro.recording.compiled.xla_flags import NO_AUTOTUNING, XLA
 from bisect_repro.trace.advice import Topic
 from bisect_repro.trace.events import Tag
 from bisect_repro.trace.facts import Fact, Tuned
+from bisect_repro.trace.notes import AdviceNote
 
 GLOBAL_GENERATOR = "TensorFlow's global generator"
 EXPLICIT_GENERATOR = "a tf.random.Generator"
@@ -53,11 +54,11 @@ INFLUENCES = [
     influence(CUDNN, "platform", SAME_MACHINE, [Tag.CONVOLUTION, Tag.RNN], "cuda"),
 ]
 
-ADVICE = {
-    "module": "tensorflow",
-    "looks inside": True,
-    "influences": INFLUENCES,
-    "fixes": {
+ADVICE = AdviceNote(
+    module="tensorflow",
+    looks_inside=True,
+    influences=INFLUENCES,
+    fixes={
         Topic.RACE: [_DETERMINISM],
         Topic.AUTOTUNING.about(XLA): [NO_AUTOTUNING],
         Topic.AUTOTUNING.about(OWN_TUNER): [_NO_TIMING],
@@ -68,7 +69,7 @@ ADVICE = {
         Topic.RESTORE_STATE: ["Put that variable in the checkpoint and restore it."],
         Topic.MODE: ["Pass the same value of training in both runs."],
     },
-    "remedies": {
+    remedies={
         Topic.RACE: [
             _TF.recipe("op determinism", _DETERMINISM),
             # With op determinism on, a random op with no seed raises.
@@ -77,15 +78,15 @@ ADVICE = {
         ],
     },
     # Op determinism would end autotuning too, but it also ends races, and so would not tell the two apart.
-    "remedies for": {
+    remedies_for={
         Topic.AUTOTUNING.about(XLA): [_OS.recipe("no autotuning", NO_AUTOTUNING, sets=_UNTUNED)],
         Topic.AUTOTUNING.about(OWN_TUNER): [_OS.recipe("no autotuning", _NO_TIMING, sets=_UNTUNED)],
     },
-}
+)
 
 # Also true of a script that uses TensorFlow only to load data.
-DATA_ADVICE = {
-    "fixes": {
+DATA_ADVICE = AdviceNote(
+    fixes={
         Topic.SEED.about(GLOBAL_GENERATOR): [_SEED],
         Topic.SEED.about(EXPLICIT_GENERATOR): ["tf.random.Generator.from_seed(0)"],
         Topic.RESTORE.about(GLOBAL_GENERATOR): [
@@ -94,6 +95,6 @@ DATA_ADVICE = {
         Topic.RESTORE.about(EXPLICIT_GENERATOR): ["Put the generator in the tf.train.Checkpoint."],
         Topic.PARALLEL_STAGE: [_DETERMINISM],
     },
-    "remedies for": {Topic.PARALLEL_STAGE: [_TF.recipe("op determinism", _DETERMINISM)]},
-    "seeds": {GLOBAL_GENERATOR: _TF.recipe("a seed", _SEED)},
-}
+    remedies_for={Topic.PARALLEL_STAGE: [_TF.recipe("op determinism", _DETERMINISM)]},
+    seeds={GLOBAL_GENERATOR: _TF.recipe("a seed", _SEED)},
+)

@@ -14,6 +14,7 @@ from bisect_repro.recording.compiled.variables import site_here
 from bisect_repro.recording.core.values import Keep
 from bisect_repro.trace.events import Kind, Phase, Settings
 from bisect_repro.trace.facts import Fact
+from bisect_repro.trace.notes import InnerOp
 
 
 class Datasets:
@@ -51,7 +52,7 @@ class Datasets:
         for draw in filter(None, map(first_draw, graphs)):
             self._generators.advise()
             stack = frames_of(draw, self._observer.recorder.stacks)
-            self._observer.recorder.note("inner op", {"op": draw.type, "stack": stack})
+            self._observer.recorder.note(InnerOp(draw.type, stack))
             return ((Fact.PARALLEL_DRAW, draw.type),)
         if graphs and any(map(private.gives_up_order, stages)):
             self._generators.advise()

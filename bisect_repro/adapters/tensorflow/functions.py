@@ -21,6 +21,7 @@ from bisect_repro.recording.core.recorder import Reading
 from bisect_repro.recording.threads import Work
 from bisect_repro.trace.events import Holds, Kind, Phase, Role, Settings, Site, Tag
 from bisect_repro.trace.facts import Fact
+from bisect_repro.trace.notes import InnerOp
 
 _OUTSIDE = "Inside tf.function only each call's inputs, variables and outputs were observed. --inside shows its ops."
 _SHADOW = (
@@ -142,7 +143,7 @@ class Functions:
                 recorder.gaps.blind_spot(text)
         recorder.gaps.blind_spot(_SHADOW if self._looks_inside else _OUTSIDE)
         if survey.race:
-            recorder.note("inner op", {"op": survey.race[0], "stack": survey.race[1]})
+            recorder.note(InnerOp(*survey.race))
 
     @property
     def _looks_inside(self) -> bool:

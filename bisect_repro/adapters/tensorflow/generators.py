@@ -48,7 +48,7 @@ class Generators:
     def advise(self) -> None:
         if not self._advised:
             self._advised = True
-            self._observer.recorder.note("advice", advice.DATA_ADVICE)
+            self._observer.recorder.note(advice.DATA_ADVICE)
 
     def _unwatched(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Call a function without recording its draws.

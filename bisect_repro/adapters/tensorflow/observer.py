@@ -14,6 +14,7 @@ from bisect_repro.recording.compiled.xla_queue import XlaQueue
 from bisect_repro.recording.context import Context
 from bisect_repro.recording.hooking.hooks import Hooks
 from bisect_repro.trace.events import Setting, Settings, Stack, Tag
+from bisect_repro.trace.notes import Environment
 
 
 class Observer(Hooks):
@@ -40,7 +41,7 @@ class Observer(Hooks):
         """Note which GPU it is, the first time."""
         if not self._knows_gpu:
             self._knows_gpu = True
-            self.recorder.note("environment", gpus.describe())
+            self.recorder.note(Environment(gpus.describe()))
 
     def stack(self) -> Stack:
         return super().stack() if self.stack_override is None else self.stack_override

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 from bisect_repro.recording.chance.draws import Backlog, Draw, Drawer, Notice, Seed, Stream
 from bisect_repro.recording.core.recorder import Reading, Recorder, scalar_reading
 from bisect_repro.trace.events import NO_EVENT, Kind, Role, Site, Slot, Stack, Tag
+from bisect_repro.trace.notes import LastSeed, ThreadDraw
 
 _MAX_THREAD_DRAWS = 256
 
@@ -84,8 +85,8 @@ class GeneratorEvents:
         self._thread_draws.add(place)
         if not recorded:
             recorder.gaps.blind_spot(f"Other threads drew from {stream.name}, in an order that was not recorded.")
-        note = {"generator": stream.name, "stream": id(stream), "thread": thread, "stack": stack, "shared": shared}
-        recorder.note("thread draw", note | {"seed": stream.seed._asdict()})
+        seed = LastSeed(**stream.seed._asdict())
+        recorder.note(ThreadDraw(stream.name, id(stream), thread, stack, shared, seed=seed))
 
     def _site(self, kind: Kind, op: str, where: Seed | Draw) -> Site:
         scope = self._recorder.scope

@@ -11,8 +11,8 @@ from weakref import WeakKeyDictionary
 from bisect_repro.recording.chance.draws import Seed, Stream
 from bisect_repro.recording.chance.generators import GeneratorWatch
 from bisect_repro.recording.hooking.built_in import as_bound, as_method
-from bisect_repro.trace.advice import NUMPY_GLOBAL, NUMPY_PRIVATE
 from bisect_repro.trace.events import Seeding
+from bisect_repro.trace.generator_names import NUMPY_GLOBAL, NUMPY_PRIVATE
 
 _MT19937_BYTES = 625 * 4
 _NOT_DRAWS = {"seed", "get_state", "set_state", "spawn"}

@@ -32,7 +32,8 @@ _GIVE_OUT_ENTROPY = ("uuid", "secrets", "random")
 class OutsideWatch:
     def __init__(self, stacks: Stacks, on_error: Callable[[Exception], None], is_paused: Callable[[], bool]) -> None:
         self.started = time.time()
-        self.notes: list[tuple[str, dict[str, Any]]] = []  # each with its name
+        # In their stored form, since these hooks run from start-up, when the declarations cannot be imported yet.
+        self.notes: list[tuple[str, dict[str, Any]]] = []
         self._stacks = stacks
         self._on_error = on_error
         self._calls: Counter[tuple[str, Node]] = Counter()

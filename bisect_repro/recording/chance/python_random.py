@@ -10,8 +10,8 @@ from bisect_repro.recording.chance.generators import GeneratorWatch
 from bisect_repro.recording.core.stacks import Owner
 from bisect_repro.recording.hooking.built_in import as_bound, as_method
 from bisect_repro.recording.objects.inert import ByIdentity, is_a
-from bisect_repro.trace.advice import PYTHON_GLOBAL, PYTHON_PRIVATE
 from bisect_repro.trace.events import Seeding
+from bisect_repro.trace.generator_names import PYTHON_GLOBAL, PYTHON_PRIVATE
 
 _NOT_DRAWS = {"seed", "getstate", "setstate"}
 

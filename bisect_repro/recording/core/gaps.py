@@ -3,6 +3,7 @@
 from bisect_repro.recording.core.commits import Commits
 from bisect_repro.recording.core.open_capture import OpenCapture
 from bisect_repro.trace.events import Missing, Stack
+from bisect_repro.trace.notes import BlindSpot, Disturbed, MissingResult, Unseen
 
 
 class Gaps:
@@ -18,21 +19,21 @@ class Gaps:
     def blind_spot(self, text: str) -> None:
         if text not in self._blind_spots:
             self._blind_spots.add(text)
-            self._capture.note("blind spot", text)
+            self._capture.note(BlindSpot(text))
 
     def missing(self, reason: Missing, stack: Stack = ()) -> None:
         """Note that something which could hold a result was not observed. The run then agrees with no other."""
         if reason not in self._missing:
             self._missing.add(reason)
-            self._capture.note("missing result", {"reason": reason, "stack": stack})
+            self._capture.note(MissingResult(reason, stack))
 
     def disturbed(self) -> None:
         """Note that hooks are off for a while, at a moment that another thread's timing decides."""
         if not self._was_disturbed:
             self._was_disturbed = True
-            self._capture.note("disturbed", {"event": self._capture.writer.count})
+            self._capture.note(Disturbed(self._capture.writer.count))
 
     def _note_unseen_tensors(self) -> None:
         if self.unseen_tensors != self._noted_tensors:
             self._noted_tensors = self.unseen_tensors
-            self._capture.note("unseen", {"tensors": self.unseen_tensors})
+            self._capture.note(Unseen(self.unseen_tensors))

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 
 from bisect_repro.options import Options
+from bisect_repro.trace.declaring import CaptureNote
 from bisect_repro.trace.writer import Writer
 
 
@@ -16,11 +17,11 @@ class OpenCapture(ABC):
         self.alive = True
         self.active = options.wants_step(0)  # alive, and in a chosen step
 
-    def note(self, name: str, value: object) -> None:
+    def note(self, note: CaptureNote) -> None:
         """Add a note. Any thread may."""
         with self.lock:
             if self.alive:
-                self.writer.note(name, value)
+                self.writer.note(note)
 
     @abstractmethod
     def fail(self, error: Exception) -> None:

@@ -36,6 +36,7 @@ from bisect_repro.trace.events import (
     scalar_slot,
 )
 from bisect_repro.trace.layout import DIGEST
+from bisect_repro.trace.notes import End, RunNote, Times
 from bisect_repro.trace.secrets.scrubber import SecretScrubber
 from bisect_repro.trace.writer import SiteHandle
 from bisect_repro.version import VERSION
@@ -92,7 +93,8 @@ class Recorder(OpenCapture):
         self.training = Training(self, self.commits, self.steps)
         self.gaps = Gaps(self, self.commits)
         self.weight_shapes = WeightShapes()
-        self.writer.note("run", asdict(options) | {"tool": VERSION, "digest": DIGEST, "looks at results": True})
+        chosen = asdict(options) | {"digest": DIGEST}
+        self.writer.note(RunNote(**chosen, tool=VERSION, looks_at_results=True))
 
     @property
     def phase(self) -> Phase:
@@ -148,7 +150,7 @@ class Recorder(OpenCapture):
             self._write_ending(*ending)
         except Exception:
             self.steps.number, self.steps.clock = self.commits.last_step
-            self.writer.give_up("end", self._ending(*ending))
+            self.writer.give_up(self._ending(*ending))
         self.alive = self.active = False
         self.warn(f"recording stopped at step {self.steps.number} ({reason}). The run goes on.", reason)
 
@@ -159,13 +161,13 @@ class Recorder(OpenCapture):
             for callback in self.on_failure:
                 callback(reason)
 
-    def _ending(self, status: str, reason: str) -> dict[str, object]:
-        return {"status": status, "reason": reason, "step": self.steps.number, "clock": self.steps.clock}
+    def _ending(self, status: str, reason: str) -> End:
+        return End(status, reason, self.steps.number, self.steps.clock)
 
     def _write_ending(self, status: str, reason: str) -> None:
         with self.lock:  # the recorded thread may still be running
-            self.writer.note("times", {"ended": time.time()})
-            self.writer.note("end", self._ending(status, reason))
+            self.writer.note(Times(ended=time.time()))
+            self.writer.note(self._ending(status, reason))
             self.commits.now()
             self.writer.close()
             self.alive = False

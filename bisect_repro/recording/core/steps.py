@@ -5,6 +5,7 @@ from collections.abc import Callable
 from bisect_repro.recording.core.commits import Commits
 from bisect_repro.recording.core.open_capture import OpenCapture
 from bisect_repro.trace.layout import Clock
+from bisect_repro.trace.notes import HooklessStep
 
 
 class Steps:
@@ -39,7 +40,7 @@ class Steps:
         """End a step that ran no optimizer or model in Python. The first format counted none, so each is noted."""
         if self.held:
             return
-        self._capture.note("hookless step", [self.number, self.clock])
+        self._capture.note(HooklessStep(self.number, self.clock))
         if self.clock is Clock.UPDATES:
             self.update_finished()
         else:

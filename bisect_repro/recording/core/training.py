@@ -8,6 +8,7 @@ from bisect_repro.recording.core.steps import Steps
 from bisect_repro.recording.machine.environment import rank_from_environment
 from bisect_repro.trace.events import Phase
 from bisect_repro.trace.layout import Clock
+from bisect_repro.trace.notes import RunNote
 
 
 class Training:
@@ -32,7 +33,7 @@ class Training:
             return
         self.has_begun, self.idle_phase = True, Phase.DATA
         self.rank, ranks = self.find_rank()
-        self._capture.note("run", {"rank": self.rank, "ranks": ranks})
+        self._capture.note(RunNote(rank=self.rank, ranks=ranks))
         self._commits.now()
         for callback in self.on_begin:
             callback()

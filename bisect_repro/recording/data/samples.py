@@ -13,7 +13,8 @@ from xxhash import xxh3_64, xxh3_64_intdigest
 from bisect_repro.recording.core.stacks import Owner, Stacks
 from bisect_repro.recording.objects.inert import is_a
 from bisect_repro.recording.objects.named import leaves
-from bisect_repro.trace.events import Frame
+from bisect_repro.trace.events import Stack
+from bisect_repro.trace.notes import Stage
 
 _NUMBERS = frozenset({int, float, bool})
 _TEXT = frozenset({str, bytes})
@@ -78,7 +79,7 @@ class Stages:
     def __init__(self, stacks: Stacks, digests: SampleDigests) -> None:
         self._stacks = stacks
         self._digests = digests
-        self._noted: list[dict[str, Any]] = []
+        self._noted: list[Stage] = []
         self._sample = 0
         self._stages = 0
         self._returns = 0
@@ -97,7 +98,7 @@ class Stages:
             sys.setprofile(None)
         self._profile = None
 
-    def take(self) -> list[dict[str, Any]]:
+    def take(self) -> list[Stage]:
         noted, self._noted = self._noted, []
         return noted
 
@@ -107,7 +108,7 @@ class Stages:
         if (name := self._name_of_stage(frame)) and (digest := self._digests.of_arrays(value)) is not None:
             self._stages += 1
             stack = self._stacks.at(frame).frames[:2]
-            self._noted.append({"sample": self._sample, "name": name, "stack": stack, "digest": digest})
+            self._noted.append(Stage(self._sample, name, stack, digest))
         self._sample += ends_a_sample
         if not self.has_room:
             self.stop()
@@ -125,7 +126,7 @@ class Stages:
         return code.co_qualname.rpartition("<locals>.")[2] if is_users and not is_comprehension else ""
 
 
-def describe_function(function: Any, stacks: Stacks) -> tuple[str, list[Frame]]:
+def describe_function(function: Any, stacks: Stacks) -> tuple[str, Stack]:
     """The name of something that can be called and, if it is the user's, the line that defines it."""
     while is_a(function, functools.partial):
         function = function.func
@@ -136,5 +137,5 @@ def describe_function(function: Any, stacks: Stacks) -> tuple[str, list[Frame]]:
     body = function if is_function else inspect.getattr_static(type(function), "__call__", None)
     code = body.__code__ if is_a(body, FunctionType) else None
     if code is None or not stacks.is_own(code.co_filename):
-        return name, []
-    return name, [stacks.frame(code.co_filename, code.co_firstlineno, code.co_name)]
+        return name, ()
+    return name, (stacks.frame(code.co_filename, code.co_firstlineno, code.co_name),)

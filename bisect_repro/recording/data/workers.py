@@ -5,15 +5,12 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from bisect_repro.plan import process_name
 from bisect_repro.recording.chance.draws import Draw, Seed, Stream
+from bisect_repro.trace.declaring import DECLARED, CaptureNote
 from bisect_repro.trace.events import Stack
+from bisect_repro.trace.notes import LastSeed, WorkerDraw
 
 _MAX_PLACES = 64
-
-
-def log_path(folder: Path, parent: int) -> Path:
-    return folder / f"workers-{process_name(parent)}.jsonl"
 
 
 class WorkerLog:
@@ -32,8 +29,8 @@ class WorkerLog:
         if place in self._places:
             return
         self._places.add(place)
-        fields = {"worker": self._worker, "generator": stream.name, **draw._asdict(), "seed": stream.seed._asdict()}
-        self.note("worker draw", fields)
+        seed = LastSeed(**stream.seed._asdict())
+        self.note(WorkerDraw(self._worker, stream.name, **draw._asdict(), seed=seed))
 
     def size(self) -> int:
         """How many bytes all workers have written."""
@@ -42,13 +39,13 @@ class WorkerLog:
         except OSError:
             return 0
 
-    def note(self, name: str, value: object) -> None:
+    def note(self, note: CaptureNote) -> None:
         try:
             descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         except OSError:
             return  # the capture has ended, and a persistent worker outlives it
         try:
-            os.write(descriptor, json.dumps([name, value]).encode() + b"\n")
+            os.write(descriptor, json.dumps(note.stored()).encode() + b"\n")
         except OSError:
             return  # the disk is full, which the recording will find out for itself
         finally:
@@ -68,7 +65,7 @@ class WorkerLog:
 
 
 class WorkerLogReader:
-    def __init__(self, path: Path, note: Callable[[str, object], None]) -> None:
+    def __init__(self, path: Path, note: Callable[[CaptureNote], None]) -> None:
         self._path = path
         self._note = note
         self._position = 0
@@ -82,4 +79,5 @@ class WorkerLogReader:
             return
         self._position += len(whole_lines) + bool(whole_lines)
         for line in whole_lines.splitlines():
-            self._note(*json.loads(line))
+            name, value = json.loads(line)
+            self._note(DECLARED[name].from_stored(value))

@@ -5,7 +5,7 @@ import inspect
 import sys
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from types import FrameType
 from typing import Any, ClassVar
 
@@ -13,6 +13,7 @@ from bisect_repro.recording.context import Context
 from bisect_repro.recording.hooking.guard import Guard
 from bisect_repro.recording.hooking.switchboard import Junction, Listener, Switchboard, Wakes, signature_of
 from bisect_repro.trace.events import Setting, Stack
+from bisect_repro.trace.notes import AdviceNote, Environment
 
 Hook = Callable[..., Any]  # called with the original function, and then the arguments of the call
 
@@ -23,7 +24,7 @@ def caller_of_hook() -> FrameType:
 
 
 class Hooks(ABC):
-    advice: ClassVar[Mapping[str, object]]
+    advice: ClassVar[AdviceNote]
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -60,8 +61,8 @@ class Hooks(ABC):
         """Called on real work and not at import, since frameworks import one another and leave them idle."""
         if not self._advised:
             self._advised = True
-            self.recorder.note("environment", self.describe())
-            self.recorder.note("advice", self.advice)
+            self.recorder.note(Environment(self.describe()))
+            self.recorder.note(self.advice)
 
     @abstractmethod
     def describe(self) -> dict[str, Setting]:

@@ -8,13 +8,14 @@ from pathlib import Path
 
 from bisect_repro.recording.core.stacks import split_installed
 from bisect_repro.recording.hooking.imports import file_of
-from bisect_repro.trace.notes import Distribution
+from bisect_repro.trace.declaring import CaptureNote
+from bisect_repro.trace.notes import Distribution, Distributions
 
 
 class DistributionNotes:
-    def __init__(self, note: Callable[[str, object], None]) -> None:
+    def __init__(self, note: Callable[[CaptureNote], None]) -> None:
         self._note = note
-        self._seen: set[str] = set()
+        self._seen = {"msgspec"}  # the recorder imports it, and it changes no result
         self._modules = 0
 
     def write(self) -> None:
@@ -27,7 +28,7 @@ class DistributionNotes:
         self._seen.update(packages)
         found = {package: _distribution_of(package, file_of(modules[package])) for package in sorted(packages)}
         if known := {package: distribution for package, distribution in found.items() if distribution}:
-            self._note("distributions", known)
+            self._note(Distributions(known))
 
 
 def _distribution_of(package: str, file: str | None) -> Distribution | None:

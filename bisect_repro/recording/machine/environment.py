@@ -2,7 +2,6 @@
 
 import os
 import platform
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -55,10 +54,6 @@ def describe_environment() -> dict[str, Setting]:
         Fact.STRING_HASH: f"{hash('bisect-repro') % 2**32:08x}",
         **{name: os.environ[name] for name in ALLOWED_VARIABLES if name in os.environ},
     }
-
-
-def describe_process() -> dict[str, object]:
-    return {"command": sys.orig_argv, "folder": os.getcwd()}
 
 
 def rank_from_environment() -> tuple[int, int] | None:

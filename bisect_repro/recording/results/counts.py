@@ -12,6 +12,7 @@ from typing import Any
 from bisect_repro.recording.core.recorder import Recorder
 from bisect_repro.recording.hooking.imports import file_of
 from bisect_repro.recording.objects.heap import classes_in_use, instances_of
+from bisect_repro.trace.notes import Count, CountsNote
 from bisect_repro.trace.secrets.names import is_secret
 
 _MAX_NOTES = 256
@@ -39,10 +40,10 @@ class Counts:
             self._objects = self._find_objects()
         counts = [count for reference in self._objects for count in self._counts_of(reference())]
         # Nothing pairs two objects of one class with those of another run.
-        names = Counter(name for name, *_ in counts)
-        counts = [count for count in counts if names[count[0]] == 1]
+        names = Counter(count.name for count in counts)
+        counts = [count for count in counts if names[count.name] == 1]
         if counts:
-            self._recorder.note("counts", {"step": self._recorder.steps.number, "counts": counts[:_MAX_COUNTS]})
+            self._recorder.note(CountsNote(self._recorder.steps.number, counts[:_MAX_COUNTS]))
 
     def _find_objects(self) -> "list[weakref.ref[Any]]":
         """The instances of the user's classes. Searching takes a while, so it is done once."""
@@ -56,8 +57,7 @@ class Counts:
         is_own = module == "__main__" or (file is not None and self._recorder.stacks.is_own(file))
         return is_own and bool(kind.__weakrefoffset__)
 
-    def _counts_of(self, thing: Any) -> list[tuple[str, int, str, int, int]]:
-        """Each with its name, its value, and the file and lines of its class's methods."""
+    def _counts_of(self, thing: Any) -> list[Count]:
         kind = type(thing)
         methods = [each.__code__ for each in vars(kind).values() if type(each) is FunctionType]
         methods = [code for code in methods if self._recorder.stacks.is_own(code.co_filename)]
@@ -68,7 +68,7 @@ class Counts:
         file = self._recorder.stacks.frame(methods[0].co_filename, 0, "").file
         numbers = [(name, value) for name, value in attributes.items() if type(value) is int and abs(value) < 2**63]
         return [
-            (f"{kind.__name__}.{name}", value, file, min(lines), max(lines))
+            Count(f"{kind.__name__}.{name}", value, file, min(lines), max(lines))
             for name, value in numbers
             if type(name) is str and not is_secret(name, str(value))
         ]

@@ -16,6 +16,7 @@ from bisect_repro.recording.results.counts import Counts
 from bisect_repro.recording.results.savers import Save
 from bisect_repro.recording.results.snapshots import snapshot
 from bisect_repro.trace.events import Holds, Kind, Look, Site, Slot
+from bisect_repro.trace.notes import SavedFile
 
 # NumPy's, and PyTorch's on a CPU and on a GPU. A state that matters shows in what is drawn from it.
 _GENERATOR_STATES = {("uint32", (624,)), ("uint8", (5056,)), ("uint8", (16,))}
@@ -65,7 +66,7 @@ class Results:
             self._hold_back((stack, file), site, readings)
             return
         event = recorder.emit(site, readings, keep=Keep.SKETCH)
-        recorder.note("save", {"event": event, "file": file})
+        recorder.note(SavedFile(event, file))
 
     def _hold_back(self, key: object, site: Site, readings: list[Reading]) -> None:
         """Another thread's save has no fixed place among the events, so the last to each file waits for the end."""

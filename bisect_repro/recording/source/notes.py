@@ -3,8 +3,11 @@
 import ast
 import functools
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from types import FrameType, ModuleType
+
+from msgspec.structs import replace
 
 from bisect_repro.recording.chance.outside import OutsideWatch
 from bisect_repro.recording.core.recorder import Recorder
@@ -16,8 +19,22 @@ from bisect_repro.recording.source.set_order import sets_put_in_order
 from bisect_repro.recording.source.syntax import parse
 from bisect_repro.recording.source.unwatched import lines_that_hash, lines_that_read_a_clock, unseeded_numba_draws
 from bisect_repro.trace.arrays import is_inexact
+from bisect_repro.trace.declaring import DECLARED, CaptureNote
 from bisect_repro.trace.events import Frame, Kind, Phase, Site, Stack, Tag
-from bisect_repro.trace.notes import Reach
+from bisect_repro.trace.notes import (
+    DrawsInNumba,
+    EntropyUse,
+    FileRead,
+    FinishingOrder,
+    HashesAString,
+    LineNote,
+    Listing,
+    OrdersASet,
+    OrdersASetOfText,
+    Reach,
+    ReachAcross,
+    ReadsAClock,
+)
 
 
 class SourceNotes:
@@ -37,12 +54,8 @@ class SourceNotes:
         recorder = self._recorder
         new_notes = self._outside.notes[self._outside_noted :]
         self._outside_noted += len(new_notes)
-        for name, note in new_notes:
-            recorder.note(name, note)
-            if name in ("listing", "finishing order"):
-                self._follow_result(note["stack"], note.get("call", ""), Follow.ORDER)
-            else:
-                self._follow_result(note["stack"], "", Follow.ANY_VALUE)
+        for name, fields in new_notes:
+            self._note_outside(DECLARED[name].from_stored(fields))
         new_files = recorder.stacks.user_files[self._files_read :]
         self._files_read += len(new_files)
         for file in new_files:
@@ -50,6 +63,17 @@ class SourceNotes:
             self._note_unwatched(file)
         for site in filter(_leaves_no_trail, recorder.writer.new_sites):
             self._follow_result(site.stack, "" if site.via else site.op.rpartition(".")[2], Follow.NUMBER)
+
+    def _note_outside(self, note: CaptureNote) -> None:
+        """Note something that the user's code took from outside, and where it can go."""
+        self._recorder.note(note)
+        match note:
+            case Listing():
+                self._follow_result(note.stack, "", Follow.ORDER)
+            case FinishingOrder():
+                self._follow_result(note.stack, note.call, Follow.ORDER)
+            case EntropyUse() | FileRead():
+                self._follow_result(note.stack, "", Follow.ANY_VALUE)
 
     def _make_outline(self, file: str) -> Outline | None:
         tree = self._tree_of(file)
@@ -71,8 +95,7 @@ class SourceNotes:
             self._recorder.stacks.full_name(frame.file), frame.line, call, follow
         )
         if reach:
-            lines = {name: sorted(getattr(reach, name)) for name in ("lines", "weakly", "in_arguments")}
-            self._recorder.note("reach", {"file": frame.file, "line": frame.line} | reach._asdict() | lines)
+            self._recorder.note(replace(reach, file=frame.file, line=frame.line))
         return reach
 
     def _reach_of(self, file: str, line: int, call: str = "", follow: Follow = Follow.ANY_VALUE) -> Reach | None:
@@ -99,15 +122,15 @@ class SourceNotes:
         tree = self._tree_of(file)
         if tree is None:
             return
-        found = {
-            "string hash": lines_that_hash(tree),
-            "numba draw": unseeded_numba_draws(tree),
-            "clock": lines_that_read_a_clock(tree),
+        found: dict[type[LineNote], Iterable[int]] = {
+            HashesAString: lines_that_hash(tree),
+            DrawsInNumba: unseeded_numba_draws(tree),
+            ReadsAClock: lines_that_read_a_clock(tree),
         }
-        for name, lines in found.items():
+        for kind, lines in found.items():
             for line in sorted(lines):
                 frame = self._recorder.stacks.frame(file, line, "")
-                self._recorder.note(name, frame)
+                self._recorder.note(kind(frame))
                 self._note_reach(frame)
 
     def _ordered_sets(self, file: str, imported: list[str]) -> dict[int, Elements]:
@@ -124,9 +147,9 @@ class SourceNotes:
         frame = self._recorder.stacks.frame(file, line, "")
         if (file, line) not in self._noted_sets:
             self._noted_sets.add((file, line))
-            self._recorder.note("set order", frame)
+            self._recorder.note(OrdersASet(frame))
             if elements is Elements.TEXT:
-                self._recorder.note("set of text", frame)
+                self._recorder.note(OrdersASetOfText(frame))
         return frame
 
     def _find_exported_sets(self, file: str) -> list[tuple[int, Elements, set[str]]]:
@@ -144,11 +167,10 @@ class SourceNotes:
         for line, elements, names in self._sets_exported_by(other):
             uses = lines_using(tree, Path(other).stem, names)
             reaches = [self._reach_of(file, use) for use in uses]
-            if lines := sorted({each for reach in reaches if reach for each in reach.lines}):
+            if lines := frozenset(each for reach in reaches if reach for each in reach.lines):
                 start = self._note_set(other, line, elements)
                 into = self._recorder.stacks.frame(file, 0, "").file
-                across = {"file": start.file, "line": line, "into": into, "lines": lines}
-                self._recorder.note("reach across", across)
+                self._recorder.note(ReachAcross(start.file, line, into, lines))
 
     def _own_imports(self, tree: ast.Module) -> list[str]:
         names = []

@@ -13,6 +13,7 @@ from bisect_repro.errors import NotComparableError
 from bisect_repro.reports.bundle.excerpts import Excerpt, propose
 from bisect_repro.reports.bundle.masking import Masked, Values
 from bisect_repro.reports.privacy import Scrubber
+from bisect_repro.trace.notes import BlindSpot, End, Fetch, FileRead, RunNote
 from bisect_repro.trace.reader import Reader
 from bisect_repro.trace.trim import write_trimmed
 
@@ -113,7 +114,7 @@ def _options(offset: int | None, tolerance: Tolerance | None) -> list[str]:
 
 def _is_about_the_data(name: str, note: Any, blamed: set[str]) -> bool:
     """The indices of samples and the names of files stay out of a bundle, except for a file that is the cause."""
-    return name == "samples" or (name == "file read" and note["path"] not in blamed)
+    return name == Fetch.stored_name or (name == FileRead.stored_name and note["path"] not in blamed)
 
 
 def _write(
@@ -125,9 +126,9 @@ def _write(
         if not _is_about_the_data(name, note, blamed)
     ]
     notes += [
-        ("run", {"trimmed": True, "masked": kept.label or run.mask}),
-        ("end", {"step": run.last_step}),
-        ("blind spot", "The captures were trimmed for a bundle, and hold only the events that show the result."),
+        RunNote(trimmed=True, masked=kept.label or run.mask).stored(),
+        End(step=run.last_step).stored(),
+        BlindSpot("The captures were trimmed for a bundle, and hold only the events that show the result.").stored(),
     ]
     write_trimmed(
         path,

@@ -13,6 +13,8 @@ from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
 from bisect_repro.recording.data.samples import SampleDigests, Stages, describe_function
 from bisect_repro.recording.objects.inert import ByIdentity
 from bisect_repro.recording.objects.named import leaves
+from bisect_repro.trace.declaring import CaptureNote
+from bisect_repro.trace.notes import Fetch, Stage
 
 _MAX_BYTES = 4 * 2**20  # of notes about samples, in one capture
 _BYTES_FOR_A_SAMPLE = 30
@@ -22,7 +24,7 @@ _TENSORS_THAT_NAME_A_BATCH = 8
 
 class Samples:
     def __init__(
-        self, observer: Observer, note: Callable[[str, object], None], bytes_noted: Callable[[], int] | None = None
+        self, observer: Observer, note: Callable[[CaptureNote], None], bytes_noted: Callable[[], int] | None = None
     ) -> None:
         """Workers come and go, so they are given `bytes_noted`, which counts those of them all."""
         self._observer = observer
@@ -79,19 +81,19 @@ class Samples:
             stages.start(profile)
 
     def _note_batch(
-        self, batch: Any, indices: Any, digests: list[tuple[int, int]], collate: Any, stages: list[dict[str, Any]]
+        self, batch: Any, indices: Any, digests: list[tuple[int, int]], collate: Any, stages: list[Stage]
     ) -> None:
         tensors = [tensor for _, tensor in leaves(batch, "", is_tensor)][:_TENSORS_THAT_NAME_A_BATCH]
         listed = indices if type(indices) is list else [indices]
-        note = {
-            "batch": [self._digest_tensor(tensor) for tensor in tensors],
-            "indices": listed if all(type(index) is int for index in listed) else [],
-            "samples": digests,
-            "collator": describe_function(collate, self._observer.stacks),
-            "stages": stages,
-        }
+        fetch = Fetch(
+            batch=[self._digest_tensor(tensor) for tensor in tensors],
+            indices=listed if all(type(index) is int for index in listed) else [],
+            samples=digests,
+            collated_by=describe_function(collate, self._observer.stacks),
+            stages=stages,
+        )
         self._own_bytes += _BYTES_FOR_A_SAMPLE * len(digests) + _BYTES_FOR_A_STAGE * (len(stages) + 1)
-        self._note("samples", note)
+        self._note(fetch)
 
     def _digest_tensor(self, tensor: torch.Tensor) -> int:
         with private.no_torch_function(), private.no_dispatch():

@@ -8,6 +8,7 @@ from bisect_repro.adapters.pytorch import advice, private
 from bisect_repro.adapters.pytorch.observer import Observer
 from bisect_repro.recording.core.stacks import Node
 from bisect_repro.trace.facts import Fact
+from bisect_repro.trace.notes import AdviceNote, TurnedOn
 
 
 class Switches:
@@ -28,12 +29,11 @@ class Switches:
             node = self._observer.stacks.at(sys._getframe())
             if is_on and node not in self._noted:
                 self._noted.add(node)
-                switch = {"fact": Fact.CUDNN_BENCHMARK, "stack": node.frames, "library": node.library}
-                self._observer.recorder.note("turned on", switch)
+                self._observer.recorder.note(TurnedOn(Fact.CUDNN_BENCHMARK, node.frames, node.library))
 
     def _set_precision(self, original: Callable[..., None], backend: str, op: str, value: str, /) -> None:
         original(backend, op, value)
         # `cudnn.flags()` and its kin pass "none" through the new setter, whichever way the script uses.
         if value != "none" and not self._uses_new_setters:
             self._uses_new_setters = True
-            self._observer.recorder.note("advice", {"influences": advice.PRECISION_BY_NEW_SETTERS})
+            self._observer.recorder.note(AdviceNote(influences=advice.PRECISION_BY_NEW_SETTERS))

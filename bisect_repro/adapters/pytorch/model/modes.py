@@ -8,6 +8,7 @@ from torch import nn
 
 from bisect_repro.adapters.pytorch.model.models import Models
 from bisect_repro.adapters.pytorch.observer import Observer
+from bisect_repro.trace.notes import ModeSwitch
 
 _MAX_SWITCHES = 2_000
 
@@ -39,11 +40,11 @@ class Modes:
         if self._switches <= _MAX_SWITCHES:
             # The last note has no model and no line, so that no older one passes for the latest switch.
             known = self._switches < _MAX_SWITCHES
-            switch = {
-                "event": recorder.writer.count,
-                "step": recorder.steps.number,
-                "mode": "train" if training else "eval",
-                "model": place.model.label if place and known else None,
-                "stack": recorder.stacks.at(sys._getframe()).frames if known else (),
-            }
-            recorder.note("mode switch", switch)
+            switch = ModeSwitch(
+                event=recorder.writer.count,
+                step=recorder.steps.number,
+                mode="train" if training else "eval",
+                model=place.model.label if place and known else None,
+                stack=recorder.stacks.at(sys._getframe()).frames if known else (),
+            )
+            recorder.note(switch)

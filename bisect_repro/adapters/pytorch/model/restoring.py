@@ -11,7 +11,7 @@ from torch.optim import lr_scheduler
 
 from bisect_repro.adapters.pytorch.observer import Observer
 from bisect_repro.recording.objects.inert import is_a
-from bisect_repro.trace.notes import Act
+from bisect_repro.trace.notes import Act, Restoration
 
 _MAX_NOTES = 256
 
@@ -47,7 +47,7 @@ class Restoring:
             self._observer.context.counts.checkpoint_used()
         rates = _rates_of(thing) if act is Act.OPTIMIZER_LOADED else []
         stack = recorder.stacks.at(frame).frames
-        recorder.note("restoring", {"act": act, "step": recorder.steps.number, "stack": stack, "rates": rates})
+        recorder.note(Restoration(act, recorder.steps.number, stack, tuple(rates)))
 
 
 def _rates_of(optimizer: torch.optim.Optimizer) -> list[float]:

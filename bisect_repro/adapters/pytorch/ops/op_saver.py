@@ -14,6 +14,7 @@ from bisect_repro.adapters.pytorch.memory.tensors import to_array
 from bisect_repro.plan import OpToSave
 from bisect_repro.recording.core.recorder import Recorder
 from bisect_repro.trace.arrays import as_bytes
+from bisect_repro.trace.notes import SavedOp
 
 _FLAGS = ("mkldnn.enabled", "cudnn.enabled", "cudnn.benchmark", "cudnn.deterministic")
 
@@ -75,9 +76,9 @@ class OpSaver:
         try:
             self._save(folder, op, args, kwargs)
         except NotReplayableError as error:
-            self._recorder.note("saved op", {"problem": str(error)})
+            self._recorder.note(SavedOp(problem=str(error)))
         else:
-            self._recorder.note("saved op", {"python": sys.executable})
+            self._recorder.note(SavedOp(python=sys.executable))
 
     def _save(self, folder: Path, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if op.namespace != "aten":

@@ -20,6 +20,7 @@ from bisect_repro.adapters.pytorch.observer import Observer
 from bisect_repro.recording.core.stacks import Node
 from bisect_repro.trace.events import Settings, Site, Stack, Tag
 from bisect_repro.trace.facts import Fact
+from bisect_repro.trace.notes import ProgramOutline
 
 # Attributes that we add to the compiler's objects. They hold plain data, since those objects go into its cache.
 _CHART, _KERNELS, _PLACES = "bisect_repro_chart", "bisect_repro_kernels", "bisect_repro_places"
@@ -98,8 +99,7 @@ class Inductor:
             self._outlined.add(digest)
             stacks: dict[Stack, int] = {}
             rows = [row for graph, placing in graphs for row in graph.equations(placing, stacks)]
-            outline = {"digest": digest, "stacks": list(stacks), "equations": rows[:_MAX_OUTLINE]}
-            self._observer.recorder.note("program", outline)
+            self._observer.recorder.note(ProgramOutline(digest, list(stacks), rows[:_MAX_OUTLINE]))
         facts: Settings = ((Fact.PROGRAM, digest),)
         if any(graph.draws_its_own_way for graph, _ in graphs):
             facts += ((Fact.OWN_DRAWS, True),)

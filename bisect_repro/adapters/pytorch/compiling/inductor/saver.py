@@ -15,6 +15,7 @@ from bisect_repro.adapters.pytorch.observer import is_tensor
 from bisect_repro.adapters.pytorch.ops.op_saver import Encoder, NotReplayableError
 from bisect_repro.plan import OpToSave
 from bisect_repro.recording.core.recorder import Recorder
+from bisect_repro.trace.notes import SavedOp
 
 _PLACEHOLDER = """def work(*inputs: Any, wide: Any) -> Any:
     raise NotImplementedError  # the kernel's ops are written here
@@ -52,9 +53,9 @@ class KernelSaver:
         try:
             self._save(chart, results)
         except NotReplayableError as error:
-            self._recorder.note("saved op", {"problem": str(error)})
+            self._recorder.note(SavedOp(problem=str(error)))
         else:
-            self._recorder.note("saved op", {"python": sys.executable})
+            self._recorder.note(SavedOp(python=sys.executable))
         self._chart, self._values = None, {}
 
     def _save(self, chart: Chart, results: dict[int, torch.Tensor]) -> None:
