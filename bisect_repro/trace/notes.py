@@ -39,7 +39,7 @@ class RunNote(CaptureNote, frozen=True):
     ranks: int | UnsetType = UNSET
     pool_worker: bool | UnsetType = UNSET
     trimmed: bool | UnsetType = UNSET
-    masked: str | None | UnsetType = UNSET
+    masked: str | UnsetType | None = UNSET
 
 
 @declare("environment", Keeps.MERGED)

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.quick
 
 def test_the_documented_h5py_lines_read_a_tensor(record):
     shutil.copy(record(fit), "a.h5")
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/contributing/format.md").read_text(), re.DOTALL)
+    code, *_ = re.findall(r"```python\n(.*?)```", (ROOT / "docs/contributing/format.md").read_text(), re.DOTALL)
     names = {}
     exec(code, names)
     with h5py.File("a.h5"), bisect_repro.load("a.h5") as trace:  # both can have it open at once

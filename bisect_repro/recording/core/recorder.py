@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bisect_repro.options import Options
 from bisect_repro.outputs import say
@@ -93,7 +93,7 @@ class Recorder(OpenCapture):
         self.training = Training(self, self.commits, self.steps)
         self.gaps = Gaps(self, self.commits)
         self.weight_shapes = WeightShapes()
-        chosen = asdict(options) | {"digest": DIGEST}
+        chosen: dict[str, Any] = asdict(options) | {"digest": DIGEST}
         self.writer.note(RunNote(**chosen, tool=VERSION, looks_at_results=True))
 
     @property
