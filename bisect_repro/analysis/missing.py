@@ -61,8 +61,8 @@ def missing_results(runs: Runs) -> list[NotCompared]:
 
 
 def _noted(run: Reader) -> Iterator[NotCompared]:
-    for reason, stack in run.noted.missing_results:
-        yield entry(reason, _NOTED.get(reason, "").format(at=_at(stack)), stack)
+    for missed in run.noted.missing_results:
+        yield entry(missed.reason, _NOTED.get(missed.reason, "").format(at=_at(missed.stack)), missed.stack)
     if run.noted.other_processes and not (run.trimmed or has_further_processes(run.path)):
         yield process_not_compared(2, f"its capture is not beside {run.path}")
 

@@ -219,7 +219,7 @@ class Runs:
     @cached_property
     def _saved_files(self) -> list[dict[int, int]]:
         """For each run, the digest of the file's name by the event that saves it."""
-        return [{} if run.trimmed else dict(run.noted.saves) for run in (self.a, self.b)]
+        return [{} if run.trimmed else {save.event: save.file for save in run.noted.saves} for run in (self.a, self.b)]
 
     def _tiers(self, a: Side, b: Side, strict: bool) -> list[Tier]:
         manner, place, work, op, line = ((key.a[a.sites].tolist(), key.b[b.sites].tolist()) for key in self._keys)

@@ -3,12 +3,14 @@
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from msgspec import structs
+
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.edits import Edit
 from bisect_repro.plan import Line, Snippet
-from bisect_repro.trace.advice import Recipe
 from bisect_repro.trace.events import Setting, Stack
 from bisect_repro.trace.facts import Fact
+from bisect_repro.trace.notes import Recipe
 from bisect_repro.trace.reader import Reader
 
 
@@ -136,7 +138,7 @@ def from_recipe(cause: Cause, recipe: Recipe) -> Remedy:
 def global_seed(recipe: Recipe) -> Remedy:
     """A seed for a global generator, named by the line that sets it."""
     last_line = recipe.paste.rstrip().rpartition("\n")[2]
-    return from_recipe(Cause.RNG, recipe._replace(name=last_line))
+    return from_recipe(Cause.RNG, structs.replace(recipe, name=last_line))
 
 
 def rewrite(cause: Cause, name: str, edit: Edit, advice: str) -> Remedy:

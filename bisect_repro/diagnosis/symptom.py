@@ -21,7 +21,7 @@ from bisect_repro.diagnosis.evidence.state import NamedState
 from bisect_repro.diagnosis.evidence.work import event_of, is_extra
 from bisect_repro.trace.advice import Advice
 from bisect_repro.trace.events import RESULT_LOOKS, Event, Kind, Look, Phase, Role, Setting, Stack, Tag
-from bisect_repro.trace.notes import Notes
+from bisect_repro.trace.noted import Notes
 from bisect_repro.trace.reader import Reader
 
 

@@ -15,6 +15,7 @@ from bisect_repro.outputs import say
 from bisect_repro.plan import Plan
 from bisect_repro.trace.events import Kind, Missing
 from bisect_repro.trace.journal import append_note
+from bisect_repro.trace.notes import BlindSpot, End, Exit, MissingResult
 from bisect_repro.trace.ranks import other_ranks
 from bisect_repro.trace.reader import Reader
 
@@ -45,11 +46,11 @@ def capture_command(plan: Plan, run: Callable[[Mapping[str, str]], int], signals
             _say_what_was_kept(replaced)
     ranks = set(other_ranks(output).values())
     if others := [file.name for file in files[1:] if file not in ranks]:
-        append_note(files[0], "end", {"other processes": others})
+        append_note(files[0], End(other_processes=others))
     if status or signals:
         for file in files:
             reason = describe_status(status) if status else f"it was sent {signal.Signals(signals[0]).name}"
-            append_note(file, "exit", {"status": status, "reason": reason})
+            append_note(file, Exit(status, reason))
     return Captured(status, files, "", *size)
 
 
@@ -64,8 +65,8 @@ def _collect(spool: Spool, plan: Plan) -> list[Path]:
     workers = spool.workers()
     if files := spool.claimed():
         if workers:
-            append_note(files[0], "blind spot", "Worker processes ran a model without training it, and were not kept.")
-            append_note(files[0], "missing result", {"reason": Missing.WORKER, "stack": []})
+            append_note(files[0], BlindSpot("Worker processes ran a model without training it, and were not kept."))
+            append_note(files[0], MissingResult(Missing.WORKER, ()))
         return files
     for part in list(filter(_size, workers)) or islice(filter(_size, spool.unclaimed()), 1):
         plan.claim_output(spool.folder, part)

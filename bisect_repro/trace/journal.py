@@ -11,6 +11,7 @@ import numpy as np
 from xxhash import xxh3_64
 
 from bisect_repro.trace.arrays import Array
+from bisect_repro.trace.declaring import CaptureNote
 from bisect_repro.trace.definitions import encode_line
 from bisect_repro.trace.descriptors import Descriptor, standard_streams_taken
 from bisect_repro.trace.layout import CHUNK_BYTES, COMMIT, FORMAT_VERSION, MAGIC, SMALL_CHUNK_BYTES, TABLES
@@ -107,9 +108,9 @@ class Journal:
                 h5py.h5i.inc_ref(handle)
 
 
-def append_note(path: Path, name: str, value: object) -> None:
+def append_note(path: Path, note: CaptureNote) -> None:
     """Add a note to a capture that was closed. One that was not is left alone: it already reads as cut short."""
     with contextlib.suppress(OSError):
         file = h5py.File(path, "r+", **_ACCESS)
         file.swmr_mode = True  # so that a failed write costs only this note
-        Journal(file).end_with(name, value)
+        Journal(file).end_with(*note.stored())

@@ -8,9 +8,9 @@ from bisect_repro.comparison.runs import Runs
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.symptom import Shape, Symptom
-from bisect_repro.trace.advice import Influence
 from bisect_repro.trace.events import Event, Holds, Kind, Phase, Role, Setting, Tag
 from bisect_repro.trace.facts import Fact
+from bisect_repro.trace.notes import Influence
 from bisect_repro.trace.reader import Reader
 
 # Below this many values, no framework splits an op over threads unless it sums or multiplies matrices.

@@ -16,9 +16,9 @@ from bisect_repro.diagnosis.openings import same_inputs
 from bisect_repro.diagnosis.remedy import Remedy, SeedAt
 from bisect_repro.diagnosis.rule import rule
 from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
-from bisect_repro.trace.advice import NUMPY_GLOBAL
 from bisect_repro.trace.events import Seeding, Stack, Tag
 from bisect_repro.trace.facts import Argument, Fact
+from bisect_repro.trace.generator_names import NUMPY_GLOBAL
 from bisect_repro.trace.notes import Estimator, OwnSeed
 
 
