@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from bisect_repro.analysis.processes import diagnose_commands
+from bisect_repro.analysis.commands import diagnose_commands
 from bisect_repro.baselines.comparing import compare_files, needs_unpacking
 from bisect_repro.comparison.tolerance import chosen_tolerance
 from bisect_repro.errors import UsageError

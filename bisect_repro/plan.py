@@ -76,6 +76,9 @@ class Plan:
     seed_at: tuple[Line, ...] = ()  # generators made or seeded on these lines get fixed seeds
     zero_at: tuple[Line, ...] = ()  # memory allocated on these lines is filled with zeros
     save_op: OpToSave | None = None
+    low_at: tuple[Line, ...] = ()  # single numbers that are drawn on these lines come out low
+    high_at: tuple[Line, ...] = ()
+    steady_clock: float | None = None  # the time at which it starts. It advances only when it is read
 
     def save(self, spool: Path) -> None:
         (spool / "plan.json").write_text(json.dumps(asdict(self)))
@@ -114,6 +117,11 @@ def process_name(process: int | None = None) -> str:
 def worker_log_path(spool: Path, parent: int) -> Path:
     """The file in which the loader workers of a process leave their notes."""
     return spool / f"workers-{process_name(parent)}.jsonl"
+
+
+def marks_path(spool: Path) -> Path:
+    """The file in which this process marks what it prints and writes."""
+    return spool / f"marks-{process_name()}.jsonl"
 
 
 def _tuples(value: Any) -> Any:

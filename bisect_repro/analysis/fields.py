@@ -29,6 +29,8 @@ class Compared(TypedDict):
     layers: int
     step_offset: int
     ranks: int
+    printed_lines: NotRequired[int]  # with those of text files
+    files: NotRequired[int]
     processes: NotRequired[int]  # and threads, if there are several and all agree
     has_threads: NotRequired[bool]
     process: NotRequired[int]  # the one that differs, by its number in run A

@@ -6,8 +6,10 @@ from bisect_repro.analysis.fields import NotCompared
 from bisect_repro.comparison.lone_results import lone_results, uneven_saves
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.evidence.provenance import Link, link_between
 from bisect_repro.diagnosis.findings import frames_to_json
 from bisect_repro.trace.events import Kind, Look, Missing, Stack
+from bisect_repro.trace.output import Timing
 from bisect_repro.trace.ranks import has_further_processes
 from bisect_repro.trace.reader import Reader
 
@@ -24,6 +26,8 @@ _HEADLINES = {
     Missing.SAVE: "the runs last saved a file at different steps",
     Missing.SIZE: "a result differs by an amount that is not known",
     Missing.ROWS: "some rows of the batches were not compared",
+    Missing.UNCLEAR: "an output differs, and may be a time or a result",
+    Missing.UNREAD: "an output could not be read",
 }
 _NOTED = {
     Missing.THREAD: "A model ran{at} in a thread that was not recorded: one that is older than the capture, that a "
@@ -50,6 +54,8 @@ def process_not_compared(number: int, why: str) -> NotCompared:
 def missing_results(runs: Runs) -> list[NotCompared]:
     """Why two runs that show no difference may still have other results: one entry for each reason."""
     entries = [*_noted(runs.a), *_noted(runs.b)]
+    if runs.a.looks_at_output and runs.b.looks_at_output:  # which shows what became of the data
+        entries = [each for each in entries if each["reason"] != Missing.MODEL]
     if all(run.status == "complete" and not run.trimmed for run in (runs.a, runs.b)):
         entries += _after_the_window(runs)
         if runs.same_length and runs.both_look_at_results and not runs.by_name:
@@ -91,11 +97,20 @@ def _without_counterpart(runs: Runs) -> Iterator[NotCompared]:
             )
             yield entry(Missing.ONE_RUN, text, look.site.stack)
     for a, b in uneven_saves(runs):
+        if _is_saved_by_the_clock(runs.a, a.site.stack):
+            continue
         text = (
             f"The file saved{_at(a.site.stack)} ends with other tensors, since it was last written at step "
             f"{wording.both(a.step, b.step)}. Find what decides when to save, and make it the same in both runs."
         )
         yield entry(Missing.SAVE, text, a.site.stack)
+
+
+def _is_saved_by_the_clock(run: Reader, stack: Stack) -> bool:
+    output = run.output()
+    if output is None:
+        return any(link_between(run, (clock,), stack) >= Link.TRACED for clock in run.noted.clocks)
+    return any(origin.timing is Timing.DECIDES and origin.stack == stack for origin in output.origins)
 
 
 def _at(stack: Stack) -> str:

@@ -1,6 +1,6 @@
 """From two open captures to a verdict."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,6 +20,7 @@ from bisect_repro.analysis.lining_up import check_something_was_paired, line_up
 from bisect_repro.analysis.training import with_effect_on_training
 from bisect_repro.comparison.batches import BatchRuns
 from bisect_repro.comparison.inheritance import Inheritance
+from bisect_repro.comparison.output.differences import Difference
 from bisect_repro.comparison.ports import PortRuns
 from bisect_repro.comparison.roots import Root
 from bisect_repro.comparison.runs import Runs
@@ -52,6 +53,9 @@ class Outcome:
     tolerance: ToleranceSummary | None = None
     check: CheckSummary | None = None
     details: dict[str, Any] | None = field(default=None, repr=False)  # what the longer reports draw
+    output_doubts: Sequence[Difference] = field(default=(), repr=False)  # for an experiment to settle
+    output_results: Sequence[Difference] = field(default=(), repr=False)
+    output_aside: Sequence[Difference] = field(default=(), repr=False)
 
 
 def diagnose(

@@ -1,42 +1,26 @@
 """Compares every training process and thread of two commands, and reports the first that differs."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from bisect_repro.analysis import missing
 from bisect_repro.analysis.fields import NotCompared
-from bisect_repro.analysis.outcome import Gather, Outcome, Progress, with_missing
+from bisect_repro.analysis.outcome import Outcome, with_missing
 from bisect_repro.analysis.pairing import Part, pair_parts, read_part
 from bisect_repro.analysis.ranks import WORST_FIRST, Files, Request, diagnose_ranks
-from bisect_repro.comparison.tolerance import Tolerance
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.findings import Finding, Verdict
 from bisect_repro.errors import NotComparableError
 from bisect_repro.trace.events import Missing, Seeding
-from bisect_repro.trace.ranks import further_processes, rank_files
+from bisect_repro.trace.ranks import further_processes
 
 Compare = Callable[[Files, Files], Outcome]
 
 
-def diagnose_commands(
-    a: Path,
-    b: Path,
-    *,
-    offset: int | None = None,
-    tolerance: Tolerance | None = None,
-    progress: Progress = lambda *_: None,
-    gather: Gather | None = None,
-    held: ExitStack | None = None,
-) -> Outcome:
-    """Compare the captures of two commands, with all their ranks and further training processes and threads.
-
-    With `held`, the captures behind each finding stay open until that closes, so that it can be decided again.
-    """
-    compare = partial(diagnose_ranks, Request(offset, tolerance, progress, gather, held))
-    first_a, first_b = rank_files(a), rank_files(b)
+def diagnose_processes(request: Request, first_a: Files, first_b: Files) -> Outcome:
+    """Compare the events of two commands, given the captures of each one's first process."""
+    compare = partial(diagnose_ranks, request)
     processes_a: list[Files] = [first_a, *further_processes(first_a)]
     processes_b: list[Files] = [first_b, *further_processes(first_b)]
     if len(processes_a) == len(processes_b) == 1:

@@ -9,13 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from bisect_repro.analysis.commands import diagnose_commands
 from bisect_repro.analysis.outcome import Outcome, Progress
-from bisect_repro.analysis.processes import diagnose_commands
 from bisect_repro.baselines import storage
 from bisect_repro.baselines.contents import Baseline
 from bisect_repro.baselines.distilling import Distilled, distil
 from bisect_repro.baselines.explaining import with_changed_lines, with_leftover_files, with_other_machine
 from bisect_repro.baselines.moved_lines import Edits
+from bisect_repro.baselines.output import compare_tallies
 from bisect_repro.baselines.unmatched import with_unmatched_results
 from bisect_repro.baselines.unpacking import unpack
 from bisect_repro.comparison.tolerance import Tolerance
@@ -60,9 +61,9 @@ def compare_files(a: Path, b: Path, offset: int | None, tolerance: Tolerance | N
 
     Each is a baseline or a capture. A capture is reduced to what a baseline holds, so that the two are alike.
     """
-    first, second = (
-        Side(str(path), storage.load(path) if needs_unpacking(path) else distil(path).baseline) for path in (a, b)
-    )
+    loaded = {path: storage.load(path) for path in (a, b) if needs_unpacking(path)}
+    varying = [spot for baseline in loaded.values() for spot in baseline.varying]
+    first, second = (Side(str(path), loaded.get(path) or distil(path, None, varying).baseline) for path in (a, b))
     if os.path.exists(a) and os.path.exists(b) and os.path.samefile(a, b):
         raise UsageError(f"{a} and {b} are the same file. To compare a new run with it, use `bisect-repro verify`.")
     return _compare((first, second), offset, tolerance, progress, lambda outcome: outcome)
@@ -81,7 +82,12 @@ def _compare(
         for file, side in zip(names, sides, strict=True):
             unpack(side.contents, file)
         outcome = diagnose_commands(
-            *names, offset=offset, tolerance=tolerance, progress=progress, gather=gather_details
+            *names,
+            offset=offset,
+            tolerance=tolerance,
+            progress=progress,
+            gather=gather_details,
+            compare_output=compare_tallies,
         )
         captures = [Path(run["path"]) for run in outcome.runs]
         report = Report(explain(_renamed_outcome(outcome, names)), captures)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from bisect_repro.options import Options
 from bisect_repro.trace.events import Site
+from bisect_repro.trace.notes import VaryingOutput
 
 Notes = dict[str, list[Any]]  # by name, as JSON
 _EVERY_STEP = (0, None)
@@ -43,6 +44,11 @@ class Part:
 class Baseline:
     parts: list[Part]
     line_digests: dict[str, list[int]]  # for each of the user's files, one for each line
+
+    @property
+    def varying(self) -> list[str]:
+        """The spots in its output that an experiment showed to hold times."""
+        return [spot for spots in self.parts[0].notes.get(VaryingOutput.stored_name, []) for spot in spots]
 
     @property
     def options(self) -> Options:

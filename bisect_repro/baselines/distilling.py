@@ -1,22 +1,25 @@
 """Makes a baseline from the captures of one run."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bisect_repro.baselines.contents import Baseline, Events, Part
+from bisect_repro.baselines.contents import Baseline, Events, Notes, Part
 from bisect_repro.baselines.notes import NoteKeeper
 from bisect_repro.baselines.portable import Portable
 from bisect_repro.baselines.sources import Source, read_source
 from bisect_repro.baselines.summaries import summarise
+from bisect_repro.baselines.tallies import Tallier
 from bisect_repro.comparison.scan import LOOKS
+from bisect_repro.errors import CaptureFileError
 from bisect_repro.trace.arrays import is_inexact
 from bisect_repro.trace.events import Event, Kind, Role, Site
-from bisect_repro.trace.notes import FileRead
-from bisect_repro.trace.ranks import further_processes, rank_files
+from bisect_repro.trace.notes import FileRead, OutputPlace, VaryingOutput
+from bisect_repro.trace.ranks import further_processes, is_first_of_its_command, rank_files
 from bisect_repro.trace.reader import Reader
 
 _MEASURED = (*LOOKS, Kind.STATE)
@@ -28,10 +31,11 @@ class Distilled(NamedTuple):
     files_read: list[FileRead]  # those that were written not long before the run
 
 
-def distil(capture: Path, root: Path | None = None) -> Distilled:
+def distil(capture: Path, root: Path | None = None, varying: Collection[str] = ()) -> Distilled:
     """Reduce a capture, with its other ranks, processes and threads, to a baseline.
 
-    Files are named from `root`, or else from the folder in which each process ran.
+    Files are named from `root`, or else from the folder in which each process ran. `varying` are the spots in its
+    output that are known to hold times.
     """
     keeper = NoteKeeper()
     parts = []
@@ -41,12 +45,26 @@ def distil(capture: Path, root: Path | None = None) -> Distilled:
         with Reader(file) as run:
             portable = Portable(run, root)
             parts.append(_part(label, run, portable, keeper))
+            parts[-1].notes.update(_notes_on_output(run, portable, varying))
             files_read += run.noted.of(FileRead)
         for name, path in portable.files.items():
             if name not in sources and path.is_file():
                 sources[name] = read_source(path, portable.source_line)
     line_digests = {name: sources[name].digests for name in sorted(sources)}
     return Distilled(Baseline(parts, line_digests), sources, files_read)
+
+
+def _notes_on_output(run: Reader, portable: Portable, varying: Collection[str]) -> Notes:
+    output = run.output()
+    if output is None:
+        if run.looks_at_output and run.finished and not run.rank and is_first_of_its_command(run.path):
+            raise CaptureFileError("What the command printed and wrote could not be stored. The disk may be full.")
+        return {}
+    for document in (output.printed, *output.files):
+        if document.problem:
+            raise CaptureFileError(f"{document.name or 'What the command printed'} cannot be read: {document.problem}.")
+    places = [json.loads(json.dumps(place.stored()[1])) for place in Tallier(run, output, varying).places()]
+    return {OutputPlace.stored_name: portable.note(places), VaryingOutput.stored_name: [sorted(varying)]}
 
 
 def _labelled_files(capture: Path) -> Iterator[tuple[str, Path]]:

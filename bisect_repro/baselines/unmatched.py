@@ -13,9 +13,12 @@ from bisect_repro.analysis.outcome import Outcome, with_missing
 from bisect_repro.baselines.contents import Baseline
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.findings import Verdict
-from bisect_repro.trace.events import Kind, Missing, Site, Tag
+from bisect_repro.trace.events import Kind, Look, Missing, Phase, Site, Tag
+from bisect_repro.trace.notes import OutputPlace
 
 _SHOW_THE_RESULTS = (Kind.LAYER, Kind.LOSS, Kind.STATE, Kind.RECORD)
+_MODEL_CALL = "a call of the model"
+_SAVE = "a save"
 
 
 class _Result(NamedTuple):
@@ -31,7 +34,9 @@ def with_unmatched_results(outcome: Outcome, baseline: Baseline, run: Baseline) 
     by_step = len(baseline.parts) == len(run.parts) == 1
     stored = list(_results(baseline, every_op_counts, by_step))
     new = list(_results(run, every_op_counts, by_step))
-    if lost := _first_unmatched(stored, new):
+    if (lost := _first_unmatched(stored, new)) or (
+        lost := _first_unmatched(list(_uses(baseline, by_step)), list(_uses(run, by_step)))
+    ):
         text = f"The baseline holds {_describe(*lost)}, and this run lacks it."
     elif added := _first_unmatched(new, stored):
         text = f"This run has {_describe(*added)}, and the baseline lacks it."
@@ -43,20 +48,37 @@ def with_unmatched_results(outcome: Outcome, baseline: Baseline, run: Baseline) 
 
 
 def _has_only_ops(run: Baseline) -> bool:
-    """Whether the run has no model, and saves and records nothing."""
+    """Whether the run has no model, and prints, saves and records nothing."""
+    if run.parts[0].notes.get(OutputPlace.stored_name):
+        return False
     sites = (site for part in run.parts for site in part.sites)
     return not any(site.kind in _SHOW_THE_RESULTS or site.derived for site in sites)
 
 
-def _results(run: Baseline, every_op_counts: bool, by_step: bool) -> Iterator[tuple[_Result, Site]]:
+def _sites_by_step(run: Baseline) -> Iterator[tuple[int, Site]]:
     for part in run.parts:
         start = 0
         for step, end in part.step_ends:
             for number in part.events.sites[start:end]:
-                site = part.sites[number]
-                if _is_a_result(site, every_op_counts):
-                    yield _Result(site.op, step if by_step else None), site
+                yield step, part.sites[number]
             start = end
+
+
+def _results(run: Baseline, every_op_counts: bool, by_step: bool) -> Iterator[tuple[_Result, Site]]:
+    for step, site in _sites_by_step(run):
+        if _is_a_result(site, every_op_counts):
+            yield _Result(site.op, step if by_step else None), site
+
+
+def _uses(run: Baseline, by_step: bool) -> Iterator[tuple[_Result, Site]]:
+    """The calls of a model, as for an evaluation, and the first save. More of them may be added."""
+    has_saved = False
+    for step, site in _sites_by_step(run):
+        if site.kind is Kind.INPUT or (site.kind is Kind.CALL and site.phase is Phase.USE):
+            yield _Result(_MODEL_CALL, step if by_step else None), site
+        elif site.op == Look.SAVED and not has_saved:
+            has_saved = True
+            yield _Result(_SAVE, None), site
 
 
 def _is_a_result(site: Site, every_op_counts: bool) -> bool:
@@ -78,6 +100,8 @@ def _first_unmatched(
 
 def _describe(result: _Result, site: Site) -> str:
     what = f'the recorded value "{result.name}"' if site.kind is Kind.RECORD else f"the result of {result.name}"
+    if result.name in (_MODEL_CALL, _SAVE):
+        what = result.name
     where = f" at {wording.line(site.stack)}" if site.stack else ""
     when = "" if result.step is None else f" in step {result.step}"
     return what + where + when

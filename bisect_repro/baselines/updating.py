@@ -7,9 +7,16 @@ from bisect_repro.baselines import storage
 from bisect_repro.baselines.comparing import compare_run, needs_unpacking
 from bisect_repro.baselines.contents import Baseline, Part
 from bisect_repro.baselines.distilling import Distilled
+from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.wording import count
 from bisect_repro.errors import CaptureFileError, NotComparableError, RunError, UsageError
 from bisect_repro.outputs import check_output
+from bisect_repro.reports import phrases
+from bisect_repro.reports.show.risks import find_risks
+from bisect_repro.trace.notes import OutputPlace
+from bisect_repro.trace.output import Maker
+from bisect_repro.trace.ranks import further_processes, rank_files
+from bisect_repro.trace.reader import Reader
 
 _LARGE = 10**6  # bytes
 
@@ -45,6 +52,19 @@ def update(path: Path, earlier: Baseline | None, run: Distilled) -> str:
     return done
 
 
+def check_is_seeded(path: Path, capture: Path) -> None:
+    """Refuse a run that draws with no seed, since the next would draw other numbers."""
+    first = rank_files(capture)
+    for file in (file for files in (first, *further_processes(first)) for file in files.values()):
+        with Reader(file) as run:
+            risks = [risk for risk in find_risks(run) if risk["cause"] == Cause.RNG and risk["stack"]]
+        for risk in risks:
+            raise RunError(
+                f"{path} was not written, because {phrases.place(risk['stack'][0])} makes {risk['summary']}. "
+                f"Seed it first: {' '.join(risk['fix'])}"
+            )
+
+
 def _check_can_pass(path: Path, run: Distilled) -> None:
     """Refuse a run that does not even agree with itself, because it was cut short or has results that were not seen."""
     report = compare_run(path, run.baseline, run, None)
@@ -77,4 +97,11 @@ def _is_same_work(earlier: Part, new: Part) -> bool:
     # Which facts are noted depends on what else the process has imported.
     same_machine = all(old_facts[name] == new_facts[name] for name in old_facts.keys() & new_facts.keys())
     same_notes = all(earlier.note(name) == new.note(name) for name in ("run", "distributions"))
+    same_notes &= _places_of_output(earlier) == _places_of_output(new)
     return same_machine and same_notes and (earlier.sites, earlier.events.sites) == (new.sites, new.events.sites)
+
+
+def _places_of_output(part: Part) -> set[tuple[str, ...]]:
+    """The user's own, with their wordings. What libraries print comes and goes."""
+    places = (place for place in part.notes.get(OutputPlace.stored_name, []) if place["maker"] == Maker.USER)
+    return {(place["key"], *(tally["wording"] for tally in place["tallies"])) for place in places}

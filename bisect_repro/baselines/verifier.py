@@ -1,6 +1,7 @@
 """One use of a baseline, from the checks before the run to the verdict after it."""
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -62,13 +63,20 @@ class Verifier:
         assert self._baseline is not None
         shown = self._path.relative_to(root) if self._path.is_relative_to(root) else self._path
         try:
-            return compare_run(shown, self._baseline, distil(capture, root), tolerance, progress)
+            return compare_run(
+                shown, self._baseline, distil(capture, root, self._baseline.varying), tolerance, progress
+            )
         except NotComparableError as error:
             # The sentences after the first give options of `compare`, which `verify` does not have.
             fact = str(error).partition(". ")[0].removesuffix(".")
             advice = f"Check that this is the right baseline. To replace it, {self._how_to_update}."
             raise NotComparableError(f"{fact}. {advice}") from error
 
-    def update(self, capture: Path, root: Path) -> str:
-        """Store such a run, and return a sentence that says what was done."""
-        return updating.update(self._path, self._baseline, distil(capture, root))
+    def update(self, capture: Path, root: Path, varying: Collection[str] | None = None) -> str:
+        """Store such a run, and return a sentence that says what was done.
+
+        `varying` are the spots that hold times. It is None if no second run has shown that this one repeats.
+        """
+        if varying is None:
+            updating.check_is_seeded(self._path, capture)
+        return updating.update(self._path, self._baseline, distil(capture, root, varying or ()))

@@ -6,9 +6,10 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperCommand, TyperOption
@@ -21,6 +22,9 @@ from bisect_repro.options import Options, parse_steps
 from bisect_repro.outputs import check_can_record
 from bisect_repro.plan import Plan
 from bisect_repro.progress import Bars
+
+if TYPE_CHECKING:
+    from bisect_repro.baselines.verifier import Verifier
 
 _STDOUT, _STDERR = 1, 2
 
@@ -47,7 +51,7 @@ def verify(
     command: Annotated[
         list[str] | None, typer.Argument(metavar="-- COMMAND...", help="A command, or a .py file.")
     ] = None,
-    update: Annotated[bool, typer.Option("--update", help="Write this run as the baseline.")] = False,
+    update: Annotated[bool, typer.Option("--update", help="Write this run as the baseline, if it repeats.")] = False,
     tolerant: Annotated[bool, typer.Option("--tolerant", help="Accept rounding, as on other hardware.")] = False,
     rtol: Annotated[
         float | None, typer.Option(help="Relative limit on a tensor's RMS error. Implies --tolerant.")
@@ -89,13 +93,11 @@ def verify(
     verifier = Verifier(baseline, choices, update=update, how_to_update=how_to_update)
     with tempfile.TemporaryDirectory(prefix="bisect-repro-") as folder:
         capture = Path(folder, CAPTURE_NAME)
+        if update:
+            note(_update(verifier, words, capture, baseline))
+            return
         with _stdout_to_stderr() if as_json else contextlib.nullcontext():
             failure = _record(words, capture, verifier.options)
-        if update and failure:
-            raise RunError(f"the command failed: {failure}. {baseline} was not written.")
-        if update:
-            note(verifier.update(capture, Path.cwd()))
-            return
         with Bars(True) as bars:
             result = verifier.compare(capture, Path.cwd(), tolerance, bars)
     deliver(result, outputs)
@@ -104,6 +106,27 @@ def verify(
     elif result.exit_code:
         note(f"if this change is intended, {how_to_update}, and commit the new baseline.")
     raise typer.Exit(result.exit_code or (2 if failure else 0))
+
+
+def _update(verifier: "Verifier", words: list[str], capture: Path, baseline: Path) -> str:
+    """Write the baseline, if the run repeats. Returns a sentence that says what was done."""
+    from bisect_repro.experiments.repeating import control_run
+    from bisect_repro.reports.report import Report
+
+    with control_run(words, verifier.options, note) as control:
+        if failure := _record(words, capture, verifier.options):
+            raise RunError(f"the command failed: {failure}. {baseline} was not written.")
+        if isinstance(control, str):
+            done = verifier.update(capture, Path.cwd())
+            return f"{done} It was not shown to repeat, since no second run could be made. {control}."
+        outcome = control.compare(capture)
+        if outcome.findings or outcome.output_doubts:
+            runs = [
+                run | {"path": name} for run, name in zip(outcome.runs, ("the first run", "the second"), strict=True)
+            ]
+            report = Report(replace(outcome, runs=runs))
+            raise RunError(f"{baseline} was not written, because two runs of the command do not agree.\n\n{report}")
+        return verifier.update(capture, Path.cwd(), control.varying)
 
 
 def _record(words: list[str], capture: Path, options: Options) -> str:

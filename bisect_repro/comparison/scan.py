@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from bisect_repro.comparison.garbage import Garbage
 from bisect_repro.comparison.keys import line_key
 from bisect_repro.comparison.logs import Logs, begins_a_log, is_few
+from bisect_repro.comparison.output.documents import files_of_times
 from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.comparison.reorderings import Reorderings
 from bisect_repro.comparison.repeats import StepPattern
@@ -212,9 +214,23 @@ class Scanner:
         if pair.only_locates:
             return []
         operands = counted_operands(pair)
+        if operands and pair.a.site.op == Look.SAVED and self._is_left_to_the_output(pair, operands):
+            return []
         if self._runs.offset and pair.a.site.op == Look.SAVED:  # a resumed run has a shorter history to save
             return [both for both in operands if both.a.slot.shape == both.b.slot.shape]
         return operands
+
+    def _is_left_to_the_output(self, save: Pair, operands: list[Operands]) -> bool:
+        """Whether a save differs only in arrays that no model made, and that may be times going by their file."""
+        run = self._runs.a
+        sources = [both.a.source for both in operands if both.a.source != NO_EVENT]
+        if any(run.event(source).site.derived for source in sources):
+            return False
+        return any(each.event == save.a.index and each.file in self._files_of_times for each in run.noted.saves)
+
+    @cached_property
+    def _files_of_times(self) -> set[int]:
+        return files_of_times(self._runs)
 
     def _fit_that_learned_other_parts(self, look: Pair) -> Pair | None:
         """The call that fitted an estimator, if its parameters differ and one run's estimator has parts of its own.

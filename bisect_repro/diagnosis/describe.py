@@ -18,7 +18,7 @@ from bisect_repro.diagnosis.evidence.samples import in_loader
 from bisect_repro.diagnosis.evidence.settings import device_of
 from bisect_repro.diagnosis.evidence.size import nearest_measurement
 from bisect_repro.diagnosis.excess_openings import IS_A_JUMP, how_it_grew, how_large
-from bisect_repro.diagnosis.findings import Finding
+from bisect_repro.diagnosis.findings import Finding, OutputJson
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.symptom import AT_A_ROOT, BEYOND_THE_LIMIT, Shape, Symptom, Unlike
 from bisect_repro.diagnosis.table import info_of
@@ -62,6 +62,7 @@ def describe(case: Case) -> Finding:
         stack=site.stack,
         origin=() if arose_here else best.origin,
         in_result=symptom.in_result,
+        output=_output_to_json(symptom),
         library=in_library(run, library),
         origin_library=None if arose_here else in_library(run, best.arose_in),
         evidence=list(dict.fromkeys([*story.evidence, *case.remarks])),
@@ -118,6 +119,8 @@ def _advising_tolerance(symptom: Symptom, unlike: Unlike, story: Story) -> Story
 def _difference(symptom: Symptom) -> dict[str, Any] | None:
     """The size of the error: where it is beyond the limit, or else at the nearest tensor that can be measured."""
     excess = symptom.excess
+    if symptom.output:
+        return None
     if excess and (excess.drift.is_jump or symptom.shape in BEYOND_THE_LIMIT):
         pair, operands, gap = excess.measured.pair, excess.measured.operands, excess.measured.gap
     elif nearest := nearest_measurement(symptom.runs, symptom.scan, symptom.root):
@@ -199,6 +202,8 @@ def _whereabouts(symptom: Symptom) -> list[str]:
 def _event_to_show(symptom: Symptom, best: Hypothesis) -> Event:
     """The hypothesis's own event, or else the root's, with the pass and layer where two programs part."""
     pair, program = symptom.pair, symptom.program
+    if symptom.output:
+        return pair.a
     if best.shown_at and best.shown_at.step in (pair.a.step, pair.b.step):
         return best.shown_at
     if symptom.port and symptom.kind is Kind.RECORD:  # its name is what pairs it with a layer
@@ -209,6 +214,13 @@ def _event_to_show(symptom: Symptom, best: Hypothesis) -> Event:
     if equation.phase not in list(Phase):
         return pair.a
     return replace(pair.a, site=pair.a.site._replace(phase=Phase(equation.phase), module=equation.module))
+
+
+def _output_to_json(symptom: Symptom) -> OutputJson | None:
+    output = symptom.output
+    if output is None:
+        return None
+    return OutputJson(file=output.file or None, part=output.part, a=output.a, b=output.b)
 
 
 def _gap_to_json(tensor: str, gap: Gap) -> dict[str, Any]:

@@ -29,6 +29,15 @@ class FrameJson(TypedDict):
     source: str
 
 
+class OutputJson(TypedDict):
+    """A printed or written value that differs."""
+
+    file: str | None  # None if it was printed
+    part: str
+    a: str | None
+    b: str | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Finding:
     """One difference between two runs, with its cause in words."""
@@ -51,6 +60,7 @@ class Finding:
     loss_step: int | None
     events: tuple[int, int]  # in run A and run B
     in_result: bool = False  # they first differ in what they save, read out or end with
+    output: OutputJson | None = None
     library: InLibrary | None = None  # the line of a library beneath `stack`
     origin_library: InLibrary | None = None  # and beneath `origin`
     suspects: list[Suspect] = field(default_factory=list)

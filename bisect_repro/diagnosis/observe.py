@@ -4,6 +4,8 @@ from dataclasses import replace
 
 from bisect_repro.comparison.batches import BatchRuns
 from bisect_repro.comparison.inheritance import Inheritance
+from bisect_repro.comparison.output.differences import Difference
+from bisect_repro.comparison.output.lines import shape_of_name
 from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.comparison.ports import PortRuns
 from bisect_repro.comparison.roots import Fork, Root
@@ -20,7 +22,7 @@ from bisect_repro.diagnosis.evidence.provenance import behind_round_trips
 from bisect_repro.diagnosis.evidence.size import size_of
 from bisect_repro.diagnosis.evidence.state import name_state
 from bisect_repro.diagnosis.symptom import AT_A_ROOT, Excess, Shape, Symptom, Unlike, is_by_hand
-from bisect_repro.trace.events import NO_EVENT, Holds, Kind, Look, Phase, Role, Tag
+from bisect_repro.trace.events import NO_EVENT, Event, Holds, Kind, Look, Phase, Role, Site, Tag
 
 
 def observe(runs: Runs, scan: Scan, root: Root, inheritance: Inheritance | None = None) -> Symptom:
@@ -60,6 +62,16 @@ def observe_excess(runs: Runs, drift: Drift) -> Symptom:
         shape = Shape.OTHER_FIRST_WEIGHTS
     excess = Excess(beyond, drift, compiled)
     return Symptom(runs=runs, scan=Scan(), root=Root(beyond.pair), shape=shape, operands=beyond.operands, excess=excess)
+
+
+def observe_output(runs: Runs, scan: Scan, difference: Difference) -> Symptom:
+    """The symptom of runs whose events agree. It is placed at the end of its step, which is all that is known."""
+    step = max((step for step in runs.steps if step <= difference.step), default=runs.steps[0])
+    name = shape_of_name(difference.file) or "the printed text"
+    site = Site(Kind.OUTPUT, name, Phase.USE, stack=difference.origin.stack)
+    a, b = (Event(span.stop - 1, step, site, (), NO_EVENT) for span in runs.spans(step))
+    root = Root(Pair(replace(a, step=max(step, difference.step)), b))
+    return Symptom(runs=runs, scan=scan, root=root, shape=Shape.OTHER_OUTPUT, operands=None, output=difference)
 
 
 def between_unlike_runs(symptom: Symptom, unlike: Unlike) -> Symptom:

@@ -3,7 +3,7 @@
 from bisect_repro.comparison.outlines import Equation
 from bisect_repro.comparison.roots import Fork
 from bisect_repro.comparison.rows import Pattern
-from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis import output_words, wording
 from bisect_repro.diagnosis.evidence import data_changes
 from bisect_repro.diagnosis.evidence.arguments import ChangedArguments
 from bisect_repro.diagnosis.evidence.programs import ProgramDifference, Traced, unseen_inputs
@@ -20,6 +20,8 @@ _OPERANDS = {"self": "first operand", "other": "second operand"}
 def opening(symptom: Symptom) -> list[str]:
     """The sentences that say what differs, and claim no cause."""
     pair = symptom.pair
+    if symptom.output:
+        return output_words.both_values(symptom.output)
     if symptom.shape is Shape.FROM_OUTSIDE:
         return [*_how_it_enters(symptom), *how_rows_differ(symptom), *_loader_settings(symptom)]
     if symptom.arguments:

@@ -49,6 +49,21 @@ class ZerosAt:
 
 
 @dataclass(frozen=True)
+class ExtremesAt:
+    """Low or high numbers from the draws on some lines. It provokes a difference, and is never advised."""
+
+    low: tuple[Line, ...] = ()
+    high: tuple[Line, ...] = ()
+
+
+@dataclass(frozen=True)
+class SteadyClock:
+    """The same times in every run. It tells a time from a result, and is never advised."""
+
+    start: float
+
+
+@dataclass(frozen=True)
 class Rewrite:
     """An edit that is tried by running an edited copy of the source."""
 
@@ -87,7 +102,7 @@ class RunsShare(NamedTuple):
 class Remedy:
     cause: Cause
     name: str
-    change: Paste | Variable | SeedAt | ZerosAt | Rewrite | StartClean
+    change: Paste | Variable | SeedAt | ZerosAt | Rewrite | StartClean | ExtremesAt | SteadyClock
     effect: SettingIs | RunsShare | None = None  # None where only the comparison of the runs can show it
     written_as: Edit | None = field(default=None, compare=False)  # a better edit than the one that `change` suggests
 

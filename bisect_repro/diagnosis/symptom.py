@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from bisect_repro.comparison.batches import BatchRuns
 from bisect_repro.comparison.inheritance import Inheritance
+from bisect_repro.comparison.output.differences import Difference
 from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.comparison.ports import PortRuns
 from bisect_repro.comparison.roots import Fork, Root
@@ -41,6 +42,9 @@ class Shape(Enum):
     IN_UNRECORDED_STEP = auto()
     OTHER_MODEL = auto()  # two programs build other weights, which need not be the same even where their names are
 
+    # The events agree, and what the runs print or write does not.
+    OTHER_OUTPUT = auto()
+
     # An error is beyond the limit of a tolerant comparison.
     OTHER_FIRST_WEIGHTS = auto()
     ERROR_GROWS = auto()
@@ -49,7 +53,8 @@ class Shape(Enum):
 
 BEYOND_THE_LIMIT = (Shape.OTHER_FIRST_WEIGHTS, Shape.ERROR_GROWS, Shape.ERROR_JUMPS)
 _WITHOUT_A_TRAIL = (Shape.IN_UNRECORDED_STEP, Shape.OTHER_MODEL)
-AT_A_ROOT = tuple(shape for shape in Shape if shape not in (*BEYOND_THE_LIMIT, *_WITHOUT_A_TRAIL))
+AT_A_ROOT = tuple(shape for shape in Shape if shape not in (*BEYOND_THE_LIMIT, *_WITHOUT_A_TRAIL, Shape.OTHER_OUTPUT))
+THROUGH_PYTHON = (*AT_A_ROOT, Shape.OTHER_OUTPUT)  # a value from plain Python can be behind these
 
 
 class Unlike(Enum):
@@ -82,6 +87,8 @@ class Symptom:
     found_by_name: bool = False  # part of the way back to the root is known only from names in the source
     unlike: Unlike | None = None
     excess: Excess | None = None  # in a tolerant comparison, the error that this is or that it may explain
+
+    output: Difference | None = None
 
     # What is the work that differs? Where the runs may answer differently, this is run A's answer.
 
@@ -140,8 +147,8 @@ class Symptom:
 
     @property
     def in_result(self) -> bool:
-        """Whether the runs first differ in what they save, read out or end with."""
-        return self.kind is Kind.STATE and self.op in RESULT_LOOKS
+        """Whether the runs first differ in what they print, save, read out or end with."""
+        return self.kind is Kind.OUTPUT or (self.kind is Kind.STATE and self.op in RESULT_LOOKS)
 
     # What was it given?
 

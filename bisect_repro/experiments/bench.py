@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from bisect_repro.diagnosis.remedy import Paste, Remedy, Rewrite, SeedAt, ZerosAt
+from bisect_repro.analysis.output import Settled
+from bisect_repro.diagnosis.remedy import ExtremesAt, Paste, Remedy, Rewrite, SeedAt, SteadyClock, ZerosAt
 from bisect_repro.diagnosis.wording import count
 from bisect_repro.errors import BisectReproError, RunError, UsageError
 from bisect_repro.experiments.capture import Captured, capture_command, describe_status
@@ -15,6 +16,7 @@ from bisect_repro.experiments.patching.sources import Sources
 from bisect_repro.experiments.remedies import variables_of
 from bisect_repro.experiments.watch import Watch
 from bisect_repro.launch.background import end_of_log, run_logged
+from bisect_repro.launch.taps import Ended, Log, identity
 from bisect_repro.options import Options, StepRanges
 from bisect_repro.plan import SPOOL_VARIABLE, OpToSave, Plan, Snippet
 from bisect_repro.protection.guard import Guard
@@ -45,6 +47,7 @@ class Extent:
     kernels: bool = False
     seconds: float | None = None  # of training, after which the run ends early
     counts_updates: bool = False  # `steps` does not apply to model calls before there is an optimizer
+    digest: str = "auto"
 
     def up_to(self, steps: int) -> "Extent":
         return replace(self, steps=steps if self.steps is None else min(steps, self.steps))
@@ -105,6 +108,7 @@ class Bench:
     longest: int = 0  # in steps
     started: float = field(default_factory=time.monotonic)
     sources: Sources = field(default_factory=Sources)
+    settled: Settled = field(default_factory=Settled)
     held: ExitStack = field(default_factory=ExitStack)  # the open captures behind findings
 
     @property
@@ -141,7 +145,7 @@ class Bench:
         variables = variables_of(remedies)
         not_run: list[str] = []
 
-        def start(environment: Mapping[str, str]) -> int:
+        def start(environment: Mapping[str, str]) -> Ended:
             spool = Path(environment[SPOOL_VARIABLE])
 
             def give_up() -> bool:
@@ -149,7 +153,8 @@ class Bench:
 
             status = run_logged(command, {**environment, **variables}, log, give_up, self.guard)
             not_run.extend(file for file, copy in plan.edited if not (spool / Path(copy).name).exists())
-            return status
+            written = self.guard.written_files() if self.guard else None
+            return Ended(command, status, [Log(str(log), 0, identity(log))], written)
 
         try:
             captured = capture_command(plan, start)
@@ -197,6 +202,7 @@ class Bench:
         """What the user's process is to record, and how it is to apply the remedies."""
         rewrites, seed_at, zero_at = [], [], []
         snippets: list[Snippet] = []
+        extremes, steady_clock = ExtremesAt(), None
         for remedy in remedies:
             match remedy.change:
                 case Paste() as paste:
@@ -207,6 +213,10 @@ class Bench:
                     seed_at.append(line)
                 case ZerosAt(line):
                     zero_at.append(line)
+                case ExtremesAt():
+                    extremes = remedy.change
+                case SteadyClock(start):
+                    steady_clock = start
         return Plan(
             output=str(capture.absolute()),
             options=Options(
@@ -215,6 +225,7 @@ class Bench:
                 budget=_VALUE_BUDGET,
                 inside=extent.inside,
                 kernels=extent.kernels,
+                digest=extent.digest,
             ),
             stop_after=extent.steps,
             stop_at_updates=extent.counts_updates,
@@ -224,6 +235,9 @@ class Bench:
             seed_at=tuple(seed_at),
             zero_at=tuple(zero_at),
             save_op=save_op,
+            low_at=extremes.low,
+            high_at=extremes.high,
+            steady_clock=steady_clock,
         )
 
     def _write_copies(self, rewrites: list[Rewrite]) -> tuple[tuple[str, str], ...]:

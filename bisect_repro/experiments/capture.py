@@ -6,18 +6,21 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
+from bisect_repro.collecting.collect import Collector
 from bisect_repro.errors import CaptureFileError
 from bisect_repro.experiments.streams import following_streams
 from bisect_repro.launch import earlier
 from bisect_repro.launch.revision import describe_revision
 from bisect_repro.launch.spool import Spool
+from bisect_repro.launch.taps import Ended
 from bisect_repro.outputs import say
 from bisect_repro.plan import Plan
 from bisect_repro.trace.events import Kind, Missing
-from bisect_repro.trace.journal import append_note
+from bisect_repro.trace.journal import append_note, append_output
 from bisect_repro.trace.notes import BlindSpot, End, Exit, MissingResult
 from bisect_repro.trace.ranks import other_ranks
 from bisect_repro.trace.reader import Reader
+from bisect_repro.trace.secrets.scrubber import SecretScrubber
 
 
 @dataclass(frozen=True)
@@ -29,15 +32,16 @@ class Captured:
     events: int = 0
 
 
-def capture_command(plan: Plan, run: Callable[[Mapping[str, str]], int], signals: Sequence[int] = ()) -> Captured:
-    """Capture a command. `run` starts it with the given environment, waits, and returns its status."""
+def capture_command(plan: Plan, run: Callable[[Mapping[str, str]], Ended], signals: Sequence[int] = ()) -> Captured:
+    """Capture a command. `run` starts it with the given environment, and waits for its end."""
     output = Path(plan.output)
     with Spool(replace(plan, revision=describe_revision())) as spool:
         replaced = earlier.set_aside(output) if plan.replace else []
         try:
             with following_streams(spool, plan):
-                status = run(spool.environment())
-            files = _collect(spool, plan)
+                ended = run(spool.environment())
+            status = ended.status
+            files = _collect(spool, plan, ended)
             size = _size(files[0]) if files else None
             if size is None:
                 return Captured(status, [], spool.why_nothing_was_recorded())
@@ -60,17 +64,41 @@ def _say_what_was_kept(replaced: Sequence[Path]) -> None:
         say(f"this run made no capture to replace the earlier one, which is now {', '.join(kept)}.")
 
 
-def _collect(spool: Spool, plan: Plan) -> list[Path]:
+def _collect(spool: Spool, plan: Plan, ended: Ended) -> list[Path]:
+    """Give the captures their names, and add to the first what the command printed and wrote."""
     spool.settle_names(_trains)
     workers = spool.workers()
+    if spool.claimed() and workers:
+        first = spool.claimed()[0]
+        append_note(first, BlindSpot("Worker processes ran a model without training it, and were not kept."))
+        append_note(first, MissingResult(Missing.WORKER, ()))
+    if not spool.claimed():
+        for part in list(filter(_has_work, workers)) or islice(filter(_has_work, spool.unclaimed()), 1):
+            plan.claim_output(spool.folder, part)
     if files := spool.claimed():
-        if workers:
-            append_note(files[0], BlindSpot("Worker processes ran a model without training it, and were not kept."))
-            append_note(files[0], MissingResult(Missing.WORKER, ()))
+        _add_output(files[0], spool, plan, ended)
         return files
-    for part in list(filter(_size, workers)) or islice(filter(_size, spool.unclaimed()), 1):
-        plan.claim_output(spool.folder, part)
+    # A program that used no framework is worth a capture if it put anything out.
+    idle = next(filter(_size, spool.unclaimed()), None)
+    if idle and not ended.status and _add_output(idle, spool, plan, ended):
+        plan.claim_output(spool.folder, idle)
     return spool.claimed()
+
+
+def _add_output(capture: Path, spool: Spool, plan: Plan, ended: Ended) -> bool:
+    """Returns whether the command printed or wrote anything."""
+    try:
+        with Reader(capture) as run:
+            if not (run.looks_at_output and run.finished):
+                return False
+            output = Collector(spool.folder, run, ended, dict(plan.edited)).output()
+    except CaptureFileError:
+        return False
+    except Exception as error:  # the capture of a long training must not be lost over this
+        say(f"what the command printed and wrote could not be read ({SecretScrubber().error_text(repr(error))}).")
+        return False
+    append_output(capture, output.encode())
+    return bool(output.printed.passages or output.files)
 
 
 def _trains(path: Path) -> bool:
@@ -88,10 +116,19 @@ def describe_status(status: int) -> str:
 
 
 def _size(path: Path) -> tuple[int, int] | None:
-    """The steps and events in a capture, or None if it holds no tensor work."""
+    """The steps and events in a capture, or None if it holds only seedings and draws."""
     try:
         with Reader(path) as run:
-            has_work = run.count and not run.sites_of(Kind.SEED, Kind.DRAW).all()
-            return (run.last_step, run.count) if has_work else None
+            has_more = run.count and not run.sites_of(Kind.SEED, Kind.DRAW).all()
+            return (run.last_step, run.count) if has_more else None
     except CaptureFileError:
         return None
+
+
+def _has_work(path: Path) -> bool:
+    """Whether a capture holds a framework's work, or values that the script recorded."""
+    try:
+        with Reader(path) as run:
+            return run.has_work
+    except CaptureFileError:
+        return False

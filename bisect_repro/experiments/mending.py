@@ -16,6 +16,8 @@ def mend(trials: Trials, ledger: Ledger, trial: Trial, finding: Finding) -> Tria
     Each stage replaces the ledger's last finding, so that Ctrl-C reports what is known by then.
     """
     ledger.add_finding(trial, finding)
+    if finding.output:
+        return _prove(trials, ledger, trial, finding)
     if trial.extent.level != "ops":
         ledger.notes.append(
             "The difference did not recur when every op was recorded. It is rare, or recording slows a race away."
@@ -32,15 +34,19 @@ def mend(trials: Trials, ledger: Ledger, trial: Trial, finding: Finding) -> Tria
     ledger.findings[-1] = finding
     if reproducer:
         ledger.reproducers.append(reproducer)
+    mended = _prove(trials, ledger, trial, finding)
+    if mended and trial.extent != outside:
+        return trials.run(outside, ledger.remedies, "go on without looking inside")
+    return mended
+
+
+def _prove(trials: Trials, ledger: Ledger, trial: Trial, finding: Finding) -> Trial | None:
     proof = Prover(trials, ledger.remedies, trial, finding).prove()
     ledger.findings[-1:] = proof.findings
     ledger.proven += zip(proof.remedies, proof.findings, strict=False)
     if proof.trial is None:
         reported = {each.cause for each in (finding, *proof.findings)}
         ledger.findings += [other for other in trial.outcome.findings[1:] if other.cause not in reported]
-        return None
-    if trial.extent != outside:
-        return trials.run(outside, ledger.remedies, "go on without looking inside")
     return proof.trial
 
 

@@ -2,6 +2,7 @@
 
 from bisect_repro.diagnosis.wording import listing
 from bisect_repro.experiments.bench import Extent
+from bisect_repro.experiments.chance import vary_chance
 from bisect_repro.experiments.ledger import Ledger
 from bisect_repro.experiments.lengths import FIRST_SECONDS, longer_extent
 from bisect_repro.experiments.mending import mend
@@ -36,7 +37,7 @@ class Search:
                 trial, searched = self._search(searched, "they agree there, so run longer")
             elif longer := self._longer_than(trial):
                 trial, searched = self._search(longer, "they agree so far, so run longer")
-            elif provoked := self._provoke_races(trial):
+            elif provoked := self._provoke_races(trial) or vary_chance(self._trials, self._ledger, trial):
                 trial = provoked
             else:
                 return True
@@ -46,7 +47,7 @@ class Search:
         ledger = self._ledger
         trial = ledger.latest = self._trials.run(extent, ledger.remedies, why)
         searched = trial.extent
-        if trial.finding and extent.level != "ops":
+        if trial.finding and extent.level != "ops" and not trial.finding.output:
             trial = self._trials.zoom(trial, ledger.remedies)
         ledger.doubt_proofs(trial)
         return trial, searched

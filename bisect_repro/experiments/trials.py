@@ -6,15 +6,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
 
+from bisect_repro.analysis.commands import diagnose_commands
 from bisect_repro.analysis.fields import Experiment
 from bisect_repro.analysis.outcome import Outcome
-from bisect_repro.analysis.processes import diagnose_commands
+from bisect_repro.analysis.output import Settled
 from bisect_repro.comparison.keys import place_key
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.findings import Finding, Verdict
 from bisect_repro.diagnosis.remedy import Remedy, Variable
 from bisect_repro.diagnosis.wording import count, listing, op_at
+from bisect_repro.experiments import clocks
 from bisect_repro.experiments.bench import Bench, BoundReachedError, Extent, Made
 from bisect_repro.protection.guard import as_named_here
 from bisect_repro.protection.originals import changed_since
@@ -105,6 +107,12 @@ class Trial:
         """Whether the very work that differed in an earlier trial ran again in this one, and agreed."""
         if any(_may_be_the_same(finding, other) for other in self.outcome.findings):
             return False
+        if finding.output:  # it is compared only once all else agrees
+            return self.first.finished == earlier.first.finished and all(
+                other.output for other in self.outcome.findings
+            )
+        if self.finding and self.finding.output:
+            return finding.step <= self.steps
         if self.finding and self.process != earlier.process:
             return self.process > earlier.process
         which = finding.rank, earlier.process
@@ -170,15 +178,27 @@ class Trials:
             last = self.bench.run(
                 command, extent, remedies, why, until_it_departs_from=earlier, on_leftovers=on_leftovers
             )
-            trial = Trial(extent, first, last, number, self._compare(first, last))
+            trial = Trial(extent, first, last, number, self._compare(first, last, on_leftovers=on_leftovers))
             if last.watch.departed and not trial.finding:  # what differed was not yet whole
                 last = self.bench.run(command, extent, remedies, why)
                 trial = Trial(extent, first, last, number, self._compare(first, last))
+            trial = self._with_times_told_apart(trial, remedies)
             if not trial.agrees:
                 _check_same_files(first)
                 break
         self.note(f"{why} ({extent})", trial.result, began)
         return trial
+
+    def _with_times_told_apart(self, trial: Trial, remedies: Sequence[Remedy]) -> Trial:
+        """The trial as it reads once an experiment has been made for each output that may be a time."""
+        spots = clocks.open_doubts(trial.outcome, self.bench.settled)
+        if not spots:
+            return trial
+        _check_same_files(trial.first)
+        began, captures = time.monotonic(), (trial.first.capture, trial.last.capture)
+        shown = clocks.settle(self.bench, self.commands[0], trial.extent, remedies, captures, spots)
+        self.note(clocks.WHY, shown, began)
+        return replace(trial, outcome=self._compare(trial.first, trial.last))
 
     def _first_run(
         self, command: Sequence[str], extent: Extent, remedies: Sequence[Remedy], why: str
@@ -201,11 +221,13 @@ class Trials:
         share = (self.bench.seconds_for_a_run - start_up) / (made.seconds - start_up)
         return max(int(made.steps * min(share, 1)), 1)
 
-    def _compare(self, first: Made, last: Made) -> Outcome:
+    def _compare(self, first: Made, last: Made, *, on_leftovers: bool = False) -> Outcome:
         # One command that starts from its own earlier result has not been resumed: it has reused state.
         offset = 0 if len(self.commands) == 1 else None
+        # A log or a database that grows from run to run is no other result.
+        settled = Settled(self.bench.settled.times, trusts_the_unclear=True) if on_leftovers else self.bench.settled
         outcome = diagnose_commands(
-            first.capture, last.capture, offset=offset, gather=gather_details, held=self.bench.held
+            first.capture, last.capture, offset=offset, gather=gather_details, held=self.bench.held, settled=settled
         )
         if last.watch.departed and not last.finished:
             why_shorter = "Run B was stopped early, since it had already departed from run A."

@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from bisect_repro.analysis.processes import diagnose_commands
+from bisect_repro.analysis.commands import diagnose_commands
 from bisect_repro.errors import BisectReproError
 from bisect_repro.plan import STOP_REQUEST, STOPPED
 

@@ -6,30 +6,36 @@ import signal
 import subprocess
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 from bisect_repro.errors import RunError
 from bisect_repro.launch.command import keeping_hook
+from bisect_repro.launch.taps import Ended, Taps
 from bisect_repro.launch.witness import Witness
+from bisect_repro.plan import SPOOL_VARIABLE
 
 _FORWARDED = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 
 
-def run_in_foreground(command: Sequence[str], asked_to_end: list[int], environment: Mapping[str, str]) -> int:
-    """Returns the exit status, or minus the signal that ended the command. SIGINT and SIGTERM go in `asked_to_end`."""
+def run_in_foreground(command: Sequence[str], asked_to_end: list[int], environment: Mapping[str, str]) -> Ended:
+    """Run a command to its end. SIGINT and SIGTERM go in `asked_to_end`."""
     numbers = _signals_to_forward()
-    relay = _Relay(asked_to_end)
-    with _handling(numbers, relay.receive):
+    forwarder = _Forwarder(asked_to_end)
+    with _handling(numbers, forwarder.receive), Taps(Path(environment[SPOOL_VARIABLE])) as taps:
+        stdout, stderr = taps.descriptors.get(1), taps.descriptors.get(2)
         try:
-            process = subprocess.Popen(keeping_hook(command), env=environment, close_fds=False)
+            process = subprocess.Popen(
+                keeping_hook(command), env=environment, stdout=stdout, stderr=stderr, close_fds=False
+            )
         except OSError as error:
             raise RunError(f"Cannot run {command[0]}: {error.strerror}.") from error
         # The witness starts second, so the command was there for every signal that the witness gets.
-        with Witness(numbers) as witness:
-            relay.connect(process, witness)
-            return process.wait()
+        with Witness(numbers) as witness, _handling([signal.SIGWINCH], lambda *_: taps.follow_size()):
+            forwarder.connect(process, witness)
+            return Ended(command, process.wait(), taps.logs)
 
 
-class _Relay:
+class _Forwarder:
     """Passes on to the command each signal that it has not had already."""
 
     def __init__(self, asked_to_end: list[int]) -> None:

@@ -79,7 +79,7 @@ class Spool:
 
     def unclaimed(self) -> list[Path]:
         """The captures of processes that used a framework and had no model, the largest first."""
-        return sorted(self.folder.glob("part-*.h5"), key=lambda part: -part.stat().st_size)
+        return sorted(self.folder.glob("part-*.h5"), key=lambda part: (-part.stat().st_size, len(part.name), part))
 
     def why_nothing_was_recorded(self) -> str:
         if not self.folder.is_dir():
@@ -103,6 +103,6 @@ class Spool:
         if streamed:
             return "The command started a stream and wrote no tensor to it."
         return (
-            "The script ran no op or model of PyTorch, JAX, TensorFlow or scikit-learn. For other arrays, put the "
-            "training inside `with bisect_repro.capture() as run:` and call run.record() and run.step()."
+            "The script printed nothing, wrote no file, and ran no op or model of PyTorch, JAX, TensorFlow or "
+            "scikit-learn. Have it print or save its result."
         )

@@ -15,7 +15,7 @@ from bisect_repro.outputs import check_room
 from bisect_repro.plan import VIEW_VARIABLE
 from bisect_repro.protection.orders import Order, Report
 from bisect_repro.protection.originals import Version
-from bisect_repro.protection.store import Store, is_within
+from bisect_repro.protection.store import Store, is_within, moved
 from bisect_repro.protection.tracing.machines import this_machine
 from bisect_repro.protection.trackers import offline_variables
 
@@ -67,6 +67,15 @@ class Guard:
     def changed_files(self) -> list[str]:
         """The paths that the runs have left changed in their view, as the user would name them."""
         return list(map(as_named_here, self._last.changed))
+
+    def written_files(self) -> dict[str, str]:
+        """Where each file that the runs have written lies, by its path in their view."""
+        files = {}
+        for top, tree in self.store.trees.items():
+            for real in (os.path.join(folder, name) for folder, _, names in os.walk(tree) for name in names):
+                if os.path.isfile(real) and not os.path.islink(real):
+                    files[moved(real, tree, top)] = real
+        return files
 
     def start_afresh(self) -> None:
         """Throw away what the runs have written. Otherwise the next one starts from that."""

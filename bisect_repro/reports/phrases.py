@@ -20,6 +20,7 @@ _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 # These fields are drawn or copied whole, so their lists may be longer than the others.
 _DRAWN = ("details", "command", "experiments", "diff")
 _MOST_DRAWN = 200
+_OUTPUT_NOUNS = {"printed_lines": "line", "files": "file"}
 
 
 def plural(number: int, noun: str) -> str:
@@ -33,6 +34,9 @@ def where(finding: Json, ranks: int = 1) -> str:
         is_estimator = finding["phase"] in ("fit", "use")
         layer = f" of {path}" if is_estimator and not path[0].isdigit() else f" of layer {path}"
     rank = f" on rank {finding['rank']}" if finding["rank"] or ranks > 1 else ""
+    if output := finding.get("output"):
+        step = f"at step {finding['step']}{rank}, " if finding["step"] else ""
+        return f"{step}in {output['file'] or 'what they print'}"
     moment = "in a result" if finding["in_result"] else _PHASES[finding["phase"]]
     return f"at step {finding['step']}{rank}, {moment}{layer}"
 
@@ -49,7 +53,7 @@ def headline(report: Json) -> str:
         return "Runs are identical in everything that was recorded"
     if report["tolerance"] and (report["tolerance"]["first_bit_difference"] or report["tolerance"]["largest"]):
         return "Runs agree within tolerance"
-    return "Runs are equivalent: nothing that differs reaches the model"
+    return "Runs are equivalent: nothing that differs reaches a result"
 
 
 def cause(finding: Json) -> str:
@@ -92,7 +96,11 @@ def amount(report: Json) -> str:
     ranks = f" on {compared['ranks']:,} ranks" if compared.get("ranks", 1) > 1 else ""
     sort = "threads" if compared.get("has_threads") else "processes"
     processes = f" of {compared['processes']:,} {sort}" if compared.get("processes", 1) > 1 else ""
-    return f"Compared {what} in {plural(compared['steps'], 'step')}{processes}{ranks}."
+    parts = [f"{what} in {plural(compared['steps'], 'step')}{processes}{ranks}"]
+    output = [plural(compared[key], noun) for key, noun in _OUTPUT_NOUNS.items() if compared.get(key)]
+    if output and not (compared["ops"] or compared["layers"]):
+        parts = []
+    return f"Compared {', and '.join(filter(None, [*parts, ' and '.join(output)]))}."
 
 
 def footer(report: Json) -> str:
@@ -220,7 +228,7 @@ def privacy(include_values: bool) -> str:
     values = (
         "Tensor values are included on request, and may hold training data."
         if include_values
-        else "No tensor values are included, apart from the losses."
+        else "No tensor values are included, apart from the losses and any printed or written value that differs."
     )
     return f"{values} Home directories, user and host names and secret-looking text were removed."
 

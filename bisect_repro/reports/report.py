@@ -79,6 +79,8 @@ class Report:
             "verdict": str(self.verdict),
             "findings": [each.to_dict() for each in self.findings],
         }
+        for name in ("output_results", "output_doubts", "output_aside"):  # other fields put these into words
+            del fields[name]
         drawn = fields.pop("details")
         if details:
             if drawn and drawn["footprint"] and not include_values:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from bisect_repro.adapters.registry import ADAPTERS, adapter_module
 from bisect_repro.plan import VIEW_VARIABLE, Plan, Snippet
+from bisect_repro.recording.chance.extremes import Extremes
 from bisect_repro.startup.session import Session
 
 if TYPE_CHECKING:
@@ -20,6 +21,10 @@ def for_the_process(plan: Plan, session: Session, spool: Path) -> None:
         from bisect_repro.startup.protecting import help_the_keeper
 
         help_the_keeper(store, session.imports)
+    if plan.steady_clock:
+        from bisect_repro.startup.steady_clock import SteadyClock
+
+        SteadyClock(plan.steady_clock, session.stacks).install(session.imports)
     if plan.edited:
         from bisect_repro.startup.edited_sources import EditedSources
 
@@ -28,6 +33,8 @@ def for_the_process(plan: Plan, session: Session, spool: Path) -> None:
 
 def before_recording(plan: Plan, session: Session) -> None:
     session.generators.pinned_lines = dict.fromkeys(plan.seed_at, 0)
+    if plan.low_at or plan.high_at:
+        session.generators.extremes = Extremes(session.stacks, plan.low_at, plan.high_at)
     if plan.zero_at:
         for framework in ADAPTERS:
             session.imports.when_imported(framework, partial(_zero_fresh_memory, framework, plan, session))

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bisect_repro.plan import STOPPED, WORKER_SUFFIX, Plan, process_name
+from bisect_repro.recording.results.marks import Marks, Moment
 from bisect_repro.startup import interventions
 from bisect_repro.startup.endings import Ending
 from bisect_repro.startup.session import Session
@@ -41,17 +42,21 @@ def _runs_a_pools_task() -> bool:
 class ProcessCapture:
     """Every Python process of the command records into the spool. One that trains moves its file to the output."""
 
-    def __init__(self, spool: Path, *, parent: Plan | None = None) -> None:
+    def __init__(self, spool: Path, *, parent: Plan | None = None, marks: Marks | None = None) -> None:
+        """A forked child goes on with its parent's plan and marks."""
         self._spool = spool
         self._plan = parent or Plan.load(spool)
         self._imported_at_fork: set[str] = set()
         self._forked = parent is not None
+        self._process = os.getpid()
         self._claimed: set[Recording] = set()
         self._pool_checked = False
         self._stopper = Stopper(self._plan, spool)
         self._session = Session(
             spool / f"part-{process_name()}.h5", self._plan.options, spool, from_start=parent is None
         )
+        self._marks = marks or Marks(spool, self._session.stacks, self._moment)
+        self._rank_in_environment = os.environ.get("RANK", "")
 
     def open(self) -> None:
         (self._spool / "started").touch()
@@ -59,17 +64,30 @@ class ProcessCapture:
             os.register_at_fork(after_in_child=lambda: self._imported_at_fork.update(sys.modules))
         self._session.on_recording.append(self._recording_began)
         self._session.on_forked_work.append(self._start_again)
+        self._session.on_written.append(self._marks.wrote)
+        self._marks.moment = self._moment
         if not self._forked:  # a child has them from its parent
             interventions.for_the_process(self._plan, self._session, self._spool)
+            self._marks.install()
+            self._session.imports.when_imported("logging", self._marks.watch_log_files)
+            atexit.register(self._exit)  # the first, so that it runs after all of the script's
         interventions.before_recording(self._plan, self._session)
         self._session.open()
         launched.append(self._session)
         interventions.after_recording_began(self._plan, self._session)
 
+    def _moment(self) -> Moment:
+        moment = self._session.moment()
+        if self._rank_in_environment.isdecimal():  # the recording learns its rank only once it has a model
+            return moment._replace(rank=int(self._rank_in_environment))
+        return moment
+
     def _recording_began(self, recording: "Recording") -> None:
-        from bisect_repro.trace.notes import Environment
+        from bisect_repro.trace.notes import Environment, RunNote
 
         recorder, claim_output = recording.recorder, partial(self._claim_output, recording)
+        recorder.note(RunNote(looks_at_output=True))
+        recorder.steps.on_begin.append(self._marks.step_began)
         if self._plan.revision:
             recorder.note(Environment({"git commit": self._plan.revision}))
         recorder.training.on_begin.append(claim_output)
@@ -86,7 +104,7 @@ class ProcessCapture:
         self._session.close("complete")
         ending.in_forked_child()
         not_yet_run = tuple(snippet for snippet in self._plan.snippets if snippet.module not in self._imported_at_fork)
-        capture = ProcessCapture(self._spool, parent=replace(self._plan, snippets=not_yet_run))
+        capture = ProcessCapture(self._spool, parent=replace(self._plan, snippets=not_yet_run), marks=self._marks)
         capture.open()
         # multiprocessing's forked children skip atexit, and drop their finalizers as they start.
         close_at_exit = partial(Finalize, None, capture._close, exitpriority=0)
@@ -122,6 +140,19 @@ class ProcessCapture:
         (self._spool / STOPPED).touch()
         raise SystemExit(0)
 
+    def _exit(self) -> None:
+        self._marks.close()
+        if self._session.recordings or self._is_worker() or os.getpid() != self._process:
+            return
+        if ending.why_cut_short() or not self._spool.is_dir() or any(self._spool.glob("claim-*")):
+            return
+        # A program that used no framework. Its recording begins only now, with the draws that it has made.
+        try:
+            _ = self._session.first
+        except Exception as error:
+            self._session.fail(error)
+        self._close()
+
     def _close(self) -> None:
         if first := self._session.recordings.get(self._session.threads.first):
             self._claim_last_results(first)
@@ -134,5 +165,6 @@ class ProcessCapture:
             if recording.results.any_saved and not self._is_worker():
                 recording.recorder.training.begin()
             self._claim_output(recording)
+            recording.end_if_idle()
         except Exception as error:
             recording.recorder.fail(error)

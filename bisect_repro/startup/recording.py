@@ -9,6 +9,7 @@ from bisect_repro.adapters.registry import adapter_module
 from bisect_repro.adapters.unsupported import Unsupported
 from bisect_repro.recording.context import Context
 from bisect_repro.recording.results.saves import Results
+from bisect_repro.trace.events import Kind, Site
 from bisect_repro.trace.notes import RunNote, ThreadStart
 
 
@@ -45,6 +46,12 @@ class Recording:
     def note_pool_worker(self) -> None:
         """Note that a pool hands out this recording's tasks, and may hand out others in each run."""
         self.recorder.note(RunNote(pool_worker=True))
+
+    def end_if_idle(self) -> None:
+        """Give a run with no framework's work one event, so that its draws and its output can be compared."""
+        if self.recorder.active and not self.recorder.writer.has_work:
+            self.context.generators.poll(())
+            self.recorder.emit(Site(Kind.END, "end of the program", self.recorder.phase), [])
 
     def _thread_ended(self) -> None:
         """The file stays open, since the script may yet change the models that this thread leaves."""

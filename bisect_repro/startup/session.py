@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import TYPE_CHECKING
 
 from bisect_repro.adapters.registry import ADAPTERS
@@ -21,6 +21,7 @@ from bisect_repro.recording.chance.python_random import watch_python_random
 from bisect_repro.recording.core.stacks import Stacks
 from bisect_repro.recording.hooking.imports import ImportWatcher
 from bisect_repro.recording.hooking.signals import pass_on_if_theirs
+from bisect_repro.recording.results.marks import Moment
 from bisect_repro.recording.results.savers import Save, SaverHooks
 from bisect_repro.recording.threads import Task, Threads, Work, sessions_in_thread
 from bisect_repro.trace.secrets.scrubber import SecretScrubber
@@ -88,7 +89,23 @@ class Session:
         self._compiler_in_use = True
         self.generators.functions.remove()
 
+    @property
+    def on_written(self) -> list[Callable[[object, FrameType, int], None]]:
+        """Each is called when a file is opened for writing or saved: with its name, the caller, and its size before."""
+        return self._outside.on_written
+
+    def moment(self) -> Moment:
+        """How far the calling thread's recording has got or, if it has none, the first."""
+        task = self.threads.here.task
+        recorder = (task and task.recorder) or self.threads.first.recorder
+        if recorder is None:
+            return Moment()
+        return Moment(recorder.training.rank, recorder.steps.number, bool(recorder.steps.clock))
+
     def _saved(self, save: Save) -> None:
+        if not self.generators.paused:
+            for callback in self.on_written:
+                callback(save.file, save.caller, 0)
         if self.recordings and not self.generators.paused:  # a compiler saves things of its own
             task = self.threads.here.task
             own = self.recordings.get(task) if task else None

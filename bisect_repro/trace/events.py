@@ -31,6 +31,8 @@ class Kind(StrEnum):
     GRADIENT = "gradient"  # the gradient of a layer's output
     STATE = "state"
     RECORD = "record"
+    END = "end"  # of a program that did no framework's work
+    OUTPUT = "output"  # printed text or a written file. These are stored apart, and become events only in a finding
 
 
 class Phase(StrEnum):
@@ -110,6 +112,8 @@ class Missing(StrEnum):
     SAVE = "save"
     SIZE = "size"
     ROWS = "rows"
+    UNCLEAR = "time or result"
+    UNREAD = "unread"
 
 
 class Entry(StrEnum):

@@ -10,11 +10,13 @@ import h5py
 import numpy as np
 from xxhash import xxh3_64
 
+from bisect_repro.outputs import check_room
 from bisect_repro.trace.arrays import Array
 from bisect_repro.trace.declaring import CaptureNote
 from bisect_repro.trace.definitions import encode_line
 from bisect_repro.trace.descriptors import Descriptor, standard_streams_taken
 from bisect_repro.trace.layout import CHUNK_BYTES, COMMIT, FORMAT_VERSION, MAGIC, SMALL_CHUNK_BYTES, TABLES
+from bisect_repro.trace.notes import OutputNote
 
 # With a chunk cache, HDF5 crashes at exit after a write has failed. Locks would stop readers of a live capture.
 _ACCESS = {"libver": ("v110", "v110"), "rdcc_nbytes": 0, "locking": False}
@@ -84,6 +86,15 @@ class Journal:
                 return
         self.disown()
 
+    def end_with_output(self, data: bytes) -> None:
+        note = OutputNote(self._lengths["heap"], len(data))
+        try:
+            self.commit({"heap": np.frombuffer(data, np.uint8)})
+        except Exception:
+            self.disown()
+        else:
+            self.end_with(*note.stored())
+
     def _write(self, name: str, rows: Array) -> None:
         # h5py's high-level slicing costs several times the write itself.
         dataset, start = self._datasets[name].id, self._lengths[name]
@@ -108,9 +119,20 @@ class Journal:
                 h5py.h5i.inc_ref(handle)
 
 
+def append_output(path: Path, data: bytes) -> None:
+    """Add what a command printed and wrote to its closed capture. Without it, the capture agrees with no other."""
+    with contextlib.suppress(OSError):
+        check_room(path.parent, len(data))
+        _reopened(path).end_with_output(data)
+
+
 def append_note(path: Path, note: CaptureNote) -> None:
     """Add a note to a capture that was closed. One that was not is left alone: it already reads as cut short."""
     with contextlib.suppress(OSError):
-        file = h5py.File(path, "r+", **_ACCESS)
-        file.swmr_mode = True  # so that a failed write costs only this note
-        Journal(file).end_with(*note.stored())
+        _reopened(path).end_with(*note.stored())
+
+
+def _reopened(path: Path) -> Journal:
+    file = h5py.File(path, "r+", **_ACCESS)
+    file.swmr_mode = True  # so that a failed write costs only what is being added
+    return Journal(file)

@@ -9,6 +9,7 @@ from msgspec import UNSET, Struct, UnsetType, field
 
 from bisect_repro.trace.declaring import BareNote, CaptureNote, Keeps, declare
 from bisect_repro.trace.events import Frame, Missing, Seeding, Setting, Stack
+from bisect_repro.trace.output import Maker
 
 Line = tuple[str, int]  # a file and a line in it
 
@@ -31,6 +32,7 @@ class RunNote(CaptureNote, frozen=True):
     digest: str | UnsetType = UNSET
     tool: str | UnsetType = UNSET
     looks_at_results: bool | UnsetType = UNSET
+    looks_at_output: bool | UnsetType = UNSET  # the launcher is to add what the command printed and wrote
     command: list[str] | UnsetType = UNSET
     folder: str | UnsetType = UNSET
     from_start: bool | UnsetType = UNSET
@@ -96,6 +98,49 @@ class HooklessStep(CaptureNote, frozen=True, array_like=True):
 
     step: int
     clock: int
+
+
+@declare("output")
+class OutputNote(CaptureNote, frozen=True):
+    """Where in the heap the launcher has put what the command printed and wrote."""
+
+    offset: int
+    size: int
+
+
+class Tally(Struct, frozen=True, omit_defaults=True):
+    """What a baseline keeps of one member of a file, or of all the lines from one place that have the same words."""
+
+    wording: str  # a digest
+    digest: str  # of all its values, in order
+    lines: int = 1
+    size: int = 0  # how many numbers it has
+    sums: tuple[float, ...] = ()  # the numbers themselves if they are few, or else sums from which to estimate an error
+    whole: str = ""  # a digest of the whole numbers, which the sums of many leave out
+    last_digit: float = 0.0
+    name: str = ""  # of a member
+
+
+@declare("output place", Keeps.ALL)
+class OutputPlace(CaptureNote, frozen=True):
+    """What a baseline keeps of the text from one line, or of one file. No capture has this note."""
+
+    name: str  # of the file, with * for what is made up. Empty if it was printed
+    key: str  # a digest that tells it from the other places
+    stack: Stack
+    maker: Maker
+    step: int
+    order: str  # a digest of the order of its wordings
+    tallies: list[Tally]
+    is_log: bool  # it only shows values that are compared elsewhere
+    is_saved: bool
+
+
+@declare("varying output", Keeps.ALL)
+class VaryingOutput(BareNote, frozen=True):
+    """The spots that an experiment showed to hold times, as a baseline keeps them."""
+
+    spots: list[str]
 
 
 # What the adapters say about their frameworks
@@ -332,6 +377,7 @@ class Reach(SourceNote, frozen=True, kw_only=True):
     weakly: frozenset[int]  # get only text made from it, or something that was passed along with it
     # These compute an argument from it, which says nothing of the work inside that call.
     in_arguments: frozenset[int] = field(default=frozenset(), name="in_arguments")
+    shown: frozenset[int] = frozenset()  # print or log it
     leaves_file: bool = field(name="leaves_file")  # it is handed to a caller that was not seen
     exported: bool  # it is stored where another file can read it
     returned: bool  # the function that makes it returns it

@@ -37,6 +37,10 @@ def has_further_processes(path: Path) -> bool:
     return any(_PROCESS_IN_NAME.search(file.name) for file in nearby)
 
 
+def is_first_of_its_command(path: Path) -> bool:
+    return not _PROCESS_IN_NAME.search(path.name)
+
+
 def further_processes(first: Mapping[int, Path]) -> list[dict[int, Path]]:
     """The captures of the further training processes and threads, each by rank. One that is gone is empty.
 

@@ -18,7 +18,8 @@ from bisect_repro.trace.definitions import MALFORMED, Definitions, fingerprint
 from bisect_repro.trace.events import NO_EVENT, Event, Kind, Operand, Site
 from bisect_repro.trace.layout import Clock, Form
 from bisect_repro.trace.noted import Notes
-from bisect_repro.trace.notes import AdviceNote, HooklessStep
+from bisect_repro.trace.notes import AdviceNote, HooklessStep, OutputNote
+from bisect_repro.trace.output import Output
 from bisect_repro.trace.resized import FIRST_RESIZED
 from bisect_repro.trace.secrets.older import Redactions
 from bisect_repro.trace.secrets.scrubber import SCRUBBING, SecretScrubber
@@ -176,6 +177,31 @@ class Reader:
     def looks_at_results(self) -> bool:
         """Whether saves, copies of the weights and freed models were recorded."""
         return bool(self.run.get("looks at results"))
+
+    @property
+    def looks_at_output(self) -> bool:
+        """Whether the run was started by one of our commands, which record what it prints and writes."""
+        return bool(self.run.get("looks at output")) and not self.trimmed
+
+    @property
+    def has_work(self) -> bool:
+        """Whether a framework did any work, or the script recorded a value."""
+        return bool(self.count) and not self.sites_of(Kind.SEED, Kind.DRAW, Kind.END).all()
+
+    @property
+    def has_output(self) -> bool:
+        return bool(self.noted.of(OutputNote))
+
+    def output(self) -> Output | None:
+        """What the command printed and wrote. Only its first capture has that."""
+        for note in self.noted.of(OutputNote):
+            if not 0 <= note.offset <= note.offset + note.size <= self._tables.lengths["heap"]:
+                raise self._tables.damaged("its output is not where it is said to be")
+            try:
+                return Output.decode(self._tables.read("heap", note.offset, note.offset + note.size).data)
+            except MALFORMED as error:
+                raise self._malformed(error) from error
+        return None
 
     @property
     def is_pool_worker(self) -> bool:

@@ -12,7 +12,7 @@ from bisect_repro.outputs import check_room
 from bisect_repro.trace.arrays import Array
 from bisect_repro.trace.declaring import CaptureNote
 from bisect_repro.trace.definitions import Encoder, encode_line, fingerprint
-from bisect_repro.trace.events import Site
+from bisect_repro.trace.events import Kind, Site
 from bisect_repro.trace.journal import Journal
 from bisect_repro.trace.layout import TABLES, Clock, Form
 from bisect_repro.trace.notes import RunNote
@@ -34,6 +34,7 @@ class Writer:
         self.pending_bytes = 0
         self.first_pending = 0
         self.new_sites: list[Site] = []
+        self.has_work = False  # any event but a seeding or a draw
         self._journal: Journal | None = None
         self._encoder = Encoder()
         self._sites: dict[Site, SiteHandle] = {}
@@ -65,6 +66,7 @@ class Writer:
         return handle
 
     def _encode(self, site: Site) -> SiteHandle:
+        self.has_work |= site.kind not in (Kind.SEED, Kind.DRAW)
         stored = self._scrubber.site(site)
         key, its_fingerprint = without_sizes(stored), fingerprint(stored)
         original = self._originals.get(key)

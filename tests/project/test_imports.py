@@ -19,12 +19,13 @@ ALLOWED = {
     "startup": {"adapters", "protection", "recording", "trace"},
     "protection": set(),
     "launch": {"protection"},
+    "collecting": {"launch", "protection", "recording", "trace"},
     "stream": {"recording", "trace"},
     "comparison": {"trace"},
     "diagnosis": {"comparison", "trace"},
     "analysis": {"diagnosis", "comparison", "trace"},
     "reports": READING,
-    "experiments": {"launch", "protection", "stream", *READING},
+    "experiments": {"collecting", "launch", "protection", "stream", *READING},
     "baselines": READING,
     "api": {"baselines", *READING},
     "verification": {"baselines", "startup", *READING},
@@ -61,7 +62,9 @@ def test_directions(part):
     files = [*(PACKAGE / part).rglob("*.py"), *PACKAGE.glob(f"{part}.py")]
     names = [name for file in files for name in imports(file)]
     assert {name[1] for name in names if name[0] == "bisect_repro"} <= ALLOWED[part] | LEAVES | {part}
-    assert {name[0] for name in names if HOMES.get(name[0], part) != part} == set()
+    # The files that a script writes are read where they are collected.
+    allowed = {"h5py"} if part == "collecting" else set()
+    assert {name[0] for name in names if HOMES.get(name[0], part) != part} == allowed
 
 
 def loaded_by(code):

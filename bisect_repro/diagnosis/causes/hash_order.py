@@ -20,7 +20,7 @@ from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import how_rows_differ, opening
 from bisect_repro.diagnosis.remedy import FIXED_HASH_SEED
 from bisect_repro.diagnosis.rule import rule
-from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
+from bisect_repro.diagnosis.symptom import THROUGH_PYTHON, Shape, Symptom
 from bisect_repro.diagnosis.ties import Sign
 from bisect_repro.trace.events import Frame, Kind, Role, Stack
 from bisect_repro.trace.facts import Fact
@@ -45,7 +45,10 @@ class SetDecides(NamedTuple):
             summary = "the work follows the order of a set"
             evidence = [f"Both runs do the same work in another order, so {symptom.state or 'a tensor'} differs here."]
         else:
-            summary, evidence = "the data follows the order of a set", opening(symptom)
+            summary, evidence = (
+                f"the {'output' if symptom.output else 'data'} follows the order of a set",
+                opening(symptom),
+            )
             if symptom.shape is not Shape.FROM_OUTSIDE and symptom.by_hand:
                 evidence += how_rows_differ(symptom)
         line = wording.line((self.order.frame,))
@@ -60,7 +63,7 @@ def _hash_seed_was_set_too_late(runs: Runs) -> bool:
     return a == b and a.isdecimal()
 
 
-@rule(*AT_A_ROOT)
+@rule(*THROUGH_PYTHON)
 def set_reaches_the_symptom(symptom: Symptom) -> Iterator[Hypothesis]:
     """Suspect a set whose order can reach the symptom. That any two runs hash strings differently is not enough."""
     runs = symptom.runs
@@ -70,7 +73,7 @@ def set_reaches_the_symptom(symptom: Symptom) -> Iterator[Hypothesis]:
     targets = _lines_of_the_work(symptom) if reordered else entry_points(symptom)
     if not targets:
         return
-    links = [(link_to(runs.a, (order.frame,), targets), order) for order in runs.a.noted.set_orders]
+    links = [(link_to(symptom, (order.frame,), targets), order) for order in runs.a.noted.set_orders]
     link, order = max(links, key=lambda entry: (entry[0], entry[1].holds_text), default=(Link.NONE, None))
     if order is None or link <= Link.WEAK:
         return
@@ -109,7 +112,7 @@ def _support_for_rearranged(symptom: Symptom, order: SetOrder, link: Link) -> Su
 def _support_for_values(symptom: Symptom, order: SetOrder, link: Link) -> tuple[Support, Sign]:
     """How well a set explains differing data, and by which sign."""
     is_unexplained_record = symptom.by_hand and not symptom.arguments
-    if symptom.shape is not Shape.FROM_OUTSIDE and not is_unexplained_record:
+    if symptom.shape not in (Shape.FROM_OUTSIDE, Shape.OTHER_OUTPUT) and not is_unexplained_record:
         return Support.REMOTE, Sign.USUAL
     change = data_changes.change_of(symptom)
     if _moves_too_few_rows(change):
@@ -168,13 +171,13 @@ class HashDecides(NamedTuple):
         return Story("the data follows the built-in hash of a string", evidence, [fix])
 
 
-@rule(*AT_A_ROOT)
+@rule(*THROUGH_PYTHON)
 def hash_reaches_the_symptom(symptom: Symptom) -> Iterator[Hypothesis]:
     runs, targets = symptom.runs, entry_points(symptom)
     if not targets or not _hash_seeds_differ(runs):
         return
     for frame in runs.a.noted.string_hashes:
-        if link_to(runs.a, (frame,), targets) >= Link.TRACED:
+        if link_to(symptom, (frame,), targets) >= Link.TRACED:
             yield Hypothesis(
                 Cause.HASH_ORDER,
                 Support.GUESSED if symptom.same_command else Support.REMOTE,

@@ -16,6 +16,7 @@ from bisect_repro.diagnosis.symptom import Shape, Symptom
 from bisect_repro.trace.arrays import is_inexact
 from bisect_repro.trace.events import NO_EVENT, Event, Holds, Kind, Look, Phase, Role, Stack, Tag, bare_path
 from bisect_repro.trace.notes import WorkerDraw
+from bisect_repro.trace.output import Maker
 from bisect_repro.trace.reader import Reader
 
 _MAX_DRAWS = 8
@@ -33,6 +34,8 @@ def suspect_draws(symptom: Symptom) -> list[SuspectDraw]:
     """The best tied first and, of those that are tied alike, the latest."""
     if symptom.shape is Shape.OTHER_DRAW:
         return [SuspectDraw(symptom.pair, Support.OBSERVED, Link.SAME_LINE)]
+    if symptom.shape is Shape.OTHER_OUTPUT:
+        return draws_through_python(symptom, entry_points(symptom))
     if own := _draws_of_estimator(symptom):
         return own
     if named := _draw_named_by_call(symptom):
@@ -156,7 +159,7 @@ def _link_of(symptom: Symptom, draw: Event, left_at: Event, targets: list[Stack]
     """
     if not draw.site.tags.isdisjoint((Tag.POLLED, Tag.SNAPSHOT)):  # its line is only where it was noticed
         return Link.UNKNOWN
-    link = link_to(symptom.run(), left_at.site.stack, targets)
+    link = link_to(symptom, left_at.site.stack, targets)
     # A trainer does everything on one line of the user's, so that line alone ties nothing together.
     if link is Link.SAME_LINE and draw.site.via and not _in_same_stage(draw, symptom):
         return Link.UNKNOWN
@@ -168,6 +171,8 @@ def _in_same_stage(draw: Event, symptom: Symptom) -> bool:
     root = symptom.event
     if symptom.shape is Shape.FROM_OUTSIDE:
         return True
+    if symptom.output:
+        return symptom.output.origin.maker is Maker.USER
     preparing = (Phase.SETUP, Phase.DATA)
     return draw.step == root.step and (draw.site.phase in preparing) == (root.site.phase in preparing)
 

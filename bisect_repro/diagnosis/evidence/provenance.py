@@ -26,7 +26,8 @@ class Link(IntEnum):
         return min(self, Link.TRACED)
 
 
-def link_between(run: Reader, source: Stack, target: Stack) -> Link:
+def link_between(run: Reader, source: Stack, target: Stack, *, as_text: bool = False) -> Link:
+    """With `as_text`, the target prints or writes, so it is enough that text made from the value gets there."""
     if not source or not target:
         return Link.UNKNOWN
     if source[0][:2] == target[0][:2]:
@@ -38,6 +39,8 @@ def link_between(run: Reader, source: Stack, target: Stack) -> Link:
         reach = run.noted.reaches.get((frame.file, frame.line))
         if reach is None:
             return max(best, Link.UNKNOWN)
+        if as_text and not (reach.shown | reach.weakly).isdisjoint(_lines_in(frame.file, target)):
+            return Link.TRACED
         best = max(best, _link_within_file(frame.file, reach, target))
         if not reach.returned:
             break

@@ -7,11 +7,14 @@ from bisect_repro.diagnosis.evidence.samples import in_loader
 from bisect_repro.diagnosis.hypothesis import Support
 from bisect_repro.diagnosis.symptom import Shape, Symptom
 from bisect_repro.trace.events import Kind, Look, Phase, Stack
-from bisect_repro.trace.reader import Reader
+from bisect_repro.trace.output import Maker
 
 
 def entry_points(symptom: Symptom) -> list[Stack]:
     """The lines at which a Python value would have come in. Empty if none can have made this symptom."""
+    if symptom.output:
+        origin = symptom.output.origin
+        return [origin.stack, *((writer,) for writer in origin.writers)]
     if (inside := in_loader(symptom)) and inside.stack:
         return [inside.stack, symptom.stack]
     if symptom.by_hand or _has_no_recorded_source(symptom):
@@ -32,7 +35,7 @@ def entry_points(symptom: Symptom) -> list[Stack]:
 
 def _has_no_recorded_source(symptom: Symptom) -> bool:
     pair = symptom.pair
-    if symptom.shape is Shape.FROM_OUTSIDE:
+    if symptom.shape in (Shape.FROM_OUTSIDE, Shape.OTHER_OUTPUT):
         return True
     if symptom.shape is not Shape.UNTRACED:
         return False
@@ -40,10 +43,13 @@ def _has_no_recorded_source(symptom: Symptom) -> bool:
     return initial_weights or (pair.kind is Kind.CALL and bool(unseen_inputs(pair)))
 
 
-def link_to(run: Reader, source: Stack, targets: list[Stack]) -> Link:
+def link_to(symptom: Symptom, source: Stack, targets: list[Stack], side: str = "A") -> Link:
     """The best link from a line to any of the targets. One with no line of the user's says nothing of the others."""
     located = [target for target in targets if target] or targets
-    return max((link_between(run, source, target) for target in located), default=Link.NONE)
+    # What a library prints in a call owes nothing to a name that was passed to it.
+    as_text = symptom.output is not None and symptom.output.origin.maker is not Maker.LIBRARY
+    links = (link_between(symptom.run(side), source, target, as_text=as_text) for target in located)
+    return max(links, default=Link.NONE)
 
 
 def support_of(link: Link, symptom: Symptom) -> Support:

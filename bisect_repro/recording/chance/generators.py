@@ -8,6 +8,7 @@ from types import FrameType
 from typing import Any
 
 from bisect_repro.recording.chance.draws import Draw, Seed, Stream
+from bisect_repro.recording.chance.extremes import Extremes
 from bisect_repro.recording.core.stacks import Owner, Stacks
 from bisect_repro.recording.hooking.patches import Patches
 from bisect_repro.recording.threads import Task, Threads
@@ -30,6 +31,7 @@ class GeneratorWatch:
         self.methods = Patches()
         self.functions = Patches()  # module-level names, which compilers recognise by identity
         self.pinned_lines: dict[tuple[str, int], int] = {}  # in experiments only; the value counts the seedings there
+        self.extremes: Extremes | None = None  # in experiments only
         self.wrappers: list[Callable[..., Any]] = []
         self._threads = threads
         self._on_error = on_error
@@ -104,6 +106,8 @@ class GeneratorWatch:
                         self.note_draw(stream, name, functools.partial(state_of, generator), caller)
                 except Exception as error:
                     self._on_error(error)
+            if self.extremes:
+                return self.extremes.draw(sys._getframe().f_back, lambda: original(generator, *args, **kwargs))
             return original(generator, *args, **kwargs)
 
         self.wrappers.append(draw)

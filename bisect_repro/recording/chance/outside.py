@@ -34,6 +34,7 @@ class OutsideWatch:
         self.started = time.time()
         # In their stored form, since these hooks run from start-up, when the declarations cannot be imported yet.
         self.notes: list[tuple[str, dict[str, Any]]] = []
+        self.on_written: list[Callable[[object, FrameType, int], None]] = []  # given a file's name, caller and size
         self._stacks = stacks
         self._on_error = on_error
         self._calls: Counter[tuple[str, Node]] = Counter()
@@ -122,11 +123,19 @@ class OutsideWatch:
             self.notes.append(("entropy", {"call": call, "stack": node.frames, "often": calls == _OFTEN}))
 
     def _opened(self, caller: FrameType | None, opened: Any, *_: object) -> None:
-        """Note a file that is read and was written not long ago, perhaps by the run that this is compared with."""
         if caller is None or self._stacks.owner(caller.f_code.co_filename) is Owner.OURS or self._is_paused():
             return
-        if not (isinstance(opened.name, str | os.PathLike) and opened.readable()):
+        if not isinstance(opened.name, str | os.PathLike):
             return
+        if opened.writable():
+            appended_at = os.fstat(opened.fileno()).st_size if "a" in opened.mode else 0
+            for callback in self.on_written:
+                callback(opened.name, caller, appended_at)
+        if opened.readable():
+            self._note_recent_file(caller, opened)
+
+    def _note_recent_file(self, caller: FrameType, opened: Any) -> None:
+        """Note a file that is read and was written not long ago, perhaps by the run that this is compared with."""
         path, status = os.fsdecode(opened.name), os.fstat(opened.fileno())
         is_recent = self.started - _RECENT < status.st_mtime < self.started
         if not (is_recent and stat.S_ISREG(status.st_mode)) or path in self._files or not _may_hold_data(path):

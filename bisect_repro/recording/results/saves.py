@@ -2,10 +2,8 @@
 
 import io
 import os
-import re
 import sys
 import time
-import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,14 +13,12 @@ from bisect_repro.recording.objects.containers import TensorFinder
 from bisect_repro.recording.results.counts import Counts
 from bisect_repro.recording.results.savers import Save
 from bisect_repro.recording.results.snapshots import snapshot
-from bisect_repro.trace.events import Holds, Kind, Look, Site, Slot
+from bisect_repro.trace.events import Holds, Kind, Look, Site
+from bisect_repro.trace.generator_names import GENERATOR_STATES
 from bisect_repro.trace.notes import SavedFile
+from bisect_repro.trace.saved_names import digest_of_name
+from bisect_repro.trace.times import Period
 
-# NumPy's, and PyTorch's on a CPU and on a GPU. A state that matters shows in what is drawn from it.
-_GENERATOR_STATES = {("uint32", (624,)), ("uint8", (5056,)), ("uint8", (16,))}
-_CLOCK_UNITS = (1, 1e3, 1e6, 1e9)  # in a second
-_RECENT = 30 * 86_400  # seconds
-_DURATION = re.compile(r"(^|[._])(elapsed|duration|seconds|secs|(run|wall)?time)(_s|_ms|_sec)?$", re.IGNORECASE)
 _MAX_WAITING = 64
 
 
@@ -38,6 +34,7 @@ class Results:
         self.any_saved = False
         self._recorder = recorder
         self._counts = counts
+        self._started = time.time()
         self._adapters = adapters
         self._on_own_thread = on_own_thread
         self._from_other_threads: dict[object, _Waiting] = {}
@@ -54,7 +51,7 @@ class Results:
     def _record_save(self, save: Save) -> None:
         recorder, finder = self._recorder, TensorFinder(self._adapters)
         tensors = [(path or "values", tensor) for path, tensor in finder.walk(save.value)]
-        readings = [reading for reading in _read(finder, tensors, Holds.SAVED) if _is_result(reading)]
+        readings = [reading for reading in _read(finder, tensors, Holds.SAVED) if _is_result(reading, self._started)]
         if not readings:
             return
         self.any_saved = True
@@ -115,32 +112,24 @@ def _read(finder: TensorFinder, tensors: list[tuple[str, Any]], holds: Holds) ->
     return [reading._replace(slot=reading.slot._replace(holds=holds)) for reading in readings]
 
 
-def _is_result(reading: Reading) -> bool:
+def _is_result(reading: Reading, started: float) -> bool:
+    """Neither a generator's state nor a time is one. The file that holds them is still compared whole."""
     slot = reading.slot
-    return (slot.dtype, slot.shape) not in _GENERATOR_STATES and not (_is_timestamp(reading) or _is_duration(slot))
-
-
-def _is_duration(slot: Slot) -> bool:
-    """Whether a tensor is one number that is named as a duration. Nothing else tells seconds from other numbers."""
-    return slot.shape in ((), (1,)) and _DURATION.search(slot.name) is not None
-
-
-def _is_timestamp(reading: Reading) -> bool:
-    if reading.slot.shape not in ((), (1,)) or reading.array is None:
+    if (slot.dtype, slot.shape) in GENERATOR_STATES:
         return False
-    values = reading.array()
-    if values is None or values.dtype.kind not in "iuf":
-        return False
-    return any(abs(values.item() / unit - time.time()) < _RECENT for unit in _CLOCK_UNITS)
+    values = reading.array() if reading.array and len(slot.shape) <= 1 else None
+    if values is None or not values.size or values.dtype.kind not in "iuf":
+        return True
+    return not Period(started, time.time()).explains(slot.name, float(values.min()), float(values.max()))
 
 
 def _file_digest(file: Any) -> int:
-    """Tells one file from another, without its folder, which may be named after the run. 0 if it has no name."""
+    """0 if the file has no name."""
     if isinstance(file, io.BufferedWriter | io.BufferedRandom | io.FileIO):
         file = file.name
     if not isinstance(file, str | bytes | os.PathLike):
         return 0
-    return zlib.crc32(os.path.basename(os.fsencode(file)))
+    return digest_of_name(file)
 
 
 def _order_without_timing(waiting: _Waiting) -> tuple[object, ...]:

@@ -12,7 +12,8 @@ from bisect_repro.recording.source.outline import Namespace, Outline, Statement
 from bisect_repro.recording.source.syntax import ORDER_BLIND_CALLS, bind, called_name, makes_text, text_of
 from bisect_repro.trace.notes import Reach
 
-_ONLY_SHOW = frozenset({"print", "debug", "info", "warning", "error", "set_description", "set_postfix", "sleep"})
+_SHOW = frozenset({"print", "debug", "info", "warning", "error", "set_description", "set_postfix"})
+_ONLY_SHOW = _SHOW | {"sleep"}
 _LISTING_CALLS = frozenset({"listdir", "scandir", "walk", "glob", "iglob", "rglob", "iterdir"})
 # These build a record with one field for each keyword.
 _RECORDS = ("dict", "Namespace", "Config", "Arguments", "Args", "Options", "replace")
@@ -52,12 +53,17 @@ class Flow:
         self._reached: dict[Statement, Carries] = {}
         self._returned_from: set[Namespace] = set()
         self._kept_on_instance = False
-        self._starts = [statement for statement in outline.statements if line in statement.lines]
-        calls = {call} if call else _LISTING_CALLS if follow is Follow.ORDER else frozenset()
-        self._sources = {node for statement in self._starts for node in _sources_in(statement, calls)}
+        self._shown: set[int] = set()
+        self._starts, self._sources = self._find_starts(line, call)
         self._waiting = list(self._starts)
         while self._waiting:
             self._visit(self._waiting.pop())
+
+    def _find_starts(self, line: int, call: str) -> tuple[list[Statement], set[ast.AST]]:
+        """The statements at which the value begins, and the expressions in them that give it."""
+        starts = [statement for statement in self._outline.statements if line in statement.lines]
+        calls = {call} if call else _LISTING_CALLS if self._follow is Follow.ORDER else frozenset()
+        return starts, {node for statement in starts for node in _sources_in(statement, calls)}
 
     def reach(self, *, is_imported: bool = True) -> Reach:
         """The lines that the value can affect, and whether it can leave the file.
@@ -71,6 +77,7 @@ class Flow:
             lines=lines,
             weakly=self._lines_that_get(Carries.TRACE) - lines,
             in_arguments=self._lines_that_pass_it_on() - lines,
+            shown=frozenset(self._shown),
             leaves_file=bool(handed_on) or not self._starts,
             exported=self._kept_on_instance or (is_imported and bool(self.exports())),
             returned=not own_scopes.isdisjoint(self._returned_from),
@@ -239,7 +246,8 @@ class Flow:
             for parameter, argument in bind(call, callee.function):
                 self._assign(parameter, self._of(argument, scope), callee.scope)
         if name in _ONLY_SHOW or (name in ORDER_BLIND_CALLS and self._follow is Follow.ORDER):
-            self._most(_arguments_of(call), scope)
+            if self._most(_arguments_of(call), scope) and name in _SHOW:
+                self._shown.add(call.lineno)
             return Carries.NOTHING
         if self._is_own_function(call):
             return self._of(call.func, scope)

@@ -36,7 +36,9 @@ def write_bundle(
         for name, text in reports.items():
             _add(archive, name, text.encode())
         said, command = [f"Reports: {', '.join(reports)}."], []
-        if len(captures) == 2:
+        if any(finding.output for finding in outcome.findings) or outcome.output_doubts:
+            said.append("The captures were left out, since the result rests on what the runs printed or wrote.")
+        elif len(captures) == 2:
             trimmed = trim_captures(captures, outcome, Path(folder), scrubber, include_values)
             for file in trimmed.files:
                 _add(archive, file.name, file.read_bytes())

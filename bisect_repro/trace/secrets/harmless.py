@@ -218,11 +218,11 @@ def _mask_whole(text: str) -> str:
     piece = text[opening.end() : closing.start()]
     if is_harmless(piece):
         return text
-    return opening[0] + _mask_of(piece) + closing[0]
+    return opening[0] + mask_of(piece) + closing[0]
 
 
 def _mask_unless_words(lone: re.Match[str]) -> str:
-    return lone[0] if _is_made_of_words(lone["value"]) else lone["before"] + _mask_of(lone["value"])
+    return lone[0] if _is_made_of_words(lone["value"]) else lone["before"] + mask_of(lone["value"])
 
 
 def _is_made_of_words(value: str) -> bool:
@@ -239,6 +239,6 @@ def _is_made_of_words(value: str) -> bool:
     return len(parts) == 1 or len(parts) - len(words) <= _OTHER_PARTS_PER_WORD * len(words)
 
 
-def _mask_of(piece: str) -> str:
+def mask_of(piece: str) -> str:
     """Two bytes tell two values apart, and are too few to give a key back."""
     return f"<masked {blake2b(piece.encode(), digest_size=2).hexdigest()}>"

@@ -9,7 +9,7 @@ from pathlib import PurePath
 from typing import Any
 
 from bisect_repro.trace.events import Frame, Setting, Settings, Site, Slot, Stack, is_frame
-from bisect_repro.trace.secrets.harmless import REDACTED, is_harmless, masked
+from bisect_repro.trace.secrets.harmless import REDACTED, is_harmless, mask_of, masked
 from bisect_repro.trace.secrets.names import Span, Suspicion, is_secret, secrets_in, suspicion_of
 
 # A capture's `scrubbed` field. It is True in those of the releases that masked nothing.
@@ -77,9 +77,21 @@ class SecretScrubber:
         return not (is_harmless(secret) and _PLAIN_WORDS.fullmatch(secret))
 
     def _scrub(self, text: str) -> str:
+        text = self.without_known(text)
+        return _without(text, secrets_in(text))
+
+    def without_known(self, text: str) -> str:
+        """Take out only the values that are known to be secrets. This is quick, however long the text."""
         for secret in self._sought:
             text = text.replace(secret, REDACTED)
-        return _without(text, secrets_in(text))
+        return text
+
+    def result_text(self, text: str) -> str:
+        """Scrub text that may be a result. What only looks like a secret gets a mask, so that a difference shows."""
+        text = self.without_known(text)
+        for start, end in reversed(secrets_in(text)):
+            text = text[:start] + mask_of(text[start:end]) + text[end:]
+        return masked(text)
 
     def _scrub_and_mask(self, text: str) -> str:
         # A mask changes how the text beside it reads. The result must be final, since it is scrubbed again later.

@@ -15,7 +15,7 @@ from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import opening
 from bisect_repro.diagnosis.remedy import Remedy, rewrite
 from bisect_repro.diagnosis.rule import rule
-from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
+from bisect_repro.diagnosis.symptom import THROUGH_PYTHON, Shape, Symptom
 from bisect_repro.diagnosis.ties import Sign
 from bisect_repro.trace.events import Stack
 from bisect_repro.trace.notes import FinishingOrder, Listing
@@ -57,7 +57,7 @@ class ListedApart(NamedTuple):
         return Story("a folder holds other files in each run", evidence, [fix])
 
 
-@rule(*AT_A_ROOT)
+@rule(*THROUGH_PYTHON)
 def listing_differs(symptom: Symptom) -> Iterator[Hypothesis]:
     of_b = _listings_by_line(symptom.run("B"))
     for line, listings in _listings_by_line(symptom.run()).items():
@@ -92,7 +92,7 @@ class CollectedAsFinished(NamedTuple):
         return Story("the data follows the order in which a pool finishes", evidence, [self.fix])
 
 
-@rule(*AT_A_ROOT)
+@rule(*THROUGH_PYTHON)
 def pool_keeps_no_order(symptom: Symptom) -> Iterator[Hypothesis]:
     for order in symptom.noted.finishing_orders:
         yield from _blame(symptom, CollectedAsFinished(order), order.stack, only_reorders=True)
@@ -106,12 +106,12 @@ def _blame(
     Scripts list logs and checkpoints too, so a source counts only if its line reaches the symptom unsorted.
     """
     targets = entry_points(symptom)
-    link = link_to(symptom.run(), source, targets) if targets else Link.NONE
+    link = link_to(symptom, source, targets) if targets else Link.NONE
     if link <= Link.WEAK:
         return
     rearranged = data_changes.change_of(symptom).pattern in data_changes.REARRANGED
     has_rival = any(draw.support > Support.REMOTE for draw in suspect_draws(symptom))
-    if symptom.shape is not Shape.FROM_OUTSIDE or not (rearranged or link >= Link.TRACED):
+    if symptom.shape not in (Shape.FROM_OUTSIDE, Shape.OTHER_OUTPUT) or not (rearranged or link >= Link.TRACED):
         support = Support.REMOTE
     elif only_reorders and rearranged and link >= Link.TRACED and symptom.same_command and not has_rival:
         support = Support.CONSISTENT

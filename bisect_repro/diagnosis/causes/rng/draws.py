@@ -18,7 +18,7 @@ from bisect_repro.diagnosis.evidence.seeding import lost_in_resume
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support, Suspect
 from bisect_repro.diagnosis.openings import after_loader_fix, opening
 from bisect_repro.diagnosis.rule import rule
-from bisect_repro.diagnosis.symptom import AT_A_ROOT, Symptom
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, THROUGH_PYTHON, Symptom
 from bisect_repro.trace.events import Role, Seeding, Stack, Tag
 from bisect_repro.trace.notes import WorkerDraw
 
@@ -42,7 +42,7 @@ class DrawDiffers(NamedTuple):
         return Story(story.summary, evidence, [after_loader_fix(symptom, fix) for fix in story.fix])
 
 
-@rule(*AT_A_ROOT)
+@rule(*THROUGH_PYTHON)
 def draw_differs(symptom: Symptom) -> Iterator[Hypothesis]:
     for draw in suspect_draws(symptom):
         if not lost_in_resume(symptom, draw.pair):

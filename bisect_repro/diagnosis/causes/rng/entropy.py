@@ -11,7 +11,7 @@ from bisect_repro.diagnosis.evidence.through_python import entry_points, link_to
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import opening
 from bisect_repro.diagnosis.rule import rule
-from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
+from bisect_repro.diagnosis.symptom import THROUGH_PYTHON, Shape, Symptom
 from bisect_repro.diagnosis.ties import Sign
 from bisect_repro.trace.events import Stack
 from bisect_repro.trace.notes import EntropyUse
@@ -30,7 +30,7 @@ class FromTheSystem(NamedTuple):
         return Story(f"the data depends on {call}", evidence, [fix])
 
 
-@rule(*AT_A_ROOT)
+@rule(*THROUGH_PYTHON)
 def entropy_reaches_the_data(symptom: Symptom) -> Iterator[Hypothesis]:
     """Suspect a line that takes random bytes from the system, if the source leads from it to the symptom.
 
@@ -38,7 +38,7 @@ def entropy_reaches_the_data(symptom: Symptom) -> Iterator[Hypothesis]:
     """
     targets = entry_points(symptom)
     for use in symptom.noted.entropy_uses:
-        link = link_to(symptom.run(), use.stack, targets)
+        link = link_to(symptom, use.stack, targets)
         if link >= Link.TRACED or (link > Link.NONE and use.is_repeated and _may_key_the_rows(symptom)):
             yield Hypothesis(
                 Cause.RNG,

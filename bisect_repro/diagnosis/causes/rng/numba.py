@@ -11,7 +11,7 @@ from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import opening
 from bisect_repro.diagnosis.remedy import Paste, Remedy
 from bisect_repro.diagnosis.rule import rule
-from bisect_repro.diagnosis.symptom import AT_A_ROOT, Symptom
+from bisect_repro.diagnosis.symptom import THROUGH_PYTHON, Symptom
 from bisect_repro.diagnosis.ties import Sign
 from bisect_repro.plan import Snippet
 from bisect_repro.trace.events import Frame
@@ -39,11 +39,11 @@ class DrawnByNumba(NamedTuple):
         return Story(f"{_GENERATOR} was never seeded", [*opening(symptom), f"{drawn} {unseeded}"], fix)
 
 
-@rule(*AT_A_ROOT)
+@rule(*THROUGH_PYTHON)
 def drawn_by_numba(symptom: Symptom) -> Iterator[Hypothesis]:
     targets = entry_points(symptom)
     for frame in symptom.noted.numba_draws:
-        if link_to(symptom.run(), (frame,), targets) >= Link.TRACED:
+        if link_to(symptom, (frame,), targets) >= Link.TRACED:
             facts = DrawnByNumba(frame)
             yield Hypothesis(
                 Cause.RNG,

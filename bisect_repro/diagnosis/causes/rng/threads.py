@@ -98,7 +98,7 @@ def race_within_a_loop(symptom: Symptom) -> Iterator[Hypothesis]:
             continue
         generator = states[0].slot.name
         rivals = draws_in_other_threads(runs, generator)
-        if rivals and link_to(runs.a, own.site.stack, entry_points(symptom)) >= Link.TRACED:
+        if rivals and link_to(symptom, own.site.stack, entry_points(symptom)) >= Link.TRACED:
             race = SharedByThreads(rivals[0], own.site.stack)
             yield Hypothesis(
                 Cause.RNG,
@@ -129,7 +129,7 @@ class UnseededInThread(NamedTuple):
         return Story(f"{draw.generator} in another thread was given no seed", evidence, fix)
 
 
-@rule(Shape.FROM_OUTSIDE)
+@rule(Shape.FROM_OUTSIDE, Shape.OTHER_OUTPUT)
 def unseeded_in_other_thread(symptom: Symptom) -> Iterator[Hypothesis]:
     """Suspect an unseeded generator in an unrecorded thread, when the data differs.
 
@@ -138,7 +138,7 @@ def unseeded_in_other_thread(symptom: Symptom) -> Iterator[Hypothesis]:
     for draw in {draw.stream: draw for draw in reversed(symptom.noted.thread_draws)}.values():
         if draw.seeding not in (Seeding.NEVER, Seeding.ENTROPY):
             continue
-        link = link_to(symptom.run(), draw.stack, entry_points(symptom))
+        link = link_to(symptom, draw.stack, entry_points(symptom))
         if link < Link.UNKNOWN:
             continue
         suspects = (Suspect(draw.generator, draw.seeded_at, draw.seeding),)

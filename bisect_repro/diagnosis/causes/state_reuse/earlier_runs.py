@@ -14,7 +14,7 @@ from bisect_repro.diagnosis.evidence.work import OTHER
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import opening
 from bisect_repro.diagnosis.rule import rule
-from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, THROUGH_PYTHON, Shape, Symptom
 from bisect_repro.diagnosis.ties import Sign
 from bisect_repro.trace.events import Holds, Kind, Stack
 from bisect_repro.trace.notes import LeftoverFile
@@ -98,7 +98,7 @@ class ReadsLeftoverFile(NamedTuple):
         return Story(f"one run reads the {path} that another left", [read, *effect], [fix])
 
 
-@rule(*AT_A_ROOT)
+@rule(*THROUGH_PYTHON)
 def reads_leftover_file(symptom: Symptom) -> Iterator[Hypothesis]:
     """Suspect a file that one run wrote and the other read, where its contents could enter.
 
@@ -116,7 +116,7 @@ def reads_leftover_file(symptom: Symptom) -> Iterator[Hypothesis]:
 
 
 def _blame_a_file(symptom: Symptom, side: str, files: list[LeftoverFile], targets: list[Stack]) -> Iterator[Hypothesis]:
-    links = [(link_to(symptom.run(side), file.stack, targets), file) for file in files]
+    links = [(link_to(symptom, file.stack, targets, side), file) for file in files]
     link, file = max(links, key=lambda entry: entry[0])
     weights = _inherited_weights(symptom)
     sign = Sign.SOURCE_OF_STATE

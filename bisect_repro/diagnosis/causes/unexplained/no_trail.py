@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis import output_words, wording
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.evidence.size import nearest_measurement
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
+from bisect_repro.diagnosis.openings import opening
 from bisect_repro.diagnosis.rule import rule
 from bisect_repro.diagnosis.symptom import Shape, Symptom
 
@@ -34,4 +35,20 @@ def programs_build_other_models(symptom: Symptom) -> Iterator[Hypothesis]:
     yield Hypothesis(Cause.UNEXPLAINED, Support.BARE, OtherModels())
 
 
-RULES = (outside_the_chosen_steps, programs_build_other_models)
+class OutputDiffers:
+    def tell(self, symptom: Symptom) -> Story:
+        assert symptom.output is not None
+        evidence = opening(symptom)
+        if symptom.run().has_work:
+            evidence.append("The models agree, so it comes from other code.")
+        line = wording.line(symptom.stack)
+        fix = f"Find what {line} reads." if symptom.stack else "Find the native code or the program that makes it."
+        return Story(f"{output_words.what(symptom.output)} differs", evidence, [fix])
+
+
+@rule(Shape.OTHER_OUTPUT)
+def nothing_leads_to_the_output(symptom: Symptom) -> Iterator[Hypothesis]:
+    yield Hypothesis(Cause.UNEXPLAINED, Support.BARE, OutputDiffers())
+
+
+RULES = (outside_the_chosen_steps, programs_build_other_models, nothing_leads_to_the_output)

@@ -1,0 +1,1 @@
+"""Reads written files by their format, without importing or running any code that they name."""

@@ -1,0 +1,74 @@
+"""Takes secrets out of printed and written text, and the names that only tell one run from another."""
+
+import os
+import re
+import socket
+import tempfile
+from collections.abc import Iterable
+
+from bisect_repro.trace.secrets.harmless import mask_of
+from bisect_repro.trace.secrets.scrubber import SecretScrubber
+
+_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_DIGITS = re.compile(r"0+")
+_HAS_WORDS = re.compile(r"[^\d\s.,;e+-]")
+_UUID = re.compile(r"(?<![0-9a-f])[0-9a-f]{8}(-?)[0-9a-f]{4}\1[14][0-9a-f]{3}\1[89ab][0-9a-f]{3}\1[0-9a-f]{12}\b")
+_TEMPORARY = re.compile(r"\btmp[a-z0-9_]{8}(?![a-z0-9])")
+_MOST_SCRUBBED = 20_000  # lines. Each further one that needs it is masked whole
+_MOST_NAMES = 200
+_SHORTEST_NAME = 4
+
+
+class Hider:
+    def __init__(self, scrubber: SecretScrubber, made_up_names: Iterable[str] = ()) -> None:
+        """`made_up_names` are those of files and folders that the run named as it went, such as version_3."""
+        self._scrubber = scrubber
+        self._scrubs_left = _MOST_SCRUBBED
+        self._is_safe: dict[str, bool] = {}
+        self._folder = os.getcwd().rstrip("/")
+        self._in_temporary = re.compile(rf"(?<![\w.]){re.escape(tempfile.gettempdir())}/[\w.-]+")
+        marks = dict.fromkeys(list(made_up_names)[:_MOST_NAMES], "<name>") | {socket.gethostname(): "<host>"}
+        self._marks = {name: mark for name, mark in marks.items() if len(name) >= _SHORTEST_NAME}
+
+    def text(self, text: str) -> str:
+        """Lines that differ only in their digits are judged once, so a million of them take no time."""
+        text = self._without_names(self._scrubber.without_known(text))
+        data = text.encode(errors="replace")
+        shapes = data.translate(_ZEROS).split(b"\n")
+        unsafe = {shape for shape in set(shapes) if not self._shape_is_safe(shape.decode())}
+        if not unsafe:
+            return data.decode()
+        lines = zip(data.decode().split("\n"), shapes, strict=True)
+        return "\n".join(self._scrubbed(line) if shape in unsafe else line for line, shape in lines)
+
+    def _without_names(self, text: str) -> str:
+        if self._folder:
+            text = text.replace(self._folder + "/", "")
+            text = _replace_word(text, self._folder, ".")
+        if tempfile.gettempdir() in text:
+            text = self._in_temporary.sub("<temporary>", text)
+        if "tmp" in text:
+            text = _TEMPORARY.sub("<temporary>", text)
+        for name in sorted(self._marks, key=len, reverse=True):
+            text = _replace_word(text, name, self._marks[name])
+        return text
+
+    def _shape_is_safe(self, shape: str) -> bool:
+        if not _HAS_WORDS.search(shape):
+            return True
+        key = _DIGITS.sub("0000", shape)
+        if key not in self._is_safe:
+            self._is_safe[key] = len(self._is_safe) < _MOST_SCRUBBED and self._scrubber.result_text(key) == key
+        return self._is_safe[key]
+
+    def _scrubbed(self, line: str) -> str:
+        self._scrubs_left -= 1
+        if self._scrubs_left < 0:
+            return mask_of(line)
+        return self._scrubber.result_text(_UUID.sub("<id>", line))
+
+
+def _replace_word(text: str, word: str, mark: str) -> str:
+    if word not in text:
+        return text
+    return re.sub(rf"(?<![A-Za-z0-9]){re.escape(word)}(?![A-Za-z0-9])", mark, text)

@@ -1,0 +1,1 @@
+"""Compares what two commands printed and wrote, and tells their results from their times and names."""

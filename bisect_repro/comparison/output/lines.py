@@ -1,0 +1,150 @@
+"""The lines of a document, grouped by the place and the step that made them."""
+
+import csv
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from xxhash import xxh3_64_hexdigest
+
+from bisect_repro.comparison.output.tokens import Lexer, Looks, Token, with_places
+from bisect_repro.trace.output import Document, Maker, Origin, Output
+
+_BAR = re.compile(r"[█━▏▎▍▌▋▊▉]|\d%\||\[=*>?\.*\] |\d(?:it/s|s/it)\b|\?it/s")
+_COUNTER = re.compile(r"(\d+)/(\d+)")
+_A_NUMBER = re.compile(r"(?<![\w.@])[-+]?\d")
+_MADE_UP = re.compile(r"<[^<>]*>|[\w-]*\d[\w-]*")
+_DELIMITERS = {"csv": ",", "tsv": "\t"}
+_CELLS = re.compile(r"[^\s|│┃]+")
+
+
+def place_of(origin: Origin) -> str:
+    """Names a line by its text, which outlasts a move."""
+    return digest_of([str(origin.rank), *(frame.source for frame in origin.stack)])
+
+
+def digest_of(texts: Iterable[str]) -> str:
+    return xxh3_64_hexdigest("\n".join(texts).encode(errors="replace"))
+
+
+def shape_of_name(name: str) -> str:
+    """A file's name without the parts that may be made up anew in each run."""
+    return _MADE_UP.sub("*", name)
+
+
+class Key(NamedTuple):
+    place: str
+    step: int | None  # None where timing decides in which step a line is printed, or the step is not known
+
+
+class Side:
+    """One run's output."""
+
+    def __init__(self, output: Output, step_shift: int = 0) -> None:
+        self.output = output
+        self.lexer = Lexer(output)
+        self.step_shift = step_shift
+        self.places = list(map(place_of, output.origins))
+
+    def groups(self, document: Document) -> "dict[Key, list[Line]]":
+        groups: dict[Key, list[Line]] = defaultdict(list)
+        table = Table(document.name)
+        for order, passage in enumerate(document.passages):
+            origin, step = self.output.origins[passage.origin], passage.step + self.step_shift
+            is_placed = passage.origin != document.origin and not origin.is_concurrent
+            key = Key(
+                self.places[passage.origin] if passage.origin != document.origin else "", step if is_placed else None
+            )
+            for text in _without_redrawing(passage.text.split("\n"), origin):
+                groups[key].append(Line(text, origin, step, order, self.lexer, table, table.header_before(text)))
+        return {key: lines for key, lines in groups.items() if lines}
+
+
+def _without_redrawing(lines: list[str], origin: Origin) -> Iterator[str]:
+    """The clock decides when a library draws its progress bar, so only a full one counts, and once."""
+    last_bar = None
+    for line in lines:
+        if origin.maker is Maker.USER or not _BAR.search(line):
+            if line and not line.isspace():
+                yield line
+        elif (counter := _COUNTER.search(line)) and counter[1] == counter[2]:
+            last_bar = line
+    if last_bar:
+        yield last_bar
+
+
+class Table:
+    """Finds the names of columns, in a CSV file or in a table that is laid out with spaces."""
+
+    def __init__(self, name: str) -> None:
+        self.delimiter = _DELIMITERS.get(name.rpartition(".")[2].lower())
+        self._header = ""
+
+    def header_before(self, line: str) -> str:
+        """Call this for each line in turn."""
+        header = self._header
+        is_wanted = not (self.delimiter and header)
+        if is_wanted and not _A_NUMBER.search(line) and any(map(str.isalpha, line)):
+            self._header = line
+        return header
+
+    def cells(self, line: str) -> list[str]:
+        if self.delimiter is None:
+            return _CELLS.findall(line)
+        return next(csv.reader([line[: csv.field_size_limit()]], delimiter=self.delimiter), [])
+
+
+@dataclass(eq=False)
+class Line:
+    text: str
+    origin: Origin
+    step: int
+    order: int  # of its passage in the document
+    lexer: Lexer
+    table: Table
+    header: str  # the line with the names of its columns
+    label: str = ""  # the name of the member that holds it
+
+    @property
+    def is_a_bar(self) -> bool:
+        return self.origin.maker is not Maker.USER and _BAR.search(self.text) is not None
+
+    @cached_property
+    def tokens(self) -> list[Token]:
+        cells, names = self.table.cells(self.text), self.table.cells(self.header)
+        if self.table.delimiter or self._fits(cells, names):
+            labels = [""] * len(cells) + names  # from the right, since a row may begin with its index
+            labelled = zip(cells, labels[len(names) :], strict=True)
+            tokens = [each for cell, name in labelled for each in (*self.lexer.tokens(cell, self.origin, name), _NEXT)]
+        else:
+            tokens = self.lexer.tokens(self.text, self.origin, self.label)
+        return with_places(tokens, self.origin)
+
+    def _fits(self, cells: list[str], names: list[str]) -> bool:
+        """Whether this is a row under those names: mostly numbers, and one for each name."""
+        numbers = sum(bool(_A_NUMBER.match(cell)) for cell in cells)
+        return len(names) > 1 and len(cells) - len(names) in (0, 1) and numbers >= len(cells) - 1
+
+    @cached_property
+    def essence(self) -> tuple[str, ...]:
+        """What is left without the times and the names."""
+        return tuple(token.text for token in self.tokens if token.may_be_a_result)
+
+    @cached_property
+    def wording(self) -> tuple[str, ...]:
+        """What is left without the numbers too."""
+        return tuple("" if token.number is not None else token.text for token in self.tokens if token.may_be_a_result)
+
+    def spot(self, column: int) -> str:
+        """Names one of its numbers in every run, even once the statement has been edited."""
+        return f"{digest_of(self.wording)} {column}"
+
+    @property
+    def has_a_time(self) -> bool:
+        return not all(token.may_be_a_result for token in self.tokens)
+
+
+_NEXT = Token("|", Looks.RESULT)

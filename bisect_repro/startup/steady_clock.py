@@ -1,0 +1,59 @@
+"""A clock that gives every run the same times, with which an experiment tells a time from a result."""
+
+import os
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from types import FrameType, ModuleType
+from typing import Any
+
+from bisect_repro.recording.core.stacks import Owner, Stacks
+from bisect_repro.recording.hooking.imports import ImportWatcher
+from bisect_repro.recording.hooking.patches import Patches
+
+_CLOCKS = ("time", "perf_counter", "monotonic", "process_time", "thread_time")
+_TICK = 0.137  # seconds
+
+
+class SteadyClock:
+    """The standard library keeps the real time, by which it waits for locks, queues and processes."""
+
+    def __init__(self, start: float, stacks: Stacks) -> None:
+        self._start = start
+        self._stacks = stacks
+        self._readings: Counter[tuple[int, str]] = Counter()
+        self._patches = Patches()
+
+    def install(self, imports: ImportWatcher) -> None:
+        os.environ.setdefault("SOURCE_DATE_EPOCH", str(int(self._start)))  # for the dates in documents and archives
+        for name in _CLOCKS:
+            self._patches.replace(time, name, partial(self._read, getattr(time, name), float))
+            self._patches.replace(time, f"{name}_ns", partial(self._read, getattr(time, f"{name}_ns"), _nanoseconds))
+        imports.when_imported("datetime", self._hold_dates)
+
+    def _hold_dates(self, module: ModuleType) -> None:
+        def now(kind: Any, tz: Any = None) -> Any:
+            return kind.fromtimestamp(self._next(sys._getframe(1)) or time.time(), tz)
+
+        self._patches.replace(module.datetime, "now", classmethod(now))
+
+    def _read(self, real: Callable[[], float], convert: Callable[[float], float]) -> float:
+        steady = self._next(sys._getframe(1))
+        return real() if steady is None else convert(steady)
+
+    def _next(self, caller: FrameType) -> float | None:
+        """Each library has a count of its own, since one that polls reads the clock as often as it has time to."""
+        owner = self._stacks.owner(caller.f_code.co_filename)
+        if owner not in (Owner.USER, Owner.LIBRARY):
+            return None
+        package = "" if owner is Owner.USER else str(caller.f_globals.get("__name__")).partition(".")[0]
+        reader = threading.get_ident(), package
+        self._readings[reader] += 1
+        return self._start + _TICK * self._readings[reader]
+
+
+def _nanoseconds(seconds: float) -> int:
+    return int(seconds * 1e9)
