@@ -147,8 +147,8 @@ class Tallier:
 
     def _of_text(self, document: Document, key: str) -> Iterator[OutputPlace]:
         by_place: dict[str, list[Line]] = defaultdict(list)
-        for (place, _), lines in self._side.groups(document).items():
-            by_place[place] += lines
+        for (name, _), lines in self._side.groups(document).items():
+            by_place[name] += lines
         for name, lines in by_place.items():
             origin, place = lines[0].origin, _Place()
             if origin.timing is Timing.DECIDES or place_of(origin) in self._varying:

@@ -4,12 +4,15 @@ import atexit
 import os
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from bisect_repro.recording.hooking.patches import Patches
 from bisect_repro.plan import STOPPED, WORKER_SUFFIX, Plan, process_name
 from bisect_repro.recording.results.marks import Marks, Moment
 from bisect_repro.startup import interventions
@@ -37,6 +40,21 @@ def _runs_a_pools_task() -> bool:
     modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe()))
     own = takewhile(lambda module: module != "multiprocessing.process", modules)
     return not {"multiprocessing.pool", "concurrent.futures.process"}.isdisjoint(own)
+
+
+@contextmanager
+def _own_exit_handlers() -> Iterator[None]:
+    """Run at the end of a block the exit handlers that it registers.
+
+    Python never runs one that is registered while it exits, and h5py crashes without its own.
+    """
+    with ExitStack() as handlers:
+        patches = Patches()
+        patches.replace(atexit, "register", handlers.callback)
+        try:
+            yield
+        finally:
+            patches.remove()
 
 
 class ProcessCapture:
@@ -147,11 +165,11 @@ class ProcessCapture:
         if ending.why_cut_short() or not self._spool.is_dir() or any(self._spool.glob("claim-*")):
             return
         # A program that used no framework. Its recording begins only now, with the draws that it has made.
-        try:
-            _ = self._session.first
-        except Exception as error:
-            self._session.fail(error)
-        self._close()
+        with _own_exit_handlers():
+            try:
+                _ = self._session.first
+            except Exception as error:
+                self._session.fail(error)
 
     def _close(self) -> None:
         if first := self._session.recordings.get(self._session.threads.first):
