@@ -8,10 +8,10 @@ from collections.abc import Callable, Collection, Sequence
 from enum import Enum
 from types import FrameType
 
-import bisect_repro
+from bisect_repro import version
 from bisect_repro.trace.events import Frame, Stack
 
-_OUR_FOLDER = os.path.dirname(bisect_repro.__file__) + os.sep
+_OUR_FOLDER = os.path.dirname(version.__file__) + os.sep
 _STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
 _INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 _TYPED_IN = ("<stdin>", "<string>", "<ipython-input", "<python-input", "<console>")
