@@ -23,7 +23,7 @@ _ENTITIES = {"`": "&#96;", "<": "&lt;", ">": "&gt;", "&": "&amp;", "|": "&#124;"
 def render(report: Json) -> str:
     """The report as Markdown, the most important blocks first. One that does not fit is left out whole."""
     report = phrases.bounded(report, longest=600, most=40)
-    closing = f"<sub>{text(report['tool'])}. {phrases.privacy(phrases.has_values(report))}</sub>"
+    closing = f"<sub>{phrases.privacy(phrases.has_values(report))}</sub>"
     kept, left, omitted = [], MAX_CHARACTERS - len(closing) - len(_OMITTED), False
     for block in filter(None, _blocks(report)):
         if len(block) + 2 <= left:
@@ -65,6 +65,7 @@ def _folded(title: str, *parts: str) -> str:
 def _blocks(report: Json) -> Iterator[str]:
     check, details, findings = report["check"], report.get("details"), report["findings"]
     yield f"### {text(phrases.headline(report))}"
+    yield f"*{text(phrases.made_by(report['tool']))}*"
     if findings:
         yield from _finding(findings[0])
     for finding in findings[1:]:

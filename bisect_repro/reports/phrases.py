@@ -216,6 +216,11 @@ def has_values(report: Json) -> bool:
     return bool(footprint and footprint["values"])
 
 
+def made_by(tool: str) -> str:
+    """What made a report, for a reader who has never heard of it."""
+    return f"Made by {tool}, a tool that records two runs of a program and finds where their numbers first differ."
+
+
 def privacy(include_values: bool) -> str:
     values = (
         "Tensor values are included on request, and may hold training data."

@@ -11,6 +11,7 @@ from bisect_repro.outputs import drafting
 from bisect_repro.reports import phrases
 from bisect_repro.reports.bundle.trimming import NAMES, Trimmed, trim_captures
 from bisect_repro.reports.privacy import Scrubber
+from bisect_repro.version import VERSION
 
 MAX_BYTES = 25_000_000  # GitHub's limit for an attachment
 _ROOM_FOR_THE_REST = 100_000
@@ -98,7 +99,7 @@ def _why_not(inputs: Path, archive: zipfile.ZipFile, include_values: bool) -> st
 
 
 def _readme(said: list[str], command: list[str]) -> str:
-    lines = ["A bisect-repro bundle. Open report.html first.", "", *said]
+    lines = [phrases.made_by(f"bisect-repro {VERSION}"), "Open report.html first.", "", *said]
     if command:
         lines += [
             "",
