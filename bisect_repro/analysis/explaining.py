@@ -6,7 +6,7 @@ from itertools import islice
 from bisect_repro.comparison.batches import batch_alike_rows
 from bisect_repro.comparison.inheritance import Inheritance
 from bisect_repro.comparison.layer_matching import first_weights
-from bisect_repro.comparison.refactors import are_two_programs
+from bisect_repro.comparison.refactors import are_only_renamed, are_two_programs
 from bisect_repro.comparison.roots import Root
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import Scan
@@ -54,7 +54,7 @@ def for_unlike_runs(runs: Runs, findings: list[Finding]) -> list[Finding]:
 
 
 def _how_unlike(runs: Runs) -> Unlike | None:
-    if are_two_programs(runs.a, runs.b):
+    if are_two_programs(runs.a, runs.b) and not are_only_renamed(runs.a, runs.b):
         weights_a, weights_b = first_weights(runs.a).values(), first_weights(runs.b).values()
         if not set(weights_a).isdisjoint(weights_b):
             return Unlike.PROGRAMS

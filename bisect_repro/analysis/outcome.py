@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bisect_repro.analysis import coverage, missing, paired_names, rebatching
+from bisect_repro.analysis.changed_values import with_changed_value
 from bisect_repro.analysis.drift import finding_beyond_tolerance, tolerance_to_json
 from bisect_repro.analysis.explaining import findings_of, for_unlike_runs
 from bisect_repro.analysis.fields import (
@@ -116,16 +117,17 @@ def _diagnose_two_programs(
         measured["unpaired"] = {side.lower(): names for side, names in paired_names.unpaired_names(runs).items()}
     else:
         notes, lacking = rebatching.notes_on_batches(runs, drift), rebatching.rows_not_compared(runs)
-    finding = describe(open_case(observe_excess(runs, drift))) if drift.first_too_large else None
+    findings = [describe(open_case(observe_excess(runs, drift)))] if drift.first_too_large else []
+    findings = with_changed_value(findings, runs, drift, None)
     compared = coverage.amount_compared(runs, runs.steps, 0, drift.paired)
-    outcome = _outcome(runs, _verdict(runs, bool(finding), exact=False), [finding] if finding else [], compared)
-    if not finding:
+    outcome = _outcome(runs, _verdict(runs, bool(findings), exact=False), findings, compared)
+    if not findings:
         outcome = with_missing(outcome, missing.missing_results(runs) + lacking + _drowned(drift))
     return replace(
         outcome,
         unobserved=[*outcome.unobserved, *notes, *_undone(drift), *_unmeasured(drift)],
         tolerance=measured,
-        details=gather(runs, Scan(), finding) if gather else None,
+        details=gather(runs, Scan(), next(iter(findings), None)) if gather else None,
     )
 
 
@@ -168,6 +170,9 @@ def _within(
     findings = []
     if drift.first_too_large:
         findings.append(finding_beyond_tolerance(runs, scan, inheritance, layers, drift, first_bit))
+    of_unknown_size = _of_unknown_size(scan, drift)
+    if not of_unknown_size:
+        findings = with_changed_value(findings, runs, drift, first_bit)
     notes = ["Tolerances apply to layers, gradients and recorded or saved tensors; other ops were not measured."]
     outcome = replace(
         outcome,
@@ -176,7 +181,7 @@ def _within(
         compared=coverage.amount_compared(layers, layers.steps, 0, drift.layers),
         unobserved=outcome.unobserved + notes + _unmeasured(drift),
     )
-    return outcome if findings else with_missing(outcome, _of_unknown_size(scan, drift) + _drowned(drift))
+    return outcome if findings else with_missing(outcome, of_unknown_size + _drowned(drift))
 
 
 def _of_unknown_size(scan: Scan, drift: Drift) -> list[NotCompared]:

@@ -26,8 +26,17 @@ def are_two_programs(a: Reader, b: Reader) -> bool:
     weights_a, weights_b = _weight_shapes(a), _weight_shapes(b)
     if any(_is_transposed(shape, weights_b.get(name)) for name, shape in weights_a.items()):
         return True
-    own, other = _layers(a) | weights_a.keys(), _layers(b) | weights_b.keys()
+    own, other = _layer_classes(a).keys() | weights_a.keys(), _layer_classes(b).keys() | weights_b.keys()
     return bool(own - other and other - own)
+
+
+def are_only_renamed(a: Reader, b: Reader) -> bool:
+    """Whether the runs have the same layers and weights in the same order, and some of them have new names."""
+    layers_a, layers_b = _layer_classes(a), _layer_classes(b)
+    if layers_a.keys() == layers_b.keys() or list(layers_a.values()) != list(layers_b.values()):
+        return False
+    has_traded_places = any(own != other and own in layers_b for own, other in zip(layers_a, layers_b, strict=True))
+    return not has_traded_places and list(_weight_shapes(a).values()) == list(_weight_shapes(b).values())
 
 
 def _weight_shapes(run: Reader) -> dict[str | None, tuple[int, ...]]:
@@ -35,8 +44,10 @@ def _weight_shapes(run: Reader) -> dict[str | None, tuple[int, ...]]:
     return {bare_path(slot.name): slot.shape for slot in slots if slot.holds is Holds.PARAMETER}
 
 
-def _layers(run: Reader) -> set[str | None]:
-    return {bare_path(site.module) for site in run.sites if site.kind is Kind.LAYER and Tag.SHADOW not in site.tags}
+def _layer_classes(run: Reader) -> dict[str | None, str]:
+    """The class of each layer, in the order of their first calls."""
+    layers = (site for site in run.sites if site.kind is Kind.LAYER and Tag.SHADOW not in site.tags)
+    return {bare_path(site.module): site.op for site in layers}
 
 
 class RefactorRuns(PortRuns):

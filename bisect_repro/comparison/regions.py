@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from bisect_repro.comparison.pairs import Pair
 from bisect_repro.comparison.runs import Runs
+from bisect_repro.comparison.scan import LOOKS
 from bisect_repro.trace.events import NO_EVENT, Event, Kind, Role, Tag
 from bisect_repro.trace.reader import Reader
 
@@ -26,6 +27,18 @@ def leads_to_any(runs: Runs, start: Pair, others: list[Pair]) -> bool:
             reached.add(op.index)
     reached -= writers_of(layer)
     return any(not reached.isdisjoint(writers_of(pair.a if in_a else pair.b)) for pair in others)
+
+
+def reaches_a_look(run: Reader, op: Event) -> bool:
+    """Whether an op's result goes into a layer, a loss, a weight or a recorded tensor, in its step or the next."""
+    reached = {op.index}
+    for step in (op.step, op.step + 1):
+        for event in run.events(step):
+            if any(operand.source in reached for operand in event.operands):
+                if event.site.kind in (*LOOKS, Kind.STATE):
+                    return True
+                reached.add(event.index)
+    return False
 
 
 def work_behind(run: Reader, writer: int, agreeing: Iterable[Event]) -> list[Event]:

@@ -74,6 +74,7 @@ def describe(case: Case) -> Finding:
         suspects=list(dict.fromkeys(suspects)),
         remedies=tuple(dict.fromkeys(remedies)),
         settings=tuple(settings),
+        changes=tuple(best.changes),
         same_inputs=symptom.shape is Shape.SAME_INPUTS,
         device=device_of(symptom.event),
         inside_one_op=symptom.shape is Shape.SAME_INPUTS and symptom.kind is Kind.OP,

@@ -6,13 +6,14 @@ from typing import Any, TypedDict
 
 from bisect_repro.diagnosis.case import Case
 from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.evidence.arguments import Change
 from bisect_repro.diagnosis.evidence.libraries import InLibrary
 from bisect_repro.diagnosis.hypothesis import Confidence, Suspect
 from bisect_repro.diagnosis.remedy import Remedy
 from bisect_repro.diagnosis.table import info_of
 from bisect_repro.trace.events import Stack
 
-_NOT_IN_JSON = ("suspects", "remedies", "settings", "inside_one_op", "same_inputs", "device", "case")
+_NOT_IN_JSON = ("suspects", "remedies", "settings", "changes", "inside_one_op", "same_inputs", "device", "case")
 
 
 class Verdict(StrEnum):
@@ -56,6 +57,7 @@ class Finding:
     suspects: list[Suspect] = field(default_factory=list)
     remedies: tuple[Remedy, ...] = field(default=(), repr=False)  # for `check` to try, the narrowest first
     settings: tuple[str, ...] = field(default=(), repr=False)  # the names of the settings that it rests on
+    changes: tuple[Change, ...] = field(default=(), repr=False)  # the values at fault, as they were recorded
     inside_one_op: bool = field(default=False, repr=False)  # whose inputs were the same in both runs
     same_inputs: bool = field(default=False, repr=False)  # of an op, a layer or a compiled call
     device: str = field(default="", repr=False)

@@ -6,6 +6,7 @@ from enum import IntEnum, StrEnum
 from typing import NamedTuple, Protocol
 
 from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.evidence.arguments import Change
 from bisect_repro.diagnosis.evidence.provenance import Link
 from bisect_repro.diagnosis.remedy import Remedy
 from bisect_repro.diagnosis.symptom import Symptom
@@ -63,6 +64,7 @@ class Hypothesis:
     remedies: tuple[Remedy, ...] = ()
     suspects: tuple[Suspect, ...] = ()
     settings: tuple[str, ...] = ()  # the names of the settings that it rests on
+    changes: Sequence[Change] = ()  # the arguments or hyperparameters at fault, with both values
     link: Link = Link.NONE  # how firmly the source ties its origin to the symptom, where the way leads through Python
     sign: Sign = Sign.USUAL
     partial: bool = False  # part of what it would take to tell was not recorded

@@ -11,7 +11,7 @@ from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import Scan, counted_operands
 from bisect_repro.comparison.tolerance import Drift
 from bisect_repro.diagnosis.evidence import work
-from bisect_repro.diagnosis.evidence.arguments import changed_arguments
+from bisect_repro.diagnosis.evidence.arguments import ChangedArguments, changed_arguments
 from bisect_repro.diagnosis.evidence.compiled_jumps import compiled_jump
 from bisect_repro.diagnosis.evidence.estimators import outer_call_to_blame
 from bisect_repro.diagnosis.evidence.kernels import narrowed_to_kernel
@@ -60,6 +60,12 @@ def observe_excess(runs: Runs, drift: Drift) -> Symptom:
         shape = Shape.OTHER_FIRST_WEIGHTS
     excess = Excess(beyond, drift, compiled)
     return Symptom(runs=runs, scan=Scan(), root=Root(beyond.pair), shape=shape, operands=beyond.operands, excess=excess)
+
+
+def observe_changed_value(runs: Runs, changed: ChangedArguments) -> Symptom:
+    """The symptom of a tolerant comparison in which an argument or a hyperparameter differs by more than rounding."""
+    root = Root(changed.work)
+    return Symptom(runs=runs, scan=Scan(), root=root, shape=Shape.CHANGED_VALUE, operands=None, arguments=changed)
 
 
 def between_unlike_runs(symptom: Symptom, unlike: Unlike) -> Symptom:

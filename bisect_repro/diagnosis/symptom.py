@@ -46,9 +46,12 @@ class Shape(Enum):
     ERROR_GROWS = auto()
     ERROR_JUMPS = auto()
 
+    # In a tolerant comparison, work is given another value, whatever the size of the error.
+    CHANGED_VALUE = auto()
+
 
 BEYOND_THE_LIMIT = (Shape.OTHER_FIRST_WEIGHTS, Shape.ERROR_GROWS, Shape.ERROR_JUMPS)
-_WITHOUT_A_TRAIL = (Shape.IN_UNRECORDED_STEP, Shape.OTHER_MODEL)
+_WITHOUT_A_TRAIL = (Shape.IN_UNRECORDED_STEP, Shape.OTHER_MODEL, Shape.CHANGED_VALUE)
 AT_A_ROOT = tuple(shape for shape in Shape if shape not in (*BEYOND_THE_LIMIT, *_WITHOUT_A_TRAIL))
 
 

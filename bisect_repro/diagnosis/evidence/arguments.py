@@ -35,13 +35,13 @@ def changes_of(pair: Pair) -> list[Change]:
 
 def real_changes(pair: Pair) -> list[Change]:
     """The arguments that differ, less numbers that were themselves computed and differ only by rounding."""
-    return [change for change in changes_of(pair) if not _differs_by_rounding(change)]
+    return [change for change in changes_of(pair) if not differs_by_rounding(change.a, change.b)]
 
 
-def _differs_by_rounding(change: Change) -> bool:
-    if not (isinstance(change.a, float) and isinstance(change.b, float)):
+def differs_by_rounding(a: Setting, b: Setting) -> bool:
+    if not (isinstance(a, float) and isinstance(b, float)):
         return False
-    return math.isclose(change.a, change.b, rel_tol=_SAME_BUT_FOR_ROUNDING)
+    return math.isclose(a, b, rel_tol=_SAME_BUT_FOR_ROUNDING)
 
 
 def changed_arguments(runs: Runs, root: Root) -> ChangedArguments | None:

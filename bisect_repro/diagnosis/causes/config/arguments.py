@@ -57,6 +57,7 @@ def other_argument(symptom: Symptom) -> Iterator[Hypothesis]:
         OtherArgument(arguments, tensors),
         origin=arguments.work.a.site.stack,
         subject=wording.listing(arguments.names) if is_call else arguments.names[0],
+        changes=arguments.changes,
         partial=bool(tensors),
         independent=all(map(_looks_typed, arguments.changes)),
     )

@@ -69,7 +69,7 @@ def other_parameters(symptom: Symptom) -> Iterator[Hypothesis]:
     first = changes[0]
     owner = owner_of(symptom.run(), call, first.name)
     facts = OtherClass(first) if first.name == Argument.CLASS else OtherParameters(changes)
-    yield Hypothesis(Cause.CONFIG, Support.BARE, facts, owner.made_at if owner else (), first.name)
+    yield Hypothesis(Cause.CONFIG, Support.BARE, facts, owner.made_at if owner else (), first.name, changes=changes)
 
 
 RULES = (other_parameters,)

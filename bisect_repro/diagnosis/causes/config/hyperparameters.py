@@ -46,7 +46,7 @@ def optimizer_is_set_differently(symptom: Symptom) -> Iterator[Hypothesis]:
     changes = changed_hyperparameters(symptom).real
     if changes and not symptom.resumed:
         facts = OtherHyperparameters(changes)
-        yield Hypothesis(Cause.CONFIG, Support.OBSERVED, facts, subject=names_of(changes), sign=Sign.NAMED_SETTING)
+        yield Hypothesis(Cause.CONFIG, Support.OBSERVED, facts, subject=names_of(changes), changes=changes, sign=Sign.NAMED_SETTING)
 
 
 class RecordedConfig(NamedTuple):
@@ -85,7 +85,8 @@ def recorded_config_differs(symptom: Symptom) -> Iterator[Hypothesis]:
     else:
         support = Support.GUESSED
     facts = RecordedConfig(configs)
-    yield Hypothesis(Cause.CONFIG, support, facts, configs[0].a.site.stack, facts.names)
+    changes = [change for config in configs for change in real_changes(config)]
+    yield Hypothesis(Cause.CONFIG, support, facts, configs[0].a.site.stack, facts.names, changes=changes)
 
 
 RULES = (optimizer_is_set_differently, recorded_config_differs)

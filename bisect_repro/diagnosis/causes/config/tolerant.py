@@ -1,17 +1,19 @@
-"""An error is beyond the limit because the runs weigh their rows or set their optimizers differently."""
+"""A tolerant comparison fails because the runs weigh their rows differently, or choose other values."""
 
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from bisect_repro.comparison.pairs import Pair
+from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.causes.config.hyperparameters import names_of, values_of
 from bisect_repro.diagnosis.evidence import shared_rows
-from bisect_repro.diagnosis.evidence.arguments import Change
+from bisect_repro.diagnosis.evidence.arguments import Change, ChangedArguments
 from bisect_repro.diagnosis.evidence.hyperparameters import changes_in_look
 from bisect_repro.diagnosis.excess_openings import excess_of, excess_opening, tensor_of
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
+from bisect_repro.diagnosis.openings import argument_lines
 from bisect_repro.diagnosis.rule import rule
 from bisect_repro.diagnosis.symptom import Shape, Symptom
 from bisect_repro.trace.events import Event, Kind, Look, Tag
@@ -43,7 +45,7 @@ def optimizers_drift_apart(symptom: Symptom) -> Iterator[Hypothesis]:
     for look in _last_looks_at_optimizers(symptom):
         if changes := list(filter(_is_far_apart, changes_in_look(look, symptom.advice).real)):
             facts = SetApartSlightly(changes)
-            yield Hypothesis(Cause.CONFIG, Support.GUESSED, facts, look.a.site.stack, names_of(changes))
+            yield Hypothesis(Cause.CONFIG, Support.GUESSED, facts, look.a.site.stack, names_of(changes), changes=changes)
             return
 
 
@@ -88,4 +90,25 @@ def gradients_do_not_add_up(symptom: Symptom) -> Iterator[Hypothesis]:
         yield Hypothesis(Cause.CONFIG, Support.BARE, PartsWeighedOtherwise(), origin, partial=True)
 
 
-RULES = (optimizers_drift_apart, gradients_do_not_add_up)
+class ChangedValue(NamedTuple):
+    changed: ChangedArguments
+
+    def tell(self, symptom: Symptom) -> Story:
+        not_rounding = "That is no rounding, so it fails under any tolerance, however small the error is so far."
+        if symptom.kind is not Kind.STATE:
+            line = wording.line(symptom.stack)
+            fix = f"Find where the value used at {line} comes from, and make it the same in both runs."
+            return Story(f"an argument of {symptom.op} differs", [*argument_lines(self.changed), not_rounding], [fix])
+        names = names_of(self.changed.changes)
+        fix = f"Use the same {names.removeprefix('the ')} in both runs."
+        return Story(f"the runs differ in {names}", [*values_of(self.changed.changes), not_rounding], [fix])
+
+
+@rule(Shape.CHANGED_VALUE)
+def value_was_changed(symptom: Symptom) -> Iterator[Hypothesis]:
+    if changed := symptom.arguments:
+        subject = names_of(changed.changes)
+        yield Hypothesis(Cause.CONFIG, Support.OBSERVED, ChangedValue(changed), subject=subject, changes=changed.changes)
+
+
+RULES = (optimizers_drift_apart, gradients_do_not_add_up, value_was_changed)
