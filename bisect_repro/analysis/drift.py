@@ -58,7 +58,10 @@ def _far_apart(pair: Pair) -> bool:
     )
 
 
-def tolerance_to_json(tolerance: Tolerance, drift: Drift, first_bit: Finding | None) -> ToleranceSummary:
+def tolerance_to_json(
+    tolerance: Tolerance, drift: Drift, first_bit: Finding | None, changed_value: Finding | None
+) -> ToleranceSummary:
+    """The figures of a tolerant comparison. With a changed value, no tolerance would pass."""
     most_telling = drift.first_too_large or drift.worst
     return {
         "rtol": tolerance.rtol,
@@ -71,7 +74,7 @@ def tolerance_to_json(tolerance: Tolerance, drift: Drift, first_bit: Finding | N
         "largest": _place(drift.worst),
         "pattern": _pattern(drift),
         "growth_per_step": drift.growth_per_step,
-        "smallest_passing_rtol": _smallest_passing_rtol(drift),
+        "smallest_passing_rtol": None if changed_value else _smallest_passing_rtol(drift),
         "error_by_step": [[step, _if_finite(error)] for step, error in drift.by_step.items()],
         "tensors_measured": drift.measured,
         "tensors_estimated": drift.estimated,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bisect_repro.analysis import coverage, missing, paired_names, rebatching
-from bisect_repro.analysis.changed_values import with_changed_value
+from bisect_repro.analysis.changed_values import changed_value, findings_to_report
 from bisect_repro.analysis.drift import finding_beyond_tolerance, tolerance_to_json
 from bisect_repro.analysis.explaining import findings_of, for_unlike_runs
 from bisect_repro.analysis.fields import (
@@ -109,7 +109,8 @@ def _diagnose_two_programs(
     runs: PortRuns | BatchRuns, tolerance: Tolerance, progress: Progress, gather: Gather | None
 ) -> Outcome:
     drift = DriftMeter(runs, tolerance).run(progress("Measuring", len(runs.steps)))
-    measured = tolerance_to_json(tolerance, drift, None)
+    changed = changed_value(runs, None)
+    measured = tolerance_to_json(tolerance, drift, None, changed)
     if isinstance(runs, PortRuns):
         paired_names.check_values_were_kept(runs, drift)
         notes, lacking = paired_names.notes_on_pairs(runs), []
@@ -117,8 +118,8 @@ def _diagnose_two_programs(
         measured["unpaired"] = {side.lower(): names for side, names in paired_names.unpaired_names(runs).items()}
     else:
         notes, lacking = rebatching.notes_on_batches(runs, drift), rebatching.rows_not_compared(runs)
-    findings = [describe(open_case(observe_excess(runs, drift)))] if drift.first_too_large else []
-    findings = with_changed_value(findings, runs, drift, None)
+    beyond = describe(open_case(observe_excess(runs, drift))) if drift.first_too_large else None
+    findings = findings_to_report(beyond, changed, drift)
     compared = coverage.amount_compared(runs, runs.steps, 0, drift.paired)
     outcome = _outcome(runs, _verdict(runs, bool(findings), exact=False), findings, compared)
     if not findings:
@@ -160,19 +161,19 @@ def _within(
     layers = Runs(runs.a, runs.b, runs.offset, layers_only=True)
     drift = DriftMeter(layers, tolerance).run(progress("Measuring", len(layers.steps)))
     first_bit = outcome.findings[0] if outcome.findings else None
-    outcome = replace(outcome, tolerance=tolerance_to_json(tolerance, drift, first_bit))
+    of_unknown_size = _of_unknown_size(scan, drift)
+    changed = changed_value(runs, first_bit) if first_bit and not of_unknown_size else None
+    outcome = replace(outcome, tolerance=tolerance_to_json(tolerance, drift, first_bit, changed))
     if first_bit is None:
         return outcome
     if not drift.paired:
         raise NotComparableError(
             "A tolerant comparison needs layers or recorded tensors, and these captures share none."
         )
-    findings = []
+    beyond = None
     if drift.first_too_large:
-        findings.append(finding_beyond_tolerance(runs, scan, inheritance, layers, drift, first_bit))
-    of_unknown_size = _of_unknown_size(scan, drift)
-    if not of_unknown_size:
-        findings = with_changed_value(findings, runs, drift, first_bit)
+        beyond = finding_beyond_tolerance(runs, scan, inheritance, layers, drift, first_bit)
+    findings = findings_to_report(beyond, changed, drift)
     notes = ["Tolerances apply to layers, gradients and recorded or saved tensors; other ops were not measured."]
     outcome = replace(
         outcome,

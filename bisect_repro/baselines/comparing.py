@@ -14,7 +14,8 @@ from bisect_repro.analysis.processes import diagnose_commands
 from bisect_repro.baselines import storage
 from bisect_repro.baselines.contents import Baseline
 from bisect_repro.baselines.distilling import Distilled, distil
-from bisect_repro.baselines.explaining import with_changed_lines, with_leftover_files, with_other_machine
+from bisect_repro.baselines.edits.leading import with_edits
+from bisect_repro.baselines.explaining import with_leftover_files, with_other_machine
 from bisect_repro.baselines.moved_lines import Edits
 from bisect_repro.baselines.unmatched import with_unmatched_results
 from bisect_repro.baselines.unpacking import unpack
@@ -46,7 +47,7 @@ def compare_run(
 
     def explain(outcome: Outcome) -> Outcome:
         outcome = with_unmatched_results(outcome, stored, run.baseline)
-        outcome = with_changed_lines(outcome, edits.changed_lines)
+        outcome = with_edits(outcome, baseline, run, edits)
         outcome = with_leftover_files(outcome, baseline, run.files_read)
         return with_other_machine(outcome, baseline, tolerant=tolerance is not None)
 

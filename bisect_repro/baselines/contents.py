@@ -1,6 +1,6 @@
 """What a baseline holds, once it is in memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +43,16 @@ class Part:
 class Baseline:
     parts: list[Part]
     line_digests: dict[str, list[int]]  # for each of the user's files, one for each line
+    line_values: dict[str, dict[int, list[str]]] = field(default_factory=dict)  # the numbers in each, by its line
+
+    @property
+    def command(self) -> list[str]:
+        return list(self.parts[0].note("run").get("command", []))
+
+    def lines_shown(self, file: str) -> dict[int, str]:
+        """The text of those lines of a file that ran recorded work."""
+        frames = (frame for part in self.parts for site in part.sites for frame in site.stack)
+        return {frame.line: frame.source for frame in frames if frame.file == file and frame.source}
 
     @property
     def options(self) -> Options:

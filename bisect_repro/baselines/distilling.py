@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bisect_repro.baselines.contents import Baseline, Events, Part
+from bisect_repro.baselines.edits.literals import kept_values
 from bisect_repro.baselines.notes import NoteKeeper
 from bisect_repro.baselines.portable import Portable
 from bisect_repro.baselines.sources import Source, read_source
@@ -42,11 +43,17 @@ def distil(capture: Path, root: Path | None = None) -> Distilled:
             portable = Portable(run, root)
             parts.append(_part(label, run, portable, keeper))
             files_read += run.noted.of(FileRead)
+        portable.add_imported_files()
         for name, path in portable.files.items():
             if name not in sources and path.is_file():
                 sources[name] = read_source(path, portable.source_line)
     line_digests = {name: sources[name].digests for name in sorted(sources)}
-    return Distilled(Baseline(parts, line_digests), sources, files_read)
+    line_values = {name: _values_by_line(sources[name]) for name in sorted(sources)}
+    return Distilled(Baseline(parts, line_digests, line_values), sources, files_read)
+
+
+def _values_by_line(source: Source) -> dict[int, list[str]]:
+    return {line: values for line, values in enumerate(map(kept_values, source.code), 1) if values}
 
 
 def _labelled_files(capture: Path) -> Iterator[tuple[str, Path]]:

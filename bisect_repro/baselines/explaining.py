@@ -1,4 +1,4 @@
-"""What only a baseline can add to a report: edited lines, files that an earlier run left, and another machine."""
+"""What only a baseline can add to a report: files that an earlier run left, and another machine."""
 
 import os
 import re
@@ -10,42 +10,12 @@ from bisect_repro.analysis.outcome import Outcome
 from bisect_repro.baselines.contents import Baseline
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
-from bisect_repro.diagnosis.findings import Finding, Verdict
+from bisect_repro.diagnosis.findings import Verdict
 from bisect_repro.reports import phrases
 from bisect_repro.trace.advice import Advice
-from bisect_repro.trace.events import Frame
 from bisect_repro.trace.notes import AdviceNote, FileRead
 
-_MAX_LINES = 5
 _VERSION = re.compile(r"[0-9]+(\.[0-9]+)+\S*")
-_FILLER = frozenset({"the", "and", "more"})
-
-
-def with_changed_lines(outcome: Outcome, changed: list[Frame]) -> Outcome:
-    """List the edited lines under the first finding. One that alone sets the argument at fault is its origin."""
-    if not (outcome.findings and changed):
-        return outcome
-    first, *others = outcome.findings
-    naming = [line for line in changed if _names_the_subject(line, first)]
-    on_stack = {frame[:2] for frame in (*first.stack, *first.origin)}
-    nearest_first = sorted(changed, key=lambda line: (line not in naming, line[:2] not in on_stack))
-    listed = [f"Edited since the baseline: {line.file}:{line.line}: {line.source}" for line in nearest_first]
-    if len(listed) > _MAX_LINES:
-        listed[_MAX_LINES:] = [f"So were {wording.count(len(listed) - _MAX_LINES, 'more line')}."]
-    first = replace(first, evidence=[*first.evidence, *listed])
-    if len(naming) == 1 and naming[0][:2] not in on_stack and first.origin in ((), first.stack):
-        fix = f"If the results were not meant to change, undo the edit at {wording.line((naming[0],))}."
-        first = replace(first, origin=(naming[0],), origin_library=None, fix=[fix])
-    return replace(outcome, findings=[first, *others])
-
-
-def _names_the_subject(line: Frame, finding: Finding) -> bool:
-    """Whether a line assigns to the argument or hyperparameter that differs, as `eps=1e-6` does."""
-    if finding.cause is not Cause.CONFIG:
-        return False
-    names = set(re.findall(r"[a-z_]\w*", finding.subject.lower())) - _FILLER
-    assigned = re.findall(r"(\w+)[\"']?\]?\s*[=:](?!=)", line.source.lower())
-    return not names.isdisjoint(assigned)
 
 
 def with_leftover_files(outcome: Outcome, baseline: Baseline, files_read: list[FileRead]) -> Outcome:

@@ -18,30 +18,38 @@ from bisect_repro.trace.secrets.scrubber import SCRUBBING
 _SOURCE_NOTES = {name for name, kind in DECLARED.items() if issubclass(kind, SourceNote)}
 
 
-class _FileEdits:
+class EditedFile:
     """How one file differs from the one that the baseline was recorded with."""
 
     def __init__(self, name: str, old_digests: list[int], source: Source) -> None:
-        self._name = name
-        self._source = source
+        self.name = name
+        self.source = source
+        self.old_digests = old_digests
         old, new = _code_lines(old_digests), _code_lines(source.digests)
         self._new_line_of = _unmoved_lines(old, new)
-        gone = {line: digest for line, digest in old.items() if line not in self._new_line_of}
+        self._in_place = dict(self._new_line_of)
+        self.gone = {line: digest for line, digest in old.items() if line not in self._new_line_of}
         kept = set(self._new_line_of.values())
         self.changed: list[Frame] = []
         for line in sorted(new.keys() - kept):
-            moved_from = next((old_line for old_line, digest in gone.items() if digest == new[line]), None)
+            moved_from = next((old_line for old_line, digest in self.gone.items() if digest == new[line]), None)
             if moved_from is None:
                 self.changed.append(Frame(name, line, "", source.lines[line - 1]))
             else:
                 self._new_line_of[moved_from] = line
-                del gone[moved_from]
+                del self.gone[moved_from]
+
+    def gone_around(self, line: int) -> list[int]:
+        """The old lines that are gone from between the same two unmoved lines as one of today's."""
+        before = max((old for old, new in self._in_place.items() if new < line), default=0)
+        after = min((old for old, new in self._in_place.items() if new > line), default=len(self.old_digests) + 1)
+        return [old for old in self.gone if before < old < after]
 
     def today(self, frame: Frame) -> Frame | None:
         """The same line or, if it was edited, the changed line that is most like it. None if it is gone."""
         line = self._new_line_of.get(frame.line)
         if line is not None:
-            return Frame(self._name, line, frame.function, self._source.lines[line - 1])
+            return Frame(self.name, line, frame.function, self.source.lines[line - 1])
         alike = get_close_matches(frame.source, [changed.source for changed in self.changed], n=1)
         candidates = [changed for changed in self.changed if changed.source in alike]
         if not candidates:
@@ -71,20 +79,18 @@ class Edits:
     def __init__(self, baseline: Baseline, run: Distilled) -> None:
         self._baseline = baseline
         self._run = run.baseline
-        self._files = {
-            old: _FileEdits(new, baseline.line_digests[old], run.sources[new])
+        self.files = {
+            old: EditedFile(new, baseline.line_digests[old], run.sources[new])
             for old, new in _names_today(baseline.line_digests, run.sources).items()
         }
         self._today = cache(self._find_today)
 
-    @property
-    def changed_lines(self) -> list[Frame]:
+    def changed_lines(self, file: EditedFile) -> list[Frame]:
         """The lines of code that are new or edited."""
-        changed = [line for file in self._files.values() for line in file.changed]
         if self._baseline.parts[0].note("run").get("scrubbed") == SCRUBBING:
-            return changed
+            return file.changed
         # An older release scrubbed such a line in another way, so its digest cannot tell whether it was edited.
-        return [line for line in changed if not hides_something(line.source)]
+        return [line for line in file.changed if not hides_something(line.source)]
 
     def baseline_today(self) -> Baseline:
         """The baseline, as though it had been recorded with its lines where they are now."""
@@ -102,7 +108,7 @@ class Edits:
     def _find_today(self, frame: Frame) -> Frame:
         if frame.file not in self._baseline.line_digests:  # a library's, or a notebook's cell
             return frame
-        found = self._files[frame.file].today(frame) if frame.file in self._files else None
+        found = self.files[frame.file].today(frame) if frame.file in self.files else None
         return found or frame._replace(file=f"{frame.file} (in the baseline)")
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bisect_repro.baselines.frames import changed_stack, with_frames_changed
+from bisect_repro.baselines.imported_files import files_imported_by
 from bisect_repro.reports.privacy import Scrubber
 from bisect_repro.trace.events import Frame, Settings, Site
 from bisect_repro.trace.reader import Reader
@@ -52,6 +53,12 @@ class Portable:
         program = os.path.basename(words[0])
         arguments = self._scrubber.command([self._without_folders(word) for word in words[1:]])
         return ["python" if _PYTHON.fullmatch(program) else program, *arguments]
+
+    def add_imported_files(self) -> None:
+        """Count among the source files those that the ones so far import."""
+        for path in list(self.files.values()):
+            for imported in files_imported_by(path, Path(self._root)):
+                self._file(str(imported))
 
     def site(self, site: Site) -> Site:
         return site._replace(

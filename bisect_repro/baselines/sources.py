@@ -1,6 +1,7 @@
 """The user's source files, as a short digest of each line's code."""
 
 import contextlib
+import io
 import tokenize
 import zlib
 from collections.abc import Callable
@@ -12,19 +13,26 @@ _LONGEST_LINE = 300  # as the recorder cuts them
 
 
 class Source(NamedTuple):
+    path: Path
+    scrub: Callable[[str], str]
     lines: list[str]  # as a frame shows them
+    code: list[str]  # the same without comments
     digests: list[int]
 
 
 def read_source(path: Path, scrub: Callable[[str], str]) -> Source:
-    with open(path, encoding="utf-8-sig", errors="replace") as file:
-        lines = file.readlines()
+    return source_of(path.read_text(encoding="utf-8-sig", errors="replace"), path, scrub)
+
+
+def source_of(text: str, path: Path, scrub: Callable[[str], str]) -> Source:
+    """The text of the file at `path`, today's or an earlier one."""
+    lines = io.StringIO(text).readlines()
 
     def shown(line: str) -> str:
         return scrub(line.strip()[:_LONGEST_LINE])
 
-    code = _without_comments(lines) if path.suffix == ".py" else lines
-    return Source([shown(line) for line in lines], [_digest(shown(line)) for line in code])
+    code = list(map(shown, _without_comments(lines) if path.suffix == ".py" else lines))
+    return Source(path, scrub, list(map(shown, lines)), code, list(map(digest_of, code)))
 
 
 def _without_comments(lines: list[str]) -> list[str]:
@@ -38,6 +46,6 @@ def _without_comments(lines: list[str]) -> list[str]:
     return code
 
 
-def _digest(code: str) -> int:
-    """A line's digest. Two bytes are enough: they only tell where a line has moved, and never decide a verdict."""
+def digest_of(code: str) -> int:
+    """A line's digest. Two bytes are enough: they only tell lines apart, and never decide a verdict."""
     return 1 + zlib.crc32(code.encode()) % 0xFFFF if code else NO_CODE

@@ -48,13 +48,19 @@ def load(path: Path) -> Baseline:
         if not header["parts"]:
             raise ValueError("its header is malformed")
         line_digests = msgspec.convert(header["lines"], dict[str, list[int]])
-        return Baseline([_decode_part(fields, contents) for fields in header["parts"]], line_digests)
+        line_values = msgspec.convert(header.get("values", {}), dict[str, dict[int, list[str]]], str_keys=True)
+        return Baseline([_decode_part(fields, contents) for fields in header["parts"]], line_digests, line_values)
     except _MALFORMED as error:
         raise baseline_file.damaged(path, f"it cannot be decoded ({str(error)[:200]})") from error
 
 
 def encode(baseline: Baseline) -> bytes:
-    header = {"version": VERSION, "parts": list(map(_header_of, baseline.parts)), "lines": baseline.line_digests}
+    header = {
+        "version": VERSION,
+        "parts": list(map(_header_of, baseline.parts)),
+        "lines": baseline.line_digests,
+        "values": baseline.line_values,
+    }
     columns = (column for part in baseline.parts for column in _columns_of(part))
     return b"".join([json.dumps(header, separators=(",", ":")).encode(), b"\n", *map(_by_significance, columns)])
 

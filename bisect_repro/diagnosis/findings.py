@@ -30,6 +30,17 @@ class FrameJson(TypedDict):
     source: str
 
 
+class BlamedEdit(TypedDict):
+    """What has changed since a baseline was recorded, as it is written."""
+
+    name: str | None
+    old: str | None  # empty if it was not there, and None if that is not known
+    new: str
+    file: str | None  # None for an argument of the command
+    line: int | None
+    commit: str | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Finding:
     """One difference between two runs, with its cause in words."""
@@ -54,6 +65,7 @@ class Finding:
     in_result: bool = False  # they first differ in what they save, read out or end with
     library: InLibrary | None = None  # the line of a library beneath `stack`
     origin_library: InLibrary | None = None  # and beneath `origin`
+    edit: BlamedEdit | None = None  # only `verify` finds one
     suspects: list[Suspect] = field(default_factory=list)
     remedies: tuple[Remedy, ...] = field(default=(), repr=False)  # for `check` to try, the narrowest first
     settings: tuple[str, ...] = field(default=(), repr=False)  # the names of the settings that it rests on
@@ -70,6 +82,8 @@ class Finding:
 
     def to_dict(self) -> dict[str, Any]:
         fields = {name: value for name, value in vars(self).items() if name not in _NOT_IN_JSON}
+        if self.edit is None:
+            del fields["edit"]
         return fields | {
             "cause": str(self.cause),
             "confidence": str(self.confidence),

@@ -13,6 +13,7 @@ _OMITTED = "*Some parts were left out to keep this short. The HTML report has th
 _SPECIAL = re.compile(
     r"(?P<active>(?:[\w.+-]*@\w|#\d|\w+://|www\.|(?<!\w):[a-z_]+:)[\w./:@?=%+-]*(?<![.:?]))"
     r"|(?P<shape>(?<=\d)\[[\d, ]*\](?![(\[]))"
+    r"|(?P<name>(?<!\S)`[\w.-]+`(?= ))"
     r"|[\\`*\[\]<>&|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]"
 )
 _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
@@ -39,7 +40,9 @@ def text(item: object) -> str:
 
 
 def _escaped(match: re.Match[str]) -> str:
-    return f"`{match[0]}`" if match["active"] else match["shape"] or _ENTITIES.get(match[0], "\\" + match[0])
+    if match["active"]:
+        return f"`{match[0]}`"
+    return match["shape"] or match["name"] or _ENTITIES.get(match[0], "\\" + match[0])
 
 
 def _code(lines: Sequence[str], language: str) -> str:
@@ -92,8 +95,8 @@ def _blocks(report: Json) -> Iterator[str]:
 
 def _finding(finding: Json) -> Iterator[str]:
     yield f"**Cause:** {text(phrases.cause(finding))}"
-    yield _frames(finding["stack"], "", finding["library"])
-    yield _frames(finding["origin"], "It arose at ", finding["origin_library"])
+    for frames, label, library in phrases.places(finding):
+        yield _frames(frames, label, library)
     yield _bullets(finding["evidence"])
     sentences = [fix for fix in finding["fix"] if not phrases.is_code(fix)]
     if finding["fix"]:

@@ -58,6 +58,14 @@ def cause(finding: Json) -> str:
     return f"{finding['cause']} ({doubt}): {finding['summary']}"
 
 
+def places(finding: Json) -> list[tuple[list[Json], str, Json | None]]:
+    """A finding's two stacks in the order to show them, each with its label and library. An edited line leads."""
+    stack, origin = finding["stack"], finding["origin"]
+    if origin and finding.get("edit", {}).get("file"):
+        return [(origin, "", None), (stack, "It shows at ", finding["library"])]
+    return [(stack, "", finding["library"]), (origin, "It arose at ", finding["origin_library"])]
+
+
 def place(frame: Json) -> str:
     function = f" in {frame['function']}" if frame["function"] not in ("", "<module>") else ""
     return f"{frame['file']}:{frame['line']}{function}"

@@ -85,8 +85,8 @@ def _both_values(entry: Json) -> str:
 
 def _finding(page: Page, finding: Json) -> None:
     page.add(phrases.cause(finding), "Cause: ", style=BOLD)
-    add_frames(page, finding["stack"], "", finding["library"])
-    add_frames(page, finding["origin"], "It arose at ", finding["origin_library"])
+    for frames, label, library in phrases.places(finding):
+        add_frames(page, frames, label, library)
     page.gap()
     for line in finding["evidence"]:
         page.add(line, "  ")

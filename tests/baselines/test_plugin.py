@@ -48,7 +48,7 @@ def test_the_example_in_the_docs_fails_at_a_changed_epsilon():
     line = 1 + edited[: edited.index("eps=1e-3")].count("\n")
     script(edited, "test_model.py")
     status, output = pytest_run()
-    assert status == 1 and f"It arose at test_model.py:{line}" in output, output
+    assert status == 1 and f"`eps` is 1e-3 at test_model.py:{line}" in output, output
     assert "run pytest with --repro-update" in output and "contextlib" not in output
 
 

@@ -128,14 +128,14 @@ class TestInPyTorch:
         assert (finding["cause"], finding["step"], finding["module"]) == ("config", 0, "1")
         assert [frame["line"] for frame in finding["stack"]] == [16]
         assert [(frame["line"], frame["source"]) for frame in finding["origin"]] == [(9, "nn.LayerNorm(8, eps=1e-3),")]
-        assert "1e-05 in run A and 0.001 in run B" in finding["evidence"][0]
+        assert finding["evidence"][0] == "`eps` is 1e-3 at train.py:9, and was 1e-5 in the baseline."
         assert "LayerNorm(8, eps=1e-3)" in Path("report.html").read_text() and Path("ticket.zip").exists()
 
     def test_the_optimizers_epsilon_is_found_at_its_line(self, moved):
         script(TRAINING.replace("eps=1e-8", "eps=1e-6"))
         done = verify()
         assert done.returncode == 1
-        assert "at step 0, in the optimizer's update" in done.stdout and "It arose at train.py:10" in done.stdout
+        assert "at step 0, in the optimizer's update" in done.stdout and "`eps` is 1e-6 at train.py:10" in done.stdout
         assert "bisect-repro check" not in done.stdout, "two runs of the edited script would agree"
 
     def test_other_hardware_is_named_and_passes_within_tolerance(self, moved):

@@ -25,7 +25,7 @@ ALLOWED = {
     "analysis": {"diagnosis", "comparison", "trace"},
     "reports": READING,
     "experiments": {"launch", "protection", "stream", *READING},
-    "baselines": READING,
+    "baselines": {"recording", *READING},  # only `recording.source`, to follow an edit through the source
     "api": {"baselines", *READING},
     "verification": {"baselines", "startup", *READING},
     "pytest_plugin": {"baselines", "startup", "verification", *READING},

@@ -34,6 +34,7 @@ class Follow(Enum):
 
     NUMBER = auto()  # text made from it is a name or a message, which seldom reaches the training
     ANY_VALUE = auto()
+    INTO_OUTPUT = auto()  # any value, and into what is printed or logged too
     ORDER = auto()  # of a sequence, so the way ends where that is sorted
 
 
@@ -238,7 +239,8 @@ class Flow:
         for callee in self._outline.callees.get(name, []):
             for parameter, argument in bind(call, callee.function):
                 self._assign(parameter, self._of(argument, scope), callee.scope)
-        if name in _ONLY_SHOW or (name in ORDER_BLIND_CALLS and self._follow is Follow.ORDER):
+        only_shows = name in _ONLY_SHOW and self._follow is not Follow.INTO_OUTPUT
+        if only_shows or (name in ORDER_BLIND_CALLS and self._follow is Follow.ORDER):
             self._most(_arguments_of(call), scope)
             return Carries.NOTHING
         if self._is_own_function(call):

@@ -46,7 +46,9 @@ def optimizer_is_set_differently(symptom: Symptom) -> Iterator[Hypothesis]:
     changes = changed_hyperparameters(symptom).real
     if changes and not symptom.resumed:
         facts = OtherHyperparameters(changes)
-        yield Hypothesis(Cause.CONFIG, Support.OBSERVED, facts, subject=names_of(changes), changes=changes, sign=Sign.NAMED_SETTING)
+        yield Hypothesis(
+            Cause.CONFIG, Support.OBSERVED, facts, subject=names_of(changes), changes=changes, sign=Sign.NAMED_SETTING
+        )
 
 
 class RecordedConfig(NamedTuple):

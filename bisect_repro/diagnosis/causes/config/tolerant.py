@@ -45,7 +45,9 @@ def optimizers_drift_apart(symptom: Symptom) -> Iterator[Hypothesis]:
     for look in _last_looks_at_optimizers(symptom):
         if changes := list(filter(_is_far_apart, changes_in_look(look, symptom.advice).real)):
             facts = SetApartSlightly(changes)
-            yield Hypothesis(Cause.CONFIG, Support.GUESSED, facts, look.a.site.stack, names_of(changes), changes=changes)
+            yield Hypothesis(
+                Cause.CONFIG, Support.GUESSED, facts, look.a.site.stack, names_of(changes), changes=changes
+            )
             return
 
 
@@ -108,7 +110,9 @@ class ChangedValue(NamedTuple):
 def value_was_changed(symptom: Symptom) -> Iterator[Hypothesis]:
     if changed := symptom.arguments:
         subject = names_of(changed.changes)
-        yield Hypothesis(Cause.CONFIG, Support.OBSERVED, ChangedValue(changed), subject=subject, changes=changed.changes)
+        yield Hypothesis(
+            Cause.CONFIG, Support.OBSERVED, ChangedValue(changed), subject=subject, changes=changed.changes
+        )
 
 
 RULES = (optimizers_drift_apart, gradients_do_not_add_up, value_was_changed)
