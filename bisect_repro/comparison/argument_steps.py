@@ -12,7 +12,7 @@ from bisect_repro.trace.reader import Reader
 
 
 def steps_with_other_arguments(runs: Runs, is_wanted: Callable[[float], bool]) -> Iterator[int]:
-    """Each step whose arguments differ in a way that no earlier step's did. Only the wanted floats count."""
+    """Each step whose arguments differ in a way that no earlier step's did. Only the wanted numbers count."""
     seen: set[frozenset[Hashable]] = {frozenset()}
     for step in runs.steps:
         if runs.agree_at(step):
@@ -29,12 +29,14 @@ def _count_arguments(run: Reader, step: int, is_wanted: Callable[[float], bool])
     """How often each op gets each argument in one step. A compiled call's constants go by its program's digest."""
     span = run.steps[step]
     rows = run.rows(span.start, span.stop)
-    digests, as_floats = rows.digests.tolist(), rows.digests.view(np.float64).tolist()
     counts: Counter[Hashable] = Counter()
-    for number, first_operand in zip(rows.sites.tolist(), rows.offsets.tolist(), strict=False):
+    for number, count in Counter(rows.sites.tolist()).items():
         site = run.sites[number]
-        counts[site.op, site.arguments, dict(site.settings).get(Fact.PROGRAM)] += 1
-        for operand, slot in enumerate(site.slots, first_operand):
-            if slot.role is Role.SCALAR and (slot.dtype != "float" or is_wanted(as_floats[operand])):
-                counts[site.op, slot.name, digests[operand]] += 1
+        counts[site.op, site.arguments, dict(site.settings).get(Fact.PROGRAM)] += count
+        for position, slot in enumerate(site.slots):
+            if slot.role is not Role.SCALAR:
+                continue
+            digests = rows.digests[rows.offsets[:-1][rows.sites == number] + position]
+            values = digests.view(np.float64 if slot.dtype == "float" else np.int64).tolist()
+            counts.update((site.op, slot.name, value) for value in values if is_wanted(value))
     return counts

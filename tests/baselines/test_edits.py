@@ -130,7 +130,14 @@ def test_every_format_leads_with_the_value_among_other_edits(recorded):
     says = "`gae_lambda` is 0.97 at train.py:12, and was 0.95 in the baseline"
     finding = report.to_dict()["findings"][0]
     assert (finding["summary"], finding["evidence"][0], finding["confidence"]) == (says, f"{says}.", "likely")
-    assert finding["edit"] == dict(name="gae_lambda", old="0.95", new="0.97", file="train.py", line=12, commit=None)
+    assert finding["edit"] == {
+        "name": "gae_lambda",
+        "old": "0.95",
+        "new": "0.97",
+        "file": "train.py",
+        "line": 12,
+        "commit": None,
+    }
     assert "Edited since the baseline: `log_every` is 20 at train.py:14, and was 10." in finding["evidence"]
     for name in ("report.txt", "report.md", "report.html"):
         report.save(name)

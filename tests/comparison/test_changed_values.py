@@ -1,11 +1,14 @@
 """A tolerant comparison accepts rounding, and never a changed argument or hyperparameter."""
 
+import shutil
 from collections import OrderedDict
 
 import pytest
 import torch
 from support import batch, evidence, only_finding
 from torch import nn
+
+import bisect_repro
 
 pytestmark = pytest.mark.quick
 
@@ -86,6 +89,26 @@ def test_a_value_that_reaches_no_result_passes(changed):
         return lambda loss: (loss, loss.detach() * scale)[0]
 
     assert changed({"loss_of": logging(0.1)}, first=Rounding, loss_of=logging(0.2)).verdict == "equivalent"
+
+
+def test_a_constant_that_is_compiled_in_fails():
+    import jax
+
+    def decay(rate):
+        with bisect_repro.capture(path := f"{rate}.h5") as run:
+            run.record("weights", jax.jit(lambda weights: weights - rate * weights)(jax.numpy.arange(50.0)))
+        return path
+
+    report = bisect_repro.compare(decay(1e-5), decay(2e-5), **TOLERANT)
+    assert "1e-05 in run A and 2e-05 in run B" in evidence(only_finding(report, "config"))
+
+
+def test_a_bundle_gives_the_changed_value_again(changed):
+    changed(first=Rounding, norm_eps=1e-6).save_bundle("ticket.zip")
+    shutil.unpack_archive("ticket.zip", "ticket")
+
+    again = bisect_repro.compare("ticket/a.h5", "ticket/b.h5", **TOLERANT)
+    assert "1e-05 in run A and 1e-06 in run B" in evidence(only_finding(again, "config"))
 
 
 def test_a_renamed_layer_does_not_make_two_programs(changed):

@@ -51,7 +51,8 @@ def literals_in(code: str) -> list[Literal]:
 
 def kept_values(code: str) -> list[str]:
     """What a baseline keeps of a line: its short numbers, True, False and None, and nothing beside a secret."""
-    if hides_something(code) or any(suspicion_of(word) is Suspicion.STRONG for word in re.findall(r"\w+", code)):
+    suspicions = set(map(suspicion_of, re.findall(r"\w+", code)))
+    if hides_something(code) or suspicions & {Suspicion.LIKELY, Suspicion.STRONG}:
         return []
     return [literal.text for literal in _keepable(code)]
 
