@@ -68,7 +68,7 @@ def _folded(title: str, *parts: str) -> str:
 def _blocks(report: Json) -> Iterator[str]:
     check, details, findings = report["check"], report.get("details"), report["findings"]
     yield f"### {text(phrases.headline(report))}"
-    yield f"*{text(phrases.made_by(report['tool']))}*"
+    yield text(phrases.made_by(report["tool"]))
     if findings:
         yield from _finding(findings[0])
     for finding in findings[1:]:
