@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterable
 
 from bisect_repro.trace.secrets.harmless import mask_of
+from bisect_repro.trace.secrets.names import is_secret
 from bisect_repro.trace.secrets.scrubber import SecretScrubber
 
 _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
@@ -40,6 +41,10 @@ class Hider:
             return data.decode()
         lines = zip(data.decode().split("\n"), shapes, strict=True)
         return "\n".join(self._scrubbed(line) if shape in unsafe else line for line, shape in lines)
+
+    def value(self, name: str, text: str) -> str:
+        """A member's name may be all that gives a password away."""
+        return mask_of(text) if is_secret(name, text) else self.text(text)
 
     def _without_names(self, text: str) -> str:
         if self._folder:

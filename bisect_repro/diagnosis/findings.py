@@ -6,13 +6,14 @@ from typing import Any, TypedDict
 
 from bisect_repro.diagnosis.case import Case
 from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.evidence.arguments import Change
 from bisect_repro.diagnosis.evidence.libraries import InLibrary
 from bisect_repro.diagnosis.hypothesis import Confidence, Suspect
 from bisect_repro.diagnosis.remedy import Remedy
 from bisect_repro.diagnosis.table import info_of
 from bisect_repro.trace.events import Stack
 
-_NOT_IN_JSON = ("suspects", "remedies", "settings", "inside_one_op", "same_inputs", "device", "case")
+_NOT_IN_JSON = ("suspects", "remedies", "settings", "changes", "inside_one_op", "same_inputs", "device", "case")
 
 
 class Verdict(StrEnum):
@@ -36,6 +37,17 @@ class OutputJson(TypedDict):
     part: str
     a: str | None
     b: str | None
+
+
+class BlamedEdit(TypedDict):
+    """What has changed since a baseline was recorded, as it is written."""
+
+    name: str | None
+    old: str | None  # empty if it was not there, and None if that is not known
+    new: str
+    file: str | None  # None for an argument of the command
+    line: int | None
+    commit: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,9 +75,11 @@ class Finding:
     output: OutputJson | None = None
     library: InLibrary | None = None  # the line of a library beneath `stack`
     origin_library: InLibrary | None = None  # and beneath `origin`
+    edit: BlamedEdit | None = None  # only `verify` finds one
     suspects: list[Suspect] = field(default_factory=list)
     remedies: tuple[Remedy, ...] = field(default=(), repr=False)  # for `check` to try, the narrowest first
     settings: tuple[str, ...] = field(default=(), repr=False)  # the names of the settings that it rests on
+    changes: tuple[Change, ...] = field(default=(), repr=False)  # the values at fault, as they were recorded
     inside_one_op: bool = field(default=False, repr=False)  # whose inputs were the same in both runs
     same_inputs: bool = field(default=False, repr=False)  # of an op, a layer or a compiled call
     device: str = field(default="", repr=False)
@@ -78,6 +92,8 @@ class Finding:
 
     def to_dict(self) -> dict[str, Any]:
         fields = {name: value for name, value in vars(self).items() if name not in _NOT_IN_JSON}
+        if self.edit is None:
+            del fields["edit"]
         return fields | {
             "cause": str(self.cause),
             "confidence": str(self.confidence),

@@ -13,6 +13,7 @@ _OMITTED = "*Some parts were left out to keep this short. The HTML report has th
 _SPECIAL = re.compile(
     r"(?P<active>(?:[\w.+-]*@\w|#\d|\w+://|www\.|(?<!\w):[a-z_]+:)[\w./:@?=%+-]*(?<![.:?]))"
     r"|(?P<shape>(?<=\d)\[[\d, ]*\](?![(\[]))"
+    r"|(?P<name>(?<!\S)`[\w.-]+`(?= ))"
     r"|[\\`*\[\]<>&|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]"
 )
 _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
@@ -23,7 +24,7 @@ _ENTITIES = {"`": "&#96;", "<": "&lt;", ">": "&gt;", "&": "&amp;", "|": "&#124;"
 def render(report: Json) -> str:
     """The report as Markdown, the most important blocks first. One that does not fit is left out whole."""
     report = phrases.bounded(report, longest=600, most=40)
-    closing = f"<sub>{text(report['tool'])}. {phrases.privacy(phrases.has_values(report))}</sub>"
+    closing = f"<sub>{phrases.privacy(phrases.has_values(report))}</sub>"
     kept, left, omitted = [], MAX_CHARACTERS - len(closing) - len(_OMITTED), False
     for block in filter(None, _blocks(report)):
         if len(block) + 2 <= left:
@@ -39,7 +40,9 @@ def text(item: object) -> str:
 
 
 def _escaped(match: re.Match[str]) -> str:
-    return f"`{match[0]}`" if match["active"] else match["shape"] or _ENTITIES.get(match[0], "\\" + match[0])
+    if match["active"]:
+        return f"`{match[0]}`"
+    return match["shape"] or match["name"] or _ENTITIES.get(match[0], "\\" + match[0])
 
 
 def _code(lines: Sequence[str], language: str) -> str:
@@ -65,6 +68,7 @@ def _folded(title: str, *parts: str) -> str:
 def _blocks(report: Json) -> Iterator[str]:
     check, details, findings = report["check"], report.get("details"), report["findings"]
     yield f"### {text(phrases.headline(report))}"
+    yield text(phrases.made_by(report["tool"]))
     if findings:
         yield from _finding(findings[0])
     for finding in findings[1:]:
@@ -91,8 +95,8 @@ def _blocks(report: Json) -> Iterator[str]:
 
 def _finding(finding: Json) -> Iterator[str]:
     yield f"**Cause:** {text(phrases.cause(finding))}"
-    yield _frames(finding["stack"], "", finding["library"])
-    yield _frames(finding["origin"], "It arose at ", finding["origin_library"])
+    for frames, label, library in phrases.places(finding):
+        yield _frames(frames, label, library)
     yield _bullets(finding["evidence"])
     sentences = [fix for fix in finding["fix"] if not phrases.is_code(fix)]
     if finding["fix"]:

@@ -62,6 +62,14 @@ def cause(finding: Json) -> str:
     return f"{finding['cause']} ({doubt}): {finding['summary']}"
 
 
+def places(finding: Json) -> list[tuple[list[Json], str, Json | None]]:
+    """A finding's two stacks in the order to show them, each with its label and library. An edited line leads."""
+    stack, origin = finding["stack"], finding["origin"]
+    if origin and finding.get("edit", {}).get("file"):
+        return [(origin, "", None), (stack, "It shows at ", finding["library"])]
+    return [(stack, "", finding["library"]), (origin, "It arose at ", finding["origin_library"])]
+
+
 def place(frame: Json) -> str:
     function = f" in {frame['function']}" if frame["function"] not in ("", "<module>") else ""
     return f"{frame['file']}:{frame['line']}{function}"
@@ -222,6 +230,11 @@ def loss(by_step: dict[int, float | None], step: int) -> str:
 def has_values(report: Json) -> bool:
     footprint = (report.get("details") or {}).get("footprint")
     return bool(footprint and footprint["values"])
+
+
+def made_by(tool: str) -> str:
+    """What made a report, for a reader who has never heard of it."""
+    return f"Made by {tool}, a tool that records two runs of a program and finds where their numbers first differ."
 
 
 def privacy(include_values: bool) -> str:

@@ -12,8 +12,8 @@ from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bisect_repro.recording.hooking.patches import Patches
 from bisect_repro.plan import STOPPED, WORKER_SUFFIX, Plan, process_name
+from bisect_repro.recording.hooking.patches import Patches
 from bisect_repro.recording.results.marks import Marks, Moment
 from bisect_repro.startup import interventions
 from bisect_repro.startup.endings import Ending

@@ -117,7 +117,7 @@ class Members:
             self.kept.append(Member(self._hider.text(path), digest, f"text of {math.ceil(len(data) / 1e3):,} kB"))
             return
         self._room.text -= len(data)
-        hidden = self._hider.text(data.decode())
+        hidden = self._hider.value(path, data.decode())
         self.kept.append(Member(self._hider.text(path), xxh3_64_intdigest(hidden.encode()), text=hidden))
 
     def add_bytes(self, path: str, data: Bytes) -> None:

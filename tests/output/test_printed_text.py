@@ -1,0 +1,243 @@
+"""What a command prints: the script notices nothing, results are found, and times are not taken for them."""
+
+import os
+import pty
+import random
+import subprocess
+import termios
+import zipfile
+from pathlib import Path
+
+import pytest
+from output_support import lines_with_results, outcome, twice
+from support import PROGRAM, capture, run, script
+
+import bisect_repro
+
+START = """\
+import ctypes, datetime, logging, os, resource, socket, subprocess, sys, tempfile, threading, time, uuid, warnings
+from tqdm import tqdm
+logging.basicConfig(level=logging.INFO, format="%(asctime)s %(process)d %(message)s")
+to_file = logging.getLogger("file")
+to_file.addHandler(logging.FileHandler(f"log-{os.getpid()}.txt"))
+began = time.time()
+def log(message):
+    print(f"[{datetime.datetime.now():%H:%M:%S}] {message}")
+"""
+# Each shows VALUE beside something that differs from run to run.
+LOGS = [
+    'print(f"loss {VALUE} took {time.time() - began:.6f}s")',
+    'print(f"{time.time() - began:.6f} loss {VALUE}")',
+    "print(VALUE, time.perf_counter() - time.monotonic() + time.process_time())",
+    'print("loss %s | %.1f ms/step | %d samples/s" % (VALUE, time.process_time() * 1e3, 1e6 / time.process_time()))',
+    'print("score: {} (dt={:.5f})".format(VALUE, time.time() - began))',
+    'print({"loss": VALUE, "train_runtime": time.process_time(), "steps_per_second": 1 / time.process_time()})',
+    'print(time.ctime(), "accuracy", VALUE, file=sys.stderr)',
+    "print(datetime.datetime.now().isoformat(), VALUE)",
+    'print("elapsed", datetime.timedelta(seconds=time.time() - began), "error", VALUE)',
+    'print(f"run {uuid.uuid4().hex[:8]} on {socket.gethostname()} pid {os.getpid()} gave {VALUE}")',
+    "print(uuid.uuid4(), tempfile.mktemp(), object(), VALUE)",
+    'print(f"memory {resource.getrusage(0).ru_maxrss / 1024:.2f} MB, loss {VALUE}")',
+    'print(f"runs/{datetime.datetime.now():%Y%m%d-%H%M%S}/model has loss {VALUE}")',
+    'print({"cat", "dog", "eel", "fox"}, VALUE)',
+    'logging.info("loss %s after %.4f seconds", VALUE, time.time() - began)',
+    'to_file.warning(f"loss={VALUE} at {time.time()}")',
+    'log(f"validation loss {VALUE}")',
+    'sys.stdout.write(f"\\rloss {VALUE} eta {time.process_time():.4f}\\n")',
+    'for _ in tqdm(range(3), mininterval=0, postfix={"loss": VALUE}): time.sleep(0.001)',
+    'tqdm.write(f"best so far {VALUE}")',
+    'print("  loss  fit_time"); print(f"0  {VALUE}  {time.process_time():.6f}")',
+]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_generated_logs_agree_until_a_value_changes(seed):
+    chance = random.Random(seed)
+    logs = chance.sample(LOGS, len(LOGS))
+    faulty = set(range(seed, len(logs), 3))
+    lines = [log.replace("VALUE", f"value{number}") for number, log in enumerate(logs)]
+    values = [
+        f"value{number} = {chance.random():.3f}" + " + bool(os.getenv('FAULT'))" * (number in faulty)
+        for number in range(len(logs))
+    ]
+    assert twice(START + "\n".join([*values, *lines])).exit_code == 0, bisect_repro.compare("a.h5", "b.h5")
+    capture("b.h5", "train.py", env={"FAULT": "1"}, options=["--force"])
+    first_line = START.count("\n") + len(values) + 1
+    found = {each.origin.stack[-1].line - first_line for each in outcome().output_results}
+    assert [logs[number] for number in found ^ faulty] == []
+
+
+def test_a_result_beside_a_time_is_traced_to_its_draw():
+    report = twice("""
+        import random, time
+        start = time.time()
+        spread = random.random()
+        print(f"error 0.5 +- {spread:.6f} after {time.time() - start:.6f}")
+    """)
+    (finding,) = report.findings
+    assert (finding.cause, finding.stack[0].line, finding.origin[0].line) == ("rng", 5, 4)
+    assert "Runs diverge in what they print" in str(report)
+    assert f"has {finding.output['a']} in run A and {finding.output['b']} in run B" in finding.evidence[0]
+
+
+def test_a_label_does_not_hide_a_result():
+    twice("""
+        import random, time
+        print("mean travel time", random.random())
+        print("value", random.Random(time.time()).random())
+        print("sample id", random.randrange(10**9))
+        print("born", f"{random.randrange(1000, 1900)}-{random.randrange(10, 13)}-{random.randrange(10, 29)}")
+        print("run", 1, "".join(random.choices("abcdef", k=20)))
+        print(f"token={''.join(random.choices('abcdef', k=20))}")
+        print("run name:", random.randrange(10**9))
+    """)
+    assert lines_with_results() == {3, 4, 5, 6, 7, 8}
+
+
+def test_order_and_length_count():
+    twice("""
+        import os
+        for name in sorted(["cat", "dog"], reverse=bool(os.environ["B"])):
+            print(name)
+        for number in range(2 + len(os.environ["B"])):
+            print("kept", number)
+    """)
+    assert lines_with_results() == {4, 6}
+
+
+def test_a_line_that_only_one_run_prints_is_extra_work():
+    report = twice("""
+        import os
+        print("loss 0.5")
+        if os.environ["B"]:
+            print("norm 3.5")
+    """)
+    assert report.exit_code == 0
+    assert "Only run B prints: norm 3.5" in str(report)
+
+
+def test_workers_print_in_any_order():
+    report = twice("""
+        import multiprocessing, os, time
+        def work(number):
+            time.sleep(0.05 * (number if os.environ["B"] else 3 - number))
+            print("fold", number, "loss", number / 7, flush=True)
+        with multiprocessing.get_context("fork").Pool(3) as pool:
+            pool.map(work, range(3))
+    """)
+    assert report.exit_code == 0, report
+    assert report.to_dict()["compared"]["printed_lines"] == 3
+
+
+def test_native_text_that_differs_is_not_passed():
+    report = twice("""
+        import os, subprocess
+        print("start")
+        subprocess.run(["sh", "-c", "echo answer 4$B"])
+    """)
+    assert (report.exit_code, report.to_dict()["missing"][0]["reason"]) == (2, "time or result")
+    assert "has 4 in run A and 41 in run B" in " ".join(str(report).split())
+
+
+def test_lines_beyond_the_marks_are_compared():
+    report = twice("""
+        import os
+        for number in range(20_000):
+            print("sample", number, "loss", number + (number == 19_000) * len(os.environ["B"]))
+    """)
+    assert report.exit_code == 1
+    assert (report.findings[0].output["a"], report.findings[0].output["b"]) == ("19000", "19001")
+
+
+def test_numbers_are_compared_within_the_tolerance():
+    twice("""
+        import os
+        print("loss", 0.5 + 1e-7 * len(os.environ["B"]), "on", "cuda" if os.environ["B"] else "cpu")
+        print("score", os.getenv("SCORE", "0.50"))
+    """)
+    assert bisect_repro.compare("a.h5", "b.h5").exit_code == 1
+    assert bisect_repro.compare("a.h5", "b.h5", tolerant=True).exit_code == 0
+    capture("c.h5", "train.py", env={"B": "1", "SCORE": "0.44"})
+    assert bisect_repro.compare("a.h5", "c.h5", tolerant=True).findings[0].output["b"] == "0.44"
+
+
+def test_printed_options_are_no_result():
+    script("import sys; print('workers', sys.argv[2], 'loss 0.5')")
+    capture("a.h5", "train.py", "--workers", "0")
+    capture("b.h5", "train.py", "--workers", "4")
+    assert bisect_repro.compare("a.h5", "b.h5").exit_code == 0
+
+
+def test_unrelated_programs_do_not_agree():
+    capture("a.h5", script("print('loss 1')"))
+    capture("b.h5", script("print('hello')", "other.py"))
+    assert bisect_repro.compare("a.h5", "b.h5").exit_code == 2
+
+
+def test_secrets_stay_out_and_a_bundle_holds_no_text():
+    secret, key = "correct-horse-77-staple", "hf_Zk3qX9vB7wLm2Rt8yUc5Nd1Ae6Gh4Js0Pf"
+    script(f"""
+        import json, os
+        print("using", os.environ["DB_PASSWORD"], "and", {key[:9]!r} + {key[9:]!r}, "for patient Smith")
+        json.dump({{"password": "hunter" + "two"}}, open("config.json", "w"))
+    """)
+    for name in ("a.h5", "b.h5"):
+        capture(name, "train.py", env={"DB_PASSWORD": secret})
+    assert not [text for text in (secret, key, "huntertwo") if text.encode() in Path("a.h5").read_bytes()]
+    assert run("compare", "a.h5", "b.h5", "--bundle", "ticket.zip").returncode == 0
+    with zipfile.ZipFile("ticket.zip") as bundle:
+        assert b"using" not in bundle.read("a.h5")
+
+
+INTERLEAVED = """
+    import os, subprocess, sys
+    print(sys.stdout.isatty(), sys.stderr.isatty(), sys.stdout.isatty() and tuple(os.get_terminal_size()), flush=True)
+    for number in range(200):
+        print("out", number, flush=True)
+        os.write(2, b"native\\n")
+        print("err", number, file=sys.stderr)
+    subprocess.run(["echo", "child"])
+"""
+
+
+def on_a_terminal(command):
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (31, 97))
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs):
+        os.close(theirs)
+        shown = b""
+        with pytest.raises(OSError):
+            while True:
+                shown += os.read(ours, 4096)
+    os.close(ours)
+    return shown
+
+
+def through_a_pipe(command):
+    return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=True).stdout
+
+
+def into_a_file(command):
+    with open("log.txt", "wb") as file:
+        subprocess.run(command, stdout=file, stderr=file, check=True)
+    return Path("log.txt").read_bytes()
+
+
+@pytest.mark.parametrize("start", [on_a_terminal, through_a_pipe, into_a_file])
+def test_the_script_sees_the_same_streams(start):
+    command = [Path(PROGRAM).with_name("python"), script(INTERLEAVED)]
+    plain = start(command)
+    assert start([PROGRAM, "capture", "-o", "a.h5", "--", *command]).partition(b"bisect-repro: ")[0] == plain
+    assert plain.startswith(b"True True (97, 31)" if start is on_a_terminal else b"False False")
+    start([PROGRAM, "capture", "-o", "b.h5", "--", *command])
+    compared = bisect_repro.compare("a.h5", "b.h5").to_dict()["compared"]
+    assert (compared["printed_lines"], compared["files"]) == (602, 0)
+
+
+def test_a_closed_pipe_reaches_the_script():
+    script("while True: print('line', flush=True)")
+    done = subprocess.run(
+        f"{PROGRAM} capture -o a.h5 -- train.py | head -1", shell=True, capture_output=True, timeout=60
+    )
+    assert done.stdout == b"line\n"
+    assert b"BrokenPipeError" in done.stderr
