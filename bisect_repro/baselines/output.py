@@ -28,18 +28,18 @@ class _Comparison:
     ) -> None:
         self.lines = 0
         self._stored = stored
-        self._new = {place.key: place for place in new}
+        self._new = {place.identity: place for place in new}
         self._limit = limit
         self._skips_saves = skips_saves
-        known = {(place.key, tally.wording) for place in stored for tally in place.tallies}
+        known = {(place.identity, tally.wording) for place in stored for tally in place.tallies}
         self._unknown = [
-            (place, each) for place in new for each in place.tallies if (place.key, each.wording) not in known
+            (place, each) for place in new for each in place.tallies if (place.identity, each.wording) not in known
         ]
         self._digests = {tally.digest for place in new for tally in place.tallies if tally.size}
 
     def differences(self) -> Iterator[Difference]:
         for place in self._stored:
-            other = self._new.get(place.key)
+            other = self._new.get(place.identity)
             is_wanted = place.maker is Maker.USER or place.is_saved
             if place.name and all(each.name != place.name for each in self._new.values()):
                 yield _difference(Weight.LOST if is_wanted else Weight.LISTED, place, "a file", None)
@@ -117,5 +117,5 @@ def _shown(tally: Tally, other: Tally | None) -> str:
 def _difference(weight: Weight, place: OutputPlace, a: str | None, b: str | None, part: str = "") -> Difference:
     origin = Origin(place.maker, place.stack, timing=Timing.UNKNOWN)
     return Difference(
-        weight=weight, origin=origin, step=place.step, file=place.name, part=part, a=a, b=b, spot=place.key
+        weight=weight, origin=origin, step=place.step, file=place.name, part=part, a=a, b=b, spot=place.identity
     )

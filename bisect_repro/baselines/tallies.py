@@ -203,7 +203,7 @@ class Tallier:
     ) -> OutputPlace:
         return OutputPlace(
             name=shape_of_name(document.name),
-            key=key,
+            identity=key,
             stack=origin.stack,
             maker=origin.maker,
             step=step,

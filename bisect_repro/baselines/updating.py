@@ -104,4 +104,4 @@ def _is_same_work(earlier: Part, new: Part) -> bool:
 def _places_of_output(part: Part) -> set[tuple[str, ...]]:
     """The user's own, with their wordings. What libraries print comes and goes."""
     places = (place for place in part.notes.get(OutputPlace.stored_name, []) if place["maker"] == Maker.USER)
-    return {(place["key"], *(tally["wording"] for tally in place["tallies"])) for place in places}
+    return {(place["identity"], *(tally["wording"] for tally in place["tallies"])) for place in places}

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from bisect_repro.trace.times import Quantity, quantity_of
 from bisect_repro.collecting.fields import Field, fields_of, texts_of
 from bisect_repro.collecting.marks import Caller, Mark
 from bisect_repro.collecting.sources import SourceFile, Sources
@@ -48,6 +49,13 @@ class Written(NamedTuple):
 
     def time_in(self, field: Field) -> Carries:
         return self.file.times.carries(field.value, self.statement)
+
+    def is_timed(self, field: Field) -> bool | None:
+        """None if it may be a time, or may hold one among other things."""
+        carries, quantity = self.time_in(field), quantity_of(ast.unparse(field.value))
+        if carries < Carries.FIELD or quantity is Quantity.RESULT:
+            return False
+        return True if carries is Carries.VALUE or quantity is not None else None
 
     def gets(self, flow: SurroundingsFlow) -> bool:
         """Whether a value reaches one of its fields, or the object that writes itself out, as a data frame does."""
@@ -126,13 +134,13 @@ class Origins:
     def _describe(self, origin: Origin, written: list[Written]) -> Origin:
         if not written:
             return origin
-        timed = [field for each in written for field in each.fields if each.time_in(field) is Carries.VALUE]
+        timed = [field for each in written for field in each.fields if each.is_timed(field)]
         names = {field.label for field in timed} | set(written[0].file.times.fields)
         return replace(
             origin,
             timing=self._timing(origin, written),
             timed_names=tuple(sorted(self._scrubber.user_text(name) for name in names if name)),
-            timed_places=tuple(filter(any, map(_timed_places, written))),
+            timed_places=tuple(places for places in map(_timed_places, written) if set(places) - {False}),
             has_ids=any(each.gets(each.file.names) for each in written),
             is_constant=origin.maker is Maker.USER and not any(each.fields for each in written),
         )
@@ -151,10 +159,10 @@ class Origins:
         return file is not None and any(map(file.times.decides, file.statements_at(frame.line)))
 
 
-def _timed_places(written: Written) -> tuple[bool, ...]:
+def _timed_places(written: Written) -> tuple[bool | None, ...]:
     if written.passes_on or any(map(_A_NUMBER.search, texts_of(written.statement))):
         return ()  # the values cannot be counted off
-    return tuple(written.time_in(field) is Carries.VALUE for field in written.fields)
+    return tuple(map(written.is_timed, written.fields))
 
 
 def _users_of_the_file(opened: Written) -> Iterator[Written]:

@@ -126,7 +126,7 @@ class OutputPlace(CaptureNote, frozen=True):
     """What a baseline keeps of the text from one line, or of one file. No capture has this note."""
 
     name: str  # of the file, with * for what is made up. Empty if it was printed
-    key: str  # a digest that tells it from the other places
+    identity: str  # a digest that tells it from the other places
     stack: Stack
     maker: Maker
     step: int

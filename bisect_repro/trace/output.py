@@ -34,7 +34,7 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     is_concurrent: bool = False
     timing: Timing = Timing.UNKNOWN
     timed_names: tuple[str, ...] = ()  # the words and keys that stand before values from the clock
-    timed_places: tuple[tuple[bool, ...], ...] = ()  # for each statement, which of its values are from the clock
+    timed_places: tuple[tuple[bool | None, ...], ...] = ()  # for each statement, which of its values are from the clock
     has_ids: bool = False  # a random name, a host or a temporary path reaches it
     is_constant: bool = False  # the source spells out all that it prints
 

@@ -60,7 +60,8 @@ def test_generated_logs_agree_until_a_value_changes(seed):
         f"value{number} = {chance.random():.3f}" + " + bool(os.getenv('FAULT'))" * (number in faulty)
         for number in range(len(logs))
     ]
-    assert twice(START + "\n".join([*values, *lines])).exit_code == 0, bisect_repro.compare("a.h5", "b.h5")
+    report = twice(START + "\n".join([*values, *lines]))
+    assert report.exit_code == 0, str(report)
     capture("b.h5", "train.py", env={"FAULT": "1"}, options=["--force"])
     first_line = START.count("\n") + len(values) + 1
     found = {each.origin.stack[-1].line - first_line for each in outcome().output_results}
@@ -125,7 +126,7 @@ def test_workers_print_in_any_order():
         with multiprocessing.get_context("fork").Pool(3) as pool:
             pool.map(work, range(3))
     """)
-    assert report.exit_code == 0, report
+    assert report.exit_code == 0, str(report)
     assert report.to_dict()["compared"]["printed_lines"] == 3
 
 

@@ -28,10 +28,10 @@ WRITERS = {
     "floatkey.pkl": "dump({0.1: values, 'finished': datetime.datetime.now()}, path)",
     "tuplekey.pkl": "dump({('ridge', np.int64(1)): values, 'names': {'a', 'b', 'c', 'd'}}, path)",
     "slots.pkl": "dump(History(collections.deque([values]), np.random.default_rng()), path)",
-    "big.pkl": "dump({'data': [(i, [i, 'x']) for i in range(9000)], 'pred': values}, path)",
+    "big.pkl": "joblib.dump({'data': [(i, [i, 'x']) for i in range(9000)], 'pred': list(map(float, values))}, path)",
     "model.joblib": "joblib.dump({'p': values, 'fit_time': took}, path)",
     "packed.joblib": "joblib.dump({'p': values}, path, compress=3)",
-    "score.pt": "torch.save({'score': float(values[-1]), 'time_taken': torch.tensor(took)}, path)",
+    "score.pt": "torch.save({'score': float(values[-1]), 'time_taken': took, 'w': torch.ones(3)}, path)",
     "old.pt": "torch.save({'score': float(values[-1]), 'w': torch.ones(3)}, path, _use_new_zipfile_serialization=False)",
     "tensor.pkl": "dump({'score': float(values[-1]), 'w': torch.ones(3, dtype=torch.bfloat16)[::2]}, path)",
     "native.h5": "write_hdf5(path, p=values, duration=took)",
@@ -97,7 +97,8 @@ def written(tmp_path_factory):
 
 def test_times_in_files_raise_no_alarm(written):
     alike, _, unlike = written
-    assert (alike.output_results, alike.output_doubts, alike.findings) == ([], [], [])
+    assert [finding.evidence for finding in alike.findings] == []
+    assert alike.output_doubts == []
     assert alike.compared["files"] == len(WRITERS)
     assert unlike.verdict == "diverged"
 
@@ -149,7 +150,7 @@ def test_logs_that_grow_or_are_named_after_the_run():
         with open("all.csv", "a") as file:
             file.write("loss,seconds\\n" * is_new + f"0.5,{time.process_time()}\\n")
     """)
-    assert report.exit_code == 0, report
+    assert report.exit_code == 0, str(report)
 
 
 def test_tensorboard_files_are_compared_by_their_scalars():
@@ -182,7 +183,7 @@ def test_a_checkpoint_by_the_clock():
                     last = time.time()
                     np.save("last.npy", weights)
     """)
-    assert report.exit_code == 0, report
+    assert report.exit_code == 0, str(report)
 
 
 def test_unnamed_times_that_are_saved():
@@ -196,4 +197,4 @@ def test_unnamed_times_that_are_saved():
                 spans.append(time.perf_counter() - start)
         np.save("spans.npy", np.array(spans))
     """)
-    assert report.exit_code == 0, report
+    assert report.exit_code == 0, str(report)

@@ -60,8 +60,10 @@ class Record:
     def extend(self, items: Iterable[Any]) -> None:
         self.items.extend(items)
 
-    def add(self, item: Any) -> None:
+    def append(self, item: Any) -> None:
         self.items.append(item)
+
+    add = append
 
 
 class Storage:

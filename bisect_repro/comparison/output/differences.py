@@ -98,4 +98,4 @@ def weigh(looks: Looks, origin: Origin) -> Weight:
         return Weight.UNCLEAR
     if origin.maker is Maker.USER and origin.timing is Timing.NONE:
         return Weight.RESULT
-    return Weight.RESULT if looks is Looks.RESULT and origin.maker is not Maker.UNKNOWN else Weight.UNCLEAR
+    return Weight.RESULT if looks is Looks.RESULT else Weight.UNCLEAR

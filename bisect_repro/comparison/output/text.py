@@ -10,11 +10,12 @@ from operator import attrgetter
 from bisect_repro.comparison.output.differences import Difference, Terms, Weight, weigh
 from bisect_repro.comparison.output.lines import Key, Line, place_of
 from bisect_repro.comparison.output.tokens import Looks, Token
-from bisect_repro.trace.output import Maker, Timing
+from bisect_repro.trace.output import Maker, Origin, Timing
 
 Groups = dict[Key, list[Line]]
 LinePair = tuple[Line | None, Line | None]
 
+_UNMARKED = Key("", None)
 _MOST_ALIGNED = 2_000  # lines; the time that it takes grows with their square
 
 
@@ -24,8 +25,12 @@ class TextComparison:
         self._terms = terms
         self._file = file
         self._may_lack_lines = may_lack_lines
+        self._origins: dict[tuple[str, ...], Origin] = {}  # by wording
 
     def differences(self, a: Groups, b: Groups) -> Iterator[Difference]:
+        if _UNMARKED in a:
+            firsts = {key.place: lines[0] for key, lines in a.items() if key.place}
+            self._origins = {line.wording: line.origin for line in firsts.values()}
         unpaired_a: Groups = {key: lines for key, lines in a.items() if len(lines) != len(b.get(key, ()))}
         unpaired_b: Groups = {key: lines for key, lines in b.items() if len(lines) != len(a.get(key, ()))}
         for key in a.keys() - unpaired_a.keys():
@@ -89,6 +94,9 @@ class TextComparison:
     def _of_pair(self, a: Line, b: Line) -> Iterator[Difference]:
         if a.text == b.text:
             return
+        if a.origin.maker is Maker.UNKNOWN and (origin := self._origins.get(a.wording)):
+            # A line that is printed very often is marked only at first.
+            a, b = replace(a, origin=origin), replace(b, origin=origin)
         b.header = b.header or a.header  # a run that appends to a table writes no names
         tokens_a, tokens_b = a.tokens, b.tokens
         if a.essence == b.essence and len(tokens_a) != len(tokens_b):

@@ -47,7 +47,7 @@ _TOKEN = re.compile(
         [ ]?(?P<speed>(?:[A-Za-z]+[ ]?){{0,2}}?(?:/|[ ]per[ ])(?:s|sec|second|min)|fps|FPS|Hz|[KMGTk]i?B|[TG]FLOP[Ss]?)
         | [ ]?(?P<unit>{"|".join(_SECONDS_IN)})(?:/[a-z]+)?
       )?(?!\w)
-    | (?P<word>{MASK}|\w+)
+    | (?P<word>{MASK.replace(" ", "[ ]")}|\w+)
     | (?P<symbol>\S)(?P=symbol)*
     """,
     re.VERBOSE,
@@ -64,7 +64,7 @@ _DAYS_BEFORE_A_TIME = ("%y%m%d", "%m%d", "%m-%d", "%m/%d")
 _SURELY_SURROUNDINGS = re.compile(
     r"""
     (?<![\d:])\d+:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?        # a time of day, or a duration
-    | (?<=[\[(<])\d\d:\d\d(?=[<,\])]) | (?i:(?<=eta\W)\W*[\d:]+s?)   # those of a progress bar
+    | (?<=[\[(<])\d\d:\d\d(?=[<,\])]) | (?i:(?<=\beta\W)\W*\d+:\d\d)   # those of a progress bar
     | \b0x[0-9a-fA-F]{6,}                                           # an address
     | (?<![\w.])\d+(?:\.\d+){2,}[\w+]*(?::\d+)?                     # a version, or a host with its port
     | (?<=localhost:)\d+
@@ -129,7 +129,7 @@ class Lexer:
             looks = Looks.SURROUNDINGS
         elif match["speed"] or (match["unit"] and self.period.could_last(number * _SECONDS_IN[match["unit"]])):
             looks = Looks.TIME
-        elif text.isdecimal() and len(text) > 3 and _is_an_id(text, label, origin, in_a_path=False):
+        elif text.isalnum() and len(text) > 3 and _is_an_id(text, label, origin, in_a_path=False):
             looks = Looks.SURROUNDINGS
         else:
             looks = self.looks_of(label, number, number, origin)
@@ -155,14 +155,14 @@ def with_places(tokens: list[Token], origin: Origin) -> list[Token]:
     fitting = {places for places in origin.timed_places if len(places) == len(values)}
     if len(fitting) == 1:
         is_timed = dict(zip(values, fitting.pop(), strict=True))
-    elif len(origin.timed_places) == 1 and values:  # some values are text, but those at the ends are known
+    elif len(origin.timed_places) == 1 and 0 < len(values) < len(origin.timed_places[0]):  # some values are text, but those at the ends are known
         (places,) = origin.timed_places
         is_timed = {values[end]: True for end in (0, -1) if places[end]}
     else:
         return tokens
     placed = list(tokens)
     for place, timed in is_timed.items():
-        if tokens[place].looks is Looks.UNKNOWN:
+        if tokens[place].looks is Looks.UNKNOWN and timed is not None:
             placed[place] = tokens[place]._replace(looks=Looks.TRACED_TIME if timed else Looks.RESULT)
     return placed
 

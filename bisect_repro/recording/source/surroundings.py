@@ -14,6 +14,11 @@ _MEASURING_CALL = re.compile(
 )
 _MEASURED_FIELD = re.compile(r"\w+_(time_|runtime)|\w*(fit|score)_time")
 _NAMING_CALL = re.compile(r"uuid[14]|token_(hex|urlsafe)|mk[ds]?temp|\w*Temporary\w+|gethostname|node|getp?pid|id")
+# What these make of a time is a time. Any other call may only keep it somewhere, as a trainer keeps its folder's name.
+_CONVERTING = re.compile(
+    r"float|int|str|round|abs|sum|min|max|mean|median|std|average|percentile|cumsum|divmod|array|asarray|tensor|item"
+    r"|tolist|format|strftime|isoformat|timestamp|timedelta|total_seconds|join|hexdigest"
+)
 _SEEDING = re.compile(r"seed|rng|random|generator|prngkey", re.IGNORECASE)
 
 
@@ -30,7 +35,8 @@ def names_the_run(node: ast.AST) -> bool:
 class SurroundingsFlow(Flow):
     """Follows all such values at once, as far as they stay what they are.
 
-    Once one becomes a seed or decides what is computed, the outcome is a result.
+    A container that holds one among other things carries it as a field. Once one becomes a seed or decides what
+    is computed, the outcome is a result.
     """
 
     def __init__(self, outline: Outline, is_source: Callable[[ast.AST], bool]) -> None:
@@ -45,8 +51,10 @@ class SurroundingsFlow(Flow):
 
     @property
     def fields(self) -> list[str]:
-        """The attributes and keys under which such a value is kept."""
-        return sorted(name for name, carries in self._fields.items() if carries is Carries.VALUE)
+        """The keys under which such a value is kept."""
+        parts = [part for each in self._outline.statements for head in each.head for part in ast.walk(head)]
+        keys = {text_of(part) or getattr(part, "arg", None) for part in parts}
+        return sorted(name for name, carries in self._fields.items() if carries is Carries.VALUE and name in keys)
 
     def carries(self, expression: ast.AST, statement: Statement) -> Carries:
         return self._of(expression, statement.scope)
@@ -75,7 +83,32 @@ class SurroundingsFlow(Flow):
             super()._change_operands(call, scope, decided)
 
     def _of_call(self, call: ast.Call, scope: Namespace) -> Carries:
-        return Carries.NOTHING if _takes_a_seed(call) else super()._of_call(call, scope)
+        if _takes_a_seed(call):
+            return Carries.NOTHING
+        carries = super()._of_call(call, scope)
+        if self._is_own_function(call) or called_name(call) in self._outline.callees:
+            return carries
+        receiver = [call.func.value] if isinstance(call.func, ast.Attribute) else []
+        is_converted = _CONVERTING.fullmatch(called_name(call)) is not None
+        if is_converted and self._most([*receiver, *call.args, *call.keywords], scope) is Carries.VALUE:
+            return carries
+        return min(carries, Carries.FIELD)
+
+    def _of_parts(self, node: ast.AST, scope: Namespace) -> Carries:
+        carries = super()._of_parts(node, scope)
+        if isinstance(node, ast.JoinedStr):
+            parts: list[ast.expr] = [part for part in node.values if isinstance(part, ast.FormattedValue)]
+        else:
+            parts = node.elts if isinstance(node, ast.List | ast.Tuple) else []
+        is_mixed = any(self._of(part, scope) is not Carries.VALUE for part in parts)
+        return min(carries, Carries.FIELD) if is_mixed else carries
+
+    def _store(self, target: ast.expr, carries: Carries, scope: Namespace) -> None:
+        if isinstance(target, ast.Tuple | ast.List):  # which part gets the time is not known
+            for part in target.elts:
+                self._store(part, carries, scope)
+        else:
+            super()._store(target, carries, scope)
 
 
 def _takes_a_seed(call: ast.Call) -> bool:
