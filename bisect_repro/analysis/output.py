@@ -56,9 +56,7 @@ class OutputVerdict:
         outcome = replace(outcome, output_results=results, output_doubts=doubts, output_aside=aside)
         if results:
             return _diverged(outcome, self._finding(results))
-        outcome = replace(outcome, harmless=[*outcome.harmless, *_listed(aside)])
-        if aside and outcome.verdict is Verdict.IDENTICAL:
-            outcome = replace(outcome, verdict=Verdict.EQUIVALENT)
+        outcome = _with_aside(outcome, aside)
         first_of_each = {each.weight: each for each in reversed(doubts)}
         return with_missing(outcome, list(map(_not_compared, first_of_each.values())))
 
@@ -107,6 +105,18 @@ def _diverged(outcome: Outcome, finding: Finding) -> Outcome:
     details = outcome.details and outcome.details | {"footprint": None, "ops": [], "chain": []}
     context = [entry | {"relevant": entry["name"] in finding.settings} for entry in outcome.context]
     return replace(outcome, verdict=Verdict.DIVERGED, findings=[finding], harmless=[], context=context, details=details)
+
+
+def _with_aside(outcome: Outcome, aside: list[Difference]) -> Outcome:
+    """Times get one sentence, since nearly every run has some."""
+    times = [each for each in aside if each.weight not in (Weight.EXTRA, Weight.LISTED)]
+    others = [each for each in aside if each.weight in (Weight.EXTRA, Weight.LISTED)]
+    if times:
+        where = wording.listing(map(output_words.what, times), _MOST_LISTED)
+        outcome = replace(outcome, unobserved=[*outcome.unobserved, f"Times and names were set aside in {where}."])
+    if any(each.origin.maker is Maker.USER for each in others) and outcome.verdict is Verdict.IDENTICAL:
+        outcome = replace(outcome, verdict=Verdict.EQUIVALENT)
+    return replace(outcome, harmless=[*outcome.harmless, *_listed(others)])
 
 
 def _listed(aside: list[Difference]) -> list[Harmless]:

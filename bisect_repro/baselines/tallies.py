@@ -168,11 +168,10 @@ class Tallier:
             yield self._finished(place, document, digest_of([key, name, "text"]), origin, step, is_log=is_log)
 
     def _results_in(self, line: Line) -> list[Token]:
-        tokens, column = [], 0
-        for token in filter(lambda each: each.may_be_a_result, line.tokens):
-            column += token.number is not None
+        tokens = []
+        for place, token in enumerate(line.tokens):
             is_unclear = token.number is not None and weigh(token.looks, line.origin) is Weight.UNCLEAR
-            if not (is_unclear and self._varying and line.spot(column) in self._varying):
+            if token.may_be_a_result and not (is_unclear and self._varying and line.spot(place) in self._varying):
                 tokens.append(token)
         return tokens
 

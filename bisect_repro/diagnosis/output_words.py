@@ -53,14 +53,14 @@ def _only_in_one_run(difference: Difference) -> str:
 
 
 def why_set_aside(difference: Difference) -> str:
-    """One sentence on a difference that is no result."""
+    """One sentence on a difference that is neither a result nor a time."""
     if difference.a is None or difference.b is None:
         return _only_in_one_run(difference)
     values = wording.both(_cut(difference.a, 40), _cut(difference.b, 40))
-    reason = "is not compared" if difference.weight is Weight.LISTED else "is a time, a name or a setting of the run"
+    where = difference.file or "the printed text"
     if difference.weight is Weight.EXTRA:
-        reason = "is a library's message"
-    return f"A value in {difference.file or 'the printed text'} {reason}: {values}."
+        return f"A library's message in {where} differs: {values}."
+    return f"Something in {where} differs, and is not taken for a result: {values}."
 
 
 def _cut(text: str | None, longest: int = _LONGEST) -> str:

@@ -46,6 +46,8 @@ def settle(
         return "the training itself differs"
     still_differing = spots & _spots_in(between)
     settled.results |= still_differing
+    if (between.findings or between.output_doubts) and not still_differing:
+        return "another output differs, so that shows nothing"
     settled.times |= followed_the_clock - still_differing
     if still_differing:
         return "it still differs, so it is no time"

@@ -30,29 +30,35 @@ class SteadyClock:
     def install(self, imports: ImportWatcher) -> None:
         os.environ.setdefault("SOURCE_DATE_EPOCH", str(int(self._start)))  # for the dates in documents and archives
         for name in _CLOCKS:
-            self._patches.replace(time, name, partial(self._read, getattr(time, name), float))
-            self._patches.replace(time, f"{name}_ns", partial(self._read, getattr(time, f"{name}_ns"), _nanoseconds))
+            start = self._start if name == "time" else 0.0
+            self._patches.replace(time, name, partial(self._read, getattr(time, name), start, float))
+            in_nanoseconds = partial(self._read, getattr(time, f"{name}_ns"), start, _nanoseconds)
+            self._patches.replace(time, f"{name}_ns", in_nanoseconds)
         imports.when_imported("datetime", self._hold_dates)
 
     def _hold_dates(self, module: ModuleType) -> None:
         def now(kind: Any, tz: Any = None) -> Any:
-            return kind.fromtimestamp(self._next(sys._getframe(1)) or time.time(), tz)
+            passed = self._next(sys._getframe(1))
+            return kind.fromtimestamp(time.time() if passed is None else self._start + passed, tz)
 
         self._patches.replace(module.datetime, "now", classmethod(now))
 
-    def _read(self, real: Callable[[], float], convert: Callable[[float], float]) -> float:
-        steady = self._next(sys._getframe(1))
-        return real() if steady is None else convert(steady)
+    def _read(self, real: Callable[[], float], start: float, convert: Callable[[float], float]) -> float:
+        passed = self._next(sys._getframe(1))
+        return real() if passed is None else convert(start + passed)
 
     def _next(self, caller: FrameType) -> float | None:
-        """Each library has a count of its own, since one that polls reads the clock as often as it has time to."""
+        """The seconds that have passed for a caller, or None if it gets the real time.
+
+        Each library has a count of its own, since one that polls reads the clock as often as it has time to.
+        """
         owner = self._stacks.owner(caller.f_code.co_filename)
         if owner not in (Owner.USER, Owner.LIBRARY):
             return None
         package = "" if owner is Owner.USER else str(caller.f_globals.get("__name__")).partition(".")[0]
         reader = threading.get_ident(), package
         self._readings[reader] += 1
-        return self._start + _TICK * self._readings[reader]
+        return _TICK * self._readings[reader]
 
 
 def _nanoseconds(seconds: float) -> int:

@@ -73,7 +73,8 @@ def test_a_pass_says_what_it_varied():
 
 SCORED = """
     import json, time, bisect_repro, numpy as np
-    weights, threshold = np.linspace(0, 1, 50), 0.5
+    weights = np.linspace(0, 1, 50)
+    threshold = 0.5
     with bisect_repro.capture() as run:
         for step in range(3):
             weights = weights * 0.99
@@ -97,8 +98,8 @@ def baseline(tmp_path_factory):
     ("old", "new", "options", "code", "words"),
     [
         ("", "", [], 0, "identical"),
-        ("50), 0.5", "50), 0.9", [], 1, "`threshold` is 0.9 at train.py:3, and was 0.5 in the baseline"),
-        ("50), 0.5", "50), 0.9", ["--tolerant"], 1, "has 0.48 in run A and 0.08 in run B"),
+        ("= 0.5", "= 0.9", [], 1, "`threshold` is 0.9 at train.py:4, and was 0.5 in the baseline"),
+        ("= 0.5", "= 0.9", ["--tolerant"], 1, "has 0.48 in run A and 0.08 in run B"),
         ("weights.max()", "weights.max() + 1e-9", [], 1, "for `largest`"),
         ("weights.max()", "weights.max() + 1e-9", ["--tolerant"], 0, ""),
         ('print("unheard-of', '("unheard-of', [], 2, "prints, and this run lacks it"),

@@ -63,7 +63,7 @@ def _led_by(blamed: Tied, finding: Finding, run: Distilled, files: dict[str, Sou
         summary=statement(edit),
         confidence=finding.confidence if blamed.tie >= Tie.AT_THE_LINE else Confidence.POSSIBLE,
         evidence=evidence,
-        fix=[undoing(edit)] if blamed.tie >= Tie.AT_THE_LINE else [undoing(edit), *finding.fix],
+        fix=[undoing(edit)] if blamed.tie >= Tie.AT_THE_LINE or finding.output else [undoing(edit), *finding.fix],
         edit=BlamedEdit(
             name=edit.name or None,
             old=edit.old,

@@ -167,9 +167,9 @@ def _digest(rest: int | None) -> str | None:
 
 
 def _first_of_each_spot(differences: Iterable[Difference]) -> Iterable[Difference]:
-    first: dict[tuple[str, Weight], Difference] = {}
+    first: dict[Hashable, Difference] = {}
     for difference in differences:
-        key = difference.spot, difference.weight
+        key = difference.spot, difference.weight, difference.origin.stack
         if key not in first or difference.step < first[key].step:
             first[key] = difference
     return first.values()

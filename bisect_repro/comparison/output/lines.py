@@ -86,10 +86,20 @@ class Table:
     def header_before(self, line: str) -> str:
         """Call this for each line in turn."""
         header = self._header
-        is_wanted = not (self.delimiter and header)
-        if is_wanted and not _A_NUMBER.search(line) and any(map(str.isalpha, line)):
-            self._header = line
-        return header
+        if self.delimiter and header:
+            return header
+        if not _A_NUMBER.search(line):
+            self._header = line if any(map(str.isalpha, line)) else header  # a rule may lie under the names
+            return ""
+        if header and not self._is_a_row_under(header, line):
+            self._header = ""
+        return self._header
+
+    def _is_a_row_under(self, header: str, line: str) -> bool:
+        """Whether a line is mostly numbers, one for each name and perhaps one for its index."""
+        cells, names = self.cells(line), self.cells(header)
+        numbers = sum(bool(_A_NUMBER.match(cell)) for cell in cells)
+        return len(names) > 1 and len(cells) - len(names) in (0, 1) and numbers >= len(cells) - 1
 
     def cells(self, line: str) -> list[str]:
         if self.delimiter is None:
@@ -114,19 +124,14 @@ class Line:
 
     @cached_property
     def tokens(self) -> list[Token]:
-        cells, names = self.table.cells(self.text), self.table.cells(self.header)
-        if self.table.delimiter or self._fits(cells, names):
+        if self.table.delimiter or self.header:
+            cells, names = self.table.cells(self.text), self.table.cells(self.header)
             labels = [""] * len(cells) + names  # from the right, since a row may begin with its index
             labelled = zip(cells, labels[len(names) :], strict=True)
             tokens = [each for cell, name in labelled for each in (*self.lexer.tokens(cell, self.origin, name), _NEXT)]
         else:
             tokens = self.lexer.tokens(self.text, self.origin, self.label)
         return with_places(tokens, self.origin)
-
-    def _fits(self, cells: list[str], names: list[str]) -> bool:
-        """Whether this is a row under those names: mostly numbers, and one for each name."""
-        numbers = sum(bool(_A_NUMBER.match(cell)) for cell in cells)
-        return len(names) > 1 and len(cells) - len(names) in (0, 1) and numbers >= len(cells) - 1
 
     @cached_property
     def essence(self) -> tuple[str, ...]:
@@ -138,9 +143,10 @@ class Line:
         """What is left without the numbers too."""
         return tuple("" if token.number is not None else token.text for token in self.tokens if token.may_be_a_result)
 
-    def spot(self, column: int) -> str:
-        """Names one of its numbers in every run, even once the statement has been edited."""
-        return f"{digest_of(self.wording)} {column}"
+    def spot(self, place: int) -> str:
+        """Names one of its tokens in every run, even once the statement has been edited."""
+        words = (token.text if token.may_be_a_result and token.number is None else "" for token in self.tokens)
+        return f"{digest_of(words)} {place}"
 
     @property
     def has_a_time(self) -> bool:

@@ -97,23 +97,22 @@ class TextComparison:
         if a.origin.maker is Maker.UNKNOWN and (origin := self._origins.get(a.wording)):
             # A line that is printed very often is marked only at first.
             a, b = replace(a, origin=origin), replace(b, origin=origin)
-        b.header = b.header or a.header  # a run that appends to a table writes no names
-        tokens_a, tokens_b = a.tokens, b.tokens
+        if a.table.delimiter:  # a run that appends to a table writes no names
+            b.header = b.header or a.header
+        tokens_a, tokens_b = list(enumerate(a.tokens)), list(enumerate(b.tokens))
         if a.essence == b.essence and len(tokens_a) != len(tokens_b):
             yield self._whole_lines(Weight.SURROUNDINGS, a, b)
             return
-        if len(tokens_a) != len(tokens_b) or (a.wording == b.wording and _are_shifted(tokens_a, tokens_b)):
-            tokens_a, tokens_b = ([each for each in tokens if each.may_be_a_result] for tokens in (tokens_a, tokens_b))
+        if len(tokens_a) != len(tokens_b) or (a.wording == b.wording and _are_shifted(a.tokens, b.tokens)):
+            tokens_a = [(place, token) for place, token in tokens_a if token.may_be_a_result]
+            tokens_b = [(place, token) for place, token in tokens_b if token.may_be_a_result]
         if len(tokens_a) != len(tokens_b):
             yield self._whole_lines(self._weight_of_changed_words(a, b), a, b)
             return
-        column = 0
-        for own, other in zip(tokens_a, tokens_b, strict=True):
-            column += own.may_be_a_result and own.number is not None
+        for (place, own), (_, other) in zip(tokens_a, tokens_b, strict=True):
             if own.text != other.text and (weight := self._weight_of_tokens(own, other, a)):
                 difference = self._whole_lines(weight, a, b)
-                is_a_column = own.may_be_a_result and own.number is not None
-                spot = a.spot(column) if is_a_column else difference.spot
+                spot = difference.spot if own.number is None else a.spot(place)
                 yield replace(difference, a=own.text, b=other.text, part=own.label, spot=spot)
 
     def _weight_of_tokens(self, a: Token, b: Token, line: Line) -> Weight | None:
