@@ -105,7 +105,7 @@ def known(word, names):
     ],
 )
 def test_a_set_that_is_passed_counts_where_its_order_is_used(call, orders):
-    assert lines_ordering_a_set(ast.parse(call), [ast.parse(HELPER)]) == [1] * orders
+    assert lines_ordering_a_set(ast.parse(call), (ast.parse(HELPER),)) == [1] * orders
 
 
 @pytest.mark.parametrize(

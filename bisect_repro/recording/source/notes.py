@@ -16,7 +16,7 @@ from bisect_repro.recording.source.flow import Flow, Follow, lines_using
 from bisect_repro.recording.source.outline import Outline
 from bisect_repro.recording.source.set_elements import Elements, ElementTypes
 from bisect_repro.recording.source.set_order import sets_put_in_order
-from bisect_repro.recording.source.syntax import parse
+from bisect_repro.recording.source.syntax import kept_between_captures, parse
 from bisect_repro.recording.source.unwatched import lines_that_hash, lines_that_read_a_clock, unseeded_numba_draws
 from bisect_repro.trace.arrays import is_inexact
 from bisect_repro.trace.declaring import DECLARED, CaptureNote
@@ -35,6 +35,8 @@ from bisect_repro.trace.notes import (
     ReachAcross,
     ReadsAClock,
 )
+
+_outline = kept_between_captures(Outline)
 
 
 class SourceNotes:
@@ -77,7 +79,7 @@ class SourceNotes:
 
     def _make_outline(self, file: str) -> Outline | None:
         tree = self._tree_of(file)
-        return Outline(tree) if tree else None
+        return _outline(tree) if tree else None
 
     def _follow_result(self, stack: Stack, call: str, follow: Follow) -> None:
         """Follow a value from its line and, for as long as it is returned, from the lines of its callers."""
@@ -136,7 +138,7 @@ class SourceNotes:
     def _ordered_sets(self, file: str, imported: list[str]) -> dict[int, Elements]:
         """The lines that put a set in order, unless it surely holds numbers."""
         tree = self._tree_of(file)
-        sets = sets_put_in_order(tree, filter(None, map(self._tree_of, imported))) if tree else []
+        sets = sets_put_in_order(tree, tuple(filter(None, map(self._tree_of, imported)))) if tree else []
         if tree is None or not sets:
             return {}
         types = ElementTypes(tree, _variables_of(file))
@@ -173,14 +175,20 @@ class SourceNotes:
                 self._recorder.note(ReachAcross(start.file, line, into, lines))
 
     def _own_imports(self, tree: ast.Module) -> list[str]:
-        names = []
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Import):
-                names += [alias.name for alias in node.names]
-            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-                names += [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
-        files = {file_of(sys.modules.get(name)) for name in names}
+        files = {file_of(sys.modules.get(name)) for name in _imported_names(tree)}
         return sorted(file for file in files if file and self._recorder.stacks.is_own(file))
+
+
+@kept_between_captures
+def _imported_names(tree: ast.Module) -> list[str]:
+    """The full name of each thing that a file imports, and of each module that it imports from."""
+    names = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            names += [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
+    return names
 
 
 def _leaves_no_trail(site: Site) -> bool:

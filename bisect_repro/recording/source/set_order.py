@@ -1,9 +1,16 @@
 """Finds the lines of the user's code that put a set in order. That order follows the string hash seed."""
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from bisect_repro.recording.source.syntax import ORDER_BLIND_CALLS, bind, called_name, constructor_of, name_sorted_by
+from bisect_repro.recording.source.syntax import (
+    ORDER_BLIND_CALLS,
+    bind,
+    called_name,
+    constructor_of,
+    kept_between_captures,
+    name_sorted_by,
+)
 
 _ORDERING_CALLS = frozenset(
     {"list", "tuple", "enumerate", "zip", "iter", "map", "filter", "join", "extend", "fromkeys"}
@@ -15,7 +22,8 @@ _COMMUTING_CALLS = frozenset(
 _SET_METHODS = frozenset({"union", "intersection", "difference", "symmetric_difference"})
 
 
-def sets_put_in_order(tree: ast.AST, imported: Iterable[ast.AST] = ()) -> list[ast.expr]:
+@kept_between_captures
+def sets_put_in_order(tree: ast.AST, imported: tuple[ast.AST, ...] = ()) -> list[ast.expr]:
     """A set that is passed to the user's own function or class, here or in `imported`, counts if that orders it."""
     sets = _names_of_sets(tree)
     nodes = (node for each in (*imported, tree) for node in ast.walk(each))

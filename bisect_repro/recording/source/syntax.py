@@ -1,6 +1,7 @@
 """Small questions about Python syntax."""
 
 import ast
+import functools
 import linecache
 import warnings
 
@@ -9,11 +10,20 @@ Function = ast.FunctionDef | ast.AsyncFunctionDef
 ORDER_BLIND_CALLS = frozenset({"sorted", "natsorted", "len", "set", "frozenset", "min", "max", "any", "all"})
 _TEXT_CALLS = frozenset({"str", "repr", "hex", "chr", "format", "join", "strftime", "hexdigest", "decode"})
 
+# A process that makes many captures, as a test suite does, would spend much of each on studying the same files again.
+kept_between_captures = functools.lru_cache(maxsize=32)
+
+
+@kept_between_captures
+def _tree_of(text: str) -> ast.Module:
+    return ast.parse(text)
+
 
 def parse(file: str, tries: int = 3) -> ast.Module | None:
+    """The syntax tree of a file. Equal texts share one tree, so it must not be changed."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.parse("".join(linecache.getlines(file)))
+            return _tree_of("".join(linecache.getlines(file)))
     except (SyntaxError, ValueError, RecursionError):
         return None
     except SystemError:  # Python 3.11's parser trips if another thread parses at the same time

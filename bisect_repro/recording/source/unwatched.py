@@ -2,12 +2,13 @@
 
 import ast
 
-from bisect_repro.recording.source.syntax import Function, called_name
+from bisect_repro.recording.source.syntax import Function, called_name, kept_between_captures
 
 _CLOCKS = frozenset({"time", "time_ns", "now", "utcnow", "today", "getpid"})
 _NUMBA_DECORATORS = frozenset({"jit", "njit", "vectorize", "guvectorize"})
 
 
+@kept_between_captures
 def lines_that_hash(tree: ast.AST) -> set[int]:
     """The lines that call the built-in `hash`. Inside a `__hash__`, it only serves sets and dicts."""
     methods = (node for node in ast.walk(tree) if isinstance(node, Function) and node.name == "__hash__")
@@ -16,12 +17,14 @@ def lines_that_hash(tree: ast.AST) -> set[int]:
     return {call.lineno for call in calls if isinstance(call.func, ast.Name) and call.func.id == "hash"}
 
 
+@kept_between_captures
 def lines_that_read_a_clock(tree: ast.AST) -> set[int]:
     """The lines that read the time or the process's id, which scripts take for a seed."""
     calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call) and not node.args)
     return {call.lineno for call in calls if called_name(call) in _CLOCKS}
 
 
+@kept_between_captures
 def unseeded_numba_draws(tree: ast.AST) -> set[int]:
     """The lines that draw inside a function that Numba compiles, unless such a function also seeds."""
     names = _names_from_numba(tree)
