@@ -1,8 +1,7 @@
 """Hooks the public functions that split data, draw, evaluate an estimator or score predictions."""
 
 import inspect
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -59,27 +58,12 @@ class Functions:
 
         A script has most often run `from sklearn.model_selection import ...` before its `capture` block.
         """
-        for module in self._users_modules():
+        for module in self._observer.recorder.stacks.own_modules():
             for name, value in list(vars(module).items()):
                 if type(value) is not FunctionType or not str(value.__module__).startswith(_HOOKED_PACKAGES):
                     continue
                 if wrapper := self._wrappers.get(id(inspect.unwrap(value))):
                     self._observer.patches.replace(module, name, wrapper)
-
-    def _users_modules(self) -> Iterator[ModuleType]:
-        """The imported modules that are the user's own.
-
-        One file decides for its whole package, since a framework has thousands.
-        """
-        is_users = {"__main__": True}
-        for name, module in list(sys.modules.items()):
-            if type(module) is not ModuleType:
-                continue
-            package, file = name.partition(".")[0], vars(module).get("__file__")
-            if package not in is_users and type(file) is str:
-                is_users[package] = self._observer.recorder.stacks.is_own(file)
-            if is_users.get(package):
-                yield module
 
 
 def _is_worth_recording(function: Callable[..., Any]) -> bool:

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Collection, Sequence
 from enum import Enum
-from types import FrameType
+from types import FrameType, ModuleType
 
 import bisect_repro
 from bisect_repro.trace.events import Frame, Stack
@@ -134,6 +134,24 @@ class Stacks:
     def is_own(self, file: str) -> bool:
         """As `owner`, for a file that has not been on a stack."""
         return self._classify(file) is Owner.USER
+
+    def own_modules(self) -> list[ModuleType]:
+        """The imported modules that are the user's own.
+
+        One file decides for its whole package, since a framework has thousands.
+        """
+        is_users = {"__main__": True}
+        found = []
+        for name, module in sys.modules.copy().items():
+            package = name.partition(".")[0]
+            if is_users.get(package) is False or type(module) is not ModuleType:
+                continue
+            file = vars(module).get("__file__")
+            if package not in is_users and type(file) is str:
+                is_users[package] = self.is_own(file)
+            if is_users.get(package):
+                found.append(module)
+        return found
 
     def importing_a_library(self, frame: FrameType | None) -> bool:
         while frame and self.owner(frame.f_code.co_filename) is not Owner.USER:

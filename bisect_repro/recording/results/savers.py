@@ -96,12 +96,8 @@ class SaverHooks:
         """
         if not self._wrappers:
             return
-        for module in list(sys.modules.values()):
-            variables = vars(module) if type(module) is ModuleType else {}
-            file = variables.get("__file__")
-            if not (isinstance(file, str) and self._stacks.is_own(file)):
-                continue
-            for name, value in list(variables.items()):
+        for module in self._stacks.own_modules():
+            for name, value in list(vars(module).items()):
                 if id(value) in self._wrappers:
                     # A partial, since `replace` would rename a function after this module.
                     self._patches.replace(module, name, functools.partial(self._wrappers[id(value)]))
