@@ -12,12 +12,11 @@ os.environ["PYTHONPATH"] = os.path.join(os.path.dirname(__file__), "quick_start"
 pytest.register_assert_rewrite("support", "report_support", "kills", "faults", "bystanders", "capture_damage")
 
 
-def pytest_collection_finish():
-    # Each capture searches the heap for its model. This keeps the imported libraries out of that search.
-    gc.freeze()
-
-
 def pytest_runtest_setup(item):
+    # Each capture searches the heap for its model. This keeps the libraries, which some tests import late, out of that
+    # search and out of every later collection.
+    gc.collect()
+    gc.freeze()
     if item.get_closest_marker("stand_in"):
         from support import require_stand_in  # not at the top, where torch would load before the settings above
 
