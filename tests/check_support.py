@@ -32,5 +32,10 @@ def check(*arguments):
     return done.returncode, json.loads(done.stdout)
 
 
+def check_unprotected(*arguments):
+    """For a test in which files play no part. Protecting them adds half to the import of a framework, in every run."""
+    return check("--keep-writes", *arguments)
+
+
 def verdicts(report):
     return [(finding["cause"], finding["confidence"]) for finding in report["findings"]]

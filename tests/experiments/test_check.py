@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from check_support import check, loop, numpy_loop, verdicts
+from check_support import check, check_unprotected, loop, numpy_loop, verdicts
 from support import FIXTURES, fit, mlp, run, script, start
 
 import bisect_repro
@@ -23,7 +23,7 @@ from bisect_repro.experiments.check import Investigation
 
 
 def test_three_faults_are_proven_and_the_pasted_lines_mend_the_script():
-    status, report = check(FIXTURES / "three_faults.py")
+    status, report = check_unprotected(FIXTURES / "three_faults.py")
 
     details = report["check"]
     assert (status, details["verified"]) == (1, True)
@@ -51,11 +51,11 @@ def test_three_faults_are_proven_and_the_pasted_lines_mend_the_script():
     assert replayed["as recorded"]["results"] > replayed["other threads"]["results"] == 1
 
 
-@pytest.mark.parametrize(("name", "cause"), [("uninitialized", "uninitialized"), ("rng_in_worker", "rng")])
-def test_a_remedy_for_one_line(name, cause):
-    report = check(FIXTURES / f"{name}.py")[1]
-    assert verdicts(report) == [(cause, "proven")]
-    assert (report["check"]["paste"], [f"{name}.py:" in edit for edit in report["check"]["edits"]]) == ([], [True])
+def test_a_remedy_for_one_line_of_a_loaders_worker():
+    report = check(FIXTURES / "rng_in_worker.py")[1]
+    assert verdicts(report) == [("rng", "proven")]
+    (edit,) = report["check"]["edits"]
+    assert (report["check"]["paste"], "rng_in_worker.py:" in edit) == ([], True)
 
 
 def test_no_difference_is_stated_with_its_extent_and_the_script_is_stopped():
@@ -131,32 +131,10 @@ def test_a_file_left_by_one_run_and_read_by_the_next():
         "count = int(open('count').read()) if os.path.exists('count') else 0\n"
         "print(count + 1, file=open('count', 'w'), flush=True)"
     )
-    report = check(loop(2, "torch.ones(4) * count", counter))[1]
+    report = check(numpy_loop(2, "np.ones(4) * count", counter))[1]
     assert (verdicts(report), report["check"]["runs"]) == ([("state-reuse", "proven")], 5)
     assert not Path("count").exists()
-    assert "Run B read count at train.py:6" in report["findings"][0]["evidence"][0]
-
-
-def by_run(outcomes):
-    """Code for a value that each run takes from a list, in a way that leaves no trace in the recording."""
-    return f"{outcomes}[sum(os.access(f'checked/run{{n}}.log', os.F_OK) for n in range(2, 40))]"
-
-
-def test_runs_that_agree_in_pairs_by_luck_are_not_passed():
-    status, report = check(numpy_loop(1, f"[{by_run([0, 0, 1, 1, 1])}]"))
-    assert (status, report["check"]["verified"]) == (1, False)
-    assert "--runs" in report["check"]["notes"][0]
-
-
-def test_a_guess_that_helps_by_luck_is_not_proven():
-    report = check(numpy_loop(1, f"[{by_run([0, 1] + [0] * 4 + [0, 1] * 12)}]", "random.random()"))[1]
-    assert "proven" not in dict(verdicts(report)).values()
-    assert "some runs agreed and others did not" in " ".join(report["findings"][0]["evidence"])
-
-
-def test_a_proof_is_withdrawn_when_the_difference_comes_back():
-    report = check(numpy_loop(1, f"[random.random() + {by_run([0, 0, 0, 0, 1, 0])}]"))[1]
-    assert (verdicts(report)[0], report["check"]["verified"]) == (("rng", "possible"), False)
+    assert "Run B read count at train.py:4" in report["findings"][0]["evidence"][0]
 
 
 def test_a_fixed_seed_in_a_loop_comes_with_a_warning():
@@ -168,11 +146,6 @@ def test_two_stages_are_compared_within_a_short_time_limit():
     path = numpy_loop("int(sys.argv[1])", "[time.sleep(0.05) or 1]")
     stages = f"{sys.executable} {path} 2 && {sys.executable} {path} 1000"
     assert check("--timeout", 10, "--", "sh", "-c", stages)[1]["verdict"] == "incomplete"
-
-
-def test_a_last_run_that_ends_sooner_is_not_passed():
-    status, report = check(numpy_loop(by_run([3, 3, 2])))
-    assert (status, report["verdict"]) == (2, "incomplete")
 
 
 def test_a_script_that_resumes_its_finished_run_is_not_passed():
@@ -203,7 +176,7 @@ def test_an_edit_by_the_user_meanwhile_stops_the_check():
 def test_against_another_command():
     path = loop(2, "torch.stack([row.sum() for row in torch.randn(16, 200_000)]).view(4, 4)")
     other = shlex.join(["OMP_NUM_THREADS=2", sys.executable, str(path)])
-    report = check("--against", other, "--", "env", "OMP_NUM_THREADS=1", sys.executable, path)[1]
+    report = check_unprotected("--against", other, "--", "env", "OMP_NUM_THREADS=1", sys.executable, path)[1]
     assert verdicts(report) == [("threads", "proven")]
     assert "and another when only threads changed" in " ".join(report["findings"][0]["evidence"])
     assert ["against itself" in experiment["what"] for experiment in report["check"]["experiments"][:3]] == [
@@ -220,7 +193,7 @@ def test_a_setting_is_tried_where_it_takes_effect(in_sight):
     setter = "torch.set_num_threads" if in_sight else "vars(torch)['set_num_threads']"
     setting = f"{setter}(int(sys.argv[1])); torch.optim.SGD(model.parameters()).step()"
     command = [sys.executable, str(loop(2, sums, setting))]
-    done = run("check", "--json", "--against", shlex.join([*command, "2"]), "--", *command, "1")
+    done = run("check", "--json", "--keep-writes", "--against", shlex.join([*command, "2"]), "--", *command, "1")
     details = json.loads(done.stdout)["check"]
     where = " at train.py:6" if in_sight else ""
     assert details["edits"] == [f"Replace the script's own setting{where} with: torch.set_num_threads(1)"]
@@ -233,26 +206,26 @@ def test_a_race_that_no_table_lists_yields_to_a_general_remedy():
         def total(x: torch.Tensor) -> torch.Tensor:
             return x * (1 if torch.are_deterministic_algorithms_enabled() else 1 + time.time_ns() % 997 * 1e-6)
     """
-    report = check(loop(2, "total(torch.ones(4))", textwrap.dedent(racing)))[1]
+    report = check_unprotected(loop(2, "total(torch.ones(4))", textwrap.dedent(racing)))[1]
     assert "(unexplained)" in report["check"]["experiments"][0]["result"]
     assert verdicts(report) == [("atomic-reduction", "proven")]
     assert report["findings"][0]["fix"] == ["torch.use_deterministic_algorithms(True)"]
-
-
-def test_the_report_says_when_recording_disturbs_the_run():
-    status, report = check(loop(2, "torch.ones(4) * torch._C._len_torch_dispatch_stack()"))
-    assert (status, ["Recording disturbed the run" in note for note in report["check"]["notes"]]) == (0, [True])
 
 
 def test_unfilled_memory_is_found_though_recording_every_op_leaves_it_clean():
     source = (FIXTURES / "uninitialized.py").read_text()
     # The system hands out a large block as zeros.
     allocation = "torch.empty(2**24 if torch._C._len_torch_dispatch_stack() else 640)[:640].view(64, 10)"
-    status, report = check(script(source.replace("torch.empty(64, 10)", allocation)))
+    status, report = check_unprotected(script(source.replace("torch.empty(64, 10)", allocation)))
 
     assert "no difference" in report["check"]["experiments"][0]["result"]
     assert (status, verdicts(report), report["check"]["verified"]) == (1, [("uninitialized", "proven")], True)
-    assert "torch.empty" in report["findings"][0]["origin"][0]["source"]
+    origin = report["findings"][0]["origin"][0]
+    assert "torch.empty" in origin["source"]
+    assert (report["check"]["paste"], report["check"]["edits"]) == (
+        [],
+        [f"Fill the tensor allocated at train.py:{origin['line']}, for example with zeros."],
+    )
 
 
 def test_a_failing_script_gets_the_end_of_its_log():

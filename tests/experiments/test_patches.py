@@ -7,7 +7,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from check_support import check, verdicts
+from check_support import check, check_unprotected, verdicts
 from support import run, script
 
 from bisect_repro.diagnosis import edits
@@ -160,7 +160,8 @@ def test_the_patch_makes_plain_runs_agree(kind):
     program, before, batch, cause, added = KINDS[kind]
     source = program.format(textwrap.dedent(before), batch)
     path = script(source)
-    report = check("--patch", "fix.diff", path)[1]
+    run_check = check_unprotected if program is WITH_TORCH else check
+    report = run_check("--patch", "fix.diff", path)[1]
     assert (verdicts(report), report["check"]["notes"]) == ([(cause, "proven")], [])
     assert path.read_text() == source
     assert report["check"]["patch"]["diff"] == Path("fix.diff").read_text()
@@ -172,7 +173,7 @@ def test_the_patch_makes_plain_runs_agree(kind):
 def test_an_extra_draw_is_set_apart():
     probe = "def probe():\n    return torch.rand(1)\nif 'log' in sys.argv:\n    probe()  # for the log"
     path = script(WITH_TORCH.format(f"import sys\n{SEEDED}{probe}", "torch.randn(4)"))
-    report = check("--patch", "fix.diff", "--against", f"{sys.executable} train.py log", path)[1]
+    report = check_unprotected("--patch", "fix.diff", "--against", f"{sys.executable} train.py log", path)[1]
     assert verdicts(report) == [("rng", "proven")]
     git_apply("fix.diff")
     assert "    with torch.random.fork_rng():\n        probe()  # for the log\n" in path.read_text()

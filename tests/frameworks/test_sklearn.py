@@ -156,7 +156,7 @@ def test_check_proves_each_missing_random_state():
         X, _, y, _ = train_test_split(*load_iris(return_X_y=True))
         RandomForestRegressor(3).fit(X, y)
     """)
-    done = run("check", "--json", "--", "train.py")
+    done = run("check", "--json", "--keep-writes", "--", "train.py")
     findings = json.loads(done.stdout)["findings"]
     assert [(each["summary"], each["confidence"]) for each in findings] == [
         ("train_test_split has no random_state", "proven"),
