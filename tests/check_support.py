@@ -1,7 +1,9 @@
 """Small scripts for the tests of `check`, and running it."""
 
 import json
+from contextlib import contextmanager
 
+import torch
 from support import run, script
 
 # With no optimizer, model calls count the steps, and each run starts seconds sooner.
@@ -35,6 +37,17 @@ def check(*arguments):
 def check_unprotected(*arguments):
     """For a test in which files play no part. Protecting them adds half to the import of a framework, in every run."""
     return check("--keep-writes", *arguments)
+
+
+@contextmanager
+def remedies_undone():
+    """For a run in this process. In the test's own file, `check` would take these lines for the script's settings."""
+    fills = torch.utils.deterministic.fill_uninitialized_memory
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
+        torch.utils.deterministic.fill_uninitialized_memory = fills
 
 
 def verdicts(report):

@@ -6,7 +6,6 @@ import shlex
 import signal
 import subprocess
 import sys
-import textwrap
 import time
 from pathlib import Path
 
@@ -191,25 +190,13 @@ def test_against_another_command():
 def test_a_setting_is_tried_where_it_takes_effect(in_sight):
     sums = "torch.stack([row.sum() for row in torch.randn(16, 200_000)]).view(4, 4)"
     setter = "torch.set_num_threads" if in_sight else "vars(torch)['set_num_threads']"
-    setting = f"{setter}(int(sys.argv[1])); torch.optim.SGD(model.parameters()).step()"
+    setting = f"{setter}(int(sys.argv[1])); model(torch.ones(4))"
     command = [sys.executable, str(loop(2, sums, setting))]
     done = run("check", "--json", "--keep-writes", "--against", shlex.join([*command, "2"]), "--", *command, "1")
     details = json.loads(done.stdout)["check"]
     where = " at train.py:6" if in_sight else ""
     assert details["edits"] == [f"Replace the script's own setting{where} with: torch.set_num_threads(1)"]
     assert (details["paste"], "overrides it" in done.stderr) == ([], not in_sight)
-
-
-def test_a_race_that_no_table_lists_yields_to_a_general_remedy():
-    racing = """
-        @torch.library.custom_op("ours::total", mutates_args=())
-        def total(x: torch.Tensor) -> torch.Tensor:
-            return x * (1 if torch.are_deterministic_algorithms_enabled() else 1 + time.time_ns() % 997 * 1e-6)
-    """
-    report = check_unprotected(loop(2, "total(torch.ones(4))", textwrap.dedent(racing)))[1]
-    assert "(unexplained)" in report["check"]["experiments"][0]["result"]
-    assert verdicts(report) == [("atomic-reduction", "proven")]
-    assert report["findings"][0]["fix"] == ["torch.use_deterministic_algorithms(True)"]
 
 
 def test_unfilled_memory_is_found_though_recording_every_op_leaves_it_clean():

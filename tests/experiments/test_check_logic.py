@@ -5,7 +5,8 @@ import random
 from pathlib import Path
 
 import pytest
-from check_support import verdicts
+import torch
+from check_support import remedies_undone, verdicts
 
 import bisect_repro
 from bisect_repro.experiments.bench import Bench
@@ -27,7 +28,7 @@ def investigate(monkeypatch):
         numbers = itertools.count()
 
         def record_in_this_process(plan, *_):
-            with bisect_repro.capture(plan.output, level=plan.options.level) as run:
+            with remedies_undone(), bisect_repro.capture(plan.output, level=plan.options.level) as run:
                 for snippet in plan.snippets:
                     exec(snippet.code, {})
                 for batch in batches(next(numbers), plan.options.level):
@@ -94,3 +95,23 @@ def test_a_last_run_that_ends_sooner_is_not_passed(investigate):
 def test_the_report_says_when_recording_disturbs_the_run(investigate):
     status, report = investigate(lambda number, level: [level == "ops"])
     assert (status, ["Recording disturbed the run" in note for note in report["check"]["notes"]]) == (0, [True])
+
+
+def test_a_race_that_no_table_lists_yields_to_a_general_remedy(investigate):
+    calls = itertools.count(1)
+
+    @torch.library.custom_op("check_logic::total", mutates_args=())
+    def total(x: torch.Tensor) -> torch.Tensor:
+        return x * (1 if torch.are_deterministic_algorithms_enabled() else 1 + next(calls) * 1e-6)
+
+    def train(number, level):
+        torch.manual_seed(0)
+        model = torch.nn.Linear(4, 4)
+        for _ in range(2):
+            model(total(torch.ones(4)))
+        return []
+
+    report = investigate(train)[1]
+    assert "(unexplained)" in report["check"]["experiments"][0]["result"]
+    assert verdicts(report) == [("atomic-reduction", "proven")]
+    assert report["findings"][0]["fix"] == ["torch.use_deterministic_algorithms(True)"]
