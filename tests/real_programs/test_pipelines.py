@@ -11,6 +11,8 @@ from support import capture, evidence, sources
 import bisect_repro
 
 PIPELINES = Path(__file__).resolve().parent / "pipelines"
+# Without tests/quick_start on the path, garbage is collected as usual.
+AS_FOR_A_USER = {"PYTHONPATH": "", "NO_ALBUMENTATIONS_UPDATE": "1"}
 
 
 @pytest.mark.parametrize(
@@ -23,7 +25,7 @@ PIPELINES = Path(__file__).resolve().parent / "pipelines"
 )
 def test_the_fault_is_named_with_its_line_and_fix(name, cause, says, fix):
     for side in "ab":
-        capture(f"{side}.h5", PIPELINES / f"{name}.py", env={"NO_ALBUMENTATIONS_UPDATE": "1"})
+        capture(f"{side}.h5", PIPELINES / f"{name}.py", env=AS_FOR_A_USER)
     report = bisect_repro.compare("a.h5", "b.h5")
     finding = report.findings[0]
     assert finding.cause == cause, str(report)

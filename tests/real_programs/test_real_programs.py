@@ -11,10 +11,13 @@ from pathlib import Path
 import pytest
 from support import capture, compare_json, script
 
+import bisect_repro
 from bisect_repro.trace.reader import Reader
 
 HERE = Path(__file__).resolve().parent
 PROGRAMS = sorted((HERE / "programs").glob("*.py"))
+# Without tests/quick_start on the path, garbage is collected as usual, which decides when a model's last state is read.
+AS_FOR_A_USER = {"PYTHONPATH": str(HERE), "HF_HUB_OFFLINE": "1"}
 
 
 def result_in(output):
@@ -23,30 +26,39 @@ def result_in(output):
     return line
 
 
+def plain_result(program):
+    """No recording depends on the garbage collector here, so this run may start quickly."""
+    variables = os.environ | AS_FOR_A_USER | {"PYTHONPATH": os.pathsep.join([str(HERE), os.environ["PYTHONPATH"]])}
+    plain = subprocess.run([sys.executable, program], capture_output=True, text=True, env=variables)
+    assert plain.returncode == 0, plain.stderr
+    return result_in(plain.stdout)
+
+
+def recorded_result(program, file, level):
+    recorded = capture(file, program, env=AS_FOR_A_USER, options=["--level", level])
+    (our_only_line,) = [line for line in recorded.stderr.splitlines() if "bisect-repro: " in line]
+    assert "bisect-repro: recorded" in our_only_line
+    with Reader(file) as run:
+        assert (run.ending["status"], run.last_step >= 3) == ("complete", True), level
+    return result_in(recorded.stdout)
+
+
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.stem)
 def test_recording_leaves_the_program_alone(program):
-    environment = {"PYTHONPATH": os.pathsep.join([str(HERE), os.environ["PYTHONPATH"]]), "HF_HUB_OFFLINE": "1"}
-    plain = subprocess.run([sys.executable, program], capture_output=True, text=True, env=os.environ | environment)
-    assert plain.returncode == 0, plain.stderr
+    """One run at the ops level serves as the partner of a run at each level. Across levels, none is identical."""
+    expected = plain_result(program)
+    assert recorded_result(program, "first.h5", "ops") == expected
 
-    for level in ("ops", "layers", "steps"):
-        files = f"{level}-a.h5", f"{level}-b.h5"
-        for file in files:
-            recorded = capture(file, program, env=environment, options=["--level", level])
-            assert result_in(recorded.stdout) == result_in(plain.stdout), level
-            (our_only_line,) = [line for line in recorded.stderr.splitlines() if "bisect-repro: " in line]
-            assert "bisect-repro: recorded" in our_only_line
-            with Reader(file) as run:
-                assert (run.ending["status"], run.last_step >= 3) == ("complete", True), level
-        status, report = compare_json(*files)
-        assert (status, report["verdict"]) == (0, "identical"), report
+    for level, verdict in {"ops": "identical", "layers": "equivalent", "steps": "equivalent"}.items():
+        assert recorded_result(program, f"{level}.h5", level) == expected, level
+        report = bisect_repro.compare("first.h5", f"{level}.h5")
+        assert report.verdict == verdict, str(report)
 
 
 def test_a_fault_inside_the_compiled_gpt_is_found_at_its_line():
-    environment = {"PYTHONPATH": os.pathsep.join([str(HERE), os.environ["PYTHONPATH"]])}
     text = (HERE / "programs" / "compiled_gpt.py").read_text()
-    capture("a.h5", script(text), env=environment)
-    capture("b.h5", script(text.replace("is_causal=True", "is_causal=True, scale=0.3")), env=environment)
+    capture("a.h5", script(text), env=AS_FOR_A_USER)
+    capture("b.h5", script(text.replace("is_causal=True", "is_causal=True, scale=0.3")), env=AS_FOR_A_USER)
     status, report = compare_json("a.h5", "b.h5")
     finding = report["findings"][0]
     assert (status, finding["cause"], finding["module"]) == (1, "config", "block")
