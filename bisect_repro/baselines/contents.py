@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from bisect_repro.options import Options
 from bisect_repro.trace.events import Site
 from bisect_repro.trace.notes import VaryingOutput
+from bisect_repro.trace.secrets.scrubber import SCRUBBING
 
 Notes = dict[str, list[Any]]  # by name, as JSON
 _EVERY_STEP = (0, None)
@@ -54,6 +55,10 @@ class Baseline:
         """The text of those lines of a file that ran recorded work."""
         frames = (frame for part in self.parts for site in part.sites for frame in site.stack)
         return {frame.line: frame.source for frame in frames if frame.file == file and frame.source}
+
+    @property
+    def is_scrubbed_as_today(self) -> bool:
+        return self.parts[0].note("run").get("scrubbed") == SCRUBBING
 
     @property
     def varying(self) -> list[str]:

@@ -13,7 +13,6 @@ from bisect_repro.trace.declaring import DECLARED
 from bisect_repro.trace.events import Frame
 from bisect_repro.trace.notes import SourceNote
 from bisect_repro.trace.secrets.harmless import hides_something
-from bisect_repro.trace.secrets.scrubber import SCRUBBING
 
 _SOURCE_NOTES = {name for name, kind in DECLARED.items() if issubclass(kind, SourceNote)}
 
@@ -87,7 +86,7 @@ class Edits:
 
     def changed_lines(self, file: EditedFile) -> list[Frame]:
         """The lines of code that are new or edited."""
-        if self._baseline.parts[0].note("run").get("scrubbed") == SCRUBBING:
+        if self._baseline.is_scrubbed_as_today:
             return file.changed
         # An older release scrubbed such a line in another way, so its digest cannot tell whether it was edited.
         return [line for line in file.changed if not hides_something(line.source)]

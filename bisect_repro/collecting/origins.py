@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from bisect_repro.trace.times import Quantity, quantity_of
 from bisect_repro.collecting.fields import Field, fields_of, texts_of
 from bisect_repro.collecting.marks import Caller, Mark
 from bisect_repro.collecting.sources import SourceFile, Sources
@@ -18,6 +17,7 @@ from bisect_repro.recording.source.syntax import parameters_of
 from bisect_repro.trace.events import Frame, Stack
 from bisect_repro.trace.output import Maker, Origin, Timing
 from bisect_repro.trace.secrets.scrubber import SecretScrubber
+from bisect_repro.trace.times import Quantity, quantity_of
 
 _A_WORD = re.compile(r"[A-Za-z]{3}")
 _A_NUMBER = re.compile(r"(?<![\w.])\d+(?![\w.])")

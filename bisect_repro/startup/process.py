@@ -162,7 +162,8 @@ class ProcessCapture:
         self._marks.close()
         if self._session.recordings or self._is_worker() or os.getpid() != self._process:
             return
-        if ending.why_cut_short() or not self._spool.is_dir() or any(self._spool.glob("claim-*")):
+        has_a_capture = any(self._spool.glob("claim-*")) or any(self._spool.glob("streams/*"))
+        if has_a_capture or ending.why_cut_short() or not self._spool.is_dir():
             return
         # A program that used no framework. Its recording begins only now, with the draws that it has made.
         with _own_exit_handlers():

@@ -35,7 +35,9 @@ def median_seconds(code, *launcher):
 def main():
     capture = PROGRAM, "capture", "-o", "run.h5", "--"
     fixed = median_seconds("print(1)", *capture) - median_seconds("print(1)")
-    print(f"Any capture takes {fixed:.2f} s.\n\n| Program | Plain | Captured | Ratio, without that |\n|---|---|---|---|")
+    print(
+        f"Any capture takes {fixed:.2f} s.\n\n| Program | Plain | Captured | Ratio, without that |\n|---|---|---|---|"
+    )
     for name, code in PROGRAMS.items():
         plain, captured = median_seconds(code), median_seconds(code, *capture)
         print(f"| {name} | {plain:.2f} s | {captured:.2f} s | {(captured - fixed) / plain:.2f} |", flush=True)

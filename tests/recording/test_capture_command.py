@@ -175,7 +175,8 @@ def test_force_replaces_no_file_that_is_not_a_capture():
             assert (done.returncode, f"{name} exists and is not a capture" in done.stderr) == (2, True)
     capture("a.h5", "sh", "-c", f"{sys.executable} train.py; {sys.executable} train.py", options=["--force"])
     assert {path: path.read_bytes() for path in before} == before
-    assert run("compare", "a.h5", "a.h5").returncode == 0
+    capture("b.h5", "sh", "-c", f"{sys.executable} train.py; {sys.executable} train.py")
+    assert run("compare", "a.h5", "b.h5").returncode == 0
 
 
 @pytest.mark.parametrize("ending", ["raise SystemExit(3)", "pass", "import os; os.killpg(0, 9)"])

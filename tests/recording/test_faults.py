@@ -192,6 +192,6 @@ def test_a_capture_command_inside_another():
     inner = [sys.executable, "-m", "bisect_repro", "capture", "-o", "inner.h5", script(NUMPY_LOOP)]
     done = run("capture", "-o", "outer.h5", "--", *inner)
     plain = subprocess.run([sys.executable, "train.py"], capture_output=True, text=True, check=True)
-    assert (done.returncode, done.stdout, "nothing was recorded" in done.stderr) == (2, plain.stdout, True)
+    assert (done.returncode, done.stdout) == (0, plain.stdout)
     with Reader("inner.h5") as capture:
         assert (capture.finished, capture.last_step) == (True, 30)

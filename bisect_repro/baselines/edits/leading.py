@@ -17,6 +17,7 @@ from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.findings import BlamedEdit, Finding
 from bisect_repro.diagnosis.hypothesis import Confidence
+from bisect_repro.trace.secrets.harmless import hides_something
 
 _MAX_LISTED = 5
 
@@ -27,6 +28,8 @@ def with_edits(outcome: Outcome, baseline: Baseline, run: Distilled, moved: Edit
         return outcome
     first, *others = outcome.findings
     edits = command_edits(baseline.command, run.baseline.command)
+    if not baseline.is_scrubbed_as_today:  # its command cannot tell whether such an argument was changed
+        edits = [edit for edit in edits if not hides_something(f"{edit.old} {edit.new}")]
     renamings: list[Edit] = []
     files = {}
     for old_name, file in moved.files.items():

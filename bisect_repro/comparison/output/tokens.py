@@ -155,7 +155,9 @@ def with_places(tokens: list[Token], origin: Origin) -> list[Token]:
     fitting = {places for places in origin.timed_places if len(places) == len(values)}
     if len(fitting) == 1:
         is_timed = dict(zip(values, fitting.pop(), strict=True))
-    elif len(origin.timed_places) == 1 and 0 < len(values) < len(origin.timed_places[0]):  # some values are text, but those at the ends are known
+    elif len(origin.timed_places) == 1 and 0 < len(values) < len(
+        origin.timed_places[0]
+    ):  # some values are text, but those at the ends are known
         (places,) = origin.timed_places
         is_timed = {values[end]: True for end in (0, -1) if places[end]}
     else:

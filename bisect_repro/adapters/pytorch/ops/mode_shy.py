@@ -37,7 +37,7 @@ def _broadcasts_a_constant(left: Tensor, right: Tensor, **_: object) -> bool:
 
 def _adds_a_bias_of_another_type(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> bool:
     """Under a mode, `linear` does not add its bias in place, so a wider one gives the result its type."""
-    return bias is not None and bias.dtype != values.dtype and all(map(private.is_ordinary, (values, weight, bias)))
+    return bias is not None and all(map(private.is_ordinary, (values, weight, bias))) and bias.dtype != values.dtype
 
 
 def _smooths_weighted_labels(
