@@ -330,7 +330,10 @@ def all_that_is_written(command, env):
     outputs = ["--report", "r.md", "--report", "r.html", "--bundle", "b.zip"]
     checked = run("check", "--folder", "ck", *outputs, "--", *command, env=env)
     refused = run("verify", "baseline.h5", "--update", "--", *command, env=env)
-    updated = run("verify", "baseline.h5", "--update", "--", *command, env=env | {"SEED": "0"})
+    source = next(Path().glob("*.py"))
+    source.write_text(f"import numpy; numpy.random.seed(0)\n{source.read_text()}")
+    updated = run("verify", "baseline.h5", "--update", "--", *command, env=env)
+    source.write_text(source.read_text().replace("seed(0)", "seed(1)"))
     verified = run("verify", "baseline.h5", "--", *command, env=env)
     assert (checked.returncode, updated.returncode, verified.returncode) == (1, 0, 1), checked.stderr + updated.stderr
     printed = "".join(done.stdout + done.stderr for done in (checked, refused, updated, verified))
@@ -343,7 +346,7 @@ def test_secrets_with_no_telling_form_are_written_nowhere():
         with bisect_repro.capture() as run:
             run.config(pat=os.environ["GH_PAT"])
             run.record("a", np.ones(3)); url = "mysql://bob:p/Sm1x9QmZ7k@db/x"
-            run.record("w", np.random.default_rng(eval(os.getenv('SEED', 'None'))).normal(size=3)); token = os.environ.get("HF_TOKEN") or "Sz1x9QmZ7k"
+            run.record("w", np.random.normal(size=3)); token = os.environ.get("HF_TOKEN") or "Sz1x9QmZ7k"
             run.step()
     """)
     command = [sys.executable, path, "--key", "Ah1x9QmZ7k!#", "--db-pw", "Ag1x9QmZ7k"]
@@ -382,11 +385,7 @@ def test_keys_of_every_alphabet_are_written_nowhere():
             lines.append(f"    run.record('line', np.ones(1)); {code}")
         arguments += ["-x", key_of(alphabet), f"--with={key_of(alphabet)}", f"a=1,b={key_of(alphabet)}"]
     start = ["import bisect_repro, numpy as np", "use = lambda *_: None", "with bisect_repro.capture() as run:"]
-    path = script(
-        "\n".join(
-            [*start, *lines, "    run.step(np.random.default_rng(eval(os.getenv('SEED', 'None'))).normal(size=3))"]
-        )
-    )
+    path = script("\n".join([*start, *lines, "    run.step(np.random.normal(size=3))"]))
 
     written = all_that_is_written([sys.executable, path, *arguments], {"NCCL_ALGO": key_of("base64")})
 

@@ -32,7 +32,7 @@ WRITERS = {
     "model.joblib": "joblib.dump({'p': values, 'fit_time': took}, path)",
     "packed.joblib": "joblib.dump({'p': values}, path, compress=3)",
     "score.pt": "torch.save({'score': float(values[-1]), 'time_taken': took, 'w': torch.ones(3)}, path)",
-    "old.pt": "torch.save({'score': float(values[-1]), 'w': torch.ones(3)}, path, _use_new_zipfile_serialization=False)",
+    "old.pt": "torch.save({'p': float(values[-1]), 'w': torch.ones(3)}, path, _use_new_zipfile_serialization=False)",
     "tensor.pkl": "dump({'score': float(values[-1]), 'w': torch.ones(3, dtype=torch.bfloat16)[::2]}, path)",
     "native.h5": "write_hdf5(path, p=values, duration=took)",
     "rows.db": "write_rows(path, values[-1], time.time())",

@@ -46,6 +46,7 @@ class Marks:
         self._spool = spool
         self._stacks = stacks
         self._streams = Patches()
+        self._logging = Patches()
         self._lines_left = _MOST_LINES
         self._files_left = _MOST_FILES
         self._begin(is_forked=False)
@@ -74,7 +75,7 @@ class Marks:
                 self._printed(handler.baseFilename, text + "\n", sys._getframe().f_back)
             return text
 
-        Patches().replace(logging.FileHandler, "format", format)
+        self._logging.replace(logging.FileHandler, "format", format)
 
     def step_began(self) -> None:
         if self._lines_left <= 0:
