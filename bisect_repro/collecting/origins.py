@@ -17,7 +17,7 @@ from bisect_repro.recording.source.syntax import parameters_of
 from bisect_repro.trace.events import Frame, Stack
 from bisect_repro.trace.output import Maker, Origin, Timing
 from bisect_repro.trace.secrets.scrubber import SecretScrubber
-from bisect_repro.trace.times import Quantity, quantity_of
+from bisect_repro.trace.times import Quantity, is_progress_bar, quantity_of
 
 _A_WORD = re.compile(r"[A-Za-z]{3}")
 _A_NUMBER = re.compile(r"(?<![\w.])\d+(?![\w.])")
@@ -72,7 +72,8 @@ class Origins:
         self._sources = sources
         self._scrubber = scrubber
         self._numbers: dict[Origin, int] = {}
-        self._of_callers: dict[tuple[Caller, int, bool | None], int] = {}
+        self._of_callers: dict[tuple[Caller, int, bool, bool], int] = {}  # and the rank, the maker, and if it is a file
+        self._words_at: dict[Stack, list[str]] = {}
 
     @property
     def all(self) -> list[Origin]:
@@ -92,20 +93,25 @@ class Origins:
 
     def of_line(self, mark: Mark, text: str) -> int:
         """A text is the user's even if a library prints it, when its words are in the user's statement."""
-        key = mark.caller, mark.rank, None
+        is_users = mark.caller.is_user or self._has_users_words(mark.caller.stack, text)
+        key = mark.caller, mark.rank, is_users, False
         if key not in self._of_callers:
             written = list(self._written_at(mark.caller.stack))
-            pieces = (piece.strip() for each in written for piece in texts_of(each.statement))
-            is_users = mark.caller.is_user or any(_A_WORD.search(piece) and piece in text for piece in pieces)
             self._of_callers[key] = self._number(self._describe(self._marked(mark, is_users), written))
         return self._of_callers[key]
+
+    def _has_users_words(self, stack: Stack, text: str) -> bool:
+        if stack not in self._words_at:
+            pieces = (piece.strip() for each in self._written_at(stack) for piece in texts_of(each.statement))
+            self._words_at[stack] = list(filter(_A_WORD.search, pieces))
+        return any(words in text for words in self._words_at[stack]) and not is_progress_bar(text)
 
     def of_file(self, mark: Mark | None, path: str) -> int:
         named_at = self._sources.line_that_names(path)
         is_named = named_at is not None or self._sources.spells_out(path.rpartition("/")[2])
         if mark is None or not mark.caller.stack:
             return self._of_file(Origin(Maker.USER if is_named else Maker.UNKNOWN, (named_at,) if named_at else ()))
-        key = mark.caller, mark.rank, is_named
+        key = mark.caller, mark.rank, is_named, True
         if key not in self._of_callers:
             self._of_callers[key] = self._of_file(self._marked(mark, mark.caller.is_user or is_named))
         return self._of_callers[key]

@@ -30,6 +30,7 @@ _WORDS = (
 _SECONDS_IN = {"ms": 1e-3, "millis": 1e-3, "milliseconds": 1e-3, "us": 1e-6, "ns": 1e-9, "minutes": 60.0}
 _PER = re.compile(r"(?i)[\s_.]per[\s_.]?(?!s(?:ec|econd)?\b)\w+|/\s*(?:step|it|batch)\w*")
 _A_SPEED = re.compile(r"(?i)(?:per[\s_]?|/\s*)(?:s|sec|second)\b")
+_BAR = re.compile(r"[█━▏▎▍▌▋▊▉]|\d%\||\[=*>?\.*\] |\d(?:it/s|s/it)\b|\?it/s")
 _CLOCK_UNITS = (1, 1e3, 1e6, 1e9)  # in a second
 _OVERLAP = 16  # how often a sum of times, as over workers, can count each second
 _SLACK = 3600  # seconds, for a time that another machine gives
@@ -44,6 +45,10 @@ def quantity_of(label: str) -> Quantity | None:
     if words[-1:] in (["step"], ["steps"]) and words[0] == "time" and len(words) > 2:
         return Quantity.DURATION  # as in "time for this step", and not "time step"
     return next((_WORDS[word] for word in reversed(words) if word in _WORDS), None)
+
+
+def is_progress_bar(line: str) -> bool:
+    return _BAR.search(line) is not None
 
 
 class Period(NamedTuple):

@@ -19,6 +19,8 @@ WRITERS = {
     "packed.npz": "np.savez_compressed(path, p=values, epoch_time=[took, took])",
     "plain.txt": "np.savetxt(path, values.tolist())",
     "table.csv": "pd.DataFrame({'p': values, 'seconds': took, 'at': time.time()}).to_csv(path)",
+    "columns.csv": "pd.DataFrame({'p': values, 'q': 1, 'r': 2, 's': 3})[list({*'pqrs'})].to_csv(path)",
+    "addresses.json": "Path(path).write_text(json.dumps({'p': values[-1], 'shared_object': id(values)}))",
     "table.csv.gz": "pd.DataFrame({'p': values}).to_csv(path)",
     "table.parquet": "pd.DataFrame({'p': values, 'latency': took}).to_parquet(path)",
     "table.feather": "pd.DataFrame({'p': values}).to_feather(path)",

@@ -6,14 +6,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
+from operator import itemgetter
 from typing import NamedTuple
 
 from xxhash import xxh3_64_hexdigest
 
 from bisect_repro.comparison.output.tokens import Lexer, Looks, Token, with_places
 from bisect_repro.trace.output import Document, Maker, Origin, Output
+from bisect_repro.trace.times import is_progress_bar
 
-_BAR = re.compile(r"[█━▏▎▍▌▋▊▉]|\d%\||\[=*>?\.*\] |\d(?:it/s|s/it)\b|\?it/s")
 _COUNTER = re.compile(r"(\d+)/(\d+)")
 _A_NUMBER = re.compile(r"(?<![\w.@])[-+]?\d")
 _MADE_UP = re.compile(r"<[^<>]*>|[\w-]*\d[\w-]*")
@@ -67,7 +69,7 @@ def _without_redrawing(lines: list[str], origin: Origin) -> Iterator[str]:
     """The clock decides when a library draws its progress bar, so only a full one counts, and once."""
     last_bar = None
     for line in lines:
-        if origin.maker is Maker.USER or not _BAR.search(line):
+        if origin.maker is Maker.USER or not is_progress_bar(line):
             if line and not line.isspace():
                 yield line
         elif (counter := _COUNTER.search(line)) and counter[1] == counter[2]:
@@ -82,6 +84,11 @@ class Table:
     def __init__(self, name: str) -> None:
         self.delimiter = _DELIMITERS.get(name.rpartition(".")[2].lower())
         self._header = ""
+
+    @property
+    def names(self) -> str | None:
+        """The first line of a CSV file, if that names its columns."""
+        return self._header if self.delimiter else None
 
     def header_before(self, line: str) -> str:
         """Call this for each line in turn."""
@@ -120,18 +127,21 @@ class Line:
 
     @property
     def is_a_bar(self) -> bool:
-        return self.origin.maker is not Maker.USER and _BAR.search(self.text) is not None
+        return self.origin.maker is not Maker.USER and is_progress_bar(self.text)
 
     @cached_property
     def tokens(self) -> list[Token]:
-        if self.table.delimiter or self.header:
-            cells, names = self.table.cells(self.text), self.table.cells(self.header)
-            labels = [""] * len(cells) + names  # from the right, since a row may begin with its index
-            labelled = zip(cells, labels[len(names) :], strict=True)
-            tokens = [each for cell, name in labelled for each in (*self.lexer.tokens(cell, self.origin, name), _NEXT)]
-        else:
-            tokens = self.lexer.tokens(self.text, self.origin, self.label)
-        return with_places(tokens, self.origin)
+        if not (self.table.delimiter or self.header):
+            return with_places(self.lexer.tokens(self.text, self.origin, self.label), self.origin)
+        cells = self.table.cells(self.text)
+        names = self.table.cells(self.header)
+        labels = ([""] * len(cells) + names)[len(names) :]  # from the right, since a row may begin with its index
+        by_cell = [self.lexer.tokens(cell, self.origin, label) for cell, label in zip(cells, labels, strict=True)]
+        placed = iter(with_places([token for tokens in by_cell for token in tokens], self.origin))
+        by_cell = [[*islice(placed, len(tokens)), _NEXT] for tokens in by_cell]
+        # Columns go by their names, whose order may follow a set's.
+        keys = cells if self.text == self.table.names else labels
+        return [token for _, tokens in sorted(zip(keys, by_cell, strict=True), key=itemgetter(0)) for token in tokens]
 
     @cached_property
     def essence(self) -> tuple[str, ...]:

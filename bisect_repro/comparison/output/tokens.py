@@ -63,7 +63,7 @@ _DAY_FORMATS = (
 _DAYS_BEFORE_A_TIME = ("%y%m%d", "%m%d", "%m-%d", "%m/%d")
 _SURELY_SURROUNDINGS = re.compile(
     r"""
-    (?<![\d:])\d+:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?        # a time of day, or a duration
+    (?<![\d:])\d+:\d\d:\d\d(?!\d)(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?        # a time of day, or a duration
     | (?<=[\[(<])\d\d:\d\d(?=[<,\])]) | (?i:(?<=\beta\W)\W*\d+:\d\d)   # those of a progress bar
     | \b0x[0-9a-fA-F]{6,}                                           # an address
     | (?<![\w.])\d+(?:\.\d+){2,}[\w+]*(?::\d+)?                     # a version, or a host with its port
@@ -141,7 +141,10 @@ class Lexer:
             return Looks.SURROUNDINGS
         if self.period.explains(label, low, high):
             return Looks.TIME
-        if _NAMES_A_PROCESS.search(label):
+        # Only a library's column is sure to mean a time by so short a name.
+        if origin.maker is not Maker.USER and label in ("t", "dt") and self.period.explains("time", low, high):
+            return Looks.TIME
+        if _NAMES_A_PROCESS.search(label) or (_is_an_address(low) and _is_an_address(high)):
             return Looks.SURROUNDINGS
         if not low >= 0 or quantity_of(label) is Quantity.RESULT:
             return Looks.RESULT
@@ -190,6 +193,11 @@ def _is_an_id(text: str, label: str, origin: Origin, *, in_a_path: bool) -> bool
     is_made_up = origin.has_ids or (origin.maker is Maker.LIBRARY and not text.isdecimal())
     is_in_a_made_up_path = in_a_path and re.fullmatch(MASK, text) is not None
     return bool(named or is_made_up or is_in_a_made_up_path or _NAMES_A_RUN.search(text.rstrip("0123456789_")))
+
+
+def _is_an_address(number: float) -> bool:
+    """Whether a number could be what `id` gives."""
+    return 2**46 <= number < 2**48 and number % 8 == 0
 
 
 def _ends_with_a_mark(tokens: list[Token]) -> bool:
