@@ -17,6 +17,7 @@ VIEW_VARIABLE = "BISECT_REPRO_VIEW"  # the store, in a run that is to have a pri
 WORKER_SUFFIX = ".worker"  # marks the part of a worker that has run a model, and claims no output until it trains
 SEED_REQUEST = "stream generator "  # with a name, the module of a snippet that a stream's writer applies itself
 
+STARTED = "started"  # a file in the spool, which the first Python process makes
 STOP_REQUEST = "stop"  # a file in the spool, which asks for the run to end at its next step
 STOPPED = "stopped"  # and one that says that it has
 _KINDS = ("process", "thread")

@@ -19,6 +19,7 @@ from bisect_repro.comparison.output.documents import OutputComparison, terms_of
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.tolerance import LIMITS, Tolerance
 from bisect_repro.diagnosis.findings import Verdict
+from bisect_repro.errors import NotComparableError
 from bisect_repro.trace.events import Missing
 from bisect_repro.trace.ranks import is_first_of_its_command, rank_files
 from bisect_repro.trace.reader import Reader
@@ -31,14 +32,13 @@ class OutputDifferences(NamedTuple):
     unseen: list[str]
 
 
-# Gives the differences between the outputs of two runs, or None if one has none.
-CompareOutput = Callable[[Runs, Limit | None, Outcome], OutputDifferences | None]
+CompareOutput = Callable[[Runs, Limit | None, Outcome], OutputDifferences]
 
 
-def _compare_captured_output(runs: Runs, limit: Limit | None, outcome: Outcome) -> OutputDifferences | None:
+def _compare_captured_output(runs: Runs, limit: Limit | None, outcome: Outcome) -> OutputDifferences:
     a, b = runs.a.output(), runs.b.output()
     if a is None or b is None:
-        return None
+        raise NotComparableError("One of these captures was unpacked from a baseline, and has no output of its own.")
     terms = terms_of(runs.a, runs.b, (a, b), runs.offset)
     terms = replace(terms, limit=limit, saves_were_measured=saves_were_measured(outcome))
     comparison = OutputComparison(a, b, terms, runs.offset)
@@ -85,6 +85,8 @@ def _with_output(
 ) -> Outcome:
     if not (a.looks_at_output and b.looks_at_output and a.finished and b.finished):
         return outcome
+    if not (a.has_output and b.has_output):
+        return _without_output(outcome, a, b)
     runs, _ = line_up(a, b, outcome.compared["step_offset"], tolerance)
     if runs.by_name or isinstance(runs, BatchRuns):
         note = "What the runs print and write was not compared, since they are two programs or batch their rows apart."
@@ -92,8 +94,6 @@ def _with_output(
     if not (runs.same_length and a.status == b.status):
         return outcome
     found = compare(runs, _limit_of(tolerance, outcome), outcome)
-    if found is None:
-        return _without_output(outcome, a, b)
     outcome = replace(
         outcome,
         compared=outcome.compared | {"printed_lines": found.lines, "files": found.files},

@@ -79,7 +79,7 @@ def _collect(spool: Spool, plan: Plan, ended: Ended) -> list[Path]:
         _add_output(files[0], spool, plan, ended)
         return files
     # A program that used no framework is worth a capture if it put anything out.
-    idle = next(filter(_size, spool.unclaimed()), None)
+    idle = max(filter(_size, spool.unclaimed()), key=lambda part: _size(part) or (0, 0), default=None)
     if idle and not ended.status and _add_output(idle, spool, plan, ended):
         plan.claim_output(spool.folder, idle)
     return spool.claimed()

@@ -22,7 +22,7 @@ def open_doubts(outcome: Outcome, settled: Settled) -> set[str]:
 
 def settle(
     bench: Bench,
-    command: Sequence[str],
+    commands: Sequence[Sequence[str]],
     extent: Extent,
     remedies: Sequence[Remedy],
     pair: Sequence[Path],
@@ -30,13 +30,13 @@ def settle(
 ) -> str:
     """Run twice with a steady clock, and note in the bench what that shows. Returns it in words.
 
-    `pair` are the captures that differ at the spots.
+    `pair` are the captures that differ at the spots, from one command or from two.
     """
     settled = bench.settled
     settled.tried |= spots
     steady = [*remedies, Remedy(Cause.UNEXPLAINED, "a steady clock", SteadyClock(time.time()))]
     try:
-        first, second = (bench.run(command, extent, steady, WHY).capture for _ in range(2))
+        first, second = (bench.run(command, extent, steady, WHY).capture for command in (commands[0], commands[-1]))
         between = diagnose_commands(first, second, offset=0)
         # A result with few outcomes may agree by luck. It then equals an earlier one, which a time does not.
         followed_the_clock = spots.intersection(*(_differing(capture, first) for capture in pair))

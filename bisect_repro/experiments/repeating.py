@@ -38,7 +38,7 @@ class Control:
         settled = self._bench.settled
         outcome = diagnose_commands(self._capture, capture, offset=0, settled=settled)
         if spots := clocks.open_doubts(outcome, settled):
-            clocks.settle(self._bench, self._command, self._extent, [], (self._capture, capture), spots)
+            clocks.settle(self._bench, [self._command], self._extent, [], (self._capture, capture), spots)
             outcome = diagnose_commands(self._capture, capture, offset=0, settled=settled)
         return outcome
 

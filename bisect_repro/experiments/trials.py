@@ -196,7 +196,7 @@ class Trials:
             return trial
         _check_same_files(trial.first)
         began, captures = time.monotonic(), (trial.first.capture, trial.last.capture)
-        shown = clocks.settle(self.bench, self.commands[0], trial.extent, remedies, captures, spots)
+        shown = clocks.settle(self.bench, self.commands, trial.extent, remedies, captures, spots)
         self.note(clocks.WHY, shown, began)
         return replace(trial, outcome=self._compare(trial.first, trial.last))
 

@@ -10,7 +10,7 @@ from typing import Self
 from bisect_repro.errors import UsageError
 from bisect_repro.launch.clients import stream_variables
 from bisect_repro.outputs import make_work_folder
-from bisect_repro.plan import SPOOL_VARIABLE, WORKER_SUFFIX, Claim, Plan
+from bisect_repro.plan import SPOOL_VARIABLE, STARTED, WORKER_SUFFIX, Claim, Plan
 
 _HOOK_FOLDER = Path(__file__).resolve().parent.parent / "startup" / "hook"
 
@@ -90,7 +90,7 @@ class Spool:
         for note in self.folder.glob("failed-*"):
             return f"The recording failed at its start: {note.read_text(errors='replace') or 'the disk is full'}"
         streamed = any(self.streams.glob("*.jsonl"))
-        if not (streamed or (self.folder / "started").exists()):
+        if not (streamed or (self.folder / STARTED).exists()):
             return (
                 "No Python process loaded the recorder, and no other program wrote a stream. Python loads it through "
                 "PYTHONPATH, so drop Python's -I, -E or -S flag, and have any wrapper add to the variable, "

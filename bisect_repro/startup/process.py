@@ -5,14 +5,14 @@ import os
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bisect_repro.plan import STOPPED, WORKER_SUFFIX, Plan, process_name
+from bisect_repro.plan import STARTED, STOPPED, WORKER_SUFFIX, Plan, process_name
 from bisect_repro.recording.hooking.patches import Patches
 from bisect_repro.recording.results.marks import Marks, Moment
 from bisect_repro.startup import interventions
@@ -67,6 +67,7 @@ class ProcessCapture:
         self._imported_at_fork: set[str] = set()
         self._forked = parent is not None
         self._process = os.getpid()
+        self._is_first = False  # of the command's Python processes
         self._claimed: set[Recording] = set()
         self._pool_checked = False
         self._stopper = Stopper(self._plan, spool)
@@ -77,7 +78,9 @@ class ProcessCapture:
         self._rank_in_environment = os.environ.get("RANK", "")
 
     def open(self) -> None:
-        (self._spool / "started").touch()
+        with suppress(FileExistsError):
+            (self._spool / STARTED).touch(exist_ok=False)
+            self._is_first = True
         if self._plan.snippets:
             os.register_at_fork(after_in_child=lambda: self._imported_at_fork.update(sys.modules))
         self._session.on_recording.append(self._recording_began)
@@ -160,10 +163,7 @@ class ProcessCapture:
 
     def _exit(self) -> None:
         self._marks.close()
-        if self._session.recordings or self._is_worker() or os.getpid() != self._process:
-            return
-        has_a_capture = any(self._spool.glob("claim-*")) or any(self._spool.glob("streams/*"))
-        if has_a_capture or ending.why_cut_short() or not self._spool.is_dir():
+        if self._session.recordings or not self._is_worth_a_recording():
             return
         # A program that used no framework. Its recording begins only now, with the draws that it has made.
         with _own_exit_handlers():
@@ -171,6 +171,14 @@ class ProcessCapture:
                 _ = self._session.first
             except Exception as error:
                 self._session.fail(error)
+
+    def _is_worth_a_recording(self) -> bool:
+        """Whether a process that used no framework is the command's first or has drawn, and no other has a capture."""
+        if self._is_worker() or os.getpid() != self._process or ending.why_cut_short():
+            return False
+        if not self._spool.is_dir() or any(self._spool.glob("claim-*")) or any(self._spool.glob("streams/*")):
+            return False
+        return self._is_first or bool(self._session.threads.first.drawer.history)
 
     def _close(self) -> None:
         if first := self._session.recordings.get(self._session.threads.first):

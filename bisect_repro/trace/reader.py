@@ -18,7 +18,7 @@ from bisect_repro.trace.definitions import MALFORMED, Definitions, fingerprint
 from bisect_repro.trace.events import NO_EVENT, Event, Kind, Operand, Site
 from bisect_repro.trace.layout import Clock, Form
 from bisect_repro.trace.noted import Notes
-from bisect_repro.trace.notes import AdviceNote, HooklessStep, OutputNote
+from bisect_repro.trace.notes import AdviceNote, HooklessStep, OutputNote, VaryingOutput
 from bisect_repro.trace.output import Output
 from bisect_repro.trace.resized import FIRST_RESIZED
 from bisect_repro.trace.secrets.older import Redactions
@@ -190,7 +190,8 @@ class Reader:
 
     @property
     def has_output(self) -> bool:
-        return bool(self.noted.of(OutputNote))
+        """Whether it holds what its command printed and wrote or, if it comes from a baseline, the tallies of that."""
+        return bool(self.noted.of(OutputNote) or self.noted.of(VaryingOutput))
 
     def output(self) -> Output | None:
         """What the command printed and wrote. Only its first capture has that."""

@@ -45,7 +45,7 @@ LOGS = [
     'log(f"validation loss {VALUE}")',
     'sys.stdout.write(f"\\rloss {VALUE} eta {time.process_time():.4f}\\n")',
     'for _ in tqdm(range(3), mininterval=0, postfix={"loss": VALUE}): time.sleep(0.001)',
-    'print(VALUE, len(list(tqdm(range(9), "training", mininterval=0, miniters=1 + len(os.environ["B"])))))',
+    'print(VALUE, len(list(tqdm(range(9), "training", mininterval=0, miniters=1 + len(os.getenv("B", ""))))))',
     'os.write(2, f"E0000 00:00:{time.time():.6f} {os.getpid()} gpu.cc:57] no device\\n".encode()); print(VALUE)',
     'tqdm.write(f"best so far {VALUE}")',
     'print("  loss  fit_time"); print(f"0  {VALUE}  {time.process_time():.6f}")',
