@@ -6,9 +6,9 @@ from bisect_repro.analysis.fields import NotCompared
 from bisect_repro.comparison.lone_results import lone_results, uneven_saves
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.diagnosis import wording
-from bisect_repro.diagnosis.evidence.provenance import Link, link_between
 from bisect_repro.diagnosis.findings import frames_to_json
 from bisect_repro.trace.events import Kind, Look, Missing, Stack
+from bisect_repro.trace.notes import OutputPlace
 from bisect_repro.trace.output import Timing
 from bisect_repro.trace.ranks import has_further_processes
 from bisect_repro.trace.reader import Reader
@@ -109,7 +109,7 @@ def _without_counterpart(runs: Runs) -> Iterator[NotCompared]:
 def _is_saved_by_the_clock(run: Reader, stack: Stack) -> bool:
     output = run.output()
     if output is None:
-        return any(link_between(run, (clock,), stack) >= Link.TRACED for clock in run.noted.clocks)
+        return any(place.name and place.is_log and place.stack == stack for place in run.noted.of(OutputPlace))
     return any(origin.timing is Timing.DECIDES and origin.stack == stack for origin in output.origins)
 
 

@@ -40,10 +40,10 @@ class _Comparison:
     def differences(self) -> Iterator[Difference]:
         for place in self._stored:
             other = self._new.get(place.identity)
-            is_wanted = place.maker is Maker.USER or place.is_saved
+            is_wanted = (place.maker is Maker.USER or place.is_saved) and not (place.is_log and not place.tallies)
             if place.name and all(each.name != place.name for each in self._new.values()):
                 yield _difference(Weight.LOST if is_wanted else Weight.LISTED, place, "a file", None)
-            elif place.name and other is None and not place.is_log and is_wanted and not place.tallies:
+            elif place.name and other is None and is_wanted and not place.tallies:
                 yield _difference(Weight.LOST, place, "a file", None)
             else:
                 yield from self._of_place(place, other)

@@ -111,7 +111,10 @@ class Tallier:
         files = sorted(output.files, key=lambda file: output.origins[file.origin].maker is not Maker.USER)
         for number, file in enumerate(files):
             origin, shape = output.origins[file.origin], shape_of_name(file.name)
-            if origin.timing is Timing.DECIDES or (number >= _MOST_FILES and origin.maker is not Maker.USER):
+            if number >= _MOST_FILES and origin.maker is not Maker.USER:
+                break
+            if origin.timing is Timing.DECIDES:  # its contents are those of whichever step the clock chose
+                places.append(self._finished(_Place(), file, digest_of([shape]), origin, 0, is_log=True))
                 continue
             key = shape if shape == file.name else f"{shape} {file.step}"
             seen[key] += 1

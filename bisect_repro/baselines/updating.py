@@ -7,12 +7,11 @@ from bisect_repro.baselines import storage
 from bisect_repro.baselines.comparing import compare_run, needs_unpacking
 from bisect_repro.baselines.contents import Baseline, Part
 from bisect_repro.baselines.distilling import Distilled
-from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.wording import count
 from bisect_repro.errors import CaptureFileError, NotComparableError, RunError, UsageError
 from bisect_repro.outputs import check_output
 from bisect_repro.reports import phrases
-from bisect_repro.reports.show.risks import find_risks
+from bisect_repro.reports.show.risks import surely_unseeded
 from bisect_repro.trace.notes import OutputPlace
 from bisect_repro.trace.output import Maker
 from bisect_repro.trace.ranks import further_processes, rank_files
@@ -57,7 +56,7 @@ def check_is_seeded(path: Path, capture: Path) -> None:
     first = rank_files(capture)
     for file in (file for files in (first, *further_processes(first)) for file in files.values()):
         with Reader(file) as run:
-            risks = [risk for risk in find_risks(run) if risk["cause"] == Cause.RNG and risk["stack"]]
+            risks = surely_unseeded(run)
         for risk in risks:
             raise RunError(
                 f"{path} was not written, because {phrases.place(risk['stack'][0])} makes {risk['summary']}. "

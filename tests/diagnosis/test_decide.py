@@ -16,7 +16,7 @@ from bisect_repro.diagnosis.evidence.provenance import Link
 from bisect_repro.diagnosis.evidence.size import Size
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Support
 from bisect_repro.diagnosis.observe import observe
-from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, THROUGH_PYTHON, Shape
 from bisect_repro.diagnosis.table import all_rules, info_of
 from bisect_repro.diagnosis.ties import Sign
 from bisect_repro.experiments.replay import read_results
@@ -121,7 +121,9 @@ def test_a_tie_goes_to_the_firmer_link_and_then_to_the_more_telling_sign():
     assert winner(("rng", Link.TRACED, Sign.SYSTEM_ENTROPY), a_set) == "hash-order"
 
 
-@pytest.mark.parametrize("shape", [shape for shape in Shape if shape not in AT_A_ROOT], ids=lambda shape: shape.name)
+@pytest.mark.parametrize(
+    "shape", [shape for shape in Shape if shape not in THROUGH_PYTHON], ids=lambda shape: shape.name
+)
 def test_a_rule_about_differing_bits_is_not_asked_where_nothing_leads_back(shape):
     asked = [rule for rule in all_rules() if shape in rule.shapes]
     assert asked

@@ -106,7 +106,7 @@ class GeneratorWatch:
                         self.note_draw(stream, name, functools.partial(state_of, generator), caller)
                 except Exception as error:
                     self._on_error(error)
-            if self.extremes:
+            if self.extremes and _has_no_seed(stream_of(generator)):
                 return self.extremes.draw(sys._getframe().f_back, lambda: original(generator, *args, **kwargs))
             return original(generator, *args, **kwargs)
 
@@ -160,6 +160,10 @@ class GeneratorWatch:
             draw = Draw("draws", before, stack, moved_to=state)
             task.drawer.sink.drew(stream, draw)
             self.note_op(task, stream, draw)
+
+
+def _has_no_seed(stream: Stream | None) -> bool:
+    return stream is not None and stream.seed.how in (Seeding.NEVER, Seeding.ENTROPY)
 
 
 def _seed_value(value: Any) -> int | None:

@@ -17,7 +17,7 @@ from bisect_repro.trace.events import Holds, Kind, Look, Site
 from bisect_repro.trace.generator_names import GENERATOR_STATES
 from bisect_repro.trace.notes import SavedFile
 from bisect_repro.trace.saved_names import digest_of_name
-from bisect_repro.trace.times import Period
+from bisect_repro.trace.times import Period, Quantity, quantity_of
 
 _MAX_WAITING = 64
 
@@ -116,6 +116,8 @@ def _is_result(reading: Reading, started: float) -> bool:
     """Neither a generator's state nor a time is one. The file that holds them is still compared whole."""
     slot = reading.slot
     if (slot.dtype, slot.shape) in GENERATOR_STATES:
+        return False
+    if slot.shape in ((), (1,)) and quantity_of(slot.name) is Quantity.DURATION:  # perhaps summed over earlier runs
         return False
     values = reading.array() if reading.array and len(slot.shape) <= 1 else None
     if values is None or not values.size or values.dtype.kind not in "iuf":

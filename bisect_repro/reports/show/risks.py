@@ -25,7 +25,8 @@ _MAX_SEEDINGS = 10_000
 def find_risks(run: Reader) -> list[dict[str, Any]]:
     """The unseeded draws and racing ops of a run, one for each line. Only a second run shows whether they matter."""
     risks: dict[object, dict[str, Any]] = {}
-    for risk in (*_unseeded(run), *_unseeded_in_workers(run), *_kernels(run)):
+    unseeded = (_risk_of(run, draw) for draw in _first_draws_without_seed(run))
+    for risk in (*unseeded, *_unseeded_in_workers(run), *_kernels(run)):
         risks.setdefault((risk["summary"], str(risk["stack"][:1]), str(risk["origin"][:1])), risk)
     return list(risks.values())
 
@@ -46,11 +47,21 @@ def _unseeded_risk(run: Reader, generator: str, how: str, drawn_at: Stack, made_
     return _risk(Cause.RNG, f"a draw from {generator}, which {_UNSEEDED[Seeding(how)]}", drawn_at, origin, fix)
 
 
-def _unseeded(run: Reader) -> Iterator[dict[str, Any]]:
+def _risk_of(run: Reader, draw: Event) -> dict[str, Any]:
+    state = draw.of_role(Role.GENERATOR)[0]
+    seed = run.event(state.source).site
+    return _unseeded_risk(run, state.slot.name, seed.op, draw.site.stack, seed.stack)
+
+
+def surely_unseeded(run: Reader) -> list[dict[str, Any]]:
+    """The risks among the user's draws, without a private generator that may have had its seed before the capture."""
+    risks = [*_unseeded_in_workers(run)]
     for draw in _first_draws_without_seed(run):
         state = draw.of_role(Role.GENERATOR)[0]
         seed = run.event(state.source).site
-        yield _unseeded_risk(run, state.slot.name, seed.op, draw.site.stack, seed.stack)
+        if seed.op != Seeding.UNKNOWN or state.slot.name in run.advice.seeds:
+            risks.append(_risk_of(run, draw))
+    return [risk for risk in risks if risk["stack"]]
 
 
 def _first_draws_without_seed(run: Reader) -> Iterator[Event]:
