@@ -41,7 +41,7 @@ def vary_chance(trials: Trials, ledger: Ledger, agreed: Trial) -> Trial | None:
         except RunError as error:
             ledger.leave_incomplete(f"With other values from {names}, the script failed: {error.last_line}")
             return None
-        if trial.finding:
+        if not trial.agrees:
             ledger.doubt_proofs(trial)
             return trial
         made += 1

@@ -106,7 +106,7 @@ def amount(report: Json) -> str:
     processes = f" of {compared['processes']:,} {sort}" if compared.get("processes", 1) > 1 else ""
     parts = [f"{what} in {plural(compared['steps'], 'step')}{processes}{ranks}"]
     output = [plural(compared[key], noun) for key, noun in _OUTPUT_NOUNS.items() if compared.get(key)]
-    if output and not (compared["ops"] or compared["layers"]):
+    if output and not (compared["ops"] or compared["layers"] or compared["steps"] > 1):
         parts = []
     return f"Compared {', and '.join(filter(None, [*parts, ' and '.join(output)]))}."
 
