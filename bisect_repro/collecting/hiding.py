@@ -1,5 +1,6 @@
 """Takes secrets out of printed and written text, and the names that only tell one run from another."""
 
+import io
 import os
 import re
 import socket
@@ -35,11 +36,12 @@ class Hider:
         """Lines that differ only in their digits are judged once, so a million of them take no time."""
         text = self._without_names(self._scrubber.without_known(text))
         data = text.encode(errors="replace")
-        shapes = data.translate(_ZEROS).split(b"\n")
-        unsafe = {shape for shape in set(shapes) if not self._shape_is_safe(shape.decode())}
+        shapes = data.translate(_ZEROS)
+        distinct = {line.removesuffix(b"\n") for line in set(io.BytesIO(shapes))}
+        unsafe = {shape for shape in distinct if not self._shape_is_safe(shape.decode())}
         if not unsafe:
             return data.decode()
-        lines = zip(data.decode().split("\n"), shapes, strict=True)
+        lines = zip(data.decode().split("\n"), shapes.split(b"\n"), strict=True)
         return "\n".join(self._scrubbed(line) if shape in unsafe else line for line, shape in lines)
 
     def value(self, name: str, text: str) -> str:

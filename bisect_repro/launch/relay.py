@@ -9,8 +9,11 @@ standard input ends, it copies what is waiting, and says so by closing its stand
 import os
 import select
 import sys
+import time
 
 _CHUNK = 2**20
+_TRICKLE = 4000  # bytes; a terminal hands over little more at a time
+_PAUSE = 0.002  # seconds
 _MOST_WAITING = 64  # chunks; a daemon may never stop printing
 
 
@@ -39,11 +42,14 @@ class Relay:
             if not data:
                 sys.exit()
             self._keep(data)
+            is_a_trickle = len(data) < _TRICKLE
             while data:
                 select.select([], [self._destination], [])  # someone else may have made it non-blocking
                 data = data[os.write(self._destination, data) :]
         except OSError:
             sys.exit()
+        if is_a_trickle:  # waking for every small write would cost more than the printing does
+            time.sleep(_PAUSE)
 
     def _keep(self, data: bytes) -> None:
         if self._room > 0:

@@ -14,6 +14,7 @@ LINES = "for number in range(10**6): print(f'sample {number} loss {number / 7:.6
 ARRAY = "import numpy as np; values = np.arange(125 * 10**6, dtype=float)"
 PROGRAMS = {
     "A million lines, into a pipe": LINES,
+    "The same, each line flushed": LINES.replace("')", "', flush=True)"),
     "1 GB, with `numpy.save`": f"{ARRAY}; np.save('values.npy', values)",
     "1 GB of no known format": f"{ARRAY}; values.tofile('values.bin')",
 }
@@ -33,6 +34,7 @@ def median_seconds(code, *launcher):
 
 
 def main():
+    os.environ.pop("PYTHONUNBUFFERED", None)
     capture = PROGRAM, "capture", "-o", "run.h5", "--"
     fixed = median_seconds("print(1)", *capture) - median_seconds("print(1)")
     print(
