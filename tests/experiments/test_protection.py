@@ -128,7 +128,7 @@ def test_no_row_of_another_writer_is_lost_however_check_ends(journal_mode):
 
 
 REWRITES_ITS_CONFIG = """
-text = open("config.json").read(); open("config.json", "w").write(text); print("started", flush=True)
+text = open("config.json").read(); open("config.json", "w").write("new"); print("started", flush=True)
 while not os.path.exists("edited"): time.sleep(0.01)
 """
 
@@ -234,7 +234,8 @@ def test_a_large_file_that_is_written_through_a_memory_map_is_unchanged():
     np.lib.format.open_memmap("table.npy", "w+", "float32", (70_000_000,))[:10] = 1
     halves = "table = np.load('table.npy', mmap_mode='r+'); table[:10] *= 0.5; table.flush(); print(table[0])"
     done = run("check", "--folder", "checked", numpy_loop(1, before=halves))
-    assert (done.returncode, done.stderr.count("a copy of table.npy (267 MiB)")) == (0, 1)
+    assert done.stderr.count("a copy of table.npy (267 MiB)") == 1
+    assert (done.returncode, "state-reuse (proven)" in done.stdout) == (1, True)  # a second run prints another number
     assert [Path(f"checked/run{number}.log").read_text().split()[0] for number in (1, 2, 3)] == ["0.5", "0.5", "0.25"]
     assert np.load("table.npy", mmap_mode="r")[0] == 1
 
@@ -304,10 +305,11 @@ def test_a_search_for_data_finds_no_capture(options, tmp_path_factory):
 def test_a_cache_that_the_script_moves_stays_warm():
     fills = """
 os.environ["HF_HOME"] = "models"; os.makedirs("models/hub", exist_ok=True)
-print(os.path.exists("models/hub/weights")); open("models/hub/weights", "a")
+if not os.path.exists("models/hub/weights"): print("downloading")
+open("models/hub/weights", "a")
 """
     assert check(numpy_loop(1, before=fills))[0] == 0
-    assert [Path(f"checked/run{number}.log").read_text().split()[0] for number in (1, 2)] == ["False", "True"]
+    assert [Path(f"checked/run{number}.log").read_text().split()[0] for number in (1, 2)] == ["downloading", "step"]
 
 
 # Endings

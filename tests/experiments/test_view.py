@@ -78,7 +78,7 @@ EVERYDAY_WORK = {
     ),
     "a text that is no path": (in_python("print(os.access('a/' * 2000, os.F_OK))"), "False"),
     "too long a path": (in_python("os.unlink('./' * 2047 + 'dx')") + " 2>&-; cat d", "dddddend"),
-    "signals to the group": ("trap 'echo heard' QUIT ALRM; kill -QUIT 0; kill -ALRM -$$", "heard heard"),
+    "signals to the group": ("trap 'echo heard' USR1 ALRM; kill -USR1 0; kill -ALRM -$$", "heard heard"),
 }
 
 

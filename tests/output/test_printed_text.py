@@ -21,6 +21,7 @@ logging.basicConfig(level=logging.INFO, format="%(asctime)s %(process)d %(messag
 to_file = logging.getLogger("file")
 to_file.addHandler(logging.FileHandler(f"log-{os.getpid()}.txt"))
 began = time.time()
+os.write(2, f"E0000 00:00:{began:.6f} {os.getpid()} gpu.cc:57] no device\\n".encode())
 def log(message):
     print(f"[{datetime.datetime.now():%H:%M:%S}] {message}")
 """
@@ -46,7 +47,6 @@ LOGS = [
     'sys.stdout.write(f"\\rloss {VALUE} eta {time.process_time():.4f}\\n")',
     'for _ in tqdm(range(3), mininterval=0, postfix={"loss": VALUE}): time.sleep(0.001)',
     'print(VALUE, len(list(tqdm(range(9), "training", mininterval=0, miniters=1 + len(os.getenv("B", ""))))))',
-    'os.write(2, f"E0000 00:00:{time.time():.6f} {os.getpid()} gpu.cc:57] no device\\n".encode()); print(VALUE)',
     'tqdm.write(f"best so far {VALUE}")',
     'print("  loss  fit_time"); print(f"0  {VALUE}  {time.process_time():.6f}")',
 ]
