@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from bisect_repro.plan import STARTED, STOPPED, WORKER_SUFFIX, Plan, process_name
@@ -40,6 +41,11 @@ def _runs_a_pools_task() -> bool:
     modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe()))
     own = takewhile(lambda module: module != "multiprocessing.process", modules)
     return not {"multiprocessing.pool", "concurrent.futures.process"}.isdisjoint(own)
+
+
+def _quiet_h5py(logging: ModuleType) -> None:
+    """h5py logs as we import it, which would show in the log of a script that logs at the debug level."""
+    logging.getLogger("h5py._conv").setLevel(logging.INFO)
 
 
 @contextmanager
@@ -91,6 +97,7 @@ class ProcessCapture:
             interventions.for_the_process(self._plan, self._session, self._spool)
             self._marks.install()
             self._session.imports.when_imported("logging", self._marks.watch_log_files)
+            self._session.imports.when_imported("logging", _quiet_h5py)
             atexit.register(self._exit)  # the first, so that it runs after all of the script's
         interventions.before_recording(self._plan, self._session)
         self._session.open()

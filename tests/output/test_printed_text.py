@@ -244,3 +244,9 @@ def test_a_closed_pipe_reaches_the_script():
     )
     assert done.stdout == b"line\n"
     assert b"BrokenPipeError" in done.stderr
+
+
+def test_a_debug_log_gets_no_line_of_ours():
+    script("import logging; logging.basicConfig(level='DEBUG', filename='run.log'); logging.debug('loss 1')")
+    capture("a.h5", "train.py")
+    assert Path("run.log").read_text() == "DEBUG:root:loss 1\n"
