@@ -14,7 +14,7 @@ from xxhash import xxh3_64_intdigest
 from bisect_repro.collecting.finding import Search, is_out_of_sight, open_elsewhere, paths_in
 from bisect_repro.collecting.formats import reading
 from bisect_repro.collecting.formats.members import Members, Room
-from bisect_repro.collecting.hiding import Hider
+from bisect_repro.collecting.hiding import Hider, without_secret_columns
 from bisect_repro.collecting.marks import MarkedLine, read_marks
 from bisect_repro.collecting.origins import Origins
 from bisect_repro.collecting.sources import Sources
@@ -162,6 +162,7 @@ class Collector:
             file.seek(start)
             text, document.rest = read_text(file, min(_MOST_OF_A_FILE, self._room.text))
         self._room.text -= min(len(text), self._room.text)
+        text = without_secret_columns(path, text)
         document.passages = self._passages.of(text, self._logged[path], (), (document.origin, document.step))
 
 

@@ -1,5 +1,7 @@
 """Takes secrets out of printed and written text, and the names that only tell one run from another."""
 
+import csv
+import io
 import os
 import re
 import socket
@@ -7,7 +9,7 @@ import tempfile
 from collections.abc import Iterable
 
 from bisect_repro.trace.secrets.harmless import mask_of
-from bisect_repro.trace.secrets.names import is_secret
+from bisect_repro.trace.secrets.names import Suspicion, is_secret, suspicion_of
 from bisect_repro.trace.secrets.scrubber import SecretScrubber
 
 _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
@@ -16,6 +18,7 @@ _HAS_WORDS = re.compile(r"[^\d\s.,;e+-]")
 _UUID = re.compile(r"(?<![0-9a-f])[0-9a-f]{8}(-?)[0-9a-f]{4}\1[14][0-9a-f]{3}\1[89ab][0-9a-f]{3}\1[0-9a-f]{12}\b")
 _TEMPORARY = re.compile(r"\btmp[a-z0-9_]{8}(?![a-z0-9])")
 _MOST_SCRUBBED = 20_000  # lines. Each further one that needs it is masked whole
+_DELIMITERS = {"csv": ",", "tsv": "\t"}
 _MOST_NAMES = 200
 _SHORTEST_NAME = 4
 
@@ -71,6 +74,28 @@ class Hider:
         if self._scrubs_left < 0:
             return mask_of(line)
         return self._scrubber.result_text(_UUID.sub("<id>", line))
+
+
+def without_secret_columns(file: str, text: str) -> str:
+    """In a CSV file, a column's name may be all that gives a password away."""
+    delimiter = _DELIMITERS.get(file.rpartition(".")[2].lower())
+    if delimiter is None:
+        return text
+    names = [name.strip('" \r') for name in text.partition("\n")[0].split(delimiter)]
+    secret = {place: name for place, name in enumerate(names) if suspicion_of(name) is Suspicion.STRONG}
+    if not secret:
+        return text
+    try:
+        header, *rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
+    except csv.Error:  # a cell is too long
+        return mask_of(text)
+    for row in rows:
+        for place, name in secret.items():
+            if place < len(row) and is_secret(name, row[place]):
+                row[place] = mask_of(row[place])
+    masked = io.StringIO()
+    csv.writer(masked, delimiter=delimiter, lineterminator="\n").writerows([header, *rows])
+    return masked.getvalue()
 
 
 def _replace_word(text: str, word: str, mark: str) -> str:

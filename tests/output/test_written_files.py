@@ -200,3 +200,13 @@ def test_unnamed_times_that_are_saved():
         np.save("spans.npy", np.array(spans))
     """)
     assert report.exit_code == 0, str(report)
+
+
+def test_a_column_of_passwords_stays_out():
+    report = twice("""
+        import os
+        row = ["bob", "hunter" + "two", "1" + os.environ["B"]]
+        open("users.csv", "w").write("user,password,score\\n" + ",".join(row))
+    """)
+    assert b"huntertwo" not in Path("a.h5").read_bytes()
+    assert report.findings[0].output["b"] == "11"
