@@ -69,7 +69,8 @@ class OutputVerdict:
             return Weight.RESULT
         if weight in (Weight.UNCLEAR, Weight.UNREAD) and difference.spot in self._settled.times:
             return Weight.TIME
-        only_its_label_says_so = origin.maker is Maker.USER and origin.timing is Timing.NONE
+        measures_nothing = origin.timing is Timing.NONE or (origin.timing is Timing.REACHES and origin.is_only_stamped)
+        only_its_label_says_so = origin.maker is Maker.USER and measures_nothing
         if weight is Weight.TRACED_TIME and difference.spot not in self._settled.times:
             return Weight.UNCLEAR if self._has_chance(difference) else weight
         is_open = Weight.EXTRA <= weight < Weight.RESULT or (weight is Weight.TIME and only_its_label_says_so)

@@ -13,7 +13,7 @@ from bisect_repro.collecting.sources import SourceFile, Sources
 from bisect_repro.recording.source.flow import Carries, Flow, Follow
 from bisect_repro.recording.source.outline import Statement
 from bisect_repro.recording.source.surroundings import SurroundingsFlow
-from bisect_repro.recording.source.syntax import parameters_of
+from bisect_repro.recording.source.syntax import called_name, parameters_of
 from bisect_repro.trace.events import Frame, Stack
 from bisect_repro.trace.output import Maker, Origin, Timing
 from bisect_repro.trace.secrets.scrubber import SecretScrubber
@@ -21,6 +21,7 @@ from bisect_repro.trace.times import Quantity, is_progress_bar, quantity_of
 
 _A_WORD = re.compile(r"[A-Za-z]{3}")
 _A_NUMBER = re.compile(r"(?<![\w.])\d+(?![\w.])")
+_STAMPS = ("strftime", "ctime", "isoformat", "now", "utcnow", "today")
 _MOST_WRITERS = 20
 
 
@@ -147,6 +148,7 @@ class Origins:
             timing=self._timing(origin, written),
             timed_names=tuple(sorted(self._scrubber.user_text(name) for name in names if name)),
             timed_places=tuple(places for places in map(_timed_places, written) if set(places) - {False}),
+            is_only_stamped=self._is_only_stamped(written),
             has_ids=any(each.gets(each.file.names) for each in written),
             is_constant=origin.maker is Maker.USER and not any(each.fields for each in written),
         )
@@ -159,6 +161,12 @@ class Origins:
         if origin.maker is not Maker.USER or self._sources.others_export_times(written[0].file):
             return Timing.UNKNOWN
         return Timing.NONE
+
+    def _is_only_stamped(self, written: list[Written]) -> bool:
+        timed = [field for each in written for field in each.fields if each.time_in(field) >= Carries.FIELD]
+        if not timed or self._sources.others_export_times(written[0].file):
+            return False
+        return all(called_name(field.value) in _STAMPS for field in timed)
 
     def _is_conditional(self, frame: Frame) -> bool:
         file = self._sources.of(frame)

@@ -35,6 +35,7 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     timing: Timing = Timing.UNKNOWN
     timed_names: tuple[str, ...] = ()  # the words and keys that stand before values from the clock
     timed_places: tuple[tuple[bool | None, ...], ...] = ()  # for each statement, which of its values are from the clock
+    is_only_stamped: bool = False  # all that the clock gives it is the date or the time of day
     has_ids: bool = False  # a random name, a host or a temporary path reaches it
     is_constant: bool = False  # the source spells out all that it prints
 

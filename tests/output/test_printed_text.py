@@ -250,3 +250,13 @@ def test_a_debug_log_gets_no_line_of_ours():
     script("import logging; logging.basicConfig(level='DEBUG', filename='run.log'); logging.debug('loss 1')")
     capture("a.h5", "train.py")
     assert Path("run.log").read_text() == "DEBUG:root:loss 1\n"
+
+
+def test_a_timestamp_does_not_hide_a_result_with_a_unit():
+    twice("""
+        import random, time
+        def log(message):
+            print(time.strftime("%H:%M:%S"), message)
+        log(f"wind {random.uniform(1, 9):.6f} m/s")
+    """)
+    assert lines_with_results() == {4}

@@ -210,3 +210,12 @@ def test_a_column_of_passwords_stays_out():
     """)
     assert b"huntertwo" not in Path("a.h5").read_bytes()
     assert report.findings[0].output["b"] == "11"
+
+
+def test_a_score_in_a_files_name_is_a_result():
+    report = twice("""
+        import random
+        score = random.random()
+        open(f"best_{score:.8f}.txt", "w").write("model")
+    """)
+    assert report.exit_code == 1, str(report)

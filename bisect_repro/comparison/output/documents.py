@@ -15,6 +15,7 @@ from bisect_repro.trace.output import Document, Maker, Origin, Output, Timing
 from bisect_repro.trace.reader import Reader
 
 _WORD = re.compile(r"[\w.]+")
+_FRACTION = re.compile(r"(?<![\d.])\d{1,6}\.\d+(?!\.?\d)")
 _PRINTED_FIRST = 10**9
 
 
@@ -115,6 +116,9 @@ class OutputComparison:
     def _of_files(self, a: Document, b: Document) -> Iterator[Difference]:
         origin = self._sides[0].output.origins[a.origin]
         is_of_another_step = a.step != b.step + self._sides[1].step_shift and bool(a.members)
+        if not is_of_another_step and self._names_hold_other_numbers(a, b, origin):
+            named = _whole(Weight.UNCLEAR, a, origin, a.name, b.name)
+            yield replace(named, part="the name", spot=f"{named.spot} name")
         for difference in self._of_documents(a, b):
             if is_of_another_step and origin.timing is Timing.DECIDES:
                 yield _whole(Weight.SURROUNDINGS, a, origin, f"from step {a.step}", f"from step {b.step}")
@@ -124,6 +128,14 @@ class OutputComparison:
                 yield replace(difference, weight=min(difference.weight, Weight.EXTRA))  # a library's log of this run
             else:
                 yield replace(difference, saved_as=a.saved_as)
+
+    def _names_hold_other_numbers(self, a: Document, b: Document, origin: Origin) -> bool:
+        """Whether a fraction that the script put into a file's name differs, as in best_0.93.pkl."""
+        if self._terms.limit or not self._terms.is_same_program:
+            return False
+        if origin.maker is not Maker.USER or origin.timing is not Timing.NONE:
+            return False
+        return _FRACTION.findall(a.name) != _FRACTION.findall(b.name)
 
     def _of_documents(self, a: Document, b: Document) -> Iterator[Difference]:
         side_a, side_b = self._sides
