@@ -56,6 +56,7 @@ class Collector:
         self._logged: dict[str, list[MarkedLine]] = defaultdict(list)  # by the log file, or "" if it was printed
         for line in self._marks.lines:
             self._logged[line.stream if line.stream.startswith("/") else ""].append(line)
+        self._teed = list(filter(_went_through_a_tee, self._logged[""]))
 
     def output(self) -> Output:
         printed = self._printed(self._ended.logs)
@@ -163,7 +164,21 @@ class Collector:
             text, document.rest = read_text(file, min(_MOST_OF_A_FILE, self._room.text))
         self._room.text -= min(len(text), self._room.text)
         text = without_secret_columns(path, text)
-        document.passages = self._passages.of(text, self._logged[path], (), (document.origin, document.step))
+        marked = self._logged[path] or self._copied_by_a_tee(text)
+        document.passages = self._passages.of(text, marked, (), (document.origin, document.step))
+
+    def _copied_by_a_tee(self, text: str) -> list[MarkedLine]:
+        """The lines that the script's own stand-in for a stream has printed, if a file begins with just those."""
+        if not self._teed:
+            return []
+        lines = filter(None, text.replace("\r", "\n").split("\n"))
+        is_a_copy = all(line.text == next(lines, None) for line in self._teed)
+        return self._teed if is_a_copy else []
+
+
+def _went_through_a_tee(line: MarkedLine) -> bool:
+    stack = line.mark.caller.stack
+    return bool(stack) and stack[0].function.rpartition(".")[2] == "write"
 
 
 def _from_here(path: str) -> str:

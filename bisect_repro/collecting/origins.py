@@ -160,7 +160,7 @@ class Origins:
             return Timing.REACHES
         if origin.maker is not Maker.USER or self._sources.others_export_times(written[0].file):
             return Timing.UNKNOWN
-        return Timing.NONE
+        return Timing.UNKNOWN if self._sources.logs_the_elapsed_time else Timing.NONE
 
     def _is_only_stamped(self, written: list[Written]) -> bool:
         timed = [field for each in written for field in each.fields if each.time_in(field) >= Carries.FIELD]

@@ -90,6 +90,11 @@ class Sources:
         return any(file.times.is_exported for file in self._files.values() if file is not own)
 
     @cached_property
+    def logs_the_elapsed_time(self) -> bool:
+        """Whether a format for `logging` puts the milliseconds since the start on each line."""
+        return any("relativeCreated" in literal.text for literal in self._literals)
+
+    @cached_property
     def _literals(self) -> list[Literal]:
         return [literal for file in self._files.values() for literal in file.literals()]
 

@@ -260,3 +260,23 @@ def test_a_timestamp_does_not_hide_a_result_with_a_unit():
         log(f"wind {random.uniform(1, 9):.6f} m/s")
     """)
     assert lines_with_results() == {4}
+
+
+def test_what_the_standard_library_measures_is_no_result():
+    twice("""
+        import multiprocessing, os, timeit
+        print("best:", min(timeit.repeat("1", number=9)))
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            print("worker", pool.apply(os.getpid))
+    """)
+    assert outcome().output_results == outcome().output_doubts == []
+
+
+def test_a_profile_and_the_time_in_a_log_format_are_not_called_results():
+    twice("""
+        import cProfile, logging, os, time
+        logging.basicConfig(format="%(relativeCreated)d %(message)s")
+        cProfile.run("time.sleep(0.05 * len(os.environ['B']))", sort="name")
+        logging.warning("done")
+    """)
+    assert outcome().output_results == []

@@ -219,3 +219,21 @@ def test_a_score_in_a_files_name_is_a_result():
         open(f"best_{score:.8f}.txt", "w").write("model")
     """)
     assert report.exit_code == 1, str(report)
+
+
+def test_a_tees_file_is_judged_by_the_lines_that_print():
+    report = twice("""
+        import sys, time
+        class Tee:
+            def __init__(self):
+                self.file = open("copy.log", "w", buffering=1)
+            def write(self, text):
+                sys.__stdout__.write(text)
+                self.file.write(text)
+            def flush(self):
+                pass
+        sys.stdout = Tee()
+        start = time.perf_counter()
+        print(f"loss 0.5, then {time.perf_counter() - start:.9f}")
+    """)
+    assert report.exit_code != 1, str(report)

@@ -25,6 +25,8 @@ _MOST_LINES = 5_000
 _LINES_PER_STEP = 10
 _MOST_FILES = 20_000
 _BATCH = 500
+# A profile, or a warning from compiled code, has the user's line right above it, and is not the user's text.
+_HAVE_THEIR_OWN_WORDS = ("warnings", "pstats")
 _END_OF_LINE = re.compile(r"[\r\n]")
 
 
@@ -56,6 +58,8 @@ class Marks:
         self._numbers: dict[Caller, int] = {}
         self._waiting: list[list[Any]] = [["process", os.getpid()]]
         self._unfinished: dict[tuple[str, int], tuple[Caller, str]] = {}  # lines, by stream and thread
+        if is_forked:  # a worker may never print, and its parent may print its process id
+            self._flush()
 
     def install(self) -> None:
         for stream in (sys.stdout, sys.stderr):
@@ -120,8 +124,7 @@ class Marks:
     def _caller(self, frame: FrameType | None) -> Caller:
         inner = frame
         while inner and self._stacks.owner(inner.f_code.co_filename) in (Owner.STANDARD, Owner.OURS):
-            # A warning from compiled code has the user's line right above it.
-            inner = None if inner.f_globals.get("__name__") == "warnings" else inner.f_back
+            inner = None if inner.f_globals.get("__name__") in _HAVE_THEIR_OWN_WORDS else inner.f_back
         is_user = inner is not None and self._stacks.owner(inner.f_code.co_filename) is Owner.USER
         in_thread = threading.get_ident() != threading.main_thread().ident
         return Caller(self._stacks.at(frame).users, is_user, in_thread or self._is_worker())

@@ -10,7 +10,7 @@ from bisect_repro.recording.source.syntax import called_name, text_of
 
 _MEASURING_CALL = re.compile(
     r"(time|perf_counter|monotonic|process_time|thread_time)(_ns)?|now|utcnow|today|ctime|default_timer|timeit"
-    r"|elapsed_time|getrusage|get_traced_memory|\w*memory_(info|allocated|reserved)|virtual_memory|cpu_percent"
+    r"|autorange|elapsed_time|getrusage|get_traced_memory|\w*memory_(info|allocated|reserved)|virtual_memory|cpu_percent"
 )
 _MEASURED_FIELD = re.compile(r"\w+_(time_|runtime)|\w*(fit|score)_time")
 _NAMING_CALL = re.compile(r"uuid[14]|token_(hex|urlsafe)|mk[ds]?temp|\w*Temporary\w+|gethostname|node|getp?pid|id")
@@ -24,6 +24,8 @@ _SEEDING = re.compile(r"seed|rng|random|generator|prngkey", re.IGNORECASE)
 
 def measures(node: ast.AST) -> bool:
     """Whether an expression reads the time, or the memory in use."""
+    if isinstance(node, ast.Call) and called_name(node) == "repeat":  # arrays have a `repeat` too
+        return ast.unparse(node.func).startswith("timeit.")
     field = node.attr if isinstance(node, ast.Attribute) else text_of(getattr(node, "slice", None))
     return bool(_MEASURING_CALL.fullmatch(called_name(node)) or _MEASURED_FIELD.fullmatch(field or ""))
 
