@@ -104,5 +104,5 @@ class Spool:
             return "The command started a stream and wrote no tensor to it."
         return (
             "The script printed nothing, wrote no file, and ran no op or model of PyTorch, JAX, TensorFlow or "
-            "scikit-learn. Have it print or save its result."
+            "scikit-learn. Have it print or save its result. If it does, have it end without os._exit."
         )
