@@ -60,10 +60,13 @@ class Written(NamedTuple):
 
     def gets(self, flow: SurroundingsFlow) -> bool:
         """Whether a value reaches one of its fields, or the object that writes itself out, as a data frame does."""
+        return bool(self.reached_by(flow))
+
+    def reached_by(self, flow: SurroundingsFlow) -> list[ast.expr]:
         calls = [part for part in self.statement.head if isinstance(part, ast.Call)]
         receivers = [call.func.value for call in calls if isinstance(call.func, ast.Attribute)]
         values = [*(field.value for field in self.fields), *receivers]
-        return any(flow.carries(value, self.statement) >= Carries.FIELD for value in values)
+        return [value for value in values if flow.carries(value, self.statement) >= Carries.FIELD]
 
 
 class Origins:
@@ -163,10 +166,10 @@ class Origins:
         return Timing.UNKNOWN if self._sources.logs_the_elapsed_time else Timing.NONE
 
     def _is_only_stamped(self, written: list[Written]) -> bool:
-        timed = [field for each in written for field in each.fields if each.time_in(field) >= Carries.FIELD]
+        timed = [value for each in written for value in each.reached_by(each.file.times)]
         if not timed or self._sources.others_export_times(written[0].file):
             return False
-        return all(called_name(field.value) in _STAMPS for field in timed)
+        return all(called_name(value) in _STAMPS for value in timed)
 
     def _is_conditional(self, frame: Frame) -> bool:
         file = self._sources.of(frame)
