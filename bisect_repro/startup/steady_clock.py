@@ -19,7 +19,7 @@ _TICK = 0.137  # seconds
 
 
 class SteadyClock:
-    """The standard library keeps the real time, by which it waits for locks, queues and processes."""
+    """The standard library keeps the real time, by which it waits. Only `logging` and `timeit` never wait."""
 
     def __init__(self, start: float, stacks: Stacks) -> None:
         self._start = start
@@ -35,6 +35,12 @@ class SteadyClock:
             in_nanoseconds = partial(self._read, getattr(time, f"{name}_ns"), start, _nanoseconds)
             self._patches.replace(time, f"{name}_ns", in_nanoseconds)
         imports.when_imported("datetime", self._hold_dates)
+        imports.when_imported("logging", self._hold_start_of_logging)
+
+    def _hold_start_of_logging(self, module: ModuleType) -> None:
+        """`relativeCreated` counts from this time, which is in nanoseconds since Python 3.13."""
+        is_in_nanoseconds = isinstance(getattr(module, "_startTime", None), int)
+        self._patches.replace(module, "_startTime", _nanoseconds(self._start) if is_in_nanoseconds else self._start)
 
     def _hold_dates(self, module: ModuleType) -> None:
         def now(kind: Any, tz: Any = None) -> Any:
@@ -53,7 +59,8 @@ class SteadyClock:
         Each library has a count of its own, since one that polls reads the clock as often as it has time to.
         """
         owner = self._stacks.owner(caller.f_code.co_filename)
-        if owner not in (Owner.USER, Owner.LIBRARY):
+        only_measures = caller.f_globals.get("__name__") == "logging" or caller.f_code.co_filename == "<timeit-src>"
+        if owner not in (Owner.USER, Owner.LIBRARY) and not only_measures:
             return None
         package = "" if owner is Owner.USER else str(caller.f_globals.get("__name__")).partition(".")[0]
         reader = threading.get_ident(), package

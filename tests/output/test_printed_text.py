@@ -280,3 +280,13 @@ def test_a_profile_and_the_time_in_a_log_format_are_not_called_results():
         logging.warning("done")
     """)
     assert outcome().output_results == []
+
+
+def test_check_holds_the_clocks_of_logging_and_timeit():
+    script("""
+        import logging, timeit
+        logging.basicConfig(format="%(relativeCreated)f %(message)s")
+        logging.warning("best of 3: %s", min(timeit.repeat("1", number=99)))
+    """)
+    done = run("check", "--", "train.py")
+    assert done.returncode == 0, done.stdout
