@@ -20,7 +20,10 @@ def _table(quantity: Quantity, words: str) -> dict[str, Quantity]:
 
 _WORDS = (
     _table(Quantity.DURATION, "time times timing timings timer elapsed duration durations took runtime walltime wall")
-    | _table(Quantity.DURATION, "latency latencies overhead seconds secs sec millis milliseconds ms ns us minutes")
+    | _table(
+        Quantity.DURATION,
+        "latency latencies tottime cumtime percall overhead seconds secs sec millis milliseconds ms ns us minutes",
+    )
     | _table(Quantity.RESOURCE, "eta remaining speed speedup throughput fps sps qps ips tps tflops mfu second")
     | _table(Quantity.RESOURCE, "mem memory ram rss maxrss vram allocated reserved util utilization")
     | _table(Quantity.RESULT, "loss losses acc accuracy error err score scores mse mae rmse auc precision recall")

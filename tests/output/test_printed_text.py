@@ -244,3 +244,49 @@ def test_a_closed_pipe_reaches_the_script():
     )
     assert done.stdout == b"line\n"
     assert b"BrokenPipeError" in done.stderr
+
+
+def test_a_debug_log_gets_no_line_of_ours():
+    script("import logging; logging.basicConfig(level='DEBUG', filename='run.log'); logging.debug('loss 1')")
+    capture("a.h5", "train.py")
+    assert Path("run.log").read_text() == "DEBUG:root:loss 1\n"
+
+
+def test_a_timestamp_does_not_hide_a_result_with_a_unit():
+    twice("""
+        import random, time
+        def log(message):
+            print(time.strftime("%H:%M:%S"), message)
+        log(f"wind {random.uniform(1, 9):.6f} m/s")
+    """)
+    assert lines_with_results() == {4}
+
+
+def test_what_the_standard_library_measures_is_no_result():
+    twice("""
+        import multiprocessing, os, timeit
+        print("best:", min(timeit.repeat("1", number=9)))
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            print("worker", pool.apply(os.getpid))
+    """)
+    assert outcome().output_results == outcome().output_doubts == []
+
+
+def test_a_profile_and_the_time_in_a_log_format_are_not_called_results():
+    twice("""
+        import cProfile, logging, os, time
+        logging.basicConfig(format="%(relativeCreated)d %(message)s")
+        cProfile.run("time.sleep(0.05 * len(os.environ['B']))", sort="name")
+        logging.warning("done")
+    """)
+    assert outcome().output_results == []
+
+
+def test_check_holds_the_clocks_of_logging_and_timeit():
+    script("""
+        import logging, timeit
+        logging.basicConfig(format="%(relativeCreated)f %(message)s")
+        logging.warning("best of 3: %s", min(timeit.repeat("1", number=99)))
+    """)
+    done = run("check", "--", "train.py")
+    assert done.returncode == 0, done.stdout

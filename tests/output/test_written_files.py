@@ -97,6 +97,7 @@ def written(tmp_path_factory):
             return alike, OutputComparison(*outputs, terms_of(a, b, outputs, 0)).differences(), outcome()
 
 
+@pytest.mark.xdist_group("written")
 def test_times_in_files_raise_no_alarm(written):
     alike, _, unlike = written
     assert [finding.evidence for finding in alike.findings] == []
@@ -105,6 +106,7 @@ def test_times_in_files_raise_no_alarm(written):
     assert unlike.verdict == "diverged"
 
 
+@pytest.mark.xdist_group("written")
 @pytest.mark.parametrize("name", WRITERS)
 def test_one_other_value_is_a_result(written, name):
     assert "RESULT" in {each.weight.name for each in written[1] if each.file == name}
@@ -200,3 +202,40 @@ def test_unnamed_times_that_are_saved():
         np.save("spans.npy", np.array(spans))
     """)
     assert report.exit_code == 0, str(report)
+
+
+def test_a_column_of_passwords_stays_out():
+    report = twice("""
+        import os
+        row = ["bob", "hunter" + "two", "1" + os.environ["B"]]
+        open("users.csv", "w").write("user,password,score\\n" + ",".join(row))
+    """)
+    assert b"huntertwo" not in Path("a.h5").read_bytes()
+    assert report.findings[0].output["b"] == "11"
+
+
+def test_a_score_in_a_files_name_is_a_result():
+    report = twice("""
+        import random
+        score = random.random()
+        open(f"best_{score:.8f}.txt", "w").write("model")
+    """)
+    assert report.exit_code == 1, str(report)
+
+
+def test_a_tees_file_is_judged_by_the_lines_that_print():
+    report = twice("""
+        import sys, time
+        class Tee:
+            def __init__(self):
+                self.file = open("copy.log", "w", buffering=1)
+            def write(self, text):
+                sys.__stdout__.write(text)
+                self.file.write(text)
+            def flush(self):
+                pass
+        sys.stdout = Tee()
+        start = time.perf_counter()
+        print(f"loss 0.5, then {time.perf_counter() - start:.9f}")
+    """)
+    assert report.exit_code != 1, str(report)

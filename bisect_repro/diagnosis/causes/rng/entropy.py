@@ -38,6 +38,8 @@ def entropy_reaches_the_data(symptom: Symptom) -> Iterator[Hypothesis]:
     """
     targets = entry_points(symptom)
     for use in symptom.noted.entropy_uses:
+        if symptom.output and use.call.startswith("uuid") and not use.is_repeated:
+            continue  # the run's name is printed and saved beside its results
         link = link_to(symptom, use.stack, targets)
         if link >= Link.TRACED or (link > Link.NONE and use.is_repeated and _may_key_the_rows(symptom)):
             yield Hypothesis(
