@@ -180,7 +180,9 @@ class TestAgainstEager:
 
 def test_check_proves_a_wrong_kernel_and_its_reproducer_runs():
     path = Path(__file__).resolve().parents[1] / "programs" / "miscompiled.py"
-    status, report = check("--against", f"{sys.executable} {path} compiled", "--", sys.executable, path)
+    status, report = check(
+        "--keep-writes", "--against", f"{sys.executable} {path} compiled", "--", sys.executable, path
+    )
     assert (status, verdicts(report)) == (1, [("kernel-choice", "proven")])
     (reproducer,) = report["check"]["reproducers"]
     assert "torch.ops.aten.tanh.default(" in Path(reproducer["script"]).read_text()
