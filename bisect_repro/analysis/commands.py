@@ -100,10 +100,10 @@ def _with_output(
         unobserved=list(dict.fromkeys([*outcome.unobserved, *found.unseen])),
     )
     outcome = OutputVerdict(runs, settled, is_tolerant=tolerance is not None).added_to(outcome, found.differences)
-    has_work = a.has_work or b.has_work or outcome.compared["ops"] or outcome.compared["layers"]
+    has_work = (a.has_work and b.has_work) or outcome.compared["ops"] or outcome.compared["layers"]
     if outcome.findings or has_work or found.lines or found.files:
         return outcome
-    text = "The runs use no framework, and share no printed line and no file. They seem to be unrelated programs."
+    text = "The runs share no op, no printed line and no file. They seem to be unrelated programs."
     return with_missing(outcome, [missing.entry(Missing.ONE_RUN, text)])
 
 

@@ -85,6 +85,8 @@ def check_something_was_paired(runs: Runs) -> None:
     """Refuse two finished runs that have no work in common, since agreement must rest on something."""
     if not (runs.a.finished and runs.b.finished):
         return
+    if runs.a.has_output and runs.b.has_output and not (runs.a.has_work and runs.b.has_work):
+        return  # it must then rest on their output
     kinds = (*LOOKS, Kind.STATE) if has_model(runs) else (Kind.OP, Kind.CALL, Kind.ENTRY, Kind.RECORD, Kind.END)
     if not any(any(runs.pairs(step, *kinds)) for step in runs.steps) and not all(map(runs.agree_at, runs.steps)):
         raise _unrelated(runs)

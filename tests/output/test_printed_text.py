@@ -177,6 +177,14 @@ def test_unrelated_programs_do_not_agree():
     assert bisect_repro.compare("a.h5", "b.h5").exit_code == 2
 
 
+def test_a_run_with_no_recorded_op_is_compared_by_its_output():
+    script("import torch; print(torch.ones(3).sum().item())")
+    capture("a.h5", "train.py")
+    capture("b.h5", "train.py", options=["--level", "steps"])
+    report = bisect_repro.compare("a.h5", "b.h5")
+    assert (report.verdict, report.to_dict()["compared"]["printed_lines"]) == ("equivalent", 1)
+
+
 def test_secrets_stay_out_and_a_bundle_holds_no_text():
     secret, key = "correct-horse-77-staple", "hf_Zk3qX9vB7wLm2Rt8yUc5Nd1Ae6Gh4Js0Pf"
     script(f"""
