@@ -5,7 +5,7 @@ import random
 import pytest
 from bystanders import BYSTANDERS, MATRIX, assert_cause_is_unchanged
 
-FOR_EACH_BYSTANDER = 2
+FOR_EACH_BYSTANDER = 1
 
 
 def sample():

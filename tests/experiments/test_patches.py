@@ -80,7 +80,7 @@ KINDS = {
         """
         import tempfile
         with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:  # it lists by age
-            for number in sorted(range(20), key=lambda _: time.time_ns() % 9973):
+            for number in sorted(range(20), key=lambda _: time.time_ns() ** 3 % 9973):
                 open(f"{folder}/{number}", "w").close()
             names = os.listdir(folder)
         """,

@@ -259,7 +259,7 @@ def test_a_racing_op_and_its_remedy(record):
 
 def test_check_looks_inside_a_function_by_itself():
     """It is stopped before it tries remedies, since each run takes seconds to import TensorFlow."""
-    done = run("check", "--json", "--max-reruns", 4, "--", FIXTURES / "tensorflow" / "scatter_race.py")
+    done = run("check", "--json", "--keep-writes", "--max-reruns", 4, "--", FIXTURES / "tensorflow" / "scatter_race.py")
 
     (finding,) = json.loads(done.stdout)["findings"]
     assert (finding["cause"], finding["op"]) == ("atomic-reduction", "ResourceScatterAdd")

@@ -5,6 +5,7 @@ dispatcher. That also catches the calls that PyTorch makes itself, as attention 
 look for `isTensorSubclassLike`, which holds for every tensor under a mode.
 """
 
+import inspect
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +18,7 @@ from bisect_repro.adapters.pytorch import private
 
 Runner = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]  # is given an op, its arguments and keyword arguments
 _KEYS = ("AutogradCPU", "AutogradCUDA")
+_dtype_of = inspect.getattr_static(Tensor, "dtype").__get__  # past a subclass's property, which is the user's code
 
 
 def _always(*_: object, **__: object) -> bool:
@@ -37,7 +39,9 @@ def _broadcasts_a_constant(left: Tensor, right: Tensor, **_: object) -> bool:
 
 def _adds_a_bias_of_another_type(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> bool:
     """Under a mode, `linear` does not add its bias in place, so a wider one gives the result its type."""
-    return bias is not None and all(map(private.is_ordinary, (values, weight, bias))) and bias.dtype != values.dtype
+    if bias is None or not all(map(private.is_ordinary, (values, weight, bias))):
+        return False
+    return bool(_dtype_of(bias) != _dtype_of(values))
 
 
 def _smooths_weighted_labels(
