@@ -1,8 +1,6 @@
 """What only a baseline can add to a report: files that an earlier run left, and another machine."""
 
-import os
 import re
-import zlib
 from dataclasses import replace
 
 from bisect_repro.analysis.fields import DifferingFact
@@ -14,6 +12,7 @@ from bisect_repro.diagnosis.findings import Verdict
 from bisect_repro.reports import phrases
 from bisect_repro.trace.advice import Advice
 from bisect_repro.trace.notes import AdviceNote, FileRead
+from bisect_repro.trace.saved_names import digest_of_name
 
 _VERSION = re.compile(r"[0-9]+(\.[0-9]+)+\S*")
 
@@ -24,7 +23,7 @@ def with_leftover_files(outcome: Outcome, baseline: Baseline, files_read: list[F
         return outcome
     saved = {save["file"] for part in baseline.parts for save in part.notes.get("save", [])}
     for file in files_read:
-        if zlib.crc32(os.fsencode(os.path.basename(file.path))) in saved:  # as the recorder names a save
+        if digest_of_name(file.path) in saved:
             warning = (
                 f"This run read {file.path} at {wording.line(file.stack)}, and the baseline's run saved a file of that "
                 "name. If an earlier run left it there, delete it and verify again."

@@ -31,8 +31,6 @@ class Token(NamedTuple):
         return self.looks > Looks.TRACED_TIME
 
 
-VARIES = "<varies>"
-
 _SECONDS_IN = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "msec": 1e-3, "milliseconds": 1e-3}
 _SECONDS_IN |= dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0)
 _SECONDS_IN |= dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0)
