@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from bisect_repro.errors import UsageError
 
@@ -11,6 +12,13 @@ DEFAULT_BUDGET = 128 * 2**20
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 
 StepRanges = tuple[tuple[int, int | None], ...]
+
+
+class Grain(NamedTuple):
+    """How closely statements are recorded."""
+
+    scale: int = 1  # multiplies how much of a large value is read
+    functions: tuple[str, ...] = ()  # in these, it also multiplies how many visits of each statement are recorded
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +30,7 @@ class Options:
     kernels: bool = False
     inside: bool = False  # look inside compiled calls, which is slow
     digest: str = "auto"  # where tensors are digested
+    lines: Grain | None = None  # record the user's statements too
 
     def __post_init__(self) -> None:
         if self.level not in LEVELS:

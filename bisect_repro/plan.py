@@ -7,15 +7,18 @@ import platform
 import re
 import zlib
 from dataclasses import asdict, dataclass
+from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from bisect_repro.options import Options
+from bisect_repro.options import Grain, Options
 
 SPOOL_VARIABLE = "BISECT_REPRO_SPOOL"
 VIEW_VARIABLE = "BISECT_REPRO_VIEW"  # the store, in a run that is to have a private view of the files
 WORKER_SUFFIX = ".worker"  # marks the part of a worker that has run a model, and claims no output until it trains
 SEED_REQUEST = "stream generator "  # with a name, the module of a snippet that a stream's writer applies itself
+
+PIN = "__bisect_repro_pin__"  # the built-in name through which an edited copy of the source pins a result
 
 STARTED = "started"  # a file in the spool, which the first Python process makes
 STOP_REQUEST = "stop"  # a file in the spool, which asks for the run to end at its next step
@@ -23,6 +26,14 @@ STOPPED = "stopped"  # and one that says that it has
 _KINDS = ("process", "thread")
 
 Line = tuple[str, int]  # a file as frames name it, and a line in it
+
+
+class Source(StrEnum):
+    """What the system gives each run anew, and an experiment can hold still."""
+
+    ENTROPY = "entropy"
+    ADDRESSES = "addresses"
+    CLOCK = "clock"
 
 
 class Snippet(NamedTuple):
@@ -80,6 +91,7 @@ class Plan:
     low_at: tuple[Line, ...] = ()  # single numbers that are drawn on these lines come out low
     high_at: tuple[Line, ...] = ()
     steady_clock: float | None = None  # the time at which it starts. It advances only when it is read
+    pinned_results: str | None = None  # the folder with what the pinned statements gave in the first run
 
     def save(self, spool: Path) -> None:
         (spool / "plan.json").write_text(json.dumps(asdict(self)))
@@ -104,7 +116,9 @@ class Plan:
     @classmethod
     def load(cls, spool: Path) -> Self:
         fields = {name: _tuples(value) for name, value in json.loads((spool / "plan.json").read_text()).items()}
-        fields["options"] = Options(**{name: _tuples(value) for name, value in fields["options"].items()})
+        options = {name: _tuples(value) for name, value in fields["options"].items()}
+        options["lines"] = options["lines"] and Grain._make(options["lines"])
+        fields["options"] = Options(**options)
         fields["snippets"] = tuple(map(Snippet._make, fields["snippets"]))
         fields["save_op"] = fields["save_op"] and OpToSave._make(fields["save_op"])
         return cls(**fields)

@@ -9,7 +9,7 @@ from bisect_repro.cli.streams import note
 from bisect_repro.errors import RunError
 from bisect_repro.launch.command import resolve
 from bisect_repro.launch.foreground import exit_like, run_in_foreground
-from bisect_repro.options import Options, parse_size, parse_steps
+from bisect_repro.options import Grain, Options, parse_size, parse_steps
 from bisect_repro.outputs import check_can_record, check_capture_output
 from bisect_repro.plan import Plan
 
@@ -31,6 +31,9 @@ def capture(
     inside: Annotated[
         bool, typer.Option("--inside", help="Look inside JAX's and TensorFlow's compiled calls too. Slow.")
     ] = False,
+    lines: Annotated[
+        bool, typer.Option("--lines", help="Record your statements too, to find a line outside the framework.")
+    ] = False,
     digest: Annotated[
         str, typer.Option(metavar="auto|host|device", help="Where to digest tensors. By default, where they are.")
     ] = "auto",
@@ -50,6 +53,7 @@ def capture(
         kernels=kernels,
         inside=inside,
         digest=digest,
+        lines=Grain() if lines else None,
     )
     words = resolve(command or [])
     for file in (output, *other_ranks(output).values()):

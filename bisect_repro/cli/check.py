@@ -28,7 +28,7 @@ def check(
     ] = None,
     timeout: Annotated[float, typer.Option(min=1, metavar="SECONDS", help="Time for the whole check.")] = 3600,
     max_reruns: Annotated[
-        int | None, typer.Option(min=2, metavar="N", help="Runs for the whole check.  [default: 25 times --runs]")
+        int | None, typer.Option(min=2, metavar="N", help="Runs for the whole check.  [default: 40 times --runs]")
     ] = None,
     folder: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A new or empty folder for the captures and logs.")
@@ -66,7 +66,7 @@ def check(
         guard = None if keep_writes else held.enter_context(Guard(folder, note))
         note(f"the command will run several times. Captures and logs go to {folder}")
         note(ANNOUNCEMENT if guard else "each run writes its files and logs to its trackers.")
-        bench = Bench(folder, note, timeout, max_reruns or 25 * runs, guard, runs_to_come=runs + 1)
+        bench = Bench(folder, note, timeout, max_reruns or 40 * runs, guard, runs_to_come=runs + 1)
         investigation = Investigation(
             bench, words, against=other, runs=runs, max_steps=max_steps, wants_patch=patch is not None
         )

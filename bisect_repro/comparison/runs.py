@@ -13,6 +13,7 @@ from bisect_repro.comparison.alignment import Tier, Trust, align
 from bisect_repro.comparison.compiled_layers import as_in_the_model
 from bisect_repro.comparison.digest_kinds import are_mixed, reconcile
 from bisect_repro.comparison.pairs import Pair
+from bisect_repro.comparison.statements.origins import Trail
 from bisect_repro.options import LEVELS
 from bisect_repro.trace.events import RESULT_LOOKS, Kind, Look, Phase, Site, Tag
 from bisect_repro.trace.reader import Reader, Span
@@ -59,6 +60,12 @@ class Runs:
 
     def side(self, name: str) -> Reader:
         return self.a if name == "A" else self.b
+
+    @cached_property
+    def trail(self) -> Trail | None:
+        """The way back through the user's statements, if both runs have them."""
+        a, b = self.a.statements(), self.b.statements()
+        return Trail(a, b) if a and b and a.batches and b.batches else None
 
     @cached_property
     def same_length(self) -> bool:

@@ -8,7 +8,9 @@ from typing import Any
 
 from bisect_repro.comparison.measure import Gap
 from bisect_repro.comparison.ports import name_of
-from bisect_repro.diagnosis import wording
+from bisect_repro.comparison.statements.changes import how_it_differs
+from bisect_repro.comparison.statements.origins import Origin
+from bisect_repro.diagnosis import statement_words, wording
 from bisect_repro.diagnosis.case import Case
 from bisect_repro.diagnosis.decide import Decision
 from bisect_repro.diagnosis.evidence.kernels import are_opened, first_differing_kernel
@@ -17,9 +19,10 @@ from bisect_repro.diagnosis.evidence.programs import differs_only_when_compiled,
 from bisect_repro.diagnosis.evidence.samples import in_loader
 from bisect_repro.diagnosis.evidence.settings import device_of
 from bisect_repro.diagnosis.evidence.size import nearest_measurement
+from bisect_repro.diagnosis.evidence.through_python import origin_of, where_python_decides
 from bisect_repro.diagnosis.excess_openings import IS_A_JUMP, how_it_grew, how_large
-from bisect_repro.diagnosis.findings import Finding, OutputJson
-from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
+from bisect_repro.diagnosis.findings import Finding, OutputJson, StatementJson, frames_to_json
+from bisect_repro.diagnosis.hypothesis import Confidence, Hypothesis, Story, Support
 from bisect_repro.diagnosis.symptom import AT_A_ROOT, BEYOND_THE_LIMIT, Shape, Symptom, Unlike
 from bisect_repro.diagnosis.table import info_of
 from bisect_repro.trace.events import Event, Kind, Phase, Tag
@@ -42,7 +45,9 @@ def describe(case: Case) -> Finding:
     symptom, decision, best = case.symptom, case.decision, case.best
     story = _story(case)
     site = _event_to_show(symptom, best).site
-    arose_here = best.origin == site.stack
+    began = origin_of(symptom)
+    origin = best.origin or (began.ran.stack if began else ())
+    arose_here = origin == site.stack
     library = site.library
     if arose_here and best.arose_in:
         library = best.arose_in
@@ -60,7 +65,8 @@ def describe(case: Case) -> Finding:
         op=str(site.op),
         module=site.module,
         stack=site.stack,
-        origin=() if arose_here else best.origin,
+        origin=() if arose_here else origin,
+        statement=began and _statement_to_json(symptom, began),
         in_result=symptom.in_result,
         output=_output_to_json(symptom),
         library=in_library(run, library),
@@ -101,6 +107,7 @@ def _story(case: Case) -> Story:
         return story
     if excess and excess.drift.is_jump:
         return story._replace(evidence=[*how_large(excess), IS_A_JUMP, *story.evidence])
+    story = _with_statements(case, story)
     if symptom.shape in AT_A_ROOT:
         story = story._replace(evidence=[*story.evidence, *_further_evidence(case)])
     if excess:
@@ -109,6 +116,28 @@ def _story(case: Case) -> Story:
     if symptom.unlike:
         return _advising_tolerance(symptom, symptom.unlike, story)
     return story
+
+
+def _with_statements(case: Case, story: Story) -> Story:
+    """Add what the user's statements show or, if they were not recorded and would help, the advice to record them."""
+    symptom = case.symptom
+    if origin := origin_of(symptom):
+        return story._replace(evidence=[*story.evidence, *statement_words.about(symptom.run(), origin)])
+    is_open = case.decision.confidence is Confidence.POSSIBLE or case.best.support is Support.BARE
+    can_help = any(where_python_decides(symptom)) and symptom.runs.trail is None and symptom.run().from_start
+    if is_open and can_help and symptom.same_command and not (symptom.unlike or symptom.arguments):
+        return story._replace(fix=[*story.fix, statement_words.RECORD_THEM])
+    return story
+
+
+def _statement_to_json(symptom: Symptom, origin: Origin) -> StatementJson:
+    value, callees = origin.value, origin.ran.statement.callees
+    return StatementJson(
+        stack=frames_to_json(origin.ran.stack),
+        variable=value and value.name,
+        differs=value and how_it_differs(value).name.lower().replace("_", " "),
+        libraries=list(dict.fromkeys(statement_words.release_of(symptom.run(), callee) for callee in callees)),
+    )
 
 
 def _advising_tolerance(symptom: Symptom, unlike: Unlike, story: Story) -> Story:

@@ -12,6 +12,7 @@ class AddCode:
     line: Line
     code: str  # with its imports
     is_setting: bool = False  # then the script's own statements that make this setting are changed too
+    takes_own_seed: bool = False  # a seeding goes beside the script's own, and takes the same seed
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,32 @@ class PassSeed:
     calls: tuple[str, ...]
     keyword: str
     anywhere: bool = False  # if that line has no such call
+
+
+@dataclass(frozen=True)
+class PassArgument:
+    """Pass a keyword argument to the calls of one name in a statement."""
+
+    line: Line
+    call: str
+    keyword: str
+    code: str  # empty for the script's own seed
+
+
+@dataclass(frozen=True)
+class CallEval:
+    """Put the model that a line calls in eval mode first."""
+
+    line: Line
+
+
+@dataclass(frozen=True)
+class PinResult:
+    """Have a statement give in every run what it gave in the first. It is only ever an experiment."""
+
+    line: Line
+    changes: tuple[str, ...]  # the objects that it changes in place
+    in_arguments: bool  # the difference is in what it passes to a function
 
 
 @dataclass(frozen=True)
@@ -96,6 +123,9 @@ Edit = (
     | MoveSeed
     | FixSeed
     | PassSeed
+    | PassArgument
+    | CallEval
+    | PinResult
     | SeedEnvironment
     | OwnGenerator
     | Isolate

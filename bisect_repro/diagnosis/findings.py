@@ -39,6 +39,15 @@ class OutputJson(TypedDict):
     b: str | None
 
 
+class StatementJson(TypedDict):
+    """The statement that had equal inputs and gave another result."""
+
+    stack: list[FrameJson]
+    variable: str | None
+    differs: str | None  # in order, in rounding, in size or in values
+    libraries: list[str]  # that it calls, each with its version
+
+
 class BlamedEdit(TypedDict):
     """What has changed since a baseline was recorded, as it is written."""
 
@@ -73,6 +82,7 @@ class Finding:
     events: tuple[int, int]  # in run A and run B
     in_result: bool = False  # they first differ in what they save, read out or end with
     output: OutputJson | None = None
+    statement: StatementJson | None = None  # if statements were recorded
     library: InLibrary | None = None  # the line of a library beneath `stack`
     origin_library: InLibrary | None = None  # and beneath `origin`
     edit: BlamedEdit | None = None  # only `verify` finds one
@@ -92,8 +102,9 @@ class Finding:
 
     def to_dict(self) -> dict[str, Any]:
         fields = {name: value for name, value in vars(self).items() if name not in _NOT_IN_JSON}
-        if self.edit is None:
-            del fields["edit"]
+        for optional in ("edit", "statement"):
+            if fields[optional] is None:
+                del fields[optional]
         return fields | {
             "cause": str(self.cause),
             "confidence": str(self.confidence),

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from msgspec import structs
 
 from bisect_repro.diagnosis.cause import Cause
-from bisect_repro.diagnosis.edits import Edit
-from bisect_repro.plan import Line, Snippet
+from bisect_repro.diagnosis.edits import Edit, PinResult
+from bisect_repro.plan import Line, Snippet, Source
 from bisect_repro.trace.events import Setting, Stack
 from bisect_repro.trace.facts import Fact
 from bisect_repro.trace.notes import Recipe
@@ -58,9 +58,23 @@ class ExtremesAt:
 
 @dataclass(frozen=True)
 class SteadyClock:
-    """The same times in every run. It tells a time from a result, and is never advised."""
+    """The same times in every run's Python. It is never advised."""
 
     start: float
+
+
+@dataclass(frozen=True)
+class PinnedResult:
+    """A statement gives the same result in every run. That proves its line, and mends nothing."""
+
+    edit: PinResult
+
+
+@dataclass(frozen=True)
+class PinnedSource:
+    """The system gives every run the same values, native code included. That proves a cause, and mends nothing."""
+
+    source: Source
 
 
 @dataclass(frozen=True)
@@ -98,13 +112,31 @@ class RunsShare(NamedTuple):
         return a.environment.get(self.fact) == b.environment.get(self.fact)
 
 
+class Shows(NamedTuple):
+    """What has been learnt if a remedy that no rule proposed removes a difference."""
+
+    summary: str
+    origin: Stack = ()
+    cost: str = ""  # a sentence on what the user gives up for it
+
+
+Fix = Paste | Variable | SeedAt | ZerosAt | Rewrite | StartClean
+Change = Fix | ExtremesAt | SteadyClock | PinnedResult | PinnedSource
+
+
 @dataclass(frozen=True)
 class Remedy:
     cause: Cause
     name: str
-    change: Paste | Variable | SeedAt | ZerosAt | Rewrite | StartClean | ExtremesAt | SteadyClock
+    change: Change
     effect: SettingIs | RunsShare | None = None  # None where only the comparison of the runs can show it
     written_as: Edit | None = field(default=None, compare=False)  # a better edit than the one that `change` suggests
+    shows: Shows | None = field(default=None, compare=False)
+
+    @property
+    def is_a_fix(self) -> bool:
+        """Whether the user can apply it, as opposed to a change that only an experiment can make."""
+        return isinstance(self.change, Fix)
 
     def held(self) -> "Remedy":
         """The same code, run again at each step, for a script that makes the opposite setting itself."""

@@ -11,6 +11,7 @@ class Sign(IntEnum):
     """
 
     # These are only present, where a draw is known to differ. The rarer at fault, the earlier.
+    STATEMENT = auto()  # it says where, and only guesses why
     SYSTEM_ENTROPY = auto()  # scripts name their runs with it too
     OUTSIDE_ORDER = auto()  # of a folder or a pool
     KERNEL_NAMES = auto()  # they say that another kernel ran, and not why

@@ -1,14 +1,29 @@
 """Runs the user's command for an investigation: within its bounds, from the same files, with logs, and saying why."""
 
+import os
+import secrets
+import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from bisect_repro.analysis.output import Settled
-from bisect_repro.diagnosis.remedy import ExtremesAt, Paste, Remedy, Rewrite, SeedAt, SteadyClock, ZerosAt
+from bisect_repro.diagnosis.edits import Edit, PinResult
+from bisect_repro.diagnosis.remedy import (
+    ExtremesAt,
+    Paste,
+    PinnedResult,
+    PinnedSource,
+    Remedy,
+    Rewrite,
+    SeedAt,
+    SteadyClock,
+    ZerosAt,
+)
 from bisect_repro.diagnosis.wording import count
 from bisect_repro.errors import BisectReproError, RunError, UsageError
 from bisect_repro.experiments.capture import Captured, capture_command, describe_status
@@ -17,15 +32,18 @@ from bisect_repro.experiments.remedies import variables_of
 from bisect_repro.experiments.watch import Watch
 from bisect_repro.launch.background import end_of_log, run_logged
 from bisect_repro.launch.taps import Ended, Log, identity
-from bisect_repro.options import Options, StepRanges
-from bisect_repro.plan import SPOOL_VARIABLE, OpToSave, Plan, Snippet
+from bisect_repro.options import Grain, Options, StepRanges
+from bisect_repro.plan import SPOOL_VARIABLE, OpToSave, Plan, Snippet, Source
 from bisect_repro.protection.guard import Guard
 from bisect_repro.protection.originals import Version
+from bisect_repro.protection.pinning import Pins
+from bisect_repro.trace.facts import Fact
 from bisect_repro.trace.ranks import further_processes, rank_files
 from bisect_repro.trace.reader import Reader
 from bisect_repro.trace.secrets.scrubber import SecretScrubber
 
 _VALUE_BUDGET = 32 * 2**20  # an investigation keeps many captures
+_ENTROPY = 2**22  # bytes that a run can read from /dev/urandom while that is pinned
 
 
 class BoundReachedError(BisectReproError):
@@ -48,6 +66,7 @@ class Extent:
     seconds: float | None = None  # of training, after which the run ends early
     counts_updates: bool = False  # `steps` does not apply to model calls before there is an optimizer
     digest: str = "auto"
+    lines: Grain | None = None
 
     def up_to(self, steps: int) -> "Extent":
         return replace(self, steps=steps if self.steps is None else min(steps, self.steps))
@@ -67,6 +86,8 @@ class Extent:
             parts.append("inside compiled calls too")
         if self.kernels:
             parts.append("with the names of kernels")
+        if self.lines:
+            parts.append("with more of your statements" if self.lines.scale > 1 else "with your statements")
         return ", ".join(parts)
 
 
@@ -142,7 +163,7 @@ class Bench:
         earlier = until_it_departs_from.capture if until_it_departs_from else None
         watch = Watch(capture, training=extent.seconds, in_all=self.seconds_for_a_run, earlier=earlier)
         plan = self._plan(capture, extent, remedies, save_op)
-        variables = variables_of(remedies)
+        variables = self._pin_sources(remedies) | variables_of(remedies)
         not_run: list[str] = []
 
         def start(environment: Mapping[str, str]) -> Ended:
@@ -166,6 +187,39 @@ class Bench:
             raise RunError(f"The command does not run {not_run[0]} in a way that lets an edited copy take its place.")
         return made
 
+    def can_apply(self, remedy: Remedy) -> bool:
+        if isinstance(remedy.change, Rewrite | PinnedResult):
+            return self.sources.can_make(remedy.change.edit)
+        return self.guard is not None or not isinstance(remedy.change, PinnedSource)
+
+    def _pin_sources(self, remedies: Sequence[Remedy]) -> dict[str, str]:
+        """Tell the guard what to hold still in the next run. Returns the variables that go with that."""
+        sources = {remedy.change.source for remedy in remedies if isinstance(remedy.change, PinnedSource)}
+        if self.guard:
+            self.guard.pins = Pins(
+                entropy=str(self._entropy) if Source.ENTROPY in sources else None,
+                addresses=Source.ADDRESSES in sources,
+                clock=self._time_of_day if Source.CLOCK in sources else None,
+            )
+        # Python takes its hash seed from the entropy, and that is a source of its own.
+        is_by_chance = os.environ.get(Fact.HASH_SEED, "random") == "random"
+        return {Fact.HASH_SEED: str(secrets.randbits(32))} if Source.ENTROPY in sources and is_by_chance else {}
+
+    @cached_property
+    def _time_of_day(self) -> float:
+        return time.time()
+
+    @cached_property
+    def _pinned(self) -> Path:
+        """A folder for what the runs are to share. It holds the user's data, and goes when the check ends."""
+        return Path(self.held.enter_context(tempfile.TemporaryDirectory(dir=self.folder))).absolute()
+
+    @cached_property
+    def _entropy(self) -> Path:
+        file = self._pinned / "entropy"
+        file.write_bytes(os.urandom(_ENTROPY))
+        return file
+
     def _check_time(self) -> None:
         if self.seconds_left <= 0:
             raise BoundReachedError(f"the time limit of {self.seconds:g} seconds was reached")
@@ -182,7 +236,7 @@ class Bench:
                 endings.append(run.ending)
                 lengths.append(run.last_step)
                 counts_updates |= run.counts_updates
-                self.sources.learn(run.folder, (frame.file for site in run.sites for frame in site.stack))
+                self.sources.learn(run.folder, _source_files_of(run))
         self.longest = max(self.longest, *lengths, 0)
         ending = _ending_of(endings)
         if ending["status"] != "stopped" and captured.status and not watch.was_ended:
@@ -200,15 +254,18 @@ class Bench:
 
     def _plan(self, capture: Path, extent: Extent, remedies: Sequence[Remedy], save_op: OpToSave | None) -> Plan:
         """What the user's process is to record, and how it is to apply the remedies."""
-        rewrites, seed_at, zero_at = [], [], []
+        seed_at, zero_at = [], []
+        edits: list[Edit] = []
         snippets: list[Snippet] = []
         extremes, steady_clock = ExtremesAt(), None
         for remedy in remedies:
             match remedy.change:
                 case Paste() as paste:
                     snippets += filter(None, [paste.snippet, paste.narrowing])
-                case Rewrite() as rewrite:
-                    rewrites.append(rewrite)
+                case Rewrite(edit) | PinnedResult(edit):
+                    edits.append(edit)
+                case PinnedSource(Source.CLOCK):
+                    steady_clock = self._time_of_day
                 case SeedAt(line):
                     seed_at.append(line)
                 case ZerosAt(line):
@@ -226,11 +283,12 @@ class Bench:
                 inside=extent.inside,
                 kernels=extent.kernels,
                 digest=extent.digest,
+                lines=extent.lines,
             ),
             stop_after=extent.steps,
             stop_at_updates=extent.counts_updates,
             may_be_stopped=True,
-            edited=self._write_copies(rewrites),
+            edited=self._write_copies(edits),
             snippets=tuple(snippets),
             seed_at=tuple(seed_at),
             zero_at=tuple(zero_at),
@@ -238,17 +296,24 @@ class Bench:
             low_at=extremes.low,
             high_at=extremes.high,
             steady_clock=steady_clock,
+            pinned_results=str(self._pinned) if any(isinstance(edit, PinResult) for edit in edits) else None,
         )
 
-    def _write_copies(self, rewrites: list[Rewrite]) -> tuple[tuple[str, str], ...]:
+    def _write_copies(self, edits: list[Edit]) -> tuple[tuple[str, str], ...]:
         """Write edited copies of the source. Returns the path of each edited file, with that of its copy."""
-        edited = self.sources.edited([rewrite.edit for rewrite in rewrites]) if rewrites else {}
+        edited = self.sources.edited(edits) if edits else {}
         copies = []
         for number, (path, contents) in enumerate(edited.items(), 1):
             copy = self.folder.absolute() / f"run{self.runs}.edit{number}.{path.stem}.txt"
             copy.write_bytes(contents)
             copies.append((str(path), str(copy)))
         return tuple(copies)
+
+
+def _source_files_of(run: Reader) -> Iterator[str]:
+    yield from (frame.file for site in run.sites for frame in site.stack)
+    if log := run.statements():
+        yield from (statement.frame.file for batch in log.batches for statement in batch.statements.values())
 
 
 def _ending_of(endings: list[dict[str, Any]]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from bisect_repro.collecting.collect import Collector
+from bisect_repro.collecting.statements import add_statements
 from bisect_repro.errors import CaptureFileError
 from bisect_repro.experiments.streams import following_streams
 from bisect_repro.launch import earlier
@@ -16,8 +17,8 @@ from bisect_repro.launch.taps import Ended
 from bisect_repro.outputs import say
 from bisect_repro.plan import Plan
 from bisect_repro.trace.events import Kind, Missing
-from bisect_repro.trace.journal import append_note, append_output
-from bisect_repro.trace.notes import BlindSpot, End, Exit, MissingResult
+from bisect_repro.trace.journal import append_data, append_note
+from bisect_repro.trace.notes import BlindSpot, End, Exit, MissingResult, OutputNote
 from bisect_repro.trace.ranks import other_ranks
 from bisect_repro.trace.reader import Reader
 from bisect_repro.trace.secrets.scrubber import SecretScrubber
@@ -45,6 +46,8 @@ def capture_command(plan: Plan, run: Callable[[Mapping[str, str]], Ended], signa
             size = _size(files[0]) if files else None
             if size is None:
                 return Captured(status, [], spool.why_nothing_was_recorded())
+            if plan.options.lines:
+                add_statements(files, spool.folder)
             earlier.discard(replaced)
         finally:
             _say_what_was_kept(replaced)
@@ -97,7 +100,7 @@ def _add_output(capture: Path, spool: Spool, plan: Plan, ended: Ended) -> bool:
     except Exception as error:  # the capture of a long training must not be lost over this
         say(f"what the command printed and wrote could not be read ({SecretScrubber().error_text(repr(error))}).")
         return False
-    append_output(capture, output.encode())
+    append_data(capture, OutputNote, output.encode())
     return bool(output.printed.passages or output.files)
 
 

@@ -8,7 +8,7 @@ from bisect_repro.analysis.fields import CheckSummary
 from bisect_repro.analysis.outcome import Outcome
 from bisect_repro.diagnosis.findings import Verdict
 from bisect_repro.diagnosis.hypothesis import Confidence
-from bisect_repro.diagnosis.wording import count, sentence
+from bisect_repro.diagnosis.wording import count, listing, sentence
 from bisect_repro.errors import RunError
 from bisect_repro.experiments.bench import Bench
 from bisect_repro.experiments.ledger import Ledger
@@ -40,7 +40,7 @@ def conclude(ledger: Ledger, bench: Bench, commands: Sequence[Sequence[str]], st
         paste=lines_to_paste(remedies),
         environment=variables_of(remedies),
         edits=[edit for remedy in remedies if (edit := remedy.edit())],
-        verified=ledger.verified and bool(remedies),
+        verified=ledger.verified and bool(remedies) and all(remedy.is_a_fix for remedy in remedies),
         reproducers=ledger.reproducers,
         notes=ledger.notes,
         stopped=stopped,
@@ -57,4 +57,5 @@ def _summary(ledger: Ledger, latest: Trial, verdict: Verdict) -> str:
         return result
     proven = sum(finding.confidence is Confidence.PROVEN for finding in ledger.findings)
     found = f"{count(len(ledger.findings), 'finding')}, {proven} proven"
-    return f"{found}; with the fix, {latest.result}" if ledger.verified else found
+    pins = listing(remedy.name for remedy in ledger.remedies if not remedy.is_a_fix)
+    return f"{found}; with {pins or 'the fix'}, {latest.result}" if ledger.verified else found

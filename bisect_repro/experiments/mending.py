@@ -1,12 +1,16 @@
 """Narrows one finding down, and proves it."""
 
+from itertools import chain, repeat
+
 from bisect_repro.diagnosis.causes.kernel_choice.compiler import COMPILER
 from bisect_repro.diagnosis.findings import Finding
 from bisect_repro.experiments.inside import is_too_coarse, look_inside, with_kernel_names
 from bisect_repro.experiments.ledger import Ledger
 from bisect_repro.experiments.miscompilation import try_the_compiler
-from bisect_repro.experiments.proof import Prover
+from bisect_repro.experiments.origins import OriginProver
+from bisect_repro.experiments.proof import Proof, Prover
 from bisect_repro.experiments.replay import replay
+from bisect_repro.experiments.statements import Located, locate, needs_statements, origin_in
 from bisect_repro.experiments.trials import Trial, Trials
 
 
@@ -16,13 +20,19 @@ def mend(trials: Trials, ledger: Ledger, trial: Trial, finding: Finding) -> Tria
     Each stage replaces the ledger's last finding, so that Ctrl-C reports what is known by then.
     """
     ledger.add_finding(trial, finding)
-    if finding.output:
-        return _prove(trials, ledger, trial, finding)
-    if trial.extent.level != "ops":
+    if trial.extent.level != "ops" and not finding.output:
         ledger.notes.append(
             "The difference did not recur when every op was recorded. It is rare, or recording slows a race away."
         )
         return None
+    if needs_statements(finding) and len(trials.commands) == 1:
+        located = locate(trials, Located(trial, finding), ledger.remedies)
+        if isinstance(located, str):
+            ledger.notes.append(located)
+        elif origin_in(located.finding):
+            return _mend_at_statement(trials, ledger, trial, located)
+    if finding.output:
+        return _prove(trials, ledger, trial, finding)
     outside = trial.extent
     if is_too_coarse(trial, finding):
         trial, finding = _from_inside(trials, ledger, trial, finding)
@@ -40,10 +50,23 @@ def mend(trials: Trials, ledger: Ledger, trial: Trial, finding: Finding) -> Tria
     return mended
 
 
+def _mend_at_statement(trials: Trials, ledger: Ledger, trial: Trial, located: Located) -> Trial | None:
+    ledger.findings[-1] = located.finding
+    if ledger.first_diverged is trial:
+        ledger.first_diverged = located.trial
+    proof = OriginProver(trials, ledger.remedies, located).prove()
+    if _enter(ledger, located.trial, located.finding, proof) is None:
+        return None
+    return trials.run(trial.extent, ledger.remedies, "go on to the next difference")
+
+
 def _prove(trials: Trials, ledger: Ledger, trial: Trial, finding: Finding) -> Trial | None:
-    proof = Prover(trials, ledger.remedies, trial, finding).prove()
+    return _enter(ledger, trial, finding, Prover(trials, ledger.remedies, trial, finding).prove())
+
+
+def _enter(ledger: Ledger, trial: Trial, finding: Finding, proof: Proof) -> Trial | None:
     ledger.findings[-1:] = proof.findings
-    ledger.proven += zip(proof.remedies, proof.findings, strict=False)
+    ledger.proven += zip(proof.remedies, chain(proof.findings, repeat(proof.findings[-1])), strict=False)
     if proof.trial is None:
         reported = {each.cause for each in (finding, *proof.findings)}
         ledger.findings += [other for other in trial.outcome.findings[1:] if other.cause not in reported]

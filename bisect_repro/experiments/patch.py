@@ -32,16 +32,31 @@ def make_patch(trials: Trials, extent: Extent, proven: Sequence[tuple[Remedy, Fi
             return f"No patch was written, because no edit could be made for {remedy.name}. Make the changes by hand."
     if not _edits_in(written):
         return "No patch was written, because no edit to the source is needed."
-    patch = _try_patch(trials, extent, written)
-    if isinstance(patch, Patch):
-        return patch
-    # One sorted set need not be all that follows the hash seed, so try again with the variables kept as variables.
-    with_variables = []
-    for (remedy, _), edit in zip(proven, written, strict=True):
-        with_variables.append(remedy if isinstance(remedy.change, Variable) else edit)
-    if with_variables == written or not _edits_in(with_variables):
-        return patch
-    return _try_patch(trials, extent, with_variables)
+    patch: Patch | str = ""
+    for remedies in _variants(proven, written, trials.bench.sources):
+        patch = _try_patch(trials, extent, remedies)
+        if isinstance(patch, Patch):
+            break
+    return patch
+
+
+def _variants(proven: Sequence[tuple[Remedy, Finding]], written: list[Remedy], sources: Sources) -> list[list[Remedy]]:
+    """The sets of edits to try, from the one that a maintainer would like best."""
+    # The script's own seeding may come after the first draw.
+    with_own_seed = [_with_own_seed(remedy, sources) for remedy in written]
+    # One sorted set need not be all that follows the hash seed.
+    pairs = zip(proven, written, strict=True)
+    with_variables = [remedy if isinstance(remedy.change, Variable) else edit for (remedy, _), edit in pairs]
+    distinct = dict.fromkeys(map(tuple, (with_own_seed, written, with_variables)))
+    return [list(remedies) for remedies in distinct if _edits_in(list(remedies))]
+
+
+def _with_own_seed(remedy: Remedy, sources: Sources) -> Remedy:
+    edit = remedy.change.edit if isinstance(remedy.change, Rewrite) else None
+    if not isinstance(edit, edits.AddCode) or remedy.cause is not Cause.RNG:
+        return remedy
+    beside_own = replace(edit, takes_own_seed=True)
+    return replace(remedy, change=Rewrite(beside_own, remedy.name)) if sources.can_make(beside_own) else remedy
 
 
 def _edits_in(remedies: list[Remedy]) -> list[edits.Edit]:
@@ -85,6 +100,9 @@ def _usual_edit(remedy: Remedy, finding: Finding) -> edits.Edit | None:
     match remedy.change:
         case SeedAt(line):
             return edits.FixSeed(line)
+        case Variable() if remedy.cause is Cause.HASH_ORDER and finding.statement:
+            frame = finding.statement["stack"][0]
+            return edits.SortSet((frame["file"], frame["line"]))
         case ZerosAt(line):
             return edits.AllocateZeros(line)
         case Paste(snippet) if outermost := [stack[-1] for stack in (finding.stack, finding.origin) if stack]:

@@ -1,18 +1,21 @@
 """Tests a finding by removing it. Credit goes only to the remedies that turn out to be needed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.describe import case_of, revised
 from bisect_repro.diagnosis.edits import AddCode
+from bisect_repro.diagnosis.evidence.through_python import origin_of
 from bisect_repro.diagnosis.findings import Finding
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
+from bisect_repro.diagnosis.knobs import knob_remedies
 from bisect_repro.diagnosis.remedy import Paste, Remedy, Rewrite
 from bisect_repro.diagnosis.symptom import Symptom
 from bisect_repro.diagnosis.wording import count, listing, op_at
 from bisect_repro.errors import RunError
-from bisect_repro.experiments.remedies import general_remedies, guesses_for
+from bisect_repro.experiments.remedies import general_remedies, guesses_for, remedies_in_order
 from bisect_repro.experiments.trials import Trial, Trials
 
 _RUNS_TO_BACK_A_GUESS = 3
@@ -27,14 +30,14 @@ _SUMMARIES = {
 class FoundByTrying(NamedTuple):
     """A cause that only its remedy has shown."""
 
-    cause: Cause
+    remedy: Remedy
     earlier: Hypothesis  # what led before the experiment
 
     def tell(self, symptom: Symptom) -> Story:
         evidence = list(self.earlier.facts.tell(symptom).evidence[:1])
-        if self.earlier.cause is not Cause.UNEXPLAINED:
+        if self.earlier.cause not in (Cause.UNEXPLAINED, self.remedy.cause) and not origin_of(symptom):
             evidence.append(f"The captures alone suggested {self.earlier.cause}.")
-        return Story(_SUMMARIES[self.cause], evidence)
+        return Story(self.remedy.shows.summary if self.remedy.shows else _SUMMARIES[self.remedy.cause], evidence)
 
 
 @dataclass(frozen=True)
@@ -53,23 +56,41 @@ class Blame(NamedTuple):
         return self.finding.cause, self.finding.subject, self.finding.origin, tuple(self.finding.suspects)
 
 
+def keeps_clearing(trials: Trials, remedies: list[Remedy], cleared: Trial, clears: Callable[[Trial], bool]) -> bool:
+    """Whether a guessed remedy works in several more runs. A fault with few outcomes often repeats by luck."""
+    why = "make sure that this was no luck"
+    return all(
+        clears(trials.run(cleared.extent, remedies, why, against=cleared.first)) for _ in range(_RUNS_TO_BACK_A_GUESS)
+    )
+
+
 class Prover:
-    def __init__(self, trials: Trials, applied: list[Remedy], found_in: Trial, finding: Finding) -> None:
+    def __init__(
+        self, trials: Trials, applied: list[Remedy], found_in: Trial, finding: Finding, tried: set[Remedy] | None = None
+    ) -> None:
+        """`tried` are the remedies that are not to be tried again. More are added to it."""
         self._trials = trials
         self._applied = applied
         self._first = Blame(finding, found_in)
         self._blamed = self._first
         self._advice = found_in.advice()
-        self._tried: set[Remedy] = set(applied)
+        self._tried = set() if tried is None else tried
+        self._tried.update(applied)
         self._failed: set[Remedy] = set(applied)
         # Causes can meet in one tensor, so a remedy that changes what is blamed stays on while others are tried.
         self._kept: dict[Remedy, Blame] = {}
         self._forms: dict[Remedy, Remedy] = {}  # each remedy, as it had to be applied in order to take effect
         self._failures: list[str] = []
+        self._break_the_script: set[Remedy] = set()
 
     def prove(self) -> Proof:
-        proof = self._try_own_remedies() or self._try_general_remedies() or self._try_guesses()
-        return proof or self._unproven()
+        return self.try_fixes_at_the_line() or self.try_general_fixes() or self.unproven()
+
+    def try_fixes_at_the_line(self) -> Proof | None:
+        return self._try_own_remedies() or self._try_knobs_together()
+
+    def try_general_fixes(self) -> Proof | None:
+        return self._try_general_remedies() or self._try_guesses()
 
     def _try_own_remedies(self) -> Proof | None:
         while remedy := self._next_remedy():
@@ -78,7 +99,10 @@ class Prover:
             if trial is None:
                 continue
             if self._clears(trial):
-                return self._credit([remedy], trial, certain=not self._kept)
+                proof = self._credit([remedy], trial, certain=not self._kept)
+                if proof.trial or remedy in self._blamed.finding.remedies:
+                    return proof
+                continue  # a guess that agreed by luck
             now = Blame(trial.finding, trial) if trial.finding else None
             if now and now.key != self._blamed.key:
                 self._kept[remedy], self._blamed = self._blamed, now
@@ -91,7 +115,17 @@ class Prover:
 
     def _next_remedy(self) -> Remedy | None:
         self._blamed = self._rethought(self._blamed)
-        return next((each for each in self._blamed.finding.remedies if each not in self._tried), None)
+        return next((each for each in remedies_in_order(self._blamed.finding) if each not in self._tried), None)
+
+    def _try_knobs_together(self) -> Proof | None:
+        """A call may need both a seed and one worker."""
+        knobs = [each for each in knob_remedies(case_of(self._blamed.finding).symptom) if each in self._forms]
+        knobs = [each for each in knobs if each not in self._kept and each not in self._break_the_script]
+        if len({each.cause for each in knobs}) < 2:
+            return None
+        trial = self._try([*self._kept, *knobs], "try those arguments together")
+        proof = self._credit(knobs, trial, certain=False) if trial and self._clears(trial) else None
+        return proof if proof and proof.trial else None
 
     def _rethought(self, blame: Blame) -> Blame:
         """A blame in the light of the remedies that have failed."""
@@ -126,7 +160,7 @@ class Prover:
             self._failures.append("It remained with the hash seed and every global seed fixed.")
         return None
 
-    def _unproven(self) -> Proof:
+    def unproven(self) -> Proof:
         last = self._blamed.finding.saying(*self._failures)
         first_stands = bool(self._kept) and self._rethought(self._first).key == self._first.key
         return Proof([self._first.finding, last] if first_stands else [last], [], None)
@@ -167,6 +201,7 @@ class Prover:
         except RunError as error:  # deterministic mode, for one, raises for an op that has no such kernel
             name = forms[-1].name if forms else "no remedy"
             self._failures.append(f"With {name} the script failed: {error.last_line}")
+            self._break_the_script.update(remedies[-1:])
             self._trials.bench.say("  the script failed")
             return None
 
@@ -187,9 +222,9 @@ class Prover:
             return Proof([self._first.finding.saying(note)], [], None)
         forms = [self._forms.get(remedy, remedy) for remedy in needed]
         has_a_guess = any(remedy not in candidates[remedy].finding.remedies for remedy in needed)
-        if has_a_guess and not self._keeps_clearing(forms, trial):
+        if has_a_guess and not keeps_clearing(self._trials, [*self._applied, *forms], trial, self._clears):
             self._failures.append(f"With {listing(form.name for form in forms)}, some runs agreed and others did not.")
-            return self._unproven()
+            return self.unproven()
         return Proof([self._proven(candidates[remedy], remedy, trial) for remedy in needed], forms, trial)
 
     def _leave_each_out(self, candidates: list[Remedy], cleared: Trial) -> tuple[list[Remedy], Trial]:
@@ -204,14 +239,6 @@ class Prover:
                 needed, cleared = rest, without
         return needed, cleared
 
-    def _keeps_clearing(self, forms: list[Remedy], cleared: Trial) -> bool:
-        """Whether a guessed remedy works in several more runs. A fault with few outcomes often repeats by luck."""
-        remedies, why = [*self._applied, *forms], "make sure that this was no luck"
-        for _ in range(_RUNS_TO_BACK_A_GUESS):
-            if not self._clears(self._trials.run(cleared.extent, remedies, why, against=cleared.first)):
-                return False
-        return True
-
     def _is_known_to_fail(self, remedies: list[Remedy]) -> bool:
         return bool(remedies) and remedies == list(self._kept)[: len(remedies)]
 
@@ -221,10 +248,16 @@ class Prover:
         if remedy in finding.remedies:
             hypothesis = case.behind(remedy)
         else:
-            facts = FoundByTrying(remedy.cause, case.best)
             hypothesis = Hypothesis(
-                remedy.cause, Support.TESTED, facts, subject=remedy.name, shown_at=case.best.shown_at
+                remedy.cause,
+                Support.TESTED,
+                FoundByTrying(remedy, case.best),
+                origin=remedy.shows.origin if remedy.shows else (),
+                subject=remedy.name,
+                any_size=remedy.shows is not None,
+                shown_at=case.best.shown_at,
             )
         proven = revised(finding, case.with_proof_of(hypothesis))
         shown = f"With {form.name}, {op_at(proven.op, proven.stack)} agrees in {count(trial.runs, 'run')}."
-        return replace(proven.saying(shown), fix=form.advice())
+        cost = [remedy.shows.cost] if remedy.shows and remedy.shows.cost else []
+        return replace(proven.saying(shown), fix=[*form.advice(), *cost])

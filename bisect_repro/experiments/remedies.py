@@ -4,17 +4,30 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.describe import case_of
+from bisect_repro.diagnosis.evidence.needless import should_not_draw
 from bisect_repro.diagnosis.findings import Finding
-from bisect_repro.diagnosis.remedy import FIXED_HASH_SEED, Paste, Remedy, Variable, from_recipe, global_seed
+from bisect_repro.diagnosis.knobs import knob_remedies, stops_a_draw
+from bisect_repro.diagnosis.remedy import FIXED_HASH_SEED, Paste, Remedy, SeedAt, Variable, from_recipe, global_seed
 from bisect_repro.trace.advice import Advice, Topic
 
 # Values from plain Python can differ for reasons that left no trace.
 _WORTH_A_GUESS = (Cause.DATA, Cause.CONFIG, Cause.CONTROL_FLOW, Cause.UNEXPLAINED, Cause.HASH_ORDER, Cause.RNG)
 
 
+def remedies_in_order(finding: Finding) -> list[Remedy]:
+    """A draw that should not be made goes before any seed, and a library's own argument before a seed from outside."""
+    knobs = knob_remedies(case_of(finding).symptom)
+    from_outside = [each for each in finding.remedies if isinstance(each.change, SeedAt) and each.change.advice]
+    own = [each for each in finding.remedies if each not in from_outside]
+    return list(dict.fromkeys([*filter(stops_a_draw, knobs), *own, *knobs, *from_outside]))
+
+
 def guesses_for(finding: Finding, advice: Advice) -> list[Remedy]:
     """Remedies that no rule proposed but that may help. They are tried together, and narrowed down if they do."""
     if finding.inside_one_op:  # no seed reaches in there
+        return []
+    if should_not_draw(case_of(finding).symptom):
         return []
     if any(cause in _WORTH_A_GUESS for cause in (finding.cause, *finding.alternatives)):
         return list(dict.fromkeys([FIXED_HASH_SEED, *map(global_seed, advice.seeds.values())]))

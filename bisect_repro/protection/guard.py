@@ -15,6 +15,7 @@ from bisect_repro.outputs import check_room
 from bisect_repro.plan import VIEW_VARIABLE
 from bisect_repro.protection.orders import Order, Report
 from bisect_repro.protection.originals import Version
+from bisect_repro.protection.pinning import Pins
 from bisect_repro.protection.store import Store, is_within, moved
 from bisect_repro.protection.tracing.machines import this_machine
 from bisect_repro.protection.trackers import offline_variables
@@ -37,6 +38,7 @@ if [ -f {theirs} ]; then . {theirs}; fi
 class Guard:
     def __init__(self, folder: Path, say: Callable[[str], None]) -> None:
         """`folder` holds the captures and logs. The runs do not see it, and what they write is kept in it."""
+        self.pins = Pins()  # for the next run
         self._folder = folder
         self._say = say
         self._last = Report(None, {}, {}, [], {}, {})
@@ -86,7 +88,8 @@ class Guard:
         """What the keeper reads in order to run a command."""
         ours = {VIEW_VARIABLE: self.store.folder, "BASH_ENV": str(self._bash_hook), **offline_variables(environment)}
         last = self._last
-        order = Order(list(command), {**environment, **ours}, os.getpid(), self.store, last.taken, last.snapshots)
+        variables = {**environment, **ours}
+        order = Order(list(command), variables, os.getpid(), self.store, last.taken, last.snapshots, self.pins)
         return json.dumps(order).encode() + b"\n"
 
     def run_ended(self, status: int) -> None:

@@ -16,6 +16,7 @@ from bisect_repro.errors import RunError
 from bisect_repro.protection.caches import VARIABLES, Caches
 from bisect_repro.protection.orders import TIME_TO_END, Order, Report
 from bisect_repro.protection.originals import Originals
+from bisect_repro.protection.pinning import Pinning, Pins
 from bisect_repro.protection.redirection import Redirection
 from bisect_repro.protection.store import Store
 from bisect_repro.protection.system_calls import SystemCalls
@@ -35,7 +36,8 @@ class Keeper:
         self._originals = Originals(order.store, order.snapshots)
         self._view = View(order.store, self._originals, self._caches, order.taken)
         files = Redirection(self._view, order.store.mailbox, self._hear)
-        self._tracer = Tracer(machine, SystemCalls(machine, self._view, files))
+        self._pinning = Pinning(machine, Pins(*order.pins))
+        self._tracer = Tracer(machine, SystemCalls(machine, self._view, files, self._pinning))
         self._is_ending = False
         self._check_has_gone = False
 
@@ -43,6 +45,7 @@ class Keeper:
         """Returns the command's exit status, or minus the signal."""
         status, trouble = 1, None
         try:
+            self._pinning.before_the_command()
             self._tracer.start(self._order.command, self._order.environment)
             self._listen_to_signals()
             status = self._tracer.run()

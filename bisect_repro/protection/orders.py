@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from bisect_repro.protection.originals import Version
+from bisect_repro.protection.pinning import Pins
 from bisect_repro.protection.store import Store
 
 TIME_TO_END = 3  # seconds, for a command that was sent SIGTERM
@@ -15,6 +16,7 @@ class Order(NamedTuple):
     store: Store
     taken: dict[str, str | None]  # the view that an earlier run left, if this one is to go on from it
     snapshots: dict[str, str | None]
+    pins: Pins
 
 
 class Report(NamedTuple):

@@ -4,6 +4,7 @@ import errno
 import os
 from collections.abc import Callable, Sequence
 
+from bisect_repro.protection.pinning import Pinning
 from bisect_repro.protection.redirection import WORKING_FOLDER, Name, Redirection
 from bisect_repro.protection.statuses import STAT, STATX
 from bisect_repro.protection.tracing.calls import Call
@@ -121,16 +122,21 @@ _ONLY_ASK = ("stat", "lstat", "newfstatat", "statx", "readlink", "readlinkat", "
 class SystemCalls:
     """Redirects the calls that a tracer hands it."""
 
-    def __init__(self, machine: Machine, view: View, files: Redirection) -> None:
+    def __init__(self, machine: Machine, view: View, files: Redirection, pinning: Pinning) -> None:
         numbers = {name: number for name, number in machine.numbers.items() if name in _HANDLERS}
         traps = {name: Trap(number, _NEEDS_NO_PAUSE.get(name)) for name, number in numbers.items()}
-        self.traps: Sequence[Trap] = [trap for name, trap in traps.items() if name not in _ONLY_ASK]
+        self.traps: Sequence[Trap] = [trap for name, trap in traps.items() if name not in _ONLY_ASK] + pinning.traps
         self.late_traps: Sequence[Trap] = [trap for name, trap in traps.items() if name in _ONLY_ASK]
         self._by_number = {number: _HANDLERS[name] for name, number in numbers.items()}
         self._view = view
         self._files = files
+        self._pinning = pinning
+        self.made_child = pinning.made_child
+        self.began_program = pinning.began_program
 
     def handle(self, call: Call) -> None:
+        if self._pinning.handle(call):
+            return
         if call.number in self._by_number:
             self._by_number[call.number](self._files, call)
         elif call.number >= FIRST_UNKNOWN_CALL:

@@ -25,6 +25,10 @@ def for_the_process(plan: Plan, session: Session, spool: Path) -> None:
         from bisect_repro.startup.steady_clock import SteadyClock
 
         SteadyClock(plan.steady_clock, session.stacks).install(session.imports)
+    if plan.pinned_results:
+        from bisect_repro.startup.pinned_results import PinnedResults
+
+        PinnedResults(Path(plan.pinned_results)).install()
     if plan.edited:
         from bisect_repro.startup.edited_sources import EditedSources
 

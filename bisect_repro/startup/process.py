@@ -4,7 +4,7 @@ import atexit
 import os
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -76,6 +76,7 @@ class ProcessCapture:
         self._is_first = False  # of the command's Python processes
         self._claimed: set[Recording] = set()
         self._pool_checked = False
+        self._end_statements: Callable[[], None] = lambda: None
         self._stopper = Stopper(self._plan, spool)
         self._session = Session(
             spool / f"part-{process_name()}.h5", self._plan.options, spool, from_start=parent is None
@@ -92,8 +93,9 @@ class ProcessCapture:
         self._session.on_recording.append(self._recording_began)
         self._session.on_forked_work.append(self._start_again)
         self._session.on_written.append(self._marks.wrote)
-        self._marks.moment = self._moment
-        if not self._forked:  # a child has them from its parent
+        if self._forked:  # it has these hooks from its parent
+            self._marks.moment = self._moment
+        else:
             interventions.for_the_process(self._plan, self._session, self._spool)
             self._marks.install()
             self._session.imports.when_imported("logging", self._marks.watch_log_files)
@@ -102,6 +104,8 @@ class ProcessCapture:
         interventions.before_recording(self._plan, self._session)
         self._session.open()
         launched.append(self._session)
+        if not self._forked:
+            self._end_statements = self._session.record_statements()
         interventions.after_recording_began(self._plan, self._session)
 
     def _moment(self) -> Moment:
@@ -169,6 +173,7 @@ class ProcessCapture:
         raise SystemExit(0)
 
     def _exit(self) -> None:
+        self._end_statements()
         self._marks.close()
         if self._session.recordings or not self._is_worth_a_recording():
             return
@@ -188,6 +193,7 @@ class ProcessCapture:
         return self._is_first or bool(self._session.threads.first.drawer.history)
 
     def _close(self) -> None:
+        self._end_statements()
         if first := self._session.recordings.get(self._session.threads.first):
             self._claim_last_results(first)
         reason = ending.why_cut_short()

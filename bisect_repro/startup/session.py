@@ -76,6 +76,21 @@ class Session:
         for framework in ADAPTERS:
             self.imports.when_imported(framework, partial(self._attach, framework))
 
+    def record_statements(self) -> Callable[[], None]:
+        """Begin to record the user's statements, if the options ask for that. Returns the function that ends it."""
+        if self._options.lines is None:
+            return lambda: None
+        from bisect_repro.recording.statements.visits import Surroundings, Visits
+
+        around = Surroundings(self.stacks, self._readers_of_tensors, self.generators)
+        visits = Visits(self._spool, self._options.lines, around)
+        visits.start()
+        return visits.stop
+
+    def _readers_of_tensors(self) -> list[object]:
+        first = self.recordings.get(self.threads.first)
+        return [each for each in first.adapters if hasattr(each, "result_reading")] if first else []
+
     def _watch_python(self, random: ModuleType) -> None:
         watch_python_random(self.generators, random)
 

@@ -16,7 +16,7 @@ from bisect_repro.trace.declaring import CaptureNote
 from bisect_repro.trace.definitions import encode_line
 from bisect_repro.trace.descriptors import Descriptor, standard_streams_taken
 from bisect_repro.trace.layout import CHUNK_BYTES, COMMIT, FORMAT_VERSION, MAGIC, SMALL_CHUNK_BYTES, TABLES
-from bisect_repro.trace.notes import OutputNote
+from bisect_repro.trace.notes import HeapNote
 
 # With a chunk cache, HDF5 crashes at exit after a write has failed. Locks would stop readers of a live capture.
 _ACCESS = {"libver": ("v110", "v110"), "rdcc_nbytes": 0, "locking": False}
@@ -86,8 +86,8 @@ class Journal:
                 return
         self.disown()
 
-    def end_with_output(self, data: bytes) -> None:
-        note = OutputNote(self._lengths["heap"], len(data))
+    def end_with_data(self, kind: type[HeapNote], data: bytes) -> None:
+        note = kind(self._lengths["heap"], len(data))
         try:
             self.commit({"heap": np.frombuffer(data, np.uint8)})
         except Exception:
@@ -119,11 +119,11 @@ class Journal:
                 h5py.h5i.inc_ref(handle)
 
 
-def append_output(path: Path, data: bytes) -> None:
-    """Add what a command printed and wrote to its closed capture. Without it, the capture agrees with no other."""
+def append_data(path: Path, kind: type[HeapNote], data: bytes) -> None:
+    """Add bytes to the heap of a closed capture, with a note that says where. A full disk leaves it as it was."""
     with contextlib.suppress(OSError):
         check_room(path.parent, len(data))
-        _reopened(path).end_with_output(data)
+        _reopened(path).end_with_data(kind, data)
 
 
 def append_note(path: Path, note: CaptureNote) -> None:

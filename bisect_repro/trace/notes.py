@@ -100,12 +100,21 @@ class HooklessStep(CaptureNote, frozen=True, array_like=True):
     clock: int
 
 
-@declare("output")
-class OutputNote(CaptureNote, frozen=True):
-    """Where in the heap the launcher has put what the command printed and wrote."""
+class HeapNote(CaptureNote, frozen=True):
+    """Where in the heap something lies that was added once the run had ended."""
 
     offset: int
     size: int
+
+
+@declare("output")
+class OutputNote(HeapNote, frozen=True):
+    """For what the command printed and wrote."""
+
+
+@declare("statements")
+class StatementsNote(HeapNote, frozen=True):
+    """For the user's statements."""
 
 
 class Tally(Struct, frozen=True, omit_defaults=True):
@@ -476,6 +485,8 @@ class Restoration(CaptureNote, frozen=True):
     step: int
     stack: Stack
     rates: tuple[float, ...]  # the learning rates of an optimizer that has just been loaded
+    missing: Mapping[str, tuple[int, ...]] = _EMPTY  # the shapes of a model's tensors that the checkpoint lacks
+    unexpected: Mapping[str, tuple[int, ...]] = _EMPTY  # and of the checkpoint's that the model lacks
 
 
 @declare("save", Keeps.ALL)

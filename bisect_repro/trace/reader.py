@@ -2,10 +2,10 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,16 +18,19 @@ from bisect_repro.trace.definitions import MALFORMED, Definitions, fingerprint
 from bisect_repro.trace.events import NO_EVENT, Event, Kind, Operand, Site
 from bisect_repro.trace.layout import Clock, Form
 from bisect_repro.trace.noted import Notes
-from bisect_repro.trace.notes import AdviceNote, HooklessStep, OutputNote, VaryingOutput
+from bisect_repro.trace.notes import AdviceNote, HeapNote, HooklessStep, OutputNote, StatementsNote, VaryingOutput
 from bisect_repro.trace.output import Output
 from bisect_repro.trace.resized import FIRST_RESIZED
 from bisect_repro.trace.secrets.older import Redactions
 from bisect_repro.trace.secrets.scrubber import SCRUBBING, SecretScrubber
 from bisect_repro.trace.sketch import BUCKETS, sketch
+from bisect_repro.trace.statements import StatementLog
 from bisect_repro.trace.tables import Advance, Tables
 
 _PAGE = 4096
 _BULK = 2**15
+
+_Stored = TypeVar("_Stored")
 
 
 class Span(NamedTuple):
@@ -195,11 +198,18 @@ class Reader:
 
     def output(self) -> Output | None:
         """What the command printed and wrote. Only its first capture has that."""
-        for note in self.noted.of(OutputNote):
+        return self._from_heap(OutputNote, Output.decode)
+
+    def statements(self) -> StatementLog | None:
+        """The user's statements, if they were recorded."""
+        return self._from_heap(StatementsNote, StatementLog.decode)
+
+    def _from_heap(self, kind: type[HeapNote], decode: Callable[[memoryview], _Stored]) -> _Stored | None:
+        for note in self.noted.of(kind):
             if not 0 <= note.offset <= note.offset + note.size <= self._tables.lengths["heap"]:
-                raise self._tables.damaged("its output is not where it is said to be")
+                raise self._tables.damaged(f"its {kind.stored_name} is not where it is said to be")
             try:
-                return Output.decode(self._tables.read("heap", note.offset, note.offset + note.size).data)
+                return decode(self._tables.read("heap", note.offset, note.offset + note.size).data)
             except MALFORMED as error:
                 raise self._malformed(error) from error
         return None

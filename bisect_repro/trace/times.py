@@ -50,6 +50,11 @@ def quantity_of(label: str) -> Quantity | None:
     return next((_WORDS[word] for word in reversed(words) if word in _WORDS), None)
 
 
+def is_an_address(number: float) -> bool:
+    """Whether a number could be what `id` gives."""
+    return 2**46 <= number < 2**48 and number % 8 == 0
+
+
 def is_progress_bar(line: str) -> bool:
     return _BAR.search(line) is not None
 

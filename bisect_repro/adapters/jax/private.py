@@ -78,7 +78,7 @@ def is_native(method: Any) -> bool:
 
 
 def is_tracer(value: Any) -> bool:
-    return isinstance(value, core.Tracer)
+    return issubclass(type(value), core.Tracer)  # `isinstance` would ask a proxy for its class
 
 
 def executes() -> bool:

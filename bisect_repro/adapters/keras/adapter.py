@@ -22,7 +22,7 @@ from bisect_repro.recording.compiled.variables import Meaning
 from bisect_repro.recording.context import Context
 from bisect_repro.recording.core.recorder import Reading, Scope
 from bisect_repro.recording.hooking.switchboard import builds_a_model, runs_a_model
-from bisect_repro.recording.objects.inert import ByIdentity
+from bisect_repro.recording.objects.inert import ByIdentity, is_a
 from bisect_repro.recording.objects.walking import Parts
 from bisect_repro.recording.results.weight_shapes import Shape
 from bisect_repro.trace.events import Holds, Stack
@@ -99,7 +99,7 @@ class FrameworkAdapter:
         return self._lines.get(layer) or ()
 
     def owns(self, value: Any) -> bool:
-        return isinstance(value, private.Variable)
+        return is_a(value, private.Variable)
 
     def reading(self, name: str, tensor: Any) -> Reading:
         with self._back_end().guard:
@@ -111,9 +111,9 @@ class FrameworkAdapter:
         return self._back_end().read_quietly(name, tensor)
 
     def parts_of(self, value: Any) -> Parts | None:
-        if isinstance(value, keras.layers.Layer):
+        if is_a(value, keras.layers.Layer):
             return _weights_by_path(value)
-        return enumerate(value.variables) if isinstance(value, private.Optimizer) else None
+        return enumerate(value.variables) if is_a(value, private.Optimizer) else None
 
     def shape_if_copy(self, tensor: Any) -> Shape | None:
         """Variables have a last look of their own."""

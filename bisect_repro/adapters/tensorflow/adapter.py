@@ -20,6 +20,7 @@ from bisect_repro.adapters.tensorflow.variables import Variables
 from bisect_repro.errors import UsageError
 from bisect_repro.recording.context import Context
 from bisect_repro.recording.core.recorder import Reading
+from bisect_repro.recording.objects.inert import is_a
 from bisect_repro.recording.objects.walking import Parts
 from bisect_repro.recording.results.weight_shapes import Shape
 from bisect_repro.trace.events import Role
@@ -53,7 +54,7 @@ class FrameworkAdapter:
         self.observer.task.on_end.append(partial(private.remove_op_callback, self._ops.callback))
 
     def owns(self, value: Any) -> bool:
-        return isinstance(value, tf.Tensor | tf.Variable)
+        return is_a(value, (tf.Tensor, tf.Variable))
 
     def reading(self, name: str, tensor: Any) -> Reading:
         if not tf.executing_eagerly():
@@ -70,7 +71,7 @@ class FrameworkAdapter:
         return checkpoints.read_quietly(self.variables, name, tensor)
 
     def parts_of(self, value: Any) -> Parts | None:
-        return checkpoints.variables_in(value) if isinstance(value, checkpoints.HOLDERS) else None
+        return checkpoints.variables_in(value) if is_a(value, checkpoints.HOLDERS) else None
 
     def shape_if_copy(self, tensor: Any) -> Shape | None:
         """Variables have a last look of their own."""

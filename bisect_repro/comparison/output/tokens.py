@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from bisect_repro.trace.output import Maker, Origin, Output
 from bisect_repro.trace.secrets.harmless import MASK
-from bisect_repro.trace.times import Period, Quantity, quantity_of
+from bisect_repro.trace.times import Period, Quantity, is_an_address, quantity_of
 
 
 class Looks(IntEnum):
@@ -142,7 +142,7 @@ class Lexer:
         # Only a library's column is sure to mean a time by so short a name.
         if origin.maker is not Maker.USER and label in ("t", "dt") and self.period.explains("time", low, high):
             return Looks.TIME
-        if _NAMES_A_PROCESS.search(label) or (_is_an_address(low) and _is_an_address(high)):
+        if _NAMES_A_PROCESS.search(label) or (is_an_address(low) and is_an_address(high)):
             return Looks.SURROUNDINGS
         if not low >= 0 or quantity_of(label) is Quantity.RESULT:
             return Looks.RESULT
@@ -191,11 +191,6 @@ def _is_an_id(text: str, label: str, origin: Origin, *, in_a_path: bool) -> bool
     is_made_up = origin.has_ids or (origin.maker is Maker.LIBRARY and not text.isdecimal())
     is_in_a_made_up_path = in_a_path and re.fullmatch(MASK, text) is not None
     return bool(named or is_made_up or is_in_a_made_up_path or _NAMES_A_RUN.search(text.rstrip("0123456789_")))
-
-
-def _is_an_address(number: float) -> bool:
-    """Whether a number could be what `id` gives."""
-    return 2**46 <= number < 2**48 and number % 8 == 0
 
 
 def _ends_with_a_mark(tokens: list[Token]) -> bool:

@@ -19,11 +19,12 @@ class Link(IntEnum):
     UNKNOWN = 2  # it goes where the source was not followed
     TRACED = 3  # assignments, arguments and conditions in the source lead there
     SAME_LINE = 4  # it was made while that line ran
+    AT_ORIGIN = 5  # it was made by the statement at which the recorded statements show that the difference began
 
     @property
     def by_names_alone(self) -> "Link":
         """The link from a line whose result is only supposed to differ. That it shares a line then shows no more."""
-        return min(self, Link.TRACED)
+        return self if self is Link.AT_ORIGIN else min(self, Link.TRACED)
 
 
 def link_between(run: Reader, source: Stack, target: Stack, *, as_text: bool = False) -> Link:

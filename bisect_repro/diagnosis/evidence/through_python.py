@@ -1,11 +1,12 @@
 """Where plain Python can have decided a symptom, and what a link to that place is worth."""
 
+from bisect_repro.comparison.statements.origins import Origin
 from bisect_repro.diagnosis.evidence import work
 from bisect_repro.diagnosis.evidence.programs import Traced, unseen_inputs
 from bisect_repro.diagnosis.evidence.provenance import Link, link_between
 from bisect_repro.diagnosis.evidence.samples import in_loader
 from bisect_repro.diagnosis.hypothesis import Support
-from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.diagnosis.symptom import THROUGH_PYTHON, Shape, Symptom
 from bisect_repro.trace.events import Kind, Look, Phase, Stack
 from bisect_repro.trace.output import Maker
 
@@ -45,6 +46,37 @@ def _has_no_recorded_source(symptom: Symptom) -> bool:
 
 def link_to(symptom: Symptom, source: Stack, targets: list[Stack], side: str = "A") -> Link:
     """The best link from a line to any of the targets. One with no line of the user's says nothing of the others."""
+    by_names = _link_by_names(symptom, source, targets, side)
+    trail = symptom.runs.trail
+    origins = trail.origins_of(targets) if trail and source else []
+    if not (trail and origins):
+        return by_names
+    first = origins[0]
+    if first.ran.covers(source[0]) and not (first.is_coarse or first.ran.visit.others_ran):
+        return Link.AT_ORIGIN
+    if any(origin.ran.covers(frame) for origin in origins for frame in source):
+        return Link.TRACED
+    if any(maker.covers(source[0]) for maker in trail.makers_of(first.ran)):
+        return Link.TRACED
+    # A value can get past the statements inside an object that cannot be read, or in a file.
+    return min(by_names, Link.UNKNOWN) if first.unread_inputs or first.is_coarse else Link.NONE
+
+
+def origin_of(symptom: Symptom) -> Origin | None:
+    """The statement at which the difference began, if statements were recorded and lead to one."""
+    trail = symptom.runs.trail
+    return next(iter(trail.origins_of(where_python_decides(symptom))), None) if trail else None
+
+
+def where_python_decides(symptom: Symptom) -> list[Stack]:
+    """The lines from which the user's statements can be followed back. Empty if the framework's own work differs."""
+    if symptom.shape not in THROUGH_PYTHON:
+        return []
+    is_a_librarys_call = symptom.shape is Shape.SAME_INPUTS and symptom.is_estimator_call
+    return [symptom.stack] if is_a_librarys_call else entry_points(symptom)
+
+
+def _link_by_names(symptom: Symptom, source: Stack, targets: list[Stack], side: str) -> Link:
     located = [target for target in targets if target] or targets
     # What a library prints in a call owes nothing to a name that was passed to it.
     as_text = symptom.output is not None and symptom.output.origin.maker is not Maker.LIBRARY
@@ -59,7 +91,7 @@ def support_of(link: Link, symptom: Symptom) -> Support:
 
     An argument or a branch is most often just what the user chose, so there the source must lead all the way.
     """
-    if link is Link.SAME_LINE:
+    if link >= Link.SAME_LINE:
         return Support.CONSISTENT
     if link is Link.TRACED:
         return Support.GUESSED

@@ -1,11 +1,13 @@
 """Edits that add statements to a file, or change the script's own setting."""
 
 import re
+from functools import partial
 
 import libcst as cst
 
 from bisect_repro.diagnosis.edits import AddCode, Isolate
 from bisect_repro.experiments.patching.draft import Draft, Statement, name_of
+from bisect_repro.experiments.patching.own_seeds import is_seeding, seed_given_to
 
 _IMPORT = re.compile(r"import (\w+)[\w.]*(?: as (\w+))?")
 
@@ -33,8 +35,32 @@ def add_code(draft: Draft, edit: AddCode, others: list[Draft]) -> None:
                 for own in own_settings(file, statement):
                     file.change(own, lambda node, statement=statement: _set_like(node, statement))  # type: ignore[misc]
                     made_here.append(file is draft and _runs_first(draft, own, line))
-        if not any(made_here):
-            draft.add_at_top(in_the_files_names(draft, "\n".join([*imports, statement]), line), line)
+        if any(made_here):
+            continue
+        code = "\n".join([*imports, statement])
+        if edit.takes_own_seed:
+            _seed_beside_own(draft, code)
+        else:
+            draft.add_at_top(in_the_files_names(draft, code, line), line)
+
+
+def _seed_beside_own(draft: Draft, code: str) -> None:
+    """Put a seeding with 0 after the script's first own one, with that one's seed in place of the 0."""
+    for call in filter(is_seeding, draft.nodes(cst.Call)):
+        seed, own = seed_given_to(call), draft.enclosing(call, cst.SimpleStatementLine)
+        if (
+            own
+            and isinstance(seed, cst.Name | cst.Attribute | cst.Integer)
+            and isinstance(draft.parent(call), cst.Expr)
+        ):
+            lines = in_the_files_names(draft, code, draft.first_line(own))
+            with_seed = [line.replace("(0)", f"({draft.module.code_for_node(seed)})") for line in lines]
+            draft.change(own, partial(_followed_by, with_seed))
+            return
+
+
+def _followed_by(lines: list[str], statement: Statement) -> list[Statement]:
+    return [statement, *map(cst.parse_statement, lines)]
 
 
 def own_settings(draft: Draft, statement: str) -> list[cst.Assign | cst.Call]:

@@ -4,57 +4,75 @@ from functools import partial
 
 import libcst as cst
 
-from bisect_repro.diagnosis.edits import FixSeed, MoveSeed, OwnGenerator, PassSeed, SeedEnvironment
+from bisect_repro.diagnosis.edits import (
+    CallEval,
+    FixSeed,
+    MoveSeed,
+    OwnGenerator,
+    PassArgument,
+    PassSeed,
+    SeedEnvironment,
+)
 from bisect_repro.experiments.patching.draft import Draft, Statement, last_name, name_of
+from bisect_repro.experiments.patching.own_seeds import (
+    MAKE_GENERATORS,
+    MAKE_KEYS,
+    SEED_KEYWORDS,
+    is_seeding,
+    own_seed,
+    seed_given_to,
+    supply_seed,
+)
 from bisect_repro.experiments.patching.syntax import keyword_of, renamed, with_first_argument, with_keyword
 
-_MAKE_GENERATORS = {"default_rng", "RandomState", "Random", "SeedSequence", "PCG64", "MT19937", "Philox", "SFC64"}
-_MAKE_KEYS = {"PRNGKey", "key", "Rngs"}
-_SEED_KEYWORDS = ("seed", "random_state")
+_PREDICT = ("forward", "generate", "predict", "encode")
 _MAKE_ENVIRONMENTS = ("gymnasium.make", "gym.make")
 _OWN_GENERATORS = {"numpy.random": "{}.random.RandomState(0)", "random": "{}.Random(0)"}
 _TORCH_DRAWS = {"rand", "randn", "randint", "randperm", "normal", "bernoulli", "multinomial", "poisson"}
 
 
-def fix_seed(draft: Draft, edit: FixSeed) -> None:
+def fix_seed(draft: Draft, edit: FixSeed, others: list[Draft]) -> None:
     """Give a fixed seed to the outermost call on a line that takes one. The others are in its argument."""
     for call in draft.calls_at(edit.line[1]):
-        name, seed = last_name(call), _seed_for(draft, call)
-        keyword = next((each for each in _SEED_KEYWORDS if keyword_of(call, each)), None)
+        given = seed_given_to(call)
+        if given and supply_seed([draft, *others], draft, given):
+            return
+        name, seed = last_name(call), _number_of_the_call(draft, call) or own_seed(draft, call)
+        keyword = next((each for each in SEED_KEYWORDS if keyword_of(call, each)), None)
         if draft.full_name(call) == "torch.seed":
             draft.change(call, lambda node: with_first_argument(renamed(node, "manual_seed"), "0"))
         elif keyword:
             draft.change(call, partial(with_keyword, name=keyword, code=seed))
         elif draft.full_name(call) == "torch.Generator":
             continue
-        elif _is_seeding(call) or name in _MAKE_GENERATORS | _MAKE_KEYS:
+        elif is_seeding(call) or name in MAKE_GENERATORS | MAKE_KEYS:
             draft.change(call, partial(with_first_argument, code=seed))
         else:
             continue
         return
 
 
-def _is_seeding(call: cst.Call) -> bool:
-    return "seed" in last_name(call).split("_")
-
-
-def _seed_for(draft: Draft, call: cst.Call) -> str:
-    """The code for a seed: a sample's index or a worker's number where there is one, so that they differ, or 0."""
+def _number_of_the_call(draft: Draft, call: cst.Call) -> str:
+    """A sample's index or a worker's number, which makes a seed that differs for each. Empty if there is none."""
     function = draft.enclosing(call, cst.FunctionDef)
     if function is None:
-        return "0"
+        return ""
     parameters = [each.name.value for each in function.params.params]
     if function.name.value == "__getitem__" and len(parameters) == 2:
         return parameters[1]
     if "worker" in function.name.value and len(parameters) == 1:
         return parameters[0]
-    return "0"
+    return ""
 
 
 def may_repeat_its_numbers(draft: Draft, line: int) -> bool:
     """Whether `fix_seed` gives one seed to a line that can run many times, in a function or a loop."""
     calls = draft.calls_at(line)
-    if not calls or _seed_for(draft, calls[0]) != "0":
+    if (
+        not calls
+        or _number_of_the_call(draft, calls[0])
+        or isinstance(seed_given_to(calls[0]), cst.Name | cst.Attribute)
+    ):
         return False
     repeating = (cst.FunctionDef, cst.Lambda, cst.For, cst.While, cst.BaseComp)
     return any(isinstance(each, repeating) for each in draft.around(calls[0]))
@@ -70,7 +88,41 @@ def pass_seed(draft: Draft, edit: PassSeed, others: list[Draft]) -> None:
         calls = [(file, call) for file in (draft, *others) for call in file.nodes(cst.Call)]
         found = [(file, call) for file, call in calls if takes_it(file, call) and _lacks_seed(call, edit.keyword)]
     for file, call in found:
-        file.change(call, partial(with_keyword, name=edit.keyword, code="0"))
+        file.change(call, partial(with_keyword, name=edit.keyword, code=own_seed(file, call)))
+
+
+def pass_argument(draft: Draft, edit: PassArgument) -> None:
+    statement = draft.statement_at(edit.line[1])
+    for call in draft.nodes(cst.Call, statement) if statement else ():
+        if last_name(call) == edit.call and draft.enclosing(call, cst.BaseStatement) is statement:
+            code = edit.code or _number_of_the_call(draft, call) or own_seed(draft, call)
+            draft.change(call, partial(with_keyword, name=edit.keyword, code=code))
+
+
+def call_eval(draft: Draft, edit: CallEval) -> None:
+    """The model is the variable that the line calls, or whose method it calls."""
+    statement = draft.statement_at(edit.line[1])
+    variables = {name_of(each.target) for each in draft.nodes(cst.AssignTarget)}
+    variables |= {each.name.value for each in draft.nodes(cst.Param)}
+    for call in draft.calls_at(edit.line[1]):
+        method_of = name_of(call.func).rpartition(".")[0] if last_name(call) in _PREDICT else ""
+        model = name_of(call.func) if isinstance(call.func, cst.Name | cst.Attribute) else ""
+        if statement and (method_of or model) in variables:
+            draft.add_before(_outside_loops(draft, statement, method_of or model), [f"{method_of or model}.eval()"])
+            return
+
+
+def _outside_loops(draft: Draft, statement: Statement, model: str) -> cst.CSTNode:
+    """The outermost loop or `with` around a statement that does not itself make the model, or else the statement."""
+    outermost: cst.CSTNode = statement
+    for node in draft.around(statement):
+        if isinstance(node, cst.FunctionDef) or model in [
+            name_of(each.target) for each in draft.nodes(cst.AssignTarget, node)
+        ]:
+            break
+        if isinstance(node, cst.For | cst.While | cst.With):
+            outermost = node
+    return outermost
 
 
 def _lacks_seed(call: cst.Call, keyword: str) -> bool:
@@ -129,7 +181,7 @@ def _after(seeding: cst.SimpleStatementLine, statement: Statement) -> list[State
 def _only_seeds(statement: cst.SimpleStatementLine) -> bool:
     first, *others = statement.body
     is_call = isinstance(first, cst.Expr) and isinstance(first.value, cst.Call)
-    return not others and is_call and _is_seeding(cst.ensure_type(cst.ensure_type(first, cst.Expr).value, cst.Call))
+    return not others and is_call and is_seeding(cst.ensure_type(cst.ensure_type(first, cst.Expr).value, cst.Call))
 
 
 def _names_made_by(draft: Draft, statement: Statement) -> set[str]:
@@ -148,7 +200,7 @@ def own_generator(draft: Draft, edit: OwnGenerator) -> None:
         calls = list(draft.nodes(cst.Call, function))
     for call in calls:
         module, _, name = draft.full_name(call).rpartition(".")
-        is_global_draw = module in _OWN_GENERATORS and name not in _MAKE_GENERATORS | {"Generator"}
+        is_global_draw = module in _OWN_GENERATORS and name not in MAKE_GENERATORS | {"Generator"}
         if is_global_draw:
             generator = _add_generator(draft, module, _OWN_GENERATORS[module], line)
             draft.change(call, partial(cst.Call.with_changes, func=cst.parse_expression(f"{generator}.{name}")))

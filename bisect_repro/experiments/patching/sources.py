@@ -8,7 +8,7 @@ import libcst as cst
 
 from bisect_repro.diagnosis import edits
 from bisect_repro.diagnosis.edits import Edit
-from bisect_repro.experiments.patching import ordering, pasting, seeding
+from bisect_repro.experiments.patching import ordering, pasting, pinning, seeding
 from bisect_repro.experiments.patching.diffs import Diff, diff_of
 from bisect_repro.experiments.patching.draft import Draft
 from bisect_repro.plan import Line
@@ -99,7 +99,13 @@ def _plan(edit: Edit, draft: Draft, others: list[Draft]) -> None:
         case edits.MoveSeed():
             seeding.move_seed(draft, edit)
         case edits.FixSeed():
-            seeding.fix_seed(draft, edit)
+            seeding.fix_seed(draft, edit, others)
+        case edits.PassArgument():
+            seeding.pass_argument(draft, edit)
+        case edits.CallEval():
+            seeding.call_eval(draft, edit)
+        case edits.PinResult():
+            pinning.pin_result(draft, edit)
         case edits.PassSeed():
             seeding.pass_seed(draft, edit, others)
         case edits.SeedEnvironment():

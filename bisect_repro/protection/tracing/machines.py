@@ -11,6 +11,7 @@ _NUMBERS = {
     "chmod": (90, None),
     "chown": (92, None),
     "chroot": (161, 51),
+    "clock_gettime": (228, 113),
     "connect": (42, 203),
     "creat": (85, None),
     "execve": (59, 221),
@@ -28,6 +29,8 @@ _NUMBERS = {
     "getcwd": (79, 17),
     "getdents": (78, None),
     "getdents64": (217, 61),
+    "getrandom": (318, 278),
+    "gettimeofday": (96, 169),
     "getxattr": (191, 8),
     "inotify_add_watch": (254, 27),
     "io_uring_setup": (425, 425),
@@ -72,6 +75,7 @@ _NUMBERS = {
     "statx": (332, 291),
     "symlink": (88, None),
     "symlinkat": (266, 36),
+    "time": (201, None),
     "truncate": (76, 45),
     "umount2": (166, 39),
     "unlink": (87, None),
@@ -94,6 +98,7 @@ class Machine(NamedTuple):
     number_kept: int | None  # where the kernel then keeps it, unless that is in a set of its own
     arguments: tuple[int, ...]
     result: int
+    stack_pointer: int
     next_instruction: int
     instruction_size: int
 
@@ -111,6 +116,7 @@ _MACHINES = {
         number_kept=15,
         arguments=(14, 13, 12, 7, 9, 8),
         result=10,
+        stack_pointer=19,
         next_instruction=16,
         instruction_size=2,
     ),
@@ -122,6 +128,7 @@ _MACHINES = {
         number_kept=None,
         arguments=(0, 1, 2, 3, 4, 5),
         result=0,
+        stack_pointer=31,
         next_instruction=32,
         instruction_size=4,
     ),

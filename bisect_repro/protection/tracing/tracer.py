@@ -36,6 +36,10 @@ class Handler(Protocol):
     def handle(self, call: Call) -> None:
         """Gets every trapped call, and may get others. An OSError from it becomes the call's result."""
 
+    def made_child(self, parent: int, child: int) -> None: ...
+
+    def began_program(self, thread: Thread) -> None: ...
+
     def needs_late_traps(self, *, is_at_rest: bool) -> bool:
         """`is_at_rest` says that every call that was changed has returned."""
 
@@ -123,7 +127,9 @@ class Tracer:
         elif number == _AT_A_CALL or (event == _TRAPPED and identity not in self._in_a_call):
             self._begin_call(self._threads[identity])
         elif event in _MADE_A_CHILD:
-            self._pacing.made_child(identity, kernel.message_of(identity))
+            child = kernel.message_of(identity)
+            self._pacing.made_child(identity, child)
+            self._handler.made_child(identity, child)
         elif event == _EXECUTED:
             self._began_new_program(identity)
         elif event == _STOPPED and number != signal.SIGTRAP:  # as by SIGSTOP, so it must stay stopped
@@ -181,6 +187,7 @@ class Tracer:
         self._forget(identity)
         self._threads[identity] = Thread(identity, self._machine)
         self._pacing.changed_id(former, identity)
+        self._handler.began_program(self._threads[identity])
 
     def _forget(self, identity: int) -> None:
         self._in_a_call.pop(identity, None)

@@ -94,6 +94,7 @@ class Recorder(OpenCapture):
         self.gaps = Gaps(self, self.commits)
         self.weight_shapes = WeightShapes()
         chosen: dict[str, Any] = asdict(options) | {"digest": DIGEST}
+        del chosen["lines"]  # the note that holds the statements says so
         self.writer.note(RunNote(**chosen, tool=VERSION, looks_at_results=True))
 
     @property

@@ -8,30 +8,12 @@ from bisect_repro.recording.source.flow import Carries, Flow, Follow
 from bisect_repro.recording.source.outline import Namespace, Outline, Statement
 from bisect_repro.recording.source.syntax import called_name, text_of
 
-_MEASURING_CALL = re.compile(
-    r"(time|perf_counter|monotonic|process_time|thread_time)(_ns)?|now|utcnow|today|ctime|default_timer|timeit"
-    r"|autorange|elapsed_time|getrusage|get_traced_memory|\w*memory_(info|allocated|reserved)|virtual_memory|cpu_percent"
-)
-_MEASURED_FIELD = re.compile(r"\w+_(time_|runtime)|\w*(fit|score)_time")
-_NAMING_CALL = re.compile(r"uuid[14]|token_(hex|urlsafe)|mk[ds]?temp|\w*Temporary\w+|gethostname|node|getp?pid|id")
 # What these make of a time is a time. Any other call may only keep it somewhere, as a trainer keeps its folder's name.
 _CONVERTING = re.compile(
     r"float|int|str|round|abs|sum|min|max|mean|median|std|average|percentile|cumsum|divmod|array|asarray|tensor|item"
     r"|tolist|format|strftime|isoformat|timestamp|timedelta|total_seconds|join|hexdigest"
 )
 _SEEDING = re.compile(r"seed|rng|random|generator|prngkey", re.IGNORECASE)
-
-
-def measures(node: ast.AST) -> bool:
-    """Whether an expression reads the time, or the memory in use."""
-    if isinstance(node, ast.Call) and called_name(node) == "repeat":  # arrays have a `repeat` too
-        return ast.unparse(node.func).startswith("timeit.")
-    field = node.attr if isinstance(node, ast.Attribute) else text_of(getattr(node, "slice", None))
-    return bool(_MEASURING_CALL.fullmatch(called_name(node)) or _MEASURED_FIELD.fullmatch(field or ""))
-
-
-def names_the_run(node: ast.AST) -> bool:
-    return bool(_NAMING_CALL.fullmatch(called_name(node)))
 
 
 class SurroundingsFlow(Flow):

@@ -3,12 +3,19 @@
 import ast
 import functools
 import linecache
+import re
 import warnings
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 ORDER_BLIND_CALLS = frozenset({"sorted", "natsorted", "len", "set", "frozenset", "min", "max", "any", "all"})
 _TEXT_CALLS = frozenset({"str", "repr", "hex", "chr", "format", "join", "strftime", "hexdigest", "decode"})
+_MEASURING_CALL = re.compile(
+    r"(time|perf_counter|monotonic|process_time|thread_time)(_ns)?|now|utcnow|today|ctime|default_timer|timeit"
+    r"|autorange|elapsed_time|getrusage|get_traced_memory|\w*memory_(info|allocated|reserved)|virtual_memory|cpu_percent"
+)
+_MEASURED_FIELD = re.compile(r"\w+_(time_|runtime)|\w*(fit|score)_time")
+_NAMING_CALL = re.compile(r"uuid[14]|token_(hex|urlsafe)|mk[ds]?temp|\w*Temporary\w+|gethostname|node|getp?pid|id")
 
 # A process that makes many captures, as a test suite does, would spend much of each on studying the same files again.
 kept_between_captures = functools.lru_cache(maxsize=32)
@@ -98,3 +105,15 @@ def bind(call: ast.Call, function: Function) -> list[tuple[str, ast.expr]]:
 def constructor_of(definition: ast.ClassDef) -> Function | None:
     methods = (node for node in definition.body if isinstance(node, Function))
     return next((method for method in methods if method.name == "__init__"), None)
+
+
+def measures(node: ast.AST) -> bool:
+    """Whether an expression reads the time, or the memory in use."""
+    if isinstance(node, ast.Call) and called_name(node) == "repeat":  # arrays have a `repeat` too
+        return ast.unparse(node.func).startswith("timeit.")
+    field = node.attr if isinstance(node, ast.Attribute) else text_of(getattr(node, "slice", None))
+    return bool(_MEASURING_CALL.fullmatch(called_name(node)) or _MEASURED_FIELD.fullmatch(field or ""))
+
+
+def names_the_run(node: ast.AST) -> bool:
+    return bool(_NAMING_CALL.fullmatch(called_name(node)))

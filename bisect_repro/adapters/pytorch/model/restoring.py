@@ -9,11 +9,16 @@ from typing import Any
 import torch
 from torch.optim import lr_scheduler
 
-from bisect_repro.adapters.pytorch.observer import Observer
+from bisect_repro.adapters.pytorch.memory.layouts import layout_of
+from bisect_repro.adapters.pytorch.model.models import state_tensors
+from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
 from bisect_repro.recording.objects.inert import is_a
 from bisect_repro.trace.notes import Act, Restoration
 
 _MAX_NOTES = 256
+_MAX_KEYS = 64
+
+Shapes = dict[str, tuple[int, ...]]
 
 
 class Restoring:
@@ -37,17 +42,32 @@ class Restoring:
         result = original(thing, *args, **kwargs)
         if self._notes < _MAX_NOTES:
             with self._observer.guard:
-                self._note(act, thing, sys._getframe())
+                checkpoint = next(iter((*args, *kwargs.values())), None)
+                self._note(act, thing, sys._getframe(), _left_out(thing, checkpoint, result))
         return result
 
-    def _note(self, act: Act, thing: Any, frame: FrameType) -> None:
+    def _note(self, act: Act, thing: Any, frame: FrameType, left_out: tuple[Shapes, Shapes]) -> None:
         recorder = self._observer.recorder
         self._notes += 1
         if act is Act.MODEL_LOADED and not recorder.steps.number:
             self._observer.context.counts.checkpoint_used()
         rates = _rates_of(thing) if act is Act.OPTIMIZER_LOADED else []
         stack = recorder.stacks.at(frame).frames
-        recorder.note(Restoration(act, recorder.steps.number, stack, tuple(rates)))
+        recorder.note(Restoration(act, recorder.steps.number, stack, tuple(rates), *left_out))
+
+
+def _left_out(model: Any, checkpoint: Any, result: Any) -> tuple[Shapes, Shapes]:
+    """The model's tensors that a load with strict=False did not fill, and the checkpoint's that it did not use."""
+    if not (is_a(model, torch.nn.Module) and is_a(result, tuple) and is_a(checkpoint, dict)):
+        return {}, {}
+    missing, unexpected = result
+    own = {name: tensor for name, tensor, _ in state_tensors(model, "")} if missing else {}
+    return _shapes_of(missing, own), _shapes_of(unexpected, checkpoint)
+
+
+def _shapes_of(keys: list[str], tensors: dict[str, Any]) -> Shapes:
+    found = {key: dict.get(tensors, key) for key in keys[:_MAX_KEYS]}
+    return {key: layout_of(tensor).shape for key, tensor in found.items() if tensor is not None and is_tensor(tensor)}
 
 
 def _rates_of(optimizer: torch.optim.Optimizer) -> list[float]:

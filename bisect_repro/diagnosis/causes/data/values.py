@@ -9,6 +9,7 @@ from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.evidence import data_changes
 from bisect_repro.diagnosis.evidence.draws import has_traced_draw
 from bisect_repro.diagnosis.evidence.samples import in_loader
+from bisect_repro.diagnosis.evidence.through_python import origin_of
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import after_loader_fix, how_rows_differ, missing_parts, opening
 from bisect_repro.diagnosis.remedy import from_recipe
@@ -42,7 +43,9 @@ class DataDiffers(NamedTuple):
     def tell(self, symptom: Symptom) -> Story:
         evidence = opening(symptom) if symptom.shape is Shape.FROM_OUTSIDE else how_rows_differ(symptom)
         general = f"Find what {wording.line(symptom.stack)} reads, and make it the same in both runs."
-        if (inside := in_loader(symptom)) and inside.stack:
+        if origin := origin_of(symptom):
+            general = f"Find what {wording.line(origin.ran.stack)} reads, and make it the same in both runs."
+        elif (inside := in_loader(symptom)) and inside.stack:
             function = inside.stage.name if inside.stage else inside.a.collator
             general = f"Find what {function} at {wording.line(inside.stack)} reads, and make it the same in both runs."
         elif symptom.fork:
@@ -70,7 +73,8 @@ def enters_from_outside(symptom: Symptom) -> Iterator[Hypothesis]:
     before_the_model = root.kind is Kind.ENTRY and noticed is not None and root.a.index < noticed.a.index
     facts = DataDiffers(pattern)
     inside = in_loader(symptom)
-    origin = (inside and inside.stack) or symptom.stack
+    began = origin_of(symptom)
+    origin = began.ran.stack if began else (inside and inside.stack) or symptom.stack
     yield Hypothesis(Cause.DATA, Support.BARE, facts, origin, pattern, independent=before_the_model)
 
 

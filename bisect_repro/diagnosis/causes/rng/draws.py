@@ -12,6 +12,7 @@ from bisect_repro.diagnosis.causes.rng.remedies import remedies_for
 from bisect_repro.diagnosis.causes.rng.seeds import seed_fix, seed_remedies, seeded_inside
 from bisect_repro.diagnosis.causes.rng.snapshots import reason_for_snapshot
 from bisect_repro.diagnosis.evidence.draws import SuspectDraw, differing_worker_draws, has_traced_draw, suspect_draws
+from bisect_repro.diagnosis.evidence.needless import should_not_draw
 from bisect_repro.diagnosis.evidence.provenance import Link
 from bisect_repro.diagnosis.evidence.samples import Begins, in_loader
 from bisect_repro.diagnosis.evidence.seeding import lost_in_resume
@@ -44,6 +45,8 @@ class DrawDiffers(NamedTuple):
 
 @rule(*THROUGH_PYTHON)
 def draw_differs(symptom: Symptom) -> Iterator[Hypothesis]:
+    if should_not_draw(symptom):
+        return
     for draw in suspect_draws(symptom):
         if not lost_in_resume(symptom, draw.pair):
             yield blame_draw(symptom, draw)

@@ -4,7 +4,21 @@ These rules propose a hypothesis for every symptom, so that failing to explain a
 """
 
 from bisect_repro.diagnosis.cause import Cause, CauseInfo
-from bisect_repro.diagnosis.causes.unexplained import custom_kernels, no_trail, own_records, recorded_work, tolerant
+from bisect_repro.diagnosis.causes.unexplained import (
+    custom_kernels,
+    no_trail,
+    own_records,
+    recorded_work,
+    statements,
+    tolerant,
+)
 
 INFO = CauseInfo(Cause.UNEXPLAINED, "something that was not recorded", may_follow=True)
-RULES = (*recorded_work.RULES, *own_records.RULES, *custom_kernels.RULES, *no_trail.RULES, *tolerant.RULES)
+RULES = (
+    *recorded_work.RULES,
+    *own_records.RULES,
+    *custom_kernels.RULES,
+    *no_trail.RULES,
+    *statements.RULES,
+    *tolerant.RULES,
+)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from bisect_repro.diagnosis import output_words, wording
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.evidence.size import nearest_measurement
+from bisect_repro.diagnosis.evidence.through_python import origin_of
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import opening
 from bisect_repro.diagnosis.rule import rule
@@ -41,7 +42,8 @@ class OutputDiffers:
         evidence = opening(symptom)
         if symptom.run().has_work:
             evidence.append("The models agree, so it comes from other code.")
-        line = wording.line(symptom.stack)
+        origin = origin_of(symptom)
+        line = wording.line(origin.ran.stack if origin else symptom.stack)
         fix = f"Find what {line} reads." if symptom.stack else "Find the native code or the program that makes it."
         return Story(f"{output_words.what(symptom.output)} differs", evidence, [fix])
 

@@ -1,0 +1,203 @@
+"""Finds the statements at which a difference began, by passing each differing value on to what is made from it.
+
+Objects hold times and hash tables in no order, so even runs that agree have statements that differ. Only those from
+which a way leads to the differing result are asked for, and none of this decides a verdict.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from bisect_repro.comparison.statements.pairing import Both, Ran, paired
+from bisect_repro.trace.events import Stack
+from bisect_repro.trace.statements import BRANCH, RESULT, StatementLog, Value
+
+_MOST_ORIGINS = 6  # behind one value
+_MOST_MAKERS = 6
+_HAVE_FEW_VALUES = ("bool", "int", "NoneType")  # two that have the same digests need not be related
+
+
+class Origin(NamedTuple):
+    """A statement that gave another result than in the other run, though nothing that it was given explains that."""
+
+    ran: Ran
+    value: Both | None  # None if its result went into no variable, as when it was printed
+    is_clean: bool = True  # all of its inputs agreed. Otherwise some are times, or names of the run
+
+    @property
+    def is_incidental(self) -> bool:
+        return self.ran.statement.is_incidental and not self.ran.statement.callees
+
+    @property
+    def is_coarse(self) -> bool:
+        """Whether a closer look could show that it began in or before a statement that was not recorded whole."""
+        visit = self.ran.visit
+        return visit.is_partial or any(value.is_cut for value in visit.inputs.values())
+
+    @property
+    def unread_inputs(self) -> list[str]:
+        return [name for name, value in self.ran.visit.inputs.items() if value.is_opaque or value.is_cut]
+
+    @property
+    def rank(self) -> tuple[object, ...]:
+        """The likelier comes first."""
+        return self.is_incidental, not self.is_clean, self.ran.statement.is_incidental, self.ran.visit.ended
+
+
+Behind = tuple[Origin, ...]
+
+
+def _merged(groups: Iterable[Behind]) -> Behind:
+    """The likeliest origins, with one for each statement."""
+    by_statement: dict[int, Origin] = {}
+    for origin in sorted((origin for group in groups for origin in group), key=lambda origin: origin.rank):
+        by_statement.setdefault(origin.ran.visit.statement, origin)
+    return tuple(by_statement.values())[:_MOST_ORIGINS]
+
+
+def _explain(behind: Behind) -> bool:
+    return any(not origin.ran.statement.is_incidental and origin.is_clean for origin in behind)
+
+
+def _key_of(value: Both) -> Hashable:
+    """Equal digests in both runs show that a value is the same one, whatever name, queue or process it went through."""
+    return value.digests, value.name.rpartition(".")[2] if value.a.kind in _HAVE_FEW_VALUES else ""
+
+
+def _objects_of(ran: Ran, value: Value) -> list[tuple[int, int]]:
+    return [(ran.process, identity) for identity in (value.identity, value.holder) if identity]
+
+
+class Trail:
+    def __init__(self, a: StatementLog, b: StatementLog) -> None:
+        self._visits = paired(a, b)
+        self._by_value: dict[Hashable, Behind] = {}
+        self._by_object: dict[tuple[int, int], Behind] = {}
+        self._by_branch: dict[tuple[int, int], Behind] = defaultdict(tuple)  # by activation
+        self._returned: dict[Ran, Behind] = defaultdict(tuple)  # to a statement, by the functions that it called
+        self._changed: dict[tuple[Ran, str], Behind] = defaultdict(tuple)  # within a loop
+        self._given: dict[Ran, Behind] = {}
+        self._from_workers: list[tuple[Ran, Behind]] = []
+        self._leads: dict[Ran, Behind] = {}
+        self._behind_stack = cache(self._find_behind_stack)
+        for ran in self._visits:
+            self._pass_on(ran)
+
+    def origins_of(self, stacks: Sequence[Stack]) -> list[Origin]:
+        """Where the difference began that shows at one of these stacks, the likeliest first."""
+        return list(_merged(map(self._behind_stack, stacks)))
+
+    def is_repeated(self, ran: Ran) -> bool:
+        return any(each is not ran and each.visit.statement == ran.visit.statement for each in self._visits)
+
+    def makers_of(self, ran: Ran) -> list[Ran]:
+        """The earlier statements that made or set up the objects which a statement uses, the latest first."""
+        objects = {each for value in ran.visit.inputs.values() for each in _objects_of(ran, value)}
+        makers: dict[int, Ran] = {}
+        for earlier in reversed(self._visits):
+            is_before = earlier.visit.ended <= ran.visit.began and not earlier.statement.is_loop
+            if is_before and len(makers) < _MOST_MAKERS and _may_change_any(earlier, objects):
+                makers.setdefault(earlier.visit.statement, earlier)
+                objects |= {each for value in earlier.visit.inputs.values() for each in _objects_of(earlier, value)}
+        return [maker for key, maker in makers.items() if key != ran.visit.statement]
+
+    def _find_behind_stack(self, stack: Stack) -> Behind:
+        for frame in stack:
+            visits = [ran for ran in self._visits if ran.covers(frame) and not ran.statement.is_loop]
+            from_there = [ran for ran in visits if len(stack) < 2 or _is_called_from(ran, stack)]
+            if visits:
+                return self._behind_visits(from_there or visits)
+        return ()
+
+    def _behind_visits(self, visits: list[Ran]) -> Behind:
+        """What is behind a result that one of these visits of a statement put out."""
+        behind = _merged(self._leads[ran] for ran in visits)
+        if _explain(behind):
+            return behind
+        last = visits[-1]
+        partial = next((outer for outer in last.around() if outer.visit.is_partial), None)
+        if partial and len(visits) > 1:  # it may differ in a visit that was not recorded
+            return _merged([behind, self._leads[partial], (Origin(partial, None),)])
+        return _merged([behind, self._itself(visits[0], None, behind)])
+
+    def _pass_on(self, ran: Ran) -> None:
+        behind = _merged([self._given_to(ran), self._returned[ran]])
+        if not _explain(behind):
+            behind = _merged([behind, self._handed_over_to(ran), self._decided(ran)])
+        leads = [behind]
+        for value in ran.visit.outputs.values():
+            self._by_object.pop((ran.process, value.identity), None)
+        for output in ran.differing_outputs():
+            origins = self._behind_output(ran, output, behind)
+            self._remember(ran, output, origins)
+            leads.append(origins)
+        self._leads[ran] = _merged(leads)
+
+    def _behind_output(self, ran: Ran, output: Both, behind: Behind) -> Behind:
+        if output.name != BRANCH and (known := self._by_value.get(_key_of(output))):
+            return known
+        within = [self._changed[ran, output.name]]
+        if ran.children:
+            within += (self._by_object.get(each, ()) for each in _objects_of(ran, output.a))
+        origins = _merged(within) or behind
+        return origins if _explain(origins) else _merged([origins, self._itself(ran, output, origins)])
+
+    def _itself(self, ran: Ran, value: Both | None, behind: Behind) -> Behind:
+        """The statement as an origin, unless it only computes with the times that it was given."""
+        if behind and not (ran.statement.has_calls or ran.visit.is_partial):
+            return ()
+        return (Origin(ran, value, is_clean=not behind),)
+
+    def _remember(self, ran: Ran, output: Both, origins: Behind) -> None:
+        if output.name == BRANCH:
+            self._by_branch[ran.activation] = _merged([self._by_branch[ran.activation], origins])
+        else:
+            self._by_value[_key_of(output)] = origins
+            self._by_object |= dict.fromkeys(_objects_of(ran, output.a), origins)
+        if output.name in (BRANCH, RESULT) and ran.caller:
+            self._returned[ran.caller] = _merged([self._returned[ran.caller], origins])
+        if output.name == RESULT and ran.visit.is_concurrent:
+            self._from_workers.append((ran, origins))
+        for loop in (outer for outer in ran.around() if outer.activation == ran.activation):
+            self._changed[loop, output.name] = _merged([self._changed[loop, output.name], origins])
+
+    def _given_to(self, ran: Ran) -> Behind:
+        if ran not in self._given:
+            self._given[ran] = _merged([self._behind_input(ran, value) for value in ran.differing_inputs()])
+        return self._given[ran]
+
+    def _behind_input(self, ran: Ran, value: Both) -> Behind:
+        of_objects = (self._by_object.get(each) for each in _objects_of(ran, value.a))
+        known = self._by_value.get(_key_of(value)) or next(filter(None, of_objects), None)
+        if known := known or self._by_branch[ran.activation]:
+            return known
+        # No statement made it, so it is an argument, which the calling statement or a library under that computed.
+        caller = ran.caller
+        if caller is None:
+            return ()
+        behind = _merged([self._given_to(caller), self._returned[caller]])
+        return behind if _explain(behind) else _merged([behind, self._itself(caller, value, behind)])
+
+    def _decided(self, ran: Ran) -> Behind:
+        """What made a condition go another way, if that may be why this visit is not like its partner."""
+        activations = [ran.activation, *(outer.activation for outer in ran.around() if ran.partner is None)]
+        return _merged(self._by_branch[activation] for activation in activations)
+
+    def _handed_over_to(self, ran: Ran) -> Behind:
+        """What threads and workers have returned during its loop, if it reads something that may hide a queue."""
+        if ran.visit.is_concurrent or not any(value.is_opaque for value in ran.visit.inputs.values()):
+            return ()
+        since = ran.parent.visit.began if ran.parent and ran.parent.statement.is_loop else ran.visit.began
+        return _merged(origins for worker, origins in self._from_workers if worker.visit.began >= since)
+
+
+def _is_called_from(ran: Ran, stack: Stack) -> bool:
+    return ran.caller is not None and any(map(ran.caller.covers, stack[1:]))
+
+
+def _may_change_any(ran: Ran, objects: set[tuple[int, int]]) -> bool:
+    """A change to an object that cannot be read does not show."""
+    unread = (value for value in ran.visit.inputs.values() if value.is_opaque)
+    values: Iterator[Value] = iter((*ran.visit.outputs.values(), *unread))
+    return any((ran.process, value.identity) in objects for value in values)

@@ -1,0 +1,39 @@
+"""Draws that should not be made at all. A seed would make the runs agree, and leave their result wrong."""
+
+from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.trace.events import Kind, Phase, Role
+from bisect_repro.trace.notes import Restoration
+from bisect_repro.trace.reader import Reader
+
+
+def only_predicts(run: Reader) -> bool:
+    """Whether a run went to its end, called a model and trained none."""
+    trains = run.counts_updates or any(site.kind is Kind.LOSS or site.phase is Phase.FIT for site in run.sites)
+    calls_a_model = run.sites_of(Kind.INPUT, Kind.LAYER).any() or any(site.phase is Phase.USE for site in run.sites)
+    return run.status == "complete" and bool(calls_a_model) and not trains
+
+
+def is_dropout_in_prediction(symptom: Symptom) -> bool:
+    site = symptom.event.site
+    is_dropout = "dropout" in f"{site.op} {site.via}".lower() and site.model is not None
+    return symptom.shape is Shape.OTHER_DRAW and is_dropout and only_predicts(symptom.run())
+
+
+def load_that_left_the_draw(symptom: Symptom) -> Restoration | None:
+    """The load that was meant to replace the weight which the symptom initialises, and did not.
+
+    A training that starts a new head from random weights means to. It then has no use for the checkpoint's own head,
+    and that has another shape.
+    """
+    if symptom.shape is not Shape.OTHER_DRAW or symptom.phase is not Phase.SETUP:
+        return None
+    drawn = {output.slot.shape for output in symptom.event.of_role(Role.OUTPUT)}
+    for load in symptom.noted.restorations:
+        was_renamed = bool(load.missing) and sorted(load.missing.values()) == sorted(load.unexpected.values())
+        if not drawn.isdisjoint(load.missing.values()) and (was_renamed or only_predicts(symptom.run())):
+            return load
+    return None
+
+
+def should_not_draw(symptom: Symptom) -> bool:
+    return is_dropout_in_prediction(symptom) or load_that_left_the_draw(symptom) is not None

@@ -1,0 +1,67 @@
+"""The statement at which a difference began, in words."""
+
+from bisect_repro.comparison.statements.changes import Differs, how_it_differs
+from bisect_repro.comparison.statements.origins import Origin
+from bisect_repro.comparison.statements.pairing import Both
+from bisect_repro.diagnosis import wording
+from bisect_repro.trace.reader import Reader
+from bisect_repro.trace.statements import BRANCH, RESULT, Callee
+
+RECORD_THEM = "Capture both runs with --lines, or use `bisect-repro check`, to see the statement at which it begins."
+
+
+def place_of(origin: Origin) -> str:
+    line = wording.line(origin.ran.stack)
+    return f"the loop at {line}" if origin.ran.statement.is_loop else line
+
+
+def release_of(run: Reader, callee: Callee) -> str:
+    return " ".join(run.noted.distributions.get(callee.package, (callee.package,)))
+
+
+def libraries_of(run: Reader, origin: Origin) -> str:
+    """Those that the statement calls, with their versions. Empty if it calls none."""
+    return wording.listing(release_of(run, callee) for callee in origin.ran.statement.callees)
+
+
+def about(run: Reader, origin: Origin) -> list[str]:
+    """What the statement was given and what it gave, what it calls, and what of that could not be seen."""
+    given = "gets equal inputs" if origin.is_clean else "gets inputs that differ only by times or names"
+    sentences = [wording.sentence(f"{place_of(origin)} {given}, and {_gives(origin)}")]
+    calls: dict[str, list[str]] = {}
+    for callee in origin.ran.statement.callees:
+        calls.setdefault(release_of(run, callee), []).append(callee.name)
+    sentences += [f"It calls {wording.listing(names)} of {release}." for release, names in calls.items()]
+    if origin.ran.visit.others_ran:
+        sentences.append("Other threads were at work while it ran.")
+    if unread := wording.listing(f"`{name}`" for name in origin.unread_inputs):
+        sentences.append(f"Not all of {unread} can be read, so a difference in that would first show here.")
+    if origin.ran.visit.is_partial:
+        sentences.append("Only the first visits of the statements within it were recorded, and those agree.")
+    return sentences
+
+
+def _gives(origin: Origin) -> str:
+    value = origin.value
+    if value is None:
+        return "gives another result"
+    if value.name == BRANCH:
+        return "goes another way"
+    if value.name == RESULT:
+        return f"returns another value: {_how(value)}"
+    if value.name not in origin.ran.visit.outputs and origin.ran.children:
+        return f"passes on another `{value.name}`: {_how(value)}"
+    return f"gives another `{value.name}`: {_how(value)}"
+
+
+def _how(value: Both) -> str:
+    kind = value.a.kind
+    items = "rows" if "," in kind else "items"
+    match how_it_differs(value):
+        case Differs.IN_SIZE:
+            return wording.both(kind, value.b.kind)
+        case Differs.IN_ORDER:
+            return f"{kind}, with the same {items} in another order"
+        case Differs.IN_ROUNDING:
+            return f"{kind}, with differences as small as rounding"
+    return f"{kind}, with other {items}" if "[" in kind else kind

@@ -1,0 +1,144 @@
+"""Proves a finding whose trail leaves the framework: by a fix at its statement or, failing that, by pins."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from bisect_repro.comparison.statements.origins import Origin
+from bisect_repro.diagnosis import statement_words
+from bisect_repro.diagnosis.describe import case_of, revised
+from bisect_repro.diagnosis.findings import Finding
+from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
+from bisect_repro.diagnosis.openings import opening
+from bisect_repro.diagnosis.remedy import Remedy
+from bisect_repro.diagnosis.symptom import Symptom
+from bisect_repro.diagnosis.wording import count, listing
+from bisect_repro.errors import RunError
+from bisect_repro.experiments import sources_of_chance
+from bisect_repro.experiments.proof import Proof, Prover, keeps_clearing
+from bisect_repro.experiments.statements import Located, origin_in, pin_of
+from bisect_repro.experiments.trials import Trial, Trials
+
+_MOST_PINS = 4
+
+
+class ShownByPins(NamedTuple):
+    story: Story
+
+    def tell(self, symptom: Symptom) -> Story:
+        return self.story._replace(evidence=opening(symptom))
+
+
+class OriginProver:
+    def __init__(self, trials: Trials, applied: list[Remedy], found: Located) -> None:
+        self._trials = trials
+        self._applied = applied
+        self._found = found
+        # Objects can differ in ways that reach no result. Pinning such a statement lets the one behind it show.
+        self.cleared_the_way: list[Remedy] = []
+        self._tried: set[Remedy] = set()
+        self._pinned: tuple[Remedy, Trial] | None = None  # the pin that removed the difference, and its trial
+        self._trials_with: dict[frozenset[Remedy], Trial] = {}
+
+    def prove(self) -> Proof:
+        for _ in range(_MOST_PINS):
+            prover = Prover(self._trials, self._in_force, *self._found, tried=self._tried)
+            if proof := prover.try_fixes_at_the_line():
+                return proof
+            if not self._pin_shows_another_origin():
+                break
+        proof = prover.try_general_fixes()
+        if proof and proof.trial:
+            return replace(proof, findings=[self._with_pin(finding) for finding in proof.findings])
+        unproven = prover.unproven().findings[-1]
+        origin = origin_in(unproven)
+        return self._by_sources(unproven, origin) if origin else prover.unproven()
+
+    @property
+    def _in_force(self) -> list[Remedy]:
+        return [*self._applied, *self.cleared_the_way]
+
+    def _run(self, remedies: list[Remedy], why: str) -> Trial | None:
+        try:
+            return self._trials.run(self._found.trial.extent, [*self._in_force, *remedies], why)
+        except RunError:
+            self._trials.bench.say("  the script failed")
+            return None
+
+    def _clears(self, trial: Trial | None) -> bool:
+        return trial is not None and trial.clears(self._found.finding, self._found.trial)
+
+    def _pin_shows_another_origin(self) -> bool:
+        origin = origin_in(self._found.finding)
+        pin = origin and pin_of(origin)
+        if origin is None or pin is None or pin in self._in_force or not self._trials.bench.can_apply(pin):
+            return False
+        trial = self._run([pin], f"run with {pin.name}")
+        if trial and self._clears(trial):
+            self._pinned = pin, trial
+            return False
+        next_origin = origin_in(trial.finding) if trial and trial.finding else None
+        if not (trial and trial.finding and next_origin) or next_origin.ran.stack == origin.ran.stack:
+            return False
+        self.cleared_the_way.append(pin)
+        self._found = Located(trial, trial.finding)
+        return True
+
+    def _with_pin(self, finding: Finding) -> Finding:
+        if self._pinned is None:
+            return finding
+        pin, trial = self._pinned
+        return finding.saying(f"With {pin.name}, the difference is gone in {count(trial.runs, 'run')}.")
+
+    def _by_sources(self, finding: Finding, origin: Origin) -> Proof:
+        """Name the kind of cause. No fix is known, so the search goes on with a pin in its place."""
+        finding = self._with_pin(finding)
+        needed = self._sources_needed(origin)
+        is_a_race = needed == [] and self._pinned is not None and origin.ran.visit.others_ran
+        if not (needed or is_a_race):
+            if needed == []:
+                finding = finding.saying("It remained with the entropy, the addresses and the clock pinned.")
+            return Proof([finding], [self._pinned[0]], self._pinned[1]) if self._pinned else Proof([finding], [], None)
+        proven = self._proven(finding, origin, needed or [])
+        if needed and (self._pinned is None or all(remedy.is_a_fix for remedy in needed)):
+            return Proof([proven], needed, self._trials_with[frozenset(needed)])
+        assert self._pinned is not None
+        return Proof([proven], [self._pinned[0]], self._pinned[1])
+
+    def _sources_needed(self, origin: Origin) -> list[Remedy] | None:
+        """The fewest pins that remove the difference, and none if all together do not. None if that stays unknown."""
+        sources = [each for each in sources_of_chance.SOURCES if self._trials.bench.can_apply(each)]
+        threads = sources_of_chance.one_thread(origin) if origin.ran.visit.others_ran else []
+        if len(sources) < len(sources_of_chance.SOURCES):
+            sources = []
+        if sources and self._suffice(sources):
+            needed = sources_of_chance.fewest(sources, self._suffice)
+        elif threads and self._suffice(threads):
+            needed = sources_of_chance.fewest(threads, self._suffice)
+        else:
+            return [] if sources and frozenset(sources) in self._trials_with else None
+        if not self._suffice(needed):
+            return None
+        trial = self._trials_with[frozenset(needed)]
+        return needed if keeps_clearing(self._trials, [*self._in_force, *needed], trial, self._clears) else None
+
+    def _suffice(self, pins: list[Remedy]) -> bool:
+        key = frozenset(pins)
+        if key not in self._trials_with and (trial := self._run(pins, f"try {listing((pin.name for pin in pins), 6)}")):
+            self._trials_with[key] = trial
+        return self._clears(self._trials_with.get(key))
+
+    def _proven(self, finding: Finding, origin: Origin, needed: list[Remedy]) -> Finding:
+        case = case_of(finding)
+        cause, story = sources_of_chance.what_it_shows(needed, case.symptom.run(), origin)
+        advice = [line for remedy in needed if remedy.is_a_fix for line in remedy.advice()]
+        facts = ShownByPins(story._replace(fix=[*advice, *story.fix]))
+        drawn_at = [frame for callee in origin.ran.statement.callees for frame in callee.draws_at]
+        stack = (*drawn_at[:1], *origin.ran.stack) if cause is cause.RNG else origin.ran.stack
+        hypothesis = Hypothesis(cause, Support.TESTED, facts, stack, statement_words.place_of(origin), any_size=True)
+        if needed == [sources_of_chance.ENTROPY] and case.best.cause is cause and case.best.origin != origin.ran.stack:
+            hypothesis = case.best  # the recording has seen which call takes the entropy
+        if needed:
+            shown = f"With {listing(remedy.name for remedy in needed)}, and nothing else, the difference is gone too."
+        else:
+            shown = "It remained with the entropy, the addresses, the hash seed and the clock pinned."
+        return revised(finding, case.with_proof_of(hypothesis)).saying(shown)

@@ -1,0 +1,1 @@
+"""Records the user's statements, with digests of the variables that each mentions."""

@@ -1,0 +1,120 @@
+"""Finds out which library a statement calls, and what that call could be told."""
+
+import ast
+import inspect
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from bisect_repro.recording.core.stacks import Stacks
+from bisect_repro.recording.hooking.imports import file_of
+from bisect_repro.recording.objects.inert import is_a, stored_attribute
+from bisect_repro.recording.source.syntax import called_name
+from bisect_repro.recording.statements.outline import Written, path_of
+from bisect_repro.recording.statements.tables import package_of
+from bisect_repro.trace.events import Frame
+from bisect_repro.trace.knobs import KNOBS
+from bisect_repro.trace.statements import Callee
+
+_UNKNOWN = "?"
+_IN_A_DOCSTRING = re.compile(rf"[(,]\s*({'|'.join(KNOBS)})\s*[:=]")
+_SEEDS = re.compile(r"(?i)(set_?)?(random_?|rng_?|global_?|manual_?)?seed")
+_FUNCTIONS = (FunctionType, BuiltinFunctionType, MethodType, classmethod, staticmethod)
+
+
+class Callees:
+    def __init__(self, stacks: Stacks) -> None:
+        self._stacks = stacks
+
+    def of(self, statement: Written, variables: Mapping[str, Any], by_line: Mapping[int, Written]) -> Iterator[Callee]:
+        """`by_line` has the statements of its file."""
+        for call in statement.calls:
+            function, owner = self._resolve(call.func, variables)
+            if function is None or is_a(function, ModuleType):
+                continue
+            is_an_object = not is_a(function, (type, *_FUNCTIONS)) and not inspect.ismethoddescriptor(function)
+            kind = type(function) if is_an_object else owner or function
+            package = self._library_of(kind)
+            if package:
+                knobs = {} if is_an_object else _knobs_of(function, call, is_method=owner is not None)
+                draws_at = tuple(self._draws_in(function, by_line)) if is_an_object else ()
+                yield Callee(called_name(call), package, knobs, tuple(_seeders_of(package, kind)), draws_at)
+
+    def _resolve(self, node: ast.expr, variables: Mapping[str, Any]) -> tuple[Any, type | None]:
+        """What an expression stands for, and the class if it is a method. The result of a call goes by its class."""
+        if isinstance(node, ast.Name):
+            return variables.get(node.id), None
+        if isinstance(node, ast.Call | ast.Subscript):
+            inner, owner = self._resolve(node.func if isinstance(node, ast.Call) else node.value, variables)
+            # A chain of methods mostly stays with one class.
+            return owner or (inner if isinstance(node, ast.Subscript) or is_a(inner, type) else None), None
+        if not isinstance(node, ast.Attribute):
+            return None, None
+        holder, _ = self._resolve(node.value, variables)
+        if holder is None:
+            return None, None
+        if is_a(holder, ModuleType):
+            return vars(holder).get(node.attr), None
+        if not is_a(holder, type) and (stored := stored_attribute(holder, node.attr)) is not None:
+            return stored, None
+        kind = holder if is_a(holder, type) else type(holder)
+        owner = next((base for base in kind.__mro__ if node.attr in vars(base)), None)
+        if owner is None:  # `__getattr__` makes it
+            return (None if holder is kind else holder), None
+        return vars(owner)[node.attr], owner
+
+    def _library_of(self, thing: Any) -> str:
+        """The installed package that defines a class or a function, or else ""."""
+        package = package_of(thing)
+        file = file_of(sys.modules.get(package))
+        is_users = file is not None and self._stacks.is_own(file)
+        return "" if is_users or package in sys.stdlib_module_names or package.startswith("__") else package
+
+    def _draws_in(self, wrapper: Any, by_line: Mapping[int, Written]) -> Iterator[Frame]:
+        """A compiler puts generators of its own behind the names of Python's and NumPy's."""
+        function = stored_attribute(wrapper, "__wrapped__")
+        if type(function) is not FunctionType or not self._stacks.is_own(function.__code__.co_filename):
+            return
+        code = function.__code__
+        for line in sorted({line for *_, line in code.co_lines() if line}):
+            calls = by_line[line].calls if line in by_line and by_line[line].function == code.co_name else []
+            if any("random" in (path_of(call.func) or ())[:-1] for call in calls):
+                yield self._stacks.frame(code.co_filename, line, code.co_name)
+
+
+def _knobs_of(function: Any, call: ast.Call, *, is_method: bool) -> dict[str, str]:
+    function = getattr(function, "__func__", function)
+    values: dict[str, str] = {}
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):  # native code often has its signature only in its docstring
+        values = dict.fromkeys(_IN_A_DOCSTRING.findall(str(function.__doc__)[:1000]), "None")
+    else:
+        if is_method and parameters and parameters[0].name in ("self", "cls"):
+            del parameters[0]
+        by_position = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD][: len(call.args)]
+        values = {each.name: _plain(each.default) for each in parameters if each.name not in by_position}
+    for keyword in call.keywords:
+        if keyword.arg:
+            values[keyword.arg] = _UNKNOWN
+            with suppress(ValueError, TypeError):
+                values[keyword.arg] = _plain(ast.literal_eval(keyword.value))
+    return {name: value for name, value in values.items() if name in KNOBS}
+
+
+def _plain(value: object) -> str:
+    return repr(value) if type(value) in (type(None), bool, int) else _UNKNOWN
+
+
+def _seeders_of(package: str, kind: Any) -> Iterator[str]:
+    members = vars(sys.modules[package]) if package in sys.modules else {}
+    for name, member in list(members.items()):
+        if _SEEDS.fullmatch(name) and is_a(member, _FUNCTIONS):
+            yield f"{package}.{name}"
+    if is_a(kind, type) and members.get(kind.__name__, object) is kind:
+        for name, member in vars(kind).items():
+            if _SEEDS.fullmatch(name) and is_a(member, (classmethod, staticmethod)):
+                yield f"{package}.{kind.__name__}.{name}"

@@ -1,0 +1,319 @@
+"""Turns the lines that run into visits of statements.
+
+Only the first visits of each statement are recorded. The rest are covered by the visit of the loop or the call around
+them, and an experiment can ask for more in the functions that turn out to matter.
+"""
+
+import itertools
+import linecache
+import os
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
+from pathlib import Path
+from types import CodeType, FrameType, ModuleType
+from typing import Any, NamedTuple
+
+import msgspec
+from xxhash import xxh3_64_hexdigest
+
+from bisect_repro.options import Grain
+from bisect_repro.plan import process_name
+from bisect_repro.recording.core.stacks import Stacks
+from bisect_repro.recording.hooking.imports import file_of
+from bisect_repro.recording.hooking.signals import pass_on_if_theirs
+from bisect_repro.recording.objects.inert import is_a
+from bisect_repro.recording.source.syntax import parse
+from bisect_repro.recording.statements import outline
+from bisect_repro.recording.statements.callees import Callees
+from bisect_repro.recording.statements.outline import Outline, Written
+from bisect_repro.recording.statements.tracing import tracer_for
+from bisect_repro.recording.statements.values import CODE, PLAIN, Digester
+from bisect_repro.recording.statements.variables import can_be_read, find, variables_of
+from bisect_repro.trace.statements import BRANCH, RESULT, Batch, Statement, Value, Visit
+
+_VISITS = 16  # of one statement, and calls of one function, at the coarsest grain
+_WORK = 50_000  # parts of values, for all the visits of one statement
+_BATCH = 2_000
+_BUSY = 500_000  # nanoseconds of other threads' time
+
+
+class Open(NamedTuple):
+    """A visit that has begun."""
+
+    statement: Written
+    visit: Visit
+    skipped: int  # how many had been passed over by then
+    others: int  # the processor time that other threads had taken by then
+
+
+@dataclass(eq=False, slots=True)
+class Activation:
+    """One call of one of the user's functions."""
+
+    number: int
+    by_line: Mapping[int, Written]
+    outer: Visit | None
+    call: str
+    scale: int
+    loops: list[tuple[Written, Open | None]] = field(default_factory=list)
+    statement: Written | None = None  # the one that is running
+    current: Open | None = None  # its visit, if that is recorded
+    passed_over: range = range(0)  # the lines of a loop that has had all its visits
+
+    @property
+    def innermost(self) -> Visit | None:
+        opened = (self.current, *(each for _, each in reversed(self.loops)))
+        return next((each.visit for each in opened if each), self.outer)
+
+
+class Surroundings(NamedTuple):
+    """What the recorder of statements needs from the session around it."""
+
+    stacks: Stacks
+    adapters: Callable[[], Sequence[Any]]
+    generators: Any  # whose `paused` is on while a compiler works
+
+
+class Visits:
+    def __init__(self, spool: Path, grain: Grain, around: Surroundings) -> None:
+        self._spool = spool
+        self._grain = grain
+        self._around = around
+        self._stacks = around.stacks
+        self._callees = Callees(around.stacks)
+        self._tracer = tracer_for(self)
+        self._started = time.time()
+        self._outlines: dict[str, Mapping[int, Written]] = {}
+        self._is_own = cache(self._stacks.is_own)
+        self._is_users = cache(self._is_users_class)
+        self._numbers = itertools.count()
+        self._is_on = False
+        self._begin(is_forked=False)
+
+    def _begin(self, *, is_forked: bool) -> None:
+        self._is_forked = is_forked
+        self._activations: dict[FrameType, Activation] = {}
+        self._calls: Counter[CodeType] = Counter()
+        self._described: set[int] = set()
+        self._statements: dict[int, Statement] = {}
+        self._visits: list[Visit] = []
+        self._skipped = 0
+
+    def start(self) -> None:
+        frames, frame = [], sys._getframe().f_back
+        while frame:
+            frames.append(frame)
+            frame = frame.f_back
+        self._is_on = True
+        os.register_at_fork(after_in_child=partial(self._begin, is_forked=True))
+        self._tracer.start([frame for frame in reversed(frames) if self.wants(frame.f_code)])
+
+    def stop(self) -> None:
+        """The statements that are still running, as when an experiment ends the script, end here."""
+        if not self._is_on:
+            return
+        self._tracer.stop()
+        for frame in reversed(list(self._activations)):
+            self.left(frame, None)
+        self._is_on = False
+        self._flush()
+
+    def is_own(self, file: str) -> bool:
+        return self._is_own(file)
+
+    def wants(self, code: CodeType) -> bool:
+        """A comprehension or a lambda is part of its statement."""
+        is_part = code.co_name.startswith("<") and code.co_name != "<module>"
+        return not is_part and self.is_own(code.co_filename) and can_be_read(code)
+
+    def entered(self, frame: FrameType) -> bool:
+        code = frame.f_code
+        scale = self._grain.scale if code.co_name in self._grain.functions else 1
+        self._calls[code] += 1
+        if self._calls[code] > _VISITS * scale or not self._is_on or self._around.generators.paused:
+            self._skipped += 1
+            return False
+        try:
+            by_line, outer = self._outline_of(frame), self._visit_around(frame)
+            call = "" if outer else self._name_of_call(frame)
+            self._activations[frame] = Activation(next(self._numbers), by_line, outer, call, scale)
+        except Exception as error:  # statements only locate a difference, so the run goes on without this one
+            pass_on_if_theirs(error)
+        return frame in self._activations
+
+    def at_line(self, frame: FrameType, line: int) -> bool:
+        activation = self._activations.get(frame)
+        if activation is None:
+            return True
+        if line in activation.passed_over:
+            return line == activation.passed_over.start  # a loop's head may begin another visit of the whole loop
+        statement = activation.by_line.get(line)
+        if statement is not None and statement is not activation.statement:
+            self._quietly(self._go_to, frame, activation, statement)
+        return True
+
+    def left(self, frame: FrameType, result: Any) -> None:
+        activation = self._activations.pop(frame, None)
+        if activation is not None:
+            self._quietly(self._leave, frame, activation, result)
+
+    def _quietly(self, action: Callable[..., None], frame: FrameType, *arguments: Any) -> None:
+        """Whatever a library does when it is asked for its state is none of the script's work."""
+        generators = self._around.generators
+        was_paused, generators.paused = generators.paused, True
+        try:
+            action(frame, variables_of(frame), *arguments)
+        except Exception as error:
+            pass_on_if_theirs(error)
+        finally:
+            generators.paused = was_paused
+
+    def _go_to(self, frame: FrameType, variables: Mapping[str, Any], activation: Activation, to: Written) -> None:
+        self._end_statement(frame, variables, activation, {BRANCH: to.key})
+        self._end_loops(frame, variables, activation, but=to.loops)
+        for loop in to.loops[len(activation.loops) :]:
+            activation.loops.append((loop, self._open(variables, activation, loop)))
+        activation.statement, activation.current = to, self._open(variables, activation, to)
+        if to.is_head_of_loop and activation.current is None:
+            activation.passed_over = to.loops[-1].lines
+
+    def _leave(self, frame: FrameType, variables: Mapping[str, Any], activation: Activation, result: Any) -> None:
+        self._end_statement(frame, variables, activation, {BRANCH: 0, RESULT: result})
+        self._end_loops(frame, variables, activation, but=())
+        if not activation.outer and self._is_concurrent():  # a worker is killed without warning
+            self._flush()
+
+    def _end_statement(
+        self, frame: FrameType, variables: Mapping[str, Any], activation: Activation, ways_out: dict[str, Any]
+    ) -> None:
+        opened, activation.current, activation.passed_over = activation.current, None, range(0)
+        if opened:
+            has = {BRANCH: opened.statement.is_branch, RESULT: opened.statement.gives_back}
+            self._close(frame, variables, activation, opened, {name: ways_out[name] for name in ways_out if has[name]})
+
+    def _end_loops(
+        self, frame: FrameType, variables: Mapping[str, Any], activation: Activation, but: tuple[Written, ...]
+    ) -> None:
+        while activation.loops and activation.loops[-1][0] not in but:
+            if opened := activation.loops.pop()[1]:
+                self._close(frame, variables, activation, opened, {})
+
+    def _open(self, variables: Mapping[str, Any], activation: Activation, statement: Written) -> Open | None:
+        """None if the statement has had its share."""
+        if statement.visits >= _VISITS * activation.scale or statement.work >= _WORK * activation.scale:
+            self._skipped += 1
+            return None
+        statement.visits += 1
+        parent = activation.innermost
+        visit = Visit(
+            number=next(self._numbers),
+            statement=statement.key,
+            parent=parent.number if parent else None,
+            activation=activation.number,
+            call="" if parent else activation.call,
+            is_concurrent=self._is_concurrent(),
+            inputs=self._values(statement, statement.reads, variables),
+            began=time.monotonic_ns(),
+        )
+        return Open(statement, visit, self._skipped, _time_of_other_threads())
+
+    def _close(
+        self, frame: FrameType, variables: Mapping[str, Any], activation: Activation, opened: Open, more: dict[str, Any]
+    ) -> None:
+        statement, visit = opened.statement, opened.visit
+        visit.ended = time.monotonic_ns()
+        visit.others_ran = _time_of_other_threads() - opened.others > _BUSY
+        visit.is_partial = self._skipped != opened.skipped
+        # A statement may change an object that it only mentions.
+        read = self._values(statement, statement.reads, variables)
+        changed = {name: value for name, value in read.items() if _has_changed(visit.inputs.get(name), value)}
+        visit.outputs = changed | self._values(statement, statement.stores, variables)
+        visit.outputs |= {name: self._digest(statement, value, value) for name, value in more.items()}
+        if statement.key not in self._described:
+            self._describe(frame, variables, activation, statement)
+        self._visits.append(visit)
+        if len(self._visits) > _BATCH:
+            self._flush()
+
+    def _describe(
+        self, frame: FrameType, variables: Mapping[str, Any], activation: Activation, statement: Written
+    ) -> None:
+        place = self._stacks.frame(frame.f_code.co_filename, statement.lines[0], frame.f_code.co_name)
+        callees = tuple(self._callees.of(statement, variables, activation.by_line))
+        self._statements[statement.key] = Statement(
+            place, statement.lines[-1], statement.is_loop, bool(statement.calls), statement.is_incidental, callees
+        )
+        self._described.add(statement.key)
+
+    def _values(self, statement: Written, paths: list[outline.Path], variables: Mapping[str, Any]) -> dict[str, Value]:
+        values = {}
+        for found in filter(None, (find(path, variables) for path in paths)):
+            in_a_library = is_a(found.holder, ModuleType) and not self._is_users_module(found.holder)
+            if found.name not in values and not (in_a_library or is_a(found.value, CODE)):
+                values[found.name] = self._digest(statement, found.value, found.holder)
+        return values
+
+    def _digest(self, statement: Written, value: Any, holder: Any) -> Value:
+        digester = Digester(self._around.adapters(), self._is_users, self._grain.scale, self._started)
+        digested = digester.value(value, holder)
+        statement.work += digester.work
+        return digested
+
+    def _is_users_module(self, module: object) -> bool:
+        file = file_of(module)
+        return self.is_own(file) if file else module is sys.modules.get("__main__")
+
+    def _is_users_class(self, kind: type) -> bool:
+        return self._is_users_module(sys.modules.get(kind.__module__, sys))
+
+    def _outline_of(self, frame: FrameType) -> Mapping[int, Written]:
+        file = frame.f_code.co_filename
+        if file not in self._outlines:
+            linecache.lazycache(file, frame.f_globals)
+            tree = parse(file)
+            self._outlines[file] = Outline(tree, str(frame.f_globals.get("__name__"))).by_line if tree else {}
+        return self._outlines[file]
+
+    def _visit_around(self, frame: FrameType) -> Visit | None:
+        caller = frame.f_back
+        while caller and caller not in self._activations:
+            caller = caller.f_back
+        return self._activations[caller].innermost if caller else None
+
+    def _name_of_call(self, frame: FrameType) -> str:
+        """A pool calls a function in any order, so a call goes by those of its arguments that are numbers or text."""
+        code, variables = frame.f_code, variables_of(frame)
+        arguments = [variables.get(name) for name in code.co_varnames[: code.co_argcount]]
+        plain = [repr(each)[:200] for each in arguments if type(each) in PLAIN]
+        return f"{code.co_name} {xxh3_64_hexdigest(str(plain).encode(errors='replace'))[:8]}"
+
+    def _is_concurrent(self) -> bool:
+        parent_process = getattr(sys.modules.get("multiprocessing"), "parent_process", None)
+        in_thread = threading.get_ident() != threading.main_thread().ident
+        return in_thread or self._is_forked or bool(parent_process and parent_process())
+
+    def _flush(self) -> None:
+        visits, self._visits = self._visits, []
+        statements, self._statements = self._statements, {}
+        if not (visits or statements):
+            return
+        rank = os.environ.get("RANK", "")
+        batch = Batch(os.getpid(), int(rank) if rank.isdecimal() else 0, statements, visits)
+        try:
+            path = self._spool / f"statements-{process_name()}-{next(self._numbers)}"
+            path.write_bytes(msgspec.msgpack.encode(batch))
+        except (OSError, UnicodeError) as error:
+            pass_on_if_theirs(error)
+
+
+def _has_changed(before: Value | None, after: Value) -> bool:
+    return before is None or before.digest != after.digest
+
+
+def _time_of_other_threads() -> int:
+    return time.process_time_ns() - time.thread_time_ns()
