@@ -4,10 +4,11 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from bisect_repro.analysis.advice import options_given, without_advice
 from bisect_repro.analysis.commands import diagnose_commands
 from bisect_repro.baselines.comparing import compare_files, needs_unpacking
 from bisect_repro.comparison.tolerance import chosen_tolerance
-from bisect_repro.errors import UsageError
+from bisect_repro.errors import NotComparableError, UsageError
 from bisect_repro.progress import Bars
 from bisect_repro.reports.html.details import gather_details
 from bisect_repro.reports.report import Report
@@ -40,12 +41,16 @@ def compare(
         progress: Show progress bars, if stderr is a terminal.
     """
     tolerance = chosen_tolerance(tolerant, rtol, atol, names)
-    with Bars(progress) as bars:
-        if needs_unpacking(Path(a)) or needs_unpacking(Path(b)):
-            return compare_files(Path(a), Path(b), step_offset, tolerance, bars)
-        outcome = diagnose_commands(
-            Path(a), Path(b), offset=step_offset, tolerance=tolerance, progress=bars, gather=gather_details
-        )
+    try:
+        with Bars(progress) as bars:
+            if needs_unpacking(Path(a)) or needs_unpacking(Path(b)):
+                return compare_files(Path(a), Path(b), step_offset, tolerance, bars)
+            outcome = diagnose_commands(
+                Path(a), Path(b), offset=step_offset, tolerance=tolerance, progress=bars, gather=gather_details
+            )
+    except NotComparableError as error:
+        given = options_given(is_tolerant=tolerance is not None, has_names=bool(names))
+        raise NotComparableError(without_advice(str(error), given)) from None
     return Report(outcome)
 
 

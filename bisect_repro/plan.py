@@ -36,6 +36,13 @@ class Source(StrEnum):
     CLOCK = "clock"
 
 
+class Clock(NamedTuple):
+    """A clock that advances only when it is read."""
+
+    start: float
+    tick: float = 35 / 256  # seconds. A binary fraction, so that no duration depends on the start
+
+
 class Snippet(NamedTuple):
     """Code to run as though it stood at the top of the script."""
 
@@ -90,7 +97,7 @@ class Plan:
     save_op: OpToSave | None = None
     low_at: tuple[Line, ...] = ()  # single numbers that are drawn on these lines come out low
     high_at: tuple[Line, ...] = ()
-    steady_clock: float | None = None  # the time at which it starts. It advances only when it is read
+    steady_clock: Clock | None = None
     pinned_results: str | None = None  # the folder with what the pinned statements gave in the first run
 
     def save(self, spool: Path) -> None:
@@ -120,6 +127,7 @@ class Plan:
         options["lines"] = options["lines"] and Grain._make(options["lines"])
         fields["options"] = Options(**options)
         fields["snippets"] = tuple(map(Snippet._make, fields["snippets"]))
+        fields["steady_clock"] = fields["steady_clock"] and Clock._make(fields["steady_clock"])
         fields["save_op"] = fields["save_op"] and OpToSave._make(fields["save_op"])
         return cls(**fields)
 

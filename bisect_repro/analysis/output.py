@@ -50,7 +50,9 @@ class OutputVerdict:
     def added_to(self, outcome: Outcome, differences: Sequence[Difference]) -> Outcome:
         """`outcome` has no finding."""
         weighed = [replace(difference, weight=self._weight_of(difference)) for difference in differences]
-        results = [each for each in weighed if each.weight is Weight.RESULT]
+        # What only a source of chance makes into a result must not lead before one that surely is.
+        by_certainty = sorted(zip(differences, weighed, strict=True), key=lambda pair: pair[0].weight < Weight.UNCLEAR)
+        results = [each for _, each in by_certainty if each.weight is Weight.RESULT]
         doubts = [each for each in weighed if Weight.UNCLEAR <= each.weight < Weight.RESULT]
         aside = [each for each in weighed if each.weight < Weight.UNCLEAR]
         outcome = replace(outcome, output_results=results, output_doubts=doubts, output_aside=aside)
@@ -67,11 +69,11 @@ class OutputVerdict:
             return weight
         if weight is Weight.UNCLEAR and difference.spot in self._settled.results:
             return Weight.RESULT
-        if weight in (Weight.UNCLEAR, Weight.UNREAD) and difference.spot in self._settled.times:
+        if weight is not Weight.EXTRA and weight >= Weight.TIME and difference.spot in self._settled.times:
             return Weight.TIME
         measures_nothing = origin.timing is Timing.NONE or (origin.timing is Timing.REACHES and origin.is_only_stamped)
         only_its_label_says_so = origin.maker is Maker.USER and measures_nothing
-        if weight is Weight.TRACED_TIME and difference.spot not in self._settled.times:
+        if weight is Weight.TRACED_TIME:
             return Weight.UNCLEAR if self._has_chance(difference) else weight
         is_open = Weight.EXTRA <= weight < Weight.RESULT or (weight is Weight.TIME and only_its_label_says_so)
         if is_open and not self._is_tolerant and self._has_chance(difference):

@@ -120,9 +120,10 @@ class _Parts:
         which = f"{alike.index(part) + 1} of {len(alike)}"
         if part.thread:
             line = wording.line(part.thread.stack)
+            source = f": {part.thread.stack[0].source}" if part.thread.stack else "."
             if len(alike) == 1:
-                return f"This is in the thread that {line} starts."
-            return f"This is in thread {which} that {line} starts."
+                return f"This is in the thread that {line} starts{source}"
+            return f"This is in thread {which} that {line} starts{source}"
         if len(alike) == 1:
             return "This is in the main thread."
         return f"This is training process {which}, in the order that they started."

@@ -163,7 +163,7 @@ class Collector:
             file.seek(start)
             text, document.rest = read_text(file, min(_MOST_OF_A_FILE, self._room.text))
         self._room.text -= min(len(text), self._room.text)
-        text = without_secret_columns(path, text)
+        text = without_secret_columns(path, text, self._origins.passwords)
         marked = self._logged[path] or self._copied_by_a_tee(text)
         document.passages = self._passages.of(text, marked, (), (document.origin, document.step))
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from bisect_repro.collecting.sources import template_of
-from bisect_repro.recording.source.outline import Statement
-from bisect_repro.recording.source.syntax import text_of
+from bisect_repro.source.outline import Statement
+from bisect_repro.source.syntax import text_of
 
 _LAST_WORD = re.compile(r"([A-Za-z]\w*)\W*$")
 _OPTIONS_OF_PRINT = ("file", "end", "sep", "flush")

@@ -8,6 +8,7 @@ import socket
 import tempfile
 from collections.abc import Iterable
 
+from bisect_repro.trace.output import delimiter_of
 from bisect_repro.trace.secrets.harmless import mask_of
 from bisect_repro.trace.secrets.names import Suspicion, is_secret, suspicion_of
 from bisect_repro.trace.secrets.scrubber import SecretScrubber
@@ -18,7 +19,6 @@ _HAS_WORDS = re.compile(r"[^\d\s.,;e+-]")
 _UUID = re.compile(r"(?<![0-9a-f])[0-9a-f]{8}(-?)[0-9a-f]{4}\1[14][0-9a-f]{3}\1[89ab][0-9a-f]{3}\1[0-9a-f]{12}\b")
 _TEMPORARY = re.compile(r"\btmp[a-z0-9_]{8}(?![a-z0-9])")
 _MOST_SCRUBBED = 20_000  # lines. Each further one that needs it is masked whole
-_DELIMITERS = {"csv": ",", "tsv": "\t"}
 _MOST_NAMES = 200
 _SHORTEST_NAME = 4
 
@@ -77,9 +77,9 @@ class Hider:
         return self._scrubber.result_text(_UUID.sub("<id>", line))
 
 
-def without_secret_columns(file: str, text: str) -> str:
-    """In a CSV file, a column's name may be all that gives a password away."""
-    delimiter = _DELIMITERS.get(file.rpartition(".")[2].lower())
+def without_secret_columns(file: str, text: str, found: set[str]) -> str:
+    """In a CSV file, a column's name may be all that gives a password away. The passwords are added to `found`."""
+    delimiter = delimiter_of(file)
     if delimiter is None:
         return text
     names = [name.strip('" \r') for name in text.partition("\n")[0].split(delimiter)]
@@ -93,6 +93,7 @@ def without_secret_columns(file: str, text: str) -> str:
     for row in rows:
         for place, name in secret.items():
             if place < len(row) and is_secret(name, row[place]):
+                found.add(row[place])
                 row[place] = mask_of(row[place])
     masked = io.StringIO()
     csv.writer(masked, delimiter=delimiter, lineterminator="\n").writerows([header, *rows])

@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator
+from functools import reduce
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,12 +11,13 @@ from msgspec.structs import replace
 from bisect_repro.collecting.fields import Field, fields_of, texts_of
 from bisect_repro.collecting.marks import Caller, Mark
 from bisect_repro.collecting.sources import SourceFile, Sources
-from bisect_repro.recording.source.flow import Carries, Flow, Follow
-from bisect_repro.recording.source.outline import Statement
-from bisect_repro.recording.source.surroundings import SurroundingsFlow
-from bisect_repro.recording.source.syntax import called_name, parameters_of
+from bisect_repro.source.flow import Carries, Flow, Follow
+from bisect_repro.source.outline import Statement
+from bisect_repro.source.surroundings import SurroundingsFlow
+from bisect_repro.source.syntax import called_name, parameters_of
 from bisect_repro.trace.events import Frame, Stack
 from bisect_repro.trace.output import Maker, Origin, Timing
+from bisect_repro.trace.secrets.harmless import REDACTED
 from bisect_repro.trace.secrets.scrubber import SecretScrubber
 from bisect_repro.trace.times import Quantity, is_progress_bar, quantity_of
 
@@ -73,6 +75,7 @@ class Origins:
     """Numbers each distinct origin."""
 
     def __init__(self, sources: Sources, scrubber: SecretScrubber) -> None:
+        self.passwords: set[str] = set()  # that were found in files. The line that wrote one may spell it out
         self._sources = sources
         self._scrubber = scrubber
         self._numbers: dict[Origin, int] = {}
@@ -87,7 +90,8 @@ class Origins:
         ]
 
     def _scrubbed(self, stack: Stack) -> Stack:
-        return tuple(Frame(*self._scrubber.json(frame)) for frame in stack)
+        frames = (Frame(*self._scrubber.json(frame)) for frame in stack)
+        return tuple(frame._replace(source=reduce(_without, sorted(self.passwords), frame.source)) for frame in frames)
 
     def _number(self, origin: Origin) -> int:
         return self._numbers.setdefault(origin, len(self._numbers))
@@ -174,6 +178,10 @@ class Origins:
     def _is_conditional(self, frame: Frame) -> bool:
         file = self._sources.of(frame)
         return file is not None and any(map(file.times.decides, file.statements_at(frame.line)))
+
+
+def _without(text: str, password: str) -> str:
+    return text.replace(password, REDACTED) if password else text
 
 
 def _timed_places(written: Written) -> tuple[bool | None, ...]:

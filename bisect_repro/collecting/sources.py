@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
-from bisect_repro.recording.source.outline import Outline, Statement
-from bisect_repro.recording.source.surroundings import SurroundingsFlow
-from bisect_repro.recording.source.syntax import measures, names_the_run, parse, text_of
+from bisect_repro.source.outline import Outline, Statement
+from bisect_repro.source.surroundings import SurroundingsFlow
+from bisect_repro.source.syntax import measures, names_the_run, parse, text_of
 from bisect_repro.trace.events import Frame
 
 _PLACEHOLDER = re.compile(r"\{[^{}]*\}|%[-+ #\d.]*[sdfgr]")

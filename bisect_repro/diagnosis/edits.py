@@ -31,16 +31,6 @@ class FixSeed:
 
 
 @dataclass(frozen=True)
-class PassSeed:
-    """Pass a seed by keyword to the calls of these names."""
-
-    line: Line
-    calls: tuple[str, ...]
-    keyword: str
-    anywhere: bool = False  # if that line has no such call
-
-
-@dataclass(frozen=True)
 class PassArgument:
     """Pass a keyword argument to the calls of one name in a statement."""
 
@@ -122,7 +112,6 @@ Edit = (
     AddCode
     | MoveSeed
     | FixSeed
-    | PassSeed
     | PassArgument
     | CallEval
     | PinResult

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.edits import Edit, PinResult
-from bisect_repro.plan import Line, Snippet, Source
+from bisect_repro.plan import Clock, Line, Snippet, Source
 from bisect_repro.trace.events import Setting, Stack
 from bisect_repro.trace.facts import Fact
 from bisect_repro.trace.notes import Recipe
@@ -60,7 +60,7 @@ class ExtremesAt:
 class SteadyClock:
     """The same times in every run's Python. It is never advised."""
 
-    start: float
+    clock: Clock
 
 
 @dataclass(frozen=True)

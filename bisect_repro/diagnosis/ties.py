@@ -18,7 +18,6 @@ class Sign(IntEnum):
     STRING_HASH = auto()
     NEW_FILE = auto()
     PLAIN_NUMBER = auto()  # that a checkpoint may lack
-    UNWATCHED_DRAW = auto()
 
     USUAL = auto()
 

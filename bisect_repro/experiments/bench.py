@@ -33,7 +33,7 @@ from bisect_repro.experiments.watch import Watch
 from bisect_repro.launch.background import end_of_log, run_logged
 from bisect_repro.launch.taps import Ended, Log, identity
 from bisect_repro.options import Grain, Options, StepRanges
-from bisect_repro.plan import SPOOL_VARIABLE, OpToSave, Plan, Snippet, Source
+from bisect_repro.plan import SPOOL_VARIABLE, Clock, OpToSave, Plan, Snippet, Source
 from bisect_repro.protection.guard import Guard
 from bisect_repro.protection.originals import Version
 from bisect_repro.protection.pinning import Pins
@@ -127,6 +127,7 @@ class Bench:
     runs_to_come: int = 3  # as long as one that chooses its own length
     runs: int = 0
     longest: int = 0  # in steps
+    last_noted: Extent | None = None  # the list of experiments gives an extent only where it changes
     started: float = field(default_factory=time.monotonic)
     sources: Sources = field(default_factory=Sources)
     settled: Settled = field(default_factory=Settled)
@@ -265,15 +266,15 @@ class Bench:
                 case Rewrite(edit) | PinnedResult(edit):
                     edits.append(edit)
                 case PinnedSource(Source.CLOCK):
-                    steady_clock = self._time_of_day
+                    steady_clock = Clock(self._time_of_day)
                 case SeedAt(line):
                     seed_at.append(line)
                 case ZerosAt(line):
                     zero_at.append(line)
                 case ExtremesAt():
                     extremes = remedy.change
-                case SteadyClock(start):
-                    steady_clock = start
+                case SteadyClock(clock):
+                    steady_clock = clock
         return Plan(
             output=str(capture.absolute()),
             options=Options(

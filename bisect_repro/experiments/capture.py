@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 from bisect_repro.collecting.collect import Collector
-from bisect_repro.collecting.statements import add_statements
 from bisect_repro.errors import CaptureFileError
 from bisect_repro.experiments.streams import following_streams
 from bisect_repro.launch import earlier
@@ -16,12 +16,16 @@ from bisect_repro.launch.spool import Spool
 from bisect_repro.launch.taps import Ended
 from bisect_repro.outputs import say
 from bisect_repro.plan import Plan
+from bisect_repro.recording.statements.storing import add_statements
+from bisect_repro.source.notes import add_source_notes
 from bisect_repro.trace.events import Kind, Missing
 from bisect_repro.trace.journal import append_data, append_note
 from bisect_repro.trace.notes import BlindSpot, End, Exit, MissingResult, OutputNote
 from bisect_repro.trace.ranks import other_ranks
 from bisect_repro.trace.reader import Reader
 from bisect_repro.trace.secrets.scrubber import SecretScrubber
+
+_Answer = TypeVar("_Answer")
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,8 @@ def capture_command(plan: Plan, run: Callable[[Mapping[str, str]], Ended], signa
             size = _size(files[0]) if files else None
             if size is None:
                 return Captured(status, [], spool.why_nothing_was_recorded())
+            for file in files:
+                add_source_notes(file)
             if plan.options.lines:
                 add_statements(files, spool.folder)
             earlier.discard(replaced)
@@ -104,34 +110,33 @@ def _add_output(capture: Path, spool: Spool, plan: Plan, ended: Ended) -> bool:
     return bool(output.printed.passages or output.files)
 
 
-def _trains(path: Path) -> bool:
-    try:
-        with Reader(path) as run:
-            return run.counts_updates or bool(run.sites_of(Kind.LOSS).any())
-    except CaptureFileError:
-        return False
-
-
 def describe_status(status: int) -> str:
     if status >= 0:
         return f"it exited with status {status}"
     return f"it was killed by {signal.Signals(-status).name if -status in set(signal.Signals) else f'signal {-status}'}"
 
 
-def _size(path: Path) -> tuple[int, int] | None:
-    """The steps and events in a capture, or None if it holds only seedings and draws."""
+def _ask(question: Callable[[Reader], _Answer], path: Path) -> _Answer | None:
+    """None if the file is no readable capture."""
     try:
         with Reader(path) as run:
-            has_more = run.count and not run.sites_of(Kind.SEED, Kind.DRAW).all()
-            return (run.last_step, run.count) if has_more else None
+            return question(run)
     except CaptureFileError:
         return None
 
 
+def _trains(path: Path) -> bool:
+    return bool(_ask(lambda run: run.counts_updates or run.sites_of(Kind.LOSS).any(), path))
+
+
 def _has_work(path: Path) -> bool:
-    """Whether a capture holds a framework's work, or values that the script recorded."""
-    try:
-        with Reader(path) as run:
-            return run.has_work
-    except CaptureFileError:
-        return False
+    return bool(_ask(lambda run: run.has_work, path))
+
+
+def _size(path: Path) -> tuple[int, int] | None:
+    """The steps and events in a capture, or None if it holds only seedings and draws."""
+
+    def size(run: Reader) -> tuple[int, int] | None:
+        return (run.last_step, run.count) if run.count and not run.sites_of(Kind.SEED, Kind.DRAW).all() else None
+
+    return _ask(size, path)

@@ -31,7 +31,7 @@ def vary_chance(trials: Trials, ledger: Ledger, agreed: Trial) -> Trial | None:
     if len(trials.commands) > 1:
         return None
     with agreed.readers(0) as (a, b):
-        sources = [*_differing_draws(agreed, a), *_sets_of_text(a, b)]
+        sources = [*_differing_draws(agreed, a), *_sets(a, b)]
     if not sources:
         return None
     names, made = listing(f"{source.what} at {line(source.stack)}" for source in sources), 0
@@ -72,13 +72,13 @@ def _differing_draws(agreed: Trial, run: Reader) -> Iterator[Source]:
             yield Source("the unseeded draw", site.stack, _RUNS_FOR_THE_USERS_LINES)
 
 
-def _sets_of_text(a: Reader, b: Reader) -> Iterator[Source]:
+def _sets(a: Reader, b: Reader) -> Iterator[Source]:
     """Two strings come in the same order under half of all hash seeds."""
     if a.environment.get(Fact.STRING_HASH) == b.environment.get(Fact.STRING_HASH):
         return
-    for order in a.noted.set_orders:
-        if order.holds_text and _goes_on(a, order.frame):
-            yield Source("the set", (order.frame,), _RUNS_FOR_THE_USERS_LINES)
+    for frame in a.noted.set_orders:
+        if _goes_on(a, frame):
+            yield Source("the set", (frame,), _RUNS_FOR_THE_USERS_LINES)
 
 
 def _goes_on(run: Reader, frame: Frame) -> bool:

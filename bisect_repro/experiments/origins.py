@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from bisect_repro.comparison.statements.origins import Origin
 from bisect_repro.diagnosis import statement_words
+from bisect_repro.diagnosis.causes.unexplained.statements import BeginsAt, stack_of
 from bisect_repro.diagnosis.describe import case_of, revised
 from bisect_repro.diagnosis.findings import Finding
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
@@ -130,12 +131,16 @@ class OriginProver:
     def _proven(self, finding: Finding, origin: Origin, needed: list[Remedy]) -> Finding:
         case = case_of(finding)
         cause, story = sources_of_chance.what_it_shows(needed, case.symptom.run(), origin)
-        advice = [line for remedy in needed if remedy.is_a_fix for line in remedy.advice()]
+        are_fixes = all(remedy.is_a_fix for remedy in needed)
+        advice = [line for remedy in needed if are_fixes for line in remedy.advice()]
         facts = ShownByPins(story._replace(fix=[*advice, *story.fix]))
-        drawn_at = [frame for callee in origin.ran.statement.callees for frame in callee.draws_at]
-        stack = (*drawn_at[:1], *origin.ran.stack) if cause is cause.RNG else origin.ran.stack
+        stack = stack_of(origin, cause)
         hypothesis = Hypothesis(cause, Support.TESTED, facts, stack, statement_words.place_of(origin), any_size=True)
-        if needed == [sources_of_chance.ENTROPY] and case.best.cause is cause and case.best.origin != origin.ran.stack:
+        if (
+            needed == [sources_of_chance.ENTROPY]
+            and case.best.cause is cause
+            and not isinstance(case.best.facts, BeginsAt)
+        ):
             hypothesis = case.best  # the recording has seen which call takes the entropy
         if needed:
             shown = f"With {listing(remedy.name for remedy in needed)}, and nothing else, the difference is gone too."

@@ -27,6 +27,8 @@ class Patch(NamedTuple):
 def make_patch(trials: Trials, extent: Extent, proven: Sequence[tuple[Remedy, Finding]]) -> Patch | str:
     """A patch with which the runs agreed, or a note that says why there is none."""
     written = [_as_an_edit(remedy, finding, trials.bench.sources) for remedy, finding in proven]
+    if not all(remedy.is_a_fix for remedy in written):
+        return "No patch was written, because no fix was found that could be tried."
     for remedy in written:
         if not isinstance(remedy.change, Rewrite | Variable | StartClean):
             return f"No patch was written, because no edit could be made for {remedy.name}. Make the changes by hand."

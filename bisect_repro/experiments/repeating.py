@@ -15,7 +15,7 @@ from bisect_repro.options import Options
 from bisect_repro.protection.guard import Guard
 from bisect_repro.protection.store import FOLDER_PREFIX
 
-_MOST_RUNS = 3
+_MOST_RUNS = 20
 
 
 class Control:
@@ -37,8 +37,8 @@ class Control:
     def compare(self, capture: Path) -> Outcome:
         settled = self._bench.settled
         outcome = diagnose_commands(self._capture, capture, offset=0, settled=settled)
-        if spots := clocks.open_doubts(outcome, settled):
-            clocks.settle(self._bench, [self._command], self._extent, [], (self._capture, capture), spots)
+        while clocks.open_doubts(outcome, settled):
+            clocks.settle(self._bench, [self._command], self._extent, [], (self._capture, capture), outcome)
             outcome = diagnose_commands(self._capture, capture, offset=0, settled=settled)
         return outcome
 

@@ -9,6 +9,7 @@ from bisect_repro.diagnosis import statement_words
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.describe import case_of
 from bisect_repro.diagnosis.edits import PinResult
+from bisect_repro.diagnosis.evidence.needless import is_shuffled_for_prediction
 from bisect_repro.diagnosis.evidence.through_python import origin_of, where_python_decides
 from bisect_repro.diagnosis.findings import Finding
 from bisect_repro.diagnosis.hypothesis import Confidence, Support
@@ -38,7 +39,12 @@ def needs_statements(finding: Finding) -> bool:
     if not any(where_python_decides(case.symptom)):
         return False
     is_seen = finding.confidence is Confidence.LIKELY and case.best.support >= Support.CONSISTENT
-    return not is_seen or finding.origin_library is not None or not finding.remedies
+    return (
+        not is_seen
+        or finding.origin_library is not None
+        or not finding.remedies
+        or is_shuffled_for_prediction(case.symptom)
+    )
 
 
 def locate(trials: Trials, found: Located, remedies: list[Remedy]) -> Located | str:

@@ -186,19 +186,20 @@ class Trials:
             if not trial.agrees:
                 _check_same_files(first)
                 break
-        self.note(f"{why} ({extent})", trial.result, began)
+        self.note(why if extent == self.bench.last_noted else f"{why} ({extent})", trial.result, began)
+        self.bench.last_noted = extent
         return trial
 
     def _with_times_told_apart(self, trial: Trial, remedies: Sequence[Remedy]) -> Trial:
         """The trial as it reads once an experiment has been made for each output that may be a time."""
-        spots = clocks.open_doubts(trial.outcome, self.bench.settled)
-        if not spots:
-            return trial
-        _check_same_files(trial.first)
-        began, captures = time.monotonic(), (trial.first.capture, trial.last.capture)
-        shown = clocks.settle(self.bench, self.commands, trial.extent, remedies, captures, spots)
-        self.note(clocks.WHY, shown, began)
-        return replace(trial, outcome=self._compare(trial.first, trial.last))
+        while clocks.open_doubts(trial.outcome, self.bench.settled):
+            _check_same_files(trial.first)
+            began, captures = time.monotonic(), (trial.first.capture, trial.last.capture)
+            extent = replace(trial.extent, lines=None)
+            shown = clocks.settle(self.bench, self.commands, extent, remedies, captures, trial.outcome)
+            self.note(clocks.WHY, shown, began)
+            trial = replace(trial, outcome=self._compare(trial.first, trial.last))
+        return trial
 
     def _first_run(
         self, command: Sequence[str], extent: Extent, remedies: Sequence[Remedy], why: str

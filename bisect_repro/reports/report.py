@@ -10,6 +10,7 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
+from bisect_repro.analysis.advice import with_fitting_advice
 from bisect_repro.analysis.outcome import Outcome
 from bisect_repro.diagnosis.findings import Finding, Verdict
 from bisect_repro.errors import CaptureFileError, UsageError
@@ -49,6 +50,7 @@ _FORMATS: dict[str, Callable[[Json], str]] = {
 class Report:
     def __init__(self, outcome: Outcome, captures: list[Path] | None = None) -> None:
         """`captures` are the files that were compared, if the outcome calls the runs by other names."""
+        outcome = with_fitting_advice(outcome)
         # A case holds on to the contents of its captures, and a report may be kept for long.
         self._outcome = replace(outcome, findings=[replace(finding, case=None) for finding in outcome.findings])
         self._captures = captures or [Path(run["path"]).absolute() for run in outcome.runs]

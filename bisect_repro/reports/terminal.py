@@ -3,6 +3,8 @@
 import os
 import shutil
 import textwrap
+from itertools import groupby
+from operator import itemgetter
 from typing import TextIO
 
 from bisect_repro.reports import phrases
@@ -130,7 +132,11 @@ def _harmless(page: Page, entries: list[Json]) -> None:
 
 
 def _experiments(page: Page, check: Json) -> None:
-    lines = [f"{each['what']}: {each['result']} ({phrases.seconds(each['seconds'])})" for each in check["experiments"]]
+    lines = []
+    for (what, result), alike in groupby(check["experiments"], itemgetter("what", "result")):
+        seconds = [each["seconds"] for each in alike]
+        times = f", {len(seconds)} times" if len(seconds) > 1 else ""
+        lines.append(f"{what}{times}: {result} ({phrases.seconds(sum(seconds))})")
     page.section("Experiments", lines)
     page.section("Reproducers", phrases.reproducers(check))
     page.section("Notes", phrases.check_notes(check))

@@ -4,13 +4,13 @@ import contextlib
 import itertools
 import os
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
 from bisect_repro.errors import UsageError
-from bisect_repro.options import DEFAULT_BUDGET, Options, parse_size, parse_steps
+from bisect_repro.options import DEFAULT_BUDGET, Grain, Options, parse_size, parse_steps
 from bisect_repro.outputs import (
     check_can_record,
     check_capture_output,
@@ -20,6 +20,8 @@ from bisect_repro.outputs import (
     say,
 )
 from bisect_repro.plan import for_rank, further_name
+from bisect_repro.recording.statements.storing import add_statements
+from bisect_repro.source.notes import add_source_notes
 from bisect_repro.startup import process
 from bisect_repro.startup.endings import describe_error
 from bisect_repro.startup.recording import Recording
@@ -47,6 +49,7 @@ class Run:
         self._running = False
         self._own_session: Session | None = None
         self._scribe: Scribe | None = None
+        self._end_statements: Callable[[], object] = tuple
 
     def __enter__(self) -> Self:
         if self._running:
@@ -75,6 +78,7 @@ class Run:
             self.path = for_rank(path, session.first.recorder.training.find_rank()[0])
             check_capture_output(self.path, self._force, "pass force=True")
             os.replace(part, self.path)
+            self._end_statements = session.record_statements()
         except BaseException:
             self._close("cut short", "it could not start")
             raise
@@ -96,18 +100,30 @@ class Run:
 
     def __getstate__(self) -> dict[str, Any]:
         """An unpickled run records nothing."""
-        return vars(self) | {"_model": None, "_own_session": None, "_scribe": None}
+        return vars(self) | {"_model": None, "_own_session": None, "_scribe": None, "_end_statements": tuple}
 
     def _close(self, status: str, reason: str) -> None:
         session, self._own_session = self._own_session, None
+        has_begun = self._running
         self._running, self._scribe = False, None
         if session:
+            self._end_statements()
             session.close(status, reason)
             if os.getpid() == self._process:
-                self._keep_threads(session)
+                if has_begun:
+                    self._complete(session)
                 shutil.rmtree(self._spool, ignore_errors=True)
 
-    def _keep_threads(self, session: Session) -> None:
+    def _complete(self, session: Session) -> None:
+        """Do for the closed captures what the launcher does for a command's."""
+        assert self.path is not None
+        captures = [self.path, *self._keep_threads(session)]
+        for capture in captures:
+            add_source_notes(capture, session.stacks.full_name)
+        if self._options.lines:
+            add_statements(captures, self._spool)
+
+    def _keep_threads(self, session: Session) -> list[Path]:
         """Move the recordings of the threads that the block started to their places beside its own."""
         assert self.path is not None
         candidates = (further_name(self.path, "thread", number) for number in itertools.count(2))
@@ -119,6 +135,7 @@ class Run:
                 os.replace(recording.path, name)
         if names:
             append_note(self.path, End(other_processes=names))
+        return [self.path.with_name(name) for name in names]
 
     def record(
         self, name: str, value: Any, *, inputs: Mapping[str, Any] | None = None, phase: str | None = None
@@ -205,6 +222,7 @@ def capture(
     budget: str | int = DEFAULT_BUDGET,
     kernels: bool = False,
     inside: bool = False,
+    lines: bool = False,
     digest: str = "auto",
     force: bool = False,
 ) -> Run:
@@ -223,6 +241,7 @@ def capture(
         budget: How many bytes of tensor values to keep, such as "1GB". Beyond it, tensors get sketches.
         kernels: Also record the names of the kernels beneath convolution, RNN, attention and matrix ops.
         inside: Also look inside JAX's and TensorFlow's compiled calls.
+        lines: Also record your own statements, to find a line outside the framework.
         digest: Where to digest tensors: "host", "device", or "auto" for wherever they are.
         force: Replace an existing capture. Any other file is left alone.
     """
@@ -235,5 +254,6 @@ def capture(
         kernels=kernels,
         inside=inside,
         digest=digest,
+        lines=Grain() if lines else None,
     )
     return Run(None if path is None else Path(path).absolute(), options, model, force)

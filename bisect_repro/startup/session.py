@@ -10,13 +10,13 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import TYPE_CHECKING
 
-from bisect_repro.adapters.registry import ADAPTERS
+from bisect_repro.adapters.registry import ADAPTERS, adapter_module
 from bisect_repro.options import Options
 from bisect_repro.outputs import say
 from bisect_repro.plan import worker_log_path
 from bisect_repro.recording.chance.generators import GeneratorWatch
 from bisect_repro.recording.chance.numpy_random import NumpyGenerators
-from bisect_repro.recording.chance.outside import OutsideWatch
+from bisect_repro.recording.chance.outside import OutsideNotes, OutsideWatch
 from bisect_repro.recording.chance.python_random import watch_python_random
 from bisect_repro.recording.core.stacks import Stacks
 from bisect_repro.recording.hooking.imports import ImportWatcher
@@ -84,6 +84,7 @@ class Session:
 
         around = Surroundings(self.stacks, self._readers_of_tensors, self.generators)
         visits = Visits(self._spool, self._options.lines, around)
+        self.imports.when_imported("torch", partial(_hide_from_the_compiler, visits.tracer.callbacks))
         visits.start()
         return visits.stop
 
@@ -197,7 +198,6 @@ class Session:
         from bisect_repro.recording.data.workers import WorkerLogReader
         from bisect_repro.recording.machine.distributions import DistributionNotes
         from bisect_repro.recording.machine.environment import describe_environment
-        from bisect_repro.recording.source.notes import SourceNotes
         from bisect_repro.trace.notes import Environment, RunNote, Times
 
         recorder = Recorder(path, self._options, stacks)
@@ -205,7 +205,7 @@ class Session:
         recorder.note(Times(started=self._outside.started))
         recorder.note(Environment(describe_environment()))
         recorder.commits.before += [
-            SourceNotes(recorder, self._outside).write,
+            OutsideNotes(self._outside, recorder.note).write,
             DistributionNotes(recorder.note).write,
             WorkerLogReader(self._worker_log, recorder.note).copy,
         ]
@@ -289,6 +289,12 @@ class Session:
             recording.recorder.abandon()
         while self._on_fork:
             self._on_fork.pop()()
+
+
+def _hide_from_the_compiler(callbacks: list[Callable[..., object]], _: ModuleType) -> None:
+    """Python calls them in the middle of compiled functions."""
+    for callback in callbacks:
+        adapter_module("torch", "private").hide_from_dynamo(callback, with_what_it_calls=True)
 
 
 def _note_fork() -> None:

@@ -10,19 +10,19 @@ from functools import partial
 from types import FrameType, ModuleType
 from typing import Any
 
+from bisect_repro.plan import Clock
 from bisect_repro.recording.core.stacks import Owner, Stacks
 from bisect_repro.recording.hooking.imports import ImportWatcher
 from bisect_repro.recording.hooking.patches import Patches
 
 _CLOCKS = ("time", "perf_counter", "monotonic", "process_time", "thread_time")
-_TICK = 0.137  # seconds
 
 
 class SteadyClock:
     """The standard library keeps the real time, by which it waits. Only `logging` and `timeit` never wait."""
 
-    def __init__(self, start: float, stacks: Stacks) -> None:
-        self._start = start
+    def __init__(self, clock: Clock, stacks: Stacks) -> None:
+        self._start, self._tick = clock
         self._stacks = stacks
         self._readings: Counter[tuple[int, str]] = Counter()
         self._patches = Patches()
@@ -65,8 +65,9 @@ class SteadyClock:
         package = "" if owner is Owner.USER else str(caller.f_globals.get("__name__")).partition(".")[0]
         reader = threading.get_ident(), package
         self._readings[reader] += 1
-        return _TICK * self._readings[reader]
+        return self._tick * self._readings[reader]
 
 
 def _nanoseconds(seconds: float) -> int:
-    return int(seconds * 1e9)
+    whole, fraction = divmod(seconds, 1)
+    return int(whole) * 10**9 + int(fraction * 1e9)

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -74,13 +74,11 @@ class Journal:
         self._descriptor.sync()
         self._synced_at = time.monotonic()
 
-    def add_note(self, name: str, value: object) -> None:
-        self.commit({"metadata": np.frombuffer(encode_line(name, value), np.uint8)})
-
-    def end_with(self, name: str, value: object) -> None:
+    def end_with(self, *notes: tuple[str, object]) -> None:
         """Never raises. After a failed write the file stays unclosed, since closing would mark it as whole."""
         with contextlib.suppress(Exception):
-            self.add_note(name, value)
+            lines = b"".join(encode_line(name, value) for name, value in notes)
+            self.commit({"metadata": np.frombuffer(lines, np.uint8)})
             if not self._write_failed:
                 self.close()
                 return
@@ -93,7 +91,7 @@ class Journal:
         except Exception:
             self.disown()
         else:
-            self.end_with(*note.stored())
+            self.end_with(note.stored())
 
     def _write(self, name: str, rows: Array) -> None:
         # h5py's high-level slicing costs several times the write itself.
@@ -128,8 +126,13 @@ def append_data(path: Path, kind: type[HeapNote], data: bytes) -> None:
 
 def append_note(path: Path, note: CaptureNote) -> None:
     """Add a note to a capture that was closed. One that was not is left alone: it already reads as cut short."""
-    with contextlib.suppress(OSError):
-        _reopened(path).end_with(*note.stored())
+    append_notes(path, [note])
+
+
+def append_notes(path: Path, notes: Sequence[CaptureNote]) -> None:
+    if notes:
+        with contextlib.suppress(OSError):
+            _reopened(path).end_with(*(note.stored() for note in notes))
 
 
 def _reopened(path: Path) -> Journal:

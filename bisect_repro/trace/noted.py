@@ -26,13 +26,10 @@ class Notes:
         self.mode_switches = self.of(notes.ModeSwitch)
         self.missing_results = self.of(notes.MissingResult)
         self.saves = self.of(notes.SavedFile)
-        self.reaches_across = self.of(notes.ReachAcross)
         self.reaches = {(reach.file, reach.line): reach for reach in self.of(notes.Reach)}
         self.string_hashes = self._lines(notes.HashesAString)
-        self.numba_draws = self._lines(notes.DrawsInNumba)
         self.clocks = self._lines(notes.ReadsAClock)
-        of_text = set(self._lines(notes.OrdersASetOfText))
-        self.set_orders = [notes.SetOrder(frame, frame in of_text) for frame in self._lines(notes.OrdersASet)]
+        self.set_orders = self._lines(notes.OrdersASet)
         self.restorations = [each for each in self.of(notes.Restoration) if each.act is not notes.Act.UNKNOWN]
         self.entropy_uses = list({use.stack: use for use in self.of(notes.EntropyUse)}.values())
         self.estimators = {call.number: call.estimators for call in self.of(notes.Estimators)}

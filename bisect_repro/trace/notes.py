@@ -392,41 +392,13 @@ class Reach(SourceNote, frozen=True, kw_only=True):
     returned: bool  # the function that makes it returns it
 
 
-@declare("reach across", Keeps.SORTED)
-class ReachAcross(SourceNote, frozen=True):
-    """The lines that a value made in an imported file can reach in the file that imports it."""
-
-    set_order = "deterministic"
-
-    file: str
-    line: int
-    into: str
-    lines: frozenset[int]
-
-    @property
-    def start(self) -> Line:
-        return self.file, self.line
-
-
 class LineNote(BareNote, SourceNote, frozen=True):
     frame: Frame
 
 
 @declare("set order", Keeps.SORTED)
 class OrdersASet(LineNote, frozen=True):
-    """A line that puts a set in order, unless it surely holds numbers."""
-
-
-@declare("set of text", Keeps.SORTED)
-class OrdersASetOfText(LineNote, frozen=True):
-    """One of those lines whose set is known to hold strings."""
-
-
-class SetOrder(NamedTuple):
-    """What those two notes say of a line."""
-
-    frame: Frame
-    holds_text: bool  # as opposed to elements of unknown type
+    """A line that may put a set in order."""
 
 
 @declare("string hash", Keeps.SORTED)
@@ -434,14 +406,17 @@ class HashesAString(LineNote, frozen=True):
     """A line that calls the built-in `hash` on what may be a string."""
 
 
-@declare("numba draw", Keeps.SORTED)
-class DrawsInNumba(LineNote, frozen=True):
-    """A line that draws from Numba's generator, in a file that does not seed it."""
-
-
 @declare("clock", Keeps.SORTED)
 class ReadsAClock(LineNote, frozen=True):
     """A line that reads the time or the process's id."""
+
+
+@declare("argument made")
+class ArgumentMade(SourceNote, frozen=True):
+    """A line at which a library drew, and the line that made the argument of that call."""
+
+    call: Frame
+    made_at: Frame
 
 
 # Models, settings and checkpoints

@@ -101,3 +101,8 @@ class Output(Struct):
             if not (has_whole_numbers and all(0 <= origin < len(output.origins) for origin in origins)):
                 raise ValueError("its output is malformed")
         return output
+
+
+def delimiter_of(file: str) -> str | None:
+    """What stands between the cells of a table with this name. None if it is no such table."""
+    return {"csv": ",", "tsv": "\t"}.get(file.rpartition(".")[2].lower())

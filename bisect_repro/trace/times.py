@@ -30,7 +30,19 @@ _WORDS = (
     | _table(Quantity.RESULT, "reward return perplexity ppl result weight weights bias embed embedding prediction")
     | _table(Quantity.RESULT, "predictions predicted pred steps step norm series")
 )
-_SECONDS_IN = {"ms": 1e-3, "millis": 1e-3, "milliseconds": 1e-3, "us": 1e-6, "ns": 1e-9, "minutes": 60.0}
+SECONDS_IN = {
+    "ns": 1e-9,
+    "us": 1e-6,
+    "µs": 1e-6,
+    "μs": 1e-6,
+    "ms": 1e-3,
+    "msec": 1e-3,
+    "millis": 1e-3,
+    "milliseconds": 1e-3,
+}
+SECONDS_IN |= dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0)
+SECONDS_IN |= dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0)
+SECONDS_IN |= dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0)
 _PER = re.compile(r"(?i)[\s_.]per[\s_.]?(?!s(?:ec|econd)?\b)\w+|/\s*(?:step|it|batch)\w*")
 _A_SPEED = re.compile(r"(?i)(?:per[\s_]?|/\s*)(?:s|sec|second)\b")
 _BAR = re.compile(r"[█━▏▎▍▌▋▊▉]|\d%\||\[=*>?\.*\] |\d(?:it/s|s/it)\b|\?it/s")
@@ -78,6 +90,7 @@ class Period(NamedTuple):
             return True
         quantity = quantity_of(label)
         if quantity is Quantity.DURATION:
-            unit = min((_SECONDS_IN[word] for word in words_of(label) if word in _SECONDS_IN), default=1.0)
+            units = [SECONDS_IN[word] for word in words_of(label) if len(word) > 1 and word in SECONDS_IN]
+            unit = min(units, default=1.0)
             return low >= 0 and self.could_last(high * unit)
         return quantity is Quantity.RESOURCE and low >= 0

@@ -160,7 +160,7 @@ class Writer:
         """Drop what is pending, and end with one last note."""
         if self._journal:
             name, value = note.stored()
-            self._journal.end_with(name, self._scrubber.note(name, value))
+            self._journal.end_with((name, self._scrubber.note(name, value)))
 
     def close(self) -> None:
         if self._journal:

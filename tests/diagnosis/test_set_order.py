@@ -4,12 +4,12 @@ import ast
 
 import pytest
 import torch
+from bisect_repro.source.set_elements import Elements, ElementTypes
+from bisect_repro.source.set_order import sets_put_in_order
 from support import only_finding
 from torch import nn
 
 import bisect_repro
-from bisect_repro.recording.source.set_elements import Elements, ElementTypes
-from bisect_repro.recording.source.set_order import sets_put_in_order
 
 pytestmark = pytest.mark.quick
 

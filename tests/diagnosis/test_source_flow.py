@@ -5,10 +5,10 @@ import textwrap
 
 import numpy as np
 import pytest
+from bisect_repro.source.set_elements import Elements, ElementTypes
 
-from bisect_repro.recording.source.flow import Flow
-from bisect_repro.recording.source.outline import Outline
-from bisect_repro.recording.source.set_elements import Elements, ElementTypes
+from bisect_repro.source.flow import Flow
+from bisect_repro.source.outline import Outline
 
 pytestmark = pytest.mark.quick
 

@@ -152,6 +152,8 @@ class FrameworkAdapter:
 
     def result_reading(self, name: str, tensor: Any) -> Reading | None:
         with private.no_torch_function(), private.no_dispatch():
+            if tensor.is_cuda and torch.cuda.is_current_stream_capturing():  # a copy to the host would end the capture
+                return None
             reading = self._observer.look_quietly(name, tensor)
         return reading._replace(array=functools.partial(_unobserved, reading.array)) if reading.array else reading
 

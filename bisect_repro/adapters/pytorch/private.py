@@ -387,15 +387,14 @@ def accumulates_in_float16() -> bool:
     return bool(getattr(torch.backends.cuda.matmul, "allow_fp16_accumulation", False))
 
 
-def hide_from_dynamo(function: Any) -> None:
-    """Dynamo must not compile our wrapper as though it were the user's function, nor skip what the wrapper calls."""
+def hide_from_dynamo(function: Any, *, with_what_it_calls: bool = False) -> None:
+    """Dynamo must not compile our function as though it were the user's. What a wrapper calls may be the user's."""
     frames: Any = torch._C._dynamo.eval_frame
     if not hasattr(frames, "set_code_exec_strategy"):  # before 2.7
         frames.skip_code(function.__code__)
         return
-    frames.set_code_exec_strategy(
-        function.__code__, frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
-    )
+    beneath = frames._FrameAction.SKIP if with_what_it_calls else frames._FrameAction.DEFAULT
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(frames._FrameAction.SKIP, beneath))
 
 
 def forget_tensor_methods() -> None:

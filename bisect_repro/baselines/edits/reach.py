@@ -7,8 +7,8 @@ from functools import cache
 
 from bisect_repro.baselines.edits.edit import Edit
 from bisect_repro.baselines.sources import Source
-from bisect_repro.recording.source.flow import Flow, Follow
-from bisect_repro.recording.source.outline import Outline, Statement
+from bisect_repro.source.flow import Flow, Follow
+from bisect_repro.source.outline import Outline, Statement
 from bisect_repro.trace.events import Frame, Stack
 
 

@@ -40,6 +40,7 @@ class Difference:
     order: int = 0
     saved_as: int | None = None
     is_reordered: bool = False
+    could_be_a_time: bool = False  # by its value alone
 
 
 class Limit(NamedTuple):

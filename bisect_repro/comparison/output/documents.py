@@ -116,8 +116,9 @@ class OutputComparison:
     def _of_files(self, a: Document, b: Document) -> Iterator[Difference]:
         origin = self._sides[0].output.origins[a.origin]
         is_of_another_step = a.step != b.step + self._sides[1].step_shift and bool(a.members)
-        if not is_of_another_step and self._names_hold_other_numbers(a, b, origin):
-            named = _whole(Weight.UNCLEAR, a, origin, a.name, b.name)
+        if a.name != b.name:
+            may_be_a_result = not is_of_another_step and self._names_hold_other_numbers(a, b, origin)
+            named = _whole(Weight.UNCLEAR if may_be_a_result else Weight.SURROUNDINGS, a, origin, a.name, b.name)
             yield replace(named, part="the name", spot=f"{named.spot} name")
         for difference in self._of_documents(a, b):
             if is_of_another_step and origin.timing is Timing.DECIDES:

@@ -13,13 +13,14 @@ from typing import NamedTuple
 from xxhash import xxh3_64_hexdigest
 
 from bisect_repro.comparison.output.tokens import Lexer, Looks, Token, with_places
-from bisect_repro.trace.output import Document, Maker, Origin, Output
-from bisect_repro.trace.times import is_progress_bar
+from bisect_repro.trace.output import Document, Maker, Origin, Output, delimiter_of
+from bisect_repro.trace.times import Quantity, is_progress_bar, quantity_of
 
 _COUNTER = re.compile(r"(\d+)/(\d+)")
 _A_NUMBER = re.compile(r"(?<![\w.@])[-+]?\d")
 _MADE_UP = re.compile(r"<[^<>]*>|[\w-]*\d[\w-]*")
-_DELIMITERS = {"csv": ",", "tsv": "\t"}
+_A_NAME = re.compile(r"\w+")
+_LONGEST_HEADING = 1_000
 _CELLS = re.compile(r"[^\s|│┃]+")
 
 
@@ -60,9 +61,20 @@ class Side:
             key = Key(
                 self.places[passage.origin] if passage.origin != document.origin else "", step if is_placed else None
             )
+            has_times = False
             for text in _without_redrawing(passage.text.split("\n"), origin):
-                groups[key].append(Line(text, origin, step, order, self.lexer, table, table.header_before(text)))
+                header = table.header_before(text)
+                line = Line(text, origin, step, order, self.lexer, table, header)
+                line.is_under_a_heading_of_times = has_times = has_times or _is_a_heading_of_times(text)
+                groups[key].append(line)
         return {key: lines for key, lines in groups.items() if lines}
+
+
+def _is_a_heading_of_times(line: str) -> bool:
+    """Whether a line names a time and has no number, as the head of a table does, in whatever layout."""
+    if len(line) > _LONGEST_HEADING or _A_NUMBER.search(line):
+        return False
+    return any(quantity_of(name) is Quantity.DURATION for name in _A_NAME.findall(line))
 
 
 def _without_redrawing(lines: list[str], origin: Origin) -> Iterator[str]:
@@ -82,7 +94,7 @@ class Table:
     """Finds the names of columns, in a CSV file or in a table that is laid out with spaces."""
 
     def __init__(self, name: str) -> None:
-        self.delimiter = _DELIMITERS.get(name.rpartition(".")[2].lower())
+        self.delimiter = delimiter_of(name)
         self._header = ""
 
     @property
@@ -106,7 +118,8 @@ class Table:
         """Whether a line is mostly numbers, one for each name and perhaps one for its index."""
         cells, names = self.cells(line), self.cells(header)
         numbers = sum(bool(_A_NUMBER.match(cell)) for cell in cells)
-        return len(names) > 1 and len(cells) - len(names) in (0, 1) and numbers >= len(cells) - 1
+        is_an_entry = header.split()[0].endswith(":")  # of a mapping, as in YAML
+        return len(names) > 1 and not is_an_entry and len(cells) - len(names) in (0, 1) and numbers >= len(cells) - 1
 
     def cells(self, line: str) -> list[str]:
         if self.delimiter is None:
@@ -124,6 +137,7 @@ class Line:
     table: Table
     header: str  # the line with the names of its columns
     label: str = ""  # the name of the member that holds it
+    is_under_a_heading_of_times: bool = False  # so a value may be a time, though no label stands next to it
 
     @property
     def is_a_bar(self) -> bool:

@@ -37,7 +37,7 @@ def looks_of(member: Member, document: Document, side: Side) -> Looks:
     origin = side.output.origins[document.origin]
     if member.bounds is None:
         return Looks.RESULT
-    if member.size == 1 and member.bounds[0] in side.output.processes and member.bounds[0] > 300:
+    if member.size == 1 and f"{member.bounds[0]:.9g}" in side.lexer.processes:
         return Looks.SURROUNDINGS
     looks = side.lexer.looks_of(label_of(member, document.name), *member.bounds, origin)
     is_all_timed = len(document.members) == 1 and (True,) in origin.timed_places and "," not in member.type
@@ -151,6 +151,7 @@ class MemberComparison:
             b=shown_b,
             spot=spot_of(member, self._a),
             saved_as=self._a.saved_as,
+            could_be_a_time=all(each and each.bounds and each.bounds[0] >= 0 for each in (a, b)),
         )
 
 

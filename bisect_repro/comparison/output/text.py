@@ -49,7 +49,13 @@ class TextComparison:
     def _of_group(self, a: list[Line], b: list[Line]) -> Iterator[Difference]:
         pairs = [(own, other) for own, other in zip(a, b, strict=True) if own.text != other.text]
         is_reordered = _are_reordered(pairs)
-        if is_reordered and (a[0].origin.is_concurrent or a[0].origin.maker is Maker.LIBRARY):
+        if is_reordered and a[0].origin.is_concurrent:
+            return
+        if is_reordered and a[0].origin.maker is Maker.LIBRARY:
+            # Its messages may follow a set of its own. What it writes to a file may be the script's data.
+            weight = Weight.UNCLEAR if self._file and not self._terms.limit else Weight.EXTRA
+            own, other = next((own, other) for own, other in pairs if own.essence != other.essence)
+            yield replace(self._whole_lines(weight, own, other), is_reordered=True)
             return
         if a[0].origin.is_concurrent:
             in_order = attrgetter("essence")
@@ -99,6 +105,9 @@ class TextComparison:
             a, b = replace(a, origin=origin), replace(b, origin=origin)
         if a.table.delimiter:  # a run that appends to a table writes no names
             b.header = b.header or a.header
+        if a.origin.maker is not Maker.USER and a.has_a_time and a.header and a.wording != b.wording:
+            yield self._whole_lines(Weight.EXTRA, a, b)  # the rows of a profile, which are sorted by their times
+            return
         tokens_a, tokens_b = list(enumerate(a.tokens)), list(enumerate(b.tokens))
         if a.essence == b.essence and len(tokens_a) != len(tokens_b):
             yield self._whole_lines(Weight.SURROUNDINGS, a, b)
@@ -113,7 +122,10 @@ class TextComparison:
             if own.text != other.text and (weight := self._weight_of_tokens(own, other, a)):
                 difference = self._whole_lines(weight, a, b)
                 spot = difference.spot if own.number is None else a.spot(place)
-                yield replace(difference, a=own.text, b=other.text, part=own.label, spot=spot)
+                could_be_a_time = all(token.number is not None and token.number >= 0 for token in (own, other))
+                yield replace(
+                    difference, a=own.text, b=other.text, part=own.label, spot=spot, could_be_a_time=could_be_a_time
+                )
 
     def _weight_of_tokens(self, a: Token, b: Token, line: Line) -> Weight | None:
         """None if they are within the limit."""
@@ -130,6 +142,8 @@ class TextComparison:
             return None
         if line.origin.maker is not Maker.USER and (self._terms.is_resumed or self._is_interleaved(line)):
             return Weight.EXTRA
+        if line.is_under_a_heading_of_times and all(map(line.lexer.period.could_last, (a.number, b.number))):
+            return Weight.UNCLEAR
         return weigh(looks, line.origin)
 
     def _weight_of_changed_words(self, a: Line, b: Line) -> Weight:

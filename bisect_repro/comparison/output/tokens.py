@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from bisect_repro.trace.output import Maker, Origin, Output
 from bisect_repro.trace.secrets.harmless import MASK
-from bisect_repro.trace.times import Period, Quantity, is_an_address, quantity_of
+from bisect_repro.trace.times import SECONDS_IN, Period, Quantity, is_an_address, quantity_of
 
 
 class Looks(IntEnum):
@@ -31,19 +31,15 @@ class Token(NamedTuple):
         return self.looks > Looks.TRACED_TIME
 
 
-_SECONDS_IN = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "msec": 1e-3, "milliseconds": 1e-3}
-_SECONDS_IN |= dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0)
-_SECONDS_IN |= dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0)
-_SECONDS_IN |= dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0)
 _TOKEN = re.compile(
     rf"""
-    (?P<mark><(?:id|host|name|temporary|redacted|time|varies)>)
+    (?P<mark><(?:id|host|name|temporary|redacted|time)>)
     | (?P<number>
         (?<![\w.])[-+]?(?:\d{{1,3}}(?:,\d{{3}})+(?!\d)(?![.\d]*,\d)|\d+|(?=\.\d))(?:\.\d+)?(?:[eE][-+]?\d+)?
       )
       (?:
         [ ]?(?P<speed>(?:[A-Za-z]+[ ]?){{0,2}}?(?:/|[ ]per[ ])(?:s|sec|second|min)|fps|FPS|Hz|[KMGTk]i?B|[TG]FLOP[Ss]?)
-        | [ ]?(?P<unit>{"|".join(_SECONDS_IN)})(?:/[a-z]+)?
+        | [ ]?(?P<unit>{"|".join(SECONDS_IN)})(?:/[a-z]+)?
       )?(?!\w)
     | (?P<word>{MASK.replace(" ", "[ ]")}|\w+)
     | (?P<symbol>\S)(?P=symbol)*
@@ -74,6 +70,7 @@ _IN_BRACES = re.compile(r"\{([^{}\[\]()]*,[^{}\[\]()]*)\}")
 _NAMES_A_PROCESS = re.compile(r"(?i)(?:\b|_)(?:p?pid|tid|host(?:name)?|port|uuid|ident|(?:process|thread)[ _]?id)$")
 _NAMES_A_RUN = re.compile(r"(?i)(?:\b|_)(?:run|job|exp|experiment|session|study)(?P<kind>[ _.]?(?:id|uid|name))?$")
 _LIKE_AN_ID = re.compile(rf"{MASK}|(?=.*\d)\w{{6,}}")
+_SLUG = re.compile(r"\b[a-z]+[-_][a-z]+[-_]\d+\b")  # as trackers name a run
 _LONGEST_LABEL = 4
 _MOST_DAYS = 100
 _LEAST_PID = 300
@@ -84,12 +81,14 @@ class Lexer:
 
     def __init__(self, output: Output) -> None:
         self.period = Period(output.started, output.ended)
-        self._processes = {str(process) for process in output.processes if process >= _LEAST_PID}
+        self.processes = {str(process) for process in output.processes if process >= _LEAST_PID}
         self._dates = _dates_in(self.period)
 
     def tokens(self, line: str, origin: Origin, label: str = "") -> list[Token]:
         """`label` is that of the line's first value, as a column's name is."""
         line = _SURELY_SURROUNDINGS.sub("<time>", self._dates.sub("<time>", line))
+        if origin.has_ids:
+            line = _SLUG.sub("<name>", line)
         if "{" in line:  # the order of a set or a dict means nothing
             line = _IN_BRACES.sub(lambda items: f"{{{', '.join(sorted(map(str.strip, items[1].split(','))))}}}", line)
         tokens: list[Token] = []
@@ -123,9 +122,9 @@ class Lexer:
         number = float(text.replace(",", ""))
         # Native logs put the thread's id right after the time.
         is_a_thread = follows_a_time and origin.maker is not Maker.USER and text.isdecimal()
-        if self.period.holds(number) or text in self._processes or is_a_thread or _NAMES_A_PROCESS.search(label):
+        if self.period.holds(number) or text in self.processes or is_a_thread or _NAMES_A_PROCESS.search(label):
             looks = Looks.SURROUNDINGS
-        elif match["speed"] or (match["unit"] and self.period.could_last(number * _SECONDS_IN[match["unit"]])):
+        elif match["speed"] or (match["unit"] and self.period.could_last(number * SECONDS_IN[match["unit"]])):
             looks = Looks.TIME
         elif text.isalnum() and len(text) > 3 and _is_an_id(text, label, origin, in_a_path=False):
             looks = Looks.SURROUNDINGS
@@ -208,7 +207,9 @@ def _dates_in(period: Period) -> re.Pattern[str]:
         spellings |= {spelling.replace("  ", " ") for spelling in spellings}
         return "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
 
+    as_python = "|".join(rf"{day.year}, {day.month}, {day.day}" for day in days)
     year = rf"(?:,? (?:{any_of(('%Y',))}))?"
     weekday = r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"
     whole = rf"{weekday}(?:{any_of(_DAY_FORMATS)}){year}(?:[T_ -]?{_TIME_OF_DAY})?{year}"
+    whole += rf"|(?<=\()(?:{as_python})(?:, \d+){{0,4}}"
     return re.compile(rf"(?<![\d.])(?:{whole}|(?:{any_of(_DAYS_BEFORE_A_TIME)})[T_ -]{_TIME_OF_DAY})(?!\d)")

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from enum import Enum, auto
+from operator import itemgetter
 from typing import NamedTuple
 
 from bisect_repro.comparison.keys import place_key
@@ -13,7 +14,6 @@ from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause, CauseInfo
 from bisect_repro.diagnosis.edits import SortSet, StableHash
 from bisect_repro.diagnosis.evidence import data_changes, work
-from bisect_repro.diagnosis.evidence.draws import suspect_draws
 from bisect_repro.diagnosis.evidence.provenance import Link
 from bisect_repro.diagnosis.evidence.through_python import entry_points, link_to
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
@@ -24,7 +24,6 @@ from bisect_repro.diagnosis.symptom import THROUGH_PYTHON, Shape, Symptom
 from bisect_repro.diagnosis.ties import Sign
 from bisect_repro.trace.events import Frame, Kind, Role, Stack
 from bisect_repro.trace.facts import Fact
-from bisect_repro.trace.notes import SetOrder
 
 INFO = CauseInfo(Cause.HASH_ORDER, "the order of a set")
 # Another hash seed moves nearly every element of a set. Even of three or four, it moves at least half.
@@ -37,7 +36,7 @@ class Follows(Enum):
 
 
 class SetDecides(NamedTuple):
-    order: SetOrder
+    frame: Frame
     follows: Follows
 
     def tell(self, symptom: Symptom) -> Story:
@@ -51,7 +50,7 @@ class SetDecides(NamedTuple):
             )
             if symptom.shape is not Shape.FROM_OUTSIDE and symptom.by_hand:
                 evidence += how_rows_differ(symptom)
-        line = wording.line((self.order.frame,))
+        line = wording.line((self.frame,))
         evidence.append(f"{line} puts a set in order, and the runs have different string hash seeds.")
         if _hash_seed_was_set_too_late(symptom.runs):
             evidence.append("PYTHONHASHSEED is set only after Python has started, which does nothing.")
@@ -73,43 +72,39 @@ def set_reaches_the_symptom(symptom: Symptom) -> Iterator[Hypothesis]:
     targets = _lines_of_the_work(symptom) if reordered else entry_points(symptom)
     if not targets:
         return
-    links = [(link_to(symptom, (order.frame,), targets), order) for order in runs.a.noted.set_orders]
-    link, order = max(links, key=lambda entry: (entry[0], entry[1].holds_text), default=(Link.NONE, None))
+    links = [(link_to(symptom, (order,), targets), order) for order in runs.a.noted.set_orders]
+    link, order = max(links, key=itemgetter(0), default=(Link.NONE, None))
     if order is None or link <= Link.WEAK:
         return
     if reordered:
         follows = Follows.WORK
-        support, sign = _support_for_rearranged(symptom, order, link), Sign.PERMUTATION
+        support, sign = _support_for_rearranged(symptom, link), Sign.PERMUTATION
     else:
         follows = Follows.DATA
-        support, sign = _support_for_values(symptom, order, link)
+        support, sign = _support_for_values(symptom, link)
     if support is Support.REMOTE and (link < Link.TRACED or symptom.resumed or not symptom.same_command):
         return
     yield Hypothesis(
         Cause.HASH_ORDER,
         support,
         SetDecides(order, follows),
-        origin=(order.frame,),
+        origin=(order,),
         subject="hash seed",
-        remedies=(replace(FIXED_HASH_SEED, written_as=SortSet(order.frame[:2])),),
+        remedies=(replace(FIXED_HASH_SEED, written_as=SortSet(order[:2])),),
         settings=(Fact.STRING_HASH, Fact.HASH_SEED),
         link=link.by_names_alone,
         sign=sign,
     )
 
 
-def _support_for_rearranged(symptom: Symptom, order: SetOrder, link: Link) -> Support:
+def _support_for_rearranged(symptom: Symptom, link: Link) -> Support:
     """The recording shows the same things in another order, which is just what a set of strings does."""
     if link < Link.TRACED:
         return Support.GUESSED if symptom.shape is Shape.FROM_OUTSIDE else Support.REMOTE
-    # A draw is known to differ, where the set's order is only supposed to.
-    has_rival = any(draw.support > Support.REMOTE for draw in suspect_draws(symptom))
-    if order.holds_text and symptom.same_command and not has_rival:
-        return Support.CONSISTENT
-    return Support.GUESSED
+    return Support.CONSISTENT if link is Link.AT_ORIGIN else Support.GUESSED
 
 
-def _support_for_values(symptom: Symptom, order: SetOrder, link: Link) -> tuple[Support, Sign]:
+def _support_for_values(symptom: Symptom, link: Link) -> tuple[Support, Sign]:
     """How well a set explains differing data, and by which sign."""
     is_unexplained_record = symptom.by_hand and not symptom.arguments
     if symptom.shape not in (Shape.FROM_OUTSIDE, Shape.OTHER_OUTPUT) and not is_unexplained_record:
@@ -118,9 +113,9 @@ def _support_for_values(symptom: Symptom, order: SetOrder, link: Link) -> tuple[
     if _moves_too_few_rows(change):
         return Support.REMOTE, Sign.USUAL
     if change.pattern is Pattern.RELABELLED:
-        return _support_for_rearranged(symptom, order, link), Sign.PERMUTATION
+        return _support_for_rearranged(symptom, link), Sign.PERMUTATION
     if change.pattern in data_changes.REARRANGED:
-        return _support_for_rearranged(symptom, order, link), Sign.STRING_HASH
+        return _support_for_rearranged(symptom, link), Sign.STRING_HASH
     return Support.GUESSED if link >= Link.TRACED else Support.REMOTE, Sign.STRING_HASH
 
 

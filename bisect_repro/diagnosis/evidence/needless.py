@@ -1,5 +1,7 @@
 """Draws that should not be made at all. A seed would make the runs agree, and leave their result wrong."""
 
+from bisect_repro.comparison.rows import Pattern
+from bisect_repro.diagnosis.evidence import data_changes
 from bisect_repro.diagnosis.symptom import Shape, Symptom
 from bisect_repro.trace.events import Kind, Phase, Role
 from bisect_repro.trace.notes import Restoration
@@ -33,6 +35,12 @@ def load_that_left_the_draw(symptom: Symptom) -> Restoration | None:
         if not drawn.isdisjoint(load.missing.values()) and (was_renamed or only_predicts(symptom.run())):
             return load
     return None
+
+
+def is_shuffled_for_prediction(symptom: Symptom) -> bool:
+    if symptom.shape is not Shape.FROM_OUTSIDE or not only_predicts(symptom.run()):
+        return False
+    return data_changes.change_of(symptom).pattern in (Pattern.REORDERED, Pattern.MOVED)
 
 
 def should_not_draw(symptom: Symptom) -> bool:

@@ -6,7 +6,7 @@ from bisect_repro.comparison.pairs import Pair
 from bisect_repro.comparison.roots import Root, Tracer
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import Scan
-from bisect_repro.trace.events import Frame, Kind, Role, Stack, Tag
+from bisect_repro.trace.events import Kind, Role, Stack, Tag
 from bisect_repro.trace.notes import Reach
 from bisect_repro.trace.reader import Reader
 
@@ -33,8 +33,6 @@ def link_between(run: Reader, source: Stack, target: Stack, *, as_text: bool = F
         return Link.UNKNOWN
     if source[0][:2] == target[0][:2]:
         return Link.SAME_LINE
-    if _reaches_across_files(run, source[0], target):
-        return Link.TRACED
     best = Link.NONE
     for frame in source:  # a value that is returned goes on from the caller's line
         reach = run.noted.reaches.get((frame.file, frame.line))
@@ -46,13 +44,6 @@ def link_between(run: Reader, source: Stack, target: Stack, *, as_text: bool = F
         if not reach.returned:
             break
     return best
-
-
-def _reaches_across_files(run: Reader, start: Frame, target: Stack) -> bool:
-    for across in run.noted.reaches_across:
-        if across.start == start[:2] and not across.lines.isdisjoint(_lines_in(across.into, target)):
-            return True
-    return False
 
 
 def _link_within_file(file: str, reach: Reach, target: Stack) -> Link:

@@ -10,7 +10,6 @@ from bisect_repro.diagnosis.edits import (
     MoveSeed,
     OwnGenerator,
     PassArgument,
-    PassSeed,
     SeedEnvironment,
 )
 from bisect_repro.experiments.patching.draft import Draft, Statement, last_name, name_of
@@ -78,19 +77,6 @@ def may_repeat_its_numbers(draft: Draft, line: int) -> bool:
     return any(isinstance(each, repeating) for each in draft.around(calls[0]))
 
 
-def pass_seed(draft: Draft, edit: PassSeed, others: list[Draft]) -> None:
-    def takes_it(file: Draft, call: cst.Call) -> bool:
-        # A `shuffle` whose result is not used works in place, and belongs to another library.
-        return last_name(call) in edit.calls and not isinstance(file.parent(call), cst.Expr)
-
-    found = [(draft, call) for call in draft.calls_at(edit.line[1]) if takes_it(draft, call)]
-    if not found and edit.anywhere:
-        calls = [(file, call) for file in (draft, *others) for call in file.nodes(cst.Call)]
-        found = [(file, call) for file, call in calls if takes_it(file, call) and _lacks_seed(call, edit.keyword)]
-    for file, call in found:
-        file.change(call, partial(with_keyword, name=edit.keyword, code=own_seed(file, call)))
-
-
 def pass_argument(draft: Draft, edit: PassArgument) -> None:
     statement = draft.statement_at(edit.line[1])
     for call in draft.nodes(cst.Call, statement) if statement else ():
@@ -123,11 +109,6 @@ def _outside_loops(draft: Draft, statement: Statement, model: str) -> cst.CSTNod
         if isinstance(node, cst.For | cst.While | cst.With):
             outermost = node
     return outermost
-
-
-def _lacks_seed(call: cst.Call, keyword: str) -> bool:
-    given = keyword_of(call, keyword)
-    return given is None or name_of(given.value) == "None"
 
 
 def seed_environment(draft: Draft, edit: SeedEnvironment, others: list[Draft]) -> None:

@@ -106,8 +106,6 @@ def _plan(edit: Edit, draft: Draft, others: list[Draft]) -> None:
             seeding.call_eval(draft, edit)
         case edits.PinResult():
             pinning.pin_result(draft, edit)
-        case edits.PassSeed():
-            seeding.pass_seed(draft, edit, others)
         case edits.SeedEnvironment():
             seeding.seed_environment(draft, edit, others)
         case edits.OwnGenerator():

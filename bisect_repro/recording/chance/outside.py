@@ -151,6 +151,23 @@ class OutsideWatch:
             self.notes.append(("file read", note | {"by library": node.library is not None}))
 
 
+class OutsideNotes:
+    """Copies what the watch has seen into one recording."""
+
+    def __init__(self, watch: OutsideWatch, note: Callable[[Any], None]) -> None:
+        self._watch = watch
+        self._note = note
+        self._copied = 0
+
+    def write(self) -> None:
+        from bisect_repro.trace.declaring import DECLARED
+
+        new_notes = self._watch.notes[self._copied :]
+        self._copied += len(new_notes)
+        for name, fields in new_notes:
+            self._note(DECLARED[name].from_stored(fields))
+
+
 def _may_hold_data(path: str) -> bool:
     return not (path.endswith((".py", ".pyc")) or path.startswith(_NOT_DATA) or split_installed(path))
 

@@ -1,6 +1,9 @@
 """The user's own frames at the moment of an event, and the innermost frame of a library beneath them."""
 
+import contextlib
 import copy
+import functools
+import io
 import linecache
 import os
 import sys
@@ -46,7 +49,6 @@ class Stacks:
         self._library_files: dict[str, str] = {}  # each with its name from the folder that it is installed in
         self._unshown_files: set[str] = set()  # the frameworks', the standard library's and ours
         self.library_folders: list[str] = []
-        self.user_files: list[str] = []
         # A frame whose stack is known. Walks stop there, which keeps them short inside deep models.
         self.anchor: tuple[FrameType | None, Node]
         # For frameworks that run a rewritten copy of the user's function.
@@ -117,9 +119,7 @@ class Stacks:
         owner = self._owners.get(file)
         if owner is None:
             owner = self._owners[file] = self._classify(file)
-            if owner is Owner.USER:
-                self.user_files.append(file)
-            elif owner is Owner.LIBRARY and (parts := split_installed(file)):
+            if owner is Owner.LIBRARY and (parts := split_installed(file)):
                 name = parts[1].replace(os.sep, "/")
                 if name.partition("/")[0] not in self._frameworks:
                     self._library_files[file] = name
@@ -215,7 +215,24 @@ def split_installed(file: str) -> tuple[str, str] | None:
         before, found, name = file.rpartition(marker)
         if found:
             return before + marker, name
+    for entry in sys.path:  # as after `pip install --target`
+        folder = os.path.join(entry, "") if type(entry) is str and os.path.isabs(entry) else None
+        if folder and file.startswith(folder) and file.removeprefix(folder).split(os.sep)[0] in _installed_in(folder):
+            return folder, file.removeprefix(folder)
     return None
+
+
+@functools.cache
+def _installed_in(folder: str) -> frozenset[str]:
+    """The packages and modules that pip has put in a folder, which may hold the user's own code too."""
+    names = set()
+    with contextlib.suppress(OSError):
+        for entry in os.listdir(folder):
+            if entry.endswith(".dist-info"):
+                with contextlib.suppress(OSError), io.FileIO(os.path.join(folder, entry, "RECORD")) as record:
+                    lines = record.readall().decode(errors="replace").splitlines()
+                    names |= {line.partition(",")[0].partition("/")[0] for line in lines}
+    return frozenset(names)
 
 
 _LAUNCHERS = frozenset(

@@ -11,14 +11,16 @@ from typing import Any
 
 from bisect_repro.recording.core.stacks import Stacks
 from bisect_repro.recording.hooking.imports import file_of
+from bisect_repro.recording.hooking.patches import original_of
 from bisect_repro.recording.objects.inert import is_a, stored_attribute
-from bisect_repro.recording.source.syntax import called_name
 from bisect_repro.recording.statements.outline import Written, path_of
 from bisect_repro.recording.statements.tables import package_of
+from bisect_repro.source.syntax import called_name
 from bisect_repro.trace.events import Frame
 from bisect_repro.trace.knobs import KNOBS
 from bisect_repro.trace.statements import Callee
 
+_NO_LIBRARIES = ("__", "bisect_repro")  # the main script, and our own hooks
 _UNKNOWN = "?"
 _IN_A_DOCSTRING = re.compile(rf"[(,]\s*({'|'.join(KNOBS)})\s*[:=]")
 _SEEDS = re.compile(r"(?i)(set_?)?(random_?|rng_?|global_?|manual_?)?seed")
@@ -33,6 +35,7 @@ class Callees:
         """`by_line` has the statements of its file."""
         for call in statement.calls:
             function, owner = self._resolve(call.func, variables)
+            function = original_of(function)
             if function is None or is_a(function, ModuleType):
                 continue
             is_an_object = not is_a(function, (type, *_FUNCTIONS)) and not inspect.ismethoddescriptor(function)
@@ -71,7 +74,7 @@ class Callees:
         package = package_of(thing)
         file = file_of(sys.modules.get(package))
         is_users = file is not None and self._stacks.is_own(file)
-        return "" if is_users or package in sys.stdlib_module_names or package.startswith("__") else package
+        return "" if is_users or package in sys.stdlib_module_names or package.startswith(_NO_LIBRARIES) else package
 
     def _draws_in(self, wrapper: Any, by_line: Mapping[int, Written]) -> Iterator[Frame]:
         """A compiler puts generators of its own behind the names of Python's and NumPy's."""

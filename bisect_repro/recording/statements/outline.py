@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from xxhash import xxh3_64_intdigest
 
-from bisect_repro.recording.source.syntax import Function, called_name, measures, names_the_run
+from bisect_repro.source.syntax import Function, called_name, measures, names_the_run
 
 Path = tuple[str, ...]  # a variable, and the attributes that are taken from it
 

@@ -60,6 +60,10 @@ class Monitoring:
         self._monitoring.restart_events()
         self._monitoring.free_tool_id(self._tool)
 
+    @property
+    def callbacks(self) -> list[Callable[..., Any]]:
+        return [self._entered, self._at_line, self._left, self._unwound]
+
     def _entered(self, code: CodeType, _: int) -> Any:
         if not self._listener.wants(code):
             return self._monitoring.DISABLE
@@ -106,7 +110,7 @@ class SharedTrace:
         self._patches.replace(threading.Thread, "_bootstrap_inner", begin_traced)
         for frame in running:
             if self._listener.entered(frame):
-                frame.f_trace = self._beside(frame.f_trace)
+                frame.f_trace = self._beside(frame.f_trace, self._in_frame)
 
     def stop(self) -> None:
         self._patches.remove()
@@ -138,16 +142,23 @@ class SharedTrace:
 
     def _trace_for_both(self, frame: FrameType, event: str, argument: Any) -> TraceFunction | None:
         theirs: TraceFunction | None = self._theirs.trace(frame, event, argument)
-        return self._beside(theirs) if self._trace(frame, event, argument) else theirs
+        return self._beside(theirs, self._trace(frame, event, argument))
 
-    def _beside(self, theirs: TraceFunction | None) -> TraceFunction:
+    def _beside(self, theirs: TraceFunction | None, ours: TraceFunction | None) -> TraceFunction | None:
+        """One function for a frame. Theirs stops as soon as they end their tracing, though ours goes on."""
+
         def in_frame(frame: FrameType, event: str, argument: Any) -> None:
             nonlocal theirs
-            self._in_frame(frame, event, argument)
+            if ours:
+                ours(frame, event, argument)
             if theirs and self._theirs.trace:
                 theirs = theirs(frame, event, argument) or theirs
 
-        return in_frame if theirs else self._in_frame
+        return in_frame if theirs else ours
+
+    @property
+    def callbacks(self) -> list[Callable[..., Any]]:
+        return [self._trace, self._in_frame]
 
 
 def tracer_for(listener: Listener) -> Monitoring | SharedTrace:

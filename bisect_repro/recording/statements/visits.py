@@ -27,13 +27,13 @@ from bisect_repro.recording.core.stacks import Stacks
 from bisect_repro.recording.hooking.imports import file_of
 from bisect_repro.recording.hooking.signals import pass_on_if_theirs
 from bisect_repro.recording.objects.inert import is_a
-from bisect_repro.recording.source.syntax import parse
 from bisect_repro.recording.statements import outline
 from bisect_repro.recording.statements.callees import Callees
 from bisect_repro.recording.statements.outline import Outline, Written
 from bisect_repro.recording.statements.tracing import tracer_for
 from bisect_repro.recording.statements.values import CODE, PLAIN, Digester
 from bisect_repro.recording.statements.variables import can_be_read, find, variables_of
+from bisect_repro.source.syntax import parse
 from bisect_repro.trace.statements import BRANCH, RESULT, Batch, Statement, Value, Visit
 
 _VISITS = 16  # of one statement, and calls of one function, at the coarsest grain
@@ -86,7 +86,7 @@ class Visits:
         self._around = around
         self._stacks = around.stacks
         self._callees = Callees(around.stacks)
-        self._tracer = tracer_for(self)
+        self.tracer = tracer_for(self)
         self._started = time.time()
         self._outlines: dict[str, Mapping[int, Written]] = {}
         self._is_own = cache(self._stacks.is_own)
@@ -111,13 +111,13 @@ class Visits:
             frame = frame.f_back
         self._is_on = True
         os.register_at_fork(after_in_child=partial(self._begin, is_forked=True))
-        self._tracer.start([frame for frame in reversed(frames) if self.wants(frame.f_code)])
+        self.tracer.start([frame for frame in reversed(frames) if self.wants(frame.f_code)])
 
     def stop(self) -> None:
         """The statements that are still running, as when an experiment ends the script, end here."""
         if not self._is_on:
             return
-        self._tracer.stop()
+        self.tracer.stop()
         for frame in reversed(list(self._activations)):
             self.left(frame, None)
         self._is_on = False

@@ -8,7 +8,6 @@ from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.edits import KeepOrder, SortListing
 from bisect_repro.diagnosis.evidence import data_changes
-from bisect_repro.diagnosis.evidence.draws import suspect_draws
 from bisect_repro.diagnosis.evidence.provenance import Link
 from bisect_repro.diagnosis.evidence.through_python import entry_points, link_to
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
@@ -63,7 +62,7 @@ def listing_differs(symptom: Symptom) -> Iterator[Hypothesis]:
     for line, listings in _listings_by_line(symptom.run()).items():
         pairs = [ListedApart(a, b) for a, b in zip(listings, of_b.get(line, ()), strict=False) if a.order != b.order]
         if pairs:
-            yield from _blame(symptom, pairs[0], pairs[0].a.stack, only_reorders=pairs[0].same_files)
+            yield from _blame(symptom, pairs[0], pairs[0].a.stack)
 
 
 def _listings_by_line(run: Reader) -> dict[tuple[str, ...], list[Listing]]:
@@ -95,12 +94,10 @@ class CollectedAsFinished(NamedTuple):
 @rule(*THROUGH_PYTHON)
 def pool_keeps_no_order(symptom: Symptom) -> Iterator[Hypothesis]:
     for order in symptom.noted.finishing_orders:
-        yield from _blame(symptom, CollectedAsFinished(order), order.stack, only_reorders=True)
+        yield from _blame(symptom, CollectedAsFinished(order), order.stack)
 
 
-def _blame(
-    symptom: Symptom, facts: ListedApart | CollectedAsFinished, source: Stack, *, only_reorders: bool
-) -> Iterator[Hypothesis]:
+def _blame(symptom: Symptom, facts: ListedApart | CollectedAsFinished, source: Stack) -> Iterator[Hypothesis]:
     """Propose a line that puts data in an outside order, with the support that its link to the symptom earns.
 
     Scripts list logs and checkpoints too, so a source counts only if its line reaches the symptom unsorted.
@@ -110,10 +107,9 @@ def _blame(
     if link <= Link.WEAK:
         return
     rearranged = data_changes.change_of(symptom).pattern in data_changes.REARRANGED
-    has_rival = any(draw.support > Support.REMOTE for draw in suspect_draws(symptom))
     if symptom.shape not in (Shape.FROM_OUTSIDE, Shape.OTHER_OUTPUT) or not (rearranged or link >= Link.TRACED):
         support = Support.REMOTE
-    elif only_reorders and rearranged and link >= Link.TRACED and symptom.same_command and not has_rival:
+    elif link is Link.AT_ORIGIN:
         support = Support.CONSISTENT
     else:
         support = Support.GUESSED

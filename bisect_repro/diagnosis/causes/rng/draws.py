@@ -1,6 +1,7 @@
 """A draw that differs is the symptom itself, or feeds it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from bisect_repro.diagnosis import wording
@@ -12,16 +13,16 @@ from bisect_repro.diagnosis.causes.rng.remedies import remedies_for
 from bisect_repro.diagnosis.causes.rng.seeds import seed_fix, seed_remedies, seeded_inside
 from bisect_repro.diagnosis.causes.rng.snapshots import reason_for_snapshot
 from bisect_repro.diagnosis.evidence.draws import SuspectDraw, differing_worker_draws, has_traced_draw, suspect_draws
-from bisect_repro.diagnosis.evidence.needless import should_not_draw
+from bisect_repro.diagnosis.evidence.needless import is_shuffled_for_prediction, should_not_draw
 from bisect_repro.diagnosis.evidence.provenance import Link
 from bisect_repro.diagnosis.evidence.samples import Begins, in_loader
 from bisect_repro.diagnosis.evidence.seeding import lost_in_resume
-from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support, Suspect
+from bisect_repro.diagnosis.hypothesis import Facts, Hypothesis, Story, Support, Suspect
 from bisect_repro.diagnosis.openings import after_loader_fix, opening
 from bisect_repro.diagnosis.rule import rule
 from bisect_repro.diagnosis.symptom import AT_A_ROOT, THROUGH_PYTHON, Symptom
 from bisect_repro.trace.events import Role, Seeding, Stack, Tag
-from bisect_repro.trace.notes import WorkerDraw
+from bisect_repro.trace.notes import ArgumentMade, WorkerDraw
 
 
 class DrawDiffers(NamedTuple):
@@ -49,7 +50,28 @@ def draw_differs(symptom: Symptom) -> Iterator[Hypothesis]:
         return
     for draw in suspect_draws(symptom):
         if not lost_in_resume(symptom, draw.pair):
-            yield blame_draw(symptom, draw)
+            hypothesis = blame_draw(symptom, draw)
+            yield _as_needless(symptom, draw, hypothesis) if is_shuffled_for_prediction(symptom) else hypothesis
+
+
+class ShuffledForPrediction(NamedTuple):
+    draw: Facts
+    line: Stack
+
+    def tell(self, symptom: Symptom) -> Story:
+        story = self.draw.tell(symptom)
+        hides = "The run never trains. If its labels are not shuffled too, a seed would only freeze a wrong result."
+        fix = f"Turn the shuffling off at {wording.line(self.line)}, as with shuffle=False."
+        return Story("the input of a prediction is shuffled", [*story.evidence, hides], [fix])
+
+
+def _as_needless(symptom: Symptom, draw: SuspectDraw, hypothesis: Hypothesis) -> Hypothesis:
+    """A library shuffles because of the line that made its argument."""
+    line = draw.pair.a.site.stack
+    for argument in symptom.noted.of(ArgumentMade):
+        if line and argument.call[:2] == line[0][:2]:
+            line = (argument.made_at,)
+    return replace(hypothesis, facts=ShuffledForPrediction(hypothesis.facts, line), origin=line, arose_in=None)
 
 
 def blame_draw(symptom: Symptom, draw: SuspectDraw) -> Hypothesis:

@@ -82,7 +82,8 @@ def as_missing_random_state(runs: Runs, draw: Pair, reason: Reason, hypothesis: 
     unseeded = [each for each in estimators_in(runs.a, call.a) if each.seed is OwnSeed.MISSING]
     if not is_polled:  # the draws of its members are in their own calls, or were noticed only afterwards
         unseeded = [each for each in unseeded if not each.path] or unseeded
-    if not unseeded:
+    is_a_librarys_own = call.a.site.library is not None and not any(each.made_at for each in unseeded)
+    if not unseeded or is_a_librarys_own:
         return hypothesis
     return _blame(replace(hypothesis, facts=NoRandomState(call, unseeded, reason.generator)), unseeded)
 

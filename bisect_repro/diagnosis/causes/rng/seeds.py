@@ -5,12 +5,13 @@ import re
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.causes.rng.libraries import own_seed_fix, own_seed_remedies
-from bisect_repro.diagnosis.evidence.libraries import in_library
+from bisect_repro.diagnosis.evidence.libraries import InLibrary, in_library
 from bisect_repro.diagnosis.hypothesis import Suspect
 from bisect_repro.diagnosis.remedy import Remedy, SeedAt, global_seed
 from bisect_repro.diagnosis.symptom import Symptom
 from bisect_repro.trace.advice import Topic
 from bisect_repro.trace.events import Frame, Seeding, Stack
+from bisect_repro.trace.knobs import KNOBS, Turns
 
 _SEED_WORDS = re.compile(r"seed|random_state", re.IGNORECASE)
 
@@ -50,7 +51,7 @@ def seeded_inside(symptom: Symptom, frame: Frame | None) -> list[str]:
 def seed_fix(symptom: Symptom, generator: str, made_at: Stack, made_in: Frame | None = None) -> list[str]:
     """A library's own way, or the usual code, unless the user's line makes the generator with another function."""
     if library := in_library(symptom.run(), made_in):
-        return own_seed_fix(library)
+        return _for_its_threads(symptom, library) if not made_at and symptom.noted.thread else own_seed_fix(library)
     code = symptom.advice.fix(Topic.SEED, generator)
     if not made_at:
         return code
@@ -58,3 +59,12 @@ def seed_fix(symptom: Symptom, generator: str, made_at: Stack, made_in: Frame | 
     if functions.isdisjoint(re.findall(r"\w+", made_at[0].source)):
         return [f"Use a fixed seed at {wording.line(made_at)}."]
     return code
+
+
+def _for_its_threads(symptom: Symptom, library: InLibrary) -> list[str]:
+    """A library that seeds anew in its own thread, under no line of the user's, overrides any seed it was given."""
+    started_at = symptom.noted.thread.stack if symptom.noted.thread else ()
+    keywords = re.findall(r"(\w+)\s*=(?!=)", started_at[0].source) if started_at else []
+    workers = [keyword for keyword in keywords if keyword in KNOBS and KNOBS[keyword].turns is Turns.WORKERS]
+    how = f"Pass {workers[0]}=1" if workers else "Use one thread"
+    return [f"{how} at {wording.line(started_at)}, since {library.distribution} seeds each of its threads anew."]

@@ -16,6 +16,7 @@ from bisect_repro.diagnosis.openings import opening
 from bisect_repro.diagnosis.rule import rule
 from bisect_repro.diagnosis.symptom import THROUGH_PYTHON, Symptom
 from bisect_repro.diagnosis.ties import Sign
+from bisect_repro.trace.events import Stack
 
 _HASHES = re.compile(r"\b(set|frozenset|hash)\(")
 _MOST_ADVISED = 2
@@ -47,13 +48,19 @@ def began_at_a_statement(symptom: Symptom) -> Iterator[Hypothesis]:
         causes[0],
         Support.GUESSED,
         BeginsAt(origin),
-        origin=origin.ran.stack,
+        origin=stack_of(origin, causes[0]),
         subject=wording.line(origin.ran.stack),
         link=Link.TRACED,
         sign=Sign.STATEMENT,
         also_fits=causes[1:],
         any_size=True,
     )
+
+
+def stack_of(origin: Origin, cause: Cause) -> Stack:
+    """The statement's own, and for a draw the line inside the compiled function that it calls."""
+    drawn_at = [frame for callee in origin.ran.statement.callees for frame in callee.draws_at if cause is Cause.RNG]
+    return (*drawn_at[:1], *origin.ran.stack)
 
 
 def _causes_that_fit(origin: Origin) -> tuple[Cause, ...]:
@@ -69,7 +76,9 @@ def _causes_that_fit(origin: Origin) -> tuple[Cause, ...]:
         return Cause.DATA, Cause.HASH_ORDER, Cause.RNG
     if visit.others_ran:
         return (Cause.ATOMIC_REDUCTION,) if differs is Differs.IN_ROUNDING else (Cause.ATOMIC_REDUCTION, Cause.RNG)
-    return (Cause.HASH_ORDER, Cause.DATA) if differs is Differs.IN_ROUNDING else (Cause.RNG, Cause.HASH_ORDER)
+    if differs is Differs.IN_ROUNDING:
+        return Cause.HASH_ORDER, Cause.DATA
+    return Cause.RNG, Cause.HASH_ORDER
 
 
 RULES = (began_at_a_statement,)

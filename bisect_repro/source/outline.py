@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from bisect_repro.recording.source.syntax import Function, called_name, constructor_of, name_sorted_by, text_of
+from bisect_repro.source.syntax import Function, called_name, constructor_of, name_sorted_by, text_of
 
 
 @dataclass(eq=False)
@@ -61,6 +61,20 @@ class Outline:
         self.imported: set[str] = set()
         self.sorted_in_place: set[str] = set()
         self._read(tree.body, self.top, None)
+
+    def line_that_made_argument(self, line: int) -> int | None:
+        """The last line before this one that assigns a variable which a call on this one gets as its first argument."""
+        for statement in (each for each in self.statements if line in each.lines):
+            calls = [part for head in statement.head for part in ast.walk(head) if isinstance(part, ast.Call)]
+            loops_over = [statement.node.iter] if isinstance(statement.node, ast.For) else []
+            names = {
+                getattr(each, "id", None) for each in (*loops_over, *(call.args[0] for call in calls if call.args))
+            }
+            for earlier in reversed(self.statements[: self.statements.index(statement)]):
+                targets = earlier.node.targets if isinstance(earlier.node, ast.Assign) else []
+                if any(isinstance(target, ast.Name) and target.id in names for target in targets):
+                    return earlier.node.lineno
+        return None
 
     def _read(self, body: list[ast.stmt], scope: Namespace, parent: Statement | None, of_class: str = "") -> None:
         for node in body:

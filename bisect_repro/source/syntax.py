@@ -8,7 +8,9 @@ import warnings
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
-ORDER_BLIND_CALLS = frozenset({"sorted", "natsorted", "len", "set", "frozenset", "min", "max", "any", "all"})
+ORDER_BLIND_CALLS = frozenset(
+    {"sorted", "natsorted", "sort", "unique", "len", "set", "frozenset", "min", "max", "any", "all"}
+)
 _TEXT_CALLS = frozenset({"str", "repr", "hex", "chr", "format", "join", "strftime", "hexdigest", "decode"})
 _MEASURING_CALL = re.compile(
     r"(time|perf_counter|monotonic|process_time|thread_time)(_ns)?|now|utcnow|today|ctime|default_timer|timeit"
@@ -116,4 +118,5 @@ def measures(node: ast.AST) -> bool:
 
 
 def names_the_run(node: ast.AST) -> bool:
-    return bool(_NAMING_CALL.fullmatch(called_name(node)))
+    is_a_trackers = isinstance(node, ast.Attribute) and node.attr in ("run_id", "run_name")
+    return is_a_trackers or bool(_NAMING_CALL.fullmatch(called_name(node)))

@@ -1,4 +1,4 @@
-"""Gathers the statements that the command's processes recorded."""
+"""Moves the statements that a run's processes left in the spool into its captures."""
 
 from collections.abc import Iterable
 from contextlib import suppress

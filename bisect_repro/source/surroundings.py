@@ -4,9 +4,9 @@ import ast
 import re
 from collections.abc import Callable
 
-from bisect_repro.recording.source.flow import Carries, Flow, Follow
-from bisect_repro.recording.source.outline import Namespace, Outline, Statement
-from bisect_repro.recording.source.syntax import called_name, text_of
+from bisect_repro.source.flow import Carries, Flow, Follow
+from bisect_repro.source.outline import Namespace, Outline, Statement
+from bisect_repro.source.syntax import called_name, text_of
 
 # What these make of a time is a time. Any other call may only keep it somewhere, as a trainer keeps its folder's name.
 _CONVERTING = re.compile(

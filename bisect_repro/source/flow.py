@@ -8,15 +8,13 @@ import ast
 from collections.abc import Collection, Iterable
 from enum import Enum, IntEnum, auto
 
-from bisect_repro.recording.source.outline import Namespace, Outline, Statement
-from bisect_repro.recording.source.syntax import ORDER_BLIND_CALLS, bind, called_name, makes_text, text_of
+from bisect_repro.source.outline import Namespace, Outline, Statement
+from bisect_repro.source.syntax import ORDER_BLIND_CALLS, bind, called_name, makes_text, text_of
 from bisect_repro.trace.notes import Reach
 
 _SHOW = frozenset({"print", "debug", "info", "warning", "error", "set_description", "set_postfix"})
 _ONLY_SHOW = _SHOW | {"sleep"}
 _LISTING_CALLS = frozenset({"listdir", "scandir", "walk", "glob", "iglob", "rglob", "iterdir"})
-# These build a record with one field for each keyword.
-_RECORDS = ("dict", "Namespace", "Config", "Arguments", "Args", "Options", "replace")
 # What these methods return is what the caller gets from an instance.
 _GIVES_FOR_INSTANCE = frozenset({"forward", "__call__", "__getitem__", "__iter__", "__next__"})
 
@@ -253,7 +251,7 @@ class Flow:
             return Carries.NOTHING
         if self._is_own_function(call):
             return self._of(call.func, scope)
-        if name.endswith(_RECORDS):
+        if name in ("dict", "replace") or name[:1].isupper():  # it builds a record, with a field for each keyword
             keywords = [(keyword.arg, keyword.value) for keyword in call.keywords]
             return max(self._of_record(keywords, scope), self._most([call.func, *call.args], scope))
         if name == "get" and isinstance(call.func, ast.Attribute) and call.args and (key := text_of(call.args[0])):
@@ -282,23 +280,3 @@ def _sources_in(statement: Statement, calls: Collection[str]) -> list[ast.AST]:
     parts = [part for expression in statement.head for part in ast.walk(expression)]
     named = [part for part in parts if called_name(part) in calls]
     return named or list(statement.head)
-
-
-def lines_using(tree: ast.Module, module: str, names: set[str]) -> set[int]:
-    """The lines that use these names of another module."""
-    nodes = list(ast.walk(tree))
-    local_names = set()
-    for node in nodes:
-        if isinstance(node, ast.ImportFrom) and (node.module or "").rpartition(".")[2] == module:
-            for alias in node.names:
-                if alias.name == "*":
-                    local_names |= names
-                elif alias.name in names:
-                    local_names.add(alias.asname or alias.name)
-    lines = {node.lineno for node in nodes if isinstance(node, ast.Name) and node.id in local_names}
-    for node in nodes:
-        if isinstance(node, ast.Attribute) and node.attr in names:
-            owner = ast.unparse(node.value).rpartition(".")[2]
-            if owner == module:
-                lines.add(node.lineno)
-    return lines
