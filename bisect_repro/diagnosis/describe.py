@@ -46,7 +46,7 @@ def describe(case: Case) -> Finding:
     story = _story(case)
     site = _event_to_show(symptom, best).site
     began = origin_of(symptom)
-    origin = best.origin or (began.ran.stack if began else ())
+    origin = best.origin or (began.stack if began else ())
     arose_here = origin == site.stack
     library = site.library
     if arose_here and best.arose_in:
@@ -133,7 +133,7 @@ def _with_statements(case: Case, story: Story) -> Story:
 def _statement_to_json(symptom: Symptom, origin: Origin) -> StatementJson:
     value, callees = origin.value, origin.ran.statement.callees
     return StatementJson(
-        stack=frames_to_json(origin.ran.stack),
+        stack=frames_to_json(origin.stack),
         variable=value and value.name,
         differs=value and how_it_differs(value).name.lower().replace("_", " "),
         libraries=list(dict.fromkeys(statement_words.release_of(symptom.run(), callee) for callee in callees)),

@@ -17,7 +17,7 @@ from bisect_repro.trace.statements import Callee
 _CAUSES = {Turns.SEED: Cause.RNG, Turns.WORKERS: Cause.THREADS, Turns.ORDER: Cause.DATA, Turns.SHUFFLING: Cause.RNG}
 _SUMMARIES = {
     Turns.SEED: "{call} of {library} is given no seed",
-    Turns.WORKERS: "the threads or workers of {call} in {library} race",
+    Turns.WORKERS: "{call} of {library} does not repeat with several threads or workers",
     Turns.ORDER: "{call} of {library} keeps no order",
     Turns.SHUFFLING: "{call} of {library} shuffles the input of a prediction",
 }

@@ -2,7 +2,7 @@
 
 from bisect_repro.comparison.statements.changes import Differs, how_it_differs
 from bisect_repro.comparison.statements.origins import Origin
-from bisect_repro.comparison.statements.pairing import Both
+from bisect_repro.comparison.statements.pairing import Both, Ran
 from bisect_repro.diagnosis import wording
 from bisect_repro.trace.reader import Reader
 from bisect_repro.trace.statements import BRANCH, RESULT, Callee
@@ -11,8 +11,12 @@ RECORD_THEM = "Capture both runs with --lines, or use `bisect-repro check`, to s
 
 
 def place_of(origin: Origin) -> str:
-    line = wording.line(origin.ran.stack)
-    return f"the loop at {line}" if origin.ran.statement.is_loop else line
+    return _place_of(origin.query or origin.ran)
+
+
+def _place_of(ran: Ran) -> str:
+    line = wording.line(ran.stack)
+    return f"the loop at {line}" if ran.statement.is_loop else line
 
 
 def release_of(run: Reader, callee: Callee) -> str:
@@ -26,15 +30,18 @@ def libraries_of(run: Reader, origin: Origin) -> str:
 
 def about(run: Reader, origin: Origin) -> list[str]:
     """What the statement was given and what it gave, what it calls, and what of that could not be seen."""
-    given = "gets equal inputs" if origin.is_clean else "gets inputs that differ only by times or names"
-    sentences = [wording.sentence(f"{place_of(origin)} {given}, and {_gives(origin)}")]
+    given = "gets equal inputs" if origin.is_clean else "gets inputs that may differ only by times or names"
+    sentences = [wording.sentence(f"{_place_of(origin.ran)} {given}, and {_gives(origin)}")]
     calls: dict[str, list[str]] = {}
     for callee in origin.ran.statement.callees:
         calls.setdefault(release_of(run, callee), []).append(callee.name)
     sentences += [f"It calls {wording.listing(names)} of {release}." for release, names in calls.items()]
     if origin.ran.visit.others_ran:
         sentences.append("Other threads were at work while it ran.")
-    if unread := wording.listing(f"`{name}`" for name in origin.unread_inputs):
+    unread = wording.listing(f"`{name}`" for name in origin.unread_inputs)
+    if origin.query:
+        sentences.append(f"It only fetches from {unread}, which cannot be read, and which {place_of(origin)} set up.")
+    elif unread:
         sentences.append(f"Not all of {unread} can be read, so a difference in that would first show here.")
     if origin.ran.visit.is_partial:
         sentences.append("Only the first visits of the statements within it were recorded, and those agree.")

@@ -54,7 +54,9 @@ def what_it_shows(needed: list[Remedy], run: Reader, origin: Origin) -> tuple[Ca
     if CLOCK in needed:
         return Cause.RNG, Story(f"{who} depends on the clock", [], [f"Give {who} a fixed seed in place of the time."])
     if ENTROPY in needed and not libraries:
-        return Cause.RNG, Story(f"{place} draws from the system's entropy", [], [f"Use a seeded generator at {place}."])
+        return Cause.RNG, Story(
+            f"{place} draws from the system's entropy", [], [f"Take the chance at {place} from a seeded generator."]
+        )
     if ENTROPY in needed:
         fix = (
             f"Give {who} a seed, if it takes one. If not, it may key a hash table with that entropy: "

@@ -4,8 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from bisect_repro.comparison.statements.origins import Origin
-from bisect_repro.comparison.statements.pairing import Ran
-from bisect_repro.diagnosis import statement_words
+from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.describe import case_of
 from bisect_repro.diagnosis.edits import PinResult
@@ -56,7 +55,7 @@ def locate(trials: Trials, found: Located, remedies: list[Remedy]) -> Located | 
         located, origin = closer, origin_in(closer.finding)
         if origin is None or not origin.is_coarse or grain.scale >= _FINEST:
             return located
-        grain = Grain(grain.scale * _FINER, tuple(sorted({*grain.functions, *_functions_within(origin.ran)})))
+        grain = Grain(grain.scale * _FINER, tuple(sorted({*grain.functions, *origin.ran.visit.passed_over})))
     return located or "The difference did not recur when your statements were recorded."
 
 
@@ -75,10 +74,6 @@ def _with_statements(trials: Trials, found: Located, remedies: list[Remedy], gra
     return None
 
 
-def _functions_within(ran: Ran) -> set[str]:
-    return {ran.statement.frame.function}.union(*map(_functions_within, ran.children))
-
-
 def pin_of(origin: Origin) -> Remedy | None:
     """None for a whole loop, which has no one result."""
     ran = origin.ran
@@ -89,4 +84,4 @@ def pin_of(origin: Origin) -> Remedy | None:
     changes = tuple(each.name for each in outputs if each.a.identity == before[each.name].identity != 0)
     in_arguments = origin.value is not None and origin.value.name not in ran.visit.outputs
     edit = PinResult(ran.statement.frame[:2], changes, in_arguments)
-    return Remedy(Cause.UNEXPLAINED, f"the result of {statement_words.place_of(origin)} pinned", PinnedResult(edit))
+    return Remedy(Cause.UNEXPLAINED, f"the result of {wording.line(ran.stack)} pinned", PinnedResult(edit))

@@ -1,11 +1,13 @@
 """The changes that an experiment makes to a run from outside, with no edit to the script."""
 
 import os
+import sys
+from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from types import ModuleType
-from typing import TYPE_CHECKING
+from types import CodeType, ModuleType
+from typing import TYPE_CHECKING, Any
 
 from bisect_repro.adapters.registry import ADAPTERS, adapter_module
 from bisect_repro.plan import VIEW_VARIABLE, Plan, Snippet
@@ -14,6 +16,33 @@ from bisect_repro.startup.session import Session
 
 if TYPE_CHECKING:
     from bisect_repro.startup.recording import Recording
+
+
+class _TopOfTheScript:
+    """The moment at which pasted code would run. A worker that is only sent functions never gets there."""
+
+    def __init__(self) -> None:
+        self._has_come = False
+
+    def then(self, session: Session, action: Callable[[], None]) -> None:
+        def watch(event: str, arguments: tuple[Any, ...]) -> None:
+            if event == "exec" and not self._has_come and _is_a_script(session, arguments[0]):
+                self._has_come = True
+                action()
+
+        if self._has_come:  # in the parent of this forked child
+            action()
+        else:
+            sys.addaudithook(watch)
+
+
+def _is_a_script(session: Session, code: object) -> bool:
+    """The standard library runs generated code from strings, as `python -c` does."""
+    file = code.co_filename if isinstance(code, CodeType) else "<unknown>"
+    return session.stacks.is_own(file) and (not file.startswith("<") or sys.argv[0] in ("-c", "-", ""))
+
+
+_top_of_the_script = _TopOfTheScript()
 
 
 def for_the_process(plan: Plan, session: Session, spool: Path) -> None:
@@ -45,11 +74,16 @@ def before_recording(plan: Plan, session: Session) -> None:
 
 
 def after_recording_began(plan: Plan, session: Session) -> None:
-    for snippet in plan.snippets:
-        session.imports.when_imported(snippet.module, partial(_run, snippet, session))
+    if plan.snippets:
+        _top_of_the_script.then(session, partial(_paste, plan, session))
     if plan.save_op:
         for framework in ADAPTERS:
             session.imports.when_imported(framework, partial(_save_op, plan, session))
+
+
+def _paste(plan: Plan, session: Session) -> None:
+    for snippet in plan.snippets:
+        session.imports.when_imported(snippet.module, partial(_run, snippet, session))
 
 
 def _zero_fresh_memory(framework: str, plan: Plan, session: Session, _: ModuleType) -> None:

@@ -1,6 +1,7 @@
 """What an edited copy of the source calls, so that a statement gives in every run what it gave in the first."""
 
 import builtins
+import io
 import itertools
 import os
 import pickle
@@ -29,9 +30,12 @@ class PinnedResults:
         file = self._folder / f"{place}-{os.environ.get('RANK', '')}-{next(self._visits[place])}"
         try:
             own = pickle.dumps(value)
-            if not file.exists():
-                file.write_bytes(own)
-            return pickle.loads(file.read_bytes())
+            # Not through `open`, whose hook would take this for a file of the script's.
+            with io.BufferedRandom(io.FileIO(file, "a+")) as stored:
+                if not stored.tell():
+                    stored.write(own)
+                stored.seek(0)
+                return pickle.load(stored)
         except Exception as error:
             pass_on_if_theirs(error)
             return value

@@ -24,7 +24,12 @@ class Value(Struct, frozen=True, array_like=True):
     identity: int = 0  # tells objects apart within one process
     holder: int = 0  # the same for `model`, if this is `model.weights`
     is_cut: bool = False  # it was too large to be read whole
-    is_opaque: bool = False  # some of it cannot be read, as a connection or a generator cannot
+    is_opaque: bool = False  # some of it cannot be read, as a connection cannot
+
+    @property
+    def is_a_handle(self) -> bool:
+        """Whether none of it can be read."""
+        return self.is_opaque and not (self.without_floats or self.norm)
 
 
 class Callee(Struct, frozen=True, omit_defaults=True):
@@ -42,6 +47,7 @@ class Statement(Struct, frozen=True, omit_defaults=True):
     last_line: int
     is_loop: bool = False  # a whole loop. Its head is a statement too
     has_calls: bool = False
+    has_text: bool = False  # it spells out a string, such as a query
     is_incidental: bool = False  # it reads the clock, names the run or allocates memory, and so differs in any two runs
     callees: tuple[Callee, ...] = ()
 
@@ -59,8 +65,12 @@ class Visit(Struct, array_like=True):
     inputs: dict[str, Value]
     outputs: dict[str, Value] = {}  # what it assigned or changed
     ended: int = 0
-    is_partial: bool = False  # some statements within it were not recorded
+    passed_over: list[str] = []  # the functions of which some statements ran within it, and were not recorded
     others_ran: bool = False  # other threads were busy meanwhile
+
+    @property
+    def is_partial(self) -> bool:
+        return bool(self.passed_over)
 
 
 class Batch(Struct):

@@ -57,6 +57,7 @@ _DAY_FORMATS = (
 _DAYS_BEFORE_A_TIME = ("%y%m%d", "%m%d", "%m-%d", "%m/%d")
 _SURELY_SURROUNDINGS = re.compile(
     r"""
+    (?<!\d{4}-\d\d-\d\d[T ])                                        # on another day than the run's, it is data
     (?<![\d:])\d+:\d\d:\d\d(?!\d)(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?        # a time of day, or a duration
     | (?<=[\[(<])\d\d:\d\d(?=[<,\])]) | (?i:(?<=\beta\W)\W*\d+:\d\d)   # those of a progress bar
     | \b0x[0-9a-fA-F]{6,}                                           # an address

@@ -15,6 +15,7 @@ from bisect_repro.trace.statements import BRANCH, RESULT, StatementLog, Value
 
 _MOST_ORIGINS = 6  # behind one value
 _MOST_MAKERS = 6
+_MOST_CHANGES = 100
 _HAVE_FEW_VALUES = ("bool", "int", "NoneType")  # two that have the same digests need not be related
 
 
@@ -23,7 +24,13 @@ class Origin(NamedTuple):
 
     ran: Ran
     value: Both | None  # None if its result went into no variable, as when it was printed
-    is_clean: bool = True  # all of its inputs agreed. Otherwise some are times, or names of the run
+    is_clean: bool = True  # all of its inputs agreed. Otherwise no earlier fault explains those that did not
+    query: Ran | None = None  # the statement whose result this one only fetches
+
+    @property
+    def stack(self) -> Stack:
+        """The line to blame."""
+        return (self.query or self.ran).stack
 
     @property
     def is_incidental(self) -> bool:
@@ -78,6 +85,8 @@ class Trail:
         self._returned: dict[Ran, Behind] = defaultdict(tuple)  # to a statement, by the functions that it called
         self._changed: dict[tuple[Ran, str], Behind] = defaultdict(tuple)  # within a loop
         self._given: dict[Ran, Behind] = {}
+        self._changes: list[Behind] = []  # of objects in place, which may lie inside others
+        self._last_equal: dict[tuple[int, int], int] = {}  # how many of those there were when an object last agreed
         self._from_workers: list[tuple[Ran, Behind]] = []
         self._leads: dict[Ran, Behind] = {}
         self._behind_stack = cache(self._find_behind_stack)
@@ -102,12 +111,22 @@ class Trail:
                 objects |= {each for value in earlier.visit.inputs.values() for each in _objects_of(earlier, value)}
         return [maker for key, maker in makers.items() if key != ran.visit.statement]
 
+    def _query_behind(self, ran: Ran) -> Ran | None:
+        """The statement that set up a handle, such as a cursor, if all that this one does is to fetch from it."""
+        given = [value for value in ran.visit.inputs.values() if value.kind not in _HAVE_FEW_VALUES]
+        if ran.statement.has_text or len(given) != 1 or not given[0].is_a_handle:
+            return None
+        handle = {(ran.process, given[0].identity)}
+        makers = (maker for maker in self.makers_of(ran) if _may_change_any(maker, handle))
+        return next((maker for maker in makers if maker.statement.has_calls), None)
+
     def _find_behind_stack(self, stack: Stack) -> Behind:
         for frame in stack:
             visits = [ran for ran in self._visits if ran.covers(frame) and not ran.statement.is_loop]
             from_there = [ran for ran in visits if len(stack) < 2 or _is_called_from(ran, stack)]
             if visits:
-                return self._behind_visits(from_there or visits)
+                behind = self._behind_visits(from_there or visits)
+                return tuple(origin._replace(query=self._query_behind(origin.ran)) for origin in behind)
         return ()
 
     def _behind_visits(self, visits: list[Ran]) -> Behind:
@@ -126,8 +145,9 @@ class Trail:
         if not _explain(behind):
             behind = _merged([behind, self._handed_over_to(ran), self._decided(ran)])
         leads = [behind]
-        for value in ran.visit.outputs.values():
+        for value in ran.agreeing():
             self._by_object.pop((ran.process, value.identity), None)
+            self._last_equal[ran.process, value.identity] = len(self._changes)
         for output in ran.differing_outputs():
             origins = self._behind_output(ran, output, behind)
             self._remember(ran, output, origins)
@@ -147,7 +167,7 @@ class Trail:
         """The statement as an origin, unless it only computes with the times that it was given."""
         if behind and not (ran.statement.has_calls or ran.visit.is_partial):
             return ()
-        return (Origin(ran, value, is_clean=not behind),)
+        return (Origin(ran, value, is_clean=not (behind or ran.differing_inputs())),)
 
     def _remember(self, ran: Ran, output: Both, origins: Behind) -> None:
         if output.name == BRANCH:
@@ -155,6 +175,8 @@ class Trail:
         else:
             self._by_value[_key_of(output)] = origins
             self._by_object |= dict.fromkeys(_objects_of(ran, output.a), origins)
+        if output.a.holder or output.name in ran.visit.inputs:
+            self._changes.append(origins)
         if output.name in (BRANCH, RESULT) and ran.caller:
             self._returned[ran.caller] = _merged([self._returned[ran.caller], origins])
         if output.name == RESULT and ran.visit.is_concurrent:
@@ -170,7 +192,7 @@ class Trail:
     def _behind_input(self, ran: Ran, value: Both) -> Behind:
         of_objects = (self._by_object.get(each) for each in _objects_of(ran, value.a))
         known = self._by_value.get(_key_of(value)) or next(filter(None, of_objects), None)
-        if known := known or self._by_branch[ran.activation]:
+        if known := known or self._through_another_name(ran, value.a) or self._by_branch[ran.activation]:
             return known
         # No statement made it, so it is an argument, which the calling statement or a library under that computed.
         caller = ran.caller
@@ -178,6 +200,11 @@ class Trail:
             return ()
         behind = _merged([self._given_to(caller), self._returned[caller]])
         return behind if _explain(behind) else _merged([behind, self._itself(caller, value, behind)])
+
+    def _through_another_name(self, ran: Ran, value: Value) -> Behind:
+        """What has changed objects since this one last agreed. One of them may be a part of it."""
+        since = self._last_equal.get((ran.process, value.identity)) if value.identity else None
+        return () if since is None else _merged(self._changes[since : since + _MOST_CHANGES])
 
     def _decided(self, ran: Ran) -> Behind:
         """What made a condition go another way, if that may be why this visit is not like its partner."""

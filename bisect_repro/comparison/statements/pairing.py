@@ -60,6 +60,14 @@ class Ran:
     def differing_inputs(self) -> list[Both]:
         return _differing(self.visit.inputs, self.partner.inputs) if self.partner else []
 
+    def agreeing(self) -> list[Value]:
+        """The variables that are the same in both runs once it has run."""
+        if self.partner is None:
+            return []
+        of_b = self.partner.inputs | self.partner.outputs
+        of_a = self.visit.inputs | self.visit.outputs
+        return [value for name, value in of_a.items() if name in of_b and of_b[name].digest == value.digest]
+
     def differing_outputs(self) -> list[Both]:
         """What it assigned or changed in either run, and left different."""
         a, b = self.visit, self.partner

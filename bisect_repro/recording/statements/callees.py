@@ -41,7 +41,7 @@ class Callees:
             is_an_object = not is_a(function, (type, *_FUNCTIONS)) and not inspect.ismethoddescriptor(function)
             kind = type(function) if is_an_object else owner or function
             package = self._library_of(kind)
-            if package:
+            if package and called_name(call):
                 knobs = {} if is_an_object else _knobs_of(function, call, is_method=owner is not None)
                 draws_at = tuple(self._draws_in(function, by_line)) if is_an_object else ()
                 yield Callee(called_name(call), package, knobs, tuple(_seeders_of(package, kind)), draws_at)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from xxhash import xxh3_64_intdigest
 
-from bisect_repro.source.syntax import Function, called_name, measures, names_the_run
+from bisect_repro.source.syntax import Function, called_name, measures, names_the_run, text_of
 
 Path = tuple[str, ...]  # a variable, and the attributes that are taken from it
 
@@ -33,6 +33,7 @@ class Written:
     is_loop: bool = False
     is_head_of_loop: bool = False
     is_branch: bool = False
+    has_text: bool = False
     gives_back: bool = False  # it returns or yields
     is_incidental: bool = False
     # What has been spent on it.
@@ -91,6 +92,7 @@ class Outline:
             stores,
             calls=[part for part in parts if isinstance(part, ast.Call) and not _always_differs(part)],
             loops=loops,
+            has_text=any(text_of(part) for part in parts),
             gives_back=isinstance(node, ast.Return) or any(isinstance(part, ast.Yield) for part in parts),
             is_incidental=_is_incidental(parts, runs_once=runs_once) and not _A_SEED.search(text),
         )

@@ -263,7 +263,9 @@ class Digester:
     def _of_object(self, value: Any, depth: int, *, in_library: bool) -> Digest:
         kind: Any = type(value)
         is_standard = package_of(kind) in sys.stdlib_module_names and not self._is_users(kind)
-        if (is_standard and kind not in _RECORDS) or any(base.__name__ in _GENERATORS for base in kind.__mro__):
+        if any(base.__name__ in _GENERATORS for base in kind.__mro__):
+            return _NOTHING
+        if is_standard and kind not in _RECORDS:
             return self._opaque()
         in_library = not (is_standard or self._is_users(kind))
         opaque_before, shape = self._opaque_parts, self._shape

@@ -47,7 +47,7 @@ class Open(NamedTuple):
 
     statement: Written
     visit: Visit
-    skipped: int  # how many had been passed over by then
+    skips: int  # how many had been passed over by then
     others: int  # the processor time that other threads had taken by then
 
 
@@ -93,6 +93,7 @@ class Visits:
         self._is_users = cache(self._is_users_class)
         self._numbers = itertools.count()
         self._is_on = False
+        self._runs_a_script = False  # and is no worker, which is only sent functions
         self._begin(is_forked=False)
 
     def _begin(self, *, is_forked: bool) -> None:
@@ -102,7 +103,8 @@ class Visits:
         self._described: set[int] = set()
         self._statements: dict[int, Statement] = {}
         self._visits: list[Visit] = []
-        self._skipped = 0
+        self._skips = 0
+        self._last_skips: dict[str, int] = {}  # by function
 
     def start(self) -> None:
         frames, frame = [], sys._getframe().f_back
@@ -111,7 +113,9 @@ class Visits:
             frame = frame.f_back
         self._is_on = True
         os.register_at_fork(after_in_child=partial(self._begin, is_forked=True))
-        self.tracer.start([frame for frame in reversed(frames) if self.wants(frame.f_code)])
+        running = [frame for frame in reversed(frames) if self.wants(frame.f_code)]
+        self._runs_a_script = bool(running)
+        self.tracer.start(running)
 
     def stop(self) -> None:
         """The statements that are still running, as when an experiment ends the script, end here."""
@@ -136,10 +140,13 @@ class Visits:
         scale = self._grain.scale if code.co_name in self._grain.functions else 1
         self._calls[code] += 1
         if self._calls[code] > _VISITS * scale or not self._is_on or self._around.generators.paused:
-            self._skipped += 1
+            self._skip(code.co_name)
             return False
         try:
             by_line, outer = self._outline_of(frame), self._visit_around(frame)
+            if not by_line:  # generated code, as for a dataclass
+                return False
+            self._runs_a_script |= code.co_name == "<module>"
             call = "" if outer else self._name_of_call(frame)
             self._activations[frame] = Activation(next(self._numbers), by_line, outer, call, scale)
         except Exception as error:  # statements only locate a difference, so the run goes on without this one
@@ -161,6 +168,10 @@ class Visits:
         activation = self._activations.pop(frame, None)
         if activation is not None:
             self._quietly(self._leave, frame, activation, result)
+
+    def _skip(self, function: str) -> None:
+        self._skips += 1
+        self._last_skips[function] = self._skips
 
     def _quietly(self, action: Callable[..., None], frame: FrameType, *arguments: Any) -> None:
         """Whatever a library does when it is asked for its state is none of the script's work."""
@@ -206,7 +217,7 @@ class Visits:
     def _open(self, variables: Mapping[str, Any], activation: Activation, statement: Written) -> Open | None:
         """None if the statement has had its share."""
         if statement.visits >= _VISITS * activation.scale or statement.work >= _WORK * activation.scale:
-            self._skipped += 1
+            self._skip(statement.function)
             return None
         statement.visits += 1
         parent = activation.innermost
@@ -220,7 +231,7 @@ class Visits:
             inputs=self._values(statement, statement.reads, variables),
             began=time.monotonic_ns(),
         )
-        return Open(statement, visit, self._skipped, _time_of_other_threads())
+        return Open(statement, visit, self._skips, _time_of_other_threads())
 
     def _close(
         self, frame: FrameType, variables: Mapping[str, Any], activation: Activation, opened: Open, more: dict[str, Any]
@@ -228,7 +239,7 @@ class Visits:
         statement, visit = opened.statement, opened.visit
         visit.ended = time.monotonic_ns()
         visit.others_ran = _time_of_other_threads() - opened.others > _BUSY
-        visit.is_partial = self._skipped != opened.skipped
+        visit.passed_over = [name for name, skip in self._last_skips.copy().items() if skip > opened.skips]
         # A statement may change an object that it only mentions.
         read = self._values(statement, statement.reads, variables)
         changed = {name: value for name, value in read.items() if _has_changed(visit.inputs.get(name), value)}
@@ -246,7 +257,13 @@ class Visits:
         place = self._stacks.frame(frame.f_code.co_filename, statement.lines[0], frame.f_code.co_name)
         callees = tuple(self._callees.of(statement, variables, activation.by_line))
         self._statements[statement.key] = Statement(
-            place, statement.lines[-1], statement.is_loop, bool(statement.calls), statement.is_incidental, callees
+            place,
+            statement.lines[-1],
+            is_loop=statement.is_loop,
+            has_calls=bool(statement.calls),
+            has_text=statement.has_text,
+            is_incidental=statement.is_incidental,
+            callees=callees,
         )
         self._described.add(statement.key)
 
@@ -295,7 +312,7 @@ class Visits:
     def _is_concurrent(self) -> bool:
         parent_process = getattr(sys.modules.get("multiprocessing"), "parent_process", None)
         in_thread = threading.get_ident() != threading.main_thread().ident
-        return in_thread or self._is_forked or bool(parent_process and parent_process())
+        return in_thread or self._is_forked or not self._runs_a_script or bool(parent_process and parent_process())
 
     def _flush(self) -> None:
         visits, self._visits = self._visits, []

@@ -44,7 +44,7 @@ class DataDiffers(NamedTuple):
         evidence = opening(symptom) if symptom.shape is Shape.FROM_OUTSIDE else how_rows_differ(symptom)
         general = f"Find what {wording.line(symptom.stack)} reads, and make it the same in both runs."
         if origin := origin_of(symptom):
-            general = f"Find what {wording.line(origin.ran.stack)} reads, and make it the same in both runs."
+            general = f"Find what {wording.line(origin.stack)} reads, and make it the same in both runs."
         elif (inside := in_loader(symptom)) and inside.stack:
             function = inside.stage.name if inside.stage else inside.a.collator
             general = f"Find what {function} at {wording.line(inside.stack)} reads, and make it the same in both runs."
@@ -74,7 +74,7 @@ def enters_from_outside(symptom: Symptom) -> Iterator[Hypothesis]:
     facts = DataDiffers(pattern)
     inside = in_loader(symptom)
     began = origin_of(symptom)
-    origin = began.ran.stack if began else (inside and inside.stack) or symptom.stack
+    origin = began.stack if began else (inside and inside.stack) or symptom.stack
     yield Hypothesis(Cause.DATA, Support.BARE, facts, origin, pattern, independent=before_the_model)
 
 

@@ -43,7 +43,7 @@ class OutputDiffers:
         if symptom.run().has_work:
             evidence.append("The models agree, so it comes from other code.")
         origin = origin_of(symptom)
-        line = wording.line(origin.ran.stack if origin else symptom.stack)
+        line = wording.line(origin.stack if origin else symptom.stack)
         fix = f"Find what {line} reads." if symptom.stack else "Find the native code or the program that makes it."
         return Story(f"{output_words.what(symptom.output)} differs", evidence, [fix])
 

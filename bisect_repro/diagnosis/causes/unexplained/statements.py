@@ -49,7 +49,7 @@ def began_at_a_statement(symptom: Symptom) -> Iterator[Hypothesis]:
         Support.GUESSED,
         BeginsAt(origin),
         origin=stack_of(origin, causes[0]),
-        subject=wording.line(origin.ran.stack),
+        subject=wording.line(origin.stack),
         link=Link.TRACED,
         sign=Sign.STATEMENT,
         also_fits=causes[1:],
@@ -60,7 +60,7 @@ def began_at_a_statement(symptom: Symptom) -> Iterator[Hypothesis]:
 def stack_of(origin: Origin, cause: Cause) -> Stack:
     """The statement's own, and for a draw the line inside the compiled function that it calls."""
     drawn_at = [frame for callee in origin.ran.statement.callees for frame in callee.draws_at if cause is Cause.RNG]
-    return (*drawn_at[:1], *origin.ran.stack)
+    return (*drawn_at[:1], *origin.stack)
 
 
 def _causes_that_fit(origin: Origin) -> tuple[Cause, ...]:
