@@ -33,6 +33,7 @@ class Settled:
         self.times = set(times)
         self.results: set[str] = set()
         self.tried: set[str] = set()
+        self.with_results: set[Origin] = set()  # the lines at which an experiment found results, and no time
         self.trusts_the_unclear = trusts_the_unclear
 
 

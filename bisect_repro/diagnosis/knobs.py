@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from bisect_repro.comparison.statements.origins import Origin, Trail
 from bisect_repro.comparison.statements.pairing import Ran
 from bisect_repro.diagnosis import statement_words, wording
 from bisect_repro.diagnosis.cause import Cause
@@ -11,6 +12,7 @@ from bisect_repro.diagnosis.evidence.through_python import origin_of
 from bisect_repro.diagnosis.remedy import Paste, Remedy, Rewrite, Shows
 from bisect_repro.diagnosis.symptom import Symptom
 from bisect_repro.plan import Snippet
+from bisect_repro.trace.events import Stack
 from bisect_repro.trace.knobs import KNOBS, Turns
 from bisect_repro.trace.statements import Callee
 
@@ -41,8 +43,8 @@ def knob_remedies(symptom: Symptom) -> list[Remedy]:
     callers = [outer for outer in origin.ran.around() if outer.statement.callees][:1]
     statements = [origin.ran, *trail.makers_of(origin.ran), *callers]
     calls = [(ran, callee) for ran in statements for callee in ran.statement.callees]
-    arguments = [remedy for ran, callee in calls for remedy in _arguments(symptom, ran, callee)]
-    seedings = [remedy for _, callee in calls for remedy in _seedings(symptom, origin.ran, callee)]
+    arguments = [remedy for ran, callee in calls for remedy in _arguments(symptom, origin, ran, callee)]
+    seedings = [remedy for _, callee in calls for remedy in _seedings(symptom, trail, origin.stack, callee)]
     return list(dict.fromkeys([*sorted(arguments, key=lambda each: not stops_a_draw(each)), *seedings]))
 
 
@@ -52,7 +54,7 @@ def stops_a_draw(remedy: Remedy) -> bool:
     return isinstance(edit, PassArgument) and KNOBS[edit.keyword].turns is Turns.SHUFFLING
 
 
-def _arguments(symptom: Symptom, ran: Ran, callee: Callee) -> Iterator[Remedy]:
+def _arguments(symptom: Symptom, origin: Origin, ran: Ran, callee: Callee) -> Iterator[Remedy]:
     for keyword, given in callee.knobs.items():
         knob = KNOBS.get(keyword)
         if knob is None or given == knob.value or (knob.turns is Turns.SEED and given not in ("None", "-1")):
@@ -68,15 +70,21 @@ def _arguments(symptom: Symptom, ran: Ran, callee: Callee) -> Iterator[Remedy]:
             _CAUSES[knob.turns],
             f"{argument} for {callee.name} at {line}",
             Rewrite(edit, f"Pass {argument} to {callee.name} at {line}."),
-            shows=Shows(summary, ran.stack, _REPEATED_SEED if is_repeated else _COSTS[knob.turns]),
+            shows=Shows(
+                summary,
+                origin.stack if ran in origin.ran.around() else ran.stack,
+                _REPEATED_SEED if is_repeated else _COSTS[knob.turns],
+            ),
         )
 
 
-def _seedings(symptom: Symptom, ran: Ran, callee: Callee) -> Iterator[Remedy]:
+def _seedings(symptom: Symptom, trail: Trail, stack: Stack, callee: Callee) -> Iterator[Remedy]:
     library = statement_words.release_of(symptom.run(), callee)
     for seeder in callee.seeders:
+        if trail.calls(callee.package, seeder.rpartition(".")[2]):
+            continue
         # A capture may come from a stranger, and this is pasted as code.
         if all(map(str.isidentifier, seeder.split("."))) and seeder.startswith(f"{callee.package}."):
             paste = Paste(Snippet(callee.package, f"import {callee.package}\n{seeder}(0)"))
-            shows = Shows(f"{library} has a generator of its own, which was never seeded", ran.stack)
+            shows = Shows(f"{library} has a generator of its own, which was never seeded", stack)
             yield Remedy(Cause.RNG, f"{seeder}(0)", paste, shows=shows)

@@ -31,7 +31,8 @@ def open_doubts(outcome: Outcome, settled: Settled) -> set[str]:
         return {each.spot for each in outcome.output_doubts} - settled.tried
     if finding.confidence is Confidence.LIKELY or not outcome.output_results:
         return set()
-    if not outcome.output_results[0].could_be_a_time:
+    first = outcome.output_results[0]
+    if not first.could_be_a_time or first.origin in settled.with_results:
         return set()
     return {each.spot for each in outcome.output_results if each.could_be_a_time} - settled.tried
 
@@ -53,7 +54,10 @@ def settle(
     run = partial(_run, bench, extent, remedies)
     try:
         if outcome.findings:
-            return _test_results(bench.settled, partial(run, commands[0]), spots)
+            shown = _test_results(bench.settled, partial(run, commands[0]), spots)
+            if spots.isdisjoint(bench.settled.times):
+                bench.settled.with_results.add(outcome.output_results[0].origin)
+            return shown
         clock = Clock(int(time.time()))
         return _test_doubts(bench.settled, run(commands[0], clock), run(commands[-1], clock), pair, spots)
     except (RunError, NotComparableError):

@@ -54,9 +54,10 @@ def _mend_at_statement(trials: Trials, ledger: Ledger, trial: Trial, located: Lo
     ledger.findings[-1] = located.finding
     if ledger.first_diverged is trial:
         ledger.first_diverged = located.trial
-    proof = OriginProver(trials, ledger.remedies, located).prove()
-    if _enter(ledger, located.trial, located.finding, proof) is None:
-        return None
+    prover = OriginProver(trials, ledger.remedies, located)
+    mended = _enter(ledger, located.trial, located.finding, prover.prove())
+    if mended is None or (mended.extent == trial.extent and not prover.cleared_the_way):
+        return mended
     return trials.run(trial.extent, ledger.remedies, "go on to the next difference")
 
 

@@ -58,9 +58,12 @@ class OriginProver:
     def _in_force(self) -> list[Remedy]:
         return [*self._applied, *self.cleared_the_way]
 
-    def _run(self, remedies: list[Remedy], why: str) -> Trial | None:
+    def _run(self, remedies: list[Remedy], why: str, *, with_statements: bool = False) -> Trial | None:
+        extent = self._found.trial.extent
         try:
-            return self._trials.run(self._found.trial.extent, [*self._in_force, *remedies], why)
+            return self._trials.run(
+                extent if with_statements else replace(extent, lines=None), [*self._in_force, *remedies], why
+            )
         except RunError:
             self._trials.bench.say("  the script failed")
             return None
@@ -77,6 +80,8 @@ class OriginProver:
         if trial and self._clears(trial):
             self._pinned = pin, trial
             return False
+        if trial:
+            trial = self._run([pin], "see where it begins then", with_statements=True)
         next_origin = origin_in(trial.finding) if trial and trial.finding else None
         if not (trial and trial.finding and next_origin) or next_origin.ran.stack == origin.ran.stack:
             return False

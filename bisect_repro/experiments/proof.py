@@ -10,7 +10,6 @@ from bisect_repro.diagnosis.edits import AddCode
 from bisect_repro.diagnosis.evidence.through_python import origin_of
 from bisect_repro.diagnosis.findings import Finding
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
-from bisect_repro.diagnosis.knobs import knob_remedies
 from bisect_repro.diagnosis.remedy import Paste, Remedy, Rewrite
 from bisect_repro.diagnosis.symptom import Symptom
 from bisect_repro.diagnosis.wording import count, listing, op_at
@@ -87,7 +86,7 @@ class Prover:
         return self.try_fixes_at_the_line() or self.try_general_fixes() or self.unproven()
 
     def try_fixes_at_the_line(self) -> Proof | None:
-        return self._try_own_remedies() or self._try_knobs_together()
+        return self._try_own_remedies() or self._try_together()
 
     def try_general_fixes(self) -> Proof | None:
         return self._try_general_remedies() or self._try_guesses()
@@ -104,7 +103,8 @@ class Prover:
                     return proof
                 continue  # a guess that agreed by luck
             now = Blame(trial.finding, trial) if trial.finding else None
-            if now and now.key != self._blamed.key:
+            # Without the statements, a trial cannot show a better origin than they did.
+            if now and now.key != self._blamed.key and not self._blamed.finding.statement:
                 self._kept[remedy], self._blamed = self._blamed, now
                 self._failed.add(remedy)
                 continue
@@ -117,14 +117,13 @@ class Prover:
         self._blamed = self._rethought(self._blamed)
         return next((each for each in remedies_in_order(self._blamed.finding) if each not in self._tried), None)
 
-    def _try_knobs_together(self) -> Proof | None:
-        """A call may need both a seed and one worker."""
-        knobs = [each for each in knob_remedies(case_of(self._blamed.finding).symptom) if each in self._forms]
-        knobs = [each for each in knobs if each not in self._kept and each not in self._break_the_script]
-        if len({each.cause for each in knobs}) < 2:
+    def _try_together(self) -> Proof | None:
+        """One statement may need both a seed and one worker, or have two generators."""
+        failed = [each for each in self._forms if each not in self._break_the_script]
+        if len(failed) < 2 or not self._blamed.finding.statement:
             return None
-        trial = self._try([*self._kept, *knobs], "try those arguments together")
-        proof = self._credit(knobs, trial, certain=False) if trial and self._clears(trial) else None
+        trial = self._try(failed, "try those together")
+        proof = self._credit(failed, trial, certain=False) if trial and self._clears(trial) else None
         return proof if proof and proof.trial else None
 
     def _rethought(self, blame: Blame) -> Blame:
@@ -197,7 +196,7 @@ class Prover:
     def _try(self, remedies: list[Remedy], why: str) -> Trial | None:
         forms = [self._forms.get(remedy, remedy) for remedy in remedies]
         try:
-            return self._trials.run(self._first.trial.extent, [*self._applied, *forms], why)
+            return self._trials.run(replace(self._first.trial.extent, lines=None), [*self._applied, *forms], why)
         except RunError as error:  # deterministic mode, for one, raises for an op that has no such kernel
             name = forms[-1].name if forms else "no remedy"
             self._failures.append(f"With {name} the script failed: {error.last_line}")

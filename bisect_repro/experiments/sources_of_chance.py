@@ -52,7 +52,7 @@ def what_it_shows(needed: list[Remedy], run: Reader, origin: Origin) -> tuple[Ca
         fix = f"Sort what goes into or comes out of {place}, by a key that is the same in every run."
         return Cause.HASH_ORDER, Story(f"{who} follows a hash table whose order changes with each process", [], [fix])
     if CLOCK in needed:
-        return Cause.RNG, Story(f"{who} depends on the clock", [], [f"Give {who} a fixed seed in place of the time."])
+        return Cause.RNG, Story(f"{who} depends on the clock", [], [f"Give {who} a fixed time, or a fixed seed."])
     if ENTROPY in needed and not libraries:
         return Cause.RNG, Story(
             f"{place} draws from the system's entropy", [], [f"Take the chance at {place} from a seeded generator."]

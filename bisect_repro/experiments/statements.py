@@ -53,7 +53,8 @@ def locate(trials: Trials, found: Located, remedies: list[Remedy]) -> Located | 
         if isinstance(closer, str):
             return located or closer
         located, origin = closer, origin_in(closer.finding)
-        if origin is None or not origin.is_coarse or grain.scale >= _FINEST:
+        finest = _FINEST if origin and origin.ran.visit.is_partial else _FINER
+        if origin is None or not origin.is_coarse or grain.scale >= finest:
             return located
         grain = Grain(grain.scale * _FINER, tuple(sorted({*grain.functions, *origin.ran.visit.passed_over})))
     return located or "The difference did not recur when your statements were recorded."

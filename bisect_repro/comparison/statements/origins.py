@@ -100,6 +100,12 @@ class Trail:
     def is_repeated(self, ran: Ran) -> bool:
         return any(each is not ran and each.visit.statement == ran.visit.statement for each in self._visits)
 
+    def calls(self, package: str, name: str) -> bool:
+        """Whether the script calls this function of a library."""
+        return any(
+            (each.package, each.name) == (package, name) for ran in self._visits for each in ran.statement.callees
+        )
+
     def makers_of(self, ran: Ran) -> list[Ran]:
         """The earlier statements that made or set up the objects which a statement uses, the latest first."""
         objects = {each for value in ran.visit.inputs.values() for each in _objects_of(ran, value)}

@@ -80,7 +80,8 @@ def may_repeat_its_numbers(draft: Draft, line: int) -> bool:
 def pass_argument(draft: Draft, edit: PassArgument) -> None:
     statement = draft.statement_at(edit.line[1])
     for call in draft.nodes(cst.Call, statement) if statement else ():
-        if last_name(call) == edit.call and draft.enclosing(call, cst.BaseStatement) is statement:
+        is_named = isinstance(call.func, cst.Name | cst.Attribute) and last_name(call) == edit.call
+        if is_named and draft.enclosing(call, cst.BaseStatement) is statement:
             code = edit.code or _number_of_the_call(draft, call) or own_seed(draft, call)
             draft.change(call, partial(with_keyword, name=edit.keyword, code=code))
 

@@ -56,6 +56,7 @@ class Activation:
     """One call of one of the user's functions."""
 
     number: int
+    file: str
     by_line: Mapping[int, Written]
     outer: Visit | None
     call: str
@@ -88,6 +89,7 @@ class Visits:
         self._callees = Callees(around.stacks)
         self.tracer = tracer_for(self)
         self._started = time.time()
+        self._files: dict[CodeType, str | None] = {}
         self._outlines: dict[str, Mapping[int, Written]] = {}
         self._is_own = cache(self._stacks.is_own)
         self._is_users = cache(self._is_users_class)
@@ -128,7 +130,8 @@ class Visits:
         self._flush()
 
     def is_own(self, file: str) -> bool:
-        return self._is_own(file)
+        """Whether code from this file may be the user's. A function that is sent to a worker may lose its file."""
+        return self._is_own(file) or (file.startswith("<") and not file.startswith("<frozen"))
 
     def wants(self, code: CodeType) -> bool:
         """A comprehension or a lambda is part of its statement."""
@@ -136,22 +139,29 @@ class Visits:
         return not is_part and self.is_own(code.co_filename) and can_be_read(code)
 
     def entered(self, frame: FrameType) -> bool:
-        code = frame.f_code
-        scale = self._grain.scale if code.co_name in self._grain.functions else 1
-        self._calls[code] += 1
-        if self._calls[code] > _VISITS * scale or not self._is_on or self._around.generators.paused:
-            self._skip(code.co_name)
-            return False
         try:
-            by_line, outer = self._outline_of(frame), self._visit_around(frame)
-            if not by_line:  # generated code, as for a dataclass
-                return False
-            self._runs_a_script |= code.co_name == "<module>"
-            call = "" if outer else self._name_of_call(frame)
-            self._activations[frame] = Activation(next(self._numbers), by_line, outer, call, scale)
+            return self._is_on and self._enter(frame)
         except Exception as error:  # statements only locate a difference, so the run goes on without this one
             pass_on_if_theirs(error)
-        return frame in self._activations
+            return False
+
+    def _enter(self, frame: FrameType) -> bool:
+        code = frame.f_code
+        if code not in self._files:
+            self._files[code] = self._file_of(frame)
+        file = self._files[code]
+        if file is None:
+            return False
+        scale = self._grain.scale if code.co_name in self._grain.functions else 1
+        self._calls[code] += 1
+        if self._calls[code] > _VISITS * scale or self._around.generators.paused:
+            self._skip(code.co_name)
+            return False
+        self._runs_a_script |= code.co_name == "<module>"
+        outer = self._visit_around(frame)
+        call = "" if outer else self._name_of_call(frame)
+        self._activations[frame] = Activation(next(self._numbers), file, self._outlines[file], outer, call, scale)
+        return True
 
     def at_line(self, frame: FrameType, line: int) -> bool:
         activation = self._activations.get(frame)
@@ -178,41 +188,37 @@ class Visits:
         generators = self._around.generators
         was_paused, generators.paused = generators.paused, True
         try:
-            action(frame, variables_of(frame), *arguments)
+            action(variables_of(frame), *arguments)
         except Exception as error:
             pass_on_if_theirs(error)
         finally:
             generators.paused = was_paused
 
-    def _go_to(self, frame: FrameType, variables: Mapping[str, Any], activation: Activation, to: Written) -> None:
-        self._end_statement(frame, variables, activation, {BRANCH: to.key})
-        self._end_loops(frame, variables, activation, but=to.loops)
+    def _go_to(self, variables: Mapping[str, Any], activation: Activation, to: Written) -> None:
+        self._end_statement(variables, activation, {BRANCH: to.key})
+        self._end_loops(variables, activation, but=to.loops)
         for loop in to.loops[len(activation.loops) :]:
             activation.loops.append((loop, self._open(variables, activation, loop)))
         activation.statement, activation.current = to, self._open(variables, activation, to)
         if to.is_head_of_loop and activation.current is None:
             activation.passed_over = to.loops[-1].lines
 
-    def _leave(self, frame: FrameType, variables: Mapping[str, Any], activation: Activation, result: Any) -> None:
-        self._end_statement(frame, variables, activation, {BRANCH: 0, RESULT: result})
-        self._end_loops(frame, variables, activation, but=())
+    def _leave(self, variables: Mapping[str, Any], activation: Activation, result: Any) -> None:
+        self._end_statement(variables, activation, {BRANCH: 0, RESULT: result})
+        self._end_loops(variables, activation, but=())
         if not activation.outer and self._is_concurrent():  # a worker is killed without warning
             self._flush()
 
-    def _end_statement(
-        self, frame: FrameType, variables: Mapping[str, Any], activation: Activation, ways_out: dict[str, Any]
-    ) -> None:
+    def _end_statement(self, variables: Mapping[str, Any], activation: Activation, ways_out: dict[str, Any]) -> None:
         opened, activation.current, activation.passed_over = activation.current, None, range(0)
         if opened:
             has = {BRANCH: opened.statement.is_branch, RESULT: opened.statement.gives_back}
-            self._close(frame, variables, activation, opened, {name: ways_out[name] for name in ways_out if has[name]})
+            self._close(variables, activation, opened, {name: ways_out[name] for name in ways_out if has[name]})
 
-    def _end_loops(
-        self, frame: FrameType, variables: Mapping[str, Any], activation: Activation, but: tuple[Written, ...]
-    ) -> None:
+    def _end_loops(self, variables: Mapping[str, Any], activation: Activation, but: tuple[Written, ...]) -> None:
         while activation.loops and activation.loops[-1][0] not in but:
             if opened := activation.loops.pop()[1]:
-                self._close(frame, variables, activation, opened, {})
+                self._close(variables, activation, opened, {})
 
     def _open(self, variables: Mapping[str, Any], activation: Activation, statement: Written) -> Open | None:
         """None if the statement has had its share."""
@@ -233,9 +239,7 @@ class Visits:
         )
         return Open(statement, visit, self._skips, _time_of_other_threads())
 
-    def _close(
-        self, frame: FrameType, variables: Mapping[str, Any], activation: Activation, opened: Open, more: dict[str, Any]
-    ) -> None:
+    def _close(self, variables: Mapping[str, Any], activation: Activation, opened: Open, more: dict[str, Any]) -> None:
         statement, visit = opened.statement, opened.visit
         visit.ended = time.monotonic_ns()
         visit.others_ran = _time_of_other_threads() - opened.others > _BUSY
@@ -246,15 +250,13 @@ class Visits:
         visit.outputs = changed | self._values(statement, statement.stores, variables)
         visit.outputs |= {name: self._digest(statement, value, value) for name, value in more.items()}
         if statement.key not in self._described:
-            self._describe(frame, variables, activation, statement)
+            self._describe(variables, activation, statement)
         self._visits.append(visit)
         if len(self._visits) > _BATCH:
             self._flush()
 
-    def _describe(
-        self, frame: FrameType, variables: Mapping[str, Any], activation: Activation, statement: Written
-    ) -> None:
-        place = self._stacks.frame(frame.f_code.co_filename, statement.lines[0], frame.f_code.co_name)
+    def _describe(self, variables: Mapping[str, Any], activation: Activation, statement: Written) -> None:
+        place = self._stacks.frame(activation.file, statement.lines[0], statement.function)
         callees = tuple(self._callees.of(statement, variables, activation.by_line))
         self._statements[statement.key] = Statement(
             place,
@@ -283,13 +285,24 @@ class Visits:
 
     def _is_users_module(self, module: object) -> bool:
         file = file_of(module)
-        return self.is_own(file) if file else module is sys.modules.get("__main__")
+        return self._is_own(file) if file else module is sys.modules.get("__main__")
 
     def _is_users_class(self, kind: type) -> bool:
         return self._is_users_module(sys.modules.get(kind.__module__, sys))
 
-    def _outline_of(self, frame: FrameType) -> Mapping[int, Written]:
-        file = frame.f_code.co_filename
+    def _file_of(self, frame: FrameType) -> str | None:
+        """The user's file that holds a frame's code. None for generated code, as of a dataclass."""
+        code = frame.f_code
+        if self._is_own(code.co_filename) and self._outline_of(code.co_filename, frame):
+            return code.co_filename
+        file = frame.f_globals.get("__file__")
+        if type(file) is not str or not self._is_own(file) or code.co_name == "<module>":
+            return None
+        by_line = self._outline_of(file, frame)
+        last = by_line.get(max(line or 0 for *_, line in code.co_lines()))
+        return file if last and last.function == code.co_name and code.co_firstlineno > 1 else None
+
+    def _outline_of(self, file: str, frame: FrameType) -> Mapping[int, Written]:
         if file not in self._outlines:
             linecache.lazycache(file, frame.f_globals)
             tree = parse(file)
