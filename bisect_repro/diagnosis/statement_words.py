@@ -39,8 +39,12 @@ def about(run: Reader, origin: Origin) -> list[str]:
     if origin.ran.visit.others_ran:
         sentences.append("Other threads were at work while it ran.")
     unread = wording.listing(f"`{name}`" for name in origin.unread_inputs)
-    if origin.query:
-        sentences.append(f"It only fetches from {unread}, which cannot be read, and which {place_of(origin)} set up.")
+    if origin.earlier_uses:
+        uses = wording.listing(map(_place_of, origin.earlier_uses))
+        likeliest = f" Going by the source, {place_of(origin)} is the likeliest." if origin.query else ""
+        sentences.append(
+            f"{unread} cannot be read, so it may have begun where that was used before: {uses}.{likeliest}"
+        )
     elif unread:
         sentences.append(f"Not all of {unread} can be read, so a difference in that would first show here.")
     if origin.ran.visit.is_partial:

@@ -18,6 +18,7 @@ from bisect_repro.experiments.remedies import general_remedies, guesses_for, rem
 from bisect_repro.experiments.trials import Trial, Trials
 
 _RUNS_TO_BACK_A_GUESS = 3
+_NOTHING_HELPED = "The usual fix did not help. Apply it in the process or the thread where the difference begins."
 # For a cause that no rule had proposed.
 _SUMMARIES = {
     Cause.HASH_ORDER: "the run depends on the string hash seed",
@@ -161,6 +162,9 @@ class Prover:
 
     def unproven(self) -> Proof:
         last = self._blamed.finding.saying(*self._failures)
+        in_vain = {line for form in self._forms.values() if form not in self._kept for line in form.advice()}
+        if not in_vain.isdisjoint(last.fix):
+            last = replace(last, fix=[line for line in last.fix if line not in in_vain] or [_NOTHING_HELPED])
         first_stands = bool(self._kept) and self._rethought(self._first).key == self._first.key
         return Proof([self._first.finding, last] if first_stands else [last], [], None)
 

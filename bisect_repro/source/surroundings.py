@@ -13,6 +13,7 @@ _CONVERTING = re.compile(
     r"float|int|str|round|abs|sum|min|max|mean|median|std|average|percentile|cumsum|divmod|array|asarray|tensor|item"
     r"|tolist|format|strftime|isoformat|timestamp|timedelta|total_seconds|join|hexdigest"
 )
+_READING = re.compile(r"read\w*|load\w*")  # what a file holds owes nothing to its name
 _SEEDING = re.compile(r"seed|rng|random|generator|prngkey", re.IGNORECASE)
 
 
@@ -67,7 +68,7 @@ class SurroundingsFlow(Flow):
             super()._change_operands(call, scope, decided)
 
     def _of_call(self, call: ast.Call, scope: Namespace) -> Carries:
-        if _takes_a_seed(call):
+        if _takes_a_seed(call) or _READING.fullmatch(called_name(call)):
             return Carries.NOTHING
         carries = super()._of_call(call, scope)
         if self._is_own_function(call) or called_name(call) in self._outline.callees:

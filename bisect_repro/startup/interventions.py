@@ -39,6 +39,8 @@ class _TopOfTheScript:
 def _is_a_script(session: Session, code: object) -> bool:
     """The standard library runs generated code from strings, as `python -c` does."""
     file = code.co_filename if isinstance(code, CodeType) else "<unknown>"
+    if os.path.basename(file) in ("sitecustomize.py", "usercustomize.py"):
+        return False
     return session.stacks.is_own(file) and (not file.startswith("<") or sys.argv[0] in ("-c", "-", ""))
 
 

@@ -48,7 +48,10 @@ class Statement(Struct, frozen=True, omit_defaults=True):
     is_loop: bool = False  # a whole loop. Its head is a statement too
     has_calls: bool = False
     has_text: bool = False  # it spells out a string, such as a query
-    is_incidental: bool = False  # it reads the clock, names the run or allocates memory, and so differs in any two runs
+    names_chance: bool = False  # that string speaks of sampling or of random numbers
+    is_incidental: bool = (
+        False  # it reads the clock, names the run or takes fresh space, and so differs in any two runs
+    )
     callees: tuple[Callee, ...] = ()
 
 

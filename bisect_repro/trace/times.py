@@ -29,6 +29,7 @@ _WORDS = (
     | _table(Quantity.RESULT, "loss losses acc accuracy error err score scores mse mae rmse auc precision recall")
     | _table(Quantity.RESULT, "reward return perplexity ppl result weight weights bias embed embedding prediction")
     | _table(Quantity.RESULT, "predictions predicted pred steps step norm series")
+    | _table(Quantity.RESULT, "checksum digest fingerprint md5 sha256 crc")
 )
 SECONDS_IN = {
     "ns": 1e-9,

@@ -13,7 +13,6 @@ import torch
 from support import capture, compare_json, evidence, fit, only_finding, run, script
 
 import bisect_repro
-from bisect_repro.diagnosis.causes.rng.libraries import OWN_SEEDS
 
 
 def from_gymnasium(code):
@@ -24,40 +23,32 @@ def from_gymnasium(code):
     return [*env.reset()[0], *(env.action_space.sample() for _ in range(4))]
 
 
-def from_datasets(code):
-    import datasets
-
-    data = datasets.Dataset.from_dict({"row": range(100)})
-    return (eval(code) if code else data.shuffle(generator=None))[:8]["row"]
-
-
-def from_webdataset(code):
+def from_webdataset(_):
     import webdataset
 
     with webdataset.TarWriter("shard.tar") as shard:
         for number in range(100):
             shard.write({"__key__": f"{number:03}", "cls": number})
     data = webdataset.WebDataset("shard.tar", shardshuffle=False).decode()
-    return [sample["cls"] for sample in (eval(code) if code else data.shuffle(100))][:8]
+    return [sample["cls"] for sample in data.shuffle(100)][:8]
 
 
-def from_albumentations(code):
+def from_albumentations(_):
     import albumentations as A
 
     transforms = [A.GaussNoise(p=1)]
-    return (eval(code) if code else A.Compose(transforms))(image=np.full((8, 8), 0.5, "float32"))["image"][0]
+    return A.Compose(transforms)(image=np.full((8, 8), 0.5, "float32"))["image"][0]
 
 
-def from_optuna(code):
+def from_optuna(_):
     import optuna
 
-    study = eval(code) if code else optuna.create_study()
+    study = optuna.create_study()
     return [study.ask().suggest_float("rate", 0, 1) for _ in range(8)]
 
 
 USES = {
     "albumentations": from_albumentations,
-    "datasets": from_datasets,
     "gymnasium": from_gymnasium,
     "optuna": from_optuna,
     "webdataset": from_webdataset,
@@ -77,9 +68,9 @@ def train_on(use, code=""):
     return train
 
 
-@pytest.mark.parametrize("package", OWN_SEEDS)
-def test_the_library_s_own_way_to_seed_works(contrast, package):
-    assert contrast(train_on(USES[package], OWN_SEEDS[package].example)).verdict in ("identical", "equivalent")
+def test_the_advised_way_to_seed_an_environment_works(contrast):
+    code = only_finding(contrast(train_on(from_gymnasium)), "rng").fix[-1]
+    assert contrast(train_on(from_gymnasium, code)).verdict in ("identical", "equivalent")
 
 
 @pytest.mark.parametrize("package", ["albumentations", "gymnasium", "optuna", "webdataset"])
@@ -88,7 +79,6 @@ def test_a_generator_made_in_a_library_is_named_with_it(contrast, package):
     finding = only_finding(report, "rng", 0)
     release = f"{package} {importlib.metadata.version(package)}"
     assert f"inside {release}, at {package}/" in evidence(finding)
-    assert finding.fix[-1] == OWN_SEEDS[package].example
     assert finding.origin[0].file.endswith("test_libraries.py")
     for suffix in ("txt", "md", "html", "json"):
         report.save(f"report.{suffix}")

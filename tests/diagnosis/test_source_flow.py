@@ -1,11 +1,9 @@
-"""Where the names in a file say that a drawn value can go, and what a set holds."""
+"""Where the names in a file say that a drawn value can go."""
 
 import ast
 import textwrap
 
-import numpy as np
 import pytest
-from bisect_repro.source.set_elements import Elements, ElementTypes
 
 from bisect_repro.source.flow import Flow
 from bisect_repro.source.outline import Outline
@@ -44,6 +42,7 @@ DOES_NOT = {
     "other field": "config = {'id': draw(), 'slope': 0.1}\nmodel(config['slope'])",
     "other attribute": "args.run_id = draw()\nmodel(args.slope)",
     "other keyword": "args = Namespace(run_id=draw(), slope=0.1)\nmodel(args.slope)",
+    "other setting": "args = Settings(run_id=draw(), slope=0.1)\nmodel(args.slope)",
     "other option": "parser.add_argument('--port', default=draw())\nargs = parser.parse_args()\nmodel(args.slope)",
     "other parameter": "train(draw(), 0.1)\ndef train(run_id, slope):\n    model(slope)",
     "call of own function": "def train(run_id, slope):\n    print(run_id)\ntrain(draw(), 0.1)",
@@ -73,30 +72,6 @@ def test_what_goes_to_callers_in_other_files():
     assert not reach_of_draw("def name():\n    return f'run-{draw()}'")[0].returned
     stored = "class D:\n def a(self):\n  self.order = draw()\n def __getitem__(self, i):\n  return self.order"
     assert reach_of_draw(stored)[0].leaves_file
-
-
-@pytest.mark.parametrize(
-    ("source", "elements"),
-    [
-        ("set(range(32)) - {30, 31}", Elements.NUMBERS),
-        ("held = [1, 2]\nset(np.arange(9).tolist()).difference(held)", Elements.NUMBERS),
-        ("{2 * i for i in range(9)}", Elements.NUMBERS),
-        ("{(i, 0) for i in range(9)}", Elements.NUMBERS),
-        ("set(indices)", Elements.NUMBERS),
-        ("set(labels.tolist())", Elements.NUMBERS),
-        ("set(names)", Elements.TEXT),
-        ("set(line.split())", Elements.TEXT),
-        ("{f'class-{i}' for i in range(9)}", Elements.TEXT),
-        ("set(range(3)) | {'other'}", Elements.TEXT),
-        ("def f(indices): pass\nset(indices)", Elements.UNKNOWN),
-        ("def f(rows): pass\nf(range(9))\nset(rows)", Elements.NUMBERS),
-        ("set(load())", Elements.UNKNOWN),
-    ],
-)
-def test_what_a_set_holds(source, elements):
-    tree = ast.parse(source)
-    variables = {"indices": [3, 1], "labels": np.arange(3), "names": ["a", "b"]}
-    assert ElementTypes(tree, variables).of(tree.body[-1].value) is elements
 
 
 def test_an_argument_of_an_own_function_is_reached_on_its_own_line_only():

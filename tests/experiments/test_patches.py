@@ -274,9 +274,34 @@ BENCHMARK_OFF = "import torch\ntorch.backends.cudnn.benchmark = False"
             "def __getitem__(self, index):\n    return default_rng(index).random()\n",
         ),
         (
-            edits.PassSeed(at(9), ("Compose", "shuffle"), "seed", anywhere=True),
-            "random.shuffle(rows)\nt = A.Compose(\n    [flip],  # one\n    p=1,\n)\n",
-            "random.shuffle(rows)\nt = A.Compose(\n    [flip],  # one\n    p=1,\n    seed=0,\n)\n",
+            edits.PassArgument(at(2), "Compose", "seed", ""),
+            "random.seed(5)\nt = A.Compose(\n    [flip],  # one\n    p=1,\n)\n",
+            "random.seed(5)\nt = A.Compose(\n    [flip],  # one\n    p=1,\n    seed=5,\n)\n",
+        ),
+        (
+            edits.PassArgument(at(1), "Parallel", "n_jobs", "1"),
+            "rows = Parallel(n_jobs=8)(tasks)\n",
+            "rows = Parallel(n_jobs=1)(tasks)\n",
+        ),
+        (
+            edits.FixSeed(at(3)),
+            "SEED = 3\ndef make(rows, seed=None):\n    return default_rng(seed)\nmake(a)\nmake(b, 9)\n",
+            "SEED = 3\ndef make(rows, seed=None):\n    return default_rng(seed)\nmake(a, seed=SEED)\nmake(b, 9)\n",
+        ),
+        (
+            edits.FixSeed(at(3)),
+            "parser.add_argument('--seed', type=int)\nargs = parse()\nrng = default_rng(args.seed)\n",
+            "parser.add_argument('--seed', type=int, default=0)\nargs = parse()\nrng = default_rng(args.seed)\n",
+        ),
+        (
+            edits.AddCode(at(4), "import numpy.random\nnumpy.random.seed(0)", takes_own_seed=True),
+            "import numpy as np\nargs = parse()\nmanual_seed(args.seed)\ntrain()\n",
+            "import numpy as np\nargs = parse()\nmanual_seed(args.seed)\nnp.random.seed(args.seed)\ntrain()\n",
+        ),
+        (
+            edits.CallEval(at(3)),
+            "net = load()\nfor x in data:\n    print(net(x))\n",
+            "net = load()\nnet.eval()\nfor x in data:\n    print(net(x))\n",
         ),
         (
             edits.SortListing(at(1)),

@@ -25,7 +25,8 @@ class Origin(NamedTuple):
     ran: Ran
     value: Both | None  # None if its result went into no variable, as when it was printed
     is_clean: bool = True  # all of its inputs agreed. Otherwise no earlier fault explains those that did not
-    query: Ran | None = None  # the statement whose result this one only fetches
+    earlier_uses: tuple[Ran, ...] = ()  # of a handle that it uses, the latest first
+    query: Ran | None = None  # the one of those whose result it seems only to fetch
 
     @property
     def stack(self) -> Stack:
@@ -85,6 +86,7 @@ class Trail:
         self._returned: dict[Ran, Behind] = defaultdict(tuple)  # to a statement, by the functions that it called
         self._changed: dict[tuple[Ran, str], Behind] = defaultdict(tuple)  # within a loop
         self._given: dict[Ran, Behind] = {}
+        self._hidden: dict[tuple[int, int], Behind] = {}  # by an object that may differ in what cannot be read
         self._changes: list[Behind] = []  # of objects in place, which may lie inside others
         self._last_equal: dict[tuple[int, int], int] = {}  # how many of those there were when an object last agreed
         self._from_workers: list[tuple[Ran, Behind]] = []
@@ -117,14 +119,16 @@ class Trail:
                 objects |= {each for value in earlier.visit.inputs.values() for each in _objects_of(earlier, value)}
         return [maker for key, maker in makers.items() if key != ran.visit.statement]
 
-    def _query_behind(self, ran: Ran) -> Ran | None:
-        """The statement that set up a handle, such as a cursor, if all that this one does is to fetch from it."""
+    def _with_handles_followed(self, origin: Origin) -> Origin:
+        """An origin that uses a handle, such as a connection, may only show what an earlier use of that did."""
+        ran = origin.ran
         given = [value for value in ran.visit.inputs.values() if value.kind not in _HAVE_FEW_VALUES]
-        if ran.statement.has_text or len(given) != 1 or not given[0].is_a_handle:
-            return None
-        handle = {(ran.process, given[0].identity)}
-        makers = (maker for maker in self.makers_of(ran) if _may_change_any(maker, handle))
-        return next((maker for maker in makers if maker.statement.has_calls), None)
+        handles = {(ran.process, value.identity) for value in given if value.is_a_handle}
+        users = [each for each in self.makers_of(ran) if each.statement.has_calls and _may_change_any(each, handles)]
+        only_fetches = len(given) == 1 and not ran.statement.has_text
+        by_chance = [each for each in users if each.statement.names_chance and not ran.statement.names_chance]
+        query = next(iter(by_chance or (users if only_fetches else [])), None)
+        return origin._replace(query=query, earlier_uses=tuple(users))
 
     def _find_behind_stack(self, stack: Stack) -> Behind:
         for frame in stack:
@@ -132,7 +136,7 @@ class Trail:
             from_there = [ran for ran in visits if len(stack) < 2 or _is_called_from(ran, stack)]
             if visits:
                 behind = self._behind_visits(from_there or visits)
-                return tuple(origin._replace(query=self._query_behind(origin.ran)) for origin in behind)
+                return tuple(map(self._with_handles_followed, behind))
         return ()
 
     def _behind_visits(self, visits: list[Ran]) -> Behind:
@@ -149,7 +153,8 @@ class Trail:
     def _pass_on(self, ran: Ran) -> None:
         behind = _merged([self._given_to(ran), self._returned[ran]])
         if not _explain(behind):
-            behind = _merged([behind, self._handed_over_to(ran), self._decided(ran)])
+            behind = _merged([behind, self._hidden_in_inputs(ran), self._handed_over_to(ran), self._decided(ran)])
+        self._hide(ran, behind)
         leads = [behind]
         for value in ran.agreeing():
             self._by_object.pop((ran.process, value.identity), None)
@@ -171,7 +176,7 @@ class Trail:
 
     def _itself(self, ran: Ran, value: Both | None, behind: Behind) -> Behind:
         """The statement as an origin, unless it only computes with the times that it was given."""
-        if behind and not (ran.statement.has_calls or ran.visit.is_partial):
+        if behind and not (ran.statement.callees or ran.visit.is_partial):
             return ()
         return (Origin(ran, value, is_clean=not (behind or ran.differing_inputs())),)
 
@@ -211,6 +216,18 @@ class Trail:
         """What has changed objects since this one last agreed. One of them may be a part of it."""
         since = self._last_equal.get((ran.process, value.identity)) if value.identity else None
         return () if since is None else _merged(self._changes[since : since + _MOST_CHANGES])
+
+    def _hide(self, ran: Ran, behind: Behind) -> None:
+        """What a statement was given may now lie in any object of its own that cannot be read."""
+        for value in ran.visit.outputs.values():
+            self._hidden.pop((ran.process, value.identity), None)
+        if _explain(behind) and not ran.statement.is_loop:
+            values = (*ran.visit.inputs.values(), *ran.visit.outputs.values())
+            self._hidden |= {(ran.process, value.identity): behind for value in values if value.is_opaque}
+
+    def _hidden_in_inputs(self, ran: Ran) -> Behind:
+        opaque = (value for value in ran.visit.inputs.values() if value.is_opaque)
+        return _merged(self._hidden.get((ran.process, value.identity), ()) for value in opaque)
 
     def _decided(self, ran: Ran) -> Behind:
         """What made a condition go another way, if that may be why this visit is not like its partner."""

@@ -72,6 +72,8 @@ class Callees:
     def _library_of(self, thing: Any) -> str:
         """The installed package that defines a class or a function, or else ""."""
         package = package_of(thing)
+        if package.removeprefix("_") in sys.modules:  # native code has its own module beside its package
+            package = package.removeprefix("_")
         file = file_of(sys.modules.get(package))
         is_users = file is not None and self._stacks.is_own(file)
         return "" if is_users or package in sys.stdlib_module_names or package.startswith(_NO_LIBRARIES) else package

@@ -15,7 +15,9 @@ Path = tuple[str, ...]  # a variable, and the attributes that are taken from it
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _BRANCHES = (*_LOOPS, ast.If, ast.Match)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_ALLOCATION = re.compile(r"(new_)?empty(_like)?")
+_ALLOCATION = re.compile(r"(new_)?empty(_like)?|mk[ds]?temp|\w*Temporary\w+")
+_CHANCE = re.compile(r"sample|\brand|shuffle|uuid", re.IGNORECASE)
+_FILE_NAME = re.compile(r"[\w./-]{1,200}\.[A-Za-z]\w{0,11}")
 _A_SEED = re.compile(r"seed|random_state|rng", re.IGNORECASE)
 
 
@@ -34,6 +36,8 @@ class Written:
     is_head_of_loop: bool = False
     is_branch: bool = False
     has_text: bool = False
+    names_chance: bool = False
+    file_names: tuple[str, ...] = ()  # the texts in it that may name files
     gives_back: bool = False  # it returns or yields
     is_incidental: bool = False
     # What has been spent on it.
@@ -83,6 +87,7 @@ class Outline:
         reads, stores = _variables_in(head)
         if isinstance(node, ast.AugAssign):
             reads = list(dict.fromkeys([*reads, *stores]))
+        texts = list(dict.fromkeys(filter(None, map(text_of, parts))))
         runs_once = function == "<module>" and not loops
         return Written(
             self._key(function, text),
@@ -92,7 +97,9 @@ class Outline:
             stores,
             calls=[part for part in parts if isinstance(part, ast.Call) and not _always_differs(part)],
             loops=loops,
-            has_text=any(text_of(part) for part in parts),
+            has_text=bool(texts),
+            names_chance=any(map(_CHANCE.search, texts)),
+            file_names=tuple(filter(_FILE_NAME.fullmatch, texts)),
             gives_back=isinstance(node, ast.Return) or any(isinstance(part, ast.Yield) for part in parts),
             is_incidental=_is_incidental(parts, runs_once=runs_once) and not _A_SEED.search(text),
         )

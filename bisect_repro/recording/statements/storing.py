@@ -42,7 +42,7 @@ def _read_statements(spool: Path, rank: int) -> StatementLog:
         batch.statements = {key: _scrubbed(statement, scrubber) for key, statement in batch.statements.items()}
         batch.visits = [visit for visit in batch.visits if visit.statement in known]
         for visit in batch.visits:
-            visit.inputs, visit.outputs = _without_secrets(visit.inputs), _without_secrets(visit.outputs)
+            visit.inputs, visit.outputs = (_without_secrets(each, scrubber) for each in (visit.inputs, visit.outputs))
     return StatementLog(batches)
 
 
@@ -54,12 +54,19 @@ def _scrubbed(statement: Statement, scrubber: SecretScrubber) -> Statement:
     return replace(statement, frame=frame(statement.frame), callees=callees)
 
 
-def _without_secrets(values: dict[str, Value]) -> dict[str, Value]:
+def _without_secrets(values: dict[str, Value], scrubber: SecretScrubber) -> dict[str, Value]:
     """Any text may be a password, whatever its variable is called."""
     return {
-        name: Value(value.digest % _SHORT_DIGEST, value.kind) if _may_be_secret(name, value) else value
+        _scrubbed_name(name, value, scrubber): Value(value.digest % _SHORT_DIGEST, value.kind)
+        if _may_be_secret(name, value)
+        else value
         for name, value in values.items()
     }
+
+
+def _scrubbed_name(name: str, value: Value, scrubber: SecretScrubber) -> str:
+    """A file goes by the text that names it."""
+    return scrubber.user_text(name) if value.kind.startswith("str") and "." in name else name
 
 
 def _may_be_secret(name: str, value: Value) -> bool:

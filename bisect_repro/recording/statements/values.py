@@ -2,14 +2,17 @@
 
 import argparse
 import array
+import contextlib
 import datetime
 import decimal
 import enum
 import fractions
+import io
 import math
 import os
 import pathlib
 import re
+import stat
 import sys
 import time
 import types
@@ -18,7 +21,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from xxhash import xxh3_64_intdigest
 
@@ -35,6 +38,7 @@ _PARTS = 20_000  # of one value, at the coarsest grain. Each takes about two mic
 _PLAIN_ITEMS_IN_A_PART = 8
 _BYTES_IN_A_PART = 2**10
 _MOST_MEASURED = 2**18  # elements of an array, for the order of its rows and the size of its error
+_MOST_DESCRIPTORS = 1024
 _DEEPEST = 16
 _POINTER = 8
 _BITS = 2**64
@@ -88,7 +92,7 @@ class Digester:
         return self._most - self._left
 
     def value(self, value: Any, holder: Any) -> Value:
-        digest = self._of(value, 0, in_library=False)
+        digest = self.of_new_file(value) or self._of(value, 0, in_library=False)
         is_plain = type(value) in PLAIN
         return Value(
             digest.exact,
@@ -102,6 +106,22 @@ class Digester:
             self._is_cut,
             self._opaque_parts > 0,
         )
+
+    def of_new_file(self, path: object) -> Digest | None:
+        """The name of a file that this run has written stands for what the file holds. None for any other value."""
+        if not (type(path) is str or (is_a(path, pathlib.Path) and not self._is_users(type(path)))):
+            return None
+        try:
+            status = os.stat(cast(str, path))
+            if not stat.S_ISREG(status.st_mode) or status.st_mtime < self._period.started or _is_in_use(status):
+                return None
+            with io.FileIO(cast(str, path)) as file:
+                contents = file.read(self._left * _BYTES_IN_A_PART)
+        except (OSError, ValueError):
+            return None
+        self._shape = ", a file"
+        self._is_cut = len(contents) < status.st_size
+        return self._of_leaf(contents)
 
     def _of(self, value: Any, depth: int, *, in_library: bool) -> Digest:
         self._left -= 1
@@ -123,8 +143,10 @@ class Digester:
 
     def _of_composite(self, value: Any, depth: int, *, in_library: bool) -> Digest:
         kind, numpy = type(value), sys.modules.get("numpy")
+        if kind is types.MethodType:
+            return self._of(value.__self__, depth, in_library=in_library)
         if issubclass(kind, CODE):
-            return _NOTHING
+            return _NOTHING if in_library or is_code(value) else self._opaque()
         if issubclass(kind, list | tuple | deque):
             items = list(deque.__iter__(value)) if issubclass(kind, deque) else elements(value)
             return self._of_items(items, depth, in_library=in_library)
@@ -275,9 +297,33 @@ class Digester:
             state = self._of(list(value.__reduce_ex__(2)[1:3]), depth + 1, in_library=True)
             digest = _joined("state", [digest, state])
         elif _has_native_state(kind):
-            self._opaque()
+            digest = _joined("buffer", [digest, self._of_buffer(value)])
         self._shape = shape
         return digest
+
+    def _of_buffer(self, value: Any) -> Digest:
+        try:
+            with memoryview(value) as view:
+                return self._of_leaf(view.tobytes()) if view.nbytes < self._left * _BYTES_IN_A_PART else self._opaque()
+        except TypeError:
+            return self._opaque()
+
+
+def is_code(value: Any) -> bool:
+    """Whether a value is a module, a class or a function that is the same in every run."""
+    if type(value) is not types.FunctionType:
+        return is_a(value, CODE)
+    home = sys.modules.get(value.__module__)
+    return "<" not in value.__qualname__ and home is not None and value.__qualname__.partition(".")[0] in vars(home)
+
+
+def _is_in_use(status: os.stat_result) -> bool:
+    """Whether this process has a file open. Closing another descriptor would drop its locks, as SQLite's are."""
+    for descriptor in range(_MOST_DESCRIPTORS):
+        with contextlib.suppress(OSError):
+            if os.path.samestat(status, os.fstat(descriptor)):
+                return True
+    return False
 
 
 def _attributes_of(value: Any) -> list[tuple[str, Any]]:

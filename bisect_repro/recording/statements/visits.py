@@ -31,7 +31,7 @@ from bisect_repro.recording.statements import outline
 from bisect_repro.recording.statements.callees import Callees
 from bisect_repro.recording.statements.outline import Outline, Written
 from bisect_repro.recording.statements.tracing import tracer_for
-from bisect_repro.recording.statements.values import CODE, PLAIN, Digester
+from bisect_repro.recording.statements.values import PLAIN, Digester, is_code
 from bisect_repro.recording.statements.variables import can_be_read, find, variables_of
 from bisect_repro.source.syntax import parse
 from bisect_repro.trace.statements import BRANCH, RESULT, Batch, Statement, Value, Visit
@@ -39,6 +39,7 @@ from bisect_repro.trace.statements import BRANCH, RESULT, Batch, Statement, Valu
 _VISITS = 16  # of one statement, and calls of one function, at the coarsest grain
 _WORK = 50_000  # parts of values, for all the visits of one statement
 _BATCH = 2_000
+_TICK_OF_FILES = 0.02  # seconds; their times come from a coarser clock
 _BUSY = 500_000  # nanoseconds of other threads' time
 
 
@@ -64,6 +65,7 @@ class Activation:
     loops: list[tuple[Written, Open | None]] = field(default_factory=list)
     statement: Written | None = None  # the one that is running
     current: Open | None = None  # its visit, if that is recorded
+    giving_back: Open | None = None  # a `return`, after which the end of a `with` or a `finally` has run
     passed_over: range = range(0)  # the lines of a loop that has had all its visits
 
     @property
@@ -88,7 +90,7 @@ class Visits:
         self._stacks = around.stacks
         self._callees = Callees(around.stacks)
         self.tracer = tracer_for(self)
-        self._started = time.time()
+        self._started = time.time() - _TICK_OF_FILES
         self._files: dict[CodeType, str | None] = {}
         self._outlines: dict[str, Mapping[int, Written]] = {}
         self._is_own = cache(self._stacks.is_own)
@@ -195,6 +197,8 @@ class Visits:
             generators.paused = was_paused
 
     def _go_to(self, variables: Mapping[str, Any], activation: Activation, to: Written) -> None:
+        if activation.current and activation.current.statement.gives_back:
+            activation.giving_back = activation.current
         self._end_statement(variables, activation, {BRANCH: to.key})
         self._end_loops(variables, activation, but=to.loops)
         for loop in to.loops[len(activation.loops) :]:
@@ -204,6 +208,9 @@ class Visits:
             activation.passed_over = to.loops[-1].lines
 
     def _leave(self, variables: Mapping[str, Any], activation: Activation, result: Any) -> None:
+        earlier = activation.giving_back
+        if earlier and not (activation.statement and activation.statement.gives_back):
+            earlier.visit.outputs[RESULT] = self._digest(earlier.statement, result, result)
         self._end_statement(variables, activation, {BRANCH: 0, RESULT: result})
         self._end_loops(variables, activation, but=())
         if not activation.outer and self._is_concurrent():  # a worker is killed without warning
@@ -234,7 +241,7 @@ class Visits:
             activation=activation.number,
             call="" if parent else activation.call,
             is_concurrent=self._is_concurrent(),
-            inputs=self._values(statement, statement.reads, variables),
+            inputs=self._what_it_reads(statement, variables),
             began=time.monotonic_ns(),
         )
         return Open(statement, visit, self._skips, _time_of_other_threads())
@@ -245,7 +252,7 @@ class Visits:
         visit.others_ran = _time_of_other_threads() - opened.others > _BUSY
         visit.passed_over = [name for name, skip in self._last_skips.copy().items() if skip > opened.skips]
         # A statement may change an object that it only mentions.
-        read = self._values(statement, statement.reads, variables)
+        read = self._what_it_reads(statement, variables)
         changed = {name: value for name, value in read.items() if _has_changed(visit.inputs.get(name), value)}
         visit.outputs = changed | self._values(statement, statement.stores, variables)
         visit.outputs |= {name: self._digest(statement, value, value) for name, value in more.items()}
@@ -264,16 +271,21 @@ class Visits:
             is_loop=statement.is_loop,
             has_calls=bool(statement.calls),
             has_text=statement.has_text,
+            names_chance=statement.names_chance,
             is_incidental=statement.is_incidental,
             callees=callees,
         )
         self._described.add(statement.key)
 
+    def _what_it_reads(self, statement: Written, variables: Mapping[str, Any]) -> dict[str, Value]:
+        files = {name: self._digest(statement, name, name) for name in statement.file_names}
+        return self._values(statement, statement.reads, variables) | files
+
     def _values(self, statement: Written, paths: list[outline.Path], variables: Mapping[str, Any]) -> dict[str, Value]:
         values = {}
         for found in filter(None, (find(path, variables) for path in paths)):
             in_a_library = is_a(found.holder, ModuleType) and not self._is_users_module(found.holder)
-            if found.name not in values and not (in_a_library or is_a(found.value, CODE)):
+            if found.name not in values and not (in_a_library or is_code(found.value)):
                 values[found.name] = self._digest(statement, found.value, found.holder)
         return values
 

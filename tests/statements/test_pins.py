@@ -1,0 +1,95 @@
+"""`check` proves a line in a library that it has no rule for, and finds the kind of cause and the fix."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+from check_support import check, check_unprotected, verdicts
+from statement_support import install_acme
+from support import capture, compare_json, script
+
+from bisect_repro.experiments.sources_of_chance import fewest
+
+START = "import acme\nSEED = 11\nrows = list(range(-40, 0))\n"
+
+
+@pytest.fixture(autouse=True)
+def acme(monkeypatch):
+    install_acme(monkeypatch)
+
+
+def origins(report):
+    return [(finding["origin"] or finding["stack"])[0]["source"] for finding in report["findings"]]
+
+
+def test_each_origin_gets_its_fix_from_a_signature():
+    """The model's made-up name differs first, and is not the cause."""
+    path = script(f"""\
+{START}model = acme.Model(workers=4)
+model.fit(rows)
+chosen = acme.sample(rows)
+print(model.weights, chosen)
+""")
+    status, report = check_unprotected("--patch", "fix.diff", path)
+    assert (status, sorted(verdicts(report))) == (1, [("rng", "proven"), ("threads", "proven")])
+    assert "gives up the speed" in str(report["findings"])
+    subprocess.run(["git", "apply", "fix.diff"], check=True)
+    assert "Model(workers=1)" in path.read_text() and "sample(rows, seed=SEED)" in path.read_text()
+
+
+KINDS = {
+    "hash seed": ("result = acme.distinct(map(str, rows))", "hash-order", "string hash seed"),
+    "entropy": ("result = acme.mixed(rows)", "rng", "draws from the system's entropy"),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_with_no_such_argument_pins_prove_the_line_and_the_kind(kind):
+    line, cause, summary = KINDS[kind]
+    status, report = check(script(f"{START}{line}\nprint(result)\n"))
+    assert (status, verdicts(report), origins(report)) == (1, [(cause, "proven")], [line])
+    assert summary in report["findings"][0]["summary"]
+    assert "pinned, the difference is gone" in " ".join(report["findings"][0]["evidence"])
+    assert report["check"]["verified"] is (kind == "hash seed")  # a pin is no fix
+    assert not [path for path in Path("checked").iterdir() if path.is_dir()]  # the pinned values are gone
+
+
+def test_a_native_clock_is_found_late_in_a_hot_loop():
+    path = script("""
+        import ctypes
+        def microseconds():
+            now = (ctypes.c_long * 2)()
+            ctypes.CDLL(None).gettimeofday(now, None)
+            return now[1]
+        total = 0
+        for step in range(50_000):
+            total -= step
+            if step == 300:
+                total -= microseconds()
+        print(total)
+    """)
+    status, report = check(path)
+    assert (status, verdicts(report)) == (1, [("rng", "proven")])
+    assert origins(report) == ["ctypes.CDLL(None).gettimeofday(now, None)"]
+    assert "depends on the clock" in report["findings"][0]["summary"]
+
+
+def test_a_seed_at_the_top_of_the_script_is_not_credited_with_a_worker_that_never_runs_it():
+    script("import random\nprint(-random.random())\n", "vendor/acme/worker.py")
+    path = script("import subprocess, sys\nsubprocess.run([sys.executable, 'vendor/acme/worker.py'])\nprint('done')\n")
+    _, report = check_unprotected(path)
+    assert not report["check"]["verified"]
+
+
+def test_compare_says_when_the_statements_would_help():
+    path = script(f"{START}result = acme.mixed(rows)\nprint(result)\n")
+    for options, is_advised in (([], True), (["--lines"], False)):
+        for name in ("a.h5", "b.h5"):
+            capture(name, path, options=["--force", *options])
+        assert ("--lines" in " ".join(compare_json("a.h5", "b.h5")[1]["findings"][0]["fix"])) is is_advised
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("needed", ["a", "d", "bc", "ad", "abcde"])
+def test_releasing_by_halves_leaves_just_what_is_needed(needed):
+    assert fewest(list("abcde"), set(needed).issubset) == list(needed)
