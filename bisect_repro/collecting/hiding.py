@@ -42,7 +42,7 @@ class Hider:
         distinct = {line.removesuffix(b"\n") for line in set(io.BytesIO(shapes))}
         unsafe = {shape for shape in distinct if not self._shape_is_safe(shape.decode())}
         if not unsafe:
-            return data.decode()
+            return text if text.isascii() else data.decode()
         lines = zip(data.decode().split("\n"), shapes.split(b"\n"), strict=True)
         return "\n".join(self._scrubbed(line) if shape in unsafe else line for line, shape in lines)
 

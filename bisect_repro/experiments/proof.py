@@ -104,8 +104,7 @@ class Prover:
                     return proof
                 continue  # a guess that agreed by luck
             now = Blame(trial.finding, trial) if trial.finding else None
-            # Without the statements, a trial cannot show a better origin than they did.
-            if now and now.key != self._blamed.key and not self._blamed.finding.statement:
+            if now and self._blames_another(now):
                 self._kept[remedy], self._blamed = self._blamed, now
                 self._failed.add(remedy)
                 continue
@@ -113,6 +112,13 @@ class Prover:
             if not self._may_have_missed_its_generator(remedy):
                 self._failed.add(remedy)
         return None
+
+    def _blames_another(self, now: Blame) -> bool:
+        """A trial without the statements knows no better than they did. It can only clear one of their suspects."""
+        before = self._blamed.finding
+        if before.statement:
+            return bool(now.finding.suspects) and set(now.finding.suspects) < set(before.suspects)
+        return now.key != self._blamed.key
 
     def _next_remedy(self) -> Remedy | None:
         self._blamed = self._rethought(self._blamed)

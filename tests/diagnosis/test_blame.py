@@ -157,7 +157,7 @@ def test_a_set_in_a_helper_module_that_runs_no_op():
     for name, seed in (("a.h5", "1"), ("b.h5", "2")):
         capture(name, script(TRAIN), env={"PYTHONHASHSEED": seed})
     (finding,) = compare_json("a.h5", "b.h5")[1]["findings"]
-    assert (finding["cause"], finding["confidence"]) == ("hash-order", "likely")
+    assert (finding["cause"], finding["confidence"]) == ("hash-order", "possible")
     assert (os.path.basename(finding["origin"][0]["file"]), finding["origin"][0]["line"]) == ("helper.py", 10)
     assert "set only after Python has started" in " ".join(finding["evidence"])
 

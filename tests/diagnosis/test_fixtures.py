@@ -24,7 +24,7 @@ def test_fault_is_named(fault):
     report = bisect_repro.compare("a.h5", "b.h5")
 
     fault.assert_found(report)
-    confidence = "possible" if fault.cause == "unexplained" else "likely"
+    confidence = "possible" if fault.cause in ("unexplained", "hash-order") else "likely"
     assert [finding.confidence for finding in report.findings] == [confidence]
     assert compared_again(report).findings[0].cause == fault.cause
 

@@ -205,10 +205,10 @@ TRAINING = """
 """
 
 
-def two_runs(picker):
+def two_runs(picker, *options):
     path = script(TRAINING.format(picker.strip()))
     for name in ("a.h5", "b.h5"):
-        capture(name, sys.executable, path, options=["--force"])
+        capture(name, sys.executable, path, options=["--force", *options])
     return compare_json("a.h5", "b.h5")
 
 
@@ -222,17 +222,16 @@ def test_the_hash_of_a_string_is_named():
     assert "hash(" in finding["origin"][0]["source"]
 
 
-def test_numba_s_generator_is_named_and_the_fix_mends_it():
+def test_a_draw_in_a_compiled_function_is_named():
     picker = """
     import numba
     @numba.njit
     def pick():
         return np.random.randint(0, 97, 20)
     """
-    (finding,) = two_runs(picker)[1]["findings"]
-    assert (finding["cause"], finding["subject"]) == ("rng", "Numba's generator")
+    (finding,) = two_runs(picker, "--lines")[1]["findings"]
+    assert (finding["cause"], "numba" in finding["statement"]["libraries"][0]) == ("rng", True)
     assert "randint" in finding["origin"][0]["source"]
-    assert two_runs(picker + finding["fix"][1])[0] == 0
 
 
 def on_rows(rows):

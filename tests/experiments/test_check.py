@@ -121,7 +121,7 @@ def test_a_hash_that_no_set_gives_away_is_found_by_experiment():
 
 
 def test_what_no_remedy_removes_is_not_proven():
-    report = check(numpy_loop(2, "[time.time() % 1] * 4"))[1]
+    report = check_unprotected(numpy_loop(2, "[os.getpid()] * 4"))[1]
     assert (verdicts(report), report["check"]["verified"]) == ([("data", "likely")], False)
 
 

@@ -22,16 +22,17 @@ def investigate(monkeypatch):
     """Run `check` on a function that gives the batches of one run, one for each step.
 
     The function gets the run's number, from 0, and its level. Pasted code is the only remedy that takes effect.
+    The runs that are to record statements repeat the first two.
     """
 
     def investigate(batches, *, runs=2):
-        numbers = itertools.count()
+        numbers, first_two = itertools.count(), itertools.cycle([0, 1])
 
         def record_in_this_process(plan, *_):
             with remedies_undone(), bisect_repro.capture(plan.output, level=plan.options.level) as run:
                 for snippet in plan.snippets:
                     exec(snippet.code, {})
-                for batch in batches(next(numbers), plan.options.level):
+                for batch in batches(next(first_two if plan.options.lines else numbers), plan.options.level):
                     run.data("x", [float(batch)])
                     run.step()
             return Captured(0, [Path(plan.output)], "")

@@ -46,6 +46,12 @@ def test_what_differs_under_one_clock_is_a_result():
     assert report["findings"][0]["stack"][0]["line"] == 5
 
 
+@pytest.mark.parametrize(("value", "code"), [("clock() - began", 0), ("clock() % 1000", 1)])
+def test_what_looks_like_a_result_is_a_time_only_if_it_follows_the_pace_of_the_clock(value, code):
+    script(f"import time\nclock = getattr(time, 'time')\nbegan = clock()\nprint('cost', {value})")
+    assert check("--", "train.py")[0] == code
+
+
 def test_a_rare_branch_is_taken_on_purpose():
     script("""
         import random

@@ -47,6 +47,8 @@ LOGS = [
     'sys.stdout.write(f"\\rloss {VALUE} eta {time.process_time():.4f}\\n")',
     'for _ in tqdm(range(3), mininterval=0, postfix={"loss": VALUE}): time.sleep(0.001)',
     'print(VALUE, len(list(tqdm(range(9), "training", mininterval=0, miniters=1 + len(os.getenv("B", ""))))))',
+    'print("trial", VALUE, [datetime.datetime.now()])',
+    'print(type("Run", (), {"run_name": f"brave-otter-{os.getpid()}"}).run_name, "has loss", VALUE)',
     'tqdm.write(f"best so far {VALUE}")',
     'print("  loss  fit_time"); print(f"0  {VALUE}  {time.process_time():.6f}")',
 ]
@@ -95,6 +97,41 @@ def test_a_label_does_not_hide_a_result():
         print("run name:", random.randrange(10**9))
     """)
     assert lines_with_results() == {3, 4, 5, 6, 7, 8}
+
+
+def test_data_is_not_taken_for_a_time_or_a_name():
+    twice("""
+        import hashlib, os, pathlib, tempfile
+        print(f"2019-03-04T10:20:3{len(os.environ['B'])}")
+        path = pathlib.Path(tempfile.mkdtemp(), "model")
+        path.write_text(os.environ["B"])
+        print("checksum:", hashlib.sha256(path.read_bytes()).hexdigest())
+    """)
+    assert {3, 6} <= lines_with_results()
+
+
+def test_a_value_under_a_heading_of_times_may_be_one():
+    report = twice("""
+        import os
+        print(f"<th>mean_fit_time</th>\\n<td>0.2{len(os.environ['B'])}</td>")
+    """)
+    assert report.exit_code == 2
+
+
+def test_a_library_that_writes_the_scripts_data_in_another_order_is_not_passed():
+    script("def log(items):\n    open('hparams.yaml', 'w').write('\\n'.join(items))\n", "site-packages/logs.py")
+    report = twice("""
+        import os, sys
+        sys.path.append(os.path.abspath("site-packages"))
+        import logs
+        logs.log(sorted(["adam", "toy"], reverse=bool(os.environ["B"])))
+    """)
+    assert (report.exit_code, "hparams.yaml" in str(report)) == (2, True)
+
+
+def test_a_password_in_a_table_is_taken_out_of_the_line_that_writes_it():
+    capture("a.h5", script("open('users.csv', 'w').write('user,password\\nbob,swordfish\\n')"))
+    assert b"swordfish" not in Path("a.h5").read_bytes()
 
 
 def test_order_and_length_count():

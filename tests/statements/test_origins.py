@@ -140,6 +140,13 @@ def through_a_temporary_file(acme):
     return rows[1:]
 
 
+def deep_in_a_recursion(acme):
+    def passed_down(rows, depth):
+        return passed_down(rows[:], depth - 1) if depth else rows
+
+    return passed_down(acme.group(ROWS), 400)  # here
+
+
 def over_several_lines(acme):
     rows = acme.group(  # here
         ROWS,
@@ -162,6 +169,7 @@ def beside_what_changes_nothing(acme):
         *(assigned, returned, in_an_argument, changed_in_place, inside_another_object, in_the_head_of_a_loop),
         *(in_a_condition, in_a_callback, in_a_pool, through_a_queue, behind_a_cursor, over_several_lines),
         *(behind_a_connection, in_a_function_that_is_made, through_a_temporary_file, beside_what_changes_nothing),
+        deep_in_a_recursion,
     ],
 )
 def test_the_statement_is_found(work, acme):

@@ -4,9 +4,10 @@ Objects hold times and hash tables in no order, so even runs that agree have sta
 which a way leads to the differing result are asked for, and none of this decides a verdict.
 """
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cache
+from itertools import takewhile
 from typing import NamedTuple
 
 from bisect_repro.comparison.statements.pairing import Both, Ran, paired
@@ -89,7 +90,7 @@ class Trail:
         self._hidden: dict[tuple[int, int], Behind] = {}  # by an object that may differ in what cannot be read
         self._changes: list[Behind] = []  # of objects in place, which may lie inside others
         self._last_equal: dict[tuple[int, int], int] = {}  # how many of those there were when an object last agreed
-        self._from_workers: list[tuple[Ran, Behind]] = []
+        self._from_workers: deque[tuple[Ran, Behind]] = deque(maxlen=_MOST_CHANGES)
         self._leads: dict[Ran, Behind] = {}
         self._behind_stack = cache(self._find_behind_stack)
         for ran in self._visits:
@@ -151,6 +152,9 @@ class Trail:
         return _merged([behind, self._itself(visits[0], None, behind)])
 
     def _pass_on(self, ran: Ran) -> None:
+        # From the outside in, or a deep recursion of the script's would become one of ours.
+        for outer in reversed(list(takewhile(lambda outer: outer not in self._given, ran.around()))):
+            self._given_to(outer)
         behind = _merged([self._given_to(ran), self._returned[ran]])
         if not _explain(behind):
             behind = _merged([behind, self._hidden_in_inputs(ran), self._handed_over_to(ran), self._decided(ran)])
@@ -176,7 +180,8 @@ class Trail:
 
     def _itself(self, ran: Ran, value: Both | None, behind: Behind) -> Behind:
         """The statement as an origin, unless it only computes with the times that it was given."""
-        if behind and not (ran.statement.callees or ran.visit.is_partial):
+        makes_a_collection = ran.statement.has_calls and value is not None and "[" in value.a.kind
+        if behind and not (ran.statement.callees or makes_a_collection or ran.visit.is_partial):
             return ()
         return (Origin(ran, value, is_clean=not (behind or ran.differing_inputs())),)
 

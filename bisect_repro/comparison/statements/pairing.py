@@ -9,6 +9,8 @@ from typing import NamedTuple
 from bisect_repro.trace.events import Frame, Stack
 from bisect_repro.trace.statements import Statement, StatementLog, Value, Visit
 
+_DEEPEST_STACK = 32
+
 
 class Both(NamedTuple):
     """One variable at one moment, in each run."""
@@ -51,7 +53,10 @@ class Ran:
 
     @property
     def stack(self) -> Stack:
-        return (self.statement.frame, *(self.caller.stack if self.caller else ()))
+        callers = [self]
+        while (caller := callers[-1].caller) and len(callers) < _DEEPEST_STACK:
+            callers.append(caller)
+        return tuple(ran.statement.frame for ran in callers)
 
     def covers(self, frame: Frame) -> bool:
         own = self.statement.frame

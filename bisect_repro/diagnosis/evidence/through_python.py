@@ -49,7 +49,7 @@ def link_to(symptom: Symptom, source: Stack, targets: list[Stack], side: str = "
     by_names = _link_by_names(symptom, source, targets, side)
     trail = symptom.runs.trail
     origins = trail.origins_of(targets) if trail and source else []
-    if not (trail and origins):
+    if not (trail and origins) or origins[0].is_incidental:
         return by_names
     first = origins[0]
     if first.ran.covers(source[0]) and not (first.is_coarse or first.ran.visit.others_ran):
