@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from bisect_repro.comparison.statements.origins import Origin
 from bisect_repro.diagnosis import statement_words
+from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.causes.unexplained.statements import BeginsAt, stack_of
 from bisect_repro.diagnosis.describe import case_of, revised
 from bisect_repro.diagnosis.findings import Finding
@@ -97,9 +98,11 @@ class OriginProver:
 
     def _by_sources(self, finding: Finding, origin: Origin) -> Proof:
         """Name the kind of cause. No fix is known, so the search goes on with a pin in its place."""
-        finding = self._with_pin(finding)
         needed = self._sources_needed(origin)
         is_a_race = needed == [] and self._pinned is not None and origin.ran.visit.others_ran
+        if needed == [] and not is_a_race:
+            finding = _without_a_guess_at_chance(finding)
+        finding = self._with_pin(finding)
         if not (needed or is_a_race):
             if needed == []:
                 finding = finding.saying("It remained with the entropy, the addresses and the clock pinned.")
@@ -152,3 +155,13 @@ class OriginProver:
         else:
             shown = "It remained with the entropy, the addresses, the hash seed and the clock pinned."
         return revised(finding, case.with_proof_of(hypothesis)).saying(shown)
+
+
+def _without_a_guess_at_chance(finding: Finding) -> Finding:
+    """The finding once pins have shown that it takes no seed and no hash. Its line still stands."""
+    case = case_of(finding)
+    guess = case.best
+    if not isinstance(guess.facts, BeginsAt) or guess.cause not in (Cause.RNG, Cause.HASH_ORDER):
+        return finding
+    unexplained = replace(guess, cause=Cause.UNEXPLAINED, also_fits=())
+    return revised(finding, replace(case, hypotheses=(unexplained,)))

@@ -186,10 +186,10 @@ def test_a_failing_shadow_leaves_the_real_call_recorded(record, monkeypatch):
     assert bisect_repro.compare(path, record(fit)).exit_code == 0
 
 
-def test_check_looks_inside_by_itself():
+def test_check_proves_the_line_of_a_constant_that_was_traced_in():
     done = run("check", "--json", "--", sys.executable, FIXTURES / "jax" / "traced_clock.py")
 
     finding = json.loads(done.stdout)["findings"][0]
     assert done.returncode == 1
-    assert (finding["op"], finding["module"], finding["step"]) == ("lax.mul", "gate", 0)
-    assert finding["stack"][0]["source"].endswith("# fault")
+    assert (finding["confidence"], finding["module"], finding["step"]) == ("proven", "gate", 0)
+    assert finding["origin"][0]["source"].endswith("# fault")

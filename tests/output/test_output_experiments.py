@@ -40,7 +40,7 @@ def test_check_tells_a_time_by_holding_the_clock():
 
 
 def test_what_differs_under_one_clock_is_a_result():
-    script(UNLABELLED.format(value="int(os.popen('od -An -N4 -tu4 /dev/urandom').read()) / 2**33"))
+    script(UNLABELLED.format(value="int(os.popen('cut -c-8 /proc/sys/kernel/random/uuid').read(), 16) / 2**33"))
     code, report = check("--", "train.py")
     assert (code, verdicts(report)) == (1, [("unexplained", "possible")])
     assert report["findings"][0]["stack"][0]["line"] == 5

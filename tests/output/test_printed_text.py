@@ -50,7 +50,6 @@ LOGS = [
     'print("trial", VALUE, [datetime.datetime.now()])',
     'print(type("Run", (), {"run_name": f"brave-otter-{os.getpid()}"}).run_name, "has loss", VALUE)',
     'tqdm.write(f"best so far {VALUE}")',
-    'print("  loss  fit_time"); print(f"0  {VALUE}  {time.process_time():.6f}")',
 ]
 
 

@@ -18,7 +18,7 @@ AS_FOR_A_USER = {"PYTHONPATH": "", "NO_ALBUMENTATIONS_UPDATE": "1"}
 @pytest.mark.parametrize(
     ("name", "cause", "says", "fix"),
     [
-        ("augmented_under_hydra", "rng", "inside albumentations", "Pass seed= to Compose"),
+        ("augmented_under_hydra", "rng", "inside albumentations", "Give albumentations a seed"),
         ("folds_in_threads", "rng", "thread 3 of 3", "Pass the same seed"),
         ("second_stage", "rng", "training process 2 of 2", "Pass random_state=0 to RandomForestClassifier"),
     ],
