@@ -83,8 +83,9 @@ class View:
             self._changed.clear()
 
     def leaves_a_mark(self, path: str) -> bool:
-        """Whether a path that was taken holds something in the store, or hides an original."""
-        places = self.private(path), self._behind(path)
+        """Whether a path that was taken holds something in the store, or hides an original or its snapshot."""
+        behind = self._behind(path)
+        places = self.private(path), behind, behind and self._originals.snapshots.get(behind)
         return any(os.path.lexists(place) for place in places if place)
 
     def is_original(self, real: str) -> bool:

@@ -189,7 +189,7 @@ def test_a_command_that_does_less_does_not_pass(in_numpy):
 
 def test_an_interrupted_update_writes_nothing(in_numpy):
     script(
-        IN_NUMPY + "import time\ntry:\n    print(flush=True)\n    time.sleep(99)\nexcept KeyboardInterrupt:\n    pass"
+        IN_NUMPY + "import time\ntry:\n    print(flush=True)\n    time.sleep(20)\nexcept KeyboardInterrupt:\n    pass"
     )
     with start("verify", "baseline.h5", "--update", "train.py") as process:
         process.stdout.readline()

@@ -127,6 +127,24 @@ def test_no_row_of_another_writer_is_lost_however_check_ends(journal_mode):
     assert Path("results.csv").read_text().split() == rows
 
 
+TAKES_THE_QUEUE = """
+was_there = os.path.exists("queue.txt")
+if was_there:
+    open("queue.txt", "a").close(); os.remove("queue.txt")
+print("started", flush=True)
+while not os.path.exists("emptied"): time.sleep(0.01)
+"""
+
+
+def test_a_file_that_a_run_removed_stays_removed_when_the_original_has_gone_too():
+    Path("queue.txt").write_text("job")
+    process = start("check", "--json", "--folder", "checked", numpy_loop(1, "[int(was_there)]", TAKES_THE_QUEUE))
+    wait_for(has_printed("started"))
+    os.rename("queue.txt", "emptied")
+    printed, _ = process.communicate(timeout=60)
+    assert verdicts(json.loads(printed)) == [("state-reuse", "proven")]
+
+
 REWRITES_ITS_CONFIG = """
 text = open("config.json").read(); open("config.json", "w").write("new"); print("started", flush=True)
 while not os.path.exists("edited"): time.sleep(0.01)
