@@ -2,6 +2,7 @@
 
 import functools
 import json
+import shlex
 import sys
 
 import jax
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax_support import OPTIMIZER, Net, bits, compiled_update, fit, initial, loss_of, notes, rows, scaled, update
-from support import FIXTURES, evidence, only_finding, run
+from support import FIXTURES, evidence, only_finding, run, script
 
 import bisect_repro
 from bisect_repro.adapters.jax import shadow
@@ -186,10 +187,13 @@ def test_a_failing_shadow_leaves_the_real_call_recorded(record, monkeypatch):
     assert bisect_repro.compare(path, record(fit)).exit_code == 0
 
 
-def test_check_proves_the_line_of_a_constant_that_was_traced_in():
-    done = run("check", "--json", "--", sys.executable, FIXTURES / "jax" / "traced_clock.py")
+def test_check_looks_inside_by_itself():
+    source = (FIXTURES / "jax" / "traced_clock.py").read_text()
+    source = "import sys\n" + source.replace("time.perf_counter() - started", "len(sys.argv)")
+    command = [sys.executable, str(script(source))]
+    done = run("check", "--json", "--against", shlex.join([*command, "again"]), "--", *command)
 
     finding = json.loads(done.stdout)["findings"][0]
     assert done.returncode == 1
-    assert (finding["confidence"], finding["module"], finding["step"]) == ("proven", "gate", 0)
-    assert finding["origin"][0]["source"].endswith("# fault")
+    assert (finding["op"], finding["module"], finding["step"]) == ("lax.mul", "gate", 0)
+    assert finding["stack"][0]["source"].endswith("# fault")

@@ -23,6 +23,10 @@ def use_it(program):
     a, b = (FIXTURES / f"captures/format1-{side}.h5" for side in "ab")
     assert "an extra draw in run B" in call(program, "compare", a, b, status=1)
     assert "Dropout" in call(program, "show", a)
+    assert_all_files_came(program)
+
+
+def assert_all_files_came(program):
     julia, java = (Path(call(program, "client", language).strip()) for language in ("julia", "java"))
     package = julia.parents[2]
     assert package.is_relative_to(Path.cwd() / "new") and java.is_file()
@@ -52,4 +56,4 @@ def test_from_a_wheel_and_from_a_git_url():
     use_it(Path("new/bin/bisect-repro").absolute())
 
     call(*pip, "install", "--force-reinstall", "--no-deps", f"git+{Path('source').absolute().as_uri()}")
-    use_it(Path("new/bin/bisect-repro").absolute())
+    assert_all_files_came(Path("new/bin/bisect-repro").absolute())

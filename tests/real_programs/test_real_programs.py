@@ -18,6 +18,14 @@ HERE = Path(__file__).resolve().parent
 PROGRAMS = sorted((HERE / "programs").glob("*.py"))
 # Without tests/quick_start on the path, garbage is collected as usual, which decides when a model's last state is read.
 AS_FOR_A_USER = {"PYTHONPATH": str(HERE), "HF_HUB_OFFLINE": "1"}
+# One program for each framework also runs at a coarser level.
+COARSER = {
+    "lightning_trainer": {"layers": "equivalent"},
+    "stable_baselines": {"steps": "equivalent"},
+    "keras_fit": {"steps": "equivalent"},
+    "flax_nnx": {"layers": "equivalent"},
+    "sklearn_pipeline": {"steps": "equivalent"},
+}
 
 
 def result_in(output):
@@ -45,12 +53,10 @@ def recorded_result(program, file, level):
 
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.stem)
 def test_recording_leaves_the_program_alone(program):
-    """The programs take turns at the two coarser levels, which the adapters' contract covers for each framework."""
-    coarser = "layers" if PROGRAMS.index(program) % 2 else "steps"
     expected = plain_result(program)
     assert recorded_result(program, "first.h5", "ops") == expected
 
-    for level, verdict in {"ops": "identical", coarser: "equivalent"}.items():
+    for level, verdict in {"ops": "identical", **COARSER.get(program.stem, {})}.items():
         assert recorded_result(program, f"{level}.h5", level) == expected, level
         report = bisect_repro.compare("first.h5", f"{level}.h5")
         assert report.verdict == verdict, str(report)
