@@ -46,6 +46,8 @@ def describe(case: Case) -> Finding:
     story = _story(case)
     site = _event_to_show(symptom, best).site
     began = origin_of(symptom)
+    if began and best.origin and best.origin[0].source.lstrip().startswith(("import ", "from ")):
+        best = replace(best, origin=(), arose_in=None)  # a library's import is no line that the user can mend
     origin = best.origin or (began.stack if began else ())
     arose_here = origin == site.stack
     library = site.library

@@ -1,5 +1,6 @@
 """Runs the user's command for an investigation: within its bounds, from the same files, with logs, and saying why."""
 
+import math
 import os
 import secrets
 import tempfile
@@ -44,10 +45,16 @@ from bisect_repro.trace.secrets.scrubber import SecretScrubber
 
 _VALUE_BUDGET = 32 * 2**20  # an investigation keeps many captures
 _ENTROPY = 2**22  # bytes that a run can read from /dev/urandom while that is pinned
+_SLOWEST_WITH_PINS = 10  # times the longest run; one that waits for a pinned clock never ends
+_LEAST_PATIENCE = 20.0  # seconds
 
 
 class BoundReachedError(BisectReproError):
     """The investigation has used its time or its runs, or cannot go on."""
+
+
+class HangError(RunError):
+    """A run with pinned sources of chance was ended, since it took far longer than any before."""
 
 
 class NothingRecordedError(RunError):
@@ -127,6 +134,7 @@ class Bench:
     runs_to_come: int = 3  # as long as one that chooses its own length
     runs: int = 0
     longest: int = 0  # in steps
+    slowest: float = 0.0  # in seconds
     last_noted: Extent | None = None  # the list of experiments gives an extent only where it changes
     started: float = field(default_factory=time.monotonic)
     sources: Sources = field(default_factory=Sources)
@@ -165,13 +173,16 @@ class Bench:
         watch = Watch(capture, training=extent.seconds, in_all=self.seconds_for_a_run, earlier=earlier)
         plan = self._plan(capture, extent, remedies, save_op)
         variables = self._pin_sources(remedies) | variables_of(remedies)
+        has_pins = any(isinstance(remedy.change, PinnedSource) for remedy in remedies)
+        hangs_after = max(_SLOWEST_WITH_PINS * self.slowest, _LEAST_PATIENCE) if has_pins else math.inf
         not_run: list[str] = []
 
         def start(environment: Mapping[str, str]) -> Ended:
             spool = Path(environment[SPOOL_VARIABLE])
 
             def give_up() -> bool:
-                return self.seconds_left <= 0 or (spool.is_dir() and watch.must_be_ended(spool))
+                is_overdue = self.seconds_left <= 0 or watch.seconds > hangs_after
+                return is_overdue or (spool.is_dir() and watch.must_be_ended(spool))
 
             status = run_logged(command, {**environment, **variables}, log, give_up, self.guard)
             not_run.extend(file for file, copy in plan.edited if not (spool / Path(copy).name).exists())
@@ -183,6 +194,9 @@ class Bench:
         except UsageError as error:  # the folder can take no more captures
             raise BoundReachedError(f"a capture could not be written ({str(error).rstrip('.')})") from error
         self._check_sources()
+        if watch.seconds > hangs_after:
+            raise HangError("The command did not end in time with these pins.")
+        self.slowest = max(self.slowest, watch.seconds)
         made = self._made(captured, watch, log)
         if not_run:
             raise RunError(f"The command does not run {not_run[0]} in a way that lets an edited copy take its place.")

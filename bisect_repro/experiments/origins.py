@@ -16,11 +16,13 @@ from bisect_repro.diagnosis.symptom import Symptom
 from bisect_repro.diagnosis.wording import count, listing
 from bisect_repro.errors import RunError
 from bisect_repro.experiments import sources_of_chance
+from bisect_repro.experiments.bench import HangError
 from bisect_repro.experiments.proof import Proof, Prover, keeps_clearing
 from bisect_repro.experiments.statements import Located, origin_in, pin_of
 from bisect_repro.experiments.trials import Trial, Trials
 
 _MOST_PINS = 4
+_HANGS = "With the clock and the other sources of chance pinned, it did not end in time. It may work to a time limit."
 
 
 class ShownByPins(NamedTuple):
@@ -40,6 +42,7 @@ class OriginProver:
         self._tried: set[Remedy] = set()
         self._pinned: tuple[Remedy, Trial] | None = None  # the pin that removed the difference, and its trial
         self._trials_with: dict[frozenset[Remedy], Trial] = {}
+        self._has_hung = False
 
     def prove(self) -> Proof:
         for _ in range(_MOST_PINS):
@@ -65,6 +68,10 @@ class OriginProver:
             return self._trials.run(
                 extent if with_statements else replace(extent, lines=None), [*self._in_force, *remedies], why
             )
+        except HangError:
+            self._trials.bench.say("  the script did not end in time")
+            self._has_hung = True
+            return None
         except RunError:
             self._trials.bench.say("  the script failed")
             return None
@@ -106,6 +113,8 @@ class OriginProver:
         if not (needed or is_a_race):
             if needed == []:
                 finding = finding.saying("It remained with the entropy, the addresses and the clock pinned.")
+            if self._has_hung:
+                finding = finding.saying(_HANGS)
             return Proof([finding], [self._pinned[0]], self._pinned[1]) if self._pinned else Proof([finding], [], None)
         proven = self._proven(finding, origin, needed or [])
         if needed and (self._pinned is None or all(remedy.is_a_fix for remedy in needed)):

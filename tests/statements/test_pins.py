@@ -54,6 +54,28 @@ def test_with_no_such_argument_pins_prove_the_line_and_the_kind(kind):
     assert not [path for path in Path("checked").iterdir() if path.is_dir()]  # the pinned values are gone
 
 
+def test_a_generator_that_a_library_makes_at_its_import_is_blamed_where_it_is_used():
+    script("import random\nown = random.Random()\ndef roll(): return own.random()\n", "vendor/acme/dice.py")
+    report = check(script("from acme import dice\nresult = dice.roll()\nprint(result)\n"))[1]
+    assert (verdicts(report), origins(report)) == ([("rng", "proven")], ["result = dice.roll()"])
+
+
+def test_a_run_that_waits_for_the_pinned_clock_is_ended():
+    path = script("""
+        import ctypes, time
+        def microseconds():
+            now = (ctypes.c_long * 2)()
+            ctypes.CDLL(None).gettimeofday(now, None)
+            return now[0] * 10**6 + now[1]
+        began = microseconds()
+        while microseconds() < began + 300_000: time.sleep(0.2)
+        print("score", began % 999_983)
+    """)
+    status, report = check("--timeout", "200", path)
+    assert (status, report["check"]["stopped"]) == (1, None)
+    assert "It may work to a time limit" in " ".join(report["findings"][0]["evidence"])
+
+
 def test_a_native_clock_is_found_late_in_a_hot_loop():
     path = script("""
         import ctypes
