@@ -34,6 +34,7 @@ class Source(StrEnum):
     ENTROPY = "entropy"
     ADDRESSES = "addresses"
     CLOCK = "clock"
+    UNFILLED = "unfilled"  # what newly allocated memory holds
 
 
 class Clock(NamedTuple):

@@ -25,7 +25,8 @@ def release_of(run: Reader, callee: Callee) -> str:
 
 def libraries_of(run: Reader, origin: Origin) -> str:
     """Those that the statement calls, with their versions. Empty if it calls none."""
-    return wording.listing(release_of(run, callee) for callee in origin.ran.statement.callees)
+    callees = (origin.query or origin.ran).statement.callees
+    return wording.listing(release_of(run, callee) for callee in callees)
 
 
 def about(run: Reader, origin: Origin) -> list[str]:
@@ -43,7 +44,7 @@ def about(run: Reader, origin: Origin) -> list[str]:
         uses = wording.listing(map(_place_of, origin.earlier_uses))
         likeliest = f" Going by the source, {place_of(origin)} is the likeliest." if origin.query else ""
         sentences.append(
-            f"{unread} cannot be read, so it may have begun where that was used before: {uses}.{likeliest}"
+            f"{unread or 'The open file'} cannot be read, so it may have begun where that was used before: {uses}.{likeliest}"
         )
     elif unread:
         sentences.append(f"Not all of {unread} can be read, so a difference in that would first show here.")

@@ -46,6 +46,7 @@ from bisect_repro.trace.secrets.scrubber import SecretScrubber
 _VALUE_BUDGET = 32 * 2**20  # an investigation keeps many captures
 _ENTROPY = 2**22  # bytes that a run can read from /dev/urandom while that is pinned
 _SLOWEST_WITH_PINS = 10  # times the longest run; one that waits for a pinned clock never ends
+_ZEROS_FROM_MALLOC = "glibc.malloc.perturb=255:glibc.malloc.tcache_count=0"  # its cache would pass the filling by
 _LEAST_PATIENCE = 20.0  # seconds
 
 
@@ -218,7 +219,12 @@ class Bench:
             )
         # Python takes its hash seed from the entropy, and that is a source of its own.
         is_by_chance = os.environ.get(Fact.HASH_SEED, "random") == "random"
-        return {Fact.HASH_SEED: str(secrets.randbits(32))} if Source.ENTROPY in sources and is_by_chance else {}
+        variables: dict[str, str] = {}
+        if Source.ENTROPY in sources and is_by_chance:
+            variables[Fact.HASH_SEED] = str(secrets.randbits(32))
+        if Source.UNFILLED in sources:
+            variables["GLIBC_TUNABLES"] = _ZEROS_FROM_MALLOC
+        return variables
 
     @cached_property
     def _time_of_day(self) -> float:

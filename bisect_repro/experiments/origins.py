@@ -130,6 +130,9 @@ class OriginProver:
             sources = []
         if sources and self._suffice(sources):
             needed = sources_of_chance.fewest(sources, self._suffice)
+            # Memory that is used again often holds addresses.
+            if needed == [sources_of_chance.ADDRESSES] and self._suffice([sources_of_chance.UNFILLED]):
+                needed = [sources_of_chance.UNFILLED]
         elif threads and self._suffice(threads):
             needed = sources_of_chance.fewest(threads, self._suffice)
         else:

@@ -13,6 +13,7 @@ from bisect_repro.trace.reader import Reader
 ENTROPY = Remedy(Cause.RNG, "the system's entropy pinned", PinnedSource(Source.ENTROPY))
 ADDRESSES = Remedy(Cause.HASH_ORDER, "the addresses in memory pinned", PinnedSource(Source.ADDRESSES))
 CLOCK = Remedy(Cause.RNG, "the clock pinned", PinnedSource(Source.CLOCK))
+UNFILLED = Remedy(Cause.UNINITIALIZED, "new memory filled with zeros", PinnedSource(Source.UNFILLED))
 SOURCES = (ENTROPY, ADDRESSES, FIXED_HASH_SEED, CLOCK)  # the first two are often needed together
 _POOLS = ("OMP_NUM_THREADS", "RAYON_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 _ONE_THREAD = "That gives up the speed of several threads."
@@ -48,9 +49,13 @@ def what_it_shows(needed: list[Remedy], run: Reader, origin: Origin) -> tuple[Ca
         return Cause.ATOMIC_REDUCTION, Story(f"threads race in {who}", [], [fix, _ONE_THREAD])
     if any(remedy.cause is Cause.THREADS for remedy in needed):
         return Cause.THREADS, Story(f"threads race in {who}", [], [_ONE_THREAD])
+    if UNFILLED in needed:
+        fix = f"Fill every element of what {place} makes or reads, as by starting from zeros."
+        return Cause.UNINITIALIZED, Story(f"{who} gives out memory that was never filled", [], [fix])
     if ADDRESSES in needed:
         fix = f"Sort what goes into or comes out of {place}, by a key that is the same in every run."
-        return Cause.HASH_ORDER, Story(f"{who} follows a hash table whose order changes with each process", [], [fix])
+        summary = f"{who} depends on addresses in memory, as the order of a hash table can"
+        return Cause.HASH_ORDER, Story(summary, [], [fix])
     if CLOCK in needed:
         return Cause.RNG, Story(f"{who} depends on the clock", [], [f"Give {who} a fixed time, or a fixed seed."])
     if ENTROPY in needed and not libraries:

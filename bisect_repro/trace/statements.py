@@ -9,6 +9,7 @@ from bisect_repro.trace.events import Frame
 
 # Outputs that are no variables.
 RESULT = "<result>"  # what a statement returns or yields
+A_FILE = ", a file"  # ends the kind of a path that stands for what its file holds
 BRANCH = "<branch>"  # the way that a condition or a loop goes
 
 
@@ -25,6 +26,11 @@ class Value(Struct, frozen=True, array_like=True):
     holder: int = 0  # the same for `model`, if this is `model.weights`
     is_cut: bool = False  # it was too large to be read whole
     is_opaque: bool = False  # some of it cannot be read, as a connection cannot
+
+    @property
+    def is_a_file(self) -> bool:
+        """Whether it is a path that stands for what the file holds."""
+        return self.kind.endswith(A_FILE)
 
     @property
     def is_a_handle(self) -> bool:

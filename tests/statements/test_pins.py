@@ -60,6 +60,34 @@ def test_a_generator_that_a_library_makes_at_its_import_is_blamed_where_it_is_us
     assert (verdicts(report), origins(report)) == ([("rng", "proven")], ["result = dice.roll()"])
 
 
+def test_addresses_in_unfilled_memory_are_not_taken_for_a_hash_table():
+    path = script("""
+        import ctypes
+        libc = ctypes.CDLL(None)
+        libc.malloc.restype = ctypes.POINTER(ctypes.c_uint64)
+        def first_word():
+            block, after = libc.malloc(5000), libc.malloc(5000)
+            block[100] = id(libc)
+            libc.free(block)
+            return libc.malloc(5000)[100] % 999_983
+        print("score", first_word())
+    """)
+    assert verdicts(check(path)[1]) == [("uninitialized", "proven")]
+
+
+def test_what_a_closed_file_holds_is_blamed_on_its_writer():
+    script("import os\ndef dump(file): file.write(os.urandom(16))\n", "vendor/acme/archive.py")
+    path = script("""
+        from acme import archive
+        with open("rows.bin", "wb") as file:
+            file.write(b"head")
+            archive.dump(file)
+            file.write(b"end")
+        print("score", int.from_bytes(open("rows.bin", "rb").read()) % 999_983)
+    """)
+    assert [line.strip() for line in origins(check(path)[1])] == ["archive.dump(file)"]
+
+
 def test_a_run_that_waits_for_the_pinned_clock_is_ended():
     path = script("""
         import ctypes, time

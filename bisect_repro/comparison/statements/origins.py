@@ -123,6 +123,8 @@ class Trail:
     def _with_handles_followed(self, origin: Origin) -> Origin:
         """An origin that uses a handle, such as a connection, may only show what an earlier use of that did."""
         ran = origin.ran
+        if origin.value and origin.value.a.is_a_file and not ran.statement.callees:
+            return self._with_writers(origin)
         given = [value for value in ran.visit.inputs.values() if value.kind not in _HAVE_FEW_VALUES]
         handles = {(ran.process, value.identity) for value in given if value.is_a_handle}
         users = [each for each in self.makers_of(ran) if each.statement.has_calls and _may_change_any(each, handles)]
@@ -130,6 +132,17 @@ class Trail:
         by_chance = [each for each in users if each.statement.names_chance and not ran.statement.names_chance]
         query = next(iter(by_chance or (users if only_fetches else [])), None)
         return origin._replace(query=query, earlier_uses=tuple(users))
+
+    def _with_writers(self, origin: Origin) -> Origin:
+        """A file is read only once it is closed, so it began in a statement that was given the open file."""
+        ran = origin.ran
+        values = (*ran.visit.inputs.values(), *ran.visit.outputs.values())
+        handles = {(ran.process, value.identity) for value in values if value.is_opaque}
+        earlier = (each for each in self._visits if each.visit.ended <= ran.visit.ended and not each.statement.is_loop)
+        writers = {each.visit.statement: each for each in earlier if _may_change_any(each, handles)}
+        users = [each for each in reversed(writers.values()) if each.visit.statement != ran.visit.statement]
+        likeliest = [each for each in users if each.statement.callees] or users
+        return origin._replace(query=next(iter(likeliest), None), earlier_uses=tuple(users))
 
     def _find_behind_stack(self, stack: Stack) -> Behind:
         for frame in stack:

@@ -28,7 +28,7 @@ from xxhash import xxh3_64_intdigest
 from bisect_repro.recording.hooking.signals import pass_on_if_theirs
 from bisect_repro.recording.objects.inert import built_in, elements, is_a, stored_attribute
 from bisect_repro.recording.statements.tables import package_of, reader_of
-from bisect_repro.trace.statements import Value
+from bisect_repro.trace.statements import A_FILE, Value
 from bisect_repro.trace.times import Period, Quantity, is_an_address, quantity_of
 
 PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})
@@ -119,7 +119,7 @@ class Digester:
                 contents = file.read(self._left * _BYTES_IN_A_PART)
         except (OSError, ValueError):
             return None
-        self._shape = ", a file"
+        self._shape = A_FILE
         self._is_cut = len(contents) < status.st_size
         return self._of_leaf(contents)
 
