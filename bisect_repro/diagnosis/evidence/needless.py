@@ -10,7 +10,8 @@ from bisect_repro.trace.reader import Reader
 
 def only_predicts(run: Reader) -> bool:
     """Whether a run went to its end, called a model and trained none."""
-    trains = run.counts_updates or any(site.kind is Kind.LOSS or site.phase is Phase.FIT for site in run.sites)
+    has_updated = run.counts_updates and run.last_step > 0  # a saved model may bring an optimizer that never runs
+    trains = has_updated or any(site.kind is Kind.LOSS or site.phase is Phase.FIT for site in run.sites)
     calls_a_model = run.sites_of(Kind.INPUT, Kind.LAYER).any() or any(site.phase is Phase.USE for site in run.sites)
     return run.status == "complete" and bool(calls_a_model) and not trains
 

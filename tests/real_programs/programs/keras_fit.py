@@ -11,6 +11,8 @@ from keras import layers
 
 keras.utils.set_random_seed(0)
 images, labels = np.random.rand(32, 8, 8, 1).astype("float32"), np.random.randint(3, size=32)
+np.savez("images.npz", images)
+saved = np.load("images.npz")  # a global that makes some checks of its type fail
 inputs = keras.Input((8, 8, 1))
 features = layers.BatchNormalization()(layers.Conv2D(4, 3, activation="relu")(inputs))
 model = keras.Model(inputs, layers.Dense(3, activation="softmax")(layers.Dropout(0.2)(layers.Flatten()(features))))

@@ -78,11 +78,13 @@ def blame_draw(symptom: Symptom, draw: SuspectDraw) -> Hypothesis:
     find_reason = reason_for_snapshot if Tag.SNAPSHOT in draw.pair.a.site.tags else reason_for
     reason = find_reason(symptom.runs, draw.pair)
     suspects = (reason.suspect,) if reason.suspect else ()
+    # A library that seeds in a thread of its own does so under no line but the one that started the thread.
+    thread = symptom.noted.thread if reason.arose_in else None
     hypothesis = Hypothesis(
         Cause.RNG,
         draw.support,
         DrawDiffers(draw, reason),
-        origin=reason.origin,
+        origin=reason.origin or (thread.stack if thread else ()),
         arose_in=reason.arose_in,
         subject=reason.generator,
         remedies=remedies_for(symptom, reason),
