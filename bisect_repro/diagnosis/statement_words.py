@@ -43,8 +43,9 @@ def about(run: Reader, origin: Origin) -> list[str]:
     if origin.earlier_uses:
         uses = wording.listing(map(_place_of, origin.earlier_uses))
         likeliest = f" Going by the source, {place_of(origin)} is the likeliest." if origin.query else ""
+        handle = unread or "The open file"
         sentences.append(
-            f"{unread or 'The open file'} cannot be read, so it may have begun where that was used before: {uses}.{likeliest}"
+            f"{handle} cannot be read, so it may have begun where that was used before: {uses}.{likeliest}"
         )
     elif unread:
         sentences.append(f"Not all of {unread} can be read, so a difference in that would first show here.")

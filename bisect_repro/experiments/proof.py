@@ -107,6 +107,8 @@ class Prover:
             if now and self._blames_another(now):
                 self._kept[remedy], self._blamed = self._blamed, now
                 self._failed.add(remedy)
+                # A seed that seemed to fail may have been hidden by the cause that is now out of the way.
+                self._tried -= self._forms.keys() - self._failed - self._break_the_script
                 continue
             self._failures.append(f"It remained with {remedy.name}.")
             if not self._may_have_missed_its_generator(remedy):

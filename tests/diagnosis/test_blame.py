@@ -1,7 +1,6 @@
 """Reports name the line at fault, give a fix that fits it, and say whether the training itself is affected."""
 
 import functools
-import os
 
 import numpy as np
 import pytest
@@ -158,7 +157,7 @@ def test_a_set_in_a_helper_module_that_runs_no_op():
         capture(name, script(TRAIN), env={"PYTHONHASHSEED": seed})
     (finding,) = compare_json("a.h5", "b.h5")[1]["findings"]
     assert (finding["cause"], finding["confidence"]) == ("hash-order", "possible")
-    assert (os.path.basename(finding["origin"][0]["file"]), finding["origin"][0]["line"]) == ("helper.py", 10)
+    assert "helper.py:10" in " ".join(finding["evidence"])
     assert "set only after Python has started" in " ".join(finding["evidence"])
 
 

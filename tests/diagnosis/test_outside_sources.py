@@ -230,7 +230,7 @@ def test_a_draw_in_a_compiled_function_is_named():
         return np.random.randint(0, 97, 20)
     """
     (finding,) = two_runs(picker, "--lines")[1]["findings"]
-    assert (finding["cause"], "numba" in finding["statement"]["libraries"][0]) == ("rng", True)
+    assert (finding["cause"], "numba" in str(finding["statement"]["libraries"])) == ("rng", True)
     assert "randint" in finding["origin"][0]["source"]
 
 

@@ -38,6 +38,7 @@ class Follows(Enum):
 class SetDecides(NamedTuple):
     frame: Frame
     follows: Follows
+    others: tuple[Frame, ...] = ()  # sets that fit as well
 
     def tell(self, symptom: Symptom) -> Story:
         if self.follows is Follows.WORK:
@@ -52,6 +53,8 @@ class SetDecides(NamedTuple):
                 evidence += how_rows_differ(symptom)
         line = wording.line((self.frame,))
         evidence.append(f"{line} puts a set in order, and the runs have different string hash seeds.")
+        if self.others:
+            evidence.append(f"It may as well be {wording.listing(wording.line((each,)) for each in self.others)}.")
         if _hash_seed_was_set_too_late(symptom.runs):
             evidence.append("PYTHONHASHSEED is set only after Python has started, which does nothing.")
         return Story(summary, evidence, [f"Wrap the set at {line} in sorted(), or start Python with PYTHONHASHSEED=0."])
@@ -87,7 +90,7 @@ def set_reaches_the_symptom(symptom: Symptom) -> Iterator[Hypothesis]:
     yield Hypothesis(
         Cause.HASH_ORDER,
         support,
-        SetDecides(order, follows),
+        SetDecides(order, follows, tuple(other for alike, other in links if alike is link and other != order)),
         origin=(order,),
         subject="hash seed",
         remedies=(replace(FIXED_HASH_SEED, written_as=SortSet(order[:2])),),

@@ -38,7 +38,8 @@ class Callees:
             function = original_of(function)
             if function is None or is_a(function, ModuleType):
                 continue
-            is_an_object = not is_a(function, (type, *_FUNCTIONS)) and not inspect.ismethoddescriptor(function)
+            is_native = inspect.ismethoddescriptor(function) and self._own_function_in(function) is None
+            is_an_object = not (is_native or is_a(function, (type, *_FUNCTIONS)))
             kind = type(function) if is_an_object else owner or function
             package = self._library_of(kind)
             if package and called_name(call):
@@ -78,10 +79,16 @@ class Callees:
         is_users = file is not None and self._stacks.is_own(file)
         return "" if is_users or package in sys.stdlib_module_names or package.startswith(_NO_LIBRARIES) else package
 
+    def _own_function_in(self, wrapper: Any) -> FunctionType | None:
+        """The user's function that a library's object wraps, as a compiler's does."""
+        function = stored_attribute(wrapper, "__wrapped__")
+        is_own = type(function) is FunctionType and self._stacks.is_own(function.__code__.co_filename)
+        return function if is_own else None
+
     def _draws_in(self, wrapper: Any, by_line: Mapping[int, Written]) -> Iterator[Frame]:
         """A compiler puts generators of its own behind the names of Python's and NumPy's."""
-        function = stored_attribute(wrapper, "__wrapped__")
-        if type(function) is not FunctionType or not self._stacks.is_own(function.__code__.co_filename):
+        function = self._own_function_in(wrapper)
+        if function is None:
             return
         code = function.__code__
         for line in sorted({line for *_, line in code.co_lines() if line}):

@@ -287,6 +287,8 @@ class Digester:
         is_standard = package_of(kind) in sys.stdlib_module_names and not self._is_users(kind)
         if any(base.__name__ in _GENERATORS for base in kind.__mro__):
             return _NOTHING
+        if package_of(kind) == "bisect_repro":  # what a capture block gives holds the recording itself
+            return _NOTHING
         if is_standard and kind not in _RECORDS:
             return self._opaque()
         in_library = not (is_standard or self._is_users(kind))

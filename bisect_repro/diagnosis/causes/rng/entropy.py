@@ -1,5 +1,6 @@
 """Chance that no seed covers: `uuid`, `os.urandom`, `secrets`, and the clock taken for a seed."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -16,6 +17,8 @@ from bisect_repro.diagnosis.ties import Sign
 from bisect_repro.trace.events import Stack
 from bisect_repro.trace.notes import EntropyUse
 
+_ASKS_THE_SYSTEM = re.compile(r"uuid|urandom|secrets|token_|SystemRandom")
+
 
 class FromTheSystem(NamedTuple):
     use: EntropyUse
@@ -27,7 +30,14 @@ class FromTheSystem(NamedTuple):
             f"{call} at {line} takes its value from the operating system, whatever the seed.",
         ]
         fix = f"At {line}, use a counter or a seeded generator in place of {call}."
+        if not _is_written_there(self.use):
+            fix = f"Seed what {line} calls, so that it has no need of {call}."
         return Story(f"the data depends on {call}", evidence, [fix])
+
+
+def _is_written_there(use: EntropyUse) -> bool:
+    """Otherwise a library makes the call for that line."""
+    return bool(use.stack) and _ASKS_THE_SYSTEM.search(use.stack[0].source) is not None
 
 
 @rule(*THROUGH_PYTHON)
@@ -40,6 +50,8 @@ def entropy_reaches_the_data(symptom: Symptom) -> Iterator[Hypothesis]:
     for use in symptom.noted.entropy_uses:
         if symptom.output and use.call.startswith("uuid") and not use.is_repeated:
             continue  # the run's name is printed and saved beside its results
+        if symptom.runs.trail and not _is_written_there(use):
+            continue  # the statements name that library
         link = link_to(symptom, use.stack, targets)
         if link >= Link.TRACED or (link > Link.NONE and use.is_repeated and _may_key_the_rows(symptom)):
             yield Hypothesis(
