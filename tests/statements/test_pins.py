@@ -37,6 +37,18 @@ print(model.weights, chosen)
     assert "Model(workers=1)" in path.read_text() and "sample(rows, seed=SEED)" in path.read_text()
 
 
+def test_an_argument_that_the_users_class_hands_on_to_a_librarys_is_tried():
+    path = script(f"""\
+{START}class Mine(acme.Model): pass
+model = Mine(workers=4)
+model.fit(rows)
+print(model.weights)
+""")
+    report = check_unprotected(path)[1]
+    assert verdicts(report) == [("threads", "proven")]
+    assert report["check"]["edits"] == ["Pass workers=1 to Mine at train.py:5."]
+
+
 KINDS = {
     "hash seed": ("result = acme.distinct(map(str, rows))", "hash-order", "string hash seed"),
     "entropy": ("result = acme.mixed(rows)", "rng", "draws from the system's entropy"),

@@ -42,6 +42,9 @@ class Callees:
             is_an_object = not (is_native or is_a(function, (type, *_FUNCTIONS)))
             kind = type(function) if is_an_object else owner or function
             package = self._library_of(kind)
+            if not package and is_a(function, type) and any(each.arg in KNOBS for each in call.keywords):
+                # The user's class may hand such an argument on to the library's class that it extends.
+                package = next(filter(None, map(self._library_of, function.__mro__)), "")
             if package and called_name(call):
                 knobs = {} if is_an_object else _knobs_of(function, call, is_method=owner is not None)
                 draws_at = tuple(self._draws_in(function, by_line)) if is_an_object else ()
