@@ -10,6 +10,7 @@ from bisect_repro.experiments.bench import Extent, Made, NothingRecordedError
 from bisect_repro.experiments.ledger import Ledger
 from bisect_repro.experiments.leftovers import START_AFRESH, blame_leftovers
 from bisect_repro.experiments.remedies import as_the_user_applies
+from bisect_repro.experiments.sources_of_chance import ADDRESSES
 from bisect_repro.experiments.trials import Trial, Trials
 
 _REPEATS_OF_A_LEVEL = 2
@@ -32,6 +33,9 @@ class Confirmation:
 
     def run(self) -> Agreement | Trial:
         """Whether the agreement holds, or a trial with a further difference, from which the search must go on."""
+        if ADDRESSES in self._ledger.remedies:  # any change to the run moves its objects, and would get the blame
+            self._ledger.notes.append("The runs agree only with pinned addresses. Mend that line, and check again.")
+            return Agreement.FAILS
         if not self._written:
             was_just_so = self._agreed.extent == self._without_ops and self._as_pasted == self._ledger.remedies
             return Agreement.HOLDS if was_just_so else self._run_without_ops(None)

@@ -116,6 +116,10 @@ class OriginProver:
             if self._has_hung:
                 finding = finding.saying(_HANGS)
             return Proof([finding], [self._pinned[0]], self._pinned[1]) if self._pinned else Proof([finding], [], None)
+        if needed and self._pinned is None and _is_a_guess(origin):
+            pins = listing(remedy.name for remedy in needed)
+            finding = finding.saying(f"With {pins} the difference is gone. It begins at that line or before it.")
+            return Proof([finding], needed, self._trials_with[frozenset(needed)])
         proven = self._proven(finding, origin, needed or [])
         if needed and (self._pinned is None or all(remedy.is_a_fix for remedy in needed)):
             return Proof([proven], needed, self._trials_with[frozenset(needed)])
@@ -167,6 +171,11 @@ class OriginProver:
         else:
             shown = "It remained with the entropy, the addresses, the hash seed and the clock pinned."
         return revised(finding, case.with_proof_of(hypothesis)).saying(shown)
+
+
+def _is_a_guess(origin: Origin) -> bool:
+    """Whether a line is blamed for no more than that it used a handle last."""
+    return origin.query is not None and not (origin.query.statement.callees or origin.query.statement.names_chance)
 
 
 def _without_a_guess_at_chance(finding: Finding) -> Finding:

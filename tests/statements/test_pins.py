@@ -100,6 +100,20 @@ def test_what_a_closed_file_holds_is_blamed_on_its_writer():
     assert [line.strip() for line in origins(check(path)[1])] == ["archive.dump(file)"]
 
 
+def test_a_line_that_only_wrote_last_is_not_proven():
+    path = script("""
+        import os, tempfile
+        folder = tempfile.mkdtemp(dir=".")
+        with open("rows.bin", "wb") as file:
+            file.write(os.fsencode(folder))
+        os.rmdir(folder)
+        print("score", int.from_bytes(open("rows.bin", "rb").read()) % 999_983)
+    """)
+    status, report = check(path)
+    proven = [line for line, (_, sure) in zip(origins(report), verdicts(report), strict=True) if sure == "proven"]
+    assert (status, [line for line in proven if "mkdtemp" not in line]) == (1, [])
+
+
 def test_a_run_that_waits_for_the_pinned_clock_is_ended():
     path = script("""
         import ctypes, time
