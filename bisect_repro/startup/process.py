@@ -165,7 +165,8 @@ class ProcessCapture:
 
     def _stop_if_done(self, recording: "Recording") -> None:
         recorder = recording.recorder
-        if recording not in self._claimed or not self._stopper.is_due(recorder):
+        # A capture cannot end while it cannot be written, so the run then stops a step later.
+        if recording not in self._claimed or recorder.commits.are_blocked() or not self._stopper.is_due(recorder):
             return
         # Hooks stay on: this runs inside one, and the thread is about to end.
         recorder.close("stopped", f"it was stopped after {recorder.steps.number} steps")

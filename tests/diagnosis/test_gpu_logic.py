@@ -1,6 +1,7 @@
 """The reasoning about CUDA ops, on captures written by hand, and kernel names on the CPU."""
 
 import _thread
+import itertools
 import threading
 from pathlib import Path
 
@@ -278,3 +279,22 @@ def test_the_workspace_variable_is_advised_only_where_strict_mode_needs_it(versi
         needed,
         "torch.use_deterministic_algorithms(True)",
     )
+
+
+@torch.library.custom_op("extension::add_up", mutates_args=())
+def add_up(values: torch.Tensor, deterministic: bool) -> torch.Tensor:
+    return values * (1 + next(ROUNDINGS) * 2**-23)
+
+
+ROUNDINGS = itertools.cycle([0, 1])
+
+
+@pytest.mark.parametrize(("deterministic", "cause"), [(False, "atomic-reduction"), (True, "unexplained")])
+def test_an_extension_races_unless_its_own_argument_forbids_it(record, deterministic, cause):
+    def work():
+        torch.manual_seed(0)
+        torch.nn.Linear(8, 8)(add_up(torch.randn(4, 8), deterministic))
+
+    finding = only_finding(bisect_repro.compare(record(work), record(work)), cause)
+    assert ("deterministic=True" in finding.fix[0] if finding.fix else False) != deterministic
+    assert not finding.remedies

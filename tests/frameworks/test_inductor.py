@@ -15,7 +15,7 @@ from torch._inductor import config, lowering
 import bisect_repro
 from bisect_repro.adapters.pytorch.compiling.inductor import private
 from bisect_repro.adapters.pytorch.compiling.inductor.launches import Access, Wrapper, access_of, listening
-from bisect_repro.trace.events import Kind, Tag
+from bisect_repro.trace.events import Kind, Role, Tag
 from bisect_repro.trace.reader import Reader
 
 aten = torch.ops.aten
@@ -225,3 +225,37 @@ def test_a_triton_launch_is_found_and_passed_on(monkeypatch):
     assert call("x", "y") == (("x", "y", 64), {"stream": 0})
     monkeypatch.setattr(listening, "listener", lambda number, kernel, args, kwargs: (number, args))
     assert call("x", "y") == (0, ("x", "y", 64))
+
+
+def test_the_unfilled_seed_of_attention_is_no_input_of_its_backward_kernel(record):
+    """CPU kernels stand in for CUDA's, which leave a seed and an offset unfilled when there is no dropout."""
+    garbage = iter(range(100))
+
+    def forward(query, key, value, *_, **__):
+        output, sums = aten._scaled_dot_product_flash_attention_for_cpu(query, key, value)
+        return output, sums.contiguous(), torch.tensor(next(garbage)), torch.tensor(next(garbage))
+
+    def backward(gradient, query, key, value, _, output, sums, *__, **___):
+        arguments = gradient, query, key, value, output, sums, 0.0, False
+        return *aten._scaled_dot_product_flash_attention_for_cpu_backward(*arguments), None
+
+    def attend(rows):
+        heads = rows.view(1, 32, 2, 8).transpose(1, 2)
+        return aten._scaled_dot_product_efficient_attention(heads, heads, heads, None, True)[0]
+
+    def program():
+        torch.compiler.reset()
+        torch.manual_seed(0)
+        torch.compile(attend)(torch.randn(32, 16, requires_grad=True)).square().sum().backward()
+
+    with torch.library._scoped_library("aten", "IMPL") as kernels:
+        kernels.impl("_scaled_dot_product_efficient_attention", forward, "CPU")
+        kernels.impl("_scaled_dot_product_efficient_attention_backward", backward, "CPU")
+        paths = record(program), record(program)
+
+    def inputs_of_backward(path):
+        with Reader(path) as run:
+            (event,) = [each for each in run.events(0, Kind.CALL) if "attention_backward" in each.site.op]
+            return [operand.digest for operand in event.of_role(Role.INPUT)]
+
+    assert inputs_of_backward(paths[0]) == inputs_of_backward(paths[1])

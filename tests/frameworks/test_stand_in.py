@@ -75,3 +75,18 @@ def test_check_turns_benchmarking_off_where_the_script_turns_it_on():
         "Replace the script's own setting at train.py:12 with: torch.backends.cudnn.benchmark = False"
     ]
     assert "with the names of kernels" in report["check"]["experiments"][1]["what"]
+
+
+def test_a_stop_that_falls_inside_the_capture_of_a_graph_comes_a_step_later():
+    script("""
+        import torch
+        torch.manual_seed(0)
+        model = torch.nn.Linear(8, 8).cuda()
+        for step in range(6):
+            torch.cuda.is_current_stream_capturing = lambda: False
+            batch = torch.ones(4, 8).cuda()
+            torch.cuda.is_current_stream_capturing = lambda: step == 2
+            model(batch)
+    """)
+    status, report = check("--max-steps", "3", "--", *ON_STAND_IN, "train.py")
+    assert (status, [run["steps"] for run in report["runs"]]) == (0, [4, 4]), report

@@ -8,6 +8,6 @@ import numpy as np
 def show(*arrays):
     digest = hashlib.sha256()
     for array in arrays:
-        values = array.detach() if hasattr(array, "detach") else array
+        values = array.detach().cpu() if hasattr(array, "detach") else array
         digest.update(np.asarray(values).tobytes())
     print("result", digest.hexdigest())

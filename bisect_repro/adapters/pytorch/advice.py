@@ -50,7 +50,8 @@ INFLUENCES = [
     influence(
         COMPILERS_TUNING,
         "kernel-choice",
-        "Give both runs one TORCHINDUCTOR_CACHE_DIR, and fill it with a run beforehand. It holds the choices.",
+        "Call torch.use_deterministic_algorithms(True), which stops the timing of reductions. Or give both runs one "
+        "TORCHINDUCTOR_CACHE_DIR, and fill it with a run beforehand. It holds the choices.",
         [Tag.COMPILED],
     ),
     influence(TUNING, "kernel-choice", "Give that kernel's triton.autotune a single config.", [Tag.CUSTOM]),
@@ -117,6 +118,7 @@ RNN_DROPOUT = "cuDNN's dropout state for RNNs"
 # What makes a race that deterministic mode does not mend.
 TRITON_KERNEL = "a Triton kernel"
 NO_DETERMINISTIC_KERNEL = "no deterministic kernel"
+OWN_SWITCH = "its own deterministic argument"
 
 
 def deterministic_mode(version: TorchVersion, has_cuda: bool) -> list[str]:
@@ -142,6 +144,11 @@ FIXES = {
     Topic.RACE.about(NO_DETERMINISTIC_KERNEL): [
         "PyTorch has no deterministic GPU kernel for this op, so deterministic mode would raise. "
         "Run it on the CPU, or use another op, such as a mean for adaptive pooling or zeros for reflection padding."
+    ],
+    Topic.RACE.about(OWN_SWITCH): [
+        "This op has a deterministic argument of its own, which is off, and PyTorch's deterministic mode does not set "
+        "it. Pass deterministic=True to the function that runs it. In transformers, FLASH_ATTENTION_DETERMINISTIC=1 "
+        "does that for flash-attn."
     ],
     Topic.SEED.about(CPU_GENERATOR): ["torch.manual_seed(0)"],
     Topic.SEED.about(DEVICE_GENERATOR): ["torch.manual_seed(0)"],

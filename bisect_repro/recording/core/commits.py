@@ -37,10 +37,13 @@ class Commits:
         if len(writer.pending) > MAX_PENDING_EVENTS or writer.pending_bytes > _MAX_PENDING_BYTES:
             self.now()
 
+    def are_blocked(self) -> bool:
+        return any(blocks() for blocks in self.blockers)
+
     def now(self) -> None:
         """Commit, unless the recording has ended or a blocker forbids it."""
         capture = self._capture
-        if not capture.alive or any(blocks() for blocks in self.blockers):
+        if not capture.alive or self.are_blocked():
             return
         with capture.lock:
             for callback in self.before:

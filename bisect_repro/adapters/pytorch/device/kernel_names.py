@@ -112,8 +112,8 @@ class KernelNames:
             self._waiting[label] = event, on_gpu
 
     def _may_switch_profiler(self) -> bool:
-        """Autograd puts a thread's profiler back as it was, after each node."""
-        return self._observer.on_own_thread() and not private.in_backward()
+        """Autograd puts a thread's profiler back after each node. Stopping one waits, which breaks a CUDA graph."""
+        return self._observer.on_own_thread() and not private.in_backward() and not capturing()
 
     def _start(self, on_gpu: bool) -> None:
         if not self._may_switch_profiler():

@@ -53,7 +53,7 @@ class DeviceQueue:
         self._copies: list[tuple[int, int, Form, torch.Tensor]] = []
         self._devices: set[torch.device] = set()
         recorder.commits.before.append(self.fetch)
-        recorder.commits.blockers.append(self._capturing)
+        recorder.commits.blockers.append(capturing)  # waiting for the device would break that CUDA graph
 
     def digest(self, tensor: torch.Tensor, layout: Layout, as_stored: bool) -> int:
         tensor = private.raw_view(tensor)
@@ -129,10 +129,6 @@ class DeviceQueue:
         for sums, (_, places) in zip(_to_host([sums for sums, _ in done]), done, strict=True):
             for digest, start, stop in places:
                 self._fetched[digest] = xxh3_64_intdigest(sums[start:stop].tobytes())
-
-    def _capturing(self) -> bool:
-        """Waiting for the device would break a CUDA graph that is being captured."""
-        return bool(self._devices) and capturing()
 
 
 def _flat(tensor: torch.Tensor) -> torch.Tensor:

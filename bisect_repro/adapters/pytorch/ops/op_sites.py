@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import torch
 
 from bisect_repro.adapters.pytorch import settings
-from bisect_repro.adapters.pytorch.advice import NO_DETERMINISTIC_KERNEL
 from bisect_repro.adapters.pytorch.memory.digests import Digests
 from bisect_repro.adapters.pytorch.ops.catalog import OpInfo
-from bisect_repro.adapters.pytorch.ops.races import has_no_deterministic_kernel, may_race
+from bisect_repro.adapters.pytorch.ops.races import race_in
 from bisect_repro.recording.core.recorder import Scope
 from bisect_repro.recording.core.stacks import Node
 from bisect_repro.trace.events import Kind, Phase, Role, Settings, Site, Slot, Tag
@@ -44,15 +43,15 @@ def build_site(parts: SiteParts, key: Sequence[Any], arguments: Mapping[str, Any
     if backend:
         in_force[Fact.BACKEND] = backend
     tags = _with_library(info.tags, backend, device, slots)
+    race = race_in(info.base, arguments, device, in_force)
+    in_force |= race or {}
     flags = {
         Tag.RANDOM: any(slot.role is Role.GENERATOR for slot in slots),
         Tag.TRANSPOSED: arguments.get("transposed") is True,
         Tag.PARTIAL: parts.partial,
         Tag.LEAVES: info.base in _TO_NUMBER or any(_TO_PYTHON.search(frame.source) for frame in parts.node.frames[:1]),
-        Tag.RACING: may_race(info.base, arguments, device, in_force),
+        Tag.RACING: race is not None,
     }
-    if flags[Tag.RACING] and has_no_deterministic_kernel(info.base, device):
-        in_force[Fact.THREADS_FROM] = NO_DETERMINISTIC_KERNEL
     return Site(
         Kind.OP,
         info.name,

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from bisect_repro.adapters.pytorch.advice import NO_DETERMINISTIC_KERNEL, OWN_SWITCH
 from bisect_repro.trace.events import Setting
 from bisect_repro.trace.facts import Fact
 
@@ -39,6 +40,19 @@ _CUDA_INCURABLE = re.compile(
 _NO_REDUCTION = 0
 
 
+def race_in(
+    name: str, arguments: Mapping[str, Any], device: str, settings: Mapping[str, Setting]
+) -> dict[str, Setting] | None:
+    """None if an op cannot race. Otherwise the settings that say why deterministic mode would not mend it, if any."""
+    is_of_an_extension = "." in name
+    if is_of_an_extension and arguments.get("deterministic") is False:
+        return {Fact.THREADS_FROM: OWN_SWITCH}
+    if not may_race(name, arguments, device, settings):
+        return None
+    is_incurable = device.startswith("cuda") and _CUDA_INCURABLE.fullmatch(name)
+    return {Fact.THREADS_FROM: NO_DETERMINISTIC_KERNEL} if is_incurable else {}
+
+
 def may_race(name: str, arguments: Mapping[str, Any], device: str, settings: Mapping[str, Setting]) -> bool:
     mode = settings.get(Fact.DETERMINISTIC_ALGORITHMS)
     if mode == "on":
@@ -53,10 +67,6 @@ def may_race(name: str, arguments: Mapping[str, Any], device: str, settings: Map
             return arguments["self"].dtype == torch.float32 and _updates(arguments) >= _SERIAL_ADDS
         return _updates(arguments) >= _SERIAL_WRITES
     return name in ("index_copy", "index_copy_", "max_unpool2d", "max_unpool3d")
-
-
-def has_no_deterministic_kernel(name: str, device: str) -> bool:
-    return device.startswith("cuda") and _CUDA_INCURABLE.fullmatch(name) is not None
 
 
 def _races_on_cuda(name: str, arguments: Mapping[str, Any]) -> bool:

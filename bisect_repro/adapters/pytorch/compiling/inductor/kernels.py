@@ -21,7 +21,7 @@ from bisect_repro.adapters.pytorch.memory.layouts import Spec, locate
 from bisect_repro.adapters.pytorch.memory.writers import Memory
 from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
 from bisect_repro.adapters.pytorch.ops.catalog import OpInfo
-from bisect_repro.adapters.pytorch.ops.races import may_race
+from bisect_repro.adapters.pytorch.ops.races import race_in
 from bisect_repro.recording.core.recorder import Reading
 from bisect_repro.recording.core.values import Keep
 from bisect_repro.recording.objects.named import leaves
@@ -68,6 +68,9 @@ class GraphRun:
         if observer.recorder.active:
             with observer.guard:
                 site = self._site(number, kernel, args, kwargs)
+                for position in _scratch_positions(kernel):
+                    if is_tensor(result[position]):
+                        self._memory.scratch(result[position])  # so that the backward kernel does not read its garbage
                 self._record(site, inputs, _outputs(launch, kernel, args, kwargs, result))
         return result
 
@@ -101,7 +104,9 @@ class GraphRun:
             races = Tag.RACING in site.tags and (device != "cpu" or in_force.get(Fact.THREADS) != 1)
         else:
             info = _info_of(kernel)
-            races = info is not None and may_race(info.base, info.named(args, kwargs), device, in_force)
+            race = race_in(info.base, info.named(args, kwargs), device, in_force) if info else None
+            races = race is not None
+            in_force |= race or {}
         tags = site.tags | {Tag.RACING} if races else site.tags - {Tag.RACING}
         return site._replace(settings=tuple(item for item in in_force.items() if item[1] is not None), tags=tags)
 
@@ -142,11 +147,15 @@ def _outputs(
     elif "out" in kwargs or is_tensor(result):
         written = [("result", launch.result or launch.buffers[0], kwargs.get("out", result))]
     else:
-        info = _info_of(kernel)
         results = enumerate(result if isinstance(result, Sequence) else ())
-        scratch = info.scratch_outputs if info else ()
+        scratch = _scratch_positions(kernel)
         written = [(f"result.{position}", "", value) for position, value in results if position not in scratch]
     return [(name, buffer, value) for name, buffer, value in written if is_tensor(value) and locate(value)]
+
+
+def _scratch_positions(kernel: Any) -> tuple[int, ...]:
+    info = _info_of(kernel)
+    return info.scratch_outputs if info else ()
 
 
 def _dense(tensors: Named) -> Named:
