@@ -76,7 +76,8 @@ def begins_a_log(root: Root) -> bool:
     if pair.kind is Kind.ENTRY:
         return all(map(is_few, pair.a.operands))
     if root.untraced:
-        return is_few(root.untraced.a)
+        is_between_ops = pair.kind is Kind.OP and root.untraced.a.source != NO_EVENT  # where no time can come in
+        return is_few(root.untraced.a) and not is_between_ops
     return bool(pair.unmatched(Role.INPUT)) and _gathers_a_few_numbers_each(pair)
 
 

@@ -12,6 +12,7 @@ class Cause(StrEnum):
     """
 
     RNG = "rng"
+    MISSING_WAIT = "missing-wait"
     CORRUPTION = "corruption"
     COLLECTIVE = "collective"
     UNINITIALIZED = "uninitialized"

@@ -80,6 +80,14 @@ class Isolate:
 
 
 @dataclass(frozen=True)
+class RunBefore:
+    """Add a statement just before another."""
+
+    line: Line
+    code: str  # with its imports
+
+
+@dataclass(frozen=True)
 class SortListing:
     line: Line
 
@@ -118,6 +126,7 @@ Edit = (
     | SeedEnvironment
     | OwnGenerator
     | Isolate
+    | RunBefore
     | SortListing
     | SortSet
     | StableHash

@@ -13,6 +13,7 @@ class Fact(StrEnum):
     GRAD_MODE = "grad mode"
     AUTOCAST = "autocast"
     THREADS = "threads"
+    STREAM = "stream"  # the number of a GPU's stream, if that is not the default one
     BACKEND = "backend"  # the library that really ran the op
     DETERMINISTIC_ALGORITHMS = "deterministic algorithms"  # "on", "off" or "warn only"
     CUDNN_BENCHMARK = "cudnn.benchmark"

@@ -38,7 +38,9 @@ class Counting(TorchDispatchMode):
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         result = op(*args, **kwargs or {})
         given, made = ([each for each in tree_leaves(part) if torch.is_tensor(each)] for part in (args, result))
-        if not (op.is_view or "empty" in op.name()) and any(each.is_cuda for each in given + made):
+        if not (op.is_view or "empty" in op.name() or op.name().startswith("aten::set_")) and any(
+            each.is_cuda for each in given + made
+        ):
             self.cost.launches += 1
             self.cost.moved += sum(each.nbytes for each in given + made)
             self.cost.waits += any(each.is_cuda for each in given) and not all(each.is_cuda for each in made)

@@ -52,6 +52,15 @@ def compiled(device):
     return model, lambda: cross_entropy(forward(tokens).flatten(0, 1), tokens.flatten())
 
 
+def large(device):
+    """A transformer of GPT-2's size in bfloat16, whose batch keeps a GPU busy."""
+    layers = [nn.TransformerEncoderLayer(768, 12, 3072, batch_first=True) for _ in range(12)]
+    model = nn.Sequential(nn.Embedding(32_000, 768), *layers, nn.Linear(768, 32_000))
+    tokens = torch.randint(32_000, (32, 1024), device=device)
+    loss = torch.autocast(device, torch.bfloat16)(lambda: cross_entropy(model(tokens).flatten(0, 1), tokens.flatten()))
+    return model.to(device), loss
+
+
 def distilgpt2(device):
     from transformers import AutoModelForCausalLM
 
@@ -60,4 +69,5 @@ def distilgpt2(device):
     return model.to(device), lambda: model(tokens, labels=tokens).loss
 
 
-MODELS = {builder.__name__: builder for builder in (mlp, resnet18, transformer, compiled, distilgpt2)}
+MODELS = {builder.__name__: builder for builder in (mlp, resnet18, transformer, compiled, large, distilgpt2)}
+ON_REQUEST = ("large", "distilgpt2")

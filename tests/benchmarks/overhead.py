@@ -18,7 +18,7 @@ from pathlib import Path
 
 import h5py
 import torch
-from models import MODELS
+from models import MODELS, ON_REQUEST
 from programs import PROGRAMS
 from threadpoolctl import threadpool_limits
 from torch.utils._debug_mode import DebugMode
@@ -151,7 +151,7 @@ def report_program(name, options, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("names", nargs="*", default=[name for name in (*MODELS, *PROGRAMS) if name != "distilgpt2"])
+    parser.add_argument("names", nargs="*", default=[name for name in (*MODELS, *PROGRAMS) if name not in ON_REQUEST])
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=5)

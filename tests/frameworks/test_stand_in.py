@@ -23,7 +23,7 @@ def run_on_stand_in(tests, *more_folders):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("subject", ["neutrality", "custom_kernels", "training"])
+@pytest.mark.parametrize("subject", ["neutrality", "custom_kernels", "training", "streams"])
 def test_on_the_stand_in(subject):
     run_on_stand_in(STAND_IN / f"{subject}.py")
 

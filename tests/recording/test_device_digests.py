@@ -9,9 +9,10 @@ import torch
 from support import batch, evidence, fit, mlp, only_finding, update
 
 import bisect_repro
-from bisect_repro.adapters.pytorch.device import formulas, pending, streams
+from bisect_repro.adapters.pytorch.device import formulas, pending
 from bisect_repro.adapters.pytorch.device.formulas import ROW, multiply_in_floats, row_sums, sketch_sums
-from bisect_repro.adapters.pytorch.device.tray import Tray
+from bisect_repro.adapters.pytorch.device.tray import Tray, bytes_of
+from bisect_repro.adapters.pytorch.memory.tensors import to_array
 from bisect_repro.trace.reader import Reader
 from bisect_repro.trace.sketch import BLOCK, sketch
 
@@ -26,7 +27,7 @@ def digest(tensor):
 
 def digests(tensors):
     for number, tensor in enumerate(tensors):
-        TRAY.add(number, [tensor])
+        TRAY.add(number, [bytes_of(tensor)])
     return [sums[start:stop].numpy().tobytes() for sums, places in TRAY.take() for _, start, stop in places]
 
 
@@ -84,12 +85,21 @@ def test_the_digest_ignores_where_the_memory_starts():
     assert digest(values[1:]) == digest(values[1:].clone())
 
 
-@pytest.mark.parametrize("size", [5, 4000, BLOCK, 33 * BLOCK + 17])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int64, torch.complex64, torch.bool])
-def test_sketches_match_the_hosts(size, dtype):
-    values = (sample(size, torch.float32) * 100).to(dtype)
-    on_host = sketch(values.numpy())
+def assert_same_sketch_as_on_the_host(values):
+    on_host = sketch(to_array(values))
     assert np.abs(sketch_sums(values).numpy() - on_host).max() <= 1e-6 * np.abs(on_host).max()
+
+
+@pytest.mark.parametrize("size", [5, 4000, BLOCK, 33 * BLOCK + 17])
+@pytest.mark.parametrize("dtype", [*DTYPES, torch.float16, torch.int64, torch.bool])
+def test_sketches_match_the_hosts(size, dtype, monkeypatch):
+    monkeypatch.setattr(formulas, "_BLOCKS_AT_ONCE", 8)
+    assert_same_sketch_as_on_the_host((sample(size, torch.float32) * 100).to(dtype))
+
+
+@pytest.mark.parametrize(("value", "dtype"), [(3e38, torch.float32), (3e38, torch.bfloat16), (6e-8, torch.float16)])
+def test_sketches_of_extreme_values_and_of_more_blocks_than_have_signs(value, dtype):
+    assert_same_sketch_as_on_the_host(torch.full((258 * BLOCK,), value, dtype=dtype))
 
 
 @pytest.mark.parametrize("level", ["ops", "layers", "steps"])
@@ -152,7 +162,7 @@ def test_a_host_capture_compares_with_a_device_one(record, budget):
 def test_results_are_fetched_once_for_each_commit_and_never_during_graph_capture(tmp_path, monkeypatch):
     fetches, capturing, to_host = [], [False], pending._to_host
     monkeypatch.setattr(pending, "_to_host", lambda results: fetches.append(len(results)) or to_host(results))
-    monkeypatch.setattr(pending.DeviceQueue, "_capturing", lambda _: capturing[0])
+    monkeypatch.setattr(pending, "capturing", lambda: capturing[0])
     model = mlp()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     with bisect_repro.capture("a.h5", digest="device"):
@@ -166,47 +176,3 @@ def test_results_are_fetched_once_for_each_commit_and_never_during_graph_capture
         capturing[0] = False
     with bisect_repro.load("a.h5") as trace:
         assert trace.activation(2, "3").shape == (12, 2)
-
-
-class StandInStream:
-    def __init__(self, name, log):
-        self.name, self.log, self.unfinished = name, log, []
-
-    def wait_stream(self, other):
-        self.log.append(f"{self.name} waits for {other.name}")
-
-    def synchronize(self):
-        self.log.append(f"the host waits for {self.name}")
-        while self.unfinished:
-            self.unfinished.pop()()
-
-
-def test_a_view_on_another_stream_is_read_in_its_turn(record, monkeypatch):
-    log = []
-    stand_ins = [StandInStream("side", log), StandInStream("main", log)]
-    monkeypatch.setattr(streams, "current_stream", lambda _: stand_ins[-1])
-
-    def work():
-        values = torch.ones(100)
-        stand_ins.pop()
-        torch.ones(100)
-        log.append("view")
-        values[:50]
-
-    record(work, digest="device")
-    assert log[:3] == ["view", "side waits for main", "main waits for side"]
-    assert sorted(log[3:]) == ["the host waits for main", "the host waits for side"]
-
-
-def test_pinned_memory_is_read_only_when_the_copy_to_it_is_done(contrast, monkeypatch):
-    stream = StandInStream("main", [])
-    monkeypatch.setattr(streams, "current_stream", lambda _: stream)
-    monkeypatch.setattr(torch.Tensor, "is_pinned", lambda _: True)
-
-    def work(late):
-        torch.ones(3)  # the GPU is now in use
-        memory = np.full(100, 0.0 if late else 7.0)
-        stream.unfinished.append(lambda: memory.fill(7))
-        torch.from_numpy(memory).sum()
-
-    assert contrast(work, digest="device").verdict == "identical"

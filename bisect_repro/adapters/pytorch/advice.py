@@ -174,6 +174,14 @@ FIXES = {
     Topic.RESTORE_SCALER: ["Save scaler.state_dict() in the checkpoint and pass it to scaler.load_state_dict()."],
     Topic.RACE: [line for line in _DETERMINISTIC if not line.startswith("import ")],
     Topic.CUDNN: ["torch.backends.cudnn.benchmark = False", "torch.backends.cudnn.deterministic = True"],
+    Topic.WAIT_FOR_STREAM: [
+        "Call torch.cuda.current_stream().wait_stream(that_stream) before the tensor is used, and "
+        "tensor.record_stream(torch.cuda.current_stream()) so that its memory is not handed out again too soon."
+    ],
+    Topic.WAIT_ON_HOST: ["Call torch.cuda.synchronize() before the copy is read, or drop non_blocking=True."],
+    Topic.WAIT_FOR_COPY: [
+        "Call torch.cuda.synchronize() before the source is written again, or drop non_blocking=True."
+    ],
     Topic.UNINITIALIZED: ["Fill the tensor before it is read: use torch.zeros, or a function from torch.nn.init."],
     Topic.STALE_GRADIENTS: ["Call optimizer.zero_grad() before each backward pass, and after any extra one."],
     Topic.RECOMPUTATION: [
@@ -204,6 +212,7 @@ REMEDIES = {
         Topic.ISOLATE.about(generator): [_TORCH.recipe("fork_rng", "torch.random.fork_rng()")]
         for generator in (CPU_GENERATOR, DEVICE_GENERATOR)
     },
+    Topic.WAIT: [_TORCH.recipe("a wait for the GPU", "torch.cuda.synchronize()")],
     Topic.CUDNN: [
         _TORCH.recipe("cuDNN's benchmarking off", FIXES[Topic.CUDNN][0], sets=(Fact.CUDNN_BENCHMARK, False)),
         _TORCH.recipe("deterministic cuDNN", *FIXES[Topic.CUDNN], sets=(Fact.CUDNN_DETERMINISTIC, True)),

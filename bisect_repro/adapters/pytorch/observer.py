@@ -235,6 +235,7 @@ class Observer(Hooks):
         readings = [self.look(name, tensor)._replace(source=NO_EVENT) for name, tensor in outputs]
         device = readings[0].slot.device if readings else "cpu"
         in_force = settings.common_settings(settings.common_state()) + settings.kernel_settings(None, device)
+        in_force += self.digests.streams.setting()
         site = site._replace(settings=site.settings + in_force, derived=from_model and counts)
         index = self.recorder.emit(site, [*inputs, *readings], link)
         written_by(index, touched)

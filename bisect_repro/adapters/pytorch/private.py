@@ -321,6 +321,11 @@ def describe_object(argument: str, value: Any) -> str:
     return type(value).__name__
 
 
+def current_stream(gpu: int) -> int:
+    """Its handle. The public call builds an object, and this runs several times for each op."""
+    return torch._C._cuda_getCurrentRawStream(gpu)
+
+
 def raw_view(tensor: torch.Tensor) -> torch.Tensor:
     """The same memory, outside autograd and with no lazy conjugation or negation."""
     view = tensor.detach()

@@ -5,7 +5,7 @@ from functools import partial
 
 import libcst as cst
 
-from bisect_repro.diagnosis.edits import AddCode, Isolate
+from bisect_repro.diagnosis.edits import AddCode, Isolate, RunBefore
 from bisect_repro.experiments.patching.draft import Draft, Statement, name_of
 from bisect_repro.experiments.patching.own_seeds import is_seeding, seed_given_to
 
@@ -117,6 +117,12 @@ def _set_like(own: cst.Assign | cst.Call, statement: str) -> cst.CSTNode:
 def _runs_first(draft: Draft, node: cst.CSTNode, line: int) -> bool:
     statement = draft.enclosing(node, cst.SimpleStatementLine)
     return statement is not None and draft.parent(statement) is draft.module and draft.first_line(node) < line
+
+
+def run_before(draft: Draft, edit: RunBefore) -> None:
+    _, line = edit.line
+    if statement := draft.statement_at(line):
+        draft.add_before(statement, in_the_files_names(draft, edit.code, line))
 
 
 def isolate(draft: Draft, edit: Isolate) -> None:

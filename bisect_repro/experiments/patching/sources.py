@@ -96,6 +96,8 @@ def _plan(edit: Edit, draft: Draft, others: list[Draft]) -> None:
             pasting.add_code(draft, edit, others)
         case edits.Isolate():
             pasting.isolate(draft, edit)
+        case edits.RunBefore():
+            pasting.run_before(draft, edit)
         case edits.MoveSeed():
             seeding.move_seed(draft, edit)
         case edits.FixSeed():

@@ -22,8 +22,10 @@ ROWS_TOGETHER = 32  # cuBLAS takes no fewer than 17, and on some GPUs only a mul
 _COLUMNS = 8
 _EXACT_IN_FLOAT32 = 2**10  # products of two bytes
 _FLOAT_ROWS_AT_ONCE = 2**9  # which bounds the work space at 16 MB
-_BLOCKS_AT_ONCE = 32
-_MOST_PARTS = 8  # of a tensor that is sketched
+_BLOCKS_AT_ONCE = 2**8  # 20 million values. A sketch needs as much work space as the part that it is at
+_MOST_PARTS = 8
+_HEADROOM = 2**8  # more than the rows of a block
+_HALVES = (torch.float16, torch.bfloat16)
 
 Multiply = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
@@ -67,30 +69,44 @@ def multiply_in_floats(rows: torch.Tensor, keys: torch.Tensor) -> torch.Tensor:
 
 
 @cache
-def _signs(device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
-    return torch.tensor(host.value_signs(), device=device), torch.tensor(host.block_signs(), device=device)
+def _signs(device: torch.device, dtype: torch.dtype) -> tuple[torch.Tensor, torch.Tensor]:
+    """The signs of a block's values, and those of the blocks.
+
+    The first are scaled down and the second up, so that no sum of finite values overflows. Float16 would lose its
+    smallest values by that, and its sums have room anyway.
+    """
+    scale = 1 if dtype == torch.float16 else _HEADROOM
+    total = torch.float32 if device.type == "mps" else torch.float64  # Apple's GPUs have no float64
+    of_values = torch.tensor(host.value_signs().ravel() / scale, dtype=dtype, device=device)
+    return of_values, torch.tensor(host.block_signs() * scale, dtype=total, device=device)
 
 
 def sketch_sums(flat: torch.Tensor) -> torch.Tensor:
     """The buckets of `trace.sketch.sketch`, equal to the host's up to rounding."""
     values = torch.view_as_real(flat).view(-1) if flat.is_complex() else flat
-    wide = values.dtype == torch.float64 or (not values.is_floating_point() and values.itemsize > 2)
-    # Apple's GPUs have no float64. Elsewhere it keeps a sum of finite values finite.
-    total = torch.float32 if flat.is_mps else torch.float64
-    signs, block_signs = _signs(flat.device)
-    buckets = torch.zeros(host.WIDTH, dtype=total, device=flat.device)
-    # A part's work space is a few times its size, and each part takes several launches.
-    blocks = _BLOCKS_AT_ONCE * max(math.ceil(len(values) / (host.BLOCK * _BLOCKS_AT_ONCE * _MOST_PARTS)), 1)
-    for number, part in enumerate(values.split(host.BLOCK * blocks)):
-        padded = torch.nn.functional.pad(part.to(total if wide else torch.float32), (0, -len(part) % host.BLOCK))
-        sums = (padded.view(-1, *signs.shape) * signs).sum(1, dtype=total)
-        buckets += (sums * _signs_of_blocks(block_signs, number * blocks, len(sums))).sum(0)
-    return buckets.view(-1, host.BUCKETS).sum(0)
+    is_wide = values.dtype == torch.float64 or (not values.is_floating_point() and values.itemsize > 2)
+    summed_as = torch.float64 if is_wide and not flat.is_mps else torch.float32
+    signed_as = values.dtype if values.dtype in _HALVES else summed_as  # a change of sign is exact in any type
+    signs, block_signs = _signs(flat.device, signed_as)
+    size = host.BLOCK * max(_BLOCKS_AT_ONCE, math.ceil(values.numel() / (host.BLOCK * _MOST_PARTS)))
+    sums = [_sums_of_blocks(part.to(signed_as), signs, summed_as) for part in values.split(size)]
+    together = sums[0] if len(sums) == 1 else torch.cat(sums)
+    return (together * _repeated(block_signs, together.shape[0])).view(-1, host.BUCKETS).sum(0)
 
 
-def _signs_of_blocks(signs: torch.Tensor, first: int, count: int) -> torch.Tensor:
-    """They repeat once they run out."""
-    first %= len(signs)
-    if first + count > len(signs):
-        signs = signs.repeat(math.ceil((first + count) / len(signs)), 1)
-    return signs[first : first + count]
+def _sums_of_blocks(values: torch.Tensor, signs: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    size = values.numel()
+    blocks, rest = divmod(size, host.BLOCK)
+    signed = values.new_empty(blocks + bool(rest), host.BLOCK)
+    if blocks:
+        torch.mul(values[: size - rest].view(blocks, host.BLOCK), signs, out=signed[:blocks])
+    if rest:
+        torch.mul(values[size - rest :], signs[:rest], out=signed[blocks, :rest])
+        signed[blocks, rest:].zero_()
+    return signed.view(-1, host.BLOCK // host.WIDTH, host.WIDTH).sum(1, dtype=dtype)
+
+
+def _repeated(signs: torch.Tensor, count: int) -> torch.Tensor:
+    """The signs of so many blocks. They repeat once they run out."""
+    known = signs.shape[0]
+    return (signs if count <= known else signs.repeat(math.ceil(count / known), 1))[:count]

@@ -1,20 +1,20 @@
 """Results that are still on a device. They are fetched together, just before a commit."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import ExitStack
 
 import numpy as np
 import torch
 from xxhash import xxh3_64_intdigest
 
 from bisect_repro.adapters.pytorch import private
-from bisect_repro.adapters.pytorch.device import streams
 from bisect_repro.adapters.pytorch.device.formulas import sketch_sums
-from bisect_repro.adapters.pytorch.device.streams import Streams, capturing
-from bisect_repro.adapters.pytorch.device.tray import Tray
-from bisect_repro.adapters.pytorch.memory.layouts import Layout
+from bisect_repro.adapters.pytorch.device.streams import Stream, Streams, capturing
+from bisect_repro.adapters.pytorch.device.tray import Bytes, Tray, bytes_of
+from bisect_repro.adapters.pytorch.memory.layouts import Geometry, Layout
 from bisect_repro.adapters.pytorch.memory.tensors import capturing_graph, is_huge_broadcast, to_array
+from bisect_repro.recording.core.memo import Memo
 from bisect_repro.recording.core.recorder import Recorder
 from bisect_repro.recording.core.values import Keep
 from bisect_repro.trace.arrays import Array
@@ -22,6 +22,7 @@ from bisect_repro.trace.layout import Form
 
 _MAX_WAITING = 2**15  # each takes up to 2 kB of device memory, and most take 32 bytes
 _MAX_BYTES_FOR_ROWS = 2**22
+_MAX_BYTES_SKETCHED_ON_HOST = 2**18  # one copy costs less than the launches of a sketch
 
 
 class Later:
@@ -46,44 +47,39 @@ class DeviceQueue:
         self._recorder = recorder
         self._streams = streams
         self.unsettled: set[Tray] = set()  # those that have yet to copy a tensor
-        self._trays: dict[object, Tray] = {}  # by stream
+        self._trays: Memo[tuple[str, Stream], Tray] = Memo(lambda place: Tray(torch.device(place[0])), sys.maxsize)
         self._waiting = 0
         self._fetched: list[int] = []
         self._sketches: list[tuple[int, int, torch.Tensor]] = []
         self._copies: list[tuple[int, int, Form, torch.Tensor]] = []
-        self._devices: set[torch.device] = set()
+        self._devices: set[str] = set()
         recorder.commits.before.append(self.fetch)
         recorder.commits.blockers.append(capturing)  # waiting for the device would break that CUDA graph
 
-    def digest(self, tensor: torch.Tensor, layout: Layout, as_stored: bool) -> int:
+    def digest(self, tensor: torch.Tensor, storage: torch.UntypedStorage, geometry: Geometry, as_stored: bool) -> int:
+        offset, layout = geometry
+        if as_stored or layout.mark == 0:
+            return self._digest(layout, [(storage, offset, layout.nbytes)])
         tensor = private.raw_view(tensor)
-        if as_stored:
-            tensor = tensor.as_strided((tensor.numel(),), (1,))
-        elif is_huge_broadcast(layout):
+        if is_huge_broadcast(layout):
             tensor = tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
-        return self.digest_together([tensor])
+        return self._digest(layout, [bytes_of(tensor)])
 
-    def digest_together(self, tensors: Sequence[torch.Tensor]) -> int:
-        """One digest of several tensors on one device. Call `settle` before any of them can change."""
-        device = tensors[0].device
-        with self._recorder.lock, ExitStack() as turns:
+    def digest_together(self, layout: Layout, tensors: Sequence[torch.Tensor]) -> int:
+        """One digest of the tensors that make up one of this layout."""
+        return self._digest(layout, list(map(bytes_of, tensors)))
+
+    def _digest(self, layout: Layout, parts: list[Bytes]) -> int:
+        """Call `settle` before any of the bytes can change."""
+        with self._recorder.lock:
             if self._waiting >= _MAX_WAITING:
                 self.fetch()
-            is_borrowed = [turns.enter_context(self._streams.reading(tensor)) for tensor in tensors]
-            tray = self._tray_for(device)
-            tray.add(self._waiting, [_flat(tensor) for tensor in tensors])
+            tray = self._trays[layout.device, self._streams.use(layout)]
+            tray.add(self._waiting, parts)
             self.unsettled.add(tray)
-            if any(is_borrowed):  # its own stream waits only for what has been launched by now
-                self.settle()
             self._waiting += 1
-            self._devices.add(device)
+            self._devices.add(layout.device)
             return Later(self._fetched, self._waiting - 1)  # type: ignore[return-value]
-
-    def _tray_for(self, device: torch.device) -> Tray:
-        key = streams.current_stream(device) or device
-        if key not in self._trays:
-            self._trays[key] = Tray(device)
-        return self._trays[key]
 
     def settle(self) -> None:
         """Copy all the tensors that were given since the last call, in one launch."""
@@ -96,10 +92,11 @@ class DeviceQueue:
             return
         if is_huge_broadcast(layout) or capturing_graph(tensor):
             return
-        with private.no_torch_function(), private.no_dispatch(), self._streams.reading(tensor):
-            self._devices.add(tensor.device)
+        with private.no_torch_function(), private.no_dispatch():
+            self._streams.use(layout)
+            self._devices.add(layout.device)
             for form in self._recorder.values.forms(layout.nbytes, what):
-                if form is Form.SKETCH:
+                if form is Form.SKETCH and layout.nbytes > _MAX_BYTES_SKETCHED_ON_HOST:
                     self._sketches.append((event, position, sketch_sums(_flat(tensor.detach()))))
                 elif form is Form.FULL or layout.nbytes <= _MAX_BYTES_FOR_ROWS:
                     copy = tensor.detach().to("cpu", non_blocking=True, copy=True)
@@ -112,7 +109,7 @@ class DeviceQueue:
         with private.no_torch_function(), private.no_dispatch():
             self.settle()
             self._streams.wait_for_reads()
-            for device in self._devices:
+            for device in map(torch.device, self._devices):
                 if device.type not in ("cpu", "cuda"):
                     torch.accelerator.synchronize(device)
             self._fetch_digests()

@@ -1,14 +1,17 @@
-"""Keeps our reads of GPU memory in order with the program's work, whichever CUDA stream each is on."""
-
-from collections.abc import Iterator
-from contextlib import contextmanager
-from weakref import WeakKeyDictionary
+"""The CUDA streams on which we read. We make none of them wait, since that may be the wait that a script forgot."""
 
 import torch
 
+from bisect_repro.adapters.pytorch import private
+from bisect_repro.adapters.pytorch.memory.layouts import Layout
+from bisect_repro.trace.events import Settings
+from bisect_repro.trace.facts import Fact
 
-def current_stream(device: torch.device) -> torch.Stream | None:
-    return torch.accelerator.current_stream(device.index) if device.type == "cuda" else None
+Stream = int | None  # its handle, which is 0 for a GPU's default stream. None for the host and for other devices
+
+
+def current_stream(layout: Layout) -> Stream:
+    return None if layout.gpu is None else private.current_stream(layout.gpu)
 
 
 def capturing() -> bool:
@@ -17,41 +20,43 @@ def capturing() -> bool:
 
 class Streams:
     def __init__(self) -> None:
-        self.gpus: set[torch.device] = set()
-        self._used: set[torch.Stream] = set()
-        self._homes: WeakKeyDictionary[torch.UntypedStorage, torch.Stream] = WeakKeyDictionary()
+        self.latest_gpu: int | None = None
+        self._known: dict[tuple[int, int], torch.Stream] = {}
+        self._used: set[tuple[int, int]] = set()
+        self._settings: dict[int, Settings] = {0: ()}
 
-    @contextmanager
-    def reading(self, tensor: torch.Tensor) -> Iterator[bool]:
-        """A program may take a view on one stream while another writes or frees the memory, but we read the view.
+    def use(self, layout: Layout) -> Stream:
+        """Note that a read of ours is launched on the current stream."""
+        gpu = layout.gpu
+        if gpu is None:
+            return None
+        stream = private.current_stream(gpu)
+        if (gpu, stream) not in self._known:
+            self._known[gpu, stream] = torch.accelerator.current_stream(gpu)
+        self._used.add((gpu, stream))
+        self.latest_gpu = gpu
+        return stream
 
-        So a read takes its turn on the stream where that memory was first seen. Gives whether that is another.
-        """
-        stream = current_stream(tensor.device)
-        if stream is None:
-            yield False
-            return
-        self.gpus.add(tensor.device)
-        self._used.add(stream)
-        home = self._homes.setdefault(tensor.untyped_storage(), stream)
-        if home == stream:
-            yield False
-            return
-        stream.wait_stream(home)
-        yield True
-        home.wait_stream(stream)
+    def setting(self) -> Settings:
+        """Numbers the current stream in the order of first use, unless it is the default."""
+        if self.latest_gpu is None:
+            return ()
+        stream = private.current_stream(self.latest_gpu)
+        if stream not in self._settings:
+            self._settings[stream] = ((Fact.STREAM, len(self._settings)),)
+        return self._settings[stream]
 
     def wait_for_reads(self) -> None:
         """Not for the whole device: a receive that NCCL has begun may end only after this process goes on to send."""
         while self._used:
-            self._used.pop().synchronize()
+            self._known[self._used.pop()].synchronize()
 
     def has_arrived(self, tensor: torch.Tensor) -> bool:
         """A non-blocking copy to pinned host memory returns before it is done. This waits for it, if it may."""
-        if not tensor.is_pinned():
+        if self.latest_gpu is None or not tensor.is_pinned():
             return True
         if capturing():
             return False
-        for stream in filter(None, map(current_stream, list(self.gpus))):
-            stream.synchronize()
+        for gpu in {gpu for gpu, _ in self._known}:
+            torch.accelerator.current_stream(gpu).synchronize()
         return True

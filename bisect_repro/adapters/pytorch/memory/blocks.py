@@ -5,7 +5,8 @@ from typing import Any, Protocol
 
 import torch
 
-from bisect_repro.adapters.pytorch.memory.layouts import Geometry, Spec
+from bisect_repro.adapters.pytorch.device.streams import Stream, current_stream
+from bisect_repro.adapters.pytorch.memory.layouts import Geometry, Layout, Spec
 from bisect_repro.adapters.pytorch.memory.unwritten import Unwritten
 from bisect_repro.trace.events import NO_EVENT, Entry
 
@@ -46,6 +47,7 @@ class Block(weakref.ref):  # type: ignore[type-arg]
         "flights",
         "last_event",
         "outside",
+        "stream",
         "unwritten",
         "views",
         "wholly_written",
@@ -57,9 +59,20 @@ class Block(weakref.ref):  # type: ignore[type-arg]
     dense: tuple[int, int, int, int] | None
     derived: bool
     outside: bool
+    stream: Stream  # on which the program last wrote it or needed its values. On any other, it may not be ready
     wholly_written: bool  # by the last op that wrote into it
     unwritten: Unwritten | None
     flights: list[Flight] | None
+
+    def is_on_another_stream(self, layout: Layout) -> bool:
+        return self.stream is not None and self.stream != current_stream(layout)
+
+    def move_to(self, stream: Stream) -> None:
+        """The program reads it there now. So it is digested again, which shows if the program did not wait."""
+        self.stream = stream
+        if not self.outside:
+            self.views.clear()
+            self.dense = None
 
 
 Touched = tuple[View, Block | None]

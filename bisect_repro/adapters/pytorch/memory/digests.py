@@ -31,14 +31,15 @@ class Digests:
     def __init__(self, recorder: Recorder) -> None:
         self._where = recorder.options.digest
         self._recorder = recorder
-        self._streams = Streams()
-        self.queue = DeviceQueue(recorder, self._streams)
+        self.streams = Streams()
+        self.queue = DeviceQueue(recorder, self.streams)
         self._cpu_on_host = self._where != "device"
+        self._sees_copies = recorder.options.level == "ops"  # and so `Memory` knows which are still on their way
         self.slots = Memo(self._make_slot, _MAX_SLOTS)
 
     def reads_the_host_directly(self) -> bool:
         """Whether a tensor on the host is digested there, with no copy from a device to wait for."""
-        return self._cpu_on_host and not self._streams.gpus
+        return self._cpu_on_host and (self._sees_copies or self.streams.latest_gpu is None)
 
     def on_device(self, layout: Layout) -> bool:
         if layout.is_cpu and self._cpu_on_host:
@@ -54,7 +55,7 @@ class Digests:
         offset, layout = geometry
         if type(tensor) is not torch.Tensor:
             tensor = as_plain(tensor)
-        if layout.is_cpu and self._streams.gpus and not self._streams.has_arrived(tensor):
+        if layout.is_cpu and not (self._sees_copies or self.streams.has_arrived(tensor)):
             return None
         if layout.is_cpu and self._cpu_on_host and (as_stored or layout.mark == 0):
             try:
@@ -67,17 +68,16 @@ class Digests:
             self._recorder.gaps.blind_spot(_GRAPHS)
             return None
         if self.on_device(layout):
-            return self.queue.digest(tensor, layout, as_stored) if is_backed(tensor, storage, geometry) else None
-        if layout.is_cpu:
-            return host_digest(tensor, storage, geometry, as_stored)
-        with self._streams.reading(tensor):
-            return host_digest(tensor, storage, geometry, as_stored)
+            is_there = is_backed(tensor, storage, geometry)
+            return self.queue.digest(tensor, storage, geometry, as_stored) if is_there else None
+        self.streams.use(layout)
+        return host_digest(tensor, storage, geometry, as_stored)
 
     def of_whole_block(self, tensor: torch.Tensor, storage: torch.UntypedStorage, layout: Layout) -> int | None:
         """As `of`, and quicker, for a tensor in row-major order that fills its storage. None for any other."""
         if layout.mark != 0 or layout.nbytes != storage.nbytes():
             return None
-        if layout.is_cpu and self._cpu_on_host and not self._streams.gpus:
+        if layout.is_cpu and self._cpu_on_host:
             try:
                 start = tensor.data_ptr()
             except UNREADABLE:
@@ -88,14 +88,15 @@ class Digests:
 
     def of_parts(self, tensor: torch.Tensor) -> int | None:
         """As `of`, for a sparse, nested or wrapper tensor."""
-        if not self.on_device(layout_of(tensor)):
+        layout = layout_of(tensor)
+        if not self.on_device(layout):
             return digest_of_parts(tensor)
         parts = None if capturing_graph(tensor) else plain_parts(tensor)
         if not parts:
             return None
         # A wrapper can keep a few numbers, such as its scale, on the host.
         moved = [private.raw_view(part).to(tensor.device, non_blocking=True) for part in parts]
-        return self.queue.digest_together(moved)
+        return self.queue.digest_together(layout, moved)
 
     def slot(self, role: Role, name: str, spec: Spec, holds: Holds = Holds.NOTHING) -> Slot:
         return self.slots[role, name, spec, holds]

@@ -27,6 +27,7 @@ class Layout:
         "as_stored",
         "device",
         "dtype",
+        "gpu",
         "is_array",
         "is_cpu",
         "is_small",
@@ -48,6 +49,7 @@ class Layout:
         self.numpy_dtype = numpy_dtype(self.dtype)
         self.shape, self.strides, self.device = shape, strides, device
         self.is_cpu = device == "cpu"
+        self.gpu = torch.device(device).index if device.startswith("cuda") else None
         self.itemsize = dtype.itemsize
         self.nbytes = math.prod(shape) * dtype.itemsize
         reach = sum((size - 1) * stride for size, stride in zip(shape, strides or (), strict=False))

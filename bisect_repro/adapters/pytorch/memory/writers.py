@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from bisect_repro.adapters.pytorch import private
+from bisect_repro.adapters.pytorch.device.streams import Stream, current_stream
 from bisect_repro.adapters.pytorch.memory.blocks import Arrivals, Block, Flight, Touched, View
 from bisect_repro.adapters.pytorch.memory.composites import Composites
 from bisect_repro.adapters.pytorch.memory.digests import Digests
@@ -43,7 +44,7 @@ class Memory:
         """Digest an input and find its source.
 
         A glance is for an op that uses only a part of it. It is settled if the reader needs the values now, so that
-        any collective that fills it must be over.
+        any collective or other stream that fills it must be done.
         """
         located = locate(tensor)
         if located is None:
@@ -51,6 +52,12 @@ class Memory:
         storage, geometry = located
         block = self.blocks.get(id(storage))
         view = block.views.get(geometry) if block is not None else None
+        if block is not None and block.is_on_another_stream(geometry[1]):
+            if not settled:
+                is_known = view is not None and view.spec[1] is _NONE
+                return view if view and is_known else View(0, (geometry[1], _IGNORED), block.writer, 0, block.derived)
+            block.move_to(current_stream(geometry[1]))
+            view = block.views.get(geometry)
         if block is None or view is None or block.unwritten is not None:
             return self._read_new(tensor, storage, geometry, block, glance, settled)
         layout, note = view.spec
@@ -79,7 +86,7 @@ class Memory:
     ) -> View:
         layout = geometry[1]
         if block is None:
-            block = self._new_block(storage, outside=True)
+            block = self._new_block(storage, current_stream(layout), outside=True)
         elif block.flights and not self._land(storage, geometry, block, settled):
             return View(0, (layout, _IGNORED), block.writer, self.epoch, block.derived)
         known = block.views.get(geometry)
@@ -181,7 +188,7 @@ class Memory:
         offset, layout = geometry
         block = self.blocks.get(id(storage))
         if block is None:
-            block = self._new_block(storage, False, derived)
+            block = self._new_block(storage, None if layout.is_cpu else current_stream(layout), False, derived)
             digest, spec = self._digests.of_whole_block(tensor, storage, layout), layout.plain
             if digest is None:
                 digest, spec = self._digest(tensor, storage, geometry, block, len(layout.shape) == 2)
@@ -197,7 +204,7 @@ class Memory:
         elif aliasing and dense and layout.mark is not None and dense[0] == offset and dense[1] == layout.nbytes:
             # A reshaped or permuted view of a range that was just digested needs no second pass over memory.
             digest, spec, epoch = dense[2] ^ layout.mark, layout.as_stored, dense[3]
-        elif aliasing and block.outside and layout.nbytes > _MAX_ENTRY_BYTES:
+        elif aliasing and ((block.outside and layout.nbytes > _MAX_ENTRY_BYTES) or block.is_on_another_stream(layout)):
             digest, spec = 0, (layout, _IGNORED)
         else:
             digest, spec = self._digest(tensor, storage, geometry, block, aliasing or len(layout.shape) == 2)
@@ -215,6 +222,7 @@ class Memory:
         block = self.blocks.get(id(storage))
         if block is None:
             block = self._new_block(storage)
+        block.stream = current_stream(layout)
         block.views.clear()
         block.dense, block.outside, block.writer = None, False, NO_EVENT
         block.derived = derived or block.derived
@@ -242,7 +250,7 @@ class Memory:
             return None
         storage = tensor.untyped_storage()
         block = self.blocks.get(id(storage))
-        if block is None or block.flights or block.unwritten:
+        if block is None or block.flights or block.unwritten or block.is_on_another_stream(layout):
             return None
         digest = self._digests.of_whole_block(tensor, storage, layout)
         if digest is None:
@@ -295,6 +303,13 @@ class Memory:
             block.flights = [*(block.flights or ()), Flight(tensor.dtype, geometry, launch, maybe_running)]
         return view, block
 
+    def copying_to_host(self, tensor: torch.Tensor, derived: bool, source: torch.Tensor) -> Touched:
+        """A copy that does not block will fill this tensor, in its turn on the stream of its source."""
+        view, block = self.wrote(tensor, derived, readable=False)
+        if block is not None:
+            block.stream = current_stream(layout_of(source))
+        return view, block
+
     def allocated(self, tensor: torch.Tensor) -> Touched:
         """An op returned memory that it has not filled."""
         located = locate(tensor)
@@ -320,13 +335,15 @@ class Memory:
         block.unwritten = Unwritten(located[0], _IGNORED)
         return view, block
 
-    def _new_block(self, storage: torch.UntypedStorage, outside: bool = False, derived: bool = False) -> Block:
+    def _new_block(
+        self, storage: torch.UntypedStorage, stream: Stream = None, outside: bool = False, derived: bool = False
+    ) -> Block:
         # No Python code may run as a tensor is freed: a Ctrl-C that struck there would be swallowed.
         block = Block(storage, partial(self.blocks.pop, id(storage)))
         block.writer = block.last_event = NO_EVENT
         block.views = {}
         block.dense = block.unwritten = block.flights = None
-        block.derived, block.outside = derived, outside
+        block.derived, block.outside, block.stream = derived, outside, stream
         self.blocks[id(storage)] = block
         return block
 

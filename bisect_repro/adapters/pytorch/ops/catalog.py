@@ -151,7 +151,7 @@ class OpInfo:
         first, *others = self.uses.values() or [Use.READ]
         if first in (Use.SHAPE, Use.OVERWRITE) or any(use is not Use.READ for use in others):
             return False
-        if self.random or self.in_cudnn_rnn or self.base in SCATTERS or self.base in ("lift_fresh", "set_"):
+        if self.random or self.in_cudnn_rnn or self.base in SCATTERS or self.base in ("lift_fresh", "set_", "to"):
             return False
         return self.ordinary and (results == 1 or not self.updates)
 

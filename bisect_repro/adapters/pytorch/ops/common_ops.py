@@ -43,6 +43,7 @@ class CommonOps:
         self._memory = observer.memory
         self._blocks = observer.memory.blocks
         self._digest = observer.digests.of_whole_block
+        self._streams = observer.digests.streams
         self._events = events
         self._kernels = kernels
 
@@ -51,7 +52,8 @@ class CommonOps:
     ) -> Inputs | None:
         """Read the inputs before the op can change them. None if one of them turns out not to be ordinary."""
         if kwargs:
-            if info.has_beta:  # at 0, it makes the op ignore an input
+            # A beta of 0 makes the op ignore an input, and a copy that does not block ends later.
+            if info.has_beta or kwargs.get("non_blocking"):
                 return None
             args = *args, *kwargs.values()
         key: list[Any] = []
@@ -72,6 +74,8 @@ class CommonOps:
                     layout = LAYOUTS[value.dtype, value.shape, value.stride(), value.is_cpu or value.device]
                     view = block.views[value.storage_offset() * layout.itemsize, layout]  # type: ignore[index]
                     is_fresh = view.epoch == epoch and view.digest and not block.unwritten and storage.resizable()
+                    if block.stream is not None and block.is_on_another_stream(layout):
+                        is_fresh = False
                 except _NOT_KNOWN:
                     is_fresh = False
                 if not is_fresh or (layout.is_small and self._digest(value, storage, layout) != view.digest):
@@ -130,6 +134,8 @@ class CommonOps:
         else:
             outputs, touched = self._several_results(info, result, derived, digests, sources)
         kernel = settings.kernel_settings(info.tags, device_of(args)) if info.heavy else ()
+        if self._streams.latest_gpu is not None:
+            kernel += self._streams.setting()
         lookup = info, situation, kernel, partly, outputs, tuple(kwargs), tuple(key)
         known = self._events.sites.get(lookup)
         if known is None:

@@ -12,7 +12,7 @@ from bisect_repro.adapters.pytorch.chance.rnn_dropout import RnnDropout
 from bisect_repro.adapters.pytorch.device.custom_kernels import CustomKernels
 from bisect_repro.adapters.pytorch.memory.blocks import Touched
 from bisect_repro.adapters.pytorch.memory.layouts import layout_of, locate
-from bisect_repro.adapters.pytorch.observer import Observer
+from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
 from bisect_repro.adapters.pytorch.ops.catalog import SCATTERS, OpInfo, Use
 from bisect_repro.adapters.pytorch.ops.collectives import Launch, uses_on_this_rank
 from bisect_repro.adapters.pytorch.ops.op_events import (
@@ -141,6 +141,7 @@ class OtherOps:
         partial = any(map(_is_part, call.targets))
         key, digests, sources = operands
         kernel = settings.kernel_settings(info.tags, device_of(args)) if info.heavy else ()
+        kernel += observer.digests.streams.setting()
         lookup = info, situation, kernel, partial, *key
         known = self._events.sites.get(lookup)
         if known is None:
@@ -203,6 +204,8 @@ class OtherOps:
         info, memory = call.info, self._memory
         if info.collective:
             return memory.launched(target, derived, call.launch, arguments.get("async_op", True))
+        if (source := _gpu_source_of_late_copy(arguments, target)) is not None:
+            return memory.copying_to_host(target, derived, source)
         filled = not call.garbage
         if filled and info.base in SCATTERS and (unwritten := memory.unwritten(target)):
             filled = unwritten.note_scatter(op, SCATTERS[info.base], arguments)
@@ -221,6 +224,8 @@ class OtherOps:
             return memory.wrote(tensor, derived)
         if info.collective:
             return memory.launched(tensor, derived, call.launch, arguments.get("async_op", True))
+        if (source := _gpu_source_of_late_copy(arguments, tensor)) is not None:
+            return memory.copying_to_host(tensor, derived, source)
         return memory.produced(tensor, derived, info.aliasing)
 
     def _grew(self, call: Call, tensor: torch.Tensor) -> bool:
@@ -229,6 +234,15 @@ class OtherOps:
             return False
         layout_before, _ = call.operands[0][1]
         return tensor.numel() > torch.Size(layout_before.shape).numel()
+
+
+def _gpu_source_of_late_copy(arguments: dict[str, Any], result: torch.Tensor) -> torch.Tensor | None:
+    """The tensor on a GPU that an op copies to the host, if it does so without blocking."""
+    if not (arguments.get("non_blocking") and result.is_cpu):
+        return None
+    return next(
+        (value for _, value in named_results(list(arguments.values())) if is_tensor(value) and value.is_cuda), None
+    )
 
 
 def _is_part(target: tuple[str, torch.Tensor]) -> bool:

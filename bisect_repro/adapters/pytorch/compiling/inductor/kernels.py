@@ -98,7 +98,7 @@ class GraphRun:
         launch, site = self._graph.launches[number], self._graph.kernel_site(number, self._placing)
         device = next((value.device.type for value in args if is_tensor(value)), "cpu")
         in_force: dict[str, Setting] = dict(site.settings + settings.common_settings(settings.common_state()))
-        in_force |= dict(settings.kernel_settings(None, device))
+        in_force |= dict(settings.kernel_settings(None, device) + self._observer.digests.streams.setting())
         if launch.generated:
             in_force |= {Fact.GENERATED_CODE: launch.code_digest, COMPILERS_TUNING: private.tuning_of(kernel)}
             races = Tag.RACING in site.tags and (device != "cpu" or in_force.get(Fact.THREADS) != 1)
