@@ -1,5 +1,6 @@
 """What we write: files that are checked before any work is spent and never left half written, and notes."""
 
+import glob
 import os
 import re
 import shutil
@@ -42,6 +43,13 @@ def check_capture_output(path: Path, force: bool, how_to_force: str) -> None:
     if os.path.exists(path) and not is_capture_or_empty(path):
         raise UsageError(f"{path} exists and is not a capture, so it was left alone. Delete it, or name another file.")
     check_output(path, force, how_to_force)
+
+
+def other_ranks(path: Path) -> dict[int, Path]:
+    """The captures of further ranks that lie beside a capture, by their numbers."""
+    files = path.parent.glob(f"{glob.escape(path.stem)}.rank*{glob.escape(path.suffix)}") if path.name else ()
+    numbers = ((file.name.removeprefix(f"{path.stem}.rank").removesuffix(path.suffix), file) for file in files)
+    return dict(sorted((int(number), file) for number, file in numbers if number.isdecimal()))
 
 
 def is_capture_or_empty(path: Path) -> bool:

@@ -83,10 +83,10 @@ def diagnose_commands(
 def _with_output(
     outcome: Outcome, a: Reader, b: Reader, tolerance: Tolerance | None, settled: Settled, compare: CompareOutput
 ) -> Outcome:
-    if not (a.looks_at_output and b.looks_at_output and a.finished and b.finished):
+    if not (a.looks_at_output and b.looks_at_output):
         return outcome
     if not (a.has_output and b.has_output):
-        return _without_output(outcome, a, b)
+        return _without_output(outcome, a, b) if a.finished and b.finished else outcome
     runs, _ = line_up(a, b, outcome.compared["step_offset"], tolerance)
     if runs.by_name or isinstance(runs, BatchRuns):
         note = "What the runs print and write was not compared, since they are two programs or batch their rows apart."

@@ -42,6 +42,7 @@ class OutputVerdict:
         self._runs = runs
         self._settled = settled
         self._is_tolerant = is_tolerant
+        self._can_doubt_labels = not (is_tolerant or settled.trusts_the_unclear)
         self._chance_reaches: dict[Origin, bool] = {}
 
     @cached_property
@@ -64,7 +65,7 @@ class OutputVerdict:
         return with_missing(outcome, list(map(_not_compared, first_of_each.values())))
 
     def _weight_of(self, difference: Difference) -> Weight:
-        """A source of chance that leads to the line outweighs a label, and settles a doubt."""
+        """A label is doubted if no clock leads to its line. A source of chance that does so settles any doubt."""
         weight, origin = difference.weight, difference.origin
         if weight is Weight.LOST:
             return weight
@@ -79,6 +80,8 @@ class OutputVerdict:
         is_open = Weight.EXTRA <= weight < Weight.RESULT or (weight is Weight.TIME and only_its_label_says_so)
         if is_open and not self._is_tolerant and self._has_chance(difference):
             return Weight.RESULT
+        if weight is Weight.TIME and only_its_label_says_so and self._can_doubt_labels:
+            return Weight.RESULT if difference.spot in self._settled.results else Weight.UNCLEAR
         if weight in (Weight.UNCLEAR, Weight.UNREAD) and self._settled.trusts_the_unclear:
             return Weight.EXTRA
         return weight

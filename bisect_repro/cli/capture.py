@@ -10,7 +10,7 @@ from bisect_repro.errors import RunError
 from bisect_repro.launch.command import resolve
 from bisect_repro.launch.foreground import exit_like, run_in_foreground
 from bisect_repro.options import Grain, Options, parse_size, parse_steps
-from bisect_repro.outputs import check_can_record, check_capture_output
+from bisect_repro.outputs import check_can_record, check_capture_output, other_ranks
 from bisect_repro.plan import Plan
 
 
@@ -41,9 +41,7 @@ def capture(
 ) -> None:
     """Run a training command, unchanged, and record it."""
     check_can_record()
-    from bisect_repro.diagnosis.wording import count, listing
     from bisect_repro.experiments.capture import capture_command
-    from bisect_repro.trace.ranks import other_ranks
 
     options = Options(
         level=level,
@@ -58,10 +56,11 @@ def capture(
     words = resolve(command or [])
     for file in (output, *other_ranks(output).values()):
         check_capture_output(file, force, "add --force")
-    signals: list[int] = []
     plan = Plan(output=str(output.absolute()), options=options, replace=force)
-    captured = capture_command(plan, partial(run_in_foreground, words, signals), signals)
+    captured = capture_command(plan, partial(run_in_foreground, words))
     if captured.files:
+        from bisect_repro.diagnosis.wording import count, listing
+
         first, *rest = captured.files
         others = f", and other threads or processes to {listing((file.name for file in rest), 3)}" if rest else ""
         note(

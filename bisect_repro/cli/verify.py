@@ -17,6 +17,7 @@ from typer.core import TyperCommand, TyperOption
 from bisect_repro.cli.streams import AsJson, BundleFile, Outputs, ReportFiles, deliver, note
 from bisect_repro.errors import RunError, UsageError
 from bisect_repro.launch.command import resolve
+from bisect_repro.launch.ended import describe_status
 from bisect_repro.launch.foreground import run_in_foreground
 from bisect_repro.options import Options, parse_steps
 from bisect_repro.outputs import check_can_record
@@ -131,12 +132,11 @@ def _update(verifier: "Verifier", words: list[str], capture: Path, baseline: Pat
 
 def _record(words: list[str], capture: Path, options: Options) -> str:
     """Run the command. Returns how it failed, or "" if it did not."""
-    from bisect_repro.experiments.capture import capture_command, describe_status
+    from bisect_repro.experiments.capture import capture_command
 
-    signals: list[int] = []
     plan = Plan(output=str(capture), options=options)
-    captured = capture_command(plan, partial(run_in_foreground, words, signals), signals)
-    if signals:
+    captured = capture_command(plan, partial(run_in_foreground, words))
+    if captured.was_interrupted:
         raise RunError("the command was interrupted, so nothing was compared or written.")
     failure = describe_status(captured.status) if captured.status else ""
     if failure and not captured.files:

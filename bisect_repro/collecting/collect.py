@@ -19,7 +19,8 @@ from bisect_repro.collecting.marks import MarkedLine, read_marks
 from bisect_repro.collecting.origins import Origins
 from bisect_repro.collecting.sources import Sources
 from bisect_repro.collecting.text import Passages, read_text
-from bisect_repro.launch.taps import MOST_LOGGED, Ended, Log, identity
+from bisect_repro.launch.ended import Ended
+from bisect_repro.launch.taps import MOST_LOGGED, Log, identity
 from bisect_repro.outputs import is_capture_or_empty
 from bisect_repro.trace.output import Document, Output
 from bisect_repro.trace.reader import Reader

@@ -19,6 +19,7 @@ _HAS_WORDS = re.compile(r"[^\d\s.,;e+-]")
 _UUID = re.compile(r"(?<![0-9a-f])[0-9a-f]{8}(-?)[0-9a-f]{4}\1[14][0-9a-f]{3}\1[89ab][0-9a-f]{3}\1[0-9a-f]{12}\b")
 _TEMPORARY = re.compile(r"\btmp[a-z0-9_]{8}(?![a-z0-9])")
 _MOST_SCRUBBED = 20_000  # lines. Each further one that needs it is masked whole
+_PIECE = 2**15  # characters
 _MOST_NAMES = 200
 _SHORTEST_NAME = 4
 
@@ -35,16 +36,21 @@ class Hider:
         self._marks = {name: mark for name, mark in marks.items() if len(name) >= _SHORTEST_NAME}
 
     def text(self, text: str) -> str:
-        """Lines that differ only in their digits are judged once, so a million of them take no time."""
-        text = self._without_names(self._scrubber.without_known(text))
-        data = text.encode(errors="replace")
-        shapes = data.translate(_ZEROS)
-        distinct = {line.removesuffix(b"\n") for line in set(io.BytesIO(shapes))}
-        unsafe = {shape for shape in distinct if not self._shape_is_safe(shape.decode())}
+        """Lines that differ only in their digits are judged once, so a million of them take little time."""
+        shapes = _distinct_shapes(text)
+        if len(text) < _PIECE or self._may_hold_names(b"\n".join(shapes)):
+            named, text = text, self._without_names(self._scrubber.without_known(text))
+            shapes = shapes if text == named else _distinct_shapes(text)
+        unsafe = {shape for shape in shapes if not self._shape_is_safe(shape.decode())}
+        text = text if text.isascii() else text.encode(errors="replace").decode()
         if not unsafe:
-            return text if text.isascii() else data.decode()
-        lines = zip(data.decode().split("\n"), shapes.split(b"\n"), strict=True)
+            return text
+        lines = zip(text.split("\n"), _shape_of(text).split(b"\n"), strict=True)
         return "\n".join(self._scrubbed(line) if shape in unsafe else line for line, shape in lines)
+
+    def _may_hold_names(self, shapes: bytes) -> bool:
+        sought = *self._scrubber.sought, self._folder, tempfile.gettempdir(), "tmp", *self._marks
+        return any(_shape_of(name).partition(b"\n")[0] in shapes for name in sought)
 
     def value(self, name: str, text: str) -> str:
         """A member's name may be all that gives a password away."""
@@ -75,6 +81,24 @@ class Hider:
         if self._scrubs_left < 0:
             return mask_of(line)
         return self._scrubber.result_text(_UUID.sub("<id>", line))
+
+
+def _shape_of(text: str) -> bytes:
+    return text.encode(errors="replace").translate(_ZEROS)
+
+
+def _distinct_shapes(text: str) -> set[bytes]:
+    """Piece by piece, since fresh memory for a copy of the whole would cost more than the work."""
+    shapes: set[bytes] = set()
+    start = 0
+    while start < len(text):
+        stop = text.find("\n", start + _PIECE) + 1 or len(text)
+        piece = _shape_of(text[start:stop])
+        first = piece[: piece.find(b"\n") + 1]
+        repeats_one_line = bool(first) and piece == first * (len(piece) // len(first))
+        shapes.update((first if repeats_one_line else piece).split(b"\n"))
+        start = stop
+    return shapes
 
 
 def without_secret_columns(file: str, text: str, found: set[str]) -> str:

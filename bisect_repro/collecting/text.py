@@ -1,12 +1,14 @@
 """Splits what was printed, or written to a text file, into passages that each have one origin."""
 
+import mmap
+import os
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import groupby
 from typing import BinaryIO, NamedTuple
 
-from xxhash import xxh3_64
+from xxhash import xxh3_64_intdigest
 
 from bisect_repro.collecting.hiding import Hider
 from bisect_repro.collecting.marks import MarkedLine
@@ -15,7 +17,6 @@ from bisect_repro.trace.output import Passage
 
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))|\x08+")
 _OUR_NOTE = re.compile(r"^bisect-repro: .*", re.MULTILINE)
-_CHUNK = 2**22
 _MOST_SEARCHED = 2**28  # characters, for lines that other writers have broken into
 
 
@@ -26,14 +27,15 @@ class Text(NamedTuple):
 
 def read_text(file: BinaryIO, room: int) -> Text:
     """From the file's position on. Bytes that are no UTF-8 are kept as escapes, so that they still differ."""
-    kept = file.read(room)
-    if len(kept) < room:
-        return Text(kept.decode(errors="backslashreplace"), None)
-    whole_lines, _, cut_off = kept.rpartition(b"\n")
-    rest = xxh3_64(cut_off)
-    while chunk := file.read(_CHUNK):
-        rest.update(chunk)
-    return Text(whole_lines.decode(errors="backslashreplace"), rest.intdigest())
+    start = file.tell()
+    if os.fstat(file.fileno()).st_size <= start:
+        return Text("", None)
+    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped, memoryview(mapped) as data:
+        if len(data) - start < room:
+            return Text(str(data[start:], errors="backslashreplace"), None)
+        stop = mapped.rfind(b"\n", start, start + room)
+        kept = str(data[start : max(stop, start)], errors="backslashreplace")
+        return Text(kept, xxh3_64_intdigest(data[max(stop + 1, start) :]))
 
 
 class Passages:
@@ -81,7 +83,7 @@ def _take_out(text: str, marked: list[str]) -> tuple[str, Counter[str]]:
             left -= 1
         elif line:
             others.append(line)
-    rest = "\n".join([*others, text[position:]]) if others else text[position:]
+    rest = "\n".join([*others, text[position : len(text) - text.endswith("\n")]])
     # What is left shares a line with other text, as when two processes print at once.
     for line in sorted(+wanted, key=len, reverse=True)[: _MOST_SEARCHED // (len(rest) + 1)]:
         found = min(rest.count(line), wanted[line]) if line.strip() else 0

@@ -12,7 +12,6 @@ class Cause(StrEnum):
     """
 
     RNG = "rng"
-    MISSING_WAIT = "missing-wait"
     CORRUPTION = "corruption"
     COLLECTIVE = "collective"
     UNINITIALIZED = "uninitialized"

@@ -27,12 +27,13 @@ from bisect_repro.diagnosis.remedy import (
 )
 from bisect_repro.diagnosis.wording import count
 from bisect_repro.errors import BisectReproError, RunError, UsageError
-from bisect_repro.experiments.capture import Captured, capture_command, describe_status
+from bisect_repro.experiments.capture import capture_command
 from bisect_repro.experiments.patching.sources import Sources
 from bisect_repro.experiments.remedies import variables_of
 from bisect_repro.experiments.watch import Watch
 from bisect_repro.launch.background import end_of_log, run_logged
-from bisect_repro.launch.taps import Ended, Log, identity
+from bisect_repro.launch.ended import Captured, Ended, describe_status
+from bisect_repro.launch.taps import Log, identity
 from bisect_repro.options import Grain, Options, StepRanges
 from bisect_repro.plan import SPOOL_VARIABLE, Clock, OpToSave, Plan, Snippet, Source
 from bisect_repro.protection.guard import Guard

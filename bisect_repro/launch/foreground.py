@@ -10,17 +10,18 @@ from pathlib import Path
 
 from bisect_repro.errors import RunError
 from bisect_repro.launch.command import keeping_hook
-from bisect_repro.launch.taps import Ended, Taps
+from bisect_repro.launch.ended import Ended
+from bisect_repro.launch.taps import Taps
 from bisect_repro.launch.witness import Witness
 from bisect_repro.plan import SPOOL_VARIABLE
 
 _FORWARDED = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 
 
-def run_in_foreground(command: Sequence[str], asked_to_end: list[int], environment: Mapping[str, str]) -> Ended:
-    """Run a command to its end. SIGINT and SIGTERM go in `asked_to_end`."""
+def run_in_foreground(command: Sequence[str], environment: Mapping[str, str]) -> Ended:
+    """Run a command to its end."""
     numbers = _signals_to_forward()
-    forwarder = _Forwarder(asked_to_end)
+    forwarder = _Forwarder()
     with _handling(numbers, forwarder.receive), Taps(Path(environment[SPOOL_VARIABLE])) as taps:
         stdout, stderr = taps.descriptors.get(1), taps.descriptors.get(2)
         try:
@@ -32,14 +33,14 @@ def run_in_foreground(command: Sequence[str], asked_to_end: list[int], environme
         # The witness starts second, so the command was there for every signal that the witness gets.
         with Witness(numbers) as witness, _handling([signal.SIGWINCH], lambda *_: taps.follow_size()):
             forwarder.connect(process, witness)
-            return Ended(command, process.wait(), taps.logs)
+            return Ended(command, process.wait(), taps.logs, signals=forwarder.asked_to_end)
 
 
 class _Forwarder:
     """Passes on to the command each signal that it has not had already."""
 
-    def __init__(self, asked_to_end: list[int]) -> None:
-        self._asked_to_end = asked_to_end
+    def __init__(self) -> None:
+        self.asked_to_end: list[int] = []
         self._waiting: deque[int] = deque()
         self._ends: tuple[subprocess.Popen[bytes], Witness] | None = None
         self._busy = False
@@ -50,7 +51,7 @@ class _Forwarder:
 
     def receive(self, number: int, _: object) -> None:
         if number in (signal.SIGINT, signal.SIGTERM):
-            self._asked_to_end.append(number)
+            self.asked_to_end.append(number)
         self._waiting.append(number)
         self._pass_on()
 

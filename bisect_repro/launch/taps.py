@@ -7,7 +7,6 @@ import stat
 import subprocess
 import sys
 import termios
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -24,15 +23,6 @@ class Log(NamedTuple):
     start: int
     stream: str  # the device and inode of what the command wrote to
     is_ours: bool = False  # a relay's copy, which takes only so much
-
-
-class Ended(NamedTuple):
-    """How a command ended, and where its output is."""
-
-    command: Sequence[str]
-    status: int  # the exit status, or minus the signal
-    logs: list[Log]
-    written: Mapping[str, str] | None = None  # if it had a private view: where each file lies, by its path there
 
 
 def identity(file: int | Path) -> str:

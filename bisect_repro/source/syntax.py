@@ -12,11 +12,13 @@ ORDER_BLIND_CALLS = frozenset(
     {"sorted", "natsorted", "sort", "unique", "len", "set", "frozenset", "min", "max", "any", "all"}
 )
 _TEXT_CALLS = frozenset({"str", "repr", "hex", "chr", "format", "join", "strftime", "hexdigest", "decode"})
+_A_DURATION = r"(?i:\w*elapsed\w*|\w*(wall|cpu|run|user)_?time\w*)"
 _MEASURING_CALL = re.compile(
     r"(time|perf_counter|monotonic|process_time|thread_time)(_ns)?|now|utcnow|today|ctime|default_timer|timeit"
-    r"|autorange|elapsed_time|getrusage|get_traced_memory|\w*memory_(info|allocated|reserved)|virtual_memory|cpu_percent"
+    r"|autorange|getrusage|\w*memory_(\w*info|allocated|reserved|usage|stats)|(virtual|get_traced)_memory|mem_get_info|cpu_percent"
+    rf"|{_A_DURATION}"
 )
-_MEASURED_FIELD = re.compile(r"\w+_(time_|runtime)|\w*(fit|score)_time")
+_MEASURED_FIELD = re.compile(rf"\w+_time_|\w*(fit|score)_time|{_A_DURATION}")
 _NAMING_CALL = re.compile(r"uuid[14]|token_(hex|urlsafe)|mk[ds]?temp|\w*Temporary\w+|gethostname|node|getp?pid|id")
 
 # A process that makes many captures, as a test suite does, would spend much of each on studying the same files again.

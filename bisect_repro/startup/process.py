@@ -187,7 +187,7 @@ class ProcessCapture:
 
     def _is_worth_a_recording(self) -> bool:
         """Whether a process that used no framework is the command's first or has drawn, and no other has a capture."""
-        if self._is_worker() or os.getpid() != self._process or ending.why_cut_short():
+        if self._is_worker() or os.getpid() != self._process:
             return False
         if not self._spool.is_dir() or any(self._spool.glob("claim-*")) or any(self._spool.glob("streams/*")):
             return False

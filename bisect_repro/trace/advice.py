@@ -23,7 +23,7 @@ class Topic(StrEnum):
     RACE = "atomic-reduction"
     CUDNN = "cudnn-algorithm"
     AUTOTUNING = "autotuning by"  # about what does it
-    WAIT = "missing-wait"
+    WAIT = "wait"
     WAIT_FOR_STREAM = "wait for a stream"
     WAIT_ON_HOST = "wait on the host"
     WAIT_FOR_COPY = "wait for a copy"

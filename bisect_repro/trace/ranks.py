@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from bisect_repro.errors import CaptureFileError
+from bisect_repro.outputs import other_ranks
 from bisect_repro.trace.reader import Reader
 
 _RANK_IN_NAME = re.compile(r"(?:^|[._-])rank([0-9]{1,9})$")
@@ -23,12 +24,6 @@ def rank_files(path: Path) -> dict[int, Path]:
         return _in_folder(path)
     others = other_ranks(path)
     return others if others and not os.path.exists(path) else {0: path} | others
-
-
-def other_ranks(path: Path) -> dict[int, Path]:
-    files = path.parent.glob(f"{glob.escape(path.stem)}.rank*{glob.escape(path.suffix)}") if path.name else ()
-    numbers = ((file.name.removeprefix(f"{path.stem}.rank").removesuffix(path.suffix), file) for file in files)
-    return dict(sorted((int(number), file) for number, file in numbers if number.isdecimal()))
 
 
 def has_further_processes(path: Path) -> bool:

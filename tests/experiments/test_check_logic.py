@@ -10,8 +10,8 @@ from check_support import remedies_undone, verdicts
 
 import bisect_repro
 from bisect_repro.experiments.bench import Bench
-from bisect_repro.experiments.capture import Captured
 from bisect_repro.experiments.check import Investigation
+from bisect_repro.launch.ended import Captured
 from bisect_repro.reports.report import Report
 
 pytestmark = pytest.mark.quick

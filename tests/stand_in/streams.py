@@ -43,7 +43,7 @@ def test_a_batch_from_another_stream(record, stream, waits):
     if waits:
         assert report.verdict == "identical", str(report)
         return
-    finding = only_finding(report, "missing-wait")
+    finding = only_finding(report, "corruption")
     assert ("# the writer" in sources(finding), "wait_stream" in finding.fix[0]) == (True, True)
 
 
@@ -73,7 +73,7 @@ def test_a_copy_to_the_host(record, copy, waits):
     if waits:
         assert report.verdict == "identical", str(report)
         return
-    finding = only_finding(report, "missing-wait")
+    finding = only_finding(report, "corruption")
     assert (finding.op, "non_blocking=True" in sources(finding)) == ("aten.sum", True)
 
 

@@ -73,7 +73,7 @@ class Terms:
     """What two runs have in common, which decides what a difference in their output means."""
 
     limit: Limit | None = None
-    is_same_program: bool = True  # the same source and the same command
+    is_same_program: bool = True  # the same source and the same command, and neither run failed on the way
     is_resumed: bool = False
     has_ranks: bool = False
     saves_were_measured: bool = False  # by the tolerant comparison of the events, which knows each tensor's dtype

@@ -24,8 +24,9 @@ def terms_of(a: Reader, b: Reader, outputs: tuple[Output, Output], offset: int) 
     words_a, words_b = ({word.strip("_") for word in words} for words in (words_a, words_b))
     facts = {(str(value), str(b.environment.get(name))) for name, value in a.environment.items()}
     leftovers = [*a.noted.files_left_by(b.noted), *b.noted.files_left_by(a.noted)]
+    ran_the_same_code = outputs[0].code == outputs[1].code and a.finished and b.finished
     return Terms(
-        is_same_program=outputs[0].code == outputs[1].code and words_a == words_b and not offset,
+        is_same_program=ran_the_same_code and words_a == words_b and not offset,
         is_resumed=bool(offset),
         has_ranks=max(a.ranks, b.ranks) > 1,
         settings=(frozenset(words_a - words_b), frozenset(words_b - words_a)),

@@ -109,7 +109,7 @@ class TextComparison:
             yield self._whole_lines(Weight.EXTRA, a, b)  # the rows of a profile, which are sorted by their times
             return
         tokens_a, tokens_b = list(enumerate(a.tokens)), list(enumerate(b.tokens))
-        if a.essence == b.essence and len(tokens_a) != len(tokens_b):
+        if a.tokens == b.tokens or (a.essence == b.essence and len(tokens_a) != len(tokens_b)):
             yield self._whole_lines(Weight.SURROUNDINGS, a, b)
             return
         if len(tokens_a) != len(tokens_b) or (a.wording == b.wording and _are_shifted(a.tokens, b.tokens)):

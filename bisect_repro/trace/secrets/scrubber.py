@@ -40,7 +40,7 @@ class SecretScrubber:
     """
 
     def __init__(self) -> None:
-        self._sought: list[str] = []
+        self.sought: list[str] = []  # the values that are taken out of all text
         self._known: set[str] = set()  # with those that are too plain to be sought in all text
         self._variable_count = 0
         self.text = lru_cache(maxsize=_REMEMBERED)(self._scrub)
@@ -66,7 +66,7 @@ class SecretScrubber:
         unknown = set(secrets) - self._known - {REDACTED}
         self._known |= unknown
         if new := set(filter(self._is_unmistakable, unknown)):
-            self._sought = sorted({*self._sought, *new}, key=lambda secret: (-len(secret), secret))[:_MOST_SOUGHT]
+            self.sought = sorted({*self.sought, *new}, key=lambda secret: (-len(secret), secret))[:_MOST_SOUGHT]
             for cache in (self.text, self.user_text, self._stack, self._changed_settings, self._names):
                 cache.cache_clear()
 
@@ -82,7 +82,7 @@ class SecretScrubber:
 
     def without_known(self, text: str) -> str:
         """Take out only the values that are known to be secrets. This is quick, however long the text."""
-        for secret in self._sought:
+        for secret in self.sought:
             text = text.replace(secret, REDACTED)
         return text
 

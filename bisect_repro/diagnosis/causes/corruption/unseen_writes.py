@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from bisect_repro.diagnosis import wording
-from bisect_repro.diagnosis.cause import Cause, CauseInfo
+from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.rule import rule
 from bisect_repro.diagnosis.symptom import AT_A_ROOT, Symptom
 from bisect_repro.trace.events import NO_EVENT, Entry, Event, Kind, Operand, Role
 from bisect_repro.trace.reader import Reader
 
-INFO = CauseInfo(Cause.CORRUPTION, "a write that no op made")
 _FIX = (
     "Look for a NumPy view, an extension or another thread that writes to it. "
     "If there is none, test the machine's memory."

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from bisect_repro.diagnosis import wording
-from bisect_repro.diagnosis.cause import Cause, CauseInfo
+from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.edits import RunBefore
 from bisect_repro.diagnosis.hypothesis import Facts, Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import same_inputs
@@ -14,8 +14,6 @@ from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
 from bisect_repro.trace.advice import Topic
 from bisect_repro.trace.events import NO_EVENT, Event, Role, Stack
 from bisect_repro.trace.facts import Fact
-
-INFO = CauseInfo(Cause.MISSING_WAIT, "a missing wait for the GPU")
 
 
 class ReadTooEarly(NamedTuple):
@@ -69,16 +67,18 @@ def _copies_later(event: Event) -> bool:
 
 
 def _wait_before(symptom: Symptom) -> tuple[Remedy, ...]:
-    recipes = symptom.advice.recipes(INFO.name)
+    recipes = symptom.advice.recipes(Topic.WAIT)
     if not (recipes and symptom.stack):
         return ()
     code, line = recipes[0].paste, wording.line(symptom.stack)
     advice = f"Call {code.splitlines()[-1]} before {line}."
-    return (rewrite(INFO.name, f"{recipes[0].name} before {line}", RunBefore(symptom.stack[0][:2], code), advice),)
+    return (
+        rewrite(Cause.CORRUPTION, f"{recipes[0].name} before {line}", RunBefore(symptom.stack[0][:2], code), advice),
+    )
 
 
 def _propose(facts: Facts, origin: Stack, remedies: tuple[Remedy, ...]) -> Hypothesis:
-    return Hypothesis(Cause.MISSING_WAIT, Support.OBSERVED, facts, origin, remedies=remedies)
+    return Hypothesis(Cause.CORRUPTION, Support.OBSERVED, facts, origin, remedies=remedies)
 
 
 RULES = (read_before_it_was_written, source_changed_during_a_copy)
