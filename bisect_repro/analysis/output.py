@@ -69,7 +69,8 @@ class OutputVerdict:
         weight, origin = difference.weight, difference.origin
         if weight is Weight.LOST:
             return weight
-        if weight is Weight.UNCLEAR and difference.spot in self._settled.results:
+        is_users_bytes = weight is Weight.UNREAD and origin.maker is Maker.USER and difference.a is not None
+        if (weight is Weight.UNCLEAR or is_users_bytes) and difference.spot in self._settled.results:
             return Weight.RESULT
         if weight is not Weight.EXTRA and weight >= Weight.TIME and difference.spot in self._settled.times:
             return Weight.TIME

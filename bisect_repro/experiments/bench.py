@@ -1,9 +1,6 @@
 """Runs the user's command for an investigation: within its bounds, from the same files, with logs, and saying why."""
 
 import math
-import os
-import secrets
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -29,6 +26,7 @@ from bisect_repro.diagnosis.wording import count
 from bisect_repro.errors import BisectReproError, RunError, UsageError
 from bisect_repro.experiments.capture import capture_command
 from bisect_repro.experiments.patching.sources import Sources
+from bisect_repro.experiments.pins import PinnedValues, pinned_sources, variables_for
 from bisect_repro.experiments.remedies import variables_of
 from bisect_repro.experiments.watch import Watch
 from bisect_repro.launch.background import end_of_log, run_logged
@@ -38,16 +36,12 @@ from bisect_repro.options import Grain, Options, StepRanges
 from bisect_repro.plan import SPOOL_VARIABLE, Clock, OpToSave, Plan, Snippet, Source
 from bisect_repro.protection.guard import Guard
 from bisect_repro.protection.originals import Version
-from bisect_repro.protection.pinning import Pins
-from bisect_repro.trace.facts import Fact
 from bisect_repro.trace.ranks import further_processes, rank_files
 from bisect_repro.trace.reader import Reader
 from bisect_repro.trace.secrets.scrubber import SecretScrubber
 
 _VALUE_BUDGET = 32 * 2**20  # an investigation keeps many captures
-_ENTROPY = 2**22  # bytes that a run can read from /dev/urandom while that is pinned
-_SLOWEST_WITH_PINS = 10  # times the longest run; one that waits for a pinned clock never ends
-_ZEROS_FROM_MALLOC = "glibc.malloc.perturb=255:glibc.malloc.tcache_count=0"  # its cache would pass the filling by
+_SLOWEST_EXPERIMENT = 10  # times the longest run
 _LEAST_PATIENCE = 20.0  # seconds
 
 
@@ -56,7 +50,7 @@ class BoundReachedError(BisectReproError):
 
 
 class HangError(RunError):
-    """A run with pinned sources of chance was ended, since it took far longer than any before."""
+    """An experiment's run was ended, since it took far longer than any before."""
 
 
 class NothingRecordedError(RunError):
@@ -174,9 +168,10 @@ class Bench:
         earlier = until_it_departs_from.capture if until_it_departs_from else None
         watch = Watch(capture, training=extent.seconds, in_all=self.seconds_for_a_run, earlier=earlier)
         plan = self._plan(capture, extent, remedies, save_op)
-        variables = self._pin_sources(remedies) | variables_of(remedies)
-        has_pins = any(isinstance(remedy.change, PinnedSource) for remedy in remedies)
-        hangs_after = max(_SLOWEST_WITH_PINS * self.slowest, _LEAST_PATIENCE) if has_pins else math.inf
+        variables = variables_for(pinned_sources(remedies)) | variables_of(remedies)
+        if self.guard:
+            self.guard.pins = self._pinned.for_native_code(pinned_sources(remedies))
+        hangs_after = self._patience(extent, remedies)
         not_run: list[str] = []
 
         def start(environment: Mapping[str, str]) -> Ended:
@@ -197,7 +192,7 @@ class Bench:
             raise BoundReachedError(f"a capture could not be written ({str(error).rstrip('.')})") from error
         self._check_sources()
         if watch.seconds > hangs_after:
-            raise HangError("The command did not end in time with these pins.")
+            raise HangError("The command did not end in time.")
         self.slowest = max(self.slowest, watch.seconds)
         made = self._made(captured, watch, log)
         if not_run:
@@ -209,38 +204,14 @@ class Bench:
             return self.sources.can_make(remedy.change.edit)
         return self.guard is not None or not isinstance(remedy.change, PinnedSource)
 
-    def _pin_sources(self, remedies: Sequence[Remedy]) -> dict[str, str]:
-        """Tell the guard what to hold still in the next run. Returns the variables that go with that."""
-        sources = {remedy.change.source for remedy in remedies if isinstance(remedy.change, PinnedSource)}
-        if self.guard:
-            self.guard.pins = Pins(
-                entropy=str(self._entropy) if Source.ENTROPY in sources else None,
-                addresses=Source.ADDRESSES in sources,
-                clock=self._time_of_day if Source.CLOCK in sources else None,
-            )
-        # Python takes its hash seed from the entropy, and that is a source of its own.
-        is_by_chance = os.environ.get(Fact.HASH_SEED, "random") == "random"
-        variables: dict[str, str] = {}
-        if Source.ENTROPY in sources and is_by_chance:
-            variables[Fact.HASH_SEED] = str(secrets.randbits(32))
-        if Source.UNFILLED in sources:
-            variables["GLIBC_TUNABLES"] = _ZEROS_FROM_MALLOC
-        return variables
-
     @cached_property
-    def _time_of_day(self) -> float:
-        return time.time()
+    def _pinned(self) -> PinnedValues:
+        return PinnedValues(self.folder, self.held)
 
-    @cached_property
-    def _pinned(self) -> Path:
-        """A folder for what the runs are to share. It holds the user's data, and goes when the check ends."""
-        return Path(self.held.enter_context(tempfile.TemporaryDirectory(dir=self.folder))).absolute()
-
-    @cached_property
-    def _entropy(self) -> Path:
-        file = self._pinned / "entropy"
-        file.write_bytes(os.urandom(_ENTROPY))
-        return file
+    def _patience(self, extent: Extent, remedies: Sequence[Remedy]) -> float:
+        """The seconds after which a run counts as hung. It may wait for a pinned clock, or crawl under a close look."""
+        is_at_risk = pinned_sources(remedies) or (extent.lines and extent.lines.scale > 1)
+        return max(_SLOWEST_EXPERIMENT * self.slowest, _LEAST_PATIENCE) if is_at_risk else math.inf
 
     def _check_time(self) -> None:
         if self.seconds_left <= 0:
@@ -287,7 +258,7 @@ class Bench:
                 case Rewrite(edit) | PinnedResult(edit):
                     edits.append(edit)
                 case PinnedSource(Source.CLOCK):
-                    steady_clock = Clock(self._time_of_day)
+                    steady_clock = Clock(self._pinned.time_of_day)
                 case SeedAt(line):
                     seed_at.append(line)
                 case ZerosAt(line):
@@ -318,7 +289,7 @@ class Bench:
             low_at=extremes.low,
             high_at=extremes.high,
             steady_clock=steady_clock,
-            pinned_results=str(self._pinned) if any(isinstance(edit, PinResult) for edit in edits) else None,
+            pinned_results=str(self._pinned.folder) if any(isinstance(edit, PinResult) for edit in edits) else None,
         )
 
     def _write_copies(self, edits: list[Edit]) -> tuple[tuple[str, str], ...]:

@@ -10,12 +10,13 @@ from pathlib import Path
 from bisect_repro.analysis.commands import diagnose_commands
 from bisect_repro.analysis.outcome import Outcome
 from bisect_repro.analysis.output import Settled
-from bisect_repro.comparison.output.differences import Difference
+from bisect_repro.comparison.output.differences import Difference, Weight
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.hypothesis import Confidence
 from bisect_repro.diagnosis.remedy import Remedy, SteadyClock
 from bisect_repro.errors import NotComparableError, RunError
 from bisect_repro.experiments.bench import Bench, Extent
+from bisect_repro.experiments.sources_of_chance import CLOCK
 from bisect_repro.plan import Clock
 
 WHY = "an output may be a time, so give two runs the same clock"
@@ -51,6 +52,9 @@ def settle(
     """
     spots = open_doubts(outcome, bench.settled)
     bench.settled.tried |= spots
+    # Bytes of no known format may hold a date from native code, which the steady clock does not reach.
+    if any(each.weight is Weight.UNREAD for each in outcome.output_doubts) and bench.can_apply(CLOCK):
+        remedies = [*remedies, CLOCK]
     run = partial(_run, bench, extent, remedies)
     try:
         if outcome.findings:

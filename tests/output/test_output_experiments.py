@@ -5,12 +5,14 @@ from pathlib import Path
 
 import pytest
 from check_support import check, verdicts
+from output_support import twice
 from support import run, script
 
 import bisect_repro
 from bisect_repro.errors import RunError
 from bisect_repro.trace.baseline_file import read_contents
 
+UNSEEN_CHANCE = "int(os.popen('cut -c-8 /proc/sys/kernel/random/uuid').read(), 16) / 2**33"
 # Nothing but an experiment tells which of the two numbers is a time.
 UNLABELLED = """
     import os, random, time
@@ -40,7 +42,7 @@ def test_check_tells_a_time_by_holding_the_clock():
 
 
 def test_what_differs_under_one_clock_is_a_result():
-    script(UNLABELLED.format(value="int(os.popen('cut -c-8 /proc/sys/kernel/random/uuid').read(), 16) / 2**33"))
+    script(UNLABELLED.format(value=UNSEEN_CHANCE))
     code, report = check("--", "train.py")
     assert (code, verdicts(report)) == (1, [("unexplained", "possible")])
     assert report["findings"][0]["stack"][0]["line"] == 5
@@ -151,3 +153,19 @@ def test_a_block_that_draws_unseeded_is_refused():
     with pytest.raises(RunError, match="was not seeded inside"), bisect_repro.verify("base.h5", update=True):
         torch.nn.Linear(2, 2)(torch.ones(2))
     assert not Path("base.h5").exists()
+
+
+@pytest.mark.parametrize(("value", "code"), [(UNSEEN_CHANCE, 1), ("getattr(time, 'process_time')()", 0)])
+def test_a_label_alone_makes_no_time(value, code):
+    assert twice(f"import os, time\nprint('mean waiting time', {value}, 's')").exit_code == 2
+    assert check("--", "train.py")[0] == code
+
+
+@pytest.mark.parametrize(("value", "code"), [(UNSEEN_CHANCE, 1), ("ctypes.CDLL(None).time(None)", 0)])
+def test_bytes_of_no_known_format_are_a_result_unless_the_clock_made_them(value, code):
+    script(f"""
+        import ctypes, os, struct, time
+        time.sleep({1 - code})
+        open("packed.bin", "wb").write(struct.pack("<dq", {value}, 0))
+    """)
+    assert check("--", "train.py")[0] == code

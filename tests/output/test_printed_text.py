@@ -13,6 +13,7 @@ from output_support import lines_with_results, outcome, twice
 from support import PROGRAM, capture, run, script
 
 import bisect_repro
+from bisect_repro.trace.reader import Reader
 
 START = """\
 import ctypes, datetime, logging, os, resource, socket, subprocess, sys, tempfile, threading, time, uuid, warnings
@@ -334,3 +335,34 @@ def test_check_holds_the_clocks_of_logging_and_timeit():
     """)
     done = run("check", "--", "train.py")
     assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize(("score", "verdict"), [("len(os.environ['B'])", "diverged"), ("1", "incomplete")])
+def test_what_a_failing_script_printed_is_compared(score, verdict):
+    script(f"import os\nprint('score', {score})\nraise ValueError('too low')")
+    for name, value in (("a.h5", ""), ("b.h5", "1")):
+        assert run("capture", "-o", name, "--", "train.py", env={"B": value}).returncode == 1
+    assert bisect_repro.compare("a.h5", "b.h5").verdict == verdict
+
+
+def test_a_script_that_only_fails_leaves_no_capture():
+    done = run("capture", "-o", "a.h5", "--", script("import missing_module"))
+    assert (done.returncode, "nothing was recorded" in done.stderr, Path("a.h5").exists()) == (1, True, False)
+
+
+def test_an_address_is_not_set_aside_in_silence():
+    report = twice("open('index.txt', 'w').write(f'default is {object()}')")
+    assert (report.exit_code, "set aside in index.txt" in " ".join(str(report).split())) == (0, True)
+
+
+def test_a_name_and_a_secret_are_taken_out_of_a_long_text(monkeypatch):
+    monkeypatch.setenv("SERVICE_TOKEN", "Zq81LmPw03XkTt92Vb")
+    script("""
+        import os
+        for number in range(20_000):
+            print("line", number, os.environ["SERVICE_TOKEN"] * (number == 15_000), os.getcwd() * (number == 9_999))
+    """)
+    capture("a.h5", "train.py")
+    with Reader("a.h5") as recorded:
+        text = "\n".join(passage.text for passage in recorded.output().printed.passages)
+    assert ("Zq81LmPw" in text, os.getcwd() in text, text.count("line")) == (False, False, 20_000)

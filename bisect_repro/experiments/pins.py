@@ -1,0 +1,58 @@
+"""What the runs of one investigation are all given when a source of chance or a result is pinned."""
+
+import os
+import secrets
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+
+from bisect_repro.diagnosis.remedy import PinnedSource, Remedy
+from bisect_repro.plan import Source
+from bisect_repro.protection.pinning import Pins
+from bisect_repro.trace.facts import Fact
+
+_ENTROPY = 2**22  # bytes that a run can read from /dev/urandom while that is pinned
+_ZEROS_FROM_MALLOC = "glibc.malloc.perturb=255:glibc.malloc.tcache_count=0"  # its cache would pass the filling by
+
+
+def pinned_sources(remedies: Sequence[Remedy]) -> set[Source]:
+    return {remedy.change.source for remedy in remedies if isinstance(remedy.change, PinnedSource)}
+
+
+def variables_for(sources: set[Source]) -> dict[str, str]:
+    """The environment variables that go with these pins."""
+    variables: dict[str, str] = {}
+    # Python takes its hash seed from the entropy, and that is a source of its own.
+    if Source.ENTROPY in sources and os.environ.get(Fact.HASH_SEED, "random") == "random":
+        variables[Fact.HASH_SEED] = str(secrets.randbits(32))
+    if Source.UNFILLED in sources:
+        variables["GLIBC_TUNABLES"] = _ZEROS_FROM_MALLOC
+    return variables
+
+
+class PinnedValues:
+    def __init__(self, parent: Path, held: ExitStack) -> None:
+        self.time_of_day = time.time()
+        self._parent = parent
+        self._held = held
+
+    @cached_property
+    def folder(self) -> Path:
+        """It holds the user's data, and goes when the check ends."""
+        return Path(self._held.enter_context(tempfile.TemporaryDirectory(dir=self._parent))).absolute()
+
+    def for_native_code(self, sources: set[Source]) -> Pins:
+        return Pins(
+            entropy=str(self._entropy) if Source.ENTROPY in sources else None,
+            addresses=Source.ADDRESSES in sources,
+            clock=self.time_of_day if Source.CLOCK in sources else None,
+        )
+
+    @cached_property
+    def _entropy(self) -> Path:
+        file = self.folder / "entropy"
+        file.write_bytes(os.urandom(_ENTROPY))
+        return file
