@@ -29,7 +29,10 @@ _SETTLE = "`bisect-repro check` tells by experiment whether that is a time or a 
 class Settled:
     """What experiments have shown about values that could be times or results, by their spots."""
 
-    def __init__(self, times: Collection[str] = (), *, trusts_the_unclear: bool = False) -> None:
+    def __init__(
+        self, times: Collection[str] = (), *, trusts_the_unclear: bool = False, makes_experiments: bool = False
+    ) -> None:
+        self.makes_experiments = makes_experiments
         self.times = set(times)
         self.results: set[str] = set()
         self.tried: set[str] = set()
@@ -42,7 +45,6 @@ class OutputVerdict:
         self._runs = runs
         self._settled = settled
         self._is_tolerant = is_tolerant
-        self._can_doubt_labels = not (is_tolerant or settled.trusts_the_unclear)
         self._chance_reaches: dict[Origin, bool] = {}
 
     @cached_property
@@ -65,7 +67,7 @@ class OutputVerdict:
         return with_missing(outcome, list(map(_not_compared, first_of_each.values())))
 
     def _weight_of(self, difference: Difference) -> Weight:
-        """A label is doubted if no clock leads to its line. A source of chance that does so settles any doubt."""
+        """A source of chance that leads to the line outweighs a label, and settles a doubt."""
         weight, origin = difference.weight, difference.origin
         if weight is Weight.LOST:
             return weight
@@ -81,11 +83,20 @@ class OutputVerdict:
         is_open = Weight.EXTRA <= weight < Weight.RESULT or (weight is Weight.TIME and only_its_label_says_so)
         if is_open and not self._is_tolerant and self._has_chance(difference):
             return Weight.RESULT
-        if weight is Weight.TIME and only_its_label_says_so and self._can_doubt_labels:
-            return Weight.RESULT if difference.spot in self._settled.results else Weight.UNCLEAR
+        if weight is Weight.TIME and only_its_label_says_so and not self._is_tolerant:
+            return self._weight_of_label(difference)
         if weight in (Weight.UNCLEAR, Weight.UNREAD) and self._settled.trusts_the_unclear:
             return Weight.EXTRA
         return weight
+
+    def _weight_of_label(self, difference: Difference) -> Weight:
+        """The names in the source miss many a clock. So a label is doubted only if there is none, or for a test."""
+        settled, spot = self._settled, difference.spot
+        if spot in settled.results:
+            return Weight.RESULT
+        awaits_a_test = settled.makes_experiments and spot not in settled.tried
+        has_no_clock = difference.origin.has_no_clock and not settled.trusts_the_unclear
+        return Weight.UNCLEAR if awaits_a_test or has_no_clock else Weight.TIME
 
     def _has_chance(self, difference: Difference) -> bool:
         origin = difference.origin

@@ -156,6 +156,7 @@ class Origins:
             timed_names=tuple(sorted(self._scrubber.user_text(name) for name in names if name)),
             timed_places=tuple(places for places in map(_timed_places, written) if set(places) - {False}),
             is_only_stamped=self._is_only_stamped(written),
+            has_no_clock=not self._sources.may_read_a_clock and any(map(_names_a_time, written)),
             has_ids=any(each.gets(each.file.names) for each in written),
             is_constant=origin.maker is Maker.USER and not any(each.fields for each in written),
         )
@@ -178,6 +179,10 @@ class Origins:
     def _is_conditional(self, frame: Frame) -> bool:
         file = self._sources.of(frame)
         return file is not None and any(map(file.times.decides, file.statements_at(frame.line)))
+
+
+def _names_a_time(written: Written) -> bool:
+    return any(quantity_of(text) in (Quantity.DURATION, Quantity.RESOURCE) for text in texts_of(written.statement))
 
 
 def _without(text: str, password: str) -> str:

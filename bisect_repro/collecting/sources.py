@@ -11,7 +11,7 @@ from xxhash import xxh3_64_intdigest
 
 from bisect_repro.source.outline import Outline, Statement
 from bisect_repro.source.surroundings import SurroundingsFlow
-from bisect_repro.source.syntax import measures, names_the_run, parse, text_of
+from bisect_repro.source.syntax import called_name, measures, names_the_run, other_names_of_clocks, parse, text_of
 from bisect_repro.trace.events import Frame
 
 _PLACEHOLDER = re.compile(r"\{[^{}]*\}|%[-+ #\d.]*[sdfgr]")
@@ -34,7 +34,8 @@ class SourceFile:
 
     @cached_property
     def times(self) -> SurroundingsFlow:
-        return SurroundingsFlow(self.outline, measures)
+        aliases = other_names_of_clocks(self.tree)
+        return SurroundingsFlow(self.outline, lambda node: measures(node) or called_name(node) in aliases)
 
     @cached_property
     def names(self) -> SurroundingsFlow:
@@ -88,6 +89,11 @@ class Sources:
 
     def others_export_times(self, own: SourceFile) -> bool:
         return any(file.times.is_exported for file in self._files.values() if file is not own)
+
+    @cached_property
+    def may_read_a_clock(self) -> bool:
+        trees = [file.tree for file in self._files.values()]
+        return any(other_names_of_clocks(tree) or any(map(measures, ast.walk(tree))) for tree in trees)
 
     @cached_property
     def logs_the_elapsed_time(self) -> bool:

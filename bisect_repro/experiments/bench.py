@@ -134,7 +134,7 @@ class Bench:
     last_noted: Extent | None = None  # the list of experiments gives an extent only where it changes
     started: float = field(default_factory=time.monotonic)
     sources: Sources = field(default_factory=Sources)
-    settled: Settled = field(default_factory=Settled)
+    settled: Settled = field(default_factory=lambda: Settled(makes_experiments=True))
     held: ExitStack = field(default_factory=ExitStack)  # the open captures behind findings
 
     @property

@@ -119,6 +119,12 @@ def measures(node: ast.AST) -> bool:
     return bool(_MEASURING_CALL.fullmatch(called_name(node)) or _MEASURED_FIELD.fullmatch(field or ""))
 
 
+def other_names_of_clocks(tree: ast.Module) -> set[str]:
+    """As `now` is after `from time import perf_counter as now`."""
+    imported = (name for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) for name in node.names)
+    return {name.asname for name in imported if name.asname and _MEASURING_CALL.fullmatch(name.name)}
+
+
 def names_the_run(node: ast.AST) -> bool:
     is_a_trackers = isinstance(node, ast.Attribute) and node.attr in ("run_id", "run_name")
     return is_a_trackers or bool(_NAMING_CALL.fullmatch(called_name(node)))

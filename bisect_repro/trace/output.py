@@ -36,6 +36,7 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     timed_names: tuple[str, ...] = ()  # the words and keys that stand before values from the clock
     timed_places: tuple[tuple[bool | None, ...], ...] = ()  # for each statement, which of its values are from the clock
     is_only_stamped: bool = False  # all that the clock gives it is the date or the time of day
+    has_no_clock: bool = False  # its own words name a time, though nothing in the source reads one
     has_ids: bool = False  # a random name, a host or a temporary path reaches it
     is_constant: bool = False  # the source spells out all that it prints
 

@@ -155,10 +155,13 @@ def test_a_block_that_draws_unseeded_is_refused():
     assert not Path("base.h5").exists()
 
 
-@pytest.mark.parametrize(("value", "code"), [(UNSEEN_CHANCE, 1), ("getattr(time, 'process_time')()", 0)])
-def test_a_label_alone_makes_no_time(value, code):
-    assert twice(f"import os, time\nprint('mean waiting time', {value}, 's')").exit_code == 2
-    assert check("--", "train.py")[0] == code
+@pytest.mark.parametrize(
+    ("value", "elsewhere", "codes"),
+    [(UNSEEN_CHANCE, "", (2, 1)), (UNSEEN_CHANCE, "time.time()", (0, 1)), ("vars(time)['thread_time']()", "", (2, 0))],
+)
+def test_a_label_alone_makes_no_time(value, elsewhere, codes):
+    report = twice(f"import os, time\n{elsewhere}\nprint('mean waiting time', {value}, 's')")
+    assert (report.exit_code, check("--", "train.py")[0]) == codes
 
 
 @pytest.mark.parametrize(("value", "code"), [(UNSEEN_CHANCE, 1), ("ctypes.CDLL(None).time(None)", 0)])

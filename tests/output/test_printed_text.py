@@ -366,3 +366,25 @@ def test_a_name_and_a_secret_are_taken_out_of_a_long_text(monkeypatch):
     with Reader("a.h5") as recorded:
         text = "\n".join(passage.text for passage in recorded.output().printed.passages)
     assert ("Zq81LmPw" in text, os.getcwd() in text, text.count("line")) == (False, False, 20_000)
+
+
+def test_a_clock_under_another_name_and_a_librarys_profile_raise_no_alarm():
+    script(
+        """
+        import time
+        def report():
+            print("|  Action  |  Mean duration (s)  |  Num calls  |  Percentage %  |")
+            print(f"|  Total  |  -  |  149  |  {time.process_time():.6f} %  |")
+            print(f"|  one step  |  {time.process_time():.6f}  |  4  |  {time.thread_time() * 99:.6f}  |")
+        """,
+        "site-packages/profiling.py",
+    )
+    report = twice("""
+        import sys
+        from time import process_time as used
+        sys.path.append("site-packages")
+        import profiling
+        profiling.report()
+        print("cost", used())
+    """)
+    assert report.exit_code == 0, str(report)

@@ -21,7 +21,8 @@ _A_NUMBER = re.compile(r"(?<![\w.@])[-+]?\d")
 _MADE_UP = re.compile(r"<[^<>]*>|[\w-]*\d[\w-]*")
 _A_NAME = re.compile(r"\w+")
 _LONGEST_HEADING = 1_000
-_CELLS = re.compile(r"[^\s|│┃]+")
+_BAR = re.compile(r"[|│┃]")
+_A_SHARE = re.compile(r"(?i)%|percent")
 
 
 def place_of(origin: Origin) -> str:
@@ -117,14 +118,26 @@ class Table:
     def _is_a_row_under(self, header: str, line: str) -> bool:
         """Whether a line is mostly numbers, one for each name and perhaps one for its index."""
         cells, names = self.cells(line), self.cells(header)
+        if _has_bars(header):
+            return all(names) and _has_bars(line) and len(cells) == len(names) > 1
         numbers = sum(bool(_A_NUMBER.match(cell)) for cell in cells)
         is_an_entry = header.split()[0].endswith(":")  # of a mapping, as in YAML
         return len(names) > 1 and not is_an_entry and len(cells) - len(names) in (0, 1) and numbers >= len(cells) - 1
 
     def cells(self, line: str) -> list[str]:
         if self.delimiter is None:
-            return _CELLS.findall(line)
+            return [cell.strip() for cell in _BAR.split(line.strip())[1:-1]] if _has_bars(line) else _words(line)
         return next(csv.reader([line[: csv.field_size_limit()]], delimiter=self.delimiter), [])
+
+
+def _has_bars(line: str) -> bool:
+    """Whether a line is a row of a table that has a bar before and after each cell."""
+    row = line.strip()
+    return len(row) > 1 and bool(_BAR.match(row[0]) and _BAR.match(row[-1]))
+
+
+def _words(line: str) -> list[str]:
+    return _BAR.sub(" ", line).split()
 
 
 @dataclass(eq=False)
@@ -150,7 +163,8 @@ class Line:
         cells = self.table.cells(self.text)
         names = self.table.cells(self.header)
         labels = ([""] * len(cells) + names)[len(names) :]  # from the right, since a row may begin with its index
-        by_cell = [self.lexer.tokens(cell, self.origin, label) for cell, label in zip(cells, labels, strict=True)]
+        meanings = _with_shares_of_time(labels) if self.origin.maker is not Maker.USER else labels
+        by_cell = [self.lexer.tokens(cell, self.origin, label) for cell, label in zip(cells, meanings, strict=True)]
         placed = iter(with_places([token for tokens in by_cell for token in tokens], self.origin))
         by_cell = [[*islice(placed, len(tokens)), _NEXT] for tokens in by_cell]
         # Columns go by their names, whose order may follow a set's.
@@ -175,6 +189,13 @@ class Line:
     @property
     def has_a_time(self) -> bool:
         return not all(token.may_be_a_result for token in self.tokens)
+
+
+def _with_shares_of_time(labels: list[str]) -> list[str]:
+    """In a profile, a column of percentages gives each row's share of the time. It is read as a load."""
+    if Quantity.DURATION not in map(quantity_of, labels):
+        return labels
+    return ["utilization" if _A_SHARE.search(label) and not quantity_of(label) else label for label in labels]
 
 
 _NEXT = Token("|", Looks.RESULT)
