@@ -34,6 +34,8 @@ class Source(StrEnum):
     ENTROPY = "entropy"
     ADDRESSES = "addresses"
     CLOCK = "clock"
+    NAMES = "names"  # those that `tempfile` makes up
+    PROCESSORS = "processors"  # how many there are, and so which thread comes first
     UNFILLED = "unfilled"  # what newly allocated memory holds
 
 
@@ -98,6 +100,7 @@ class Plan:
     save_op: OpToSave | None = None
     low_at: tuple[Line, ...] = ()  # single numbers that are drawn on these lines come out low
     high_at: tuple[Line, ...] = ()
+    steady_names: bool = False  # from `tempfile`
     steady_clock: Clock | None = None
     pinned_results: str | None = None  # the folder with what the pinned statements gave in the first run
 

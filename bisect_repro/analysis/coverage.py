@@ -166,7 +166,8 @@ def unobserved(runs: Runs) -> list[str]:
     for side, run in sides:
         if run.noted.unreadable_tensors:
             times = wording.count(run.noted.unreadable_tensors, "time")
-            notes.append(f"In run {side}, a tensor with no readable values, such as a meta one, was skipped {times}.")
+            tensor = "a tensor with no readable values, as on the meta device or in a CUDA graph,"
+            notes.append(f"In run {side}, {tensor} was skipped {times}.")
         if not run.finished:
             notes.append(f"Run {side} was cut short in step {run.last_step}: {run.reason_for_ending}.")
     if not runs.same_length:

@@ -7,6 +7,7 @@ import re
 import socket
 import tempfile
 from collections.abc import Iterable
+from datetime import date, timedelta
 
 from bisect_repro.trace.output import delimiter_of
 from bisect_repro.trace.secrets.harmless import mask_of
@@ -32,6 +33,8 @@ class Hider:
         self._is_safe: dict[str, bool] = {}
         self._folder = os.getcwd().rstrip("/")
         self._in_temporary = re.compile(rf"(?<![\w.]){re.escape(tempfile.gettempdir())}/[\w.-]+")
+        days = "|".join(str(date.today() + timedelta(days)) for days in (-1, 0, 1))  # in any time zone
+        self._now = re.compile(rf"(?:{days})[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?")
         marks = dict.fromkeys(list(made_up_names)[:_MOST_NAMES], "<name>") | {socket.gethostname(): "<host>"}
         self._marks = {name: mark for name, mark in marks.items() if len(name) >= _SHORTEST_NAME}
 
@@ -80,7 +83,8 @@ class Hider:
         self._scrubs_left -= 1
         if self._scrubs_left < 0:
             return mask_of(line)
-        return self._scrubber.result_text(_UUID.sub("<id>", line))
+        # A mask that covered a time or an id would differ in every run.
+        return self._scrubber.result_text(self._now.sub("<time>", _UUID.sub("<id>", line)))
 
 
 def _shape_of(text: str) -> bytes:

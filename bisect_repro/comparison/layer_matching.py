@@ -11,7 +11,7 @@ import numpy as np
 
 from bisect_repro.comparison.measure import gap_between, gap_between_sketches
 from bisect_repro.comparison.ports import name_of
-from bisect_repro.comparison.tolerance import limit_of
+from bisect_repro.comparison.tolerance import limit_of, limit_of_settings
 from bisect_repro.trace.arrays import Array
 from bisect_repro.trace.events import Event, Holds, Kind, Look, Role, bare_path
 from bisect_repro.trace.reader import Reader
@@ -36,12 +36,12 @@ class Match(NamedTuple):
 class Output:
     """The first output of a layer's first call."""
 
-    def __init__(self, run: Reader, event: Event) -> None:
+    def __init__(self, run: Reader, event: Event, least_limit: float) -> None:
         self._run = run
         self._operand = event.of_role(Role.OUTPUT)[0]
         self.shape = self._operand.slot.shape
         self.size = int(np.prod(self.shape))
-        self.limit = limit_of(event.site)
+        self.limit = max(limit_of(event.site), least_limit)
 
     @cached_property
     def values(self) -> Array | None:
@@ -118,9 +118,10 @@ def match_layers(a: Reader, b: Reader, step: int, offset: int) -> list[Match]:
 
 def _outputs(run: Reader, step: int) -> dict[str, Output]:
     outputs: dict[str, Output] = {}
+    least_limit = limit_of_settings(run)
     for event in run.events(step, Kind.LAYER):
         if event.of_role(Role.OUTPUT) and name_of(event.site) not in outputs:
-            outputs[name_of(event.site)] = Output(run, event)
+            outputs[name_of(event.site)] = Output(run, event, least_limit)
     return outputs
 
 

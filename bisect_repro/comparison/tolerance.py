@@ -12,6 +12,7 @@ from bisect_repro.comparison.scan import LOOKS, holds_a_result
 from bisect_repro.errors import UsageError
 from bisect_repro.trace.arrays import is_inexact
 from bisect_repro.trace.events import Holds, Kind, Role, Setting, Site, bare_path
+from bisect_repro.trace.reader import Reader
 
 # The relative L2 error that rounding can reach over a deep model.
 LIMITS = {"float64": 1e-10, "complex128": 1e-10, "float32": 1e-4, "complex64": 1e-4, "tf32": 1e-2, "float16": 1e-2}
@@ -95,7 +96,8 @@ class DriftMeter:
     def __init__(self, runs: Runs, tolerance: Tolerance) -> None:
         self._runs = runs
         self._tolerance = tolerance
-        self._coarsest = 0.0  # a float32 tensor computed from bfloat16 ones has their error
+        # A float32 tensor computed from bfloat16 ones has their error.
+        self._coarsest = max(map(limit_of_settings, (runs.a, runs.b)))
         self._noisy_layers: set[str] = set()
         self._drift = Drift()
         self._really_too_large = self._skips_shadows = False
@@ -232,6 +234,12 @@ def limit_of(site: Site) -> float:
     if "float32" in types and site.tags:
         types += _stand_ins_for_float32(site)
     return max((LIMITS.get(dtype, _FLOAT8_LIMIT) for dtype in types), default=0.0)
+
+
+def limit_of_settings(run: Reader) -> float:
+    """The error that a run's settings allow float32 work to have. Its ops say so, where its layers may not."""
+    in_float32 = (site for site in run.sites if site.tags and any(slot.dtype == "float32" for slot in site.slots))
+    return max((LIMITS[kind] for site in in_float32 for kind in _stand_ins_for_float32(site)), default=0.0)
 
 
 def _stand_ins_for_float32(site: Site) -> list[str]:

@@ -57,6 +57,11 @@ class ExtremesAt:
 
 
 @dataclass(frozen=True)
+class Garbage:
+    """Other bytes in all new memory. It provokes a difference, and is never advised."""
+
+
+@dataclass(frozen=True)
 class SteadyClock:
     """The same times in every run's Python. It is never advised."""
 
@@ -121,7 +126,7 @@ class Shows(NamedTuple):
 
 
 Fix = Paste | Variable | SeedAt | ZerosAt | Rewrite | StartClean
-Change = Fix | ExtremesAt | SteadyClock | PinnedResult | PinnedSource
+Change = Fix | ExtremesAt | Garbage | SteadyClock | PinnedResult | PinnedSource
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from bisect_repro.comparison.statements.origins import Origin
 from bisect_repro.comparison.statements.pairing import Both, Ran
 from bisect_repro.diagnosis import wording
 from bisect_repro.trace.reader import Reader
-from bisect_repro.trace.statements import BRANCH, RESULT, Callee
+from bisect_repro.trace.statements import BRANCH, RESULT, WRITTEN, Callee
 
 RECORD_THEM = "Capture both runs with --lines, or use `bisect-repro check`, to see the statement at which it begins."
 
@@ -42,7 +42,7 @@ def about(run: Reader, origin: Origin) -> list[str]:
     unread = wording.listing(f"`{name}`" for name in origin.unread_inputs)
     if origin.earlier_uses:
         uses = wording.listing(map(_place_of, origin.earlier_uses))
-        likeliest = f" Going by the source, {place_of(origin)} is the likeliest." if origin.query else ""
+        likeliest = f" The likeliest is {place_of(origin)}." if origin.query else ""
         handle = unread or "The open file"
         sentences.append(
             f"{handle} cannot be read, so it may have begun where that was used before: {uses}.{likeliest}"
@@ -60,6 +60,8 @@ def _gives(origin: Origin) -> str:
         return "gives another result"
     if value.name == BRANCH:
         return "goes another way"
+    if value.name.startswith(WRITTEN):
+        return "writes a file with other contents"
     if value.name == RESULT:
         return f"returns another value: {_how(value)}"
     if value.name not in origin.ran.visit.outputs and origin.ran.children:

@@ -13,6 +13,7 @@ from bisect_repro.analysis.output import Settled
 from bisect_repro.diagnosis.edits import Edit, PinResult
 from bisect_repro.diagnosis.remedy import (
     ExtremesAt,
+    Garbage,
     Paste,
     PinnedResult,
     PinnedSource,
@@ -26,7 +27,7 @@ from bisect_repro.diagnosis.wording import count
 from bisect_repro.errors import BisectReproError, RunError, UsageError
 from bisect_repro.experiments.capture import capture_command
 from bisect_repro.experiments.patching.sources import Sources
-from bisect_repro.experiments.pins import PinnedValues, pinned_sources, variables_for
+from bisect_repro.experiments.pins import GARBAGE, ZEROS, PinnedValues, pinned_sources, variables_for
 from bisect_repro.experiments.remedies import variables_of
 from bisect_repro.experiments.watch import Watch
 from bisect_repro.launch.background import end_of_log, run_logged
@@ -36,6 +37,8 @@ from bisect_repro.options import Grain, Options, StepRanges
 from bisect_repro.plan import SPOOL_VARIABLE, Clock, OpToSave, Plan, Snippet, Source
 from bisect_repro.protection.guard import Guard
 from bisect_repro.protection.originals import Version
+from bisect_repro.recording.machine.memory import usable_memory
+from bisect_repro.trace.notes import Memory
 from bisect_repro.trace.ranks import further_processes, rank_files
 from bisect_repro.trace.reader import Reader
 from bisect_repro.trace.secrets.scrubber import SecretScrubber
@@ -43,6 +46,7 @@ from bisect_repro.trace.secrets.scrubber import SecretScrubber
 _VALUE_BUDGET = 32 * 2**20  # an investigation keeps many captures
 _SLOWEST_EXPERIMENT = 10  # times the longest run
 _LEAST_PATIENCE = 20.0  # seconds
+_APART = 1.1  # seconds
 
 
 class BoundReachedError(BisectReproError):
@@ -131,6 +135,9 @@ class Bench:
     runs: int = 0
     longest: int = 0  # in steps
     slowest: float = 0.0  # in seconds
+    last_start: float = -math.inf
+    most_memory: int = 0  # bytes that the processes of one run have reserved
+    varies_memory: bool = False  # every other run gets garbage in new memory, and the rest zeros
     last_noted: Extent | None = None  # the list of experiments gives an extent only where it changes
     started: float = field(default_factory=time.monotonic)
     sources: Sources = field(default_factory=Sources)
@@ -162,13 +169,16 @@ class Bench:
             raise BoundReachedError(f"the limit of {self.most_runs} runs was reached")
         if self.guard and not on_leftovers:
             self.guard.start_afresh()
+        if pinned_sources(remedies):  # else runs might agree only because they began in the same second
+            time.sleep(max(self.last_start + _APART - time.monotonic(), 0))
+        self.last_start = time.monotonic()
         self.runs += 1
         self.say(f"run {self.runs}: {why} ({extent})")
         capture, log = (self.folder / f"run{self.runs}{suffix}" for suffix in (".h5", ".log"))
         earlier = until_it_departs_from.capture if until_it_departs_from else None
         watch = Watch(capture, training=extent.seconds, in_all=self.seconds_for_a_run, earlier=earlier)
         plan = self._plan(capture, extent, remedies, save_op)
-        variables = variables_for(pinned_sources(remedies)) | variables_of(remedies)
+        variables = variables_for(pinned_sources(remedies), self._filling(remedies)) | variables_of(remedies)
         if self.guard:
             self.guard.pins = self._pinned.for_native_code(pinned_sources(remedies))
         hangs_after = self._patience(extent, remedies)
@@ -202,7 +212,14 @@ class Bench:
     def can_apply(self, remedy: Remedy) -> bool:
         if isinstance(remedy.change, Rewrite | PinnedResult):
             return self.sources.can_make(remedy.change.edit)
+        if remedy.change in (Garbage(), PinnedSource(Source.UNFILLED)):  # reserved memory is then really taken
+            return 0 < self.most_memory < usable_memory() / 2
         return self.guard is not None or not isinstance(remedy.change, PinnedSource)
+
+    def _filling(self, remedies: Sequence[Remedy]) -> int | None:
+        if any(isinstance(remedy.change, Garbage) for remedy in remedies):
+            return GARBAGE
+        return (ZEROS, GARBAGE)[self.runs % 2] if self.varies_memory else None
 
     @cached_property
     def _pinned(self) -> PinnedValues:
@@ -223,14 +240,16 @@ class Bench:
             raise BoundReachedError(f"{path.name} was edited while the check ran")
 
     def _made(self, captured: Captured, watch: Watch, log: Path) -> Made:
-        endings, lengths, counts_updates = [], [], False
+        endings, lengths, counts_updates, reserved = [], [], False, 0
         for file in captured.files:
             with Reader(file) as run:
                 endings.append(run.ending)
                 lengths.append(run.last_step)
+                reserved += sum(memory.reserved for memory in run.noted.of(Memory))
                 counts_updates |= run.counts_updates
                 self.sources.learn(run.folder, _source_files_of(run))
         self.longest = max(self.longest, *lengths, 0)
+        self.most_memory = max(self.most_memory, reserved)
         ending = _ending_of(endings)
         if ending["status"] != "stopped" and captured.status and not watch.was_ended:
             self._check_time()
@@ -288,6 +307,7 @@ class Bench:
             save_op=save_op,
             low_at=extremes.low,
             high_at=extremes.high,
+            steady_names=Source.NAMES in pinned_sources(remedies),
             steady_clock=steady_clock,
             pinned_results=str(self._pinned.folder) if any(isinstance(edit, PinResult) for edit in edits) else None,
         )

@@ -1,17 +1,16 @@
-"""Tests an agreement once more: with only what the user will paste, no op recorded, and the last run's files."""
+"""Tests an agreement once more: with only what the user will paste, no op recorded, garbage and leftover files."""
 
 from dataclasses import replace
 from enum import Enum, auto
 
-from bisect_repro.diagnosis.remedy import Remedy
+from bisect_repro.diagnosis.remedy import PinnedSource, Remedy
 from bisect_repro.diagnosis.wording import listing
 from bisect_repro.errors import NotComparableError, RunError
 from bisect_repro.experiments.bench import Extent, Made, NothingRecordedError
 from bisect_repro.experiments.ledger import Ledger
 from bisect_repro.experiments.leftovers import START_AFRESH, blame_leftovers
 from bisect_repro.experiments.remedies import as_the_user_applies
-from bisect_repro.experiments.sources_of_chance import ADDRESSES
-from bisect_repro.experiments.trials import Trial, Trials
+from bisect_repro.experiments.trials import OTHER_GARBAGE, Trial, Trials
 
 _REPEATS_OF_A_LEVEL = 2
 
@@ -28,18 +27,20 @@ class Confirmation:
         self._agreed = agreed
         self._without_ops = replace(agreed.extent, level="steps")
         self._as_pasted = [as_the_user_applies(remedy) for remedy in ledger.remedies]
+        self._garbage = [OTHER_GARBAGE] if trials.bench.can_apply(OTHER_GARBAGE) else []
         guard = trials.bench.guard
         self._written = guard.changed_files() if guard else []
 
     def run(self) -> Agreement | Trial:
         """Whether the agreement holds, or a trial with a further difference, from which the search must go on."""
-        if ADDRESSES in self._ledger.remedies:  # any change to the run moves its objects, and would get the blame
-            self._ledger.notes.append("The runs agree only with pinned addresses. Mend that line, and check again.")
+        if pins := [each.name for each in self._ledger.remedies if isinstance(each.change, PinnedSource)]:
+            # Any change to the run shifts what it takes from such a source, and would get the blame.
+            self._ledger.notes.append(f"The runs agree only with {listing(pins)}. Mend that line, and check again.")
             return Agreement.FAILS
         if not self._written:
             was_just_so = self._agreed.extent == self._without_ops and self._as_pasted == self._ledger.remedies
             return Agreement.HOLDS if was_just_so else self._run_without_ops(None)
-        on_leftovers = self._run_on_leftovers(self._without_ops, self._as_pasted, self._agreed.last)
+        on_leftovers = self._run_on_leftovers(self._without_ops, [*self._as_pasted, *self._garbage], self._agreed.last)
         if on_leftovers is None:
             return self._run_without_ops(None)
         if on_leftovers.agrees:
@@ -49,7 +50,7 @@ class Confirmation:
     def _run_without_ops(self, unexplained: Trial | None) -> Agreement | Trial:
         """Run from the original files. `unexplained` is a run on leftover files that differed, and not by them."""
         why = "check that recording ops leaves the result alone"
-        trial = self._trials.run(self._without_ops, self._as_pasted, why, against=self._agreed.first)
+        trial = self._trials.run(self._without_ops, [*self._as_pasted, *self._garbage], why, against=self._agreed.first)
         if trial.finding:
             provoked = self._trials.with_other_garbage(self._agreed, self._ledger.remedies)
             return provoked or self._repeat_each_level(trial)

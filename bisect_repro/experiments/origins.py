@@ -1,5 +1,6 @@
 """Proves a finding whose trail leaves the framework: by a fix at its statement or, failing that, by pins."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from bisect_repro.diagnosis import statement_words
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.causes.unexplained.statements import BeginsAt, stack_of
 from bisect_repro.diagnosis.describe import case_of, revised
+from bisect_repro.diagnosis.evidence.through_python import origins_of
 from bisect_repro.diagnosis.findings import Finding
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import opening
@@ -18,10 +20,16 @@ from bisect_repro.errors import RunError
 from bisect_repro.experiments import sources_of_chance
 from bisect_repro.experiments.bench import HangError
 from bisect_repro.experiments.proof import Proof, Prover, keeps_clearing
+from bisect_repro.experiments.sources_of_chance import ONE_PROCESSOR, SOURCES
 from bisect_repro.experiments.statements import Located, origin_in, pin_of
 from bisect_repro.experiments.trials import Trial, Trials
 
 _MOST_PINS = 4
+_CHANCES_TO_DIFFER = 3
+_NO_PIN_HELPS = (
+    "It remained with the entropy, the addresses and the clock pinned. "
+    "No pin reaches the processor's own random numbers, which C++ libraries take, or a time limit in native code."
+)
 _HANGS = "With the clock and the other sources of chance pinned, it did not end in time. It may work to a time limit."
 
 
@@ -106,45 +114,67 @@ class OriginProver:
     def _by_sources(self, finding: Finding, origin: Origin) -> Proof:
         """Name the kind of cause. No fix is known, so the search goes on with a pin in its place."""
         needed = self._sources_needed(origin)
-        is_a_race = needed == [] and self._pinned is not None and origin.ran.visit.others_ran
-        if needed == [] and not is_a_race:
+        is_a_race = needed == [] and self._pinned is not None and self._has_threads_on_one_processor()
+        if is_a_race or any(remedy.cause is Cause.THREADS for remedy in needed or ()):
+            origin = origin._replace(query=origin.query if origin.on_threads is origin.ran else origin.on_threads)
+        elif needed == [sources_of_chance.NAMES]:
+            origin = _maker_of_the_name(finding) or origin
+        elif needed == []:
             finding = _without_a_guess_at_chance(finding)
         finding = self._with_pin(finding)
         if not (needed or is_a_race):
             if needed == []:
-                finding = finding.saying("It remained with the entropy, the addresses and the clock pinned.")
+                finding = finding.saying(_NO_PIN_HELPS)
             if self._has_hung:
                 finding = finding.saying(_HANGS)
             return Proof([finding], [self._pinned[0]], self._pinned[1]) if self._pinned else Proof([finding], [], None)
-        if needed and self._pinned is None and _is_a_guess(origin):
+        if needed and _is_a_guess(origin, needed):
             pins = listing(remedy.name for remedy in needed)
             finding = finding.saying(f"With {pins} the difference is gone. It begins at that line or before it.")
-            return Proof([finding], needed, self._trials_with[frozenset(needed)])
-        proven = self._proven(finding, origin, needed or [])
+        else:
+            finding = self._proven(finding, origin, needed or [])
         if needed and (self._pinned is None or all(remedy.is_a_fix for remedy in needed)):
-            return Proof([proven], needed, self._trials_with[frozenset(needed)])
+            return Proof([finding], needed, self._trials_with[frozenset(needed)])
         assert self._pinned is not None
-        return Proof([proven], [self._pinned[0]], self._pinned[1])
+        return Proof([finding], [self._pinned[0]], self._pinned[1])
 
     def _sources_needed(self, origin: Origin) -> list[Remedy] | None:
         """The fewest pins that remove the difference, and none if all together do not. None if that stays unknown."""
-        sources = [each for each in sources_of_chance.SOURCES if self._trials.bench.can_apply(each)]
-        threads = sources_of_chance.one_thread(origin) if origin.ran.visit.others_ran else []
-        if len(sources) < len(sources_of_chance.SOURCES):
-            sources = []
-        if sources and self._suffice(sources):
-            needed = sources_of_chance.fewest(sources, self._suffice)
-            # Memory that is used again often holds addresses.
-            if needed == [sources_of_chance.ADDRESSES] and self._suffice([sources_of_chance.UNFILLED]):
-                needed = [sources_of_chance.UNFILLED]
-        elif threads and self._suffice(threads):
-            needed = sources_of_chance.fewest(threads, self._suffice)
-        else:
-            return [] if sources and frozenset(sources) in self._trials_with else None
-        if not self._suffice(needed):
-            return None
-        trial = self._trials_with[frozenset(needed)]
-        return needed if keeps_clearing(self._trials, [*self._in_force, *needed], trial, self._clears) else None
+        groups = [group for group in self._groups_of_pins(origin) if all(map(self._trials.bench.can_apply, group))]
+        group = next(filter(self._suffice, groups), None)
+        if group is None:
+            was_all_tried = all(frozenset(group) in self._trials_with for group in groups)
+            return [] if was_all_tried and list(SOURCES) in groups else None
+        needed = sources_of_chance.fewest(group, self._suffice)
+        narrower = sources_of_chance.narrower_than(needed, origin)
+        if narrower and self._trials.bench.can_apply(narrower) and self._suffice([narrower]):
+            needed = [narrower]
+        return needed if self._suffice(needed) and self._is_no_luck(needed) else None
+
+    def _groups_of_pins(self, origin: Origin) -> Iterator[list[Remedy]]:
+        if self._trials.bench.varies_memory:
+            yield [sources_of_chance.UNFILLED]
+        yield list(SOURCES)
+        if origin.on_threads:
+            yield sources_of_chance.one_thread(origin)
+            yield [ONE_PROCESSOR, *SOURCES]
+
+    def _is_no_luck(self, pins: list[Remedy]) -> bool:
+        """Whether runs keep agreeing with the pins, and still differ without them. A machine's load can change."""
+        trial = self._trials_with[frozenset(pins)]
+        if not keeps_clearing(self._trials, [*self._in_force, *pins], trial, self._clears):
+            return False
+        controls = (self._run([], "see that they still differ without that") for _ in range(_CHANCES_TO_DIFFER))
+        return any(control and not self._clears(control) for control in controls)
+
+    def _has_threads_on_one_processor(self) -> bool:
+        """Whether the origin starts threads however few processors there are. If not, no race is left to blame."""
+        pins = [ONE_PROCESSOR, *SOURCES]
+        if frozenset(pins) not in self._trials_with:
+            return False
+        trial = self._run(pins, "see whether other threads work even so", with_statements=True)
+        origin = origin_in(trial.finding) if trial and trial.finding else None
+        return origin is not None and origin.on_threads is not None
 
     def _suffice(self, pins: list[Remedy]) -> bool:
         key = frozenset(pins)
@@ -173,9 +203,18 @@ class OriginProver:
         return revised(finding, case.with_proof_of(hypothesis)).saying(shown)
 
 
-def _is_a_guess(origin: Origin) -> bool:
-    """Whether a line is blamed for no more than that it used a handle last."""
-    return origin.query is not None and not (origin.query.statement.callees or origin.query.statement.names_chance)
+def _is_a_guess(origin: Origin, needed: list[Remedy]) -> bool:
+    """Whether a line is blamed for no more than that it used a handle, which an earlier use may have filled."""
+    if not origin.earlier_uses or any(remedy.cause is Cause.THREADS for remedy in needed):
+        return False
+    blamed = (origin.query or origin.ran).statement
+    return not (blamed.names_chance or (blamed.callees and (origin.query or blamed.has_constants)))
+
+
+def _maker_of_the_name(finding: Finding) -> Origin | None:
+    """Of the statements on the trail that differ in any two runs, the last that gave no time."""
+    incidental = [each for each in origins_of(case_of(finding).symptom) if each.is_incidental and each.value]
+    return next((each for each in reversed(incidental) if each.value and not each.value.a.norm), None)
 
 
 def _without_a_guess_at_chance(finding: Finding) -> Finding:

@@ -14,6 +14,8 @@ ENTROPY = Remedy(Cause.RNG, "the system's entropy pinned", PinnedSource(Source.E
 ADDRESSES = Remedy(Cause.HASH_ORDER, "the addresses in memory pinned", PinnedSource(Source.ADDRESSES))
 CLOCK = Remedy(Cause.RNG, "the clock pinned", PinnedSource(Source.CLOCK))
 UNFILLED = Remedy(Cause.UNINITIALIZED, "new memory filled with zeros", PinnedSource(Source.UNFILLED))
+NAMES = Remedy(Cause.RNG, "temporary names pinned", PinnedSource(Source.NAMES))
+ONE_PROCESSOR = Remedy(Cause.THREADS, "a single processor", PinnedSource(Source.PROCESSORS))
 SOURCES = (ENTROPY, ADDRESSES, FIXED_HASH_SEED, CLOCK)  # the first two are often needed together
 _POOLS = ("OMP_NUM_THREADS", "RAYON_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 _ONE_THREAD = "That gives up the speed of several threads."
@@ -21,7 +23,7 @@ _ONE_THREAD = "That gives up the speed of several threads."
 
 def one_thread(origin: Origin) -> list[Remedy]:
     """The variables that size the common pools of threads, and those that the origin's libraries may have."""
-    own = [f"{callee.package.upper()}_MAX_THREADS" for callee in origin.ran.statement.callees]
+    own = [f"{callee.package.upper()}_MAX_THREADS" for callee in (origin.on_threads or origin.ran).statement.callees]
     return [Remedy(Cause.THREADS, f"{name}=1", Variable(name, "1")) for name in dict.fromkeys([*_POOLS, *own])]
 
 
@@ -39,16 +41,28 @@ def fewest(
     return [*of_first, *fewest(second, suffice, [*kept, *of_first])]
 
 
+def narrower_than(needed: list[Remedy], origin: Origin) -> Remedy | None:
+    """A pin that may do the same and tell more."""
+    if needed == [ADDRESSES]:  # memory that is used again often holds addresses
+        return UNFILLED
+    return NAMES if needed == [ENTROPY] and not origin.is_clean else None
+
+
 def what_it_shows(needed: list[Remedy], run: Reader, origin: Origin) -> tuple[Cause, Story]:
     """The cause and its story, if just these pins remove the difference. With none, no pin did."""
     place = statement_words.place_of(origin)
     libraries = statement_words.libraries_of(run, origin)
     who = f"{libraries} at {place}" if libraries else place
-    if not needed:
+    if not needed or ONE_PROCESSOR in needed:
         fix = f"Have {who} work on one thread, or put its results in a fixed order before they are used."
-        return Cause.ATOMIC_REDUCTION, Story(f"threads race in {who}", [], [fix, _ONE_THREAD])
+        return Cause.THREADS if needed else Cause.ATOMIC_REDUCTION, Story(
+            f"threads race in {who}", [], [fix, _ONE_THREAD]
+        )
     if any(remedy.cause is Cause.THREADS for remedy in needed):
         return Cause.THREADS, Story(f"threads race in {who}", [], [_ONE_THREAD])
+    if NAMES in needed:
+        fix = f"Use a fixed name at {place}, or keep that name out of what is computed."
+        return Cause.RNG, Story(f"a temporary name from {who} reaches the result", [], [fix])
     if UNFILLED in needed:
         fix = f"Fill every element of what {place} makes or reads, as by starting from zeros."
         return Cause.UNINITIALIZED, Story(f"{who} gives out memory that was never filled", [], [fix])

@@ -14,7 +14,7 @@ from bisect_repro.comparison.keys import place_key
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.findings import Finding, Verdict
-from bisect_repro.diagnosis.remedy import Remedy, Variable
+from bisect_repro.diagnosis.remedy import Garbage, Remedy
 from bisect_repro.diagnosis.wording import count, listing, op_at
 from bisect_repro.experiments import clocks
 from bisect_repro.experiments.bench import Bench, BoundReachedError, Extent, Made
@@ -22,13 +22,12 @@ from bisect_repro.protection.guard import as_named_here
 from bisect_repro.protection.originals import changed_since
 from bisect_repro.reports.html.details import gather_details
 from bisect_repro.trace.advice import Advice
-from bisect_repro.trace.events import Note, Role, Tag
+from bisect_repro.trace.events import Role, Tag
 from bisect_repro.trace.reader import Reader
 
 _WIDEST_FULL_DETAIL = 64
 _ZOOM_ATTEMPTS = 3
-# glibc then fills what it hands out with bytes that read as about 12 in float32. Other C libraries ignore it.
-_OTHER_GARBAGE = Remedy(Cause.UNINITIALIZED, "other bytes in fresh memory", Variable("MALLOC_PERTURB_", "190"))
+OTHER_GARBAGE = Remedy(Cause.UNINITIALIZED, "other bytes in new memory", Garbage())
 
 
 @dataclass(frozen=True)
@@ -83,11 +82,6 @@ class Trial:
     def racing_ops(self) -> list[str]:
         with Reader(self.first.capture) as run:
             return [op_at(site.op, site.stack) for site in run.sites if Tag.RACING in site.tags and site.derived]
-
-    def reads_unfilled_memory(self) -> bool:
-        with Reader(self.first.capture) as run:
-            slots = (slot for site in run.sites if Tag.VIEW not in site.tags for slot in site.slots)
-            return any(slot.role is Role.INPUT and slot.note is Note.UNWRITTEN for slot in slots)
 
     def shows_effect_of(self, remedy: Remedy, finding: Finding) -> bool:
         """Whether the recordings show that a remedy was in force where a finding is."""
@@ -236,15 +230,19 @@ class Trials:
         return outcome
 
     def with_other_garbage(self, agreed: Trial, remedies: Sequence[Remedy]) -> Trial | None:
-        """A trial in which unfilled memory changes the result, if other bytes in it do.
+        """A trial in which unfilled memory changes the result, if other bytes in it do. Later runs then vary them.
 
-        Recording every op changes what the heap holds, which can hide a difference that other runs have shown.
+        Recording changes what the heap holds, which can hide a difference that plain runs show.
         """
-        if not agreed.agrees or not agreed.reads_unfilled_memory():
+        if not (agreed.agrees and self.bench.can_apply(OTHER_GARBAGE)) or self.bench.varies_memory:
             return None
-        why = "unfilled memory is read, so put other bytes in it"
-        trial = self.run(agreed.extent, [*remedies, _OTHER_GARBAGE], why, against=agreed.first)
-        return trial if trial.finding and trial.finding.cause is Cause.UNINITIALIZED else None
+        why = "put other bytes in unfilled memory"
+        if not self.run(agreed.extent, [*remedies, OTHER_GARBAGE], why, against=agreed.first).finding:
+            return None
+        self.bench.varies_memory = True
+        trial = self.run(agreed.extent, remedies, f"{why} in each run")
+        self.bench.varies_memory = trial.finding is not None
+        return trial if trial.finding else None
 
     def zoom(self, coarse: Trial, remedies: Sequence[Remedy]) -> Trial:
         """Run again with every op recorded around a finding's step.

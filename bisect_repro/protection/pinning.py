@@ -1,4 +1,4 @@
-"""Gives every run the same entropy, addresses or time of day, by answering the calls through which native code asks."""
+"""Gives every run the same entropy, addresses, clock or processor, by answering the calls that native code makes."""
 
 import hashlib
 import os
@@ -13,6 +13,7 @@ from bisect_repro.protection.tracing.machines import Machine
 from bisect_repro.protection.tracing.seccomp import Bits, Trap
 
 _RANDOM_DEVICES = ("/dev/urandom", "/dev/random")
+_LISTS_OF_PROCESSORS = ("/sys/devices/system/cpu/online", "/sys/devices/system/cpu/possible")
 _SECRET_SIZE = 32
 _MOST_AT_ONCE = 2**20  # bytes; the caller asks again for the rest
 _SAME_ADDRESSES, _ASK = 0x0040000, 0xFFFFFFFF  # of `personality`
@@ -26,6 +27,7 @@ class Pins(NamedTuple):
     entropy: str | None = None  # a file of random bytes, which only this check has
     addresses: bool = False
     clock: float | None = None  # the time of day at which it starts. It advances only when it is read
+    one_processor: str | None = None  # a file that names just that one, as Linux lists them
 
 
 class Pinning:
@@ -48,11 +50,16 @@ class Pinning:
         unless = {"clock_gettime": Bits(0, 0xFFFFFFFF)}
         self.traps = [Trap(number, unless.get(name)) for name, number in numbers.items()]
         self._paths_at = {machine.numbers.get("open"): 0, machine.numbers["openat"]: 1}
+        self._stand_ins = dict.fromkeys(_RANDOM_DEVICES, pins.entropy) if pins.entropy else {}
+        if pins.one_processor:
+            self._stand_ins |= dict.fromkeys(_LISTS_OF_PROCESSORS, pins.one_processor)
 
     def before_the_command(self) -> None:
         """A container may forbid this. The experiment then fails to remove the difference, and so proves nothing."""
         if self._pins.addresses:
             LIBC.personality(LIBC.personality(_ASK) | _SAME_ADDRESSES)
+        if self._pins.one_processor:
+            os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 
     def made_child(self, parent: int, child: int) -> None:
         self._lineages[child] = (*self._lineages.get(parent, ()), self._next("children", parent))
@@ -77,10 +84,10 @@ class Pinning:
             self._by_number[call.number](call)
             return True
         position = self._paths_at.get(call.number)
-        if not self._pins.entropy or position is None or call.text(position) not in _RANDOM_DEVICES:
+        if not self._stand_ins or position is None or (path := call.text(position)) not in self._stand_ins:
             return False
         if call.arguments[position + 1] & os.O_ACCMODE == os.O_RDONLY:
-            call.set_argument(position, call.place_text(self._pins.entropy))
+            call.set_argument(position, call.place_text(self._stand_ins[path]))
         return True
 
     def _next(self, what: str, thread: int) -> int:

@@ -56,6 +56,8 @@ def for_the_process(plan: Plan, session: Session, spool: Path) -> None:
         from bisect_repro.startup.steady_clock import SteadyClock
 
         SteadyClock(plan.steady_clock, session.stacks).install(session.imports)
+    if plan.steady_names:
+        session.imports.when_imported("tempfile", _hold_names)
     if plan.pinned_results:
         from bisect_repro.startup.pinned_results import PinnedResults
 
@@ -64,6 +66,11 @@ def for_the_process(plan: Plan, session: Session, spool: Path) -> None:
         from bisect_repro.startup.edited_sources import EditedSources
 
         EditedSources(dict(plan.edited), spool).install(session.imports)
+
+
+def _hold_names(tempfile: ModuleType) -> None:
+    """It goes on to the next name if one is taken."""
+    vars(tempfile).update(_Random=partial(sys.modules["random"].Random, 0), _name_sequence=None)
 
 
 def before_recording(plan: Plan, session: Session) -> None:

@@ -85,6 +85,7 @@ class Session:
         around = Surroundings(self.stacks, self._readers_of_tensors, self.generators)
         visits = Visits(self._spool, self._options.lines, around)
         self.imports.when_imported("torch", partial(_hide_from_the_compiler, visits.tracer.callbacks))
+        self.on_written.append(visits.writes)
         visits.start()
         return visits.stop
 

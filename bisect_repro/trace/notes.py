@@ -76,6 +76,13 @@ class End(CaptureNote, frozen=True):
     other_processes: list[str] | UnsetType = UNSET  # the captures of the run's further training processes
 
 
+@declare("memory")
+class Memory(CaptureNote, frozen=True):
+    """The most bytes that the process had reserved, whether or not it used them."""
+
+    reserved: int
+
+
 @declare("exit", Keeps.MERGED)
 class Exit(CaptureNote, frozen=True):
     """How the process failed, which only the launcher sees."""

@@ -9,6 +9,7 @@ from bisect_repro.trace.events import Frame
 
 # Outputs that are no variables.
 RESULT = "<result>"  # what a statement returns or yields
+WRITTEN = "<written>"  # with a number, a file that a statement has written
 A_FILE = ", a file"  # ends the kind of a path that stands for what its file holds
 BRANCH = "<branch>"  # the way that a condition or a loop goes
 
@@ -53,8 +54,8 @@ class Statement(Struct, frozen=True, omit_defaults=True):
     last_line: int
     is_loop: bool = False  # a whole loop. Its head is a statement too
     has_calls: bool = False
-    has_text: bool = False  # it spells out a string, such as a query
-    names_chance: bool = False  # that string speaks of sampling or of random numbers
+    has_constants: bool = False  # it spells out a query or a number
+    names_chance: bool = False  # a string in it speaks of sampling or of random numbers
     is_incidental: bool = (
         False  # it reads the clock, names the run or takes fresh space, and so differs in any two runs
     )

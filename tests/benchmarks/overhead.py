@@ -10,6 +10,7 @@ in C, that recording adds to a step; unlike times they are the same in every run
 import argparse
 import contextlib
 import cProfile
+import itertools
 import pstats
 import statistics
 import tempfile
@@ -29,16 +30,19 @@ from bisect_repro.adapters.pytorch.memory.tensors import host_digest
 from bisect_repro.trace.reader import Reader
 
 WARM_UP_STEPS = 3
+LEAST_STEPS = 2
 SECONDS_PER_BLOCK = 1.5
 FIRST_STEPS = 50
 
 
-def seconds_per_step(step, steps, device):
-    for number in range(-WARM_UP_STEPS, steps):  # one loop, since a call from another line is new to the recorder
+def seconds_per_step(step, device):
+    for number in itertools.count(-WARM_UP_STEPS):  # one loop, since a call from another line is new to the recorder
         if number == 0:
             started = clock(device)
+        if number >= LEAST_STEPS and time.perf_counter() - started > SECONDS_PER_BLOCK:
+            break
         step()
-    return (clock(device) - started) / steps
+    return (clock(device) - started) / number
 
 
 def clock(device):
@@ -82,12 +86,11 @@ def measure_steps(model, optimizer, step, options, path, skipped):
     variants |= {level: recording(level) for level in ("steps", "layers", "ops")}
     wanted = {"plain", *(options.only or variants)} - skipped
     variants = {label: start for label, start in variants.items() if label in wanted}
-    steps = max(2, round(SECONDS_PER_BLOCK / seconds_per_step(step, 2, options.device)))
     times = {label: [] for label in variants}
     for _ in range(options.rounds):
         for label, start in variants.items():
             with start():
-                times[label].append(seconds_per_step(unrecorded.get(label, step), steps, options.device))
+                times[label].append(seconds_per_step(unrecorded.get(label, step), options.device))
     plain = times.pop("plain")
     ratios = {label: statistics.median(map(float.__truediv__, found, plain)) for label, found in times.items()}
     return statistics.median(plain), ratios

@@ -209,6 +209,18 @@ def test_advice_on_tf32_keeps_to_the_scripts_own_way(contrast, new_setters):
     assert not torch.backends.cuda.matmul.allow_tf32  # which raises once the two ways disagree
 
 
+@pytest.mark.parametrize("level", ["ops", "layers"])
+def test_tf32_is_within_its_own_tolerance(contrast, level):
+    def program(is_short):
+        torch.set_float32_matmul_precision("high" if is_short else "highest")
+        torch.manual_seed(0)
+        nn.Linear(64, 64, bias=False).cuda()(torch.randn(8, 64).cuda())
+        torch.set_float32_matmul_precision("highest")
+
+    assert contrast(program, level=level, compare={"rtol": 1e-4}).verdict == "diverged"
+    assert contrast(program, level=level, compare={"tolerant": True}).verdict == "equivalent"
+
+
 class Wrapper(torch.Tensor):
     def __new__(cls, inner):
         return torch.Tensor._make_wrapper_subclass(cls, inner.shape, dtype=inner.dtype, device=inner.device)

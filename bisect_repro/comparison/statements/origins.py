@@ -35,6 +35,11 @@ class Origin(NamedTuple):
         return (self.query or self.ran).stack
 
     @property
+    def on_threads(self) -> Ran | None:
+        """It or else the latest earlier use, if other threads were at work during that."""
+        return next((ran for ran in (self.ran, *self.earlier_uses) if ran.visit.others_ran), None)
+
+    @property
     def is_incidental(self) -> bool:
         return self.ran.statement.is_incidental and not self.ran.statement.callees
 
@@ -86,6 +91,7 @@ class Trail:
         self._by_branch: dict[tuple[int, int], Behind] = defaultdict(tuple)  # by activation
         self._returned: dict[Ran, Behind] = defaultdict(tuple)  # to a statement, by the functions that it called
         self._changed: dict[tuple[Ran, str], Behind] = defaultdict(tuple)  # within a loop
+        self._iterated: dict[tuple[Ran | None, int], Behind] = defaultdict(tuple)  # what a loop's head goes through
         self._given: dict[Ran, Behind] = {}
         self._hidden: dict[tuple[int, int], Behind] = {}  # by an object that may differ in what cannot be read
         self._changes: list[Behind] = []  # of objects in place, which may lie inside others
@@ -128,7 +134,7 @@ class Trail:
         given = [value for value in ran.visit.inputs.values() if value.kind not in _HAVE_FEW_VALUES]
         handles = {(ran.process, value.identity) for value in given if value.is_a_handle}
         users = [each for each in self.makers_of(ran) if each.statement.has_calls and _may_change_any(each, handles)]
-        only_fetches = len(given) == 1 and not ran.statement.has_text
+        only_fetches = len(given) == 1 and not ran.statement.has_constants
         by_chance = [each for each in users if each.statement.names_chance and not ran.statement.names_chance]
         query = next(iter(by_chance or (users if only_fetches else [])), None)
         return origin._replace(query=query, earlier_uses=tuple(users))
@@ -168,7 +174,9 @@ class Trail:
         # From the outside in, or a deep recursion of the script's would become one of ours.
         for outer in reversed(list(takewhile(lambda outer: outer not in self._given, ran.around()))):
             self._given_to(outer)
-        behind = _merged([self._given_to(ran), self._returned[ran]])
+        behind = _merged([self._given_to(ran), self._returned[ran], self._iterated[ran.parent, ran.visit.statement]])
+        if BRANCH in ran.visit.outputs and ran.parent and ran.parent.statement.frame == ran.statement.frame:
+            self._iterated[ran.parent, ran.visit.statement] = behind
         if not _explain(behind):
             behind = _merged([behind, self._hidden_in_inputs(ran), self._handed_over_to(ran), self._decided(ran)])
         self._hide(ran, behind)
@@ -193,7 +201,8 @@ class Trail:
 
     def _itself(self, ran: Ran, value: Both | None, behind: Behind) -> Behind:
         """The statement as an origin, unless it only computes with the times that it was given."""
-        makes_a_collection = ran.statement.has_calls and value is not None and "[" in value.a.kind
+        is_a_collection = value is not None and ("[" in value.a.kind or BRANCH in ran.visit.outputs)
+        makes_a_collection = ran.statement.has_calls and is_a_collection
         if behind and not (ran.statement.callees or makes_a_collection or ran.visit.is_partial):
             return ()
         return (Origin(ran, value, is_clean=not (behind or ran.differing_inputs())),)
@@ -239,7 +248,7 @@ class Trail:
         """What a statement was given may now lie in any object of its own that cannot be read."""
         for value in ran.visit.outputs.values():
             self._hidden.pop((ran.process, value.identity), None)
-        if _explain(behind) and not ran.statement.is_loop:
+        if behind and not ran.statement.is_loop:
             values = (*ran.visit.inputs.values(), *ran.visit.outputs.values())
             self._hidden |= {(ran.process, value.identity): behind for value in values if value.is_opaque}
 

@@ -64,8 +64,13 @@ def link_to(symptom: Symptom, source: Stack, targets: list[Stack], side: str = "
 
 def origin_of(symptom: Symptom) -> Origin | None:
     """The statement at which the difference began, if statements were recorded and lead to one."""
+    return next(iter(origins_of(symptom)), None)
+
+
+def origins_of(symptom: Symptom) -> list[Origin]:
+    """All that lead to the symptom, the likeliest first."""
     trail = symptom.runs.trail
-    return next(iter(trail.origins_of(where_python_decides(symptom))), None) if trail else None
+    return trail.origins_of(where_python_decides(symptom)) if trail else []
 
 
 def where_python_decides(symptom: Symptom) -> list[Stack]:

@@ -20,6 +20,7 @@ from bisect_repro.recording.core.steps import Steps
 from bisect_repro.recording.core.training import Training
 from bisect_repro.recording.core.values import Keep, ValueKeeper
 from bisect_repro.recording.hooking.signals import pass_on_if_theirs
+from bisect_repro.recording.machine.memory import most_reserved
 from bisect_repro.recording.results.weight_shapes import WeightShapes
 from bisect_repro.trace.arrays import Array
 from bisect_repro.trace.events import (
@@ -36,7 +37,7 @@ from bisect_repro.trace.events import (
     scalar_slot,
 )
 from bisect_repro.trace.layout import DIGEST
-from bisect_repro.trace.notes import End, RunNote, Times
+from bisect_repro.trace.notes import End, Memory, RunNote, Times
 from bisect_repro.trace.secrets.scrubber import SecretScrubber
 from bisect_repro.trace.writer import SiteHandle
 from bisect_repro.version import VERSION
@@ -168,6 +169,7 @@ class Recorder(OpenCapture):
     def _write_ending(self, status: str, reason: str) -> None:
         with self.lock:  # the recorded thread may still be running
             self.writer.note(Times(ended=time.time()))
+            self.writer.note(Memory(most_reserved()))
             self.writer.note(self._ending(status, reason))
             self.commits.now()
             self.writer.close()

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -24,6 +25,8 @@ _NO_LIBRARIES = ("__", "bisect_repro")  # the main script, and our own hooks
 _UNKNOWN = "?"
 _IN_A_DOCSTRING = re.compile(rf"[(,]\s*({'|'.join(KNOBS)})\s*[:=]")
 _SEEDS = re.compile(r"(?i)(set_?)?(random_?|rng_?|global_?|manual_?)?seed")
+_DEEPEST_SEEDER = 3  # as in package.utility.random.seed
+_MOST_SEEDERS = 3
 _FUNCTIONS = (FunctionType, BuiltinFunctionType, MethodType, classmethod, staticmethod)
 
 
@@ -124,11 +127,28 @@ def _plain(value: object) -> str:
     return repr(value) if type(value) in (type(None), bool, int) else _UNKNOWN
 
 
+@cache
+def _seeding_functions(package: str) -> list[str]:
+    """Those that are nearest to the top of a package, in its public modules."""
+    level = {package: sys.modules[package]} if package in sys.modules else {}
+    for _ in range(_DEEPEST_SEEDER):
+        members = {
+            f"{path}.{name}": member
+            for path, module in level.items()
+            for name, member in vars(module).copy().items()
+            if type(name) is str and not name.startswith("_")
+        }
+        seeders = [path for path in members if _SEEDS.fullmatch(path.rpartition(".")[2])]
+        if seeders := [path for path in seeders if is_a(members[path], _FUNCTIONS)]:
+            return seeders[:_MOST_SEEDERS]
+        modules = {path: member for path, member in members.items() if is_a(member, ModuleType)}
+        level = {path: each for path, each in modules.items() if vars(each).get("__name__", "").startswith(package)}
+    return []
+
+
 def _seeders_of(package: str, kind: Any) -> Iterator[str]:
     members = vars(sys.modules[package]) if package in sys.modules else {}
-    for name, member in list(members.items()):
-        if _SEEDS.fullmatch(name) and is_a(member, _FUNCTIONS):
-            yield f"{package}.{name}"
+    yield from _seeding_functions(package)
     if is_a(kind, type) and members.get(kind.__name__, object) is kind:
         for name, member in vars(kind).items():
             if _SEEDS.fullmatch(name) and is_a(member, (classmethod, staticmethod)):

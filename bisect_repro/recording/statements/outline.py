@@ -35,7 +35,7 @@ class Written:
     is_loop: bool = False
     is_head_of_loop: bool = False
     is_branch: bool = False
-    has_text: bool = False
+    has_constants: bool = False
     names_chance: bool = False
     file_names: tuple[str, ...] = ()  # the texts in it that may name files
     gives_back: bool = False  # it returns or yields
@@ -97,7 +97,7 @@ class Outline:
             stores,
             calls=[part for part in parts if isinstance(part, ast.Call) and not _always_differs(part)],
             loops=loops,
-            has_text=bool(texts),
+            has_constants=any(map(_has_constant_arguments, parts)),
             names_chance=any(map(_CHANCE.search, texts)),
             file_names=tuple(filter(_FILE_NAME.fullmatch, texts)),
             gives_back=isinstance(node, ast.Return) or any(isinstance(part, ast.Yield) for part in parts),
@@ -129,6 +129,11 @@ def _parts_of(node: ast.stmt) -> tuple[list[ast.AST], list[ast.stmt]]:
 
 def _always_differs(node: ast.AST) -> bool:
     return measures(node) or _ALLOCATION.fullmatch(called_name(node)) is not None
+
+
+def _has_constant_arguments(node: ast.AST) -> bool:
+    arguments = [*node.args, *node.keywords] if isinstance(node, ast.Call) else []
+    return any(isinstance(part, ast.Constant) for argument in arguments for part in ast.walk(argument))
 
 
 def _is_incidental(parts: list[ast.AST], *, runs_once: bool) -> bool:

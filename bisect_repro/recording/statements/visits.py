@@ -10,7 +10,7 @@ import os
 import sys
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -34,10 +34,11 @@ from bisect_repro.recording.statements.tracing import tracer_for
 from bisect_repro.recording.statements.values import PLAIN, Digester, is_code
 from bisect_repro.recording.statements.variables import can_be_read, find, variables_of
 from bisect_repro.source.syntax import parse
-from bisect_repro.trace.statements import BRANCH, RESULT, Batch, Statement, Value, Visit
+from bisect_repro.trace.statements import BRANCH, RESULT, WRITTEN, Batch, Statement, Value, Visit
 
 _VISITS = 16  # of one statement, and calls of one function, at the coarsest grain
 _WORK = 50_000  # parts of values, for all the visits of one statement
+_MOST_FILES = 16  # that one visit writes
 _BATCH = 2_000
 _TICK_OF_FILES = 0.02  # seconds; their times come from a coarser clock
 _BUSY = 500_000  # nanoseconds of other threads' time
@@ -107,6 +108,7 @@ class Visits:
         self._described: set[int] = set()
         self._statements: dict[int, Statement] = {}
         self._visits: list[Visit] = []
+        self._written: dict[int, list[object]] = defaultdict(list)  # files, by the visit that is running
         self._skips = 0
         self._last_skips: dict[str, int] = {}  # by function
 
@@ -130,6 +132,12 @@ class Visits:
             self.left(frame, None)
         self._is_on = False
         self._flush()
+
+    def writes(self, name: object, caller: FrameType, _: int) -> None:
+        """A file that a statement opens for writing is one of its outputs, though it may never name it."""
+        visit = self._visit_around(caller)
+        if visit and is_a(name, (str, Path)):
+            self._written[visit.number].append(name)
 
     def is_own(self, file: str) -> bool:
         """Whether code from this file may be the user's. A function that is sent to a worker may lose its file."""
@@ -160,7 +168,7 @@ class Visits:
             self._skip(code.co_name)
             return False
         self._runs_a_script |= code.co_name == "<module>"
-        outer = self._visit_around(frame)
+        outer = self._visit_around(frame.f_back)
         call = "" if outer else self._name_of_call(frame)
         self._activations[frame] = Activation(next(self._numbers), file, self._outlines[file], outer, call, scale)
         return True
@@ -256,6 +264,8 @@ class Visits:
         changed = {name: value for name, value in read.items() if _has_changed(visit.inputs.get(name), value)}
         visit.outputs = changed | self._values(statement, statement.stores, variables)
         visit.outputs |= {name: self._digest(statement, value, value) for name, value in more.items()}
+        files = [self._digest(statement, file, file) for file in self._written.pop(visit.number, [])[:_MOST_FILES]]
+        visit.outputs |= {f"{WRITTEN} {number}": file for number, file in enumerate(files) if file.is_a_file}
         if statement.key not in self._described:
             self._describe(variables, activation, statement)
         self._visits.append(visit)
@@ -270,7 +280,7 @@ class Visits:
             statement.lines[-1],
             is_loop=statement.is_loop,
             has_calls=bool(statement.calls),
-            has_text=statement.has_text,
+            has_constants=statement.has_constants,
             names_chance=statement.names_chance,
             is_incidental=statement.is_incidental,
             callees=callees,
@@ -321,8 +331,7 @@ class Visits:
             self._outlines[file] = Outline(tree, str(frame.f_globals.get("__name__"))).by_line if tree else {}
         return self._outlines[file]
 
-    def _visit_around(self, frame: FrameType) -> Visit | None:
-        caller = frame.f_back
+    def _visit_around(self, caller: FrameType | None) -> Visit | None:
         while caller and caller not in self._activations:
             caller = caller.f_back
         return self._activations[caller].innermost if caller else None

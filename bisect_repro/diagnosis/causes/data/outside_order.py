@@ -39,7 +39,7 @@ class ListedApart(NamedTuple):
         return f"Wrap the listing at {wording.line(self.a.stack)} in sorted()."
 
     def remedies(self) -> tuple[Remedy, ...]:
-        if not self.same_files:
+        if self.a.size != self.b.size:  # else made-up parts of the names may be all that differs
             return ()
         name = f"a sorted listing at {wording.line(self.a.stack)}"
         return (rewrite(Cause.DATA, name, SortListing(self.a.stack[0][:2]), self.fix),)
