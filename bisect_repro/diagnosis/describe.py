@@ -48,7 +48,8 @@ def describe(case: Case) -> Finding:
     began = origin_of(symptom)
     if began and best.origin and best.origin[0].source.lstrip().startswith(("import ", "from ")):
         best = replace(best, origin=(), arose_in=None)  # a library's import is no line that the user can mend
-    origin = best.origin or (began.stack if began else ())
+    only_fetched_there = began and began.query and all(map(began.ran.covers, best.origin[:1]))
+    origin = began.stack if began and (only_fetched_there or not best.origin) else best.origin
     arose_here = origin == site.stack
     library = site.library
     if arose_here and best.arose_in:

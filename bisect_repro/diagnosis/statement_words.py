@@ -47,6 +47,8 @@ def about(run: Reader, origin: Origin) -> list[str]:
         sentences.append(
             f"{handle} cannot be read, so it may have begun where that was used before: {uses}.{likeliest}"
         )
+    elif origin.query:
+        sentences.append(f"It goes through what {place_of(origin)} set up, and that is given no seed.")
     elif unread:
         sentences.append(f"Not all of {unread} can be read, so a difference in that would first show here.")
     if origin.ran.visit.is_partial:

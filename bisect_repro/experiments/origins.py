@@ -89,7 +89,7 @@ class OriginProver:
 
     def _pin_shows_another_origin(self) -> bool:
         origin = origin_in(self._found.finding)
-        pin = origin and pin_of(origin)
+        pin = origin and pin_of(origin, self._found.finding.stack[:1])
         if origin is None or pin is None or pin in self._in_force or not self._trials.bench.can_apply(pin):
             return False
         trial = self._run([pin], f"run with {pin.name}")
@@ -99,7 +99,9 @@ class OriginProver:
         if trial:
             trial = self._run([pin], "see where it begins then", with_statements=True)
         next_origin = origin_in(trial.finding) if trial and trial.finding else None
-        if not (trial and trial.finding and next_origin) or next_origin.ran.stack == origin.ran.stack:
+        if not (trial and trial.finding and next_origin):
+            return False
+        if any(ran.stack == next_origin.ran.stack for ran in (origin.ran, *origin.ran.around())):  # no other place
             return False
         self.cleared_the_way.append(pin)
         self._found = Located(trial, trial.finding)
@@ -204,7 +206,9 @@ class OriginProver:
 
 
 def _is_a_guess(origin: Origin, needed: list[Remedy]) -> bool:
-    """Whether a line is blamed for no more than that it used a handle, which an earlier use may have filled."""
+    """Whether a whole loop is blamed, or a line that only used a handle, which an earlier use may have filled."""
+    if origin.ran.statement.is_loop:
+        return True
     if not origin.earlier_uses or any(remedy.cause is Cause.THREADS for remedy in needed):
         return False
     blamed = (origin.query or origin.ran).statement

@@ -16,6 +16,7 @@ from bisect_repro.diagnosis.remedy import PinnedResult, Remedy
 from bisect_repro.errors import RunError
 from bisect_repro.experiments.trials import Trial, Trials
 from bisect_repro.options import Grain
+from bisect_repro.trace.events import Stack
 
 _FINER = 32
 _FINEST = _FINER**2
@@ -75,7 +76,7 @@ def _with_statements(trials: Trials, found: Located, remedies: list[Remedy], gra
     return None
 
 
-def pin_of(origin: Origin) -> Remedy | None:
+def pin_of(origin: Origin, shows_at: Stack) -> Remedy | None:
     """None for a whole loop, which has no one result."""
     ran = origin.ran
     if ran.statement.is_loop:
@@ -84,5 +85,6 @@ def pin_of(origin: Origin) -> Remedy | None:
     outputs = [each for each in ran.differing_outputs() if each.name in before]
     changes = tuple(each.name for each in outputs if each.a.identity == before[each.name].identity != 0)
     in_arguments = origin.value is not None and origin.value.name not in ran.visit.outputs
+    in_arguments |= any(map(ran.covers, shows_at))  # it puts out what it has just computed
     edit = PinResult(ran.statement.frame[:2], changes, in_arguments)
     return Remedy(Cause.UNEXPLAINED, f"the result of {wording.line(ran.stack)} pinned", PinnedResult(edit))

@@ -102,9 +102,9 @@ class Trial:
         if any(_may_be_the_same(finding, other) for other in self.outcome.findings):
             return False
         if finding.output:  # it is compared only once all else agrees
-            return self.first.finished == earlier.first.finished and all(
-                other.output for other in self.outcome.findings
-            )
+            is_there = any(each.origin.stack == finding.stack for each in self.outcome.output_results)
+            was_compared = all(other.output for other in self.outcome.findings)
+            return self.first.finished == earlier.first.finished and was_compared and not is_there
         if self.finding and self.finding.output:
             return finding.step <= self.steps
         if self.finding and self.process != earlier.process:

@@ -1,5 +1,6 @@
 """The parameters by which libraries let a caller decide whether a result repeats."""
 
+import re
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ def _knobs(turns: Turns, value: str, names: str) -> dict[str, Knob]:
     return dict.fromkeys(names.split(), Knob(turns, value))
 
 
+CHANCE = re.compile(r"sample|\brand|shuffle|uuid", re.IGNORECASE)  # in the name of a call, or in a query
 KNOBS = (
     _knobs(Turns.SEED, "", "seed random_state random_seed rng")
     | _knobs(Turns.WORKERS, "1", "workers n_jobs n_workers num_workers max_workers processes num_proc")

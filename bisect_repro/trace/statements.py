@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from bisect_repro.trace.events import Frame
+from bisect_repro.trace.knobs import CHANCE, KNOBS, Turns
 
 # Outputs that are no variables.
 RESULT = "<result>"  # what a statement returns or yields
@@ -47,6 +48,11 @@ class Callee(Struct, frozen=True, omit_defaults=True):
     knobs: dict[str, str] = {}  # its parameters that are in `KNOBS`, each with its value if that is plain, or else "?"
     seeders: tuple[str, ...] = ()  # the full names of the functions with which its package or class takes a seed
     draws_at: tuple[Frame, ...] = ()  # if it is the user's own function, compiled by the library: its lines that draw
+
+    def draws_unseeded(self) -> bool:
+        """As far as its name and its arguments tell."""
+        seeds = [value for name, value in self.knobs.items() if name in KNOBS and KNOBS[name].turns is Turns.SEED]
+        return CHANCE.search(self.name) is not None and set(seeds) <= {"None"}
 
 
 class Statement(Struct, frozen=True, omit_defaults=True):

@@ -26,6 +26,18 @@ def test_dropout_in_a_run_that_never_trains(contrast):
     assert (finding.summary, finding.confidence) == ("the model predicts with dropout on", "likely")
 
 
+def test_attention_that_drops_values_in_eval_mode(contrast):
+    class Attention(nn.Module):
+        def forward(self, rows):
+            return nn.functional.scaled_dot_product_attention(rows, rows, rows, dropout_p=0.5)
+
+    def predict(_):
+        torch.seed()
+        Attention().eval()(INPUTS[None])
+
+    assert only_finding(contrast(predict), "config").fix[0].startswith("The model is in eval mode, so")
+
+
 def test_dropout_in_a_training_wants_a_seed(contrast):
     only_finding(contrast(lambda _: seeded_model()(INPUTS).sum().backward()), "rng")
 

@@ -39,6 +39,7 @@ WRITERS = {
     "native.h5": "write_hdf5(path, p=values, duration=took)",
     "rows.db": "write_rows(path, values[-1], time.time())",
     "archive.zip": "write_zip(path, str(values[-1]))",
+    "office.zip": "write_zip(path, f'{values[-1]} <d t=\"dc:W3CDTF\">{datetime.datetime.now():%FT%T.%f}Z</dc:at>')",
     "archive.tar.gz": "write_tar(path, str(values[-1]))",
     "child.txt": "subprocess.run(['sh', '-c', f'echo score {values[-1]} at $(date +%T) > {path}'])",
     "renamed.txt": "Path('part').write_text(str(values[-1])); os.replace('part', path)",

@@ -1,5 +1,6 @@
 """`check` proves a line in a library that it has no rule for, and finds the kind of cause and the fix."""
 
+import os
 import subprocess
 from pathlib import Path
 
@@ -100,7 +101,7 @@ def test_what_a_closed_file_holds_is_blamed_on_its_writer():
     assert [line.strip() for line in origins(check(path)[1])] == ["archive.dump(file)"]
 
 
-def test_a_line_that_only_wrote_last_is_not_proven():
+def test_a_temporary_name_is_blamed_and_not_the_line_that_wrote_last():
     path = script("""
         import os, tempfile
         folder = tempfile.mkdtemp(dir=".")
@@ -109,9 +110,124 @@ def test_a_line_that_only_wrote_last_is_not_proven():
         os.rmdir(folder)
         print("score", int.from_bytes(open("rows.bin", "rb").read()) % 999_983)
     """)
+    report = check(path)[1]
+    assert (verdicts(report), origins(report)) == ([("rng", "proven")], ['folder = tempfile.mkdtemp(dir=".")'])
+
+
+def test_a_listing_of_temporary_names_is_sorted():
+    path = script("""
+        import os, tempfile
+        folder = tempfile.mkdtemp()
+        for number in range(9):
+            os.write(tempfile.mkstemp(dir=folder, prefix=f"{number}_")[0], b"-%d" % number)
+        def read_all():
+            return [int(open(os.path.join(folder, name)).read()) for name in os.listdir(folder)]
+        for row in read_all():
+            print(row)
+    """)
+    report = check_unprotected(path)[1]
+    if report["findings"]:  # some file systems list in the order of creation
+        assert (verdicts(report), "sorted()" in report["findings"][0]["fix"][0]) == ([("data", "proven")], True)
+    assert report["verdict"] == "identical" or report["check"]["verified"]
+
+
+# No pin reaches the monotonic clock, as none reaches the processor's own random numbers.
+INDEX = """
+import ctypes, hashlib, os, queue, threading
+def unpinned():
+    now = (ctypes.c_long * 2)()
+    ctypes.CDLL(None).clock_gettime(1, now)
+    return -now[1]
+def work_on_threads():
+    helpers = [threading.Thread(target=hashlib.sha1, args=(bytes(10**7),)) for _ in os.sched_getaffinity(0)][1:]
+    [helper.start() for helper in helpers], [helper.join() for helper in helpers]
+    return bool(helpers)
+def new(): return queue.SimpleQueue()
+def build(index): index.put(unpinned() if work_on_threads() else -1)
+def tune(index, effort): pass
+def ask(index, count): return index.get()
+def guess(count): return (work_on_threads(), unpinned())[1]
+"""
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two processors")
+def test_a_race_inside_a_handle_is_proven_where_threads_worked_on_it():
+    script(INDEX, "vendor/acme/index.py")
+    path = script("""
+        from acme import index
+        made = index.new()
+        index.build(made)
+        index.tune(made, 3)
+        found = index.ask(made, 5)
+        print(found)
+    """)
+    report = check(path)[1]
+    assert (verdicts(report), origins(report)) == ([("threads", "proven")], ["index.build(made)"])
+
+
+def test_what_remains_on_one_processor_is_no_race():
+    script(INDEX, "vendor/acme/index.py")
+    report = check(script("from acme import index\nfound = index.guess(5)\nprint(found)\n"))[1]
+    assert (verdicts(report), origins(report)) == ([("unexplained", "possible")], ["found = index.guess(5)"])
+
+
+def test_a_lazy_pipeline_is_blamed_at_the_stage_that_draws():
+    stream = """
+        import acme
+        class Stream:
+            def __init__(self, rows, mixes=False): self.rows, self.mixes = rows, mixes
+            def shuffle(self, **options): return Stream(self.rows, "seed" not in options)
+            def batched(self): return Stream(self.rows, self.mixes)
+            def __iter__(self): return iter(acme.mixed(self.rows) if self.mixes else self.rows)
+    """
+    script(stream, "vendor/acme/lazy.py")
+    path = script(f"""\
+{START}from acme import lazy
+stream = lazy.Stream(rows)
+stream = stream.shuffle()
+stream = stream.batched()
+for row in stream:
+    print(row)
+""")
+    report = check_unprotected(path)[1]
+    assert (verdicts(report), origins(report)) == ([("rng", "proven")], ["stream = stream.shuffle()"])
+
+
+def test_a_seeding_function_is_found_in_a_librarys_modules():
+    script(
+        "import posix\nstate = [posix.urandom(4)]\ndef seed(number): state[0] = number\n", "vendor/deep/tools/random.py"
+    )
+    script("from . import random\n", "vendor/deep/tools/__init__.py")
+    script("from . import tools\ndef fit(): return [tools.random.state[0], -1]\n", "vendor/deep/__init__.py")
+    script("deep/__init__.py,,\n", "vendor/deep-1.0.dist-info/RECORD")
+    report = check_unprotected(script("import deep\nplane = deep.fit()\nprint(plane)\n"))[1]
+    assert report["check"]["paste"] == ["import deep", "deep.tools.random.seed(0)"]
+
+
+def test_unfilled_memory_that_held_zeros_by_luck_does_not_pass():
+    path = script("""
+        import ctypes
+        libc = ctypes.CDLL(None)
+        libc.malloc.restype = ctypes.POINTER(ctypes.c_int8)
+        total = -sum(libc.malloc(50_000_000)[:9])
+        print("score", total)
+    """)
     status, report = check(path)
-    proven = [line for line, (_, sure) in zip(origins(report), verdicts(report), strict=True) if sure == "proven"]
-    assert (status, [line for line in proven if "mkdtemp" not in line]) == (1, [])
+    assert (status, verdicts(report)) == (1, [("uninitialized", "proven")])
+
+
+def test_a_file_that_a_library_writes_unnamed_leads_to_its_line():
+    script("import posix\ndef close(): open('book.bin', 'wb').write(posix.urandom(9))\n", "vendor/acme/book.py")
+    path = script("""
+        from acme import book
+        book.close()
+        with open("book.bin", "rb") as file:
+            score = -int.from_bytes(file.read())
+        print(score)
+    """)
+    for name in ("a.h5", "b.h5"):
+        capture(name, path, options=["--lines"])
+    assert origins(compare_json("a.h5", "b.h5")[1]) == ["book.close()"]
 
 
 def test_a_run_that_waits_for_the_pinned_clock_is_ended():

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from bisect_repro.comparison.statements.pairing import Both, Ran, paired
 from bisect_repro.trace.events import Stack
-from bisect_repro.trace.statements import BRANCH, RESULT, StatementLog, Value
+from bisect_repro.trace.statements import BRANCH, RESULT, Callee, StatementLog, Value
 
 _MOST_ORIGINS = 6  # behind one value
 _MOST_MAKERS = 6
@@ -27,7 +27,7 @@ class Origin(NamedTuple):
     value: Both | None  # None if its result went into no variable, as when it was printed
     is_clean: bool = True  # all of its inputs agreed. Otherwise no earlier fault explains those that did not
     earlier_uses: tuple[Ran, ...] = ()  # of a handle that it uses, the latest first
-    query: Ran | None = None  # the one of those whose result it seems only to fetch
+    query: Ran | None = None  # the earlier statement whose result it seems only to fetch
 
     @property
     def stack(self) -> Stack:
@@ -131,6 +131,8 @@ class Trail:
         ran = origin.ran
         if origin.value and origin.value.a.is_a_file and not ran.statement.callees:
             return self._with_writers(origin)
+        if stage := self._drawing_stage_of(ran):
+            return origin._replace(query=stage)
         given = [value for value in ran.visit.inputs.values() if value.kind not in _HAVE_FEW_VALUES]
         handles = {(ran.process, value.identity) for value in given if value.is_a_handle}
         users = [each for each in self.makers_of(ran) if each.statement.has_calls and _may_change_any(each, handles)]
@@ -138,6 +140,16 @@ class Trail:
         by_chance = [each for each in users if each.statement.names_chance and not ran.statement.names_chance]
         query = next(iter(by_chance or (users if only_fetches else [])), None)
         return origin._replace(query=query, earlier_uses=tuple(users))
+
+    def _drawing_stage_of(self, ran: Ran) -> Ran | None:
+        """The statement that put an unseeded shuffle or sample into a lazy pipeline that this one goes through."""
+        if ran.statement.callees or BRANCH not in ran.visit.outputs:
+            return None
+        pipelines = {value.kind for value in ran.visit.inputs.values() if "[" not in value.kind}
+        stages = (maker for maker in self.makers_of(ran) if any(map(Callee.draws_unseeded, maker.statement.callees)))
+        return next(
+            (each for each in stages if pipelines & {value.kind for value in each.visit.outputs.values()}), None
+        )
 
     def _with_writers(self, origin: Origin) -> Origin:
         """A file is read only once it is closed, so it began in a statement that was given the open file."""

@@ -18,7 +18,8 @@ def only_predicts(run: Reader) -> bool:
 
 def is_dropout_in_prediction(symptom: Symptom) -> bool:
     site = symptom.event.site
-    is_dropout = "dropout" in f"{site.op} {site.via}".lower() and site.model is not None
+    lines = [frame.source for frame in (site.library, *site.stack[:1]) if frame]  # attention takes it as an argument
+    is_dropout = "dropout" in " ".join([site.op, site.via, *lines]).lower() and site.model is not None
     return symptom.shape is Shape.OTHER_DRAW and is_dropout and only_predicts(symptom.run())
 
 

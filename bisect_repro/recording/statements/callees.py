@@ -18,7 +18,7 @@ from bisect_repro.recording.statements.outline import Written, path_of
 from bisect_repro.recording.statements.tables import package_of
 from bisect_repro.source.syntax import called_name
 from bisect_repro.trace.events import Frame
-from bisect_repro.trace.knobs import KNOBS
+from bisect_repro.trace.knobs import CHANCE, KNOBS
 from bisect_repro.trace.statements import Callee
 
 _NO_LIBRARIES = ("__", "bisect_repro")  # the main script, and our own hooks
@@ -115,6 +115,8 @@ def _knobs_of(function: Any, call: ast.Call, *, is_method: bool) -> dict[str, st
             del parameters[0]
         by_position = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD][: len(call.args)]
         values = {each.name: _plain(each.default) for each in parameters if each.name not in by_position}
+        if CHANCE.search(called_name(call)) and parameters and parameters[-1].kind is inspect.Parameter.VAR_KEYWORD:
+            values.setdefault("seed", "None")  # it may hand one on
     for keyword in call.keywords:
         if keyword.arg:
             values[keyword.arg] = _UNKNOWN

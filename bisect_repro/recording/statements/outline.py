@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from xxhash import xxh3_64_intdigest
 
 from bisect_repro.source.syntax import Function, called_name, measures, names_the_run, text_of
+from bisect_repro.trace.knobs import CHANCE
 
 Path = tuple[str, ...]  # a variable, and the attributes that are taken from it
 
@@ -16,7 +17,6 @@ _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _BRANCHES = (*_LOOPS, ast.If, ast.Match)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _ALLOCATION = re.compile(r"(new_)?empty(_like)?|mk[ds]?temp|\w*Temporary\w+")
-_CHANCE = re.compile(r"sample|\brand|shuffle|uuid", re.IGNORECASE)
 _FILE_NAME = re.compile(r"[\w./-]{1,200}\.[A-Za-z]\w{0,11}")
 _A_SEED = re.compile(r"seed|random_state|rng", re.IGNORECASE)
 
@@ -98,7 +98,7 @@ class Outline:
             calls=[part for part in parts if isinstance(part, ast.Call) and not _always_differs(part)],
             loops=loops,
             has_constants=any(map(_has_constant_arguments, parts)),
-            names_chance=any(map(_CHANCE.search, texts)),
+            names_chance=any(map(CHANCE.search, texts)),
             file_names=tuple(filter(_FILE_NAME.fullmatch, texts)),
             gives_back=isinstance(node, ast.Return) or any(isinstance(part, ast.Yield) for part in parts),
             is_incidental=_is_incidental(parts, runs_once=runs_once) and not _A_SEED.search(text),

@@ -11,6 +11,7 @@ from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.remedy import rewrite
 from bisect_repro.diagnosis.rule import rule
 from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.trace.facts import Fact
 from bisect_repro.trace.notes import Restoration
 
 _A_SEED_HIDES_IT = "A seed would make the runs agree, and leave the result wrong."
@@ -22,11 +23,17 @@ class PredictsWithDropout:
             wording.sentence(f"{wording.layer(symptom.layer)} drops values at random, in a run that never trains"),
             _A_SEED_HIDES_IT,
         ]
-        fix = (
-            "Call eval() on the model before it predicts, and pass training=self.training to any functional dropout. "
-            "If you sample with dropout on purpose, set a seed instead."
-        )
+        fix = "Call eval() on the model before it predicts, and let any functional dropout follow self.training."
+        if _is_in_eval_mode(symptom):
+            fix = (
+                f"The model is in eval mode, so have the dropout at {wording.line(symptom.stack)} follow self.training."
+            )
+        fix += " If you sample with dropout on purpose, set a seed instead."
         return Story("the model predicts with dropout on", evidence, [fix])
+
+
+def _is_in_eval_mode(symptom: Symptom) -> bool:
+    return {dict(site.settings).get(Fact.MODE) for site in symptom.run().sites} - {None} == {"eval"}
 
 
 @rule(Shape.OTHER_DRAW)
@@ -34,7 +41,7 @@ def dropout_in_prediction(symptom: Symptom) -> Iterator[Hypothesis]:
     if not is_dropout_in_prediction(symptom):
         return
     remedies = []
-    for frame in (frame for frame in symptom.stack if frame.function != "forward"):
+    for frame in (frame for frame in symptom.stack if frame.function != "forward" and not _is_in_eval_mode(symptom)):
         line = wording.line((frame,))
         advice = f"Call eval() on the model before {line}."
         remedies.append(rewrite(Cause.CONFIG, f"eval() before {line}", CallEval(frame[:2]), advice))
