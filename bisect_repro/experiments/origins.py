@@ -117,28 +117,15 @@ class OriginProver:
         """Name the kind of cause. No fix is known, so the search goes on with a pin in its place."""
         needed = self._sources_needed(origin)
         is_a_race = needed == [] and self._pinned is not None and self._has_threads_on_one_processor()
-        if is_a_race or any(remedy.cause is Cause.THREADS for remedy in needed or ()):
-            origin = origin._replace(query=origin.query if origin.on_threads is origin.ran else origin.on_threads)
-        elif needed == [sources_of_chance.NAMES]:
-            origin = _maker_of_the_name(finding) or origin
+        if needed or is_a_race:
+            finding = self._proven(self._with_pin(finding), origin, needed or [])
         elif needed == []:
-            finding = _without_a_guess_at_chance(finding)
-        finding = self._with_pin(finding)
-        if not (needed or is_a_race):
-            if needed == []:
-                finding = finding.saying(_NO_PIN_HELPS)
-            if self._has_hung:
-                finding = finding.saying(_HANGS)
-            return Proof([finding], [self._pinned[0]], self._pinned[1]) if self._pinned else Proof([finding], [], None)
-        if needed and _is_a_guess(origin, needed):
-            pins = listing(remedy.name for remedy in needed)
-            finding = finding.saying(f"With {pins} the difference is gone. It begins at that line or before it.")
+            finding = self._with_pin(_without_a_guess_at_the_kind(finding)).saying(_NO_PIN_HELPS)
         else:
-            finding = self._proven(finding, origin, needed or [])
+            finding = self._with_pin(finding).saying(*[_HANGS] * self._has_hung)
         if needed and (self._pinned is None or all(remedy.is_a_fix for remedy in needed)):
             return Proof([finding], needed, self._trials_with[frozenset(needed)])
-        assert self._pinned is not None
-        return Proof([finding], [self._pinned[0]], self._pinned[1])
+        return Proof([finding], [self._pinned[0]], self._pinned[1]) if self._pinned else Proof([finding], [], None)
 
     def _sources_needed(self, origin: Origin) -> list[Remedy] | None:
         """The fewest pins that remove the difference, and none if all together do not. None if that stays unknown."""
@@ -148,7 +135,7 @@ class OriginProver:
             was_all_tried = all(frozenset(group) in self._trials_with for group in groups)
             return [] if was_all_tried and list(SOURCES) in groups else None
         needed = sources_of_chance.fewest(group, self._suffice)
-        narrower = sources_of_chance.narrower_than(needed, origin)
+        narrower = sources_of_chance.narrower_than(needed, has_a_name=bool(_maker_of_the_name(self._found.finding)))
         if narrower and self._trials.bench.can_apply(narrower) and self._suffice([narrower]):
             needed = [narrower]
         return needed if self._suffice(needed) and self._is_no_luck(needed) else None
@@ -186,6 +173,13 @@ class OriginProver:
 
     def _proven(self, finding: Finding, origin: Origin, needed: list[Remedy]) -> Finding:
         case = case_of(finding)
+        is_a_guess = origin.ran.statement.is_loop
+        if all(remedy.cause is Cause.THREADS for remedy in needed):
+            origin = origin._replace(query=origin.query if origin.on_threads is origin.ran else origin.on_threads)
+        elif needed == [sources_of_chance.NAMES]:
+            origin = _maker_of_the_name(finding) or origin
+        else:
+            is_a_guess |= self._only_used_a_handle(origin)
         cause, story = sources_of_chance.what_it_shows(needed, case.symptom.run(), origin)
         are_fixes = all(remedy.is_a_fix for remedy in needed)
         advice = [line for remedy in needed if are_fixes for line in remedy.advice()]
@@ -202,17 +196,16 @@ class OriginProver:
             shown = f"With {listing(remedy.name for remedy in needed)}, and nothing else, the difference is gone too."
         else:
             shown = "It remained with the entropy, the addresses, the hash seed and the clock pinned."
+        if is_a_guess:
+            in_doubt = case.with_hypothesis(replace(hypothesis, support=Support.TESTED, partial=True))
+            return revised(finding, in_doubt).saying(shown, "It begins at that line or before it.")
         return revised(finding, case.with_proof_of(hypothesis)).saying(shown)
 
-
-def _is_a_guess(origin: Origin, needed: list[Remedy]) -> bool:
-    """Whether a whole loop is blamed, or a line that only used a handle, which an earlier use may have filled."""
-    if origin.ran.statement.is_loop:
-        return True
-    if not origin.earlier_uses or any(remedy.cause is Cause.THREADS for remedy in needed):
-        return False
-    blamed = (origin.query or origin.ran).statement
-    return not (blamed.names_chance or (blamed.callees and (origin.query or blamed.has_constants)))
+    def _only_used_a_handle(self, origin: Origin) -> bool:
+        """Whether a line is blamed though an earlier use of its handle may as well have brought the difference."""
+        if origin.query is None:
+            return bool(origin.earlier_uses and origin.ran.statement.callees) and not origin.ran.statement.has_constants
+        return self._pinned is None and not (origin.query.statement.callees or origin.query.statement.names_chance)
 
 
 def _maker_of_the_name(finding: Finding) -> Origin | None:
@@ -221,11 +214,11 @@ def _maker_of_the_name(finding: Finding) -> Origin | None:
     return next((each for each in reversed(incidental) if each.value and not each.value.a.norm), None)
 
 
-def _without_a_guess_at_chance(finding: Finding) -> Finding:
-    """The finding once pins have shown that it takes no seed and no hash. Its line still stands."""
+def _without_a_guess_at_the_kind(finding: Finding) -> Finding:
+    """The finding once pins have shown that it takes no seed and no hash, and is no race. Its line still stands."""
     case = case_of(finding)
     guess = case.best
-    if not isinstance(guess.facts, BeginsAt) or guess.cause not in (Cause.RNG, Cause.HASH_ORDER):
+    if not isinstance(guess.facts, BeginsAt) or guess.cause is Cause.DATA:
         return finding
     unexplained = replace(guess, cause=Cause.UNEXPLAINED, also_fits=())
     return revised(finding, replace(case, hypotheses=(unexplained,)))

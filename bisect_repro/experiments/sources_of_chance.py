@@ -41,11 +41,11 @@ def fewest(
     return [*of_first, *fewest(second, suffice, [*kept, *of_first])]
 
 
-def narrower_than(needed: list[Remedy], origin: Origin) -> Remedy | None:
-    """A pin that may do the same and tell more."""
+def narrower_than(needed: list[Remedy], *, has_a_name: bool) -> Remedy | None:
+    """A pin that may do the same and tell more. `has_a_name` says that a made-up name may reach the result."""
     if needed == [ADDRESSES]:  # memory that is used again often holds addresses
         return UNFILLED
-    return NAMES if needed == [ENTROPY] and not origin.is_clean else None
+    return NAMES if needed == [ENTROPY] and has_a_name else None
 
 
 def what_it_shows(needed: list[Remedy], run: Reader, origin: Origin) -> tuple[Cause, Story]:

@@ -265,7 +265,10 @@ class Trail:
             self._hidden |= {(ran.process, value.identity): behind for value in values if value.is_opaque}
 
     def _hidden_in_inputs(self, ran: Ran) -> Behind:
-        opaque = (value for value in ran.visit.inputs.values() if value.is_opaque)
+        values = list(ran.visit.inputs.values())
+        if any(value.is_a_file for value in ran.visit.outputs.values()):  # the end of a `with` closes what it assigned
+            values += ran.visit.outputs.values()
+        opaque = (value for value in values if value.is_opaque)
         return _merged(self._hidden.get((ran.process, value.identity), ()) for value in opaque)
 
     def _decided(self, ran: Ran) -> Behind:
