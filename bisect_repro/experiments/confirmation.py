@@ -13,6 +13,7 @@ from bisect_repro.experiments.remedies import as_the_user_applies
 from bisect_repro.experiments.trials import OTHER_GARBAGE, Trial, Trials
 
 _REPEATS_OF_A_LEVEL = 2
+_FURTHER_CONTROLS = 2
 
 
 class Agreement(Enum):
@@ -45,7 +46,8 @@ class Confirmation:
             return self._run_without_ops(None)
         if on_leftovers.agrees:
             return Agreement.HOLDS
-        return self._change_files_alone(on_leftovers) or self._run_without_ops(on_leftovers)
+        provoked = self._trials.with_other_garbage(self._agreed, self._ledger.remedies)
+        return provoked or self._change_files_alone(on_leftovers) or self._run_without_ops(on_leftovers)
 
     def _run_without_ops(self, unexplained: Trial | None) -> Agreement | Trial:
         """Run from the original files. `unexplained` is a run on leftover files that differed, and not by them."""
@@ -114,6 +116,10 @@ class Confirmation:
         trial = self._run_on_leftovers(extent, ledger.remedies, control.last)
         if trial is None or trial.finding is None:
             return None
+        for _ in range(_FURTHER_CONTROLS):  # a fault that shows in some runs may have struck just those two
+            control = self._trials.run(extent, ledger.remedies, why, against=self._agreed.first)
+            if control.finding:
+                return self._rare(control)
         finding, remedy = blame_leftovers(trial, self._written, repeats=trial.finding.step == across.finding.step)
         ledger.add_finding(trial, finding)
         ledger.proven.append((remedy, finding))

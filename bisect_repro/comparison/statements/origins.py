@@ -27,6 +27,7 @@ class Origin(NamedTuple):
     value: Both | None  # None if its result went into no variable, as when it was printed
     is_clean: bool = True  # all of its inputs agreed. Otherwise no earlier fault explains those that did not
     earlier_uses: tuple[Ran, ...] = ()  # of a handle that it uses, the latest first
+    threaded_use: Ran | None = None  # the latest earlier use of an unread object during which other threads worked
     query: Ran | None = None  # the earlier statement whose result it seems only to fetch
 
     @property
@@ -36,8 +37,8 @@ class Origin(NamedTuple):
 
     @property
     def on_threads(self) -> Ran | None:
-        """It or else the latest earlier use, if other threads were at work during that."""
-        return next((ran for ran in (self.ran, *self.earlier_uses) if ran.visit.others_ran), None)
+        """Where a race could be behind it."""
+        return self.ran if self.ran.visit.others_ran else self.threaded_use
 
     @property
     def is_incidental(self) -> bool:
@@ -139,7 +140,9 @@ class Trail:
         only_fetches = len(given) == 1 and not ran.statement.has_constants
         by_chance = [each for each in users if each.statement.names_chance and not ran.statement.names_chance]
         query = next(iter(by_chance or (users if only_fetches else [])), None)
-        return origin._replace(query=query, earlier_uses=tuple(users))
+        unread = {(ran.process, value.identity) for value in given if value.is_opaque}
+        threaded = (each for each in self.makers_of(ran) if each.visit.others_ran and _may_change_any(each, unread))
+        return origin._replace(query=query, earlier_uses=tuple(users), threaded_use=next(threaded, None))
 
     def _drawing_stage_of(self, ran: Ran) -> Ran | None:
         """The statement that put an unseeded shuffle or sample into a lazy pipeline that this one goes through."""
