@@ -19,6 +19,7 @@ WORKER_SUFFIX = ".worker"  # marks the part of a worker that has run a model, an
 SEED_REQUEST = "stream generator "  # with a name, the module of a snippet that a stream's writer applies itself
 
 PIN = "__bisect_repro_pin__"  # the built-in name through which an edited copy of the source pins a result
+PIN_STATE = "__bisect_repro_state__"  # and the one through which it takes the first run's state
 
 STARTED = "started"  # a file in the spool, which the first Python process makes
 STOP_REQUEST = "stop"  # a file in the spool, which asks for the run to end at its next step
@@ -52,6 +53,16 @@ class Snippet(NamedTuple):
     module: str  # it runs once this is imported
     code: str
     repeat: bool = False  # also at each step, to override the script's own setting
+
+
+class StatePins(NamedTuple):
+    """A whole run keeps its state at a step, and the run that resumes there takes it."""
+
+    folder: str
+    step: int
+    is_resumed: bool
+    paths: tuple[str, ...] | None  # of the pieces to take. None for all that differ
+    at_each_load: bool  # as opposed to where an edited copy of the source asks
 
 
 class OpToSave(NamedTuple):
@@ -100,6 +111,7 @@ class Plan:
     save_op: OpToSave | None = None
     low_at: tuple[Line, ...] = ()  # single numbers that are drawn on these lines come out low
     high_at: tuple[Line, ...] = ()
+    state_pins: StatePins | None = None
     steady_names: bool = False  # from `tempfile`
     steady_clock: Clock | None = None
     pinned_results: str | None = None  # the folder with what the pinned statements gave in the first run
@@ -133,6 +145,7 @@ class Plan:
         fields["snippets"] = tuple(map(Snippet._make, fields["snippets"]))
         fields["steady_clock"] = fields["steady_clock"] and Clock._make(fields["steady_clock"])
         fields["save_op"] = fields["save_op"] and OpToSave._make(fields["save_op"])
+        fields["state_pins"] = fields["state_pins"] and StatePins._make(fields["state_pins"])
         return cls(**fields)
 
 

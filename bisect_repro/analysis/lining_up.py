@@ -3,6 +3,7 @@
 from bisect_repro.analysis import paired_names
 from bisect_repro.comparison.batches import BatchRuns, batch_alike_rows
 from bisect_repro.comparison.inheritance import Inheritance, find_inheritance
+from bisect_repro.comparison.joined_steps import join_all_calls, join_extra_calls, makes_updates
 from bisect_repro.comparison.names import NameMap
 from bisect_repro.comparison.ports import PortRuns, are_different_frameworks
 from bisect_repro.comparison.refactors import RefactorRuns, are_two_programs
@@ -33,6 +34,10 @@ def line_up(
     inheritance = find_inheritance(a, b)
     if offset is None:
         offset = inheritance.offset if inheritance else 0
+    if not offset:
+        join_extra_calls(a, b)
+    elif inheritance and offset == inheritance.offset and not makes_updates(heir := a if offset < 0 else b):
+        join_all_calls(heir)
     runs = Runs(a, b, offset)
     _check_comparable(runs)
     _check_related(runs)

@@ -22,6 +22,9 @@ def check(
         list[str] | None, typer.Argument(metavar="-- COMMAND...", help="A command, or a .py file.")
     ] = None,
     against: Annotated[str | None, typer.Option(metavar="'COMMAND'", help="Compare with this other command.")] = None,
+    resume: Annotated[
+        str | None, typer.Option(metavar="'COMMAND'", help="Resume with this command, and find what that loses.")
+    ] = None,
     runs: Annotated[int, typer.Option(min=2, metavar="N", help="Runs in each comparison. More find rarer faults.")] = 2,
     max_steps: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Stop every run after this many steps.")
@@ -56,7 +59,12 @@ def check(
     from bisect_repro.protection.guard import ANNOUNCEMENT, Guard
     from bisect_repro.reports.report import Report
 
-    words, other = resolve(command or []), None if against is None else resolve(_split(against))
+    if resume is not None and (against is not None or max_steps or patch):
+        raise UsageError(
+            "--resume runs both commands to their ends, and goes with no --against, --max-steps or --patch."
+        )
+    second, option = (against, "--against") if resume is None else (resume, "--resume")
+    words, other = resolve(command or []), None if second is None else resolve(_split(second, option))
     outputs = Outputs(as_json, report, bundle, include_values)
     if patch:
         check_output(patch, replace=patch.suffix in (".diff", ".patch"), how_to_replace="end it with .diff")
@@ -68,7 +76,13 @@ def check(
         note(ANNOUNCEMENT if guard else "each run writes its files and logs to its trackers.")
         bench = Bench(folder, note, timeout, max_reruns or 40 * runs, guard, runs_to_come=runs + 1)
         investigation = Investigation(
-            bench, words, against=other, runs=runs, max_steps=max_steps, wants_patch=patch is not None
+            bench,
+            words,
+            against=other,
+            runs=runs,
+            max_steps=max_steps,
+            wants_patch=patch is not None,
+            resumes=resume is not None,
         )
         outcome = investigation.run()
     if patch and investigation.patch:
@@ -86,11 +100,11 @@ def _treat_as_ctrl_c(*names: str) -> None:
                 signal.signal(getattr(signal, name), signal.default_int_handler)
 
 
-def _split(command: str) -> list[str]:
+def _split(command: str, option: str) -> list[str]:
     try:
         words = shlex.split(command)
     except ValueError as error:
-        raise UsageError(f"Cannot read the command after --against: {error}.") from error
+        raise UsageError(f"Cannot read the command after {option}: {error}.") from error
     return ["env", *words] if words and "=" in words[0] else words
 
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from bisect_repro.comparison.joined_steps import makes_updates
 from bisect_repro.trace.events import Event, Holds, Kind, Look, Role
 from bisect_repro.trace.reader import Reader
 
@@ -21,10 +22,12 @@ def find_inheritance(a: Reader, b: Reader) -> Inheritance | None:
     if 0 not in a.steps or 0 not in b.steps:
         return None
     start_a, start_b = _starting_weights(a), _starting_weights(b)
-    if start_a == start_b:
+    if start_a == start_b and makes_updates(a) == makes_updates(b):
         return None
     for name, heir, other, own, theirs in (("B", b, a, start_b, start_a), ("A", a, b, start_a, start_b)):
         update = _last_update_within(other, own, theirs) or _update_before_save(other, heir, theirs)
+        if update and not makes_updates(heir) and any(other.events(other.last_step, Kind.INPUT, Kind.CALL)):
+            return Inheritance(name, other.last_step, update, resumed=True)  # it only evaluates, as the other does last
         if update:
             updates = update.step + 1
             repeats = heir.last_step == other.last_step and heir.finished and other.finished

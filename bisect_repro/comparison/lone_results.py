@@ -34,6 +34,9 @@ def lone_results(runs: Runs) -> Iterator[LoneResult]:
         looks = [*_last_looks(run), *_saves_from_own_lines(run, runs.side(other))]
         if digested_on_device(run):  # results are digested on the host, so none can be found in its training
             looks = [look for look in looks if look.site.op == Look.COPY]
+        resumed_at = runs.offset if side == "A" else -runs.offset
+        if resumed_at > 0:  # the other run began from what was saved by then
+            looks = [look for look in looks if look.site.op != Look.SAVED or look.step > resumed_at]
         for look in looks:
             tensors = _unmatched_weights(runs, side, look)
             unknown = _never_compared(run, runs.side(other), tensors)

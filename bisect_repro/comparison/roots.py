@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from bisect_repro.comparison.keys import place_key
+from bisect_repro.comparison.keys import line_key, place_key
 from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.shadows import differing_in_both, shadow_of
@@ -143,7 +143,7 @@ class Tracer:
         unpaired, feeders = {}, []
         for side, writer in writers.items():
             unpaired[side], paired = self._unpaired_work(side, writer)
-            feeders += [pair for pair in paired if pair.differing(Role.OUTPUT)]
+            feeders += [pair for pair in paired if pair.differing(Role.OUTPUT) and not _are_other_views(pair)]
         return Fork(operands, writers, unpaired), feeders
 
     def _unpaired_work(self, side: str, writer: Event) -> tuple[list[Event], list[Pair]]:
@@ -165,6 +165,18 @@ class Tracer:
                 seen |= sources
                 waiting += sorted(sources)
         return sorted(events, key=lambda event: -event.index), paired
+
+
+def are_unrelated(pair: Pair) -> bool:
+    """Two places that use one op on other tensors, as when one run saves a checkpoint and the other loads it."""
+    a, b = ((line_key(site)[:1], site.library and site.library.function) for site in (pair.a.site, pair.b.site))
+    if pair.kind is not Kind.OP or a == b:
+        return False
+    return not any(given.comparable and not given.differ for given in pair.of_role(Role.INPUT))
+
+
+def _are_other_views(pair: Pair) -> bool:
+    return Tag.VIEW in pair.a.site.tags and are_unrelated(pair)
 
 
 def _output_types(event: Event) -> list[tuple[str, tuple[int, ...]]]:

@@ -10,13 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bisect_repro.comparison.garbage import Garbage
-from bisect_repro.comparison.keys import line_key
 from bisect_repro.comparison.logs import Logs, begins_a_log, is_few
 from bisect_repro.comparison.output.documents import files_of_times
 from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.comparison.reorderings import Reorderings
 from bisect_repro.comparison.repeats import StepPattern
-from bisect_repro.comparison.roots import Root, Tracer
+from bisect_repro.comparison.roots import Root, Tracer, are_unrelated
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.trace.events import NO_EVENT, RESULT_LOOKS, Event, Holds, Kind, Look, Note, Role, Stack, Tag
 
@@ -258,7 +257,7 @@ class Scanner:
             return self._side_tracer.roots(pair)
         if not site.derived or Tag.VIEW in site.tags or _only_side_outputs_differ(pair):
             return []
-        if _are_unrelated(pair):
+        if are_unrelated(pair) or self._is_around_a_resume(pair):
             return []
         if all(output.a.slot.note is Note.IGNORED for output in pair.differing(Role.OUTPUT)):
             return []  # only its shape is known so far, as when a collective starts
@@ -267,6 +266,14 @@ class Scanner:
         if not self._logs.could_be_logging(pair):
             return Tracer(self._runs).roots(pair)  # the side tracer may have passed its roots already, as a log's
         return [root for root in self._side_tracer.roots(pair) if not begins_a_log(root)]
+
+    def _is_around_a_resume(self, pair: Pair) -> bool:
+        """In the first step that they share, one run logs and saves while the other loads and sets itself up.
+
+        Whatever of that matters shows in a look, in the output, or in the steps that follow.
+        """
+        steps = self._runs.steps
+        return bool(self._runs.offset) and pair.a.step == steps[0] and len(steps) > 2
 
     def _set_aside(self, pair: Pair) -> None:
         site, aside = pair.a.site, self._scan.aside
@@ -294,13 +301,6 @@ class Scanner:
             extra[key].events += 1
             added[key] += 1
         return added
-
-
-def _are_unrelated(pair: Pair) -> bool:
-    """Two lines that use one op on other tensors, as when one run saves a checkpoint and the other loads it."""
-    if pair.kind is not Kind.OP or line_key(pair.a.site)[:1] == line_key(pair.b.site)[:1]:
-        return False
-    return not any(given.comparable and not given.differ for given in pair.of_role(Role.INPUT))
 
 
 def _only_side_outputs_differ(pair: Pair) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from bisect_repro.diagnosis.cause import Cause
-from bisect_repro.diagnosis.edits import Edit, PinResult
+from bisect_repro.diagnosis.edits import Edit, PinResult, RunBefore
 from bisect_repro.plan import Clock, Line, Snippet, Source
 from bisect_repro.trace.events import Setting, Stack
 from bisect_repro.trace.facts import Fact
@@ -76,6 +76,15 @@ class PinnedResult:
 
 
 @dataclass(frozen=True)
+class PinnedState:
+    """A resumed run gets pieces of the state that the whole run had at that step. That proves them lost."""
+
+    step: int
+    paths: tuple[str, ...] | None  # None for all that differ
+    edit: RunBefore | None  # that asks for them after the load. With none, they are given at each load
+
+
+@dataclass(frozen=True)
 class PinnedSource:
     """The system gives every run the same values, native code included. That proves a cause, and mends nothing."""
 
@@ -126,7 +135,7 @@ class Shows(NamedTuple):
 
 
 Fix = Paste | Variable | SeedAt | ZerosAt | Rewrite | StartClean
-Change = Fix | ExtremesAt | Garbage | SteadyClock | PinnedResult | PinnedSource
+Change = Fix | ExtremesAt | Garbage | SteadyClock | PinnedResult | PinnedSource | PinnedState
 
 
 @dataclass(frozen=True)

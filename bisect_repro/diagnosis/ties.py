@@ -17,7 +17,6 @@ class Sign(IntEnum):
     KERNEL_NAMES = auto()  # they say that another kernel ran, and not why
     STRING_HASH = auto()
     NEW_FILE = auto()
-    PLAIN_NUMBER = auto()  # that a checkpoint may lack
 
     USUAL = auto()
 

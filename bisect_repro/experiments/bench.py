@@ -17,6 +17,7 @@ from bisect_repro.diagnosis.remedy import (
     Paste,
     PinnedResult,
     PinnedSource,
+    PinnedState,
     Remedy,
     Rewrite,
     SeedAt,
@@ -34,7 +35,7 @@ from bisect_repro.launch.background import end_of_log, run_logged
 from bisect_repro.launch.ended import Captured, Ended, describe_status
 from bisect_repro.launch.taps import Log, identity
 from bisect_repro.options import Grain, Options, StepRanges
-from bisect_repro.plan import SPOOL_VARIABLE, Clock, OpToSave, Plan, Snippet, Source
+from bisect_repro.plan import SPOOL_VARIABLE, Clock, OpToSave, Plan, Snippet, Source, StatePins
 from bisect_repro.protection.guard import Guard
 from bisect_repro.protection.originals import Version
 from bisect_repro.recording.machine.memory import usable_memory
@@ -177,10 +178,10 @@ class Bench:
         capture, log = (self.folder / f"run{self.runs}{suffix}" for suffix in (".h5", ".log"))
         earlier = until_it_departs_from.capture if until_it_departs_from else None
         watch = Watch(capture, training=extent.seconds, in_all=self.seconds_for_a_run, earlier=earlier)
-        plan = self._plan(capture, extent, remedies, save_op)
+        plan = self._plan(capture, extent, remedies, save_op, on_leftovers=on_leftovers)
         variables = variables_for(pinned_sources(remedies), self._filling(remedies)) | variables_of(remedies)
         if self.guard:
-            self.guard.pins = self._pinned.for_native_code(pinned_sources(remedies))
+            self.guard.pins = self.pinned.for_native_code(pinned_sources(remedies))
         hangs_after = self._patience(extent, remedies)
         not_run: list[str] = []
 
@@ -222,7 +223,7 @@ class Bench:
         return (ZEROS, GARBAGE)[self.runs % 2] if self.varies_memory else None
 
     @cached_property
-    def _pinned(self) -> PinnedValues:
+    def pinned(self) -> PinnedValues:
         return PinnedValues(self.folder, self.held)
 
     def _patience(self, extent: Extent, remedies: Sequence[Remedy]) -> float:
@@ -264,12 +265,14 @@ class Bench:
         versions_read = self.guard.versions_read if self.guard else {}
         return Made(captured.files[0], lengths, finished, counts_updates, watch.seconds, watch, versions_read)
 
-    def _plan(self, capture: Path, extent: Extent, remedies: Sequence[Remedy], save_op: OpToSave | None) -> Plan:
+    def _plan(
+        self, capture: Path, extent: Extent, remedies: Sequence[Remedy], save_op: OpToSave | None, *, on_leftovers: bool
+    ) -> Plan:
         """What the user's process is to record, and how it is to apply the remedies."""
         seed_at, zero_at = [], []
         edits: list[Edit] = []
         snippets: list[Snippet] = []
-        extremes, steady_clock = ExtremesAt(), None
+        extremes, steady_clock, state_pins = ExtremesAt(), None, None
         for remedy in remedies:
             match remedy.change:
                 case Paste() as paste:
@@ -277,7 +280,10 @@ class Bench:
                 case Rewrite(edit) | PinnedResult(edit):
                     edits.append(edit)
                 case PinnedSource(Source.CLOCK):
-                    steady_clock = Clock(self._pinned.time_of_day)
+                    steady_clock = Clock(self.pinned.time_of_day)
+                case PinnedState(step, paths, asking):
+                    state_pins = StatePins(str(self.pinned.folder), step, on_leftovers, paths, asking is None)
+                    edits += filter(None, [asking])
                 case SeedAt(line):
                     seed_at.append(line)
                 case ZerosAt(line):
@@ -307,9 +313,10 @@ class Bench:
             save_op=save_op,
             low_at=extremes.low,
             high_at=extremes.high,
+            state_pins=state_pins,
             steady_names=Source.NAMES in pinned_sources(remedies),
             steady_clock=steady_clock,
-            pinned_results=str(self._pinned.folder) if any(isinstance(edit, PinResult) for edit in edits) else None,
+            pinned_results=str(self.pinned.folder) if any(isinstance(edit, PinResult) for edit in edits) else None,
         )
 
     def _write_copies(self, edits: list[Edit]) -> tuple[tuple[str, str], ...]:

@@ -12,6 +12,7 @@ from bisect_repro.experiments.conclusion import conclude
 from bisect_repro.experiments.confirmation import Agreement, Confirmation
 from bisect_repro.experiments.ledger import Ledger
 from bisect_repro.experiments.patch import Patch, make_patch
+from bisect_repro.experiments.resuming import Resuming
 from bisect_repro.experiments.search import Search
 from bisect_repro.experiments.trials import Trials
 
@@ -26,7 +27,10 @@ class Investigation:
         runs: int,
         max_steps: int | None,
         wants_patch: bool = False,
+        resumes: bool = False,
     ) -> None:
+        """With `resumes`, the command `against` resumes from a checkpoint of the other."""
+        self._resumes = resumes
         self.patch: Patch | None = None
         self._bench = bench
         self._commands = [command] if against is None else [command, against]
@@ -55,6 +59,8 @@ class Investigation:
     def _investigate(self) -> None:
         if len(self._commands) == 1:
             self._ledger.verified = self._settle_one_command()
+        elif self._resumes:
+            self._ledger.verified = self._settle_a_resume()
         else:
             self._ledger.verified = self._settle_two_commands()
         self._warn_of_repeated_numbers()
@@ -91,6 +97,14 @@ class Investigation:
             if not agrees:
                 return False
         return self._search(self._commands).from_the_start("compare the two commands")
+
+    def _settle_a_resume(self) -> bool:
+        """Make the first agree with itself, and find what the second lacks. Returns whether they then agree."""
+        if not self._search(self._commands[:1]).from_the_start("check the first command against itself"):
+            self._ledger.notes.append("The first command does not agree with itself, so it was not resumed.")
+            return False
+        trials = Trials(self._bench, self._commands, self._runs, self._ledger.experiments, resumes=True)
+        return Resuming(trials, self._ledger).run()
 
     def _settle_alone(self, command: Sequence[str], name: str) -> bool:
         """Settle one of two commands. It starts without the files that the other wrote, which may be why it fails."""

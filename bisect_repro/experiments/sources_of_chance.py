@@ -1,6 +1,7 @@
 """Finds the kind of a cause, by pinning every source of chance and releasing them by halves."""
 
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from bisect_repro.comparison.statements.origins import Origin
 from bisect_repro.diagnosis import statement_words
@@ -19,6 +20,7 @@ ONE_PROCESSOR = Remedy(Cause.THREADS, "a single processor", PinnedSource(Source.
 SOURCES = (ENTROPY, ADDRESSES, FIXED_HASH_SEED, CLOCK)  # the first two are often needed together
 _POOLS = ("OMP_NUM_THREADS", "RAYON_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 _ONE_THREAD = "That gives up the speed of several threads."
+_Pin = TypeVar("_Pin")
 
 
 def one_thread(origin: Origin) -> list[Remedy]:
@@ -27,9 +29,7 @@ def one_thread(origin: Origin) -> list[Remedy]:
     return [Remedy(Cause.THREADS, f"{name}=1", Variable(name, "1")) for name in dict.fromkeys([*_POOLS, *own])]
 
 
-def fewest(
-    pins: Sequence[Remedy], suffice: Callable[[list[Remedy]], bool], kept: Sequence[Remedy] = ()
-) -> list[Remedy]:
+def fewest(pins: Sequence[_Pin], suffice: Callable[[list[_Pin]], bool], kept: Sequence[_Pin] = ()) -> list[_Pin]:
     """Those of the pins that are needed beside `kept`. All of them together are known to suffice."""
     if len(pins) == 1:
         return list(pins)

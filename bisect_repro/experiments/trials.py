@@ -142,7 +142,17 @@ def _check_same_files(first: Made) -> None:
 
 
 class Trials:
-    def __init__(self, bench: Bench, commands: Sequence[Sequence[str]], runs: int, log: list[Experiment]) -> None:
+    def __init__(
+        self,
+        bench: Bench,
+        commands: Sequence[Sequence[str]],
+        runs: int,
+        log: list[Experiment],
+        *,
+        resumes: bool = False,
+    ) -> None:
+        """With `resumes`, the second command starts from the files that the first left."""
+        self._resumes = resumes
         self.bench = bench
         self.commands = commands
         self._runs = runs if len(commands) == 1 else 2
@@ -163,6 +173,7 @@ class Trials:
     ) -> Trial:
         """Run and compare until a run differs. With `against`, one new run is compared with that earlier one."""
         began, commands = time.monotonic(), cycle(self.commands)
+        on_leftovers |= self._resumes
         first, first_command = against, next(commands)
         if first is None:
             first, extent = self._first_run(first_command, extent, remedies, why)

@@ -131,13 +131,19 @@ def shell(words: list[str]) -> str:
 
 
 def proof_command(report: Json) -> str | None:
-    """The `check` that would test a finding, where both runs came from one command."""
+    """The `check` that would test a finding, where both runs came from one command or one resumes the other."""
     if report["check"] or not report["findings"]:
         return None
     if report["runs"][0].get("baseline") and report["findings"][0]["cause"] not in _CAUSES_OF_CHANCE:
         return None  # the program has changed, and two runs of today's may well agree
     a, b = (run["command"] for run in report["runs"])
-    if not a or a != b or report["tolerance"] or not report["runs"][0].get("from_start"):
+    if not a or report["tolerance"] or not report["runs"][0].get("from_start"):
+        return None
+    offset = report["compared"].get("step_offset", 0)
+    if offset and b and a != b:
+        whole, resumed = ([each[0].rpartition("/")[2], *each[1:]] for each in ((a, b) if offset > 0 else (b, a)))
+        return shell(["bisect-repro", "check", "--resume", shell(resumed), "--", *whole])
+    if a != b:
         return None
     program = a[0].rpartition("/")[2]
     return shell(["bisect-repro", "check", "--", program, *a[1:]])

@@ -10,7 +10,7 @@ from types import CodeType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from bisect_repro.adapters.registry import ADAPTERS, adapter_module
-from bisect_repro.plan import VIEW_VARIABLE, Plan, Snippet
+from bisect_repro.plan import VIEW_VARIABLE, Plan, Snippet, StatePins
 from bisect_repro.recording.chance.extremes import Extremes
 from bisect_repro.startup.session import Session
 
@@ -77,9 +77,18 @@ def before_recording(plan: Plan, session: Session) -> None:
     session.generators.pinned_lines = dict.fromkeys(plan.seed_at, 0)
     if plan.low_at or plan.high_at:
         session.generators.extremes = Extremes(session.stacks, plan.low_at, plan.high_at)
+    if plan.state_pins:
+        session.on_recording.append(partial(_pin_state, plan.state_pins))
     if plan.zero_at:
         for framework in ADAPTERS:
             session.imports.when_imported(framework, partial(_zero_fresh_memory, framework, plan, session))
+
+
+def _pin_state(pins: StatePins, recording: "Recording") -> None:
+    from bisect_repro.startup.pinned_state import PinnedState
+
+    if not recording.is_of_a_thread:
+        PinnedState(pins, recording).install()
 
 
 def after_recording_began(plan: Plan, session: Session) -> None:

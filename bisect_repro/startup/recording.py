@@ -20,9 +20,7 @@ class Recording:
         self.recorder = context.recorder
         self.task = context.task
         self.adapters = context.adapters
-        self.results = Results(
-            self.recorder, self.adapters, context.counts, lambda: context.threads.here.task is self.task
-        )
+        self.results = Results(self.recorder, self.adapters, lambda: context.threads.here.task is self.task)
         if self.is_of_a_thread:
             self.recorder.note(ThreadStart(self.task.started_at, self.task.after_event))
             self.task.on_end.append(self._thread_ended)

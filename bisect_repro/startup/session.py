@@ -73,6 +73,8 @@ class Session:
         self.imports.when_imported("numpy.random", self._watch_numpy)
         self.imports.when_imported("numba.core", self._spare_functions)
         self._savers.install(self.imports)
+        self.on_written.append(self._may_be_a_checkpoint)
+        self._outside.on_read.append(self._may_be_a_load)
         for framework in ADAPTERS:
             self.imports.when_imported(framework, partial(self._attach, framework))
 
@@ -119,6 +121,16 @@ class Session:
             return Moment()
         return Moment(recorder.training.rank, recorder.steps.number, bool(recorder.steps.clock))
 
+    def _may_be_a_checkpoint(self, file: object, caller: FrameType, _: int) -> None:
+        task = self.threads.here.task
+        if task and (recording := self.recordings.get(task)):
+            recording.context.snapshots.written(file, caller)
+
+    def _may_be_a_load(self, caller: FrameType) -> None:
+        task = self.threads.here.task
+        if task and (recording := self.recordings.get(task)) and not recording.recorder.steps.number:
+            recording.context.snapshots.loaded(caller)
+
     def _saved(self, save: Save) -> None:
         if not self.generators.paused:
             for callback in self.on_written:
@@ -164,8 +176,8 @@ class Session:
 
     def _begin_recording(self, task: Task, path: Path) -> "Recording":
         from bisect_repro.recording.chance.generator_events import GeneratorEvents
-        from bisect_repro.recording.context import Context, Shared
-        from bisect_repro.recording.results.counts import Counts
+        from bisect_repro.recording.context import Adapter, Context, Shared
+        from bisect_repro.recording.state.snapshots import Snapshots
         from bisect_repro.startup.recording import Recording
 
         is_first = task is self.threads.first
@@ -173,6 +185,7 @@ class Session:
         events = GeneratorEvents(recorder)
         events.take_over(task.drawer)
         self._shared = self._shared or Shared()
+        adapters: list[Adapter] = []
         context = Context(
             recorder=recorder,
             task=task,
@@ -180,13 +193,13 @@ class Session:
             shared=self._shared,
             generators=self.generators,
             generator_events=events,
-            counts=Counts(recorder),
+            snapshots=Snapshots(recorder, adapters, self._spool, has_loaded=self._outside.has_read_a_recent_file),
             imports=self.imports,
             from_start=self._from_start and is_first,
             become_worker=self._become_worker,
             on_fork=self._on_fork,
             start_again=self.start_again,
-            adapters=[],
+            adapters=adapters,
         )
         recording = self.recordings[task] = Recording(path, context)
         self.threads.began_recording(task, recorder)

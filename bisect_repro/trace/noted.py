@@ -48,9 +48,11 @@ class Notes:
     def _lines(self, kind: type[notes.LineNote]) -> Stack:
         return tuple(note.frame for note in self.of(kind))
 
-    def counts(self, step: int) -> dict[str, notes.Count]:
-        """By name, as a step begins."""
-        return {count.name: count for note in self.of(notes.CountsNote) if note.step == step for count in note.counts}
+    @property
+    def loads(self) -> list[Stack]:
+        """The lines that read a recent file, and then those that load a state dict before the first step has ended."""
+        stacks = [file.stack for file in self.of(notes.FileRead)]
+        return list(filter(None, stacks + [each.stack for each in self.restorations if not each.step]))
 
     def turned_on(self, fact: str) -> tuple[Stack, Frame | None]:
         """The last new line that turned a setting on, and the library's line beneath it."""

@@ -477,26 +477,24 @@ class SavedFile(CaptureNote, frozen=True):
     file: int  # a digest of its name
 
 
-class Count(NamedTuple):
-    """A whole number that an object of the user's holds."""
+class Held(NamedTuple):
+    """One piece of the program's state."""
 
-    name: str
-    value: int
-    file: str
-    first_line: int  # of its class's methods
-    last_line: int
-
-    @property
-    def lines(self) -> range:
-        return range(self.first_line, self.last_line + 1)
+    path: str  # from one of the user's variables
+    shown: str  # a number, or what kind of thing it is
+    at_first: str  # the same after the run's first step. Empty if it was not there
+    digests: tuple[int, ...]  # of its first tensors
+    named_in: tuple[str, ...]  # the methods of its holder that mention it
+    last_used: Stack  # the last line so far that reads its variable
 
 
-@declare("counts")
-class CountsNote(CaptureNote, frozen=True):
-    """The counts as a step begins. They are noted only after a step that saves or loads a checkpoint."""
+@declare("snapshot")
+class Snapshot(CaptureNote, frozen=True):
+    """State at a save, or as a step begins: the second of a run that may have resumed, or the second after a save."""
 
     step: int
-    counts: list[Count]
+    pieces: list[Held]
+    saved_at: Stack | None
 
 
 class OwnSeed(StrEnum):

@@ -1,5 +1,6 @@
 """What a command printed and wrote, as its first capture holds it."""
 
+from collections.abc import Callable
 from enum import IntEnum, StrEnum
 from typing import Self
 
@@ -85,6 +86,11 @@ class Output(Struct):
     processes: list[int]
     code: int  # a digest of the user's source files
     unseen: list[str] = []  # sentences about what may have been missed
+
+    def renumber(self, new_step: Callable[[int], int]) -> None:
+        for document in (self.printed, *self.files):
+            document.step = new_step(document.step)
+            document.passages = [Passage(each.origin, new_step(each.step), each.text) for each in document.passages]
 
     def encode(self) -> bytes:
         return msgspec.msgpack.encode(self)

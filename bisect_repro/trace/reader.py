@@ -71,7 +71,7 @@ class Reader:
             self._set_notes(scrubbed)
         self.count = self._tables.lengths["events"]
         self._slot_counts = np.array([len(site.slots) for site in self.sites], np.intp)
-        self._has_joined_steps = False
+        self._joined: Sequence[int] = ()
         self._set_steps(self._read_steps())
         self._kind_masks: dict[tuple[Kind, ...], NDArray[np.bool_]] = {}
         self._page = lru_cache(maxsize=16)(self._read_page)
@@ -198,7 +198,10 @@ class Reader:
 
     def output(self) -> Output | None:
         """What the command printed and wrote. Only its first capture has that."""
-        return self._from_heap(OutputNote, Output.decode)
+        output = self._from_heap(OutputNote, Output.decode)
+        if output and self._joined:
+            output.renumber(lambda step: step - bisect_left(self._joined, step))
+        return output
 
     def statements(self) -> StatementLog | None:
         """The user's statements, if they were recorded."""
@@ -272,9 +275,12 @@ class Reader:
     def count_steps_as_format_1(self) -> None:
         """Join each step that ran no optimizer or model in Python to the next, as that format did."""
         clock = Clock.UPDATES if self.counts_updates else Clock.MODEL_CALLS
-        joined = sorted(each.step for each in self.noted.of(HooklessStep) if each.clock == clock)
-        if joined and not self._has_joined_steps:
-            self._has_joined_steps = True
+        self.join_steps(sorted(each.step for each in self.noted.of(HooklessStep) if each.clock == clock))
+
+    def join_steps(self, joined: Sequence[int]) -> None:
+        """Make each of these steps, which are in order, a part of the next. Only the first such change is made."""
+        if joined and not self._joined:
+            self._joined = joined
             self.last_step -= len(joined)
             self._set_steps(self._read_steps(joined))
 

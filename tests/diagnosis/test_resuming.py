@@ -1,7 +1,7 @@
 """A resumed run is told what its checkpoint lost, and never to load what it already loads."""
 
 import copy
-import gc
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -20,7 +20,7 @@ def warm_up(optimizer, length=10):
     return torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: (step + 1) / length)
 
 
-def resumable(restore, after_update=lambda model, count: None):
+def resumable(restore):
     """The second run starts from what the first saved after step 2. `restore` loads it, and returns the scheduler."""
 
     def train(resumed):
@@ -30,9 +30,8 @@ def resumable(restore, after_update=lambda model, count: None):
         if resumed:
             model.load_state_dict(SAVED["model"])
         schedule = restore(optimizer) if resumed else warm_up(optimizer)
-        for count, step in enumerate(range(3 if resumed else 0, 6)):
+        for step in range(3 if resumed else 0, 6):
             update(model, optimizer, *batch(step))
-            after_update(model, count)
             schedule.step()
             if step == 2:
                 parts = {"model": model, "optimizer": optimizer, "schedule": schedule}
@@ -90,14 +89,6 @@ def test_moments_that_passed_through_a_narrower_dtype(contrast):
     finding = only_finding(contrast(resumable(restore)), "config", 3)
     assert "passes through bfloat16" in evidence(finding)
     assert ".bfloat16()" in sources(finding)
-
-
-def test_a_counter_that_is_kept_in_python(contrast):
-    def average(model, count):
-        return model[0].weight.detach() * (1 + count) / (10 + count)
-
-    finding = only_finding(contrast(resumable(in_the_right_order, average)), "config", 4)
-    assert (finding.summary, finding.confidence) == ("a plain number differs after the resume", "possible")
 
 
 def test_checkpointing_that_updates_running_statistics_twice(contrast):
@@ -197,9 +188,100 @@ def test_how_the_state_was_lost_is_told(contrast, changes, told, line):
 
 
 def test_a_count_in_an_object_is_named(contrast):
-    gc.collect()  # the objects of earlier tests
     finding = only_finding(contrast(through_a_file(averages=True)), "config")
-    assert finding.summary == "the checkpoint did not restore Average.updates"
+    assert finding.summary == "the checkpoint did not restore average.updates"
+
+
+def with_a_rollout(restore):
+    """Each rollout serves two steps, and the checkpoint falls between them."""
+
+    def train(resumed):
+        torch.manual_seed(0)
+        model, agent = mlp(0.0), SimpleNamespace(rollout=None)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        if resumed:
+            saved = torch.load("checkpoint.pt")
+            model.load_state_dict(saved["model"])
+            restore(agent, saved)  # last use
+        for step in range(3 if resumed else 0, 6):
+            if agent.rollout is None or step % 2 == 0:
+                agent.rollout = batch(step)[0].tanh()
+            update(model, optimizer, agent.rollout, batch(0)[1])
+            if step == 2:
+                torch.save({"model": model.state_dict(), "rollout": agent.rollout}, "checkpoint.pt")
+
+    return train
+
+
+def test_a_buffer_that_is_read_and_dropped_goes_by_the_users_path(contrast):
+    finding = only_finding(contrast(with_a_rollout(lambda agent, saved: None)), "config", 3)
+    assert (finding.summary, finding.confidence) == ("the checkpoint did not restore agent.rollout", "likely")
+    assert ("`saved['rollout']`" in evidence(finding), "# last use" in sources(finding)) == (True, True)
+
+
+def test_a_buffer_that_is_put_back_agrees(contrast):
+    assert (
+        contrast(with_a_rollout(lambda agent, saved: setattr(agent, "rollout", saved["rollout"]))).verdict
+        == "equivalent"
+    )
+
+
+def test_a_logged_copy_from_before_the_checkpoint_is_no_difference(contrast):
+    def train(resumed):
+        torch.manual_seed(0)
+        model = mlp(0.0)
+        optimizer, logged = torch.optim.SGD(model.parameters(), lr=0.1), torch.zeros(12, 2)
+        if resumed:
+            model.load_state_dict(torch.load("checkpoint.pt"))
+        for step in range(3 if resumed else 0, 6):
+            copy.deepcopy(logged)
+            logged = model(batch(step)[0]).detach().clone()
+            update(model, optimizer, *batch(step))
+            if step == 2:
+                torch.save(model.state_dict(), "checkpoint.pt")
+
+    report = contrast(train)
+    assert report.verdict == "equivalent", str(report)
+
+
+@pytest.mark.parametrize("keeps_it", [False, True])
+def test_a_run_that_loads_and_evaluates_lines_up_with_one_that_trains_and_evaluates(contrast, keeps_it):
+    def run(loads):
+        torch.manual_seed(0)
+        model = mlp(0.0)
+        if loads:
+            (model if keeps_it else mlp(0.0)).load_state_dict(torch.load("trained.pt"))  # loads here
+        else:
+            optimizer = torch.optim.Adam(model.parameters())
+            for step in range(3):
+                update(model, optimizer, *batch(step))
+            torch.save(model.state_dict(), "trained.pt")
+        for step in range(2):
+            model(batch(10 + step)[0])
+
+    report = contrast(run)
+    if keeps_it:
+        assert report.verdict == "equivalent", str(report)
+    else:
+        finding = only_finding(report, "config", 3)
+        assert ("# loads here" in sources(finding), "does not go on to use" in evidence(finding)) == (True, True)
+
+
+@pytest.mark.parametrize("refines", [False, True])
+def test_an_extra_call_before_a_prediction_counts_if_it_changes_the_model(contrast, refines):
+    def predict(warms_up):
+        torch.manual_seed(0)
+        model = nn.utils.spectral_norm(nn.Linear(8, 8)) if refines else nn.Linear(8, 8)
+        if warms_up:
+            model(batch(0)[0])  # extra
+        model.eval()(batch(1)[0])
+
+    report = contrast(predict)
+    if refines:
+        finding = only_finding(report, "state-reuse")
+        assert ("weight_u" in finding.summary, "# extra" in sources(finding)) == (True, True)
+    else:
+        assert report.verdict == "equivalent", str(report)
 
 
 def test_a_collators_own_generator_is_named(contrast):

@@ -1,8 +1,9 @@
-"""What became of one tensor on its way through a checkpoint, from the run that saved it to the one that resumed."""
+"""What became of state on its way through a checkpoint, from the run that saved it to the one that resumed."""
 
 from enum import Enum, auto
 from typing import NamedTuple
 
+from bisect_repro.diagnosis.evidence.lost_pieces import Differing, around_the_checkpoint
 from bisect_repro.diagnosis.evidence.restoring import last_act
 from bisect_repro.diagnosis.evidence.state import NamedState
 from bisect_repro.diagnosis.evidence.work import OTHER
@@ -18,7 +19,9 @@ LOADED_BY = {Holds.OPTIMIZER: Act.OPTIMIZER_LOADED, Holds.PARAMETER: Act.MODEL_L
 class Fate(Enum):
     NEVER_SAVED = auto()
     NEVER_LOADED = auto()
+    DROPPED = auto()  # it was read, and never put in its place
     OVERWRITTEN = auto()
+    OF_ANOTHER_RANK = auto()
     NARROWED = auto()
 
 
@@ -26,6 +29,7 @@ class Loss(NamedTuple):
     fate: Fate
     at: Stack  # the line that saves, overwrites or converts
     dtypes: tuple[str, str] = ("", "")  # its own, and the narrower one
+    held_in: str = ""  # where the resumed run has the right values
 
 
 def how_it_was_lost(symptom: Symptom, state: NamedState) -> Loss | None:
@@ -40,9 +44,39 @@ def how_it_was_lost(symptom: Symptom, state: NamedState) -> Loss | None:
     load = last_act(symptom, LOADED_BY[state.holds]) if state.holds in LOADED_BY else None
     if got and _is_narrower(got.slot, wanted.slot):
         return Loss(Fate.NARROWED, load.stack if load else (), (wanted.slot.dtype, got.slot.dtype))
-    if lost := _lost_after_reading(resumed, wanted, got):
+    if lost := _lost_after_reading(resumed, wanted, got) or _dropped(symptom, {wanted.digest}):
         return lost
     return _lost_in_saving(original, step, wanted, is_loaded=load is not None and not runs.traced)
+
+
+def fate_of_piece(symptom: Symptom, piece: Differing) -> Loss | None:
+    """None if the recordings do not show."""
+    saved, side = around_the_checkpoint(symptom).saved, symptom.resumed or "B"
+    whole, digests = symptom.run(OTHER[side]), set(piece.whole.digests)
+    if saved is None or saved.saved_at is None:
+        loads = symptom.run(side).noted.loads
+        return Loss(Fate.OF_ANOTHER_RANK, loads[-1]) if whole.rank and loads else None
+    if dropped := _dropped(symptom, digests):
+        return dropped
+    output = whole.output()
+    if output is None or any(file.rest or file.problem for file in output.files):
+        return None
+    members = [member for file in output.files for member in file.members]
+    if any(member.path.rpartition(".")[2] == piece.name or member.digest in digests for member in members):
+        return Loss(Fate.NEVER_LOADED, saved.saved_at)
+    at_save = next((held.shown for held in saved.pieces if held.path == piece.path), "")
+    numbers = (member.bounds[0] for member in members if member.size == 1 and member.bounds)
+    has_its_number = any(f"{number:g}" == at_save for number in numbers)  # perhaps under another name
+    has_unread_bytes = any(not (member.type or member.text is not None) for member in members)
+    return None if has_its_number or has_unread_bytes else Loss(Fate.NEVER_SAVED, saved.saved_at)
+
+
+def _dropped(symptom: Symptom, digests: set[int]) -> Loss | None:
+    """Whether the resumed run has the right tensors in some other variable."""
+    for held in around_the_checkpoint(symptom).resumed.values():
+        if held.last_used and digests and digests.issubset(held.digests):
+            return Loss(Fate.DROPPED, held.last_used, held_in=held.path)
+    return None
 
 
 def _held(run: Reader, step: int, state: NamedState) -> Operand | None:
@@ -73,7 +107,10 @@ def _lost_after_reading(resumed: Reader, wanted: Operand, got: Operand | None) -
     if not uses or got is None or got.source == NO_EVENT:
         return None
     writer = resumed.event(got.source)
-    return Loss(Fate.OVERWRITTEN, writer.site.stack) if writer.index > uses[0].index else None
+    if writer.index > uses[0].index:
+        return Loss(Fate.OVERWRITTEN, writer.site.stack)
+    loads = (use for use in uses if use.site.writes_in_place())
+    return next((Loss(Fate.DROPPED, load.site.stack) for load in loads), None)
 
 
 def _has_digest(event: Event, digest: int) -> bool:

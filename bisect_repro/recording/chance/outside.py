@@ -35,6 +35,7 @@ class OutsideWatch:
         # In their stored form, since these hooks run from start-up, when the declarations cannot be imported yet.
         self.notes: list[tuple[str, dict[str, Any]]] = []
         self.on_written: list[Callable[[object, FrameType, int], None]] = []  # given a file's name, caller and size
+        self.on_read: list[Callable[[FrameType], None]] = []  # given the caller that opens a recent file
         self._stacks = stacks
         self._on_error = on_error
         self._calls: Counter[tuple[str, Node]] = Counter()
@@ -55,6 +56,10 @@ class OutsideWatch:
             patches.replace(builtins, "open", opener)
         imports.when_imported("multiprocessing.pool", lambda pool: self._watch(patches, pool.Pool, "imap_unordered"))
         imports.when_imported("concurrent.futures", lambda futures: self._watch(patches, futures, "as_completed"))
+
+    @property
+    def has_read_a_recent_file(self) -> bool:
+        return bool(self._files)
 
     def _watch(self, patches: Patches, owner: type | ModuleType, name: str) -> None:
         original = getattr(owner, name)
@@ -149,6 +154,8 @@ class OutsideWatch:
             self._files.add(path)
             note = {"path": path.removeprefix(self._stacks.folder), "stack": node.frames, "written": status.st_mtime}
             self.notes.append(("file read", note | {"by library": node.library is not None}))
+            for callback in self.on_read:
+                callback(caller)
 
 
 class OutsideNotes:

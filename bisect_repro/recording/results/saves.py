@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from bisect_repro.recording.core.recorder import Reading, Recorder
 from bisect_repro.recording.core.values import Keep
 from bisect_repro.recording.objects.containers import TensorFinder
-from bisect_repro.recording.results.counts import Counts
 from bisect_repro.recording.results.savers import Save
 from bisect_repro.recording.results.snapshots import snapshot
 from bisect_repro.trace.events import Holds, Kind, Look, Site
@@ -28,12 +27,9 @@ class _Waiting(NamedTuple):
 
 
 class Results:
-    def __init__(
-        self, recorder: Recorder, adapters: Sequence[object], counts: Counts, on_own_thread: Callable[[], bool]
-    ) -> None:
+    def __init__(self, recorder: Recorder, adapters: Sequence[object], on_own_thread: Callable[[], bool]) -> None:
         self.any_saved = False
         self._recorder = recorder
-        self._counts = counts
         self._started = time.time()
         self._adapters = adapters
         self._on_own_thread = on_own_thread
@@ -55,7 +51,6 @@ class Results:
         if not readings:
             return
         self.any_saved = True
-        self._counts.checkpoint_used()
         stack = recorder.stacks.at(save.caller).frames
         site = Site(Kind.STATE, Look.SAVED, recorder.training.idle_phase, stack=stack, via=save.saver)
         file = _file_digest(save.file)

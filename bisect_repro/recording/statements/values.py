@@ -285,7 +285,7 @@ class Digester:
     def _of_object(self, value: Any, depth: int, *, in_library: bool) -> Digest:
         kind: Any = type(value)
         is_standard = package_of(kind) in sys.stdlib_module_names and not self._is_users(kind)
-        if any(base.__name__ in _GENERATORS for base in kind.__mro__):
+        if is_a_generator(kind):
             return _NOTHING
         if package_of(kind) == "bisect_repro":  # what a capture block gives holds the recording itself
             return _NOTHING
@@ -293,7 +293,7 @@ class Digester:
             return self._opaque()
         in_library = not (is_standard or self._is_users(kind))
         opaque_before, shape = self._opaque_parts, self._shape
-        digest = self._of_entries(_attributes_of(value), depth + 1, in_library=in_library)
+        digest = self._of_entries(attributes_of(value), depth + 1, in_library=in_library)
         has_hidden_state = _has_native_state(kind) or self._opaque_parts > opaque_before
         if has_hidden_state and in_library and _pickles_itself(kind):
             state = self._of(list(value.__reduce_ex__(2)[1:3]), depth + 1, in_library=True)
@@ -328,7 +328,11 @@ def _is_in_use(status: os.stat_result) -> bool:
     return False
 
 
-def _attributes_of(value: Any) -> list[tuple[str, Any]]:
+def is_a_generator(kind: type) -> bool:
+    return any(base.__name__ in _GENERATORS for base in kind.__mro__)
+
+
+def attributes_of(value: Any) -> list[tuple[str, Any]]:
     """Sorted, since the order in which they were set means nothing."""
     try:
         stored = dict(object.__getattribute__(value, "__dict__"))

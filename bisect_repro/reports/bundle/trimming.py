@@ -13,7 +13,7 @@ from bisect_repro.errors import NotComparableError
 from bisect_repro.reports.bundle.excerpts import Excerpt, propose
 from bisect_repro.reports.bundle.masking import Masked, Values
 from bisect_repro.reports.privacy import Scrubber
-from bisect_repro.trace.notes import BlindSpot, End, Fetch, FileRead, OutputNote, RunNote, StatementsNote
+from bisect_repro.trace.notes import BlindSpot, End, Fetch, FileRead, OutputNote, RunNote, Snapshot, StatementsNote
 from bisect_repro.trace.reader import Reader
 from bisect_repro.trace.trim import write_trimmed
 
@@ -113,10 +113,10 @@ def _options(offset: int | None, tolerance: Tolerance | None) -> list[str]:
 
 
 def _is_about_the_data(name: str, note: Any, blamed: set[str]) -> bool:
-    """The output, the indices of samples and the names of files stay out, except for a file that is the cause."""
-    return name in (Fetch.stored_name, OutputNote.stored_name, StatementsNote.stored_name) or (
-        name == FileRead.stored_name and note["path"] not in blamed
-    )
+    """Output, variables, the indices of samples and the names of files stay out, but for a file that is the cause."""
+    if name == FileRead.stored_name:
+        return note["path"] not in blamed
+    return name in (kind.stored_name for kind in (Fetch, OutputNote, Snapshot, StatementsNote))
 
 
 def _write(

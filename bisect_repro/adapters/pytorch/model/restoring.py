@@ -49,8 +49,8 @@ class Restoring:
     def _note(self, act: Act, thing: Any, frame: FrameType, left_out: tuple[Shapes, Shapes]) -> None:
         recorder = self._observer.recorder
         self._notes += 1
-        if act is Act.MODEL_LOADED and not recorder.steps.number:
-            self._observer.context.counts.checkpoint_used()
+        if act is not Act.SCHEDULE_BUILT and not recorder.steps.number:
+            self._observer.context.snapshots.loaded(frame)
         rates = _rates_of(thing) if act is Act.OPTIMIZER_LOADED else []
         stack = recorder.stacks.at(frame).frames
         recorder.note(Restoration(act, recorder.steps.number, stack, tuple(rates), *left_out))

@@ -3,9 +3,9 @@
 from bisect_repro.diagnosis.cause import Cause, CauseInfo
 from bisect_repro.diagnosis.causes.config import (
     arguments,
-    counters,
     estimators,
     hyperparameters,
+    lost_state,
     mode,
     needless_draws,
     resume,
@@ -20,7 +20,7 @@ RULES = (
     *mode.RULES,
     *needless_draws.RULES,
     *resume.RULES,
-    *counters.RULES,
+    *lost_state.RULES,
     *estimators.RULES,
     *schedule.RULES,
     *tolerant.RULES,

@@ -5,12 +5,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from bisect_repro.comparison.histories import last_seed, later_seed
+from bisect_repro.comparison.joined_steps import makes_updates
 from bisect_repro.comparison.pairs import Pair
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
-from bisect_repro.diagnosis.evidence.checkpoints import LOADED_BY, Fate, Loss, how_it_was_lost
+from bisect_repro.diagnosis.causes.config.lost_state import both_values, how_it_went
+from bisect_repro.diagnosis.evidence.checkpoints import LOADED_BY, Fate, Loss, fate_of_piece, how_it_was_lost
 from bisect_repro.diagnosis.evidence.draws import SuspectDraw, suspect_draws
 from bisect_repro.diagnosis.evidence.libraries import in_library
+from bisect_repro.diagnosis.evidence.lost_pieces import differing_numbers, is_named_on_the_way, tensors_that_were_read
 from bisect_repro.diagnosis.evidence.restoring import last_act
 from bisect_repro.diagnosis.evidence.samples import Begins, in_loader
 from bisect_repro.diagnosis.evidence.seeding import LostInResume, lost_in_resume
@@ -44,10 +47,14 @@ class StateLost(NamedTuple):
     def tell(self, symptom: Symptom) -> Story:
         differs = f"{self.state} is not what run {_other_run(symptom)} had at this step"
         evidence = [f"Run {symptom.resumed} was resumed, and {differs}."]
+        pieces = [] if self.state.holds is Holds.PARAMETER else tensors_that_were_read(symptom)[:1]
+        evidence += [f"At the checkpoint it was in `{piece.path}`." for piece in pieces]
         summary = f"the checkpoint did not restore {self.part}"
         if self.loss:
-            how, fix = self._how(symptom, self.loss)
-            return Story(summary, [*evidence, how], [fix])
+            how, fix = how_it_went(symptom, self.loss, f"`{pieces[0].path}`" if pieces else self.part)
+            return Story(
+                summary, [*evidence, how], self._fix(symptom)[:1] if self.loss.fate is Fate.NEVER_SAVED else [fix]
+            )
         act = LOADED_BY.get(self.state.holds)
         if loaded := last_act(symptom, act) if act else None:
             line = wording.line(loaded.stack)
@@ -55,28 +62,6 @@ class StateLost(NamedTuple):
             fix = f"Check that what {line} loads holds {self.state.name} in its own dtype, as it was after the update."
             return Story(summary, evidence, [fix, "Check too that nothing rebuilds or converts it after that line."])
         return Story(summary, evidence, self._fix(symptom))
-
-    def _how(self, symptom: Symptom, loss: Loss) -> tuple[str, str]:
-        """The evidence and the fix."""
-        line, name, other = wording.line(loss.at), self.state.name, _other_run(symptom)
-        if loss.fate is Fate.NARROWED:
-            own, narrower = loss.dtypes
-            return f"It is {own}, and passes through {narrower} at {line}.", f"Keep {name} in {own} at {line}."
-        if loss.fate is Fate.OVERWRITTEN:
-            return (
-                f"It is loaded, and then overwritten at {line}.",
-                f"Load the checkpoint after {line}, or skip that line.",
-            )
-        if loss.fate is Fate.NEVER_LOADED:
-            never_loaded = (
-                f"Run {other} saves it at {line}, and run {symptom.resumed} does not train on with those values."
-            )
-            return (
-                never_loaded,
-                f"Load {self.part} from what {line} saves, into the very objects that are then trained.",
-            )
-        never_saved = f"It is never saved: nothing that run {other} saves at {line} holds these values."
-        return never_saved, self._fix(symptom)[0]
 
     def _fix(self, symptom: Symptom) -> list[str]:
         name = self.state.name
@@ -91,7 +76,8 @@ class StateLost(NamedTuple):
 def state_not_restored(symptom: Symptom) -> Iterator[Hypothesis]:
     state = _lost_state(symptom) if symptom.just_resumed else None
     if state and state.holds is not Holds.GRADIENT:
-        facts = StateLost(state, how_it_was_lost(symptom, state))
+        of_pieces = (fate_of_piece(symptom, piece) for piece in tensors_that_were_read(symptom))
+        facts = StateLost(state, how_it_was_lost(symptom, state) or next(of_pieces, None))
         origin = facts.loss.at if facts.loss else ()
         # One line often loses every weight, and that is one finding.
         subject = f"what passes through {wording.line(origin)}" if origin and state.holds not in _PARTS else facts.part
@@ -173,6 +159,8 @@ class PositionLost(NamedTuple):
             evidence.append(wording.seeded_with(self.seeds))
         elsewhere = "its data position is not where the other run was at this step"
         evidence.append(f"Run {symptom.resumed} was resumed, and {elsewhere}.")
+        if counts := [each for each in differing_numbers(symptom) if is_named_on_the_way(symptom, each)]:
+            evidence.append(f"One step after the checkpoint, {both_values(symptom, counts[0])}.")
         fix = "Save the epoch and the position in it with the checkpoint, and skip the batches already used."
         return Story("the checkpoint did not restore the data position", evidence, [fix])
 
@@ -208,7 +196,7 @@ def position_not_restored(symptom: Symptom) -> Iterator[Hypothesis]:
     """The first batch after the resume differs, and no draw can account for it."""
     if not symptom.resumed or not symptom.in_first_step:
         return
-    if symptom.state:
+    if symptom.state or not makes_updates(symptom.run(symptom.resumed)):
         return
     inside = in_loader(symptom)
     if inside and inside.a.indices and inside.begins is not Begins.IN_SAMPLER:

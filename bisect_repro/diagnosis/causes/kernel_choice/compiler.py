@@ -70,6 +70,8 @@ def _compiled_sides(symptom: Symptom) -> set[str]:
     if fork:
         if not all(fork.unpaired.values()):  # an extra compiled call, with no eager work in its place
             return set()
+        if symptom.resumed and symptom.in_first_step:  # one run computed what the other loaded
+            return set()
         return {side for side, event in fork.events() if event.site.kind is Kind.CALL}
     if runs.traced or symptom.kind is not Kind.LAYER:
         return set()

@@ -1,0 +1,1 @@
+"""The state that a program holds under its own names, around a checkpoint."""
