@@ -11,6 +11,7 @@ from types import FrameType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from bisect_repro.recording.core.stacks import Owner, Stacks
+from bisect_repro.recording.hooking.imports import file_of
 from bisect_repro.recording.objects.inert import built_in, elements, is_a
 from bisect_repro.recording.statements.tables import package_of
 from bisect_repro.recording.statements.values import CODE, PLAIN, attributes_of, is_a_generator
@@ -48,6 +49,7 @@ class Pieces:
         """Each goes by its shortest path. An object for which `is_whole` holds is a piece too, and is not opened."""
         waiting = deque(self._variables(frame))
         entered: dict[int, object] = {}  # each is held, so that no other gets its id
+        classes: set[str] = set()
         for _ in range(_MOST_VISITS):
             if not waiting:
                 return
@@ -62,7 +64,18 @@ class Pieces:
             if is_whole(piece.value):
                 yield piece
             elif len(waiting) < _MOST_VISITS:
-                waiting.extend(self._parts_of(piece))
+                waiting.extend(self._parts_of(self._as_the_user_knows_it(piece, classes)))
+
+    def _as_the_user_knows_it(self, piece: Piece, classes: set[str]) -> Piece:
+        """Their first object of a class that only a library's private attributes lead to goes by that class."""
+        kind = type(piece.value)
+        if "._" not in piece.path or kind.__name__ in classes:
+            return piece
+        file = file_of(sys.modules.get(kind.__module__))
+        if not (file and self._stacks.is_own(file)):
+            return piece
+        classes.add(kind.__name__)
+        return piece._replace(path=kind.__name__)
 
     def _variables(self, frame: FrameType | None) -> Iterator[Piece]:
         """In the order in which they were made, so that an object goes by its first name and not by a loop's."""

@@ -80,8 +80,8 @@ def piece_not_restored(symptom: Symptom) -> Iterator[Hypothesis]:
         return
     has_a_name = symptom.state is not None and symptom.state.holds is not Holds.ATTRIBUTE
     read = [] if has_a_name else tensors_that_were_read(symptom)
-    # A library's private count is nothing that the user could save.
-    public = (piece for piece in differing_numbers(symptom) if "._" not in piece.path)
+    # What lies in a library's private objects is nothing that the user could save.
+    public = (piece for piece in differing_numbers(symptom) if "._" not in piece.path.rpartition(".")[0])
     named = [piece for piece in public if is_named_on_the_way(symptom, piece)]
     for piece in (read or named)[:1]:
         loss, others = fate_of_piece(symptom, piece), [] if read else [each.path for each in named[1:]]
