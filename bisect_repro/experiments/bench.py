@@ -1,6 +1,7 @@
 """Runs the user's command for an investigation: within its bounds, from the same files, with logs, and saying why."""
 
 import math
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -165,11 +166,7 @@ class Bench:
         on_leftovers: bool = False,
     ) -> Made:
         """Capture one run of a command. With `on_leftovers`, it starts from the files as the last one left them."""
-        self._check_time()
-        if self.runs >= self.most_runs:
-            raise BoundReachedError(f"the limit of {self.most_runs} runs was reached")
-        if self.guard and not on_leftovers:
-            self.guard.start_afresh()
+        self._prepare(on_leftovers=on_leftovers)
         if pinned_sources(remedies):  # else runs might agree only because they began in the same second
             time.sleep(max(self.last_start + _APART - time.monotonic(), 0))
         self.last_start = time.monotonic()
@@ -209,6 +206,25 @@ class Bench:
         if not_run:
             raise RunError(f"The command does not run {not_run[0]} in a way that lets an edited copy take its place.")
         return made
+
+    def run_plainly(self, command: Sequence[str], why: str) -> Path:
+        """Run a command with nothing of ours in its process. Returns its log."""
+        self._prepare(on_leftovers=False)
+        self.runs += 1
+        self.say(f"run {self.runs}: {why}")
+        if self.guard:
+            self.guard.pins = self.pinned.for_native_code(set())
+        log = self.folder / f"run{self.runs}.log"
+        run_logged(command, os.environ, log, lambda: self.seconds_left <= 0, self.guard)
+        self._check_time()
+        return log
+
+    def _prepare(self, *, on_leftovers: bool) -> None:
+        self._check_time()
+        if self.runs >= self.most_runs:
+            raise BoundReachedError(f"the limit of {self.most_runs} runs was reached")
+        if self.guard and not on_leftovers:
+            self.guard.start_afresh()
 
     def can_apply(self, remedy: Remedy) -> bool:
         if isinstance(remedy.change, Rewrite | PinnedResult):

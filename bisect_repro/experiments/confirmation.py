@@ -4,11 +4,12 @@ from dataclasses import replace
 from enum import Enum, auto
 
 from bisect_repro.diagnosis.remedy import PinnedSource, Remedy
-from bisect_repro.diagnosis.wording import listing
+from bisect_repro.diagnosis.wording import listing, op_at
 from bisect_repro.errors import NotComparableError, RunError
 from bisect_repro.experiments.bench import Extent, Made, NothingRecordedError
 from bisect_repro.experiments.ledger import Ledger
 from bisect_repro.experiments.leftovers import START_AFRESH, blame_leftovers
+from bisect_repro.experiments.plain_runs import varies_unrecorded
 from bisect_repro.experiments.remedies import as_the_user_applies
 from bisect_repro.experiments.trials import OTHER_GARBAGE, Trial, Trials
 
@@ -46,16 +47,30 @@ class Confirmation:
             return self._run_without_ops(None)
         if on_leftovers.agrees:
             return Agreement.HOLDS
-        provoked = self._trials.with_other_garbage(self._agreed, self._ledger.remedies)
-        return provoked or self._change_files_alone(on_leftovers) or self._run_without_ops(on_leftovers)
+        return self._by_garbage() or self._change_files_alone(on_leftovers) or self._run_without_ops(on_leftovers)
+
+    def _by_garbage(self) -> Agreement | Trial | None:
+        """None if other bytes in new memory change nothing. Memory that is fresh from the system always holds zeros."""
+        agreed, ledger, bench = self._agreed, self._ledger, self._trials.bench
+        provoked = self._trials.with_other_garbage(agreed, ledger.remedies)
+        finding = provoked and provoked.finding
+        if not (finding and finding.output and agreed.first.finished) or ledger.remedies:
+            return provoked
+        if varies_unrecorded(bench, self._trials.commands[0], finding.output["file"], (agreed.first, agreed.last)):
+            return provoked
+        bench.varies_memory, self._garbage = False, []
+        ledger.notes.append(
+            f"Memory that is never filled reaches {op_at(finding.op, finding.stack)}. It held the same in every run, "
+            "also with no recording, but other bytes in it change that result."
+        )
+        return self._run_without_ops(None)
 
     def _run_without_ops(self, unexplained: Trial | None) -> Agreement | Trial:
         """Run from the original files. `unexplained` is a run on leftover files that differed, and not by them."""
         why = "check that recording ops leaves the result alone"
         trial = self._trials.run(self._without_ops, [*self._as_pasted, *self._garbage], why, against=self._agreed.first)
         if trial.finding:
-            provoked = self._trials.with_other_garbage(self._agreed, self._ledger.remedies)
-            return provoked or self._repeat_each_level(trial)
+            return (self._by_garbage() if self._garbage else None) or self._repeat_each_level(trial)
         if unexplained:
             return self._rare(unexplained)
         return Agreement.HOLDS if trial.agrees else self._unlike_the_others(trial)

@@ -20,7 +20,7 @@ from bisect_repro.errors import RunError
 from bisect_repro.experiments import sources_of_chance
 from bisect_repro.experiments.bench import HangError
 from bisect_repro.experiments.proof import Proof, Prover, keeps_clearing
-from bisect_repro.experiments.sources_of_chance import ONE_PROCESSOR, SOURCES
+from bisect_repro.experiments.sources_of_chance import CLOCK, NAMES, ONE_PROCESSOR, SOURCES
 from bisect_repro.experiments.statements import Located, origin_in, pin_of
 from bisect_repro.experiments.trials import Trial, Trials
 
@@ -135,7 +135,8 @@ class OriginProver:
             was_all_tried = all(frozenset(group) in self._trials_with for group in groups)
             return [] if was_all_tried and list(SOURCES) in groups else None
         needed = sources_of_chance.fewest(group, self._suffice)
-        narrower = sources_of_chance.narrower_than(needed, has_a_name=bool(_maker_of_the_name(self._found.finding)))
+        name = _last_incidental(self._found.finding, is_a_time=False)
+        narrower = sources_of_chance.narrower_than(needed, has_a_name=name is not None)
         if narrower and self._trials.bench.can_apply(narrower) and self._suffice([narrower]):
             needed = [narrower]
         return needed if self._suffice(needed) and self._is_no_luck(needed) else None
@@ -176,10 +177,12 @@ class OriginProver:
         is_a_guess = origin.ran.statement.is_loop
         if all(remedy.cause is Cause.THREADS for remedy in needed):
             origin = origin._replace(query=origin.query if origin.on_threads is origin.ran else origin.on_threads)
-        elif needed == [sources_of_chance.NAMES]:
-            origin = _maker_of_the_name(finding) or origin
+        elif needed == [NAMES] or (needed == [CLOCK] and not origin.is_clean):  # it was only handed that
+            maker = _last_incidental(finding, is_a_time=needed == [CLOCK])
+            origin, is_a_guess = maker or origin, maker is None
         else:
-            is_a_guess |= self._only_used_a_handle(origin)
+            only_puts_out = origin.value is None and not origin.ran.statement.callees
+            is_a_guess |= only_puts_out or self._only_used_a_handle(origin)
         cause, story = sources_of_chance.what_it_shows(needed, case.symptom.run(), origin)
         are_fixes = all(remedy.is_a_fix for remedy in needed)
         advice = [line for remedy in needed if are_fixes for line in remedy.advice()]
@@ -208,10 +211,10 @@ class OriginProver:
         return self._pinned is None and not (origin.query.statement.callees or origin.query.statement.names_chance)
 
 
-def _maker_of_the_name(finding: Finding) -> Origin | None:
-    """Of the statements on the trail that differ in any two runs, the last that gave no time."""
-    incidental = [each for each in origins_of(case_of(finding).symptom) if each.is_incidental and each.value]
-    return next((each for each in reversed(incidental) if each.value and not each.value.a.norm), None)
+def _last_incidental(finding: Finding, *, is_a_time: bool) -> Origin | None:
+    """Of the statements on the trail that differ in any two runs, the last that gave a time, or that gave a name."""
+    incidental = (each for each in reversed(origins_of(case_of(finding).symptom)) if each.is_incidental)
+    return next((each for each in incidental if each.value and bool(each.value.a.norm) is is_a_time), None)
 
 
 def _without_a_guess_at_the_kind(finding: Finding) -> Finding:

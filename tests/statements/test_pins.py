@@ -204,16 +204,25 @@ def test_a_seeding_function_is_found_in_a_librarys_modules():
     assert report["check"]["paste"] == ["import deep", "deep.tools.random.seed(0)"]
 
 
-def test_unfilled_memory_that_held_zeros_by_luck_does_not_pass():
-    path = script("""
-        import ctypes
-        libc = ctypes.CDLL(None)
-        libc.malloc.restype = ctypes.POINTER(ctypes.c_int8)
-        total = -sum(libc.malloc(50_000_000)[:9])
-        print("score", total)
-    """)
-    status, report = check(path)
+UNFILLED = """
+    import ctypes, sys
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.POINTER(ctypes.c_int8)
+    total = -sum(libc.malloc(50_000_000)[:9])
+    if {varies} and "bisect_repro" not in sys.modules:  # as when a recording leaves zeros where addresses were
+        total -= id(libc)
+    print("score", total)
+"""
+
+
+def test_unfilled_memory_that_only_the_recording_made_alike_does_not_pass():
+    status, report = check(script(UNFILLED.format(varies=True)))
     assert (status, verdicts(report)) == (1, [("uninitialized", "proven")])
+
+
+def test_unfilled_memory_that_holds_zeros_in_every_run_is_only_noted():
+    status, report = check(script(UNFILLED.format(varies=False)))
+    assert (status, "never filled" in " ".join(report["check"]["notes"])) == (0, True)
 
 
 def test_a_file_that_a_library_writes_unnamed_leads_to_its_line():
