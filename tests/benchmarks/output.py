@@ -1,4 +1,4 @@
-"""Times `capture` of programs that put out a great deal, over a plain run."""
+"""Times `capture` of programs that put out a great deal, over a plain run, interleaved."""
 
 import os
 import statistics
@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-PROGRAM = str(Path(sys.executable).with_name("bisect-repro"))
+CAPTURE = str(Path(sys.executable).with_name("bisect-repro")), "capture", "-o", "run.h5", "--"
 ROUNDS = 5
 LINES = "for number in range(10**6): print(f'sample {number} loss {number / 7:.6f}')"
 ARRAY = "import numpy as np; values = np.arange(125 * 10**6, dtype=float)"
@@ -29,20 +29,18 @@ def seconds(code, *launcher):
     return took
 
 
-def median_seconds(code, *launcher):
-    return statistics.median(seconds(code, *launcher) for _ in range(ROUNDS))
+def fixed_seconds():
+    return seconds("print(1)", *CAPTURE) - seconds("print(1)")
 
 
 def main():
     os.environ.pop("PYTHONUNBUFFERED", None)
-    capture = PROGRAM, "capture", "-o", "run.h5", "--"
-    fixed = median_seconds("print(1)", *capture) - median_seconds("print(1)")
-    print(
-        f"Any capture takes {fixed:.2f} s.\n\n| Program | Plain | Captured | Ratio, without that |\n|---|---|---|---|"
-    )
+    print("| Program | Plain | Captured | Any capture | Ratio, without that |\n|---|---|---|---|---|")
     for name, code in PROGRAMS.items():
-        plain, captured = median_seconds(code), median_seconds(code, *capture)
-        print(f"| {name} | {plain:.2f} s | {captured:.2f} s | {(captured - fixed) / plain:.2f} |", flush=True)
+        seconds(code)  # a virtual machine is slow to hand out memory for the first time
+        rounds = [(seconds(code), seconds(code, *CAPTURE), fixed_seconds()) for _ in range(ROUNDS)]
+        plain, captured, fixed = map(statistics.median, zip(*rounds, strict=True))
+        print(f"| {name} | {plain:.2f} s | {captured:.2f} s | {fixed:.2f} s | {(captured - fixed) / plain:.2f} |")
 
 
 if __name__ == "__main__":
