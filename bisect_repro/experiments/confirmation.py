@@ -39,6 +39,18 @@ class Confirmation:
             # Any change to the run shifts what it takes from such a source, and would get the blame.
             self._ledger.notes.append(f"The runs agree only with {listing(pins)}. Mend that line, and check again.")
             return Agreement.FAILS
+        notes = list(self._ledger.notes)
+        try:
+            return self._confirm()
+        except RunError:
+            if not self._garbage:
+                raise
+        # Native code that uses freed memory can crash on garbage, though it never does in the user's runs.
+        self._garbage, self._ledger.notes[:] = [], notes
+        result = self._run_without_ops(None)
+        return self._confirm() if result is Agreement.HOLDS and self._written else result
+
+    def _confirm(self) -> Agreement | Trial:
         if not self._written:
             was_just_so = self._agreed.extent == self._without_ops and self._as_pasted == self._ledger.remedies
             return Agreement.HOLDS if was_just_so else self._run_without_ops(None)
@@ -52,16 +64,18 @@ class Confirmation:
     def _by_garbage(self) -> Agreement | Trial | None:
         """None if other bytes in new memory change nothing. Memory that is fresh from the system always holds zeros."""
         agreed, ledger, bench = self._agreed, self._ledger, self._trials.bench
-        provoked = self._trials.with_other_garbage(agreed, ledger.remedies)
+        provoked = self._trials.with_other_garbage(agreed, ledger.remedies) if self._garbage else None
         finding = provoked and provoked.finding
-        if not (finding and finding.output and agreed.first.finished) or ledger.remedies:
+        if not (finding and finding.output and agreed.first.finished):
             return provoked
-        if varies_unrecorded(bench, self._trials.commands[0], finding.output["file"], (agreed.first, agreed.last)):
+        command, runs = self._trials.commands[0], (agreed.first, agreed.last)
+        # A plain run would lack the remedies, and differ for that.
+        if not ledger.remedies and varies_unrecorded(bench, command, finding.output["file"], runs):
             return provoked
         bench.varies_memory, self._garbage = False, []
         ledger.notes.append(
-            f"Memory that is never filled reaches {op_at(finding.op, finding.stack)}. It held the same in every run, "
-            "also with no recording, but other bytes in it change that result."
+            f"Memory that is never filled reaches {op_at(finding.op, finding.stack)}. "
+            "It held the same in these runs, but other bytes in it change that result."
         )
         return self._run_without_ops(None)
 
@@ -70,7 +84,7 @@ class Confirmation:
         why = "check that recording ops leaves the result alone"
         trial = self._trials.run(self._without_ops, [*self._as_pasted, *self._garbage], why, against=self._agreed.first)
         if trial.finding:
-            return (self._by_garbage() if self._garbage else None) or self._repeat_each_level(trial)
+            return self._by_garbage() or self._repeat_each_level(trial)
         if unexplained:
             return self._rare(unexplained)
         return Agreement.HOLDS if trial.agrees else self._unlike_the_others(trial)

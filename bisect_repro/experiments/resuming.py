@@ -35,7 +35,7 @@ class ShownByAPin(NamedTuple):
 
     def tell(self, _: Symptom) -> Story:
         name = self.path if " " in self.path else f"`{self.path}`"
-        differs = f"{name} is another after the load than at the save"
+        differs = f"after the load, run B has other values for {name} than run A had at the save"
         if self.at_the_save != self.after_the_load:
             differs = f"{name} is {self.at_the_save} at the save, and {self.after_the_load} after the load"
         fix = f"Save {name} in the checkpoint, and load it."

@@ -20,7 +20,6 @@ from bisect_repro.trace.generator_names import NUMPY_GLOBAL, PYTHON_GLOBAL
 if TYPE_CHECKING:
     from bisect_repro.startup.recording import Recording
 
-_LARGEST_PIECE = 2**30  # bytes
 # For each, its module and the functions that give and take its state.
 _GLOBAL_GENERATORS = {
     PYTHON_GLOBAL: ("random", "getstate", "setstate"),
@@ -38,7 +37,6 @@ class PinnedState:
         self._context = recording.context
         self._recorder = recording.recorder
         self._at_first: dict[str, int] = {}  # the digest of each piece after the first step
-        self._has_kept_a_save = False
         self._differing: dict[str, tuple[str, str]] = {}
 
     def install(self) -> None:
@@ -68,11 +66,8 @@ class PinnedState:
             for piece in self._pieces(frame):
                 digest = self._digest(piece)
                 with self._quietly():
-                    if (
-                        digest != self._at_first.get(piece.path)
-                        and len(data := pickle.dumps(_state_of(piece))) < _LARGEST_PIECE
-                    ):
-                        kept[piece.path] = digest, self._context.snapshots.shown(piece), data
+                    if digest != self._at_first.get(piece.path):
+                        kept[piece.path] = digest, self._context.snapshots.shown(piece), pickle.dumps(_state_of(piece))
             with io.BufferedWriter(io.FileIO(self._file("kept"), "w")) as file:  # `open` has a hook
                 pickle.Pickler(file).dump(kept)
 
@@ -87,12 +82,12 @@ class PinnedState:
             with io.BufferedReader(io.FileIO(self._file("kept"))) as file:
                 kept = pickle.load(file)
             for piece in self._pieces(frame):
-                if piece.path not in kept or (wanted is not None and piece.path not in wanted):
+                if piece.path not in kept or (wanted is not None and _name_of(piece) not in wanted):
                     continue
                 digest, shown, data = kept[piece.path]
                 if digest != self._digest(piece):
                     changes.append((piece, data))
-                    self._differing[piece.path] = shown, snapshots.shown(piece)
+                    self._differing[_name_of(piece)] = shown, snapshots.shown(piece)
             with io.FileIO(self._file("differing"), "w") as report:
                 report.write(json.dumps(self._differing).encode())
         listeners, snapshots.on_load = snapshots.on_load, []  # to put a piece back is a load too
@@ -129,6 +124,12 @@ class PinnedState:
             pass_on_if_theirs(error)
         finally:
             generators.paused = was_paused
+
+
+def _name_of(piece: Piece) -> str:
+    """Weights are tried together, since each takes runs of its own."""
+    is_a_weight = piece.is_registered and getattr(piece.value, "requires_grad", False) is True
+    return f"the weights in `{piece.variable}`" if is_a_weight else piece.path
 
 
 def _is_an_optimizer(value: Any) -> bool:

@@ -44,6 +44,6 @@ def main():
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory(dir=".") as folder:
+    with tempfile.TemporaryDirectory(dir=Path.cwd()) as folder:
         os.chdir(folder)
         main()

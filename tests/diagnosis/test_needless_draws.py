@@ -27,13 +27,16 @@ def test_dropout_in_a_run_that_never_trains(contrast):
 
 
 def test_attention_that_drops_values_in_eval_mode(contrast):
-    class Attention(nn.Module):
+    class Attention(nn.Linear):
         def forward(self, rows):
+            rows = super().forward(rows)
             return nn.functional.scaled_dot_product_attention(rows, rows, rows, dropout_p=0.5)
 
     def predict(_):
+        torch.manual_seed(0)
+        model = Attention(8, 8).eval()
         torch.seed()
-        Attention().eval()(INPUTS[None])
+        model(INPUTS[None])
 
     assert only_finding(contrast(predict), "config").fix[0].startswith("The model is in eval mode, so")
 

@@ -131,7 +131,7 @@ def test_a_file_left_by_one_run_and_read_by_the_next():
         "print(count + 1, file=open('count', 'w'), flush=True)"
     )
     report = check(numpy_loop(2, "np.ones(4) * count", counter))[1]
-    assert (verdicts(report), report["check"]["runs"]) == ([("state-reuse", "proven")], 5)
+    assert (verdicts(report), report["check"]["runs"]) == ([("state-reuse", "proven")], 8)
     assert not Path("count").exists()
     assert "Run B read count at train.py:4" in report["findings"][0]["evidence"][0]
 

@@ -38,6 +38,7 @@ def investigate(monkeypatch):
             return Captured(0, [Path(plan.output)], "")
 
         monkeypatch.setattr("bisect_repro.experiments.bench.capture_command", record_in_this_process)
+        monkeypatch.setattr("bisect_repro.experiments.bench.usable_memory", lambda: 0)  # so no run is given garbage
         bench = Bench(Path.cwd(), print, seconds=600, most_runs=50)
         report = Report(Investigation(bench, ["train"], against=None, runs=runs, max_steps=None).run())
         return report.exit_code, report.to_dict()

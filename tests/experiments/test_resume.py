@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 from check_support import check, verdicts
-from support import run, script
+from support import capture, run, script
+
+from bisect_repro.trace.reader import Reader
 
 # With NumPy alone each run starts five times sooner.
 TRAINER = """
@@ -51,6 +53,17 @@ def test_every_lost_piece_is_proven_and_no_other():
     lost = {finding["summary"].rpartition(" ")[2] for finding in report["findings"]}
     assert lost == {"trainer.warmed_up", "trainer.noise"}
     assert not Path("checkpoint.pkl").exists()
+
+
+def test_a_snapshot_keeps_no_secret_and_no_text():
+    key = "sk-Zq81xLm0Pw7Rt3Vb9KdQ"
+    secrets = f"trainer.password, trainer.owner, trainer.quota = 73914628, 'Alma Quist', {{'{key[:9]}' '{key[9:]}': 5}}"
+    path = script(saving().read_text().replace("    trainer.train(run)", f"    {secrets}\n    trainer.train(run)"))
+    capture("whole.h5", path)
+    capture("resumed.h5", path, "--resume")
+    with Reader("resumed.h5") as resumed:
+        noted = str(resumed.notes("snapshot"))
+    assert [text in noted for text in ("trainer.warmed_up", key, "73914628", "Alma")] == [True, False, False, False]
 
 
 def test_a_whole_checkpoint_passes():

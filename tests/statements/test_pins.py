@@ -225,6 +225,11 @@ def test_unfilled_memory_that_holds_zeros_in_every_run_is_only_noted():
     assert (status, "never filled" in " ".join(report["check"]["notes"])) == (0, True)
 
 
+def test_a_script_that_crashes_on_garbage_still_passes():
+    text = UNFILLED.format(varies=False).replace('print("score", total)', 'print("score", total); assert total == 0')
+    assert check(script(text))[0] == 0
+
+
 def test_a_file_that_a_library_writes_unnamed_leads_to_its_line():
     script("import posix\ndef close(): open('book.bin', 'wb').write(posix.urandom(9))\n", "vendor/acme/book.py")
     path = script("""

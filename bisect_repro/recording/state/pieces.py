@@ -5,6 +5,7 @@ import re
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from itertools import islice
 from operator import itemgetter
 from types import FrameType, SimpleNamespace
@@ -16,12 +17,14 @@ from bisect_repro.recording.objects.inert import built_in, elements, is_a
 from bisect_repro.recording.statements.tables import package_of
 from bisect_repro.recording.statements.values import CODE, PLAIN, attributes_of, is_a_generator
 from bisect_repro.recording.statements.variables import can_be_read, variables_of
+from bisect_repro.trace.secrets.harmless import is_harmless
 
 _MOST_VISITS = 4000
 _MOST_OPENED = 32  # items of one container
 _SAMPLE = 4
 _DEEPEST_DATA = 4
 _A_NAME = re.compile(r"[A-Za-z_][\w./-]{0,39}|\d{1,3}")  # any other key is data
+_is_harmless = lru_cache(maxsize=_MOST_VISITS)(is_harmless)  # a token can be a key too
 _CONTAINERS: tuple[Any, ...] = (list, tuple, deque, dict, set)
 
 
@@ -152,7 +155,7 @@ def _attributes_as_pieces(piece: Piece) -> Iterator[Piece]:
 
 
 def _is_a_name(key: object) -> bool:
-    return type(key) is str and _A_NAME.fullmatch(key) is not None
+    return type(key) is str and _A_NAME.fullmatch(key) is not None and _is_harmless(key)
 
 
 def _has_only_names(table: Any) -> bool:

@@ -79,7 +79,8 @@ class Snapshots:
         self._note(held, self._recorder.stacks.at(caller).frames)
 
     def _step_began(self) -> None:
-        step, frame = self._recorder.steps.number, sys._getframe()
+        step = self._recorder.steps.number
+        frame = sys._getframe(1)  # its own frame would make a cycle, which would keep the script's variables alive
         if step == 1:
             self._has_ranks = self._recorder.training.find_rank()[1] > 1
             self._at_first = {}
