@@ -7,6 +7,7 @@ import pytest
 from check_support import check, verdicts
 from support import capture, run, script
 
+from bisect_repro.trace.notes import Snapshot
 from bisect_repro.trace.reader import Reader
 
 # With NumPy alone each run starts five times sooner.
@@ -62,7 +63,7 @@ def test_a_snapshot_keeps_no_secret_and_no_text():
     capture("whole.h5", path)
     capture("resumed.h5", path, "--resume")
     with Reader("resumed.h5") as resumed:
-        noted = str(resumed.notes("snapshot"))
+        noted = str([(held.path, held.shown) for each in resumed.noted.of(Snapshot) for held in each.pieces])
     assert [text in noted for text in ("trainer.warmed_up", key, "73914628", "Alma")] == [True, False, False, False]
 
 
