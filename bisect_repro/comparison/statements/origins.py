@@ -132,27 +132,18 @@ class Trail:
         ran = origin.ran
         if origin.value and origin.value.a.is_a_file and not ran.statement.callees:
             return self._with_writers(origin)
-        if stage := self._drawing_stage_of(ran):
+        makers = self.makers_of(ran)
+        if stage := _drawing_stage_of(ran, makers):
             return origin._replace(query=stage)
         given = [value for value in ran.visit.inputs.values() if value.kind not in _HAVE_FEW_VALUES]
         handles = {(ran.process, value.identity) for value in given if value.is_a_handle}
-        users = [each for each in self.makers_of(ran) if each.statement.has_calls and _may_change_any(each, handles)]
+        users = [each for each in makers if each.statement.has_calls and _may_change_any(each, handles)]
         only_fetches = len(given) == 1 and not ran.statement.has_constants
         by_chance = [each for each in users if each.statement.names_chance and not ran.statement.names_chance]
         query = next(iter(by_chance or (users if only_fetches else [])), None)
         unread = {(ran.process, value.identity) for value in given if value.is_opaque}
-        threaded = (each for each in self.makers_of(ran) if each.visit.others_ran and _may_change_any(each, unread))
+        threaded = (each for each in makers if each.visit.others_ran and _may_change_any(each, unread))
         return origin._replace(query=query, earlier_uses=tuple(users), threaded_use=next(threaded, None))
-
-    def _drawing_stage_of(self, ran: Ran) -> Ran | None:
-        """The statement that put an unseeded shuffle or sample into a lazy pipeline that this one goes through."""
-        if ran.statement.callees or BRANCH not in ran.visit.outputs:
-            return None
-        pipelines = {value.kind for value in ran.visit.inputs.values() if "[" not in value.kind}
-        stages = (maker for maker in self.makers_of(ran) if any(map(Callee.draws_unseeded, maker.statement.callees)))
-        return next(
-            (each for each in stages if pipelines & {value.kind for value in each.visit.outputs.values()}), None
-        )
 
     def _with_writers(self, origin: Origin) -> Origin:
         """A file is read only once it is closed, so it began in a statement that was given the open file."""
@@ -285,6 +276,15 @@ class Trail:
             return ()
         since = ran.parent.visit.began if ran.parent and ran.parent.statement.is_loop else ran.visit.began
         return _merged(origins for worker, origins in self._from_workers if worker.visit.began >= since)
+
+
+def _drawing_stage_of(ran: Ran, makers: list[Ran]) -> Ran | None:
+    """The statement that put an unseeded shuffle or sample into a lazy pipeline that this one goes through."""
+    if ran.statement.callees or BRANCH not in ran.visit.outputs:
+        return None
+    pipelines = {value.kind for value in ran.visit.inputs.values() if "[" not in value.kind}
+    stages = (maker for maker in makers if any(map(Callee.draws_unseeded, maker.statement.callees)))
+    return next((each for each in stages if pipelines & {value.kind for value in each.visit.outputs.values()}), None)
 
 
 def _is_called_from(ran: Ran, stack: Stack) -> bool:

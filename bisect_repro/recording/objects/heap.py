@@ -25,12 +25,6 @@ def with_subclasses(*kinds: type) -> Iterator[type]:
         yield from with_subclasses(*type.__subclasses__(kind))
 
 
-def classes_in_use() -> list[type]:
-    """The class of each object, once."""
-    kinds = list(map(type, _all_objects()))
-    return list(dict(zip(map(id, kinds), kinds, strict=True)).values())
-
-
 def _all_objects() -> Iterator[Any]:
     """They are gathered only when the first is asked for."""
     return chain.from_iterable(starmap(gc.get_objects, [()]))

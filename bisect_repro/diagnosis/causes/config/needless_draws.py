@@ -41,7 +41,8 @@ def dropout_in_prediction(symptom: Symptom) -> Iterator[Hypothesis]:
     if not is_dropout_in_prediction(symptom):
         return
     remedies = []
-    for frame in (frame for frame in symptom.stack if frame.function != "forward" and not _is_in_eval_mode(symptom)):
+    callers = [frame for frame in symptom.stack if frame.function != "forward"]
+    for frame in [] if _is_in_eval_mode(symptom) else callers:
         line = wording.line((frame,))
         advice = f"Call eval() on the model before {line}."
         remedies.append(rewrite(Cause.CONFIG, f"eval() before {line}", CallEval(frame[:2]), advice))
