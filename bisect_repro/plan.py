@@ -65,6 +65,13 @@ class StatePins(NamedTuple):
     at_each_load: bool  # as opposed to where an edited copy of the source asks
 
 
+class UndoneCall(NamedTuple):
+    """The model calls from this line leave an attribute as it was or, if none is named, all but the weights."""
+
+    line: Line
+    attribute: str | None
+
+
 class OpToSave(NamedTuple):
     step: int
     op: str
@@ -112,6 +119,7 @@ class Plan:
     low_at: tuple[Line, ...] = ()  # single numbers that are drawn on these lines come out low
     high_at: tuple[Line, ...] = ()
     state_pins: StatePins | None = None
+    undone_calls: tuple[UndoneCall, ...] = ()
     steady_names: bool = False  # from `tempfile`
     steady_clock: Clock | None = None
     pinned_results: str | None = None  # the folder with what the pinned statements gave in the first run
@@ -146,6 +154,7 @@ class Plan:
         fields["steady_clock"] = fields["steady_clock"] and Clock._make(fields["steady_clock"])
         fields["save_op"] = fields["save_op"] and OpToSave._make(fields["save_op"])
         fields["state_pins"] = fields["state_pins"] and StatePins._make(fields["state_pins"])
+        fields["undone_calls"] = tuple(map(UndoneCall._make, fields["undone_calls"]))
         return cls(**fields)
 
 

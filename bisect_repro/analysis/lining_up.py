@@ -92,7 +92,7 @@ def check_something_was_paired(runs: Runs) -> None:
         return
     if runs.a.has_output and runs.b.has_output and not (runs.a.has_work and runs.b.has_work):
         return  # it must then rest on their output
-    kinds = (*LOOKS, Kind.STATE) if has_model(runs) else (Kind.OP, Kind.CALL, Kind.ENTRY, Kind.RECORD, Kind.END)
+    kinds = (*LOOKS, Kind.STATE) if has_model(runs) else set(Kind) - {Kind.SEED, Kind.DRAW}
     if not any(any(runs.pairs(step, *kinds)) for step in runs.steps) and not all(map(runs.agree_at, runs.steps)):
         raise _unrelated(runs)
 

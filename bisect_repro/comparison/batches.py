@@ -66,8 +66,8 @@ def batch_alike_rows(runs: Runs) -> bool:
     if first_a is None or first_b is None or first_a[1].slot.shape == first_b[1].slot.shape or runs.offset:
         return False
     overlap = overlap_of(a, b, [first_a[0]], [first_b[0]])
-    if overlap is None:
-        return False
+    if overlap is None or all(own.data.shape == other.data.shape for (own, other), _ in overlap.sharings):
+        return False  # one run only makes a call more
     return overlap.is_whole and first_a[0] == first_b[0] if trains(a) or trains(b) else overlap.covers_one_run
 
 

@@ -7,8 +7,8 @@ from msgspec import structs
 
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.edits import Edit, PinResult, RunBefore
-from bisect_repro.plan import Clock, Line, Snippet, Source
-from bisect_repro.trace.events import Setting, Stack
+from bisect_repro.plan import Clock, Line, Snippet, Source, UndoneCall
+from bisect_repro.trace.events import Kind, Setting, Stack
 from bisect_repro.trace.facts import Fact
 from bisect_repro.trace.notes import Recipe
 from bisect_repro.trace.reader import Reader
@@ -134,7 +134,7 @@ class Shows(NamedTuple):
     cost: str = ""  # a sentence on what the user gives up for it
 
 
-Fix = Paste | Variable | SeedAt | ZerosAt | Rewrite | StartClean
+Fix = Paste | Variable | SeedAt | ZerosAt | Rewrite | StartClean | UndoneCall
 Change = Fix | ExtremesAt | Garbage | SteadyClock | PinnedResult | PinnedSource | PinnedState
 
 
@@ -171,6 +171,11 @@ class Remedy:
                 return f"Pass a fixed seed at {file}:{line}."
             case ZerosAt((file, line)):
                 return f"Fill the tensor allocated at {file}:{line}, for example with zeros."
+            case UndoneCall((file, line), attribute):
+                what = f"`{attribute}`" if attribute else "the model's buffers and attributes"
+                return (
+                    f"Save {what} before the call at {file}:{line} and restore after it, or call a copy of the model."
+                )
             case Paste(snippet) if snippet.repeat:
                 return f"Replace the script's own setting with: {'; '.join(self.change.statements)}"
         return None
@@ -200,6 +205,15 @@ def global_seed(recipe: Recipe) -> Remedy:
     """A seed for a global generator, named by the line that sets it."""
     last_line = recipe.paste.rstrip().rpartition("\n")[2]
     return from_recipe(Cause.RNG, structs.replace(recipe, name=last_line))
+
+
+def undone_call(other: Reader, call: Stack, attribute: str | None = None) -> tuple[Remedy, ...]:
+    """The remedy for a model call that leaves state behind, if it comes from a line that the other run lacks."""
+    shared = {frame[:2] for site in other.sites if site.kind is Kind.INPUT for frame in site.stack}
+    for file, line in (frame[:2] for frame in call if frame[:2] not in shared):
+        name = f"{attribute or 'the state'} put back after the call at {file}:{line}"
+        return (Remedy(Cause.STATE_REUSE, name, UndoneCall((file, line), attribute)),)
+    return ()
 
 
 def rewrite(cause: Cause, name: str, edit: Edit, advice: str) -> Remedy:

@@ -36,7 +36,7 @@ from bisect_repro.launch.background import end_of_log, run_logged
 from bisect_repro.launch.ended import Captured, Ended, describe_status
 from bisect_repro.launch.taps import Log, identity
 from bisect_repro.options import Grain, Options, StepRanges
-from bisect_repro.plan import SPOOL_VARIABLE, Clock, OpToSave, Plan, Snippet, Source, StatePins
+from bisect_repro.plan import SPOOL_VARIABLE, Clock, OpToSave, Plan, Snippet, Source, StatePins, UndoneCall
 from bisect_repro.protection.guard import Guard
 from bisect_repro.protection.originals import Version
 from bisect_repro.recording.machine.memory import usable_memory
@@ -285,7 +285,7 @@ class Bench:
         self, capture: Path, extent: Extent, remedies: Sequence[Remedy], save_op: OpToSave | None, *, on_leftovers: bool
     ) -> Plan:
         """What the user's process is to record, and how it is to apply the remedies."""
-        seed_at, zero_at = [], []
+        seed_at, zero_at, undone_calls = [], [], []
         edits: list[Edit] = []
         snippets: list[Snippet] = []
         extremes, steady_clock, state_pins = ExtremesAt(), None, None
@@ -300,6 +300,8 @@ class Bench:
                 case PinnedState(step, paths, asking):
                     state_pins = StatePins(str(self.pinned.folder), step, on_leftovers, paths, asking is None)
                     edits += filter(None, [asking])
+                case UndoneCall():
+                    undone_calls.append(remedy.change)
                 case SeedAt(line):
                     seed_at.append(line)
                 case ZerosAt(line):
@@ -330,6 +332,7 @@ class Bench:
             low_at=extremes.low,
             high_at=extremes.high,
             state_pins=state_pins,
+            undone_calls=tuple(undone_calls),
             steady_names=Source.NAMES in pinned_sources(remedies),
             steady_clock=steady_clock,
             pinned_results=str(self.pinned.folder) if any(isinstance(edit, PinResult) for edit in edits) else None,

@@ -10,6 +10,7 @@ from bisect_repro.recording.chance.generators import GeneratorWatch
 from bisect_repro.recording.core.recorder import Reading, Recorder
 from bisect_repro.recording.data.workers import WorkerLog
 from bisect_repro.recording.hooking.imports import ImportWatcher
+from bisect_repro.recording.state.attributes import Attributes
 from bisect_repro.recording.state.snapshots import Snapshots
 from bisect_repro.recording.threads import Task, Threads
 
@@ -40,6 +41,7 @@ class Context:
     generators: GeneratorWatch
     generator_events: GeneratorEvents
     snapshots: Snapshots
+    attributes: Attributes
     imports: ImportWatcher
     from_start: bool  # the recording began with the process, so it has seen every object being made
     become_worker: Callable[[str], WorkerLog]

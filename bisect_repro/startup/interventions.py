@@ -79,6 +79,8 @@ def before_recording(plan: Plan, session: Session) -> None:
         session.generators.extremes = Extremes(session.stacks, plan.low_at, plan.high_at)
     if plan.state_pins:
         session.on_recording.append(partial(_pin_state, plan.state_pins))
+    if plan.undone_calls:
+        session.on_recording.append(partial(_undo_calls, plan))
     if plan.zero_at:
         for framework in ADAPTERS:
             session.imports.when_imported(framework, partial(_zero_fresh_memory, framework, plan, session))
@@ -89,6 +91,12 @@ def _pin_state(pins: StatePins, recording: "Recording") -> None:
 
     if not recording.is_of_a_thread:
         PinnedState(pins, recording).install()
+
+
+def _undo_calls(plan: Plan, recording: "Recording") -> None:
+    from bisect_repro.startup.undone_calls import UndoneCalls
+
+    UndoneCalls(plan.undone_calls, recording.context.attributes)
 
 
 def after_recording_began(plan: Plan, session: Session) -> None:

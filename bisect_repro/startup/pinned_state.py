@@ -67,7 +67,8 @@ class PinnedState:
                 digest = self._digest(piece)
                 with self._quietly():
                     if digest != self._at_first.get(piece.path):
-                        kept[piece.path] = digest, self._context.snapshots.shown(piece), pickle.dumps(_state_of(piece))
+                        shown = self._context.snapshots.shown(piece.key, piece.value)
+                        kept[piece.path] = digest, shown, pickle.dumps(_state_of(piece))
             with io.BufferedWriter(io.FileIO(self._file("kept"), "w")) as file:  # `open` has a hook
                 pickle.Pickler(file).dump(kept)
 
@@ -87,7 +88,7 @@ class PinnedState:
                 digest, shown, data = kept[piece.path]
                 if digest != self._digest(piece):
                     changes.append((piece, data))
-                    self._differing[_name_of(piece)] = shown, snapshots.shown(piece)
+                    self._differing[_name_of(piece)] = shown, snapshots.shown(piece.key, piece.value)
             with io.FileIO(self._file("differing"), "w") as report:
                 report.write(json.dumps(self._differing).encode())
         listeners, snapshots.on_load = snapshots.on_load, []  # to put a piece back is a load too
@@ -116,14 +117,11 @@ class PinnedState:
 
     @contextlib.contextmanager
     def _quietly(self) -> Iterator[None]:
-        generators = self._context.generators
-        was_paused, generators.paused = generators.paused, True
         try:
-            yield
+            with self._context.generators.pausing():
+                yield
         except Exception as error:
             pass_on_if_theirs(error)
-        finally:
-            generators.paused = was_paused
 
 
 def _name_of(piece: Piece) -> str:

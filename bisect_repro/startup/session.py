@@ -177,6 +177,7 @@ class Session:
     def _begin_recording(self, task: Task, path: Path) -> "Recording":
         from bisect_repro.recording.chance.generator_events import GeneratorEvents
         from bisect_repro.recording.context import Adapter, Context, Shared
+        from bisect_repro.recording.state.attributes import Attributes
         from bisect_repro.recording.state.snapshots import Snapshots
         from bisect_repro.startup.recording import Recording
 
@@ -186,6 +187,7 @@ class Session:
         events.take_over(task.drawer)
         self._shared = self._shared or Shared()
         adapters: list[Adapter] = []
+        snapshots = Snapshots(recorder, adapters, self._spool, has_loaded=self._outside.has_read_a_recent_file)
         context = Context(
             recorder=recorder,
             task=task,
@@ -193,7 +195,8 @@ class Session:
             shared=self._shared,
             generators=self.generators,
             generator_events=events,
-            snapshots=Snapshots(recorder, adapters, self._spool, has_loaded=self._outside.has_read_a_recent_file),
+            snapshots=snapshots,
+            attributes=Attributes(recorder, snapshots),
             imports=self.imports,
             from_start=self._from_start and is_first,
             become_worker=self._become_worker,

@@ -497,6 +497,32 @@ class Snapshot(CaptureNote, frozen=True):
     saved_at: Stack | None
 
 
+class AttributeChange(NamedTuple):
+    path: str  # within the model
+    before: str  # a number, a word, or what kind of thing it is
+    after: str
+    assigned_at: tuple[Frame, ...]  # in the methods of its holder
+
+
+class ChangedBy(StrEnum):
+    CALL = "call"
+    OTHER_CODE = "other code"  # since the model was last looked at
+    EARLIER_WORK = "earlier work"  # before the recording began
+
+
+MOST_ATTRIBUTE_NOTES = 5000
+
+
+@declare("attributes")
+class AttributesChanged(CaptureNote, frozen=True):
+    """Plain attributes of a model that its methods read, and that have changed."""
+
+    model: str
+    event: int  # the next to be recorded
+    by: ChangedBy
+    changes: list[AttributeChange]
+
+
 class OwnSeed(StrEnum):
     """What an estimator's `random_state` means for its results."""
 

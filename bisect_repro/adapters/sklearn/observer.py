@@ -63,24 +63,21 @@ class Observer(Hooks):
 
         A poll afterwards shows whether it drew from a global generator.
         """
-        generators = self.context.generators
         self._poll()
-        before, generators.paused = generators.paused, True
         try:
-            return self.unheard(function, *args, **kwargs)
+            with self.context.generators.pausing():
+                return self.unheard(function, *args, **kwargs)
         finally:
-            generators.paused = before
             self._poll()
 
     def as_a_job(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Run work for `n_jobs`, in any thread. Nothing notices it, and the thread gets no recording for it."""
-        generators = self.context.generators
-        before = self.job.is_running, generators.paused
-        self.job.is_running = generators.paused = True
+        before, self.job.is_running = self.job.is_running, True
         try:
-            return function(*args, **kwargs)
+            with self.context.generators.pausing():
+                return function(*args, **kwargs)
         finally:
-            self.job.is_running, generators.paused = before
+            self.job.is_running = before
 
     def _poll(self) -> None:
         with self.guard:

@@ -55,11 +55,8 @@ class Generators:
 
         TensorFlow takes its ops' seeds from a random.Random, which is no generator of the user's.
         """
-        before, self._watch.paused = self._watch.paused, True
-        try:
+        with self._watch.pausing():
             return function(*args, **kwargs)
-        finally:
-            self._watch.paused = before
 
     def _set_seed(self, original: Callable[..., None], context: Any, seed: Any) -> None:
         self._unwatched(original, context, seed)

@@ -3,7 +3,8 @@
 import functools
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
@@ -46,6 +47,14 @@ class GeneratorWatch:
     @paused.setter
     def paused(self, paused: bool) -> None:
         self._pause.is_on = paused
+
+    @contextmanager
+    def pausing(self) -> Iterator[None]:
+        before, self._pause.is_on = self._pause.is_on, True
+        try:
+            yield
+        finally:
+            self._pause.is_on = before
 
     def remove(self) -> None:
         self.stopped = True

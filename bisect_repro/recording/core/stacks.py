@@ -166,6 +166,11 @@ class Stacks:
         self._full_names[name] = file
         return Frame(name, line, function, source)
 
+    def short_frame(self, file: str, line: int, function: str) -> Frame:
+        """A library's file goes by its name from the folder that it is installed in."""
+        frame = self.frame(file, line, function)
+        return frame._replace(file=self._library_files[file]) if self.is_plain_library(file) else frame
+
     def full_name(self, name: str) -> str:
         """The file that a frame's name stands for."""
         return self._full_names.get(name, name)
@@ -183,7 +188,7 @@ class Stacks:
 
     def _enter_library(self, caller: Node, line: tuple[str, int, str]) -> Node:
         file, number, function = line
-        frame = self.frame(file, number or 0, function)._replace(file=self._library_files[file])
+        frame = self.short_frame(file, number or 0, function)
         node = caller.callees[line] = Node(caller.frames, frame, caller)
         return node
 

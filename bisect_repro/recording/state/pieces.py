@@ -1,6 +1,7 @@
 """Finds the state that the user's variables lead to, breadth first and within a bound. It runs no method of theirs."""
 
 import argparse
+import inspect
 import re
 import sys
 from collections import deque
@@ -8,7 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import islice
 from operator import itemgetter
-from types import FrameType, SimpleNamespace
+from types import FrameType, FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from bisect_repro.recording.core.stacks import Owner, Stacks
@@ -50,7 +51,12 @@ class Pieces:
 
     def in_scope(self, frame: FrameType | None, is_whole: Callable[[Any], bool] = lambda _: False) -> Iterator[Piece]:
         """Each goes by its shortest path. An object for which `is_whole` holds is a piece too, and is not opened."""
-        waiting = deque(self._variables(frame))
+        return self._walk(deque(self._variables(frame)), is_whole)
+
+    def within(self, piece: Piece) -> Iterator[Piece]:
+        return self._walk(deque([piece]), lambda _: False)
+
+    def _walk(self, waiting: deque[Piece], is_whole: Callable[[Any], bool]) -> Iterator[Piece]:
         entered: dict[int, object] = {}  # each is held, so that no other gets its id
         classes: set[str] = set()
         for _ in range(_MOST_VISITS):
@@ -109,7 +115,7 @@ class Pieces:
     def _parts_of(self, piece: Piece) -> Iterator[Piece]:
         value = piece.value
         if is_a(value, dict):
-            named = sorted((entry for entry in list(dict.items(value)) if _is_a_name(entry[0])), key=itemgetter(0))
+            named = sorted((entry for entry in list(dict.items(value)) if is_a_name(entry[0])), key=itemgetter(0))
             yield from (Piece(f"{piece.path}[{key!r}]", item, value, key, piece.frame) for key, item in named)
         elif is_a(value, (list, tuple)):
             for number, item in enumerate(elements(value)):
@@ -148,15 +154,22 @@ def _attributes_as_pieces(piece: Piece) -> Iterator[Piece]:
     for name, item in attributes_of(piece.value):
         if has_tables and name.startswith("_") and is_a(item, dict):  # from which `__getattr__` takes attributes
             for key, entry in list(dict.items(item)):
-                if _is_a_name(key):
+                if is_a_name(key):
                     yield Piece(f"{piece.path}.{key}", entry, item, key, piece.frame, is_registered=True)
         else:
             yield Piece(f"{piece.path}.{name}", item, piece.value, name, piece.frame)
 
 
-def _is_a_name(key: object) -> bool:
+def is_a_name(key: object) -> bool:
     return type(key) is str and _A_NAME.fullmatch(key) is not None and _is_harmless(key)
 
 
 def _has_only_names(table: Any) -> bool:
-    return 0 < dict.__len__(table) <= _MOST_OPENED and all(map(_is_a_name, list(dict.keys(table))))
+    return 0 < dict.__len__(table) <= _MOST_OPENED and all(map(is_a_name, list(dict.keys(table))))
+
+
+def methods_of(kind: type) -> Iterator[FunctionType]:
+    """All but `__init__`, each without its decorators."""
+    for member in (member for base in kind.__mro__ for name, member in vars(base).items() if name != "__init__"):
+        if type(member) is FunctionType and type(function := inspect.unwrap(member)) is FunctionType:
+            yield function

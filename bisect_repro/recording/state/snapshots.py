@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from types import CodeType, FrameType, FunctionType
+from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from bisect_repro.recording.core.recorder import Recorder
 from bisect_repro.recording.hooking.signals import pass_on_if_theirs
 from bisect_repro.recording.objects.containers import TensorFinder
 from bisect_repro.recording.objects.inert import built_in, is_a
-from bisect_repro.recording.state.pieces import Piece, Pieces, length_of
+from bisect_repro.recording.state.pieces import Piece, Pieces, length_of, methods_of
 from bisect_repro.trace.events import Stack
 from bisect_repro.trace.notes import Held, Snapshot
 from bisect_repro.trace.secrets.names import is_secret
@@ -107,7 +107,7 @@ class Snapshots:
         return held
 
     def _held(self, piece: Piece) -> Held | None:
-        shown = self.shown(piece)
+        shown = self.shown(piece.key, piece.value)
         if not shown or piece.is_registered:  # weights and buffers have looks of their own
             return None
         at_first, digests = self._at_first.get(piece.path, ""), self._digests_of(piece.value)
@@ -115,11 +115,11 @@ class Snapshots:
         last_used = self._last_line_with(piece) if digests and not self._at_first else ()
         return Held(piece.path, shown, at_first, digests, named_in, last_used)
 
-    def shown(self, piece: Piece) -> str:
+    def shown(self, name: object, value: Any) -> str:
         """A number as it is, and else only what kind of thing it is. Empty for what is not to be kept."""
-        value = piece.value.item() if is_a(piece.value, (np.number, np.bool_)) else built_in(piece.value)
+        value = value.item() if is_a(value, (np.number, np.bool_)) else built_in(value)
         if type(value) in (type(None), bool, float) or (type(value) is int and abs(value) < 2**63):
-            return "" if is_secret(str(piece.key), repr(value)) else repr(value)
+            return "" if is_secret(str(name), repr(value)) else repr(value)
         if self._is_tensor(value):
             return "a tensor"
         length = length_of(value)
@@ -164,7 +164,5 @@ def _instructions(code: CodeType) -> list[dis.Instruction]:
 def _methods_that_name(piece: Piece) -> tuple[str, ...]:
     if piece.holder is None or is_a(piece.holder, (dict, list, tuple)):
         return ()
-    members = (member for kind in type(piece.holder).__mro__ for member in vars(kind).values())
-    functions = (vars(member).get("__wrapped__", member) for member in members if type(member) is FunctionType)
-    names = {each.__name__ for each in functions if type(each) is FunctionType and piece.key in each.__code__.co_names}
-    return tuple(sorted(names - {"__init__"}))
+    methods = methods_of(type(piece.holder))
+    return tuple(sorted({method.__name__ for method in methods if piece.key in method.__code__.co_names}))

@@ -195,14 +195,11 @@ class Visits:
 
     def _quietly(self, action: Callable[..., None], frame: FrameType, *arguments: Any) -> None:
         """Whatever a library does when it is asked for its state is none of the script's work."""
-        generators = self._around.generators
-        was_paused, generators.paused = generators.paused, True
         try:
-            action(variables_of(frame), *arguments)
+            with self._around.generators.pausing():
+                action(variables_of(frame), *arguments)
         except Exception as error:
             pass_on_if_theirs(error)
-        finally:
-            generators.paused = was_paused
 
     def _go_to(self, variables: Mapping[str, Any], activation: Activation, to: Written) -> None:
         if activation.current and activation.current.statement.gives_back:

@@ -13,7 +13,17 @@ from bisect_repro.errors import NotComparableError
 from bisect_repro.reports.bundle.excerpts import Excerpt, propose
 from bisect_repro.reports.bundle.masking import Masked, Values
 from bisect_repro.reports.privacy import Scrubber
-from bisect_repro.trace.notes import BlindSpot, End, Fetch, FileRead, OutputNote, RunNote, Snapshot, StatementsNote
+from bisect_repro.trace.notes import (
+    AttributesChanged,
+    BlindSpot,
+    End,
+    Fetch,
+    FileRead,
+    OutputNote,
+    RunNote,
+    Snapshot,
+    StatementsNote,
+)
 from bisect_repro.trace.reader import Reader
 from bisect_repro.trace.trim import write_trimmed
 
@@ -116,7 +126,7 @@ def _is_about_the_data(name: str, note: Any, blamed: set[str]) -> bool:
     """Output, variables, the indices of samples and the names of files stay out, but for a file that is the cause."""
     if name == FileRead.stored_name:
         return note["path"] not in blamed
-    return name in (kind.stored_name for kind in (Fetch, OutputNote, Snapshot, StatementsNote))
+    return name in (kind.stored_name for kind in (AttributesChanged, Fetch, OutputNote, Snapshot, StatementsNote))
 
 
 def _write(

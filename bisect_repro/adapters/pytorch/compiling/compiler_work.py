@@ -63,13 +63,8 @@ class CompilerWork:
     def _compiling(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Iterator[Any]:
         """The compiler uses generators only while its cache is cold, which would tell equal runs apart."""
         private.forget_tensor_methods()
-        watch = self._observer.context.generators
-        before, watch.paused = watch.paused, True
-        try:
-            with original(*args, **kwargs) as entered:
-                yield entered
-        finally:
-            watch.paused = before
+        with self._observer.context.generators.pausing(), original(*args, **kwargs) as entered:
+            yield entered
 
 
 def _classify_original(classify: Callable[..., Any], builder: Any, value: Any) -> Any:

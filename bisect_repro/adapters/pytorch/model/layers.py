@@ -125,6 +125,8 @@ class Layers:
     def _enter_model(self, module: nn.Module, place: LayerPath, named: list[tuple[str, Any]], node: Node) -> None:
         observer = self._observer
         self._state.before_call(module, place, node.frames)
+        if (root := place.model.root()) is not None:
+            observer.context.attributes.call_begins(root, place.model.label, node.frames)
         inputs = observer.look_inside(named)
         if inputs:
             self._recorder.emit(observer.site(Kind.INPUT, "model input", node.frames), inputs, keep=Keep.BATCH)
@@ -166,6 +168,8 @@ class Layers:
                 callback(outputs)
         readings = [observer.look(name, tensor) for name, tensor in outputs]
         index = self._recorder.emit(site, [*inputs, *readings], keep=Keep.VALUES)
+        if call.outermost and site.model:
+            observer.context.attributes.call_ended(site.model, site.stack)
         if self._whole_models_only:
             return
         gradient_site = Site(Kind.GRADIENT, site.op, Phase.BACKWARD, *site[3:])

@@ -7,10 +7,12 @@ from bisect_repro.comparison.roots import Fork
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.evidence import work
+from bisect_repro.diagnosis.evidence.attributes import call_around
 from bisect_repro.diagnosis.evidence.provenance import Link
 from bisect_repro.diagnosis.evidence.state import NamedState, differing_optimizer_state
 from bisect_repro.diagnosis.evidence.work import OTHER
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
+from bisect_repro.diagnosis.remedy import undone_call
 from bisect_repro.diagnosis.rule import rule
 from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
 from bisect_repro.diagnosis.ties import Sign
@@ -82,7 +84,10 @@ def left_by_other_work(symptom: Symptom) -> Iterator[Hypothesis]:
         return
     # Work that is only done in another order is no extra work, so then nothing shows that state was left behind.
     support = Support.BARE if work.is_reordered(symptom.runs, fork) else Support.CONSISTENT
-    yield Hypothesis(Cause.STATE_REUSE, support, OtherWriter(name, side, fork), fork.writers[side].site.stack, name)
+    writer = fork.writers[side]
+    call = call_around(symptom.run(side), writer.index) if writer.site.phase is Phase.FORWARD else None
+    remedies = undone_call(symptom.run(OTHER[side]), call.site.stack) if call and writer.site.model else ()
+    yield Hypothesis(Cause.STATE_REUSE, support, OtherWriter(name, side, fork), writer.site.stack, name, remedies)
 
 
 class ChangedBetweenLooks(NamedTuple):
