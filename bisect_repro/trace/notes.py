@@ -450,9 +450,8 @@ class TurnedOn(CaptureNote, frozen=True):
 class Act(StrEnum):
     MODEL_LOADED = "model loaded"
     OPTIMIZER_LOADED = "optimizer loaded"
-    SCHEDULE_BUILT = "schedule built"
     SCHEDULE_LOADED = "schedule loaded"
-    UNKNOWN = "unknown"  # stands for any that a later release notes
+    UNKNOWN = "unknown"  # stands for any that another release notes
 
     @classmethod
     def _missing_(cls, value: object) -> "Act":
@@ -461,12 +460,11 @@ class Act(StrEnum):
 
 @declare("restoring", Keeps.ALL)
 class Restoration(CaptureNote, frozen=True):
-    """A line that loads part of a checkpoint, or that can undo the loading."""
+    """A line that loads part of a checkpoint."""
 
     act: Act
     step: int
     stack: Stack
-    rates: tuple[float, ...]  # the learning rates of an optimizer that has just been loaded
     missing: Mapping[str, tuple[int, ...]] = _EMPTY  # the shapes of a model's tensors that the checkpoint lacks
     unexpected: Mapping[str, tuple[int, ...]] = _EMPTY  # and of the checkpoint's that the model lacks
 
@@ -495,6 +493,16 @@ class Snapshot(CaptureNote, frozen=True):
     step: int
     pieces: list[Held]
     saved_at: Stack | None
+
+
+@declare("overwritten")
+class Overwritten(CaptureNote, frozen=True):
+    """A number in the program's state that changed after a load, and before the first use."""
+
+    path: str
+    loaded: str
+    then: str
+    stack: Stack  # the first line after the load that mentions it
 
 
 class AttributeChange(NamedTuple):

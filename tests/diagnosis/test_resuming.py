@@ -59,8 +59,20 @@ def test_a_scheduler_built_after_the_load(contrast):
         return schedule
 
     finding = only_finding(contrast(resumable(restore)), "config", 3)
-    assert finding.summary == "the restored learning rate was overwritten"
+    assert finding.summary == "optimizer.param_groups[0]['lr'] is restored and then overwritten"
     assert finding.origin[0].source.endswith("# too late")
+
+
+def test_a_setting_that_is_assigned_after_the_load(contrast):
+    def restore(optimizer):
+        schedule = in_the_right_order(optimizer)
+        optimizer.load_state_dict(SAVED["optimizer"])
+        optimizer.param_groups[0]["eps"] = 1e-3  # from the command line
+        return schedule
+
+    finding = only_finding(contrast(resumable(restore)), "config", 3)
+    assert "['eps'] is restored and then overwritten" in finding.summary
+    assert finding.origin[0].source.endswith("# from the command line")
 
 
 def test_a_scheduler_that_is_not_loaded(contrast):

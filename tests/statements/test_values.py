@@ -104,3 +104,14 @@ def test_a_large_value_is_sampled_and_says_so(large):
     digester = Digester([], lambda kind: False, 1, time.time())
     assert digester.value(large(), None).is_cut
     assert digester.work < 50_000
+
+
+def test_a_librarys_store_is_read_though_its_name_sounds_like_a_measurement():
+    kind = type("Graph", (), {"__module__": "numpy"})
+
+    def graph(node):
+        made = kind()
+        made.memory = {node: {"offers": 1}, "root": {"type": "product"}}
+        return made
+
+    assert digested(graph("north")).digest != digested(graph("south")).digest

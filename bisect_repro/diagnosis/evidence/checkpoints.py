@@ -3,14 +3,14 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
-from bisect_repro.diagnosis.evidence.lost_pieces import Differing, around_the_checkpoint
+from bisect_repro.diagnosis.evidence.lost_pieces import Differing, around_the_checkpoint, last_name
 from bisect_repro.diagnosis.evidence.restoring import last_act
 from bisect_repro.diagnosis.evidence.state import NamedState
 from bisect_repro.diagnosis.evidence.work import OTHER
 from bisect_repro.diagnosis.symptom import Symptom
 from bisect_repro.trace.arrays import is_inexact, numpy_dtype
 from bisect_repro.trace.events import NO_EVENT, Event, Holds, Kind, Look, Operand, Role, Slot, Stack
-from bisect_repro.trace.notes import Act
+from bisect_repro.trace.notes import Act, Overwritten
 from bisect_repro.trace.reader import Reader
 
 LOADED_BY = {Holds.OPTIMIZER: Act.OPTIMIZER_LOADED, Holds.PARAMETER: Act.MODEL_LOADED, Holds.BUFFER: Act.MODEL_LOADED}
@@ -29,7 +29,7 @@ class Loss(NamedTuple):
     fate: Fate
     at: Stack  # the line that saves, overwrites or converts
     dtypes: tuple[str, str] = ("", "")  # its own, and the narrower one
-    held_in: str = ""  # where the resumed run has the right values
+    held_in: str = ""  # where the resumed run has, or had, the right values
 
 
 def how_it_was_lost(symptom: Symptom, state: NamedState) -> Loss | None:
@@ -56,19 +56,27 @@ def fate_of_piece(symptom: Symptom, piece: Differing) -> Loss | None:
     if saved is None or saved.saved_at is None:
         loads = symptom.run(side).noted.loads
         return Loss(Fate.OF_ANOTHER_RANK, loads[-1]) if whole.rank and loads else None
-    if dropped := _dropped(symptom, digests):
-        return dropped
+    at_save = next((held.shown for held in saved.pieces if held.path == piece.path), "")
+    if lost := _dropped(symptom, digests) or overwritten(symptom, piece.name, at_save):
+        return lost
     output = whole.output()
     if output is None or any(file.rest or file.problem for file in output.files):
         return None
     members = [member for file in output.files for member in file.members]
     if any(member.path.rpartition(".")[2] == piece.name or member.digest in digests for member in members):
         return Loss(Fate.NEVER_LOADED, saved.saved_at)
-    at_save = next((held.shown for held in saved.pieces if held.path == piece.path), "")
     numbers = (member.bounds[0] for member in members if member.size == 1 and member.bounds)
     has_its_number = any(f"{number:g}" == at_save for number in numbers)  # perhaps under another name
     has_unread_bytes = any(not (member.type or member.text is not None) for member in members)
     return None if has_its_number or has_unread_bytes else Loss(Fate.NEVER_SAVED, saved.saved_at)
+
+
+def overwritten(symptom: Symptom, name: str, right: str) -> Loss | None:
+    """Whether the resumed run loaded the right value into a number of this name, and changed it before any use."""
+    for each in symptom.run(symptom.resumed or "B").noted.of(Overwritten):
+        if each.loaded == right and last_name(each.path) == name and each.stack:
+            return Loss(Fate.OVERWRITTEN, each.stack, held_in=each.path)
+    return None
 
 
 def _dropped(symptom: Symptom, digests: set[int]) -> Loss | None:

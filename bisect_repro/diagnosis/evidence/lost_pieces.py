@@ -33,13 +33,17 @@ class Differing(NamedTuple):
 
     @property
     def name(self) -> str:
-        found = _LAST_NAME.search(self.path)
-        return found[1] if found else self.path
+        return last_name(self.path)
 
     @property
     def started_afresh(self) -> bool:
         """Whether the resumed run has what the whole one had after its very first step."""
         return self.resumed is not None and self.resumed.shown == self.whole.at_first != self.whole.shown
+
+
+def last_name(path: str) -> str:
+    found = _LAST_NAME.search(path)
+    return found[1] if found else path
 
 
 def around_the_checkpoint(symptom: Symptom) -> Around:

@@ -1,15 +1,16 @@
 """Finds the state that the user's variables lead to, breadth first and within a bound. It runs no method of theirs."""
 
 import argparse
+import dis
 import inspect
 import re
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import lru_cache
 from itertools import islice
 from operator import itemgetter
-from types import FrameType, FunctionType, SimpleNamespace
+from types import CodeType, FrameType, FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from bisect_repro.recording.core.stacks import Owner, Stacks
@@ -173,3 +174,13 @@ def methods_of(kind: type) -> Iterator[FunctionType]:
     for member in (member for base in kind.__mro__ for name, member in vars(base).items() if name != "__init__"):
         if type(member) is FunctionType and type(function := inspect.unwrap(member)) is FunctionType:
             yield function
+
+
+def lines_that_read(code: CodeType, names: Collection[str]) -> list[int]:
+    reads = (each for each in _instructions(code) if each.opname.startswith("LOAD") and each.argval in names)
+    return [each.positions.lineno for each in reads if each.positions and each.positions.lineno]
+
+
+@lru_cache(maxsize=8)
+def _instructions(code: CodeType) -> list[dis.Instruction]:
+    return list(dis.get_instructions(code))

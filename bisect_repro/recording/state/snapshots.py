@@ -3,15 +3,13 @@
 The second is the same moment in a whole run and in one that resumed, so what the checkpoint lost differs there.
 """
 
-import dis
 import math
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -20,7 +18,7 @@ from bisect_repro.recording.core.recorder import Recorder
 from bisect_repro.recording.hooking.signals import pass_on_if_theirs
 from bisect_repro.recording.objects.containers import TensorFinder
 from bisect_repro.recording.objects.inert import built_in, is_a
-from bisect_repro.recording.state.pieces import Piece, Pieces, length_of, methods_of
+from bisect_repro.recording.state.pieces import Piece, Pieces, length_of, lines_that_read, methods_of
 from bisect_repro.trace.events import Stack
 from bisect_repro.trace.notes import Held, Snapshot
 from bisect_repro.trace.secrets.names import is_secret
@@ -149,16 +147,8 @@ class Snapshots:
     def _last_line_with(self, piece: Piece) -> Stack:
         """The last line before the running one that reads the piece's variable, in the function that has it."""
         code, now = piece.frame.f_code, piece.frame.f_lineno
-        reads = (
-            each for each in _instructions(code) if each.opname.startswith("LOAD") and each.argval == piece.variable
-        )
-        lines = [line for each in reads if each.positions and (line := each.positions.lineno) and line < now]
+        lines = [line for line in lines_that_read(code, [piece.variable]) if line < now]
         return (self._recorder.stacks.frame(code.co_filename, max(lines), code.co_name),) if lines else ()
-
-
-@lru_cache(maxsize=8)
-def _instructions(code: CodeType) -> list[dis.Instruction]:
-    return list(dis.get_instructions(code))
 
 
 def _methods_that_name(piece: Piece) -> tuple[str, ...]:

@@ -40,6 +40,7 @@ _BYTES_IN_A_PART = 2**10
 _MOST_MEASURED = 2**18  # elements of an array, for the order of its rows and the size of its error
 _MOST_DESCRIPTORS = 1024
 _DEEPEST = 16
+_DEEPEST_NUMBERS = 2
 _POINTER = 8
 _BITS = 2**64
 _SHOWN_WHOLE = (
@@ -127,7 +128,7 @@ class Digester:
         self._left -= 1
         if self._left < 0 or depth > _DEEPEST:
             self._is_cut |= self._left < 0
-            return _NOTHING
+            return _NOTHING if self._left < 0 else self._opaque()
         if id(value) in self._entered:
             return self._entered[id(value)][0]
         try:
@@ -236,7 +237,7 @@ class Digester:
         self._note_shape(depth, len(entries))
         parts = []
         for key, item in entries[:: self._stride(2 * len(entries))]:
-            if in_library and type(key) is str and quantity_of(key) in (Quantity.DURATION, Quantity.RESOURCE):
+            if in_library and _is_a_measurement(key, item):
                 continue
             of_key, of_item = (self._of(part, depth + 1, in_library=in_library) for part in (key, item))
             parts.append(_joined(str(of_key.exact), [of_item]))
@@ -309,6 +310,18 @@ class Digester:
                 return self._of_leaf(view.tobytes()) if view.nbytes < self._left * _BYTES_IN_A_PART else self._opaque()
         except TypeError:
             return self._opaque()
+
+
+def _is_a_measurement(name: object, value: Any) -> bool:
+    """Whether a value is a time or an amount of memory. A name alone does not tell: a store can be called `memory`."""
+    return type(name) is str and quantity_of(name) in (Quantity.DURATION, Quantity.RESOURCE) and _is_numbers(value)
+
+
+def _is_numbers(value: Any, depth: int = 0) -> bool:
+    if is_a(value, (list, tuple, dict)) and depth < _DEEPEST_NUMBERS:
+        items = dict.values(value) if is_a(value, dict) else elements(value)
+        return all(_is_numbers(item, depth + 1) for item in islice(items, _PLAIN_ITEMS_IN_A_PART))
+    return value is None or is_a(value, (int, float)) or package_of(type(value)) == "numpy"
 
 
 def is_code(value: Any) -> bool:

@@ -20,6 +20,7 @@ from bisect_repro.trace.notes import (
     Fetch,
     FileRead,
     OutputNote,
+    Overwritten,
     RunNote,
     Snapshot,
     StatementsNote,
@@ -126,7 +127,9 @@ def _is_about_the_data(name: str, note: Any, blamed: set[str]) -> bool:
     """Output, variables, the indices of samples and the names of files stay out, but for a file that is the cause."""
     if name == FileRead.stored_name:
         return note["path"] not in blamed
-    return name in (kind.stored_name for kind in (AttributesChanged, Fetch, OutputNote, Snapshot, StatementsNote))
+    return name in (
+        kind.stored_name for kind in (AttributesChanged, Fetch, OutputNote, Overwritten, Snapshot, StatementsNote)
+    )
 
 
 def _write(

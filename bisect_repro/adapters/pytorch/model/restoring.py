@@ -1,4 +1,4 @@
-"""Notes the lines that load a checkpoint into a model, an optimizer or a scheduler, and those that can undo that."""
+"""Notes the lines that load a checkpoint into a model, an optimizer or a scheduler."""
 
 import functools
 import sys
@@ -13,6 +13,7 @@ from bisect_repro.adapters.pytorch.memory.layouts import layout_of
 from bisect_repro.adapters.pytorch.model.models import state_tensors
 from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
 from bisect_repro.recording.objects.inert import is_a
+from bisect_repro.recording.state.overwrites import Overwrites
 from bisect_repro.trace.notes import Act, Restoration
 
 _MAX_NOTES = 256
@@ -24,12 +25,12 @@ Shapes = dict[str, tuple[int, ...]]
 class Restoring:
     def __init__(self, observer: Observer) -> None:
         self._observer = observer
+        self._overwrites = Overwrites(observer.recorder, observer.context.snapshots)
         self._notes = 0
 
     def install(self) -> None:
         self._watch(torch.nn.Module, "load_state_dict", Act.MODEL_LOADED)
         self._watch(torch.optim.Optimizer, "load_state_dict", Act.OPTIMIZER_LOADED)
-        self._watch(lr_scheduler.LRScheduler, "__init__", Act.SCHEDULE_BUILT)
         schedulers = {kind for kind in vars(lr_scheduler).values() if isinstance(kind, type)}
         for kind in schedulers:
             if issubclass(kind, lr_scheduler.LRScheduler) and "load_state_dict" in vars(kind):
@@ -43,17 +44,17 @@ class Restoring:
         if self._notes < _MAX_NOTES:
             with self._observer.guard:
                 checkpoint = next(iter((*args, *kwargs.values())), None)
-                self._note(act, thing, sys._getframe(), _left_out(thing, checkpoint, result))
+                self._note(act, sys._getframe(), _left_out(thing, checkpoint, result))
         return result
 
-    def _note(self, act: Act, thing: Any, frame: FrameType, left_out: tuple[Shapes, Shapes]) -> None:
+    def _note(self, act: Act, frame: FrameType, left_out: tuple[Shapes, Shapes]) -> None:
         recorder = self._observer.recorder
         self._notes += 1
-        if act is not Act.SCHEDULE_BUILT and not recorder.steps.number:
+        if not recorder.steps.number:
             self._observer.context.snapshots.loaded(frame)
-        rates = _rates_of(thing) if act is Act.OPTIMIZER_LOADED else []
+            self._overwrites.loaded(frame)
         stack = recorder.stacks.at(frame).frames
-        recorder.note(Restoration(act, recorder.steps.number, stack, tuple(rates), *left_out))
+        recorder.note(Restoration(act, recorder.steps.number, stack, *left_out))
 
 
 def _left_out(model: Any, checkpoint: Any, result: Any) -> tuple[Shapes, Shapes]:
@@ -68,8 +69,3 @@ def _left_out(model: Any, checkpoint: Any, result: Any) -> tuple[Shapes, Shapes]
 def _shapes_of(keys: list[str], tensors: dict[str, Any]) -> Shapes:
     found = {key: dict.get(tensors, key) for key in keys[:_MAX_KEYS]}
     return {key: layout_of(tensor).shape for key, tensor in found.items() if tensor is not None and is_tensor(tensor)}
-
-
-def _rates_of(optimizer: torch.optim.Optimizer) -> list[float]:
-    rates = [dict.get(group, "lr") for group in optimizer.param_groups if is_a(group, dict)]
-    return [rate for rate in rates if type(rate) is float]
