@@ -7,7 +7,7 @@ from support import script
 
 # It takes its chance from the system, where no hook of ours sees it: as native code does.
 ACME = '''
-import posix, queue, time
+import functools, posix, queue, time
 import numpy as np
 
 def chance():
@@ -42,6 +42,9 @@ class Model:
 
     def copy(self, rows):
         return list(rows)
+
+def plan(values):
+    return functools.partial(np.multiply, values, 1 + chance() / 2**48, values)
 
 def connect():
     return queue.SimpleQueue()

@@ -48,6 +48,7 @@ from bisect_repro.trace.secrets.scrubber import SecretScrubber
 _VALUE_BUDGET = 32 * 2**20  # an investigation keeps many captures
 _SLOWEST_EXPERIMENT = 10  # times the longest run
 _LEAST_PATIENCE = 20.0  # seconds
+_TIME_FOR_A_CLOSE_LOOK = 60.0  # seconds. Each of its statements may take several, however short the run
 _APART = 1.1  # seconds
 
 
@@ -244,8 +245,9 @@ class Bench:
 
     def _patience(self, extent: Extent, remedies: Sequence[Remedy]) -> float:
         """The seconds after which a run counts as hung. It may wait for a pinned clock, or crawl under a close look."""
-        is_at_risk = pinned_sources(remedies) or (extent.lines and extent.lines.scale > 1)
-        return max(_SLOWEST_EXPERIMENT * self.slowest, _LEAST_PATIENCE) if is_at_risk else math.inf
+        if extent.lines and extent.lines.scale > 1:
+            return _SLOWEST_EXPERIMENT * self.slowest + _TIME_FOR_A_CLOSE_LOOK
+        return max(_SLOWEST_EXPERIMENT * self.slowest, _LEAST_PATIENCE) if pinned_sources(remedies) else math.inf
 
     def _check_time(self) -> None:
         if self.seconds_left <= 0:

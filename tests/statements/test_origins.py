@@ -52,6 +52,13 @@ def in_an_argument(acme):
     return double(acme.group(ROWS))  # here
 
 
+def written_by_a_plan(acme):
+    values = np.ones(8)
+    scale = acme.plan(values)  # here
+    scale()
+    return list(values)
+
+
 def changed_in_place(acme):
     rows = list(ROWS)
     same_rows = rows
@@ -169,7 +176,7 @@ def beside_what_changes_nothing(acme):
         *(assigned, returned, in_an_argument, changed_in_place, inside_another_object, in_the_head_of_a_loop),
         *(in_a_condition, in_a_callback, in_a_pool, through_a_queue, behind_a_cursor, over_several_lines),
         *(behind_a_connection, in_a_function_that_is_made, through_a_temporary_file, beside_what_changes_nothing),
-        deep_in_a_recursion,
+        *(deep_in_a_recursion, written_by_a_plan),
     ],
 )
 def test_the_statement_is_found(work, acme):

@@ -97,6 +97,8 @@ class Trail:
         self._hidden: dict[tuple[int, int], Behind] = {}  # by an object that may differ in what cannot be read
         self._changes: list[Behind] = []  # of objects in place, which may lie inside others
         self._last_equal: dict[tuple[int, int], int] = {}  # how many of those there were when an object last agreed
+        self._agreed_in: dict[tuple[int, int], Ran] = {}
+        self._last_unread_user: dict[tuple[int, int], Ran] = {}  # by activation
         self._from_workers: deque[tuple[Ran, Behind]] = deque(maxlen=_MOST_CHANGES)
         self._leads: dict[Ran, Behind] = {}
         self._behind_stack = cache(self._find_behind_stack)
@@ -190,11 +192,14 @@ class Trail:
         for value in ran.agreeing():
             self._by_object.pop((ran.process, value.identity), None)
             self._last_equal[ran.process, value.identity] = len(self._changes)
+            self._agreed_in[ran.process, value.identity] = ran
         for output in ran.differing_outputs():
             origins = self._behind_output(ran, output, behind)
             self._remember(ran, output, origins)
             leads.append(origins)
         self._leads[ran] = _merged(leads)
+        if ran.statement.has_calls and not ran.children and any(each.is_opaque for each in ran.visit.inputs.values()):
+            self._last_unread_user[ran.activation] = ran
 
     def _behind_output(self, ran: Ran, output: Both, behind: Behind) -> Behind:
         if output.name != BRANCH and (known := self._by_value.get(_key_of(output))):
@@ -238,6 +243,8 @@ class Trail:
         known = self._by_value.get(_key_of(value)) or next(filter(None, of_objects), None)
         if known := known or self._through_another_name(ran, value.a) or self._by_branch[ran.activation]:
             return known
+        if user := self._unread_user_since(ran, value.a):
+            return (Origin(user, value),)
         # No statement made it, so it is an argument, which the calling statement or a library under that computed.
         caller = ran.caller
         if caller is None:
@@ -249,6 +256,11 @@ class Trail:
         """What has changed objects since this one last agreed. One of them may be a part of it."""
         since = self._last_equal.get((ran.process, value.identity)) if value.identity else None
         return () if since is None else _merged(self._changes[since : since + _MOST_CHANGES])
+
+    def _unread_user_since(self, ran: Ran, value: Value) -> Ran | None:
+        """The last call of an object that cannot be read, since this one agreed. It may have written into it."""
+        agreed_in, user = self._agreed_in.get((ran.process, value.identity)), self._last_unread_user.get(ran.activation)
+        return user if value.identity and agreed_in and user and user.visit.began >= agreed_in.visit.ended else None
 
     def _hide(self, ran: Ran, behind: Behind) -> None:
         """What a statement was given may now lie in any object of its own that cannot be read."""
