@@ -62,6 +62,7 @@ class StatePins(NamedTuple):
     step: int
     is_resumed: bool
     paths: tuple[str, ...] | None  # of the pieces to take. None for all that differ
+    with_settings: bool  # the numbers in objects that training does not change are taken too
     at_each_load: bool  # as opposed to where an edited copy of the source asks
 
 

@@ -1,10 +1,12 @@
 """Notices that one run starts from weights that the other reached by training."""
 
+from pathlib import PurePath
 from typing import NamedTuple
 
 from bisect_repro.comparison.joined_steps import makes_updates
 from bisect_repro.trace.events import Event, Holds, Kind, Look, Role
 from bisect_repro.trace.reader import Reader
+from bisect_repro.trace.saved_names import digest_of_name
 
 
 class Inheritance(NamedTuple):
@@ -22,10 +24,11 @@ def find_inheritance(a: Reader, b: Reader) -> Inheritance | None:
     if 0 not in a.steps or 0 not in b.steps:
         return None
     start_a, start_b = _starting_weights(a), _starting_weights(b)
-    if start_a == start_b and makes_updates(a) == makes_updates(b):
+    if start_a == start_b and makes_updates(a) == makes_updates(b) and a.last_step == b.last_step:
         return None
     for name, heir, other, own, theirs in (("B", b, a, start_b, start_a), ("A", a, b, start_a, start_b)):
         update = _last_update_within(other, own, theirs) or _update_before_save(other, heir, theirs)
+        update = update or _update_before_file(other, heir)
         if update and not makes_updates(heir) and any(other.events(other.last_step, Kind.INPUT, Kind.CALL)):
             return Inheritance(name, other.last_step, update, resumed=True)  # it only evaluates, as the other does last
         if update:
@@ -84,6 +87,15 @@ def _update_before_save(run: Reader, heir: Reader, own_start: set[int]) -> Event
         ):
             return _update(run, save.step - 1)
     return None
+
+
+def _update_before_file(run: Reader, heir: Reader) -> Event | None:
+    """The update before this run wrote a file that the other loads, though few of its weights may arrive."""
+    if run.command == heir.command or not any(load.missing and not load.step for load in heir.noted.restorations):
+        return None
+    read = {digest_of_name(PurePath(file.path).name) for file in heir.noted.files_left_by(run.noted)}
+    steps = [run.step_of(save.event) for save in run.noted.saves if save.file in read and 0 <= save.event < run.count]
+    return _update(run, steps[-1] - 1) if steps and steps[-1] - 1 in run.steps else None
 
 
 def _is_new_at(run: Reader, save: Event, digests: set[int]) -> bool:

@@ -9,6 +9,7 @@ from bisect_repro.comparison.digest_kinds import digested_on_device
 from bisect_repro.comparison.keys import line_key
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.trace.events import RESULT_LOOKS, Event, Holds, Kind, Look, Operand, Role, Tag
+from bisect_repro.trace.facts import Argument
 from bisect_repro.trace.reader import Reader
 
 _TRAINING_STATE = (Look.MODEL, Look.UPDATE)
@@ -42,11 +43,20 @@ def lone_results(runs: Runs) -> Iterator[LoneResult]:
             unknown = _never_compared(run, runs.side(other), tensors)
             # A checkpoint of the compared weights holds moments of the same shapes too.
             is_checkpoint = look.site.op == Look.SAVED and len(unknown) < len(tensors)
-            if unknown and not is_checkpoint:
+            if unknown and not is_checkpoint and not _is_loaded_by(runs.side(other), look):
                 yield LoneResult(side, look, _name_of(look, unknown[0]))
         for event, tensors in _last_lone_work_on_weights(runs, side):
             if _never_compared(run, runs.side(other), tensors):
                 yield LoneResult(side, event, f"the result of {event.site.op}")
+
+
+def _is_loaded_by(run: Reader, look: Event) -> bool:
+    """Whether a run uses an estimator with the very parts that the other has fitted."""
+    parts = {each.digest for each in look.of_role(Role.OUTPUT) if each.slot.name != Argument.CLASS}
+    steps = run.steps_holding(parts) if Tag.ESTIMATOR in look.site.tags else []
+    return any(
+        parts <= {each.digest for each in call.operands} for step in steps for call in run.events(step, Kind.CALL)
+    )
 
 
 def _name_of(look: Event, tensor: Operand) -> str:

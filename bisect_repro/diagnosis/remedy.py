@@ -82,6 +82,7 @@ class PinnedState:
     step: int
     paths: tuple[str, ...] | None  # None for all that differ
     edit: RunBefore | None  # that asks for them after the load. With none, they are given at each load
+    with_settings: bool = False  # also the numbers in objects that training does not change
 
 
 @dataclass(frozen=True)

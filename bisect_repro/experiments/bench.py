@@ -299,8 +299,9 @@ class Bench:
                     edits.append(edit)
                 case PinnedSource(Source.CLOCK):
                     steady_clock = Clock(self.pinned.time_of_day)
-                case PinnedState(step, paths, asking):
-                    state_pins = StatePins(str(self.pinned.folder), step, on_leftovers, paths, asking is None)
+                case PinnedState(step, paths, asking, with_settings):
+                    folder = str(self.pinned.folder)
+                    state_pins = StatePins(folder, step, on_leftovers, paths, with_settings, asking is None)
                     edits += filter(None, [asking])
                 case UndoneCall():
                     undone_calls.append(remedy.change)

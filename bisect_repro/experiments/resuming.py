@@ -11,12 +11,13 @@ from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.describe import case_of, revised
 from bisect_repro.diagnosis.edits import RunBefore
+from bisect_repro.diagnosis.evidence.needless import only_predicts
 from bisect_repro.diagnosis.findings import Finding
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.remedy import PinnedState, Remedy
 from bisect_repro.diagnosis.symptom import Symptom
 from bisect_repro.errors import NotComparableError, RunError
-from bisect_repro.experiments.bench import Extent
+from bisect_repro.experiments.bench import Extent, Made
 from bisect_repro.experiments.ledger import Ledger
 from bisect_repro.experiments.sources_of_chance import fewest
 from bisect_repro.experiments.trials import Trial, Trials
@@ -38,7 +39,7 @@ class ShownByAPin(NamedTuple):
         differs = f"after the load, run B has other values for {name} than run A had at the save"
         if self.at_the_save != self.after_the_load:
             differs = f"{name} is {self.at_the_save} at the save, and {self.after_the_load} after the load"
-        fix = f"Save {name} in the checkpoint, and load it."
+        fix = f"Save {name} in the checkpoint and load it, or set it after the load."
         return Story(f"the checkpoint did not restore {self.path}", [wording.sentence(differs)], [fix])
 
 
@@ -46,7 +47,8 @@ class Resuming:
     def __init__(self, trials: Trials, ledger: Ledger) -> None:
         self._trials = trials
         self._ledger = ledger
-        self._tried: dict[frozenset[str] | None, Trial | None] = {}
+        self._tried: dict[tuple[bool, frozenset[str] | None], Trial | None] = {}
+        self._whole: Made | None = None  # a run of the first command whose files are still as it left them
 
     def run(self) -> bool:
         """Returns whether the resumed run agrees with the whole one in the end."""
@@ -57,7 +59,7 @@ class Resuming:
             raise RunError(f"{_NOT_RESUMED} {error}") from error
         ledger.latest = trial
         step = trial.outcome.compared["step_offset"]
-        if step <= 0:
+        if step < 0 or not (step or _only_loads(trial)):
             ledger.leave_incomplete(_NOT_RESUMED)
             return False
         if trial.finding is None:
@@ -66,7 +68,11 @@ class Resuming:
         with trial.last.read(trial.finding.rank) as resumed:
             line = _line_after_the_load(resumed)
         pin = PinnedState(step, None, RunBefore(line, f"{PIN_STATE}()") if line else None)
-        if not self._prove(trial, trial.finding, pin):
+        pins = [pin, replace(pin, with_settings=True)] if step else [replace(pin, with_settings=True)]
+        if not any(self._prove(trial, trial.finding, each) for each in pins):
+            ledger.findings[-1] = trial.finding.saying(
+                "It remained with all the state that could be copied from run A."
+            )
             ledger.findings += trial.outcome.findings[1:]
             return False
         return ledger.latest.agrees
@@ -82,11 +88,10 @@ class Resuming:
                 return False
             return trial.agrees if with_all and with_all.agrees else trial.clears(finding, first)
 
-        self._tried[frozenset(pieces)] = with_all
+        self._tried[pin.with_settings, frozenset(pieces)] = with_all
         suspects = [each.subject for each in first.outcome.findings if each.subject in pieces]
         enough = next((paths for paths in (suspects, list(pieces)) if paths and suffice(paths)), None)
         if enough is None:
-            ledger.findings[-1] = finding.saying("It remained with all the state that could be copied from run A.")
             return False
         needed = fewest(enough, suffice)
         last = self._with(pin, needed)
@@ -100,17 +105,24 @@ class Resuming:
 
     def _with(self, pin: PinnedState, paths: list[str] | None) -> Trial | None:
         """A trial in which the resumed run gets these pieces, or all that differ. None if the script then fails."""
-        key = None if paths is None else frozenset(paths)
+        key = pin.with_settings, None if paths is None else frozenset(paths)
         if key not in self._tried:
             remedy = _remedy(pin, paths)
             try:
-                self._tried[key] = self._trials.run(
-                    Extent(None), [*self._ledger.remedies, remedy], f"try {remedy.name}"
-                )
+                self._tried[key] = self._run(remedy)
             except (RunError, NotComparableError):
                 self._trials.bench.say("  the script failed")
                 self._tried[key] = None
         return self._tried[key]
+
+    def _run(self, remedy: Remedy) -> Trial:
+        whole, self._whole = self._whole, None
+        trial = self._trials.run(Extent(None), [*self._ledger.remedies, remedy], f"try {remedy.name}", against=whole)
+        with Reader(trial.last.capture) as resumed:
+            output = resumed.output()
+        if output and not output.files:
+            self._whole = trial.first
+        return trial
 
     def _differing(self) -> dict[str, list[str]]:
         """The pieces that the last resumed run was given on any rank, each at the save and after the load."""
@@ -118,8 +130,14 @@ class Resuming:
         return {path: shown for report in reports for path, shown in json.loads(report.read_text()).items()}
 
 
+def _only_loads(trial: Trial) -> bool:
+    """Whether the first run fits a model in one go, and the second only uses one."""
+    with trial.readers(0) as (whole, resumed):
+        return only_predicts(resumed) and not only_predicts(whole)
+
+
 def _remedy(pin: PinnedState, paths: list[str] | None) -> Remedy:
-    what = "all the state" if paths is None else wording.listing(paths)
+    what = wording.listing(paths) if paths else "all the state and settings" if pin.with_settings else "all the state"
     return Remedy(
         Cause.CONFIG, f"{what} taken from the whole run", replace(pin, paths=None if paths is None else tuple(paths))
     )
@@ -128,6 +146,8 @@ def _remedy(pin: PinnedState, paths: list[str] | None) -> Remedy:
 def _proven(trial: Trial, first: Finding, piece: ShownByAPin) -> Finding:
     """The finding that names this piece or, if none does, one at the first difference."""
     named = next((each for each in trial.outcome.findings if each.subject == piece.path), None)
+    if piece.path.startswith("the ") and first.cause is Cause.CONFIG and case_of(first).symptom.state:
+        named = first  # which says which of a model's tensors it is
     case = case_of(named or first)
     hypothesis = case.best if named else Hypothesis(Cause.CONFIG, Support.TESTED, piece, subject=piece.path)
     shown = "With its value from run A put back after the load the difference is gone, and without it is not."

@@ -6,10 +6,11 @@ import io
 import json
 import pickle
 import sys
+from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bisect_repro.plan import PIN_STATE, StatePins
 from bisect_repro.recording.hooking.signals import pass_on_if_theirs
@@ -27,6 +28,14 @@ _GLOBAL_GENERATORS = {
     "PyTorch's CPU generator": ("torch", "get_rng_state", "set_rng_state"),
     "PyTorch's CUDA generator": ("torch.cuda", "get_rng_state", "set_rng_state"),
 }
+
+
+class Kept(NamedTuple):
+    digest: int
+    shown: str
+    data: bytes
+    is_state: bool  # training has changed it. Anything else may be how the user tells the runs apart
+    is_an_optimizer: bool  # which only another can take
 
 
 class PinnedState:
@@ -58,7 +67,6 @@ class PinnedState:
         self._keep_if_due(sys._getframe())  # for a rank that saves nothing. A save comes later, and replaces this
 
     def _keep_if_due(self, frame: FrameType) -> None:
-        """Keep what training has changed. The rest is the same in both runs, or is how the user tells them apart."""
         if self._recorder.steps.number != self._pins.step:
             return
         kept = {}
@@ -66,14 +74,22 @@ class PinnedState:
             for piece in self._pieces(frame):
                 digest = self._digest(piece)
                 with self._quietly():
-                    if digest != self._at_first.get(piece.path):
-                        shown = self._context.snapshots.shown(piece.key, piece.value)
-                        kept[piece.path] = digest, shown, pickle.dumps(_state_of(piece))
+                    is_state = self._at_first and digest != self._at_first.get(piece.path)
+                    if is_state or _is_a_setting(piece):
+                        shown, data = self._context.snapshots.shown(piece.key, piece.value), _state_of(piece)
+                        kept[piece.path] = Kept(
+                            digest, shown, pickle.dumps(data), bool(is_state), _is_an_optimizer(piece.value)
+                        )
             with io.BufferedWriter(io.FileIO(self._file("kept"), "w")) as file:  # `open` has a hook
                 pickle.Pickler(file).dump(kept)
 
     def _restore_from_the_script(self) -> None:
-        if self._pins.is_resumed and not self._recorder.steps.number:
+        """A whole run that comes by at the right step, as before an evaluation, has the very state to compare with."""
+        if not self._pins.is_resumed:
+            if self._recorder.steps.number == self._pins.step:
+                self._keep_if_due(sys._getframe())
+                vars(builtins)[PIN_STATE] = lambda: None
+        elif not self._recorder.steps.number:
             self._restore(sys._getframe())
             vars(builtins)[PIN_STATE] = lambda: None
 
@@ -83,12 +99,15 @@ class PinnedState:
             with io.BufferedReader(io.FileIO(self._file("kept"))) as file:
                 kept = pickle.load(file)
             for piece in self._pieces(frame):
-                if piece.path not in kept or (wanted is not None and _name_of(piece) not in wanted):
+                theirs = kept.get(piece.path)
+                if theirs is None or theirs.is_an_optimizer != _is_an_optimizer(piece.value):
                     continue
-                digest, shown, data = kept[piece.path]
-                if digest != self._digest(piece):
-                    changes.append((piece, data))
-                    self._differing[_name_of(piece)] = shown, snapshots.shown(piece.key, piece.value)
+                is_wanted = (
+                    (theirs.is_state or self._pins.with_settings) if wanted is None else _name_of(piece) in wanted
+                )
+                if is_wanted and theirs.digest != self._digest(piece):
+                    changes.append((piece, theirs.data))
+                    self._differing[_name_of(piece)] = theirs.shown, snapshots.shown(piece.key, piece.value)
             with io.FileIO(self._file("differing"), "w") as report:
                 report.write(json.dumps(self._differing).encode())
         listeners, snapshots.on_load = snapshots.on_load, []  # to put a piece back is a load too
@@ -125,9 +144,16 @@ class PinnedState:
 
 
 def _name_of(piece: Piece) -> str:
-    """Weights are tried together, since each takes runs of its own."""
-    is_a_weight = piece.is_registered and getattr(piece.value, "requires_grad", False) is True
-    return f"the weights in `{piece.variable}`" if is_a_weight else piece.path
+    """A model's weights are tried together, and so are its buffers, since each takes runs of its own."""
+    if not piece.is_registered:
+        return piece.path
+    is_a_weight = getattr(piece.value, "requires_grad", False) is True
+    return f"the {'weights' if is_a_weight else 'buffers'} in `{piece.variable}`"
+
+
+def _is_a_setting(piece: Piece) -> bool:
+    is_an_attribute = piece.holder is not None and not isinstance(piece.holder, dict | list | tuple | Namespace)
+    return is_an_attribute and type(piece.value) in (bool, int, float)
 
 
 def _is_an_optimizer(value: Any) -> bool:
@@ -148,6 +174,9 @@ def _put_back(piece: Piece, state: Any) -> None:
         getattr(value, _GLOBAL_GENERATORS[piece.path][2])(state)
     elif _is_an_optimizer(value):
         value.load_state_dict(state)
+        weights = [weight for group in value.param_groups for weight in group["params"]]
+        for place, own in state["state"].items():  # a load gives each tensor its weight's dtype
+            value.state[weights[place]] = own
     elif is_a_generator(type(value)):
         _set_generator(value, state)
     elif piece.is_registered and torch and torch.is_tensor(value) and value.shape == state.shape:

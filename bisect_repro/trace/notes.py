@@ -488,7 +488,7 @@ class Held(NamedTuple):
 
 @declare("snapshot")
 class Snapshot(CaptureNote, frozen=True):
-    """State at a save, or as a step begins: the second of a run that may have resumed, or the second after a save."""
+    """State at a save, or as a step begins that is a power of two after a save or a load."""
 
     step: int
     pieces: list[Held]

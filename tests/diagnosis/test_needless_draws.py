@@ -68,7 +68,7 @@ def test_weights_that_a_load_missed_under_another_name(contrast, trains):
             outputs.sum().backward()
 
     finding = only_finding(contrast(use), "config")
-    assert "lacks top.weight and top.bias" in evidence(finding) and "has head.weight and head.bias" in evidence(finding)
+    assert "Missing: top.weight and top.bias. Unexpected: head.weight and head.bias." in evidence(finding)
     assert "strict=False" in finding.origin[0].source
 
 

@@ -1,10 +1,13 @@
 """A resumed run is told what its checkpoint lost, and never to load what it already loads."""
 
 import copy
+import pickle
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
+from sklearn.linear_model import Ridge
 from support import batch, capture, evidence, mlp, only_finding, script, sources, update
 from torch import nn
 from torch.utils.checkpoint import checkpoint
@@ -336,3 +339,40 @@ def test_a_generator_that_is_restored_after_the_first_batch_was_fetched(contrast
 
     finding = only_finding(contrast(train), "config", 3)
     assert ("restored only after" in finding.summary, "# fetched" in sources(finding)) == (True, True)
+
+
+@pytest.mark.parametrize(("prefix", "missing"), [("", "2.weight"), ("module.", "0.weight")])
+def test_a_load_that_leaves_weights_out_shows_both_sets_of_keys(tmp_path, prefix, missing):
+    path = script(f"""
+import sys, torch
+torch.manual_seed(0)
+model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Tanh(), torch.nn.Linear(4, 1))
+rows = torch.randn(8, 4)
+if "--load" in sys.argv:
+    model.load_state_dict(torch.load("model.pt"), strict=False)
+else:
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for _ in range(2):
+        model(rows).sum().backward()
+        optimizer.step()
+    weights = {{"{prefix}" + name.replace("2.", "head."): each for name, each in model.state_dict().items()}}
+    torch.save(weights, "model.pt")
+print(model(rows[:2]).tolist())
+""")
+    capture("whole.h5", path)
+    capture("loaded.h5", path, "--load")
+    finding = bisect_repro.compare("whole.h5", "loaded.h5").findings[0]
+    assert (finding.summary, finding.origin[0].line) == ("a load leaves some weights as they were initialised", 7)
+    assert f"Missing: {missing}" in evidence(finding)
+    assert f"Unexpected: {prefix}" in evidence(finding)
+
+
+def test_an_estimator_that_is_loaded_agrees_with_the_one_that_was_fitted(contrast):
+    rows = np.random.default_rng(0).normal(size=(30, 2))
+
+    def predict(loads):
+        model = pickle.loads(SAVED["ridge"]) if loads else Ridge().fit(rows[:20], rows[:20, 0])
+        SAVED["ridge"] = pickle.dumps(model)
+        model.predict(rows[20:])
+
+    assert contrast(predict).verdict == "equivalent"

@@ -67,6 +67,30 @@ def test_a_snapshot_keeps_no_secret_and_no_text():
     assert [text in noted for text in ("trainer.warmed_up", key, "73914628", "Alma")] == [True, False, False, False]
 
 
+FITTED = """
+import pickle, sys
+import numpy as np
+from sklearn.neighbors import KNeighborsRegressor
+
+rows = np.random.default_rng(0).normal(size=(30, 2))
+if "--resume" in sys.argv:
+    with open("model.pkl", "rb") as file:
+        model = pickle.load(file)
+    model.n_neighbors, model.leaf_size = 5, 10
+else:
+    model = KNeighborsRegressor(3).fit(rows[:20], rows[:20, 0])
+    with open("model.pkl", "wb") as file:
+        pickle.dump(model, file)
+print(model.predict(rows[20:]))
+"""
+
+
+def test_a_setting_that_a_loaded_estimator_lacks_is_proven():
+    status, report = check("--resume", RESUME, script(FITTED))
+    assert (status, verdicts(report)) == (1, [("config", "proven")])
+    assert report["findings"][0]["summary"].endswith("model.n_neighbors")
+
+
 def test_a_whole_checkpoint_passes():
     assert check("--resume", RESUME, saving("momentum", "warmed_up", "noise"))[0] == 0
 

@@ -26,6 +26,7 @@ class Around(NamedTuple):
 class Differing(NamedTuple):
     whole: Held
     resumed: Held | None
+    steps_later: int = 1  # than the checkpoint
 
     @property
     def path(self) -> str:
@@ -77,6 +78,22 @@ def differing_numbers(symptom: Symptom) -> list[Differing]:
     differing = (each for each in pieces if each.resumed and each.resumed.shown != each.whole.shown)
     kept = [each for each in differing if each.started_afresh or not _A_FLOAT.fullmatch(each.whole.shown)]
     return sorted(kept, key=lambda each: not each.started_afresh)
+
+
+def counts_that_fall_behind(symptom: Symptom) -> list[Differing]:
+    """Whole numbers that differ in the first snapshots after the symptom, however well the checkpoint restored them."""
+    side, step = symptom.resumed or "B", abs(symptom.runs.offset)
+    later = 2 ** max(symptom.event_in(side).step, 1).bit_length()
+    whole, resumed = _as_step_begins(symptom.run(OTHER[side]), step + later), _as_step_begins(symptom.run(side), later)
+    if not (whole and resumed):
+        return []
+    resumed = around_the_checkpoint(symptom).resumed | resumed  # a later snapshot holds only what has changed
+    counts = (Differing(held, resumed[path], later) for path, held in whole.items() if path in resumed)
+    return [
+        each
+        for each in counts
+        if each.resumed and each.whole.shown.isdigit() and each.resumed.shown != each.whole.shown
+    ]
 
 
 def is_named_on_the_way(symptom: Symptom, piece: Differing) -> bool:

@@ -33,10 +33,13 @@ def load_that_left_the_draw(symptom: Symptom) -> Restoration | None:
         return None
     drawn = {output.slot.shape for output in symptom.event.of_role(Role.OUTPUT)}
     for load in symptom.noted.restorations:
-        was_renamed = bool(load.missing) and sorted(load.missing.values()) == sorted(load.unexpected.values())
-        if not drawn.isdisjoint(load.missing.values()) and (was_renamed or only_predicts(symptom.run())):
+        if not drawn.isdisjoint(load.missing.values()) and (was_only_renamed(load) or only_predicts(symptom.run())):
             return load
     return None
+
+
+def was_only_renamed(load: Restoration) -> bool:
+    return bool(load.missing) and sorted(load.missing.values()) == sorted(load.unexpected.values())
 
 
 def is_shuffled_for_prediction(symptom: Symptom) -> bool:

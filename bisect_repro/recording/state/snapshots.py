@@ -1,11 +1,12 @@
-"""Notes the program's named state at a save, and one step after a save or a load.
+"""Notes the program's named state at a save, and 1, 2, 4 and so on steps after a save or a load.
 
-The second is the same moment in a whole run and in one that resumed, so what the checkpoint lost differs there.
+Those are the same moments in a whole run and in one that resumed, so what the checkpoint lost differs there.
 """
 
 import math
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -24,6 +25,7 @@ from bisect_repro.trace.notes import Held, Snapshot
 from bisect_repro.trace.secrets.names import is_secret
 
 _FREE_SAVES = 8
+_FREE_LATER_LOOKS = 24  # more than a step after a save or a load
 _SHARE_OF_TIME = 0.02  # for the snapshots after those
 _MOST_NOTED = 1000  # pieces in one snapshot
 _LONGEST_READ = 4096  # items. A longer container is taken for a data set
@@ -46,6 +48,8 @@ class Snapshots:
         self._saved_in: list[int] = []
         self._started, self._spent = time.monotonic(), 0.0
         self._numbers_left = 0
+        self._later_looks = 0
+        self._due: dict[int, set[int]] = defaultdict(set)  # by step, how far after a save or a load that is
         recorder.steps.on_begin.append(self._step_began)
 
     def loaded(self, caller: FrameType) -> None:
@@ -60,13 +64,16 @@ class Snapshots:
         is_a_log = is_a(file, (str, Path)) and str(file).endswith(_LOGS)
         if not (step and self._recorder.alive) or is_a_log or self._saved_in[-1:] == [step]:
             return
-        if len(self._saved_in) >= _FREE_SAVES and self._spent > _SHARE_OF_TIME * (time.monotonic() - self._started):
+        if len(self._saved_in) >= _FREE_SAVES and not self._has_time():
             return
         self._saved_in.append(step)
         try:
             self._note_save(step, caller)
         except Exception as error:
             self._recorder.fail(error)
+
+    def _has_time(self) -> bool:
+        return self._spent <= _SHARE_OF_TIME * (time.monotonic() - self._started)
 
     def _note_save(self, step: int, caller: FrameType) -> None:
         if self._has_ranks:  # the others may save nothing, and must not be asked through a collective
@@ -86,8 +93,17 @@ class Snapshots:
             self._at_first = {each.path: each.shown for each in held}
             if self._has_loaded:
                 self._note(held)
-        elif self._saved_in[-1:] == [step - 1] or (self._has_ranks and (self._spool / f"saved-in-{step - 1}").exists()):
-            self._note([each for each in self._take(frame, with_tensors=False) if each.shown != each.at_first])
+                self._due[2].add(2)
+            return
+        distances = self._due.pop(step, set())
+        if self._saved_in[-1:] == [step - 1] or (self._has_ranks and (self._spool / f"saved-in-{step - 1}").exists()):
+            distances.add(1)
+        elif not distances or (self._later_looks >= _FREE_LATER_LOOKS and not self._has_time()):
+            return
+        self._later_looks += 1 not in distances
+        for distance in distances:
+            self._due[step + distance].add(2 * distance)
+        self._note([each for each in self._take(frame, with_tensors=False) if each.shown != each.at_first])
 
     def _note(self, held: list[Held], saved_at: Stack | None = None) -> None:
         self._recorder.note(Snapshot(self._recorder.steps.number, held[:_MOST_NOTED], saved_at))

@@ -8,6 +8,7 @@ from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.evidence.checkpoints import Fate, Loss, fate_of_piece
 from bisect_repro.diagnosis.evidence.lost_pieces import (
     Differing,
+    counts_that_fall_behind,
     differing_numbers,
     is_named_on_the_way,
     tensors_that_were_read,
@@ -67,9 +68,13 @@ class PieceLost(NamedTuple):
         else:
             afresh = ", as in a run that has just begun" if piece.started_afresh else ""
             evidence[:0] = opening(symptom)
-            evidence.append(f"One step after the checkpoint, {both_values(symptom, piece)}{afresh}.")
+            when = "One step" if piece.steps_later == 1 else f"{piece.steps_later} steps"
+            evidence.append(f"{when} after the checkpoint, {both_values(symptom, piece)}{afresh}.")
         if self.others:
             evidence.append(f"It may as well be {wording.listing(f'`{path}`' for path in self.others)}.")
+        if piece.steps_later > 1:
+            fix = f"Have {name} advance in the resumed run as it does in the whole one, or set it yourself."
+            return Story(f"{piece.path} falls out of step after the resume", evidence, [fix])
         how, fix = how_it_went(symptom, self.loss, name) if self.loss else ("", f"Save {name}, and load it.")
         return Story(f"the checkpoint did not restore {piece.path}", [*evidence, *filter(None, [how])], [fix])
 
@@ -80,11 +85,10 @@ def piece_not_restored(symptom: Symptom) -> Iterator[Hypothesis]:
         return
     has_a_name = symptom.state is not None and symptom.state.holds is not Holds.ATTRIBUTE
     read = [] if has_a_name else tensors_that_were_read(symptom)
-    # What lies in a library's private objects is nothing that the user could save.
-    public = (piece for piece in differing_numbers(symptom) if "._" not in piece.path.rpartition(".")[0])
-    named = [piece for piece in public if is_named_on_the_way(symptom, piece)]
+    named = _suspects(symptom, differing_numbers(symptom)) or _suspects(symptom, counts_that_fall_behind(symptom))
     for piece in (read or named)[:1]:
-        loss, others = fate_of_piece(symptom, piece), [] if read else [each.path for each in named[1:]]
+        loss = fate_of_piece(symptom, piece) if piece.steps_later == 1 else None
+        others = [] if read else [each.path for each in named[1:]]
         yield Hypothesis(
             Cause.CONFIG,
             Support.OBSERVED if read else Support.CONSISTENT,
@@ -92,9 +96,15 @@ def piece_not_restored(symptom: Symptom) -> Iterator[Hypothesis]:
             origin=loss.at if loss else (),
             subject=piece.path,
             sign=Sign.NAMED_SETTING,
-            partial=bool(others),
+            partial=bool(others) or piece.steps_later > 1,  # by then it may only follow from the difference
             independent=True,
         )
+
+
+def _suspects(symptom: Symptom, pieces: list[Differing]) -> list[Differing]:
+    """What lies in a library's private objects is nothing that the user could save."""
+    public = (piece for piece in pieces if "._" not in piece.path.rpartition(".")[0])
+    return [piece for piece in public if is_named_on_the_way(symptom, piece)]
 
 
 RULES = (piece_not_restored,)

@@ -6,13 +6,15 @@ from typing import NamedTuple
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.edits import CallEval
-from bisect_repro.diagnosis.evidence.needless import is_dropout_in_prediction, load_that_left_the_draw
+from bisect_repro.diagnosis.evidence.needless import is_dropout_in_prediction
+from bisect_repro.diagnosis.evidence.unloaded import Unloaded, unloaded_weights
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.remedy import rewrite
 from bisect_repro.diagnosis.rule import rule
-from bisect_repro.diagnosis.symptom import Shape, Symptom
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
+from bisect_repro.diagnosis.ties import Sign
+from bisect_repro.trace.events import Holds, Look, Phase
 from bisect_repro.trace.facts import Fact
-from bisect_repro.trace.notes import Restoration
 
 _A_SEED_HIDES_IT = "A seed would make the runs agree, and leave the result wrong."
 
@@ -50,23 +52,31 @@ def dropout_in_prediction(symptom: Symptom) -> Iterator[Hypothesis]:
 
 
 class LeftUnloaded(NamedTuple):
-    load: Restoration
+    unloaded: Unloaded
 
     def tell(self, symptom: Symptom) -> Story:
-        line, missing = wording.line(self.load.stack), wording.listing(self.load.missing)
-        evidence = [f"The checkpoint that {line} loads lacks {missing}, which keep their random first values."]
-        fix = f"Load a checkpoint that has {missing}."
-        if unexpected := wording.listing(self.load.unexpected):
-            evidence.append(f"It has {unexpected}, for which the model has no place.")
-            fix = f"Give the model's {missing} and the checkpoint's {unexpected} the same names."
-        fixes = [fix, "Then drop strict=False, so that a missing weight is an error."]
-        return Story("a load leaves some weights as they were initialised", [*evidence, _A_SEED_HIDES_IT], fixes)
+        unloaded = self.unloaded
+        line, missing = wording.line(unloaded.stack), wording.listing(unloaded.missing)
+        evidence = [f"What {line} loads leaves {missing} with their first values."]
+        fixes = [f"Load a checkpoint that has {missing}, under those names."]
+        if unexpected := wording.listing(unloaded.unexpected):
+            evidence += [f"Missing: {missing}.", f"Unexpected: {unexpected}."]
+            fixes = [f"Give the model's {missing} and the checkpoint's {unexpected} the same names."]
+        if symptom.shape is Shape.OTHER_DRAW:
+            evidence.append(_A_SEED_HIDES_IT)
+        if unloaded.is_lenient:
+            fixes.append("Then drop strict=False, so that a missing weight is an error.")
+        return Story("a load leaves some weights as they were initialised", evidence, fixes)
 
 
-@rule(Shape.OTHER_DRAW)
+@rule(*AT_A_ROOT, Shape.OTHER_MODEL)
 def weights_left_unloaded(symptom: Symptom) -> Iterator[Hypothesis]:
-    if load := load_that_left_the_draw(symptom):
-        yield Hypothesis(Cause.CONFIG, Support.OBSERVED, LeftUnloaded(load), load.stack, "missing keys")
+    is_in_weights = symptom.state is not None and symptom.state.holds in (Holds.PARAMETER, Holds.BUFFER)
+    if not (is_in_weights or symptom.phase is Phase.SETUP or symptom.op == Look.MODEL):
+        return
+    if unloaded := unloaded_weights(symptom):
+        facts = LeftUnloaded(unloaded)
+        yield Hypothesis(Cause.CONFIG, Support.OBSERVED, facts, unloaded.stack, "missing keys", sign=Sign.NAMED_SETTING)
 
 
 RULES = (dropout_in_prediction, weights_left_unloaded)

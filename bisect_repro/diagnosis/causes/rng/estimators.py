@@ -16,7 +16,7 @@ from bisect_repro.diagnosis.openings import same_inputs
 from bisect_repro.diagnosis.remedy import Remedy, SeedAt
 from bisect_repro.diagnosis.rule import rule
 from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
-from bisect_repro.trace.events import Seeding, Stack, Tag
+from bisect_repro.trace.events import Phase, Seeding, Stack, Tag
 from bisect_repro.trace.facts import Argument, Fact
 from bisect_repro.trace.generator_names import NUMPY_GLOBAL
 from bisect_repro.trace.notes import Estimator, OwnSeed
@@ -132,6 +132,10 @@ def other_random_state(symptom: Symptom) -> Iterator[Hypothesis]:
     if not is_estimator_call(call) or symptom.arguments is None:
         return
     if Argument.CLASS in symptom.arguments.names:
+        return
+    if (
+        symptom.phase is Phase.USE and len(symptom.arguments.changes) > 1
+    ):  # a loaded one has forgotten how it was fitted
         return
     for change in symptom.arguments.changes:
         owner = owner_of(symptom.run(), call, change.name)
