@@ -43,7 +43,7 @@ def fewest(pins: Sequence[_Pin], suffice: Callable[[list[_Pin]], bool], kept: Se
 
 def narrower_than(needed: list[Remedy], *, has_a_name: bool) -> Remedy | None:
     """A pin that may do the same and tell more. `has_a_name` says that a made-up name may reach the result."""
-    if needed == [ADDRESSES]:  # memory that is used again often holds addresses
+    if ADDRESSES in needed:  # memory that is used again often holds addresses, and hashes too
         return UNFILLED
     return NAMES if needed == [ENTROPY] and has_a_name else None
 
