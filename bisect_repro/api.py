@@ -1,7 +1,7 @@
 """The functions that read captures."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from bisect_repro.analysis.advice import options_given, without_advice
@@ -16,16 +16,20 @@ from bisect_repro.trace.baseline_file import is_baseline
 from bisect_repro.trace.tensors import Trace
 
 PathLike = str | os.PathLike[str]
+_ONE_CAPTURE = (
+    "Name a second capture. Or add --tolerant, to compare what this run generates with its own forward passes."
+)
 
 
 def compare(
     a: PathLike,
-    b: PathLike,
+    b: PathLike | None = None,
     *,
     tolerant: bool = False,
     rtol: float | None = None,
     atol: float | None = None,
     names: Mapping[str, str] | None = None,
+    only: Sequence[str] = (),
     step_offset: int | None = None,
     progress: bool = False,
 ) -> Report:
@@ -33,14 +37,18 @@ def compare(
 
     Args:
         a, b: The capture files. Those of other ranks and processes beside them are compared too; a folder gathers them.
-            Either may be a baseline.
+            Either may be a baseline. With no `b`, the tokens that `a` generates are compared with its forward passes.
         tolerant: Accept differences that rounding explains, with limits suited to each dtype.
         rtol, atol: Limits of your own, which imply `tolerant`.
         names: Pairs the layers and recorded tensors of `a` with those of its port `b`. Implies `tolerant`.
+        only: Compare just these: `loss`, `weights`, a layer or a recorded tensor. Implies `tolerant`.
         step_offset: The step of `a` at which `b` starts. It is found by itself for a resumed run.
         progress: Show progress bars, if stderr is a terminal.
     """
-    tolerance = chosen_tolerance(tolerant, rtol, atol, names)
+    tolerance = chosen_tolerance(tolerant, rtol, atol, names, only)
+    if b is None and tolerance is None:
+        raise UsageError(_ONE_CAPTURE)
+    b = a if b is None else b
     try:
         with Bars(progress) as bars:
             if needs_unpacking(Path(a)) or needs_unpacking(Path(b)):

@@ -13,7 +13,6 @@ from bisect_repro.analysis.outcome import Gather, Outcome, Progress, with_missin
 from bisect_repro.analysis.output import OutputVerdict, Settled
 from bisect_repro.analysis.processes import diagnose_processes
 from bisect_repro.analysis.ranks import Request
-from bisect_repro.comparison.batches import BatchRuns
 from bisect_repro.comparison.output.differences import Difference, Limit
 from bisect_repro.comparison.output.documents import OutputComparison, terms_of
 from bisect_repro.comparison.runs import Runs
@@ -87,10 +86,10 @@ def _with_output(
         return outcome
     if not (a.has_output and b.has_output):
         return _without_output(outcome, a, b) if a.finished and b.finished else outcome
+    if outcome.is_by_name:
+        note = "What the runs print and write was not compared, since each does its work in another way."
+        return outcome if tolerance and tolerance.only else replace(outcome, unobserved=[*outcome.unobserved, note])
     runs, _ = line_up(a, b, outcome.compared["step_offset"], tolerance)
-    if runs.by_name or isinstance(runs, BatchRuns):
-        note = "What the runs print and write was not compared, since they are two programs or batch their rows apart."
-        return replace(outcome, unobserved=[*outcome.unobserved, note])
     if not (runs.same_length and a.status == b.status):
         return outcome
     found = compare(runs, _limit_of(tolerance, outcome), outcome)

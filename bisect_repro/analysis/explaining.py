@@ -3,9 +3,9 @@
 from dataclasses import replace
 from itertools import islice
 
-from bisect_repro.comparison.batches import batch_alike_rows
 from bisect_repro.comparison.inheritance import Inheritance
 from bisect_repro.comparison.layer_matching import first_weights
+from bisect_repro.comparison.pieces.recognising import overlap_if_cut_otherwise
 from bisect_repro.comparison.refactors import are_only_renamed, are_two_programs
 from bisect_repro.comparison.roots import Root
 from bisect_repro.comparison.runs import Runs
@@ -58,7 +58,8 @@ def _how_unlike(runs: Runs) -> Unlike | None:
         weights_a, weights_b = first_weights(runs.a).values(), first_weights(runs.b).values()
         if not set(weights_a).isdisjoint(weights_b):
             return Unlike.PROGRAMS
-    return Unlike.BATCHES if batch_alike_rows(runs) else None
+    overlap = None if runs.offset else overlap_if_cut_otherwise(runs.a, runs.b)
+    return Unlike.BATCHES if overlap and overlap.covers_one_run and not overlap.is_cut_alike else None
 
 
 def _one_for_each_place(roots: list[Root]) -> list[Root]:

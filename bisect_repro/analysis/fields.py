@@ -78,6 +78,13 @@ class PairedNames(TypedDict):
     columns: list[int] | None
 
 
+class TokenGap(TypedDict):
+    sequence: int
+    position: int
+    error: float | None  # relative, of all its scores. None for NaN or infinity in one run
+    gap: float | None  # run B's log-probability of the next token, less run A's
+
+
 class ToleranceSummary(TypedDict):
     rtol: float | None
     atol: float | None
@@ -96,6 +103,8 @@ class ToleranceSummary(TypedDict):
     tensors_unmeasured: int
     pairs: NotRequired[list[PairedNames]]  # between two programs
     unpaired: NotRequired[dict[str, list[str]]]
+    tokens: NotRequired[list[TokenGap]]
+    only: NotRequired[list[str]]
 
 
 class Experiment(TypedDict):

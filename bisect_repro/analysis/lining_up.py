@@ -1,10 +1,11 @@
 """Lines up two captures, and refuses those that cannot be compared."""
 
 from bisect_repro.analysis import paired_names
-from bisect_repro.comparison.batches import BatchRuns, batch_alike_rows
 from bisect_repro.comparison.inheritance import Inheritance, find_inheritance
 from bisect_repro.comparison.joined_steps import join_all_calls, join_extra_calls, makes_updates
 from bisect_repro.comparison.names import NameMap
+from bisect_repro.comparison.pieces.recognising import overlap_if_cut_otherwise
+from bisect_repro.comparison.pieces.runs import PieceRuns
 from bisect_repro.comparison.ports import PortRuns, are_different_frameworks
 from bisect_repro.comparison.refactors import RefactorRuns, are_two_programs
 from bisect_repro.comparison.runs import Runs
@@ -34,6 +35,11 @@ def line_up(
     inheritance = find_inheritance(a, b)
     if offset is None:
         offset = inheritance.offset if inheritance else 0
+    if tolerance and not offset and overlap_if_cut_otherwise(a, b):
+        pieces = PieceRuns([a], [b])
+        _check_comparable(pieces)
+        _check_related(pieces)
+        return pieces, None
     if not offset:
         join_extra_calls(a, b)
     elif inheritance and offset == inheritance.offset and not makes_updates(heir := a if offset < 0 else b):
@@ -41,8 +47,6 @@ def line_up(
     runs = Runs(a, b, offset)
     _check_comparable(runs)
     _check_related(runs)
-    if tolerance and batch_alike_rows(runs):
-        return BatchRuns(a, b), None
     return runs, inheritance
 
 

@@ -25,7 +25,10 @@ _HEADLINES = {
     Missing.ONE_RUN: "one run has a result that the other lacks",
     Missing.SAVE: "the runs last saved a file at different steps",
     Missing.SIZE: "a result differs by an amount that is not known",
-    Missing.ROWS: "some rows of the batches were not compared",
+    Missing.ROWS: "some rows or pieces were not compared",
+    Missing.LAYOUT: "the ranks could not be lined up",
+    Missing.TOKENS: "the runs go on with other tokens",
+    Missing.TIE: "the runs chose other tokens at a near-tie",
     Missing.UNCLEAR: "an output differs, and may be a time or a result",
     Missing.UNREAD: "an output could not be read",
 }

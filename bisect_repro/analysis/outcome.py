@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from bisect_repro.analysis import coverage, missing, paired_names, rebatching
+from bisect_repro.analysis import coverage, missing, paired_names, pieces
 from bisect_repro.analysis.changed_values import changed_value, findings_to_report
 from bisect_repro.analysis.drift import finding_beyond_tolerance, tolerance_to_json
 from bisect_repro.analysis.explaining import findings_of, for_unlike_runs
@@ -19,9 +19,9 @@ from bisect_repro.analysis.fields import (
 )
 from bisect_repro.analysis.lining_up import check_something_was_paired, line_up
 from bisect_repro.analysis.training import with_effect_on_training
-from bisect_repro.comparison.batches import BatchRuns
 from bisect_repro.comparison.inheritance import Inheritance
 from bisect_repro.comparison.output.differences import Difference
+from bisect_repro.comparison.pieces.runs import PieceRuns
 from bisect_repro.comparison.ports import PortRuns
 from bisect_repro.comparison.roots import Root
 from bisect_repro.comparison.runs import Runs
@@ -53,6 +53,7 @@ class Outcome:
     warnings: list[str] = field(default_factory=list)  # faults within one run, whatever the verdict
     tolerance: ToleranceSummary | None = None
     check: CheckSummary | None = None
+    is_by_name: bool = field(default=False, repr=False)  # the runs' events were not paired one by one
     details: dict[str, Any] | None = field(default=None, repr=False)  # what the longer reports draw
     output_doubts: Sequence[Difference] = field(default=(), repr=False)  # for an experiment to settle
     output_results: Sequence[Difference] = field(default=(), repr=False)
@@ -71,8 +72,8 @@ def diagnose(
 ) -> Outcome:
     """Compare two open captures. `also_counts` is an event of run A that matters, though no result shows it."""
     runs, inheritance = line_up(a, b, offset, tolerance)
-    if tolerance and isinstance(runs, PortRuns | BatchRuns):
-        return _diagnose_two_programs(runs, tolerance, progress, gather)
+    if tolerance and isinstance(runs, PortRuns | PieceRuns):
+        return diagnose_by_name(runs, tolerance, progress, gather)
     scan = Scanner(runs, also_counts).run(progress("Comparing", len(runs.steps)))
     findings = findings_of(runs, scan, inheritance) if scan.roots else []
     if findings and not tolerance and also_counts is None:
@@ -109,31 +110,47 @@ def root_of(runs: Runs, scan: Scan, finding: Finding) -> Root:
     return next(known, None) or Root(runs.pair(*finding.events))
 
 
-def _diagnose_two_programs(
-    runs: PortRuns | BatchRuns, tolerance: Tolerance, progress: Progress, gather: Gather | None
+def diagnose_by_name(
+    runs: PortRuns | PieceRuns, tolerance: Tolerance, progress: Progress, gather: Gather | None
 ) -> Outcome:
+    """Compare runs whose events cannot be paired one by one, and whose bits need not agree."""
     drift = DriftMeter(runs, tolerance).run(progress("Measuring", len(runs.steps)))
-    changed = changed_value(runs, None)
+    changed = None if tolerance.only else changed_value(runs, None)
     measured = tolerance_to_json(tolerance, drift, None, changed)
+    if tolerance.only:
+        measured["only"] = list(tolerance.only)
     if isinstance(runs, PortRuns):
         paired_names.check_values_were_kept(runs, drift)
         notes, lacking = paired_names.notes_on_pairs(runs), []
         measured["pairs"] = paired_names.pairs_to_json(runs)
         measured["unpaired"] = {side.lower(): names for side, names in paired_names.unpaired_names(runs).items()}
     else:
-        notes, lacking = rebatching.notes_on_batches(runs, drift), rebatching.rows_not_compared(runs)
+        notes, lacking = pieces.notes_on_pieces(runs, drift), pieces.pieces_not_compared(runs)
+        if tokens := pieces.tokens_to_json(runs, drift):
+            measured["tokens"] = tokens
     beyond = describe(open_case(observe_excess(runs, drift))) if drift.first_too_large else None
     findings = findings_to_report(beyond, changed, drift)
     compared = coverage.amount_compared(runs, runs.steps, 0, drift.paired)
+    if isinstance(runs, PieceRuns):
+        compared["ranks"] = max(map(len, runs.ranks.values()))
+        lacking += pieces.ranks_cut_short(runs)
     outcome = _outcome(runs, _verdict(runs, bool(findings), exact=False), findings, compared)
     if not findings:
-        outcome = with_missing(outcome, missing.missing_results(runs) + lacking + _drowned(drift))
+        outcome = with_missing(
+            outcome, ([] if tolerance.only else missing.missing_results(runs)) + lacking + _drowned(drift)
+        )
     return replace(
         outcome,
         unobserved=[*outcome.unobserved, *notes, *_undone(drift), *_unmeasured(drift)],
         tolerance=measured,
+        is_by_name=True,
         details=gather(runs, Scan(), next(iter(findings), None)) if gather else None,
     )
+
+
+def not_lined_up(runs: Runs, why: NotCompared) -> Outcome:
+    outcome = _outcome(runs, Verdict.INCOMPLETE, [], coverage.amount_compared(runs, [], 0, 0))
+    return with_missing(replace(outcome, unobserved=[], is_by_name=True), [why])
 
 
 def _undone(drift: Drift) -> list[str]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from bisect_repro.analysis.layouts import diagnose_layouts
 from bisect_repro.analysis.lining_up import line_up
 from bisect_repro.analysis.missing import missing_results
 from bisect_repro.analysis.outcome import Gather, Outcome, Progress, diagnose, verdict_of
@@ -48,7 +49,8 @@ class Request(NamedTuple):
 
 
 def diagnose_ranks(request: Request, a: Files, b: Files) -> Outcome:
-    return _Ranks(request, a, b).outcome()
+    in_pieces = diagnose_layouts(a, b, request.tolerance, request.progress, request.gather)
+    return in_pieces or _Ranks(request, a, b).outcome()
 
 
 class _Ranks:

@@ -9,7 +9,12 @@ from bisect_repro.errors import UsageError
 
 def compare(
     a: Annotated[Path, typer.Argument(metavar="A.h5", help="The first capture.")],
-    b: Annotated[Path, typer.Argument(metavar="B.h5", help="The second capture.")],
+    b: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="B.h5", help="The second capture. With none, what A generates is compared with its forward passes."
+        ),
+    ] = None,
     as_json: AsJson = False,
     tolerant: Annotated[
         bool, typer.Option("--tolerant", help="Accept rounding, with limits suited to each dtype.")
@@ -28,6 +33,13 @@ def compare(
             help="Pair a layer or recorded tensor with its name in a port. Can be repeated. Implies --tolerant.",
         ),
     ] = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Compare just loss, weights, a layer or a recorded tensor. Can be repeated. Implies --tolerant.",
+        ),
+    ] = None,
     step_offset: Annotated[
         int | None, typer.Option(help="The step of A at which B starts. Found by itself for a resumed run.")
     ] = None,
@@ -43,7 +55,15 @@ def compare(
 
     outputs = Outputs(as_json, report, bundle, include_values)
     result = api.compare(
-        a, b, tolerant=tolerant, rtol=rtol, atol=atol, names=_names(mapped), step_offset=step_offset, progress=True
+        a,
+        b,
+        tolerant=tolerant,
+        rtol=rtol,
+        atol=atol,
+        names=_names(mapped),
+        only=only or (),
+        step_offset=step_offset,
+        progress=True,
     )
     deliver(result, outputs)
     raise typer.Exit(result.exit_code)

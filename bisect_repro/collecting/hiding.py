@@ -17,7 +17,8 @@ from bisect_repro.trace.secrets.scrubber import SecretScrubber
 _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _DIGITS = re.compile(r"0+")
 _HAS_WORDS = re.compile(r"[^\d\s.,;e+-]")
-_UUID = re.compile(r"(?<![0-9a-f])[0-9a-f]{8}(-?)[0-9a-f]{4}\1[14][0-9a-f]{3}\1[89ab][0-9a-f]{3}\1[0-9a-f]{12}\b")
+# Only with its dashes, since one MD5 digest in 32 has the digits of one.
+_UUID = re.compile(r"(?<![0-9a-f])[0-9a-f]{8}-[0-9a-f]{4}-[14][0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}\b")
 _TEMPORARY = re.compile(r"\btmp[a-z0-9_]{8}(?![a-z0-9])")
 _MOST_SCRUBBED = 20_000  # lines. Each further one that needs it is masked whole
 _PIECE = 2**15  # characters

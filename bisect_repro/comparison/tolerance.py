@@ -1,7 +1,7 @@
 """Compares layers by size of error, for runs whose bits cannot agree."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bisect_repro.comparison.measure import Gap, is_drowned, measure
@@ -31,10 +31,15 @@ class Tolerance:
     rtol: float | None = None
     atol: float | None = None
     names: Mapping[str, str] | None = None  # pairs run A's named tensors with run B's, as for a port
+    only: tuple[str, ...] = ()  # the names of all that is to be compared
 
 
 def chosen_tolerance(
-    tolerant: bool, rtol: float | None, atol: float | None, names: Mapping[str, str] | None = None
+    tolerant: bool,
+    rtol: float | None,
+    atol: float | None,
+    names: Mapping[str, str] | None = None,
+    only: Sequence[str] = (),
 ) -> Tolerance | None:
     """The tolerance that a user's options ask for, or None if the bits must be equal."""
     for name, limit in (("rtol", rtol), ("atol", atol)):
@@ -42,7 +47,10 @@ def chosen_tolerance(
             raise UsageError(f"{name} must be a number of zero or more, not {limit}.")
     if not (names is None or isinstance(names, Mapping)):
         raise UsageError("names must be a dict, as in names={'blocks.*.norm': 'Block_*.LayerNorm_0'}.")
-    return Tolerance(rtol, atol, names) if tolerant or (rtol, atol, names) != (None, None, None) else None
+    if only and names:
+        raise UsageError("--only and --map do not go together. Give the tensor one name in both runs.")
+    only = (only,) if isinstance(only, str) else tuple(only)
+    return Tolerance(rtol, atol, names, only) if tolerant or only or (rtol, atol, names) != (None, None, None) else None
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ def describe(case: Case) -> Finding:
         confidence=decision.confidence,
         summary=story.summary,
         step=symptom.step,
-        rank=symptom.run().rank,
+        rank=symptom.rank,
         phase=str(Phase.DATA if site.kind is Kind.INPUT and not symptom.has_ops else site.phase),
         op=str(site.op),
         module=site.module,

@@ -1,9 +1,10 @@
 """An error that is beyond the limit, in words that claim no cause."""
 
-from bisect_repro.comparison.batches import BatchRuns
+from bisect_repro.comparison.pieces.runs import OwnCalls, PieceRuns
 from bisect_repro.comparison.ports import name_of
 from bisect_repro.comparison.tolerance import Drift, Measurement
 from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.evidence.pieces import beyond_the_limit, first_token_beyond
 from bisect_repro.diagnosis.symptom import Excess, Symptom
 
 IS_A_JUMP = "That is a jump at one place, too large for rounding."
@@ -25,7 +26,7 @@ def excess_opening(symptom: Symptom) -> list[str]:
         return _in_port(excess)
     if symptom.rebatched:
         size = wording.sentence(f"in {tensor_of(excess.measured)}, {_size(excess.measured)}")
-        return [what_is_shared(symptom.rebatched, symptom.step), size, _against_limit(excess)]
+        return [what_is_shared(symptom.rebatched, symptom.step), size, *_first_token(symptom), _against_limit(excess)]
     if excess.drift.is_jump:
         return [*how_large(excess), IS_A_JUMP]
     return [*how_large(excess), *how_it_grew(excess.drift)]
@@ -47,13 +48,26 @@ def how_it_grew(drift: Drift) -> list[str]:
     return lines
 
 
-def what_is_shared(runs: BatchRuns, step: int) -> str:
-    overlap = runs.overlap(step if runs.trains else None)
-    if overlap is None or not overlap.sharings:
+def what_is_shared(runs: PieceRuns, step: int) -> str:
+    overlap, ranks = runs.step(step).overlap, [len(runs.ranks[side]) for side in "AB"]
+    if runs.has_ranks and not isinstance(runs, OwnCalls):
+        return f"The number of ranks is {wording.both(*ranks)}, so each tensor was put together from its pieces."
+    if overlap is None or not overlap.matches:
         return "The runs put their rows into other batches."
-    shapes = wording.both(*(str(list(call.data.shape)) for call in overlap.sharings[0].calls))
-    rows = wording.count(overlap.shared, "row")
+    calls = [overlap.shared_calls(side) for side in "AB"]
+    if isinstance(runs, OwnCalls) or any(match.a.is_generated or match.b.is_generated for match in overlap.matches):
+        who = "Run A is the generation, and run B the forward pass. " if isinstance(runs, OwnCalls) else ""
+        times = wording.both(*(wording.count(len(each), "call") for each in calls))
+        return f"{who}The comparison covers the {overlap.size:,} tokens in both, which go in by {times}."
+    shapes = wording.both(*(str(list(each[0].shape)) for each in calls))
+    rows = wording.count(len(overlap.matches), "row")
     return f"The model's input has the shape {shapes}. The comparison covers the {rows} in both, less any padding."
+
+
+def _first_token(symptom: Symptom) -> list[str]:
+    beyond = beyond_the_limit(symptom)
+    first = first_token_beyond(beyond) if beyond else None
+    return [f"The first token that differs there is at position {first[1]} of sequence {first[0]}."] if first else []
 
 
 def _in_port(excess: Excess) -> list[str]:

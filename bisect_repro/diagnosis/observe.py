@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from bisect_repro.comparison.batches import BatchRuns
 from bisect_repro.comparison.inheritance import Inheritance
 from bisect_repro.comparison.output.differences import Difference
 from bisect_repro.comparison.output.lines import shape_of_name
 from bisect_repro.comparison.pairs import Operands, Pair
+from bisect_repro.comparison.pieces.runs import PieceRuns
 from bisect_repro.comparison.ports import PortRuns
 from bisect_repro.comparison.roots import Fork, Root
 from bisect_repro.comparison.runs import Runs
@@ -54,11 +54,11 @@ def observe_excess(runs: Runs, drift: Drift) -> Symptom:
     """The symptom of a tolerant comparison in which an error is beyond the limit."""
     beyond = drift.first_too_large
     assert beyond is not None
-    is_one_program = not isinstance(runs, PortRuns | BatchRuns)
+    is_one_program = not isinstance(runs, PortRuns | PieceRuns)
     compiled = compiled_jump(runs, beyond) if drift.is_jump and is_one_program else None
     shape = Shape.ERROR_JUMPS if drift.is_jump else Shape.ERROR_GROWS
     is_first_weights = beyond.pair.a.site.op == Look.MODEL and beyond.pair.a.step == runs.steps[0]
-    if is_first_weights and isinstance(runs, BatchRuns):
+    if is_first_weights and isinstance(runs, PieceRuns):
         shape = Shape.OTHER_FIRST_WEIGHTS
     excess = Excess(beyond, drift, compiled)
     return Symptom(runs=runs, scan=Scan(), root=Root(beyond.pair), shape=shape, operands=beyond.operands, excess=excess)

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
-from bisect_repro.comparison.batches import BatchRuns
 from bisect_repro.comparison.inheritance import Inheritance
 from bisect_repro.comparison.output.differences import Difference
 from bisect_repro.comparison.pairs import Operands, Pair
+from bisect_repro.comparison.pieces.named import NamedRuns
+from bisect_repro.comparison.pieces.runs import PieceRuns
 from bisect_repro.comparison.ports import PortRuns
 from bisect_repro.comparison.roots import Fork, Root
 from bisect_repro.comparison.runs import Runs
@@ -243,9 +244,17 @@ class Symptom:
         return self.runs if isinstance(self.runs, PortRuns) else None
 
     @property
-    def rebatched(self) -> BatchRuns | None:
-        """The runs, if they are compared on the rows that their batches share."""
-        return self.runs if isinstance(self.runs, BatchRuns) else None
+    def rebatched(self) -> PieceRuns | None:
+        """The runs, if they cut one computation differently: into other batches or calls, or over ranks."""
+        return self.runs if isinstance(self.runs, PieceRuns) and not isinstance(self.runs, NamedRuns) else None
+
+    @property
+    def rank(self) -> int:
+        """Of a tensor that was put together, the first rank of the copy that is furthest off."""
+        if not (self.rebatched and self.operands and self.excess):
+            return self.run().rank
+        tensor = self.rebatched.tensor_behind(self.pair, self.operands)
+        return max(tensor.piece(side).run.rank for side in "AB")
 
 
 def is_by_hand(root: Root) -> bool:

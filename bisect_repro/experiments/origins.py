@@ -208,6 +208,12 @@ class OriginProver:
         """Whether a line is blamed though an earlier use of its handle may as well have brought the difference."""
         if origin.query is None:
             return bool(origin.earlier_uses and origin.ran.statement.callees) and not origin.ran.statement.has_constants
+        if (
+            origin.value
+            and origin.value.a.is_a_file
+            and sum(bool(each.statement.callees) for each in origin.earlier_uses) > 1
+        ):
+            return True  # any of them may have written what differs
         return self._pinned is None and not (origin.query.statement.callees or origin.query.statement.names_chance)
 
 

@@ -103,6 +103,8 @@ class Trial:
             return False
         if finding.output:  # it is compared only once all else agrees
             is_there = any(each.origin.stack == finding.stack for each in self.outcome.output_results)
+            spots = {each.spot for each in earlier.outcome.output_results if each.origin.stack == finding.stack}
+            is_there |= any(each.spot in spots for each in (*self.outcome.output_doubts, *self.outcome.output_aside))
             was_compared = all(other.output for other in self.outcome.findings)
             return self.first.finished == earlier.first.finished and was_compared and not is_there
         if self.finding and self.finding.output:

@@ -2,6 +2,7 @@
 
 import shlex
 from itertools import zip_longest
+from statistics import fmean
 from typing import Any
 
 Json = dict[str, Any]
@@ -268,9 +269,26 @@ def tolerance_lines(tolerance: Json) -> list[str]:
     growth = tolerance["growth_per_step"]
     if growth and growth > 1:
         lines.append(f"Growth: {growth:.3g} times per step")
+    lines += _token_lines(tolerance.get("tokens", []), tolerance["limit"])
     rtol = tolerance["smallest_passing_rtol"]
     lines.append("No tolerance would pass." if rtol is None else f"Smallest tolerance that passes: --rtol {rtol:g}")
     return lines
+
+
+def _token_lines(tokens: list[Json], limit: float | None) -> list[str]:
+    lines = []
+    if known := [token for token in tokens if token["gap"] is not None]:
+        widest, mean = max(known, key=lambda token: abs(token["gap"])), fmean(abs(token["gap"]) for token in known)
+        gaps = f"{mean:.1e} on average, and {abs(widest['gap']):.1e} at most, after {_token(widest)}"
+        lines.append(f"Gap in log-probability over {plural(len(known), 'token')}: {gaps}")
+    beyond = (token for token in tokens if limit is not None and (token["error"] is None or token["error"] > limit))
+    if first := min(beyond, key=lambda token: token["position"], default=None):
+        lines.append(f"First scores beyond the limit: at {_token(first)}")
+    return lines
+
+
+def _token(token: Json) -> str:
+    return f"position {token['position']} of sequence {token['sequence']}"
 
 
 def _measured(entry: Json) -> str:
@@ -320,6 +338,8 @@ def _bounded_fields(fields: Json, longest: int, most: int) -> Json:
     for name, item in list(fields.items())[:_MOST_DRAWN]:
         if name == "paste":  # code to copy must stay whole
             kept[name] = [printable(line) for line in paste_lines(fields)[:_MOST_DRAWN]]
+        elif name == "tokens":  # they are only numbers, and go into one line and one curve
+            kept[name] = item
         elif name in _DRAWN:
             kept[name] = bounded(item, longest, max(most, _MOST_DRAWN))
         else:

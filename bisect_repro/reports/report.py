@@ -81,7 +81,12 @@ class Report:
             "verdict": str(self.verdict),
             "findings": [each.to_dict() for each in self.findings],
         }
-        for name in ("output_results", "output_doubts", "output_aside"):  # other fields put these into words
+        for name in (
+            "output_results",
+            "output_doubts",
+            "output_aside",
+            "is_by_name",
+        ):  # other fields put these into words
             del fields[name]
         drawn = fields.pop("details")
         if details:

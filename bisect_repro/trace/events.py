@@ -112,6 +112,9 @@ class Missing(StrEnum):
     SAVE = "save"
     SIZE = "size"
     ROWS = "rows"
+    LAYOUT = "layout"
+    TOKENS = "tokens"
+    TIE = "tie"
     UNCLEAR = "time or result"
     UNREAD = "unread"
 
@@ -228,6 +231,7 @@ class Operand:
     source: int
     axes: tuple[int, ...] = ()  # if given, the slot has the shape of the stored values with their axes in this order
     part: "Array | None" = field(default=None, compare=False)  # if given, it stands for these of the stored values
+    is_estimate: bool = False  # its part is no values, but sums of them
 
     @property
     def number(self) -> int | float:

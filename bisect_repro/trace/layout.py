@@ -29,6 +29,7 @@ class Form(IntEnum):
     SKETCH = 1
     ROWS = 2
     KERNELS = 3
+    FOLD = 4
 
 
 class Clock(IntEnum):

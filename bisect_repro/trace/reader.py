@@ -16,6 +16,7 @@ from bisect_repro.trace.advice import Advice
 from bisect_repro.trace.arrays import Array, numpy_dtype, row_digests
 from bisect_repro.trace.definitions import MALFORMED, Definitions, fingerprint
 from bisect_repro.trace.events import NO_EVENT, Event, Kind, Operand, Site
+from bisect_repro.trace.fold import can_be_folded, folded_shape, kept_axes, stored_as
 from bisect_repro.trace.layout import Clock, Form
 from bisect_repro.trace.noted import Notes
 from bisect_repro.trace.notes import AdviceNote, HeapNote, HooklessStep, OutputNote, StatementsNote, VaryingOutput
@@ -436,7 +437,7 @@ class Reader:
 
     def value(self, operand: Operand) -> Array | None:
         if operand.part is not None:
-            return operand.part
+            return None if operand.is_estimate else operand.part
         data, dtype = self.stored(operand.event, operand.position, Form.FULL), numpy_dtype(operand.slot.dtype)
         if data is None or dtype is None:
             return None
@@ -447,7 +448,18 @@ class Reader:
             return data.view(dtype).reshape(np.take(shape, np.argsort(operand.axes))).transpose(operand.axes)
         return data.view(dtype).reshape(shape)
 
+    def fold(self, operand: Operand) -> Array | None:
+        data, slot = self.stored(operand.event, operand.position, Form.FOLD), operand.slot
+        if data is None or not can_be_folded(slot):
+            return None
+        shape = folded_shape(slot.shape, kept_axes(slot))
+        if len(data) != math.prod(shape) * stored_as(slot).itemsize:
+            raise self._tables.damaged("a stored tensor does not have its declared size")
+        return data.view(stored_as(slot)).reshape(shape)
+
     def sketch(self, operand: Operand) -> NDArray[np.float64] | None:
+        if operand.is_estimate and operand.part is not None:
+            return operand.part.astype(np.float64).ravel()
         data = self.stored(operand.event, operand.position, Form.SKETCH)
         if data is not None and len(data) == BUCKETS * 8 and not operand.axes and operand.part is None:
             return data.view("<f8")

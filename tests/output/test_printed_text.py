@@ -38,6 +38,7 @@ LOGS = [
     "print(datetime.datetime.now().isoformat(), VALUE)",
     'print("elapsed", datetime.timedelta(seconds=time.time() - began), "error", VALUE)',
     'print(f"run {uuid.uuid4().hex[:8]} on {socket.gethostname()} pid {os.getpid()} gave {VALUE}")',
+    'print(f"saving to out_{uuid.uuid4().hex}/model with loss {VALUE}")',
     "print(uuid.uuid4(), tempfile.mktemp(), object(), VALUE)",
     'print(f"memory {resource.getrusage(0).ru_maxrss / 1024:.2f} MB, loss {VALUE}")',
     'print(f"runs/{datetime.datetime.now():%Y%m%d-%H%M%S}/model has loss {VALUE}")',
@@ -83,6 +84,13 @@ def test_a_result_beside_a_time_is_traced_to_its_draw():
     assert (finding.cause, finding.stack[0].line, finding.origin[0].line) == ("rng", 5, 4)
     assert "Runs diverge in what they print" in str(report)
     assert f"has {finding.output['a']} in run A and {finding.output['b']} in run B" in finding.evidence[0]
+
+
+def test_a_checksum_that_has_the_digits_of_a_uuid_is_a_result():
+    path = script("import os; print('checksum', '3f2b8c1d9e0a4b7c8d6e5f4a3b2c1d0' + os.environ['LAST'])")
+    for name in "ab":
+        capture(f"{name}.h5", path, env={"LAST": name})
+    assert outcome().verdict == "diverged"
 
 
 def test_a_label_does_not_hide_a_result():

@@ -148,12 +148,15 @@ class Trail:
         return origin._replace(query=query, earlier_uses=tuple(users), threaded_use=next(threaded, None))
 
     def _with_writers(self, origin: Origin) -> Origin:
-        """A file is read only once it is closed, so it began in a statement that was given the open file."""
+        """A file is read only once it is closed, so it began in a statement that was given it, or what wraps it."""
         ran = origin.ran
         values = (*ran.visit.inputs.values(), *ran.visit.outputs.values())
         handles = {(ran.process, value.identity) for value in values if value.is_opaque}
-        earlier = (each for each in self._visits if each.visit.ended <= ran.visit.ended and not each.statement.is_loop)
-        writers = {each.visit.statement: each for each in earlier if _may_change_any(each, handles)}
+        writers: dict[int, Ran] = {}
+        for each in (each for each in self._visits if each.visit.ended <= ran.visit.ended):
+            if not each.statement.is_loop and _may_change_any(each, handles):
+                writers[each.visit.statement] = each
+                handles |= {(each.process, made.identity) for made in each.visit.outputs.values() if made.is_opaque}
         users = [each for each in reversed(writers.values()) if each.visit.statement != ran.visit.statement]
         likeliest = [each for each in users if each.statement.callees] or users
         return origin._replace(query=next(iter(likeliest), None), earlier_uses=tuple(users))

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from bisect_repro.options import Options
 from bisect_repro.outputs import say
 from bisect_repro.recording.core.commits import Commits
+from bisect_repro.recording.core.folds import Folds
 from bisect_repro.recording.core.gaps import Gaps
 from bisect_repro.recording.core.memo import Memo
 from bisect_repro.recording.core.open_capture import OpenCapture
@@ -36,7 +37,8 @@ from bisect_repro.trace.events import (
     scalar_digest,
     scalar_slot,
 )
-from bisect_repro.trace.layout import DIGEST
+from bisect_repro.trace.fold import stored_fold
+from bisect_repro.trace.layout import DIGEST, Form
 from bisect_repro.trace.notes import End, Memory, RunNote, Times
 from bisect_repro.trace.secrets.scrubber import SecretScrubber
 from bisect_repro.trace.writer import SiteHandle
@@ -91,6 +93,7 @@ class Recorder(OpenCapture):
         self.values = ValueKeeper(self.writer, options.budget)
         self.commits = Commits(self, self.values.sketches)
         self.steps = Steps(self, self.commits)
+        self.folds = Folds(self.steps, options.budget)
         self.training = Training(self, self.commits, self.steps)
         self.gaps = Gaps(self, self.commits)
         self.weight_shapes = WeightShapes()
@@ -127,7 +130,9 @@ class Recorder(OpenCapture):
         if reading.keep:
             reading.keep(event, position, what)
         elif reading.array and (array := reading.array()) is not None:
-            self.values.keep(event, position, array, what, reading.digest)
+            forms = self.values.keep(event, position, array, what, reading.digest)
+            if Form.SKETCH in forms and self.folds.wants(reading.slot, what):
+                self.writer.keep(event, position, Form.FOLD, stored_fold(array, reading.slot))
 
     def close(self, status: str, reason: str = "") -> None:
         if not self.alive:

@@ -10,6 +10,7 @@ from bisect_repro.trace.writer import Writer
 
 _SKETCH_BYTES = BUCKETS * 8
 _MAX_ENTRY_BYTES = 2**22
+_MAX_SPARED_BYTES = 2**18
 
 
 class Keep(Enum):
@@ -26,25 +27,31 @@ class ValueKeeper:
         self.sketches = Sketches(writer)
         self._left = budget
         self._left_for_entries = budget // 8
+        self._spare_for_batches = budget // 16  # tokens and masks say which rows two runs share
 
     def forms(self, size: int, what: Keep) -> tuple[Form, ...]:
         """What to store of a tensor of this size. Its values are charged to the budget."""
         if size <= _SKETCH_BYTES or (size <= self._left and self._spend(size, what)):
             return (Form.FULL,)
+        if what is Keep.BATCH and size <= min(self._spare_for_batches, _MAX_SPARED_BYTES):
+            self._spare_for_batches -= size
+            return (Form.FULL,)
         if what is Keep.ENTRY:
             return (Form.ROWS,) if size <= _MAX_ENTRY_BYTES else ()
         return (Form.SKETCH, Form.ROWS) if what is Keep.BATCH else (Form.SKETCH,)
 
-    def keep(self, event: int, position: int, array: Array, what: Keep, digest: int) -> None:
-        for form in self.forms(array.nbytes, what):
+    def keep(self, event: int, position: int, array: Array, what: Keep, digest: int) -> tuple[Form, ...]:
+        forms = self.forms(array.nbytes, what)
+        for form in forms:
             self.store(event, position, array, form, digest)
+        return forms
 
     def store(self, event: int, position: int, array: Array | None, form: Form, digest: int = 0) -> None:
         if array is None:
             return
         if form is Form.SKETCH:
             self.sketches.add(event, position, array, digest)
-        elif form is Form.FULL:
+        elif form in (Form.FULL, Form.FOLD):  # a fold comes ready-made
             self._writer.keep(event, position, form, array)
         elif (digests := row_digests(array)) is not None:
             self._writer.keep(event, position, form, digests)

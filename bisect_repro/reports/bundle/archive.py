@@ -39,6 +39,13 @@ def write_bundle(
         said, command = [f"Reports: {', '.join(reports)}."], []
         if any(finding.output for finding in outcome.findings) or outcome.output_doubts:
             said.append("The captures were left out, since the result rests on what the runs printed or wrote.")
+        elif outcome.is_by_name and (
+            outcome.compared["ranks"] > 1
+            or len(set(captures)) == 1
+            or not outcome.tolerance
+            or outcome.tolerance.get("only")
+        ):
+            said.append("The captures were left out, since the result rests on all of their ranks or calls.")
         elif len(captures) == 2:
             trimmed = trim_captures(captures, outcome, Path(folder), scrubber, include_values)
             for file in trimmed.files:

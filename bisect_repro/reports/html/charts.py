@@ -30,6 +30,7 @@ class Chart(NamedTuple):
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
     divergence: float | None
+    along: str  # what the horizontal axis counts
 
 
 def exponent(error: float) -> int:
@@ -57,7 +58,18 @@ def grouped(rows: list[Json]) -> list[tuple[str, list[Json]]]:
 
 def error_chart(errors: Json, divergence: int | None) -> Chart | None:
     """The largest error of each step, on a scale of powers of ten with zero below them. None if there is no curve."""
-    points = _largest_errors(errors)
+    return _log_chart(_largest_errors(errors), divergence, "step")
+
+
+def token_chart(tokens: list[Json], field: str) -> Chart | None:
+    """The largest gap or error at each position, over all sequences."""
+    largest: dict[int, float] = {}
+    for token in (each for each in tokens if each[field] is not None):
+        largest[token["position"]] = max(largest.get(token["position"], 0.0), abs(token[field]))
+    return _log_chart(sorted(largest.items()), None, "position")
+
+
+def _log_chart(points: Sequence[Point], divergence: int | None, along: str) -> Chart | None:
     powers = [math.log10(error) for _, error in points if error]
     if not powers or len(points) < 2:
         return None
@@ -72,7 +84,7 @@ def error_chart(errors: Json, divergence: int | None) -> Chart | None:
 
     labels = [(y(place_of_zero), "0")]
     labels += [(y(power), f"1e{power}" if power else "1") for power in ticks]
-    return _chart({"error": points}, height_of, labels, divergence)
+    return _chart({"error": list(points)}, height_of, labels, divergence, along)
 
 
 def _largest_errors(errors: Json) -> list[Point]:
@@ -131,25 +143,32 @@ def _chart(
     y: Callable[[float], float],
     y_ticks: list[tuple[float, str]],
     divergence: int | None,
+    along: str = "step",
 ) -> Chart:
     steps = [step for points in series.values() for step, _ in points]
     first, last = min(steps), max(steps)
     x = _scale(first, last, LEFT + 10, RIGHT - 10)
     unit = max(round(_round_unit(last - first or 1)), 1)
     x_ticks = [(x(step), f"{step:,}") for step in range(math.ceil(first / unit) * unit, last + 1, unit)]
-    lines = [_line(name, points, x, y) for name, points in series.items()]
+    lines = [_line(name, points, x, y, along) for name, points in series.items()]
     return Chart(
-        lines, x_ticks, y_ticks, x(divergence) if divergence is not None and first <= divergence <= last else None
+        lines,
+        x_ticks,
+        y_ticks,
+        x(divergence) if divergence is not None and first <= divergence <= last else None,
+        along,
     )
 
 
-def _line(name: str, points: Sequence[Point], x: Callable[[float], float], y: Callable[[float], float]) -> Line:
+def _line(
+    name: str, points: Sequence[Point], x: Callable[[float], float], y: Callable[[float], float], along: str
+) -> Line:
     path, drawing = [], False
     for step, value in points:
         if value is not None:
             path.append(f"{'L' if drawing else 'M'}{x(step)} {y(value)}")
         drawing = value is not None
-    markers = [(x(step), y(value), f"step {step}: {value:.6g}") for step, value in points if value is not None]
+    markers = [(x(step), y(value), f"{along} {step}: {value:.6g}") for step, value in points if value is not None]
     not_finite = [x(step) for step, value in points if value is None]
     return Line(name, "".join(path), markers if len(markers) <= _MAX_MARKERS else [], not_finite)
 

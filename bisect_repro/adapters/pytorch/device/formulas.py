@@ -16,6 +16,7 @@ import torch
 from bisect_repro.adapters.pytorch import private
 from bisect_repro.trace import sketch as host
 from bisect_repro.trace.arrays import Array
+from bisect_repro.trace.fold import PERIOD
 
 ROW = 2**13  # bytes
 ROWS_TOGETHER = 32  # cuBLAS takes no fewer than 17, and on some GPUs only a multiple of this
@@ -92,6 +93,22 @@ def sketch_sums(flat: torch.Tensor) -> torch.Tensor:
     sums = [_sums_of_blocks(part.to(signed_as), signs, summed_as) for part in values.split(size)]
     together = sums[0] if len(sums) == 1 else torch.cat(sums)
     return (together * _repeated(block_signs, together.shape[0])).view(-1, host.BUCKETS).sum(0)
+
+
+def fold_sums(tensor: torch.Tensor, kept: int) -> torch.Tensor:
+    """`trace.fold.fold`, equal to the host's up to rounding. A product of matrices would follow the user's TF32."""
+    summed_as = torch.float64 if tensor.dtype == torch.float64 else torch.float32
+    if tensor.ndim == kept + 1:
+        return _folded(tensor, kept, summed_as)
+    return _folded(_folded(tensor.flatten(kept + 1), kept, summed_as), kept + 1, summed_as)
+
+
+def _folded(tensor: torch.Tensor, axis: int, dtype: torch.dtype) -> torch.Tensor:
+    turns, rest = divmod(tensor.shape[axis], 2 * PERIOD)
+    whole, last = tensor.split([turns * 2 * PERIOD, rest], axis)
+    sums: torch.Tensor = whole.unflatten(axis, (turns, 2 * PERIOD)).sum(axis, dtype=dtype)
+    sums.narrow(axis, 0, rest).add_(last.to(dtype))
+    return sums.narrow(axis, 0, PERIOD) - sums.narrow(axis, PERIOD, PERIOD)
 
 
 def _sums_of_blocks(values: torch.Tensor, signs: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:

@@ -9,7 +9,7 @@ import torch
 from xxhash import xxh3_64_intdigest
 
 from bisect_repro.adapters.pytorch import private
-from bisect_repro.adapters.pytorch.device.formulas import sketch_sums
+from bisect_repro.adapters.pytorch.device.formulas import fold_sums, sketch_sums
 from bisect_repro.adapters.pytorch.device.streams import Stream, Streams, capturing
 from bisect_repro.adapters.pytorch.device.tray import Bytes, Tray, bytes_of
 from bisect_repro.adapters.pytorch.memory.layouts import Geometry, Layout
@@ -18,6 +18,8 @@ from bisect_repro.recording.core.memo import Memo
 from bisect_repro.recording.core.recorder import Recorder
 from bisect_repro.recording.core.values import Keep
 from bisect_repro.trace.arrays import Array
+from bisect_repro.trace.events import Slot
+from bisect_repro.trace.fold import kept_axes
 from bisect_repro.trace.layout import Form
 
 _MAX_WAITING = 2**15  # each takes up to 2 kB of device memory, and most take 32 bytes
@@ -87,7 +89,7 @@ class DeviceQueue:
             while self.unsettled:
                 self.unsettled.pop().copy()
 
-    def keep(self, tensor: torch.Tensor, layout: Layout, event: int, position: int, what: Keep) -> None:
+    def keep(self, tensor: torch.Tensor, layout: Layout, slot: Slot, event: int, position: int, what: Keep) -> None:
         if layout.numpy_dtype is None or layout.strides is None:
             return
         if is_huge_broadcast(layout) or capturing_graph(tensor):
@@ -96,6 +98,9 @@ class DeviceQueue:
             self._streams.use(layout)
             self._devices.add(layout.device)
             for form in self._recorder.values.forms(layout.nbytes, what):
+                if form is Form.SKETCH and self._recorder.folds.wants(slot, what):
+                    sums = fold_sums(tensor.detach(), kept_axes(slot)).to("cpu", non_blocking=True)
+                    self._copies.append((event, position, Form.FOLD, sums))
                 if form is Form.SKETCH and layout.nbytes > _MAX_BYTES_SKETCHED_ON_HOST:
                     self._sketches.append((event, position, sketch_sums(_flat(tensor.detach()))))
                 elif form is Form.FULL or layout.nbytes <= _MAX_BYTES_FOR_ROWS:

@@ -108,5 +108,5 @@ class Digests:
 
     def reading(self, slot: Slot, digest: int, source: int, tensor: torch.Tensor, layout: Layout) -> Reading:
         if slot.digest:
-            return Reading(slot, digest, source, None, partial(self.queue.keep, as_plain(tensor), layout))
+            return Reading(slot, digest, source, None, partial(self.queue.keep, as_plain(tensor), layout, slot))
         return Reading(slot, digest, source, partial(to_array, tensor))

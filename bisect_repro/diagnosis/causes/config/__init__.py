@@ -9,6 +9,7 @@ from bisect_repro.diagnosis.causes.config import (
     mode,
     needless_draws,
     resume,
+    scaling,
     schedule,
     tolerant,
 )
@@ -22,6 +23,7 @@ RULES = (
     *resume.RULES,
     *lost_state.RULES,
     *estimators.RULES,
+    *scaling.RULES,
     *schedule.RULES,
     *tolerant.RULES,
 )

@@ -1,4 +1,4 @@
-"""A tolerant comparison fails because the runs weigh their rows differently, or choose other values."""
+"""A tolerant comparison fails because the runs choose other values."""
 
 import math
 from collections.abc import Iterator
@@ -8,10 +8,9 @@ from bisect_repro.comparison.pairs import Pair
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.causes.config.hyperparameters import names_of, values_of
-from bisect_repro.diagnosis.evidence import shared_rows
 from bisect_repro.diagnosis.evidence.arguments import Change, ChangedArguments
 from bisect_repro.diagnosis.evidence.hyperparameters import changes_in_look
-from bisect_repro.diagnosis.excess_openings import excess_of, excess_opening, tensor_of
+from bisect_repro.diagnosis.excess_openings import excess_of, tensor_of
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import argument_lines
 from bisect_repro.diagnosis.rule import rule
@@ -75,23 +74,6 @@ def _is_far_apart(change: Change) -> bool:
     return not math.isclose(change.a, change.b, rel_tol=_SAME_NUMBER)
 
 
-class PartsWeighedOtherwise:
-    def tell(self, symptom: Symptom) -> Story:
-        seen = "The model's outputs agree, so the runs differ in the loss, or in what is done to the gradients."
-        fix = (
-            "Weigh every row or token alike in both runs: sum the losses of each part, "
-            "and divide by the count in the whole batch, not in the part."
-        )
-        return Story("the parts' gradients do not add up to the batch's", [*excess_opening(symptom), seen], [fix])
-
-
-@rule(Shape.ERROR_JUMPS)
-def gradients_do_not_add_up(symptom: Symptom) -> Iterator[Hypothesis]:
-    if shared_rows.is_gradient_of_batch(symptom):
-        origin = shared_rows.line_of_backward_pass(symptom)
-        yield Hypothesis(Cause.CONFIG, Support.BARE, PartsWeighedOtherwise(), origin, partial=True)
-
-
 class ChangedValue(NamedTuple):
     changed: ChangedArguments
 
@@ -115,4 +97,4 @@ def value_was_changed(symptom: Symptom) -> Iterator[Hypothesis]:
         )
 
 
-RULES = (optimizers_drift_apart, gradients_do_not_add_up, value_was_changed)
+RULES = (optimizers_drift_apart, value_was_changed)

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from bisect_repro.comparison.pieces.runs import OwnCalls
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
-from bisect_repro.diagnosis.evidence import shared_rows
+from bisect_repro.diagnosis.evidence import pieces
 from bisect_repro.diagnosis.excess_openings import excess_opening
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.rule import rule
@@ -24,18 +25,21 @@ class OtherRows(NamedTuple):
 @rule(Shape.ERROR_GROWS, Shape.ERROR_JUMPS)
 def trained_on_other_rows(symptom: Symptom) -> Iterator[Hypothesis]:
     runs = symptom.rebatched
-    if runs is None or not runs.trains or not runs.unshared_steps:
+    if runs is None or not runs.trains or isinstance(runs, OwnCalls):
         return
-    first_step = min(runs.unshared_steps)
-    if first_step <= symptom.step:
-        origin = shared_rows.line_of_backward_pass(symptom)
-        yield Hypothesis(Cause.DATA, Support.OBSERVED, OtherRows(first_step), origin, partial=True)
+    unshared = (step for step, each in runs.coverage.items() if each.sequences is not None and not each.is_whole)
+    first_step = min(unshared, default=None)
+    beyond = pieces.beyond_the_limit(symptom)
+    if first_step is not None and beyond and first_step < symptom.step + beyond.is_a_gradient:
+        origin = pieces.line_of_the_loss(symptom)
+        yield Hypothesis(Cause.DATA, Support.CONSISTENT, OtherRows(first_step), origin, partial=True)
 
 
 class DependsOnBatch:
     def tell(self, symptom: Symptom) -> Story:
         layer, evidence = wording.layer(symptom.layer), excess_opening(symptom)
-        if side := shared_rows.run_with_unmasked_padding(symptom):
+        overlap = symptom.rebatched and symptom.rebatched.step(symptom.step).overlap
+        if side := overlap and pieces.run_with_unmasked_padding(overlap):
             evidence.append(f"Run {side} gives the model padding, and no mask among its arguments.")
         fix = (
             f"See what reaches {layer} from other rows or from the padding: "
@@ -46,8 +50,12 @@ class DependsOnBatch:
 
 @rule(Shape.ERROR_JUMPS)
 def layer_depends_on_batch(symptom: Symptom) -> Iterator[Hypothesis]:
-    if symptom.rebatched and symptom.kind is Kind.LAYER:
-        yield Hypothesis(Cause.DATA, Support.BARE, DependsOnBatch(), also_fits=(Cause.CONFIG,))
+    beyond = pieces.beyond_the_limit(symptom)
+    has_other_batches = beyond and beyond.overlap and not beyond.overlap.is_cut_alike
+    if has_other_batches and symptom.kind is Kind.LAYER:
+        yield Hypothesis(
+            Cause.DATA, Support.BARE, DependsOnBatch(), symptom.pair.b.site.stack, also_fits=(Cause.CONFIG,)
+        )
 
 
 RULES = (trained_on_other_rows, layer_depends_on_batch)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
-from bisect_repro.diagnosis.evidence import shared_rows
+from bisect_repro.diagnosis.evidence import pieces
 from bisect_repro.diagnosis.evidence.work import OTHER
 from bisect_repro.diagnosis.excess_openings import excess_of, excess_opening
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
@@ -27,7 +27,7 @@ class DrawnForBatch(NamedTuple):
 
 @rule(Shape.ERROR_JUMPS)
 def draw_depends_on_batch(symptom: Symptom) -> Iterator[Hypothesis]:
-    if symptom.rebatched and (draw := shared_rows.draw_in_layer(symptom)):
+    if symptom.rebatched and (draw := pieces.draw_in_layer(symptom)):
         yield Hypothesis(Cause.RNG, Support.CONSISTENT, DrawnForBatch(draw), partial=True)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from bisect_repro.diagnosis import wording
-from bisect_repro.diagnosis.cause import Cause, CauseInfo
+from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.evidence.collectives import differing_result
 from bisect_repro.diagnosis.evidence.settings import DifferingSetting, differing_settings
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
@@ -12,8 +12,6 @@ from bisect_repro.diagnosis.rule import rule
 from bisect_repro.diagnosis.symptom import AT_A_ROOT, Symptom
 from bisect_repro.trace.advice import Advice, Topic
 from bisect_repro.trace.events import Event, Role, Tag
-
-INFO = CauseInfo(Cause.COLLECTIVE, "a collective")
 
 
 class OtherResult(NamedTuple):

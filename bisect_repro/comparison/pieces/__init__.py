@@ -1,0 +1,1 @@
+"""Runs that cut one computation differently: into other batches, over ranks, or token by token."""
