@@ -6,7 +6,6 @@ from typing import NamedTuple
 from bisect_repro.comparison.joined_steps import makes_updates
 from bisect_repro.trace.events import Event, Holds, Kind, Look, Role
 from bisect_repro.trace.reader import Reader
-from bisect_repro.trace.saved_names import digest_of_name
 
 
 class Inheritance(NamedTuple):
@@ -90,12 +89,17 @@ def _update_before_save(run: Reader, heir: Reader, own_start: set[int]) -> Event
 
 
 def _update_before_file(run: Reader, heir: Reader) -> Event | None:
-    """The update before this run wrote a file that the other loads, though few of its weights may arrive."""
-    if run.command == heir.command or not any(load.missing and not load.step for load in heir.noted.restorations):
-        return None
-    read = {digest_of_name(PurePath(file.path).name) for file in heir.noted.files_left_by(run.noted)}
-    steps = [run.step_of(save.event) for save in run.noted.saves if save.file in read and 0 <= save.event < run.count]
-    return _update(run, steps[-1] - 1) if steps and steps[-1] - 1 in run.steps else None
+    """The update before this run wrote a file that the other reads, though few of its weights or none may arrive.
+
+    The other must then make just the steps that were left, or none.
+    """
+    read = {PurePath(file.path).name for file in heir.noted.files_left_by(run.noted)}
+    output = run.output() if read and run.command != heir.command else None
+    written_in = {file.step for file in output.files if PurePath(file.name).name in read} if output else set()
+    if makes_updates(heir):
+        written_in &= {run.last_step - heir.last_step}
+    last_update = max(written_in, default=0) - 1
+    return _update(run, last_update) if last_update in run.steps else None
 
 
 def _is_new_at(run: Reader, save: Event, digests: set[int]) -> bool:
