@@ -2,7 +2,7 @@
 
 from bisect_repro.analysis import paired_names
 from bisect_repro.comparison.inheritance import Inheritance, find_inheritance
-from bisect_repro.comparison.joined_steps import join_all_calls, join_extra_calls, makes_updates
+from bisect_repro.comparison.joined_steps import join_all_calls, join_dry_update, join_extra_calls, makes_updates
 from bisect_repro.comparison.names import NameMap
 from bisect_repro.comparison.pieces.recognising import overlap_if_cut_otherwise
 from bisect_repro.comparison.pieces.runs import PieceRuns
@@ -32,6 +32,7 @@ def line_up(
     if a.looks_at_results != b.looks_at_results:  # one is of the first format
         newer = a if a.looks_at_results else b
         newer.count_steps_as_format_1()
+    join_dry_update(a, b)
     inheritance = find_inheritance(a, b)
     if offset is None:
         offset = inheritance.offset if inheritance else 0

@@ -3,7 +3,7 @@
 from collections.abc import Set
 
 from bisect_repro.comparison.keys import line_key
-from bisect_repro.trace.events import Kind
+from bisect_repro.trace.events import Kind, Look
 from bisect_repro.trace.reader import Reader
 
 
@@ -22,6 +22,17 @@ def join_extra_calls(a: Reader, b: Reader) -> None:
     if a.last_step - len(extra_a) == b.last_step - len(extra_b):
         a.join_steps(extra_a)
         b.join_steps(extra_b)
+
+
+def join_dry_update(a: Reader, b: Reader) -> None:
+    """Earlier releases counted a step for an update that only makes an optimizer's state."""
+    for older, newer in ((a, b), (b, a)):
+        if older.last_step == newer.last_step + 1 and (_first_updates(older), _first_updates(newer)) == (1, 2):
+            older.join_steps([] if any(older.events(0, Kind.LOSS)) else [0])
+
+
+def _first_updates(run: Reader) -> int:
+    return sum(look.site.op == Look.UPDATE for look in run.events(0, Kind.STATE))
 
 
 def join_all_calls(run: Reader) -> None:

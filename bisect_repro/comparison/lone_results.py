@@ -43,20 +43,21 @@ def lone_results(runs: Runs) -> Iterator[LoneResult]:
             unknown = _never_compared(run, runs.side(other), tensors)
             # A checkpoint of the compared weights holds moments of the same shapes too.
             is_checkpoint = look.site.op == Look.SAVED and len(unknown) < len(tensors)
-            if unknown and not is_checkpoint and not _is_loaded_by(runs.side(other), look):
+            if unknown and not is_checkpoint and not _is_taken_up(runs, side, look):
                 yield LoneResult(side, look, _name_of(look, unknown[0]))
         for event, tensors in _last_lone_work_on_weights(runs, side):
             if _never_compared(run, runs.side(other), tensors):
                 yield LoneResult(side, event, f"the result of {event.site.op}")
 
 
-def _is_loaded_by(run: Reader, look: Event) -> bool:
-    """Whether a run uses an estimator with the very parts that the other has fitted."""
+def _is_taken_up(runs: Runs, side: str, look: Event) -> bool:
+    """Whether a call that both runs make is given this estimator, as when one has fitted it and the other loaded it."""
     parts = {each.digest for each in look.of_role(Role.OUTPUT) if each.slot.name != Argument.CLASS}
+    run = runs.side(side)
     steps = run.steps_holding(parts) if Tag.ESTIMATOR in look.site.tags else []
-    return any(
-        parts <= {each.digest for each in call.operands} for step in steps for call in run.events(step, Kind.CALL)
-    )
+    calls = (call for step in steps for call in run.events(step, Kind.CALL))
+    takers = (call for call in calls if parts <= {each.digest for each in call.of_role(Role.INPUT)})
+    return any(runs.partner(side, call.index) is not None for call in takers)
 
 
 def _name_of(look: Event, tensor: Operand) -> str:

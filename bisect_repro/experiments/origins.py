@@ -15,7 +15,7 @@ from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import opening
 from bisect_repro.diagnosis.remedy import Remedy
 from bisect_repro.diagnosis.symptom import Symptom
-from bisect_repro.diagnosis.wording import count, listing
+from bisect_repro.diagnosis.wording import count, line, listing
 from bisect_repro.errors import RunError
 from bisect_repro.experiments import sources_of_chance
 from bisect_repro.experiments.bench import HangError
@@ -37,7 +37,7 @@ class ShownByPins(NamedTuple):
     story: Story
 
     def tell(self, symptom: Symptom) -> Story:
-        return self.story._replace(evidence=opening(symptom))
+        return self.story._replace(evidence=[*opening(symptom), *self.story.evidence])
 
 
 class OriginProver:
@@ -121,6 +121,8 @@ class OriginProver:
             finding = self._proven(self._with_pin(finding), origin, needed or [])
         elif needed == []:
             finding = self._with_pin(_without_a_guess_at_the_kind(finding)).saying(_NO_PIN_HELPS)
+            if any(remedy.name in " ".join(finding.fix) for remedy in self._tried):  # and did not help
+                finding = replace(finding, fix=[f"Find how to seed what {statement_words.place_of(origin)} calls."])
         else:
             finding = self._with_pin(finding).saying(*[_HANGS] * self._has_hung)
         if needed and (self._pinned is None or all(remedy.is_a_fix for remedy in needed)):
@@ -185,9 +187,11 @@ class OriginProver:
             is_a_guess |= only_puts_out or self._only_used_a_handle(origin)
         cause, story = sources_of_chance.what_it_shows(needed, case.symptom.run(), origin)
         are_fixes = all(remedy.is_a_fix for remedy in needed)
-        advice = [line for remedy in needed if are_fixes for line in remedy.advice()]
+        advice = [text for remedy in needed if are_fixes for text in remedy.advice()]
         facts = ShownByPins(story._replace(fix=[*advice, *story.fix]))
         stack = stack_of(origin, cause)
+        if others := _other_lines_that_fit(origin):
+            facts = ShownByPins(_without_a_sure_line(facts.story, statement_words.place_of(origin), others))
         hypothesis = Hypothesis(cause, Support.TESTED, facts, stack, statement_words.place_of(origin), any_size=True)
         if (
             needed == [sources_of_chance.ENTROPY]
@@ -215,6 +219,17 @@ class OriginProver:
         ):
             return True  # any of them may have written what differs
         return self._pinned is None and not (origin.query.statement.callees or origin.query.statement.names_chance)
+
+
+def _other_lines_that_fit(origin: Origin) -> list[str]:
+    """A source of chance is pinned for the whole run. So it may have come in anywhere that the objects hide."""
+    candidates = (each for each in (origin.ran, *origin.unread_uses) if each.statement.callees)
+    return list(dict.fromkeys(line(each.stack) for each in candidates if each.stack != origin.stack))
+
+
+def _without_a_sure_line(story: Story, place: str, others: list[str]) -> Story:
+    doubt = f"The experiments prove the cause, and not the line: it may as well begin at {listing(others, 6)}."
+    return story._replace(summary=story.summary.replace(f" at {place}", f" (probably at {place})"), evidence=[doubt])
 
 
 def _last_incidental(finding: Finding, *, is_a_time: bool) -> Origin | None:

@@ -13,6 +13,7 @@ RESULT = "<result>"  # what a statement returns or yields
 WRITTEN = "<written>"  # with a number, a file that a statement has written
 A_FILE = ", a file"  # ends the kind of a path that stands for what its file holds
 BRANCH = "<branch>"  # the way that a condition or a loop goes
+_BUSY = 500_000  # nanoseconds
 
 
 class Value(Struct, frozen=True, array_like=True):
@@ -82,7 +83,11 @@ class Visit(Struct, array_like=True):
     outputs: dict[str, Value] = {}  # what it assigned or changed
     ended: int = 0
     passed_over: list[str] = []  # the functions of which some statements ran within it, and were not recorded
-    others_ran: bool = False  # other threads were busy meanwhile
+    others_time: int = 0  # the nanoseconds that other threads took meanwhile
+
+    @property
+    def others_ran(self) -> bool:
+        return self.others_time > _BUSY
 
     @property
     def is_partial(self) -> bool:

@@ -10,6 +10,7 @@ import torch
 from sklearn.linear_model import Ridge
 from support import batch, capture, evidence, mlp, only_finding, script, sources, update
 from torch import nn
+from torch.distributed.checkpoint.state_dict import get_optimizer_state_dict
 from torch.utils.checkpoint import checkpoint
 
 import bisect_repro
@@ -28,7 +29,7 @@ def resumable(restore):
 
     def train(resumed):
         torch.manual_seed(0)
-        model = mlp(0.0)
+        model = SAVED["live model"] = mlp(0.0)
         optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
         if resumed:
             model.load_state_dict(SAVED["model"])
@@ -376,3 +377,31 @@ def test_an_estimator_that_is_loaded_agrees_with_the_one_that_was_fitted(contras
         model.predict(rows[20:])
 
     assert contrast(predict).verdict == "equivalent"
+
+
+def test_a_booster_that_goes_on_from_a_file_agrees(contrast):
+    xgboost = pytest.importorskip("xgboost")
+    rows = np.random.default_rng(0).normal(size=(60, 3))
+
+    def train(resumes):
+        data, parameters = xgboost.DMatrix(rows, rows[:, 0]), {"max_depth": 2, "nthread": 1}
+        if resumes:
+            booster = xgboost.Booster(model_file="half.json")
+        else:
+            booster = xgboost.train(parameters, data, 2)
+            booster.save_model("half.json")
+        xgboost.train(parameters, data, 2, xgb_model=booster).predict(data)
+
+    assert contrast(train).verdict == "equivalent"
+
+
+def test_an_update_that_only_makes_the_optimizers_state_is_no_step(contrast):
+    def restore(optimizer):
+        schedule = warm_up(optimizer)
+        get_optimizer_state_dict(SAVED["live model"], optimizer)  # as before every load of a distributed checkpoint
+        optimizer.load_state_dict(SAVED["optimizer"])
+        schedule.load_state_dict(SAVED["schedule"])
+        return schedule
+
+    report = contrast(resumable(restore))
+    assert (report.verdict, report.to_dict()["compared"]["step_offset"]) == ("equivalent", 3)

@@ -61,6 +61,8 @@ DATA_ARGUMENTS = TRUE_LABELS | {
     "Y",
     "y",
     "arrays",
+    "init_model",  # the booster that a training goes on from
+    "xgb_model",
     "data",
     "groups",
     "labels_pred",

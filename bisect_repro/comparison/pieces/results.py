@@ -82,8 +82,9 @@ def _is_reduced_in_time(gradient: Tensor, side: str) -> bool:
     layout, pieces = gradient.fit.side(side).layout, gradient.pieces[side]
     if layout.joined is Joined.COPIES:
         return True
-    updated = [_digest_after_update(piece) for piece in pieces]
-    return None not in updated and len(set(updated)) <= math.prod(cut.number for cut in layout.cuts)
+    shards, updated = math.prod(cut.number for cut in layout.cuts), list(map(_digest_after_update, pieces))
+    are_partial = len({piece.operand.digest for piece in pieces}) > shards  # equal ones have been reduced already
+    return are_partial and None not in updated and len(set(updated)) <= shards
 
 
 def _digest_after_update(gradient: Piece) -> int | None:

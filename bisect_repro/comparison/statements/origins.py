@@ -27,7 +27,7 @@ class Origin(NamedTuple):
     value: Both | None  # None if its result went into no variable, as when it was printed
     is_clean: bool = True  # all of its inputs agreed. Otherwise no earlier fault explains those that did not
     earlier_uses: tuple[Ran, ...] = ()  # of a handle that it uses, the latest first
-    threaded_use: Ran | None = None  # the latest earlier use of an unread object during which other threads worked
+    unread_uses: tuple[Ran, ...] = ()  # the libraries' calls behind its inputs that cannot be read, the latest first
     query: Ran | None = None  # the earlier statement whose result it seems only to fetch
 
     @property
@@ -37,8 +37,9 @@ class Origin(NamedTuple):
 
     @property
     def on_threads(self) -> Ran | None:
-        """Where a race could be behind it."""
-        return self.ran if self.ran.visit.others_ran else self.threaded_use
+        """Where a race is likeliest to be behind it. A pool's threads spin on for a while after their work."""
+        busiest = max((self.ran, *self.unread_uses), key=lambda each: each.visit.others_time)
+        return busiest if busiest.visit.others_ran else None
 
     @property
     def is_incidental(self) -> bool:
@@ -143,9 +144,7 @@ class Trail:
         only_fetches = len(given) == 1 and not ran.statement.has_constants
         by_chance = [each for each in users if each.statement.names_chance and not ran.statement.names_chance]
         query = next(iter(by_chance or (users if only_fetches else [])), None)
-        unread = {(ran.process, value.identity) for value in given if value.is_opaque}
-        threaded = (each for each in makers if each.visit.others_ran and _may_change_any(each, unread))
-        return origin._replace(query=query, earlier_uses=tuple(users), threaded_use=next(threaded, None))
+        return origin._replace(query=query, earlier_uses=tuple(users), unread_uses=tuple(_behind_unread(ran, makers)))
 
     def _with_writers(self, origin: Origin) -> Origin:
         """A file is read only once it is closed, so it began in a statement that was given it, or what wraps it."""
@@ -291,6 +290,20 @@ class Trail:
             return ()
         since = ran.parent.visit.began if ran.parent and ran.parent.statement.is_loop else ran.visit.began
         return _merged(origins for worker, origins in self._from_workers if worker.visit.began >= since)
+
+
+def _behind_unread(ran: Ran, makers: list[Ran]) -> Iterator[Ran]:
+    """The calls whose results reach a statement only through objects that cannot be read."""
+    unread = _unread_inputs(ran)
+    for maker in makers:
+        if _may_change_any(maker, unread):
+            unread |= _unread_inputs(maker)
+            if maker.statement.has_calls:
+                yield maker
+
+
+def _unread_inputs(ran: Ran) -> set[tuple[int, int]]:
+    return {(ran.process, value.identity) for value in ran.visit.inputs.values() if value.is_opaque}
 
 
 def _drawing_stage_of(ran: Ran, makers: list[Ran]) -> Ran | None:

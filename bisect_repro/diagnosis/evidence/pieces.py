@@ -12,7 +12,7 @@ from bisect_repro.comparison.pieces.tokens import errors_by_row, in_sequences, s
 from bisect_repro.comparison.regions import work_behind
 from bisect_repro.diagnosis.symptom import Symptom
 from bisect_repro.trace.arrays import Array
-from bisect_repro.trace.events import NO_EVENT, Event, Holds, Kind, Role, Stack
+from bisect_repro.trace.events import NO_EVENT, Event, Holds, Kind, Look, Role, Stack
 
 
 class Beyond(NamedTuple):
@@ -56,7 +56,8 @@ def beyond_the_limit(symptom: Symptom) -> Beyond | None:
 def first_token_beyond(beyond: Beyond) -> tuple[int, int] | None:
     """The sequence and the position of the earliest token that differs there, if the model scores tokens."""
     failing, overlap = beyond.failing(), beyond.overlap
-    if overlap is None or not len(failing) or not scores_among(overlap, beyond.step.layers.tensors):
+    is_inference = not beyond.step.results.by_look[Look.GRADIENTS]
+    if overlap is None or not (is_inference and len(failing)) or not scores_among(overlap, beyond.step.layers.tensors):
         return None
     sequences, positions = in_sequences(overlap, failing)
     return int(sequences[positions.argmin()]), int(positions.min())

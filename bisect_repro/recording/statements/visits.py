@@ -41,7 +41,6 @@ _WORK = 50_000  # parts of values, for all the visits of one statement
 _MOST_FILES = 16  # that one visit writes
 _BATCH = 2_000
 _TICK_OF_FILES = 0.02  # seconds; their times come from a coarser clock
-_BUSY = 500_000  # nanoseconds of other threads' time
 
 
 class Open(NamedTuple):
@@ -254,7 +253,7 @@ class Visits:
     def _close(self, variables: Mapping[str, Any], activation: Activation, opened: Open, more: dict[str, Any]) -> None:
         statement, visit = opened.statement, opened.visit
         visit.ended = time.monotonic_ns()
-        visit.others_ran = _time_of_other_threads() - opened.others > _BUSY
+        visit.others_time = _time_of_other_threads() - opened.others
         visit.passed_over = [name for name, skip in self._last_skips.copy().items() if skip > opened.skips]
         # A statement may change an object that it only mentions.
         read = self._what_it_reads(statement, variables)

@@ -195,7 +195,15 @@ class Optimizers:
                 self._look_after(optimizer, update)
         self._restore(update)
         self._observer.after_backward = False
-        self._recorder.steps.update_finished()
+        if not self._only_makes_its_state(optimizer):
+            self._recorder.steps.update_finished()
+
+    def _only_makes_its_state(self, optimizer: Optimizer) -> bool:
+        """Before a load in place, an optimizer is stepped at a rate of zero, so that it has tensors to load into."""
+        if self._recorder.steps.number or self._recorder.training.backward_seen:
+            return False
+        rates = [dict.get(group, "lr") if is_a(group, dict) else None for group in optimizer.param_groups]
+        return all(type(rate) in (int, float) and rate == 0 for rate in rates)
 
     def _look_after(self, optimizer: Optimizer, update: Update) -> None:
         self._updates.end()
