@@ -58,7 +58,7 @@ def test_a_right_layout_passes(jobs, name, budget):
 
 
 @pytest.mark.parametrize(
-    ("name", "against"), [("fsdp", "ddp"), ("tensor", "mixed"), ("pipeline", "by_hand"), ("one", "hsdp")]
+    ("name", "against"), [("fsdp", "ddp"), ("tensor", "mixed"), ("pipeline", "ddp"), ("one", "hsdp")]
 )
 def test_any_two_layouts_pass(jobs, name, against):
     assert compared(jobs, name, against=against).verdict == "equivalent"
@@ -94,6 +94,10 @@ def test_a_wrong_scale_is_reported_at_the_line_of_the_loss(jobs, tmp_path):
 def test_bits_are_not_compared_between_other_numbers_of_ranks(jobs):
     report = compared(jobs, "ddp", tolerant=False)
     assert (report.verdict, "--tolerant" in str(report)) == ("incomplete", True)
+
+
+def test_stages_whose_weights_cannot_be_named_are_no_agreement_and_no_fault(jobs):
+    assert compared(jobs, "pipeline", against="by_hand").verdict == "incomplete"
 
 
 def test_a_missing_rank_is_no_agreement(jobs, tmp_path):

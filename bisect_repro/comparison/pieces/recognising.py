@@ -13,8 +13,8 @@ def have_other_layouts(ranks_a: Sequence[Reader], ranks_b: Sequence[Reader]) -> 
     """For runs with the same number of ranks: whether those hold other shards, or are dealt the same rows otherwise."""
     a, b = ranks_a[0], ranks_b[0]
     own, other = _trained_shapes(a), _trained_shapes(b)
-    is_a_stage = own.keys() < other.keys() or other.keys() < own.keys()
-    if is_a_stage or (own != other and own.keys() == other.keys()):
+    has_stages = own != _trained_shapes(ranks_a[-1]) or other != _trained_shapes(ranks_b[-1])
+    if own != other and (has_stages or own.keys() == other.keys()):
         return True
     first_a, first_b = _first_batch(a), _first_batch(b)
     if first_a is None or first_b is None or first_a[1].digest == first_b[1].digest:
