@@ -183,6 +183,8 @@ def unobserved(runs: Runs) -> list[str]:
 
 
 def _why_ops_were_not_compared(runs: Runs) -> list[str]:
+    if runs.by_name:  # their ops would not have been compared in any case
+        return []
     if runs.mixed_digests and digested_on_device(runs.a) and digested_on_device(runs.b):
         return [
             "The captures come from releases that digest differently on a device, so tensors were compared by their "
@@ -193,7 +195,7 @@ def _why_ops_were_not_compared(runs: Runs) -> list[str]:
             "One run was digested on its device and the other on the host, so tensors were compared by their values "
             "and sketches. Capture both with --digest device to compare every op."
         ]
-    if runs.level == "ops" or runs.by_name:
+    if runs.level == "ops":
         return []
     return ["Single ops were not compared." if runs.level == "layers" else "Only whole steps were compared."]
 

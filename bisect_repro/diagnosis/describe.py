@@ -20,7 +20,7 @@ from bisect_repro.diagnosis.evidence.samples import in_loader
 from bisect_repro.diagnosis.evidence.settings import device_of
 from bisect_repro.diagnosis.evidence.size import nearest_measurement
 from bisect_repro.diagnosis.evidence.through_python import origin_of, where_python_decides
-from bisect_repro.diagnosis.excess_openings import IS_A_JUMP, how_it_grew, how_large
+from bisect_repro.diagnosis.excess_openings import amplifier_of, how_it_grew, how_it_jumps, how_large
 from bisect_repro.diagnosis.findings import Finding, OutputJson, StatementJson, frames_to_json
 from bisect_repro.diagnosis.hypothesis import Confidence, Hypothesis, Story, Support
 from bisect_repro.diagnosis.symptom import AT_A_ROOT, BEYOND_THE_LIMIT, Shape, Symptom, Unlike
@@ -109,12 +109,12 @@ def _story(case: Case) -> Story:
     if symptom.shape in BEYOND_THE_LIMIT:
         return story
     if excess and excess.drift.is_jump:
-        return story._replace(evidence=[*how_large(excess), IS_A_JUMP, *story.evidence])
+        return story._replace(evidence=[*how_it_jumps(excess), *story.evidence])
     story = _with_statements(case, story)
     if symptom.shape in AT_A_ROOT:
         story = story._replace(evidence=[*story.evidence, *_further_evidence(case)])
     if excess:
-        summary = f"{story.summary}, and training amplifies the difference"
+        summary = f"{story.summary}, and {amplifier_of(excess.drift)} amplifies the difference"
         return Story(summary, [*story.evidence, *how_large(excess), *how_it_grew(excess.drift)], story.fix)
     if symptom.unlike:
         return _advising_tolerance(symptom, symptom.unlike, story)

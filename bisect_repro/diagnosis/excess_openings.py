@@ -7,8 +7,6 @@ from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.evidence.pieces import beyond_the_limit, first_token_beyond
 from bisect_repro.diagnosis.symptom import Excess, Symptom
 
-IS_A_JUMP = "That is a jump at one place, too large for rounding."
-
 
 def excess_of(symptom: Symptom) -> Excess:
     assert symptom.excess is not None, "only a tolerant comparison gives a symptom of this shape"
@@ -28,7 +26,7 @@ def excess_opening(symptom: Symptom) -> list[str]:
         size = wording.sentence(f"in {tensor_of(excess.measured)}, {_size(excess.measured)}")
         return [what_is_shared(symptom.rebatched, symptom.step), size, *_first_token(symptom), _against_limit(excess)]
     if excess.drift.is_jump:
-        return [*how_large(excess), IS_A_JUMP]
+        return how_it_jumps(excess)
     return [*how_large(excess), *how_it_grew(excess.drift)]
 
 
@@ -38,11 +36,24 @@ def how_large(excess: Excess) -> list[str]:
     return [size, _against_limit(excess)]
 
 
+def how_it_jumps(excess: Excess) -> list[str]:
+    """Shapes and whole numbers have no error to hold against a limit."""
+    if excess.measured.gap is None:
+        return how_large(excess)[:1]
+    return [*how_large(excess), "That is a jump at one place, too large for rounding."]
+
+
+def amplifier_of(drift: Drift) -> str:
+    """What makes a small difference grow. Until the first update, that is not the training."""
+    beyond = drift.first_too_large
+    return "depth" if beyond and beyond.pair.a.step == min(drift.by_step) else "training"
+
+
 def how_it_grew(drift: Drift) -> list[str]:
     if drift.amplifier:
         lines = [f"A small difference is enough to do that here: {drift.amplifier}."]
     else:
-        lines = ["No single layer makes it jump: training slowly amplifies the first small difference."]
+        lines = [f"No single layer makes it jump: {amplifier_of(drift)} slowly amplifies the first small difference."]
     if drift.growth_per_step and drift.growth_per_step > 1:
         lines.append(f"The error grows about {drift.growth_per_step:.2g} times per step.")
     return lines

@@ -103,7 +103,8 @@ class PieceRuns(Runs):
         """First weights that are nothing alike, beside others that agree, are cut in a way that we cannot follow."""
         first = results.by_look[Look.MODEL]
         is_cut = [tensor for tensor in first if tensor.fit.a.layout.cuts or tensor.fit.b.layout.cuts]
-        self.unplaced |= {tensor.name for tensor in is_cut if tensor.fit.error > _MISPLACED}
+        if any(len(tensor.fit.shape) > 1 and tensor.fit.error < _MISPLACED for tensor in first):
+            self.unplaced |= {tensor.name for tensor in is_cut if tensor.fit.error > _MISPLACED}
         for look, tensors in results.by_look.items():
             lost = [tensor for tensor in tensors if tensor.name in self.unplaced and tensor.fit.error > _MISPLACED]
             tensors[:] = [tensor for tensor in tensors if tensor not in lost]

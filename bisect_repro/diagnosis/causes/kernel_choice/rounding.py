@@ -11,7 +11,7 @@ from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.evidence import pieces
 from bisect_repro.diagnosis.evidence.tokens import scores_that_swap_places
-from bisect_repro.diagnosis.excess_openings import excess_opening
+from bisect_repro.diagnosis.excess_openings import amplifier_of, excess_of, excess_opening
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.rule import rule
 from bisect_repro.diagnosis.symptom import Shape, Symptom
@@ -25,7 +25,7 @@ class AmplifiedRounding(NamedTuple):
 
     def tell(self, symptom: Symptom) -> Story:
         no_jump = "The error jumps at no single tensor. A slightly different constant would grow in the same way."
-        summary = f"the error grows slowly, as when training amplifies {self.what}"
+        summary = f"the error grows slowly, as when {amplifier_of(excess_of(symptom).drift)} amplifies {self.what}"
         return Story(summary, [*excess_opening(symptom), no_jump], ["Compare fewer steps, or in float64."])
 
 
