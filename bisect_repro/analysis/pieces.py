@@ -17,6 +17,7 @@ from bisect_repro.diagnosis.excess_openings import what_is_shared
 from bisect_repro.trace.events import Look, Missing
 
 _MOST_TOKENS = 4096  # in a report. Those that are furthest apart are kept
+_OWN_ROWS = "Each run gives the model rows that the other lacks, so its outputs for those could not be compared."
 
 
 def notes_on_pieces(runs: PieceRuns, drift: Drift) -> list[str]:
@@ -33,6 +34,11 @@ def notes_on_pieces(runs: PieceRuns, drift: Drift) -> list[str]:
     left_out = runs.coverage[_telling_step(runs, drift)].layers_left_out - {""}
     if names := wording.listing(sorted(left_out)):
         notes.append(f"The outputs of {names} could not be compared: their values were not kept, or have other axes.")
+    for side in "AB":
+        if rows := sum(each.left_over.get(side, 0) for each in runs.coverage.values()):
+            notes.append(f"The outputs for {wording.count(rows, 'row')} that only run {side} has were not compared.")
+    if runs.has_ranks and (runs.a.has_output or runs.b.has_output):
+        notes.append("What the ranks print and write was not compared. Record a figure to have it compared.")
     return notes
 
 
@@ -52,6 +58,8 @@ def ranks_cut_short(runs: PieceRuns) -> list[NotCompared]:
 def _why_not_named(runs: NamedRuns) -> Iterator[str]:
     if names := wording.listing(runs.not_compared):
         yield f"The shapes of {names} do not fit together, or their values were not kept."
+    if runs.has_lone_predictions:
+        yield _OWN_ROWS
 
 
 def _why_not_whole(runs: PieceRuns) -> Iterator[str]:
@@ -67,8 +75,11 @@ def _why_not_whole(runs: PieceRuns) -> Iterator[str]:
         )
     if any(each.has_lone_gradients for each in steps):
         yield "One run's gradients also come from rows that the other lacks."
-    if not runs.trains and not isinstance(runs, OwnCalls) and not all(each.covers_one_run for each in steps):
-        yield "Each run has rows that the other lacks."
+    if isinstance(runs, OwnCalls):
+        if not all(each.covers_one_run for each in steps):
+            yield "The generation and the forward pass each have sequences that the other lacks."
+    elif any(each.has_lone_predictions if runs.trains else not each.covers_one_run for each in steps):
+        yield _OWN_ROWS
     if names := wording.listing(sorted(_never_vouched_for(steps))):
         yield f"The pieces of {names} could not be put together, or only one run has them."
 

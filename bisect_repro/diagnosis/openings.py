@@ -133,7 +133,7 @@ def after_loader_fix(symptom: Symptom, fix: str) -> str:
 def _what_ran(fork: Fork, side: str) -> str:
     events, writer = fork.unpaired[side], fork.writers[side]
     written_at = wording.line(writer.site.stack)
-    if not events:
+    if not events and writer.site.kind is not Kind.ENTRY:
         return f"Run {side} takes the tensor from {wording.work(writer)} at {written_at}."
     if all(event.site.kind is Kind.ENTRY for event in events):
         return f"In run {side} no op computed the tensor. It enters at {written_at}."

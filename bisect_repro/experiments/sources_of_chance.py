@@ -56,7 +56,7 @@ def what_it_shows(needed: list[Remedy], run: Reader, origin: Origin) -> tuple[Ca
     if not needed or ONE_PROCESSOR in needed:
         fix = f"Have {who} work on one thread, or put its results in a fixed order before they are used."
         return Cause.THREADS if needed else Cause.ATOMIC_REDUCTION, Story(
-            f"threads race in {who}", [], [fix, _ONE_THREAD]
+            f"threads or workers race in {who}", [], [fix, _ONE_THREAD]
         )
     if any(remedy.cause is Cause.THREADS for remedy in needed):
         return Cause.THREADS, Story(f"threads race in {who}", [], [_ONE_THREAD])

@@ -26,7 +26,7 @@ KNOBS = (
     _knobs(Turns.SEED, "", "seed random_state random_seed rng")
     | _knobs(Turns.WORKERS, "1", "workers n_jobs n_workers num_workers max_workers processes num_proc")
     | _knobs(Turns.WORKERS, "1", "threads n_threads num_threads nthread nthreads thread_count")
+    | _knobs(Turns.WORKERS, "False", "use_threads parallel")
     | _knobs(Turns.ORDER, "True", "maintain_order preserve_order keep_order ordered sort deterministic")
-    | _knobs(Turns.ORDER, "False", "use_threads parallel")
     | _knobs(Turns.SHUFFLING, "False", "shuffle")
 )

@@ -69,6 +69,9 @@ def test_any_two_layouts_pass(jobs, name, against):
     ("name", "cause", "step", "said"),
     [
         ("scaled", "config", 0, "it is divided by the number of ranks once too often"),
+        ("undivided", "config", 0, "it is multiplied by the number of ranks or of accumulated parts"),
+        ("idle", "collective", 1, "rank 1 never updates its weights"),
+        ("faster", "config", 1, "the runs differ in the learning rate"),
         ("unsynced", "collective", 0, "the gradient of head.bias is never averaged"),
         ("own_tokens", "config", 0, "count 0.8 times as much as they should, and those of another 1.6 times"),
         ("own_norm", "config", 0, "each rank clips by the norm of its own shards"),
@@ -110,6 +113,7 @@ def test_a_missing_rank_is_no_agreement(jobs, tmp_path):
     ("name", "only", "verdict"),
     [
         ("fsdp", "loss", "equivalent"),
+        ("accumulated", "loss", "equivalent"),
         ("mixed", "weights", "equivalent"),
         ("ddp", "head", "equivalent"),
         ("drifting", "weights", "diverged"),

@@ -127,6 +127,49 @@ def test_one_run_that_generates_and_then_scores(record, spoil, verdict):
     assert bisect_repro.compare(record(run), tolerant=True).verdict == verdict
 
 
+class Padded(Model):
+    def forward(self, ids, cache=None, mask=None, kept=None):
+        is_real = torch.ones(1, 1, dtype=torch.bool) if mask is None else mask[:, None].bool()
+        positions = None if mask is None else (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
+        scores = super().forward(ids, cache, positions, is_real)
+        return scores if kept is None else scores[:, kept]
+
+
+@pytest.mark.parametrize(("masks", "verdict"), [(True, "equivalent"), (False, "diverged")])
+def test_a_row_is_compared_though_only_the_generation_masks_its_padding(record, masks, verdict):
+    ids = TOKENS.clone()
+    ids[0, :2] = 0
+
+    def run():
+        model, cache, end = Padded(), Cache(), 0
+        for piece in ids[:, :11].split(DECODING, 1):
+            end += piece.shape[1]
+            model(piece, cache, mask=ids[:, :end].sign())
+        model(ids, mask=ids.sign() if masks else None)
+
+    assert bisect_repro.compare(record(run), tolerant=True).verdict == verdict
+
+
+def test_scores_are_paired_by_the_positions_that_the_call_lists(contrast):
+    report = contrast(lambda whole: Padded()(TOKENS, kept=None if whole else torch.tensor([4, 5])), compare=TOLERANT)
+    assert report.verdict == "equivalent", str(report)
+
+
+@pytest.mark.parametrize(("scale", "verdict"), [(1, "equivalent"), (2, "incomplete")])
+def test_an_evaluation_on_other_rows_is_no_agreement(contrast, scale, verdict):
+    def train(in_parts):
+        torch.manual_seed(0)
+        model, rows = nn.Sequential(nn.Linear(4, 2)), torch.rand(8, 4)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for part in rows.chunk(1 + in_parts):
+            model(part).sum().backward()
+        optimizer.step()
+        with torch.no_grad():
+            model(rows[:3] * (scale if in_parts else 1))
+
+    assert contrast(train, compare=TOLERANT).verdict == verdict
+
+
 def test_one_run_that_only_scores_is_no_pass(record):
     assert bisect_repro.compare(record(lambda: Model()(TOKENS)), tolerant=True).verdict == "incomplete"
 

@@ -132,6 +132,19 @@ def pipeline(model, data):
         optimizer.step()
 
 
+def accumulate(model, data, divisor=2, updates=True, rate=0.01):
+    """Each rank takes its two rows one at a time."""
+    model, first = DistributedDataParallel(model), 2 * dist.get_rank()
+    optimizer = torch.optim.Adam(model.parameters(), lr=rate, eps=1e-4, foreach=False)
+    for batch in data:
+        optimizer.zero_grad()
+        for row in batch[first : first + 2].split(1):
+            loss = summed_loss(model(row[:, :-1]), row[:, 1:]) * 2 * RANKS / batch[:, 1:].count_nonzero()
+            (loss / divisor).backward()
+        if updates:
+            optimizer.step()
+
+
 def clip_whole(model):
     nn.utils.clip_grad_norm_(model.parameters(), 0.05)
 
@@ -154,6 +167,10 @@ def layouts(rank, line, square):
         "mixed": lambda net, data: train(sharded(tensor_parallel(net, square["tp"]), square["dp"]), data, **half),
         "by_hand": lambda net, data: train(cut_by_hand(net), data),
         "pipeline": pipeline,
+        "accumulated": accumulate,
+        "undivided": lambda net, data: accumulate(net, data, divisor=1),
+        "idle": lambda net, data: accumulate(net, data, updates=rank != 1),
+        "faster": lambda net, data: accumulate(net, data, rate=0.011),
         "scaled": lambda net, data: train(DistributedDataParallel(net), data, block["rows"]),
         "unsynced": lambda net, data: train(net, data, **block),
         "own_tokens": lambda net, data: train(DistributedDataParallel(net), data, **block, own_count=True),

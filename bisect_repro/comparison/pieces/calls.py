@@ -46,6 +46,27 @@ class Call:
         return self.shares[0].argument.slot.shape
 
     @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        """For tokens those of every argument, since a mask or a cache can take many forms."""
+        arguments = self.entry.of_role(Role.OUTPUT) if self.are_tokens else [self.shares[0].argument]
+        return [argument.slot.shape for argument in arguments]
+
+    @property
+    def is_learned_from(self) -> bool:
+        share = self.shares[0]
+        layers = {layer.index for layer in share.layers}
+        return any(each.link in layers for each in share.run.events(self.entry.step, Kind.GRADIENT))
+
+    def columns_scored(self, number: int) -> Array:
+        """The positions of an output that has only so many: those that an argument lists, or else the last."""
+        for operand in self.entry.of_role(Role.OUTPUT):
+            is_a_list = operand.slot.shape == (number,) and "int" in operand.slot.dtype
+            listed = self.shares[0].run.value(operand) if is_a_list and number != self.rows else None
+            if listed is not None and (abs(listed) < self.length).all():
+                return listed % self.length
+        return np.arange(self.length - number, self.length)
+
+    @property
     def rows(self) -> int:
         return len(self.data)
 

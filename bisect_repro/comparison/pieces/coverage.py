@@ -11,6 +11,8 @@ class Coverage(NamedTuple):
     sequences: int | None  # that both runs have. None if the rows were not kept
     is_whole: bool
     covers_one_run: bool
+    has_lone_predictions: bool
+    left_over: dict[str, int]  # sequences that the other run lacks
     part_ways: bool
     has_outputs: bool
     has_lone_gradients: bool  # that come from other rows in each run
@@ -27,6 +29,8 @@ def coverage_of(
         sequences=len(overlap.matches) if overlap else None,
         is_whole=overlap is not None and overlap.is_whole,
         covers_one_run=overlap is not None and overlap.covers_one_run,
+        has_lone_predictions=overlap is not None and overlap.has_lone_predictions,
+        left_over={side: len(each) for side, each in overlap.left_over.items()} if overlap else {},
         part_ways=overlap is not None and any(match.part_ways for match in overlap.matches),
         has_outputs=layers.has_outputs,
         has_lone_gradients=has_lone_gradients,

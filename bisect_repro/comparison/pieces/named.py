@@ -4,14 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from bisect_repro.comparison.pieces.assembly import Joined
+from bisect_repro.comparison.pieces.assembly import Joined, fit
 from bisect_repro.comparison.pieces.layers import LayerTensors
-from bisect_repro.comparison.pieces.parts import Piece
+from bisect_repro.comparison.pieces.parts import Part, Piece, whole_parts
 from bisect_repro.comparison.pieces.results import ResultTensors, whole_tensor
 from bisect_repro.comparison.pieces.runs import PieceRuns, Step
 from bisect_repro.comparison.pieces.tensors import Tensor
 from bisect_repro.errors import UsageError
 from bisect_repro.trace.events import Holds, Kind, Look, Role, Site, Slot
+from bisect_repro.trace.layout import Form
 from bisect_repro.trace.reader import Reader
 
 WEIGHTS = "weights"
@@ -25,6 +26,7 @@ class NamedRuns(PieceRuns):
         super().__init__(ranks_a, ranks_b)
         self.not_compared: list[str] = []
         self.only_the_last: list[str] = []  # the runs have these a different number of times
+        self.has_lone_predictions = False  # a layer was compared at the shared rows, and each run has others
         self._by_step: dict[int, list[Tensor]] = defaultdict(list)
         for name in dict.fromkeys(wanted):
             for tensor in self._tensors(name):
@@ -51,9 +53,11 @@ class NamedRuns(PieceRuns):
         """A tensor that the script records goes before anything else of its name."""
         found: Found = defaultdict(list)
         for kind in (Kind.RECORD, Kind.LOSS, Kind.LAYER, Kind.STATE):
-            for run in self.ranks[side]:
-                for piece in self._pieces(run, kind, name):
-                    found[self.names.of(run, piece.operand.slot.name)].append(piece)
+            pieces = [piece for run in self.ranks[side] for piece in self._pieces(run, kind, name)]
+            if kind is Kind.LOSS:  # an earlier stage starts its backward pass from what it handed on
+                pieces = [piece for piece in pieces if not piece.shape] or pieces
+            for piece in pieces:
+                found[self.names.of(piece.run, piece.operand.slot.name)].append(piece)
             if found:
                 return {own: sorted(pieces, key=lambda piece: piece.event.step) for own, pieces in found.items()}
         run = self.side(side)
@@ -89,7 +93,9 @@ class NamedRuns(PieceRuns):
     def _at_shared_rows(self, layer: str) -> list[Tensor]:
         whole = PieceRuns(self.ranks["A"], self.ranks["B"])
         tensors = (tensor for step in whole.steps for tensor in whole.step(step).layers.tensors)
-        return [replace(each, decides=True) for each in tensors if whole.layer_of(each) == layer]
+        found = [replace(each, decides=True) for each in tensors if whole.layer_of(each) == layer]
+        self.has_lone_predictions |= bool(found) and any(each.has_lone_predictions for each in whole.coverage.values())
+        return found
 
     def _in_order(self, name: str, a: list[Piece], b: list[Piece]) -> list[Tensor | None]:
         """One by one, or step by step, or all together. If none of those fits, the last of each."""
@@ -98,11 +104,33 @@ class NamedRuns(PieceRuns):
         by_step = [_grouped(pieces, by_step=True) for pieces in (a, b)]
         for own, other in (by_time, by_step):
             if len(own) == len(other):
-                return [whole_tensor(name, *both, ways) for both in zip(own, other, strict=True)]
+                return [_best_fit(name, *both, ways) for both in zip(own, other, strict=True)]
         if a[-1].shape != b[-1].shape and (together := whole_tensor(name, a, b, ways)):
             return [together]
         self.only_the_last.append(name)
         return [whole_tensor(name, by_time[0][-1], by_time[1][-1], ways)]
+
+
+def _best_fit(name: str, a: list[Piece], b: list[Piece], ways: Sequence[Joined]) -> Tensor | None:
+    """Of all pieces alike, or of each rank's total, as a loss is added up over its parts and averaged over ranks."""
+    found = [whole_tensor(name, a, b, ways)]
+    totals = [_totals_by_rank(pieces) if Joined.SUM in ways else {} for pieces in (a, b)]
+    if all(totals) and (fitted := fit(list(totals[0].values()), list(totals[1].values()), ways, tries_all=True)):
+        found.append(Tensor(name, fitted, {"A": list(totals[0]), "B": list(totals[1])}, decides=True))
+    return min(filter(None, found), key=lambda tensor: tensor.fit.error, default=None)
+
+
+def _totals_by_rank(pieces: list[Piece]) -> dict[Piece, Part]:
+    """Under each rank's first piece. Empty unless all are single numbers whose values were kept."""
+    parts = None if any(piece.shape for piece in pieces) else whole_parts(pieces)
+    if not parts or parts[0].form is not Form.FULL:
+        return {}
+    first: dict[Reader, Piece] = {}
+    totals: dict[Piece, Part] = {}
+    for piece, part in zip(pieces, parts, strict=True):
+        own = first.setdefault(piece.run, piece)
+        totals[own] = replace(part, data=part.data + totals[own].data) if own in totals else part
+    return totals
 
 
 def _grouped(pieces: list[Piece], *, by_step: bool) -> list[list[Piece]]:

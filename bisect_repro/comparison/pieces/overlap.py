@@ -47,7 +47,7 @@ class InCall(NamedTuple):
 class Overlap:
     calls: dict[str, list[Call]]  # by the run's letter
     matches: list[Match]
-    left_over: dict[str, int]  # sequences that the other run lacks
+    left_over: dict[str, list[Sequence]]  # that the other run lacks
 
     @property
     def is_whole(self) -> bool:
@@ -56,6 +56,14 @@ class Overlap:
     @property
     def covers_one_run(self) -> bool:
         return bool(self.matches) and not all(self.left_over.values())
+
+    @property
+    def has_lone_predictions(self) -> bool:
+        """Whether each run has rows of its own that no backward pass follows, so that no gradient vouches for them."""
+        return all(
+            any(not self.calls[side][call].is_learned_from for call in {each.first.call for each in sequences})
+            for side, sequences in self.left_over.items()
+        )
 
     @property
     def size(self) -> int:
@@ -87,19 +95,19 @@ class Overlap:
 
     @property
     def is_cut_alike(self) -> bool:
-        """Whether each shared position is at the same place, in a call of the same shape on the same rank."""
-        own, other = ([(call.rank, call.shape) for call in self.shared_calls(side)] for side in "AB")
+        """Whether each shared position is at the same place, in a call of the same shapes on the same rank."""
+        own, other = ([(call.rank, call.shapes) for call in self.shared_calls(side)] for side in "AB")
         return own == other and np.array_equal(self.places["A"][:, 1:], self.places["B"][:, 1:])
 
 
 def overlap_of(calls_a: list[Call], calls_b: list[Call]) -> Overlap:
     free_a, free_b = dict.fromkeys(sequences_of(calls_a)), dict.fromkeys(sequences_of(calls_b))
     matches = list(_equal(free_a, free_b))
-    for find in (_padded, _made_of_others, _with_the_same_beginning):
+    for find in (_padded, _made_of_others, _with_the_same_beginning, _behind_padding):
         matches += find(free_a, free_b)
         matches += (match.swapped() for match in find(free_b, free_a))
     matches.sort(key=lambda match: match.places("A")[0].tolist())
-    return Overlap({"A": calls_a, "B": calls_b}, matches, {"A": len(free_a), "B": len(free_b)})
+    return Overlap({"A": calls_a, "B": calls_b}, matches, {"A": list(free_a), "B": list(free_b)})
 
 
 Free = dict[Sequence, None]  # in order. Each of the functions below takes out those that it matches
@@ -121,7 +129,8 @@ def _padded(own: Free, others: Free) -> Iterator[Match]:
     shortest = min((len(other.values) for other in others), default=0)
     for sequence in [each for each in own if each.is_unmasked and len(each.values) > shortest]:
         for other in islice(others, _MOST_SEARCHED):
-            if (start := _start_within_padding(sequence.values, other.values)) is not None:
+            start = _start_within_padding(sequence.values, other.values)
+            if start or (start == 0 and not other.is_generated):  # what follows that is the last token it chose
                 del own[sequence], others[other]
                 yield Match(sequence, other, start, 0, len(other.values), is_padded=True)
                 break
@@ -212,3 +221,21 @@ def _with_the_same_beginning(own: Free, others: Free) -> Iterator[Match]:
         if other and lengths[other] >= len(sequence.first.columns):
             del own[sequence], others[other], candidates[other]
             yield Match(sequence, other, 0, 0, lengths[other], part_ways=True)
+
+
+def _behind_padding(own: Free, others: Free) -> Iterator[Match]:
+    """Generated tokens, where only one run is known to mask the padding before the prompt."""
+    by_first = _by_first_token(others)
+    for sequence in [each for each in own if each.are_tokens]:
+        start = int(np.argmax(sequence.values != sequence.values[0]))
+        rest = sequence.values[start:]
+        candidates = by_first.get(int(rest[0]), {})
+        lengths = {other: _common_length(rest, other.values) for other in candidates}
+        other = max(lengths, key=lengths.__getitem__, default=None)
+        if not (start and other and (sequence.is_generated or other.is_generated)):
+            continue
+        prompt = len(other.first.columns) if other.is_generated else len(sequence.first.columns) - start
+        if lengths[other] >= prompt:
+            del own[sequence], others[other], candidates[other]
+            part_ways = lengths[other] < min(len(rest), len(other.values))
+            yield Match(sequence, other, start, 0, lengths[other], part_ways, is_padded=True)

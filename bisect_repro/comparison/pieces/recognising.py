@@ -41,7 +41,7 @@ def overlap_if_cut_otherwise(a: Reader, b: Reader) -> Overlap | None:
         overlap = _overlap([a], [b], [first_a[0]], [first_b[0]]) if has_other_shapes else None
         is_shared = overlap is not None and overlap.is_whole and first_a[0] == first_b[0]
     else:
-        may_be_tokens = "int" in first_a[1].slot.dtype and min(a.last_step, b.last_step) > 1
+        may_be_tokens = "int" in first_a[1].slot.dtype
         overlap = _overlap([a], [b], list(a.steps), list(b.steps)) if has_other_shapes or may_be_tokens else None
         is_shared = overlap is not None and bool(overlap.matches)
     if overlap is None or not is_shared:

@@ -101,8 +101,10 @@ def _locate(call: Call, shared: InCall, shape: tuple[int, ...]) -> Located | Non
         return Located(every, (shared.columns, shared.rows))
     if has_features and shape[:2] == (1, length):  # all rows have the same, as of an embedding of positions
         return Located(every, (np.zeros_like(shared.rows), shared.columns))
-    if call.are_tokens and len(shape) == 3 and shape[0] == rows and shape[1] < length:  # only the last are scored
-        columns = shared.columns - (length - shape[1])
+    if call.are_tokens and len(shape) == 3 and shape[0] == rows and shape[1] < length:
+        places = np.full(length, -1)
+        places[call.columns_scored(shape[1])] = np.arange(shape[1])
+        columns = places[shared.columns]
         return Located(columns >= 0, (shared.rows[columns >= 0], columns[columns >= 0]))
     if shape[:1] == (rows,):  # one result for a whole row, which goes with its last position
         is_last = np.append(shared.rows[1:] != shared.rows[:-1], True)

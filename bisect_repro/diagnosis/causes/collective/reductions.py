@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from bisect_repro.comparison.pieces.assembly import Joined
+from bisect_repro.comparison.pieces.runs import trains
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.evidence import arithmetic
@@ -126,4 +127,23 @@ def replicas_drift(symptom: Symptom) -> Iterator[Hypothesis]:
         )
 
 
-RULES = (reduction_is_missing, reduction_is_doubled, replicas_drift)
+class NeverUpdates(NamedTuple):
+    side: str
+    rank: int
+
+    def tell(self, symptom: Symptom) -> Story:
+        seen = f"In run {self.side}, rank {self.rank} has a backward pass and no update, where other ranks have both."
+        summary = f"rank {self.rank} never updates its weights"
+        return Story(summary, [*excess_opening(symptom), seen], ["Step the optimizer on every rank."])
+
+
+@rule(Shape.ERROR_JUMPS, Shape.ERROR_GROWS)
+def rank_never_updates(symptom: Symptom) -> Iterator[Hypothesis]:
+    beyond, runs = _beyond_on_ranks(symptom), symptom.rebatched
+    if beyond and runs and symptom.step > runs.steps[0] and any(map(trains, runs.ranks[beyond.side])):
+        idle = [run for run in runs.ranks[beyond.side] if not trains(run) and run.sites_of(Kind.LOSS).any()]
+        for run in idle[:1]:
+            yield Hypothesis(Cause.COLLECTIVE, Support.OBSERVED, NeverUpdates(beyond.side, run.rank))
+
+
+RULES = (reduction_is_missing, reduction_is_doubled, replicas_drift, rank_never_updates)

@@ -1,8 +1,10 @@
 """The gradients of a run in pieces are the other run's, but for a factor or for how much each piece counts."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from bisect_repro.comparison.pieces.tensors import Tensor
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.evidence import arithmetic
 from bisect_repro.diagnosis.evidence.pieces import Beyond, beyond_the_limit, line_of_the_loss
@@ -84,7 +86,11 @@ def _scaled(symptom: Symptom, beyond: Beyond) -> Facts | None:
     if any(each.fit.error <= beyond.limit and each.fit.a.whole.data.any() for each in gradients):
         return None
     # A gradient that is pure rounding is no multiple of anything.
-    telling = sorted(gradients, key=lambda each: -float(abs(each.fit.a.whole.data).max(initial=0)))[:_TELLING]
+    by_size = sorted(gradients, key=lambda each: -float(abs(each.fit.a.whole.data).max(initial=0)))
+    by_stage = _factors_by_stage(beyond, by_size)
+    if by_stage and not arithmetic.are_alike(by_stage, beyond.limit):
+        return ScaledByRank(beyond.side, by_stage)
+    telling = by_size[:_TELLING]
     factors = [arithmetic.common_factor(beyond, each) for each in telling]
     if factors[0] and all(each and arithmetic.are_alike([each, factors[0]], beyond.limit) for each in factors):
         return AllScaled(beyond.side, factors[0], _count_of(symptom, beyond, factors[0]))
@@ -94,10 +100,19 @@ def _scaled(symptom: Symptom, beyond: Beyond) -> Facts | None:
 
 def _count_of(symptom: Symptom, beyond: Beyond, factor: float) -> str:
     assert symptom.rebatched is not None
-    if arithmetic.as_a_count(factor, len(symptom.rebatched.ranks[beyond.side]), beyond.limit):
-        return "the number of ranks"
-    calls = len(beyond.overlap.shared_calls(beyond.side)) if beyond.overlap else 1
-    return "the number of parts" if arithmetic.as_a_count(factor, calls, beyond.limit) else ""
+    calls = Counter(call.rank for call in beyond.overlap.shared_calls(beyond.side)) if beyond.overlap else Counter()
+    counts = {"ranks": len(symptom.rebatched.ranks[beyond.side]), "accumulated parts": max(calls.values(), default=1)}
+    fitting = [name for name, count in counts.items() if arithmetic.as_a_count(factor, count, beyond.limit)]
+    if fitting:
+        return f"the number of {' or of '.join(fitting)}"
+    return "the number of parts" if arithmetic.as_a_count(factor, calls.total(), beyond.limit) else ""
+
+
+def _factors_by_stage(beyond: Beyond, gradients: list[Tensor]) -> list[float] | None:
+    """Where each weight is on one rank: the factor of each rank's largest gradient."""
+    largest = {tuple(each.ranks(beyond.side)): each for each in reversed(gradients)}
+    factors = [arithmetic.common_factor(beyond, each) for each in largest.values()]
+    return list(filter(None, factors)) if all(factors) and all(len(ranks) == 1 for ranks in largest) else None
 
 
 RULES = (gradients_are_scaled,)

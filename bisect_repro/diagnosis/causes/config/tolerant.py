@@ -10,7 +10,7 @@ from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.causes.config.hyperparameters import names_of, values_of
 from bisect_repro.diagnosis.evidence.arguments import Change, ChangedArguments
 from bisect_repro.diagnosis.evidence.hyperparameters import changes_in_look
-from bisect_repro.diagnosis.excess_openings import excess_of, tensor_of
+from bisect_repro.diagnosis.excess_openings import excess_of, excess_opening, tensor_of
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import argument_lines
 from bisect_repro.diagnosis.rule import rule
@@ -26,21 +26,27 @@ class SetApartSlightly(NamedTuple):
 
     def tell(self, symptom: Symptom) -> Story:
         names, beyond = names_of(self.changes), excess_of(symptom).measured
-        evidence = [
-            *values_of(self.changes),
+        growth = [
             f"The error grows slowly, and first passes the limit of {beyond.limit:.0e} in {tensor_of(beyond)}.",
             "The runs also round differently, which alone can make an error grow in this way.",
+        ]
+        evidence = [
+            *values_of(self.changes),
+            *(growth if symptom.shape is Shape.ERROR_GROWS else excess_opening(symptom)),
         ]
         fix = f"Use the same {names.removeprefix('the ')} in both runs, and compare again."
         return Story(f"the runs differ in {names}", evidence, [fix])
 
 
-@rule(Shape.ERROR_GROWS)
+@rule(Shape.ERROR_GROWS, Shape.ERROR_JUMPS)
 def optimizers_drift_apart(symptom: Symptom) -> Iterator[Hypothesis]:
     """Suspect the settings of the last update before an error that grew slowly.
 
     Another weight decay or momentum changes each update so little that its error looks just like amplified rounding.
+    Between runs that are cut differently no ops are paired, so nothing else looks at the settings.
     """
+    if symptom.shape is Shape.ERROR_JUMPS and not (symptom.rebatched and symptom.step > symptom.runs.steps[0]):
+        return
     for look in _last_looks_at_optimizers(symptom):
         if changes := list(filter(_is_far_apart, changes_in_look(look, symptom.advice).real)):
             facts = SetApartSlightly(changes)
