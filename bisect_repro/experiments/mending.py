@@ -66,12 +66,17 @@ def _prove(trials: Trials, ledger: Ledger, trial: Trial, finding: Finding) -> Tr
 
 
 def _enter(ledger: Ledger, trial: Trial, finding: Finding, proof: Proof) -> Trial | None:
-    ledger.findings[-1:] = proof.findings
+    told = {_gist(earlier) for earlier in ledger.findings[:-1]}  # one origin can show again in another output
+    ledger.findings[-1:] = [each for each in proof.findings if _gist(each) not in told]
     ledger.proven += zip(proof.remedies, chain(proof.findings, repeat(proof.findings[-1])), strict=False)
     if proof.trial is None:
         reported = {each.cause for each in (finding, *proof.findings)}
         ledger.findings += [other for other in trial.outcome.findings[1:] if other.cause not in reported]
     return proof.trial
+
+
+def _gist(finding: Finding) -> tuple[object, ...]:
+    return finding.cause, finding.confidence, finding.summary, finding.origin or finding.stack, finding.subject
 
 
 def _from_inside(trials: Trials, ledger: Ledger, trial: Trial, finding: Finding) -> tuple[Trial, Finding]:
