@@ -42,6 +42,40 @@ def test_what_a_capture_holds(record, show, capsys):
     assert "in 4 steps" in text and "2 (Dropout)" in text and "No unseeded generator" in text
 
 
+class Rooted(torch.nn.Linear):
+    def forward(self, rows):
+        masked = super().forward(rows).masked_fill(torch.eye(4, dtype=torch.bool), -torch.inf)
+        return (masked.softmax(-1) + rows).sqrt()
+
+
+def train_on(last_value):
+    def train():
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(Rooted(4, 4), torch.nn.Linear(4, 1))
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for value in (1.0, 1.0, last_value, 1.0):
+            optimizer.zero_grad()
+            model(torch.full((4, 4), value)).sum().backward()
+            optimizer.step()
+
+    return train
+
+
+@pytest.mark.parametrize("budget", [2**20, 1])
+@pytest.mark.parametrize(("value", "loss_step", "op"), [(-2.0, 2, "output of Rooted"), (0.0, 3, "gradients")])
+def test_where_a_nan_first_shows(record, show, capsys, value, loss_step, op, budget):
+    path = record(train_on(value), budget=budget)
+
+    found = show(path)["capture"]["not_finite"]
+
+    assert (found["op"], found["step"]) == (op, 2), found["text"]
+    assert f"The loss has a NaN or an infinity at step {loss_step}" in program(capsys, "show", path).out
+
+
+def test_the_infinities_of_a_mask_are_no_finding(record, show):
+    assert show(record(train_on(1.0)))["capture"]["not_finite"] is None
+
+
 def test_one_step(record, show, capsys, monkeypatch):
     path = record(fit)
     monkeypatch.setenv("COLUMNS", "40")

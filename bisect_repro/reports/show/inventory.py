@@ -13,6 +13,7 @@ from bisect_repro.analysis.ranks import describe_drift
 from bisect_repro.comparison.replicas import last_snapshots
 from bisect_repro.diagnosis import wording
 from bisect_repro.reports.events import event_to_json
+from bisect_repro.reports.show.not_finite import first_not_finite
 from bisect_repro.reports.show.risks import find_risks
 from bisect_repro.trace.arrays import Array, as_real
 from bisect_repro.trace.events import Kind, Operand
@@ -45,6 +46,7 @@ def describe_capture(run: Reader) -> dict[str, Any]:
         "layers": [{"name": name, "type": kind} for name, kind in layers.items()],
         "environment": run.environment,
         "risks": find_risks(run),
+        "not_finite": first_not_finite(run),
         "warnings": _replica_warnings(run),
         "unobserved": run.noted.blind_spots,
     }

@@ -29,6 +29,9 @@ def _capture(page: Page, capture: Json) -> None:
     page.section("Environment", [f"{name}: {phrases.value(item)}" for name, item in capture["environment"].items()])
     page.section("Not observed", capture["unobserved"])
     page.section("Warning", capture["warnings"])
+    if not_finite := capture["not_finite"]:
+        page.gap()
+        page.add(not_finite["text"], "Values: ", style=BOLD)
     for risk in capture["risks"]:
         _risk(page, risk)
     closing = ["Only a second run shows whether the runs agree."]
