@@ -59,12 +59,23 @@ def _program(
     """Find where two training runs first differ, why, and what to change."""
 
 
+def _run() -> None:
+    try:
+        app(prog_name="bisect-repro")
+    finally:
+        try:
+            sys.stdout.flush()
+        except OSError:
+            sys.stdout = io.StringIO()  # Python would try again as it ends, and then exit with a code of its own
+            raise
+
+
 def main() -> None:
     sys.stdout, sys.stderr = (stream or io.StringIO() for stream in (sys.stdout, sys.stderr))  # None if it was closed
     with contextlib.suppress(AttributeError):
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        app(prog_name="bisect-repro")
+        _run()
     except (BisectReproError, OSError) as error:
         note(str(error))
         sys.exit(TROUBLE)

@@ -44,6 +44,9 @@ class Descriptor:
         os.fsync(self._number)
 
     def point_nowhere(self) -> None:
+        # HDF5 still counts the file as open, and would refuse a new one that is given its inode. So that stays taken.
+        with contextlib.suppress(OSError):
+            os.dup(self._number)
         with open(os.devnull, "r+b") as nowhere:
             os.dup2(nowhere.fileno(), self._number)
 

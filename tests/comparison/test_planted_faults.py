@@ -1,6 +1,7 @@
 """A fault planted at a random step and layer of a random model is found exactly there."""
 
 import random
+import weakref
 
 import pytest
 import torch
@@ -48,22 +49,22 @@ OPTIMIZERS = [
     lambda parameters: torch.optim.Adam(parameters, fused=True),
     torch.optim.RMSprop,
 ]
+FAULTS = weakref.WeakKeyDictionary()  # by tap. An attribute would be found, and named as the cause
 
 
 class Tap(nn.Module):
     """Passes its input through NumPy, where a fault can be planted out of the recorder's sight."""
 
-    fault = None
-
     def forward(self, inputs):
-        if self.fault == "extra draw":
+        fault = FAULTS.get(self)
+        if fault == "extra draw":
             torch.rand(1)  # planted
-        if self.fault == "extra op":
+        if fault == "extra op":
             inputs = inputs * 1.001  # planted
         values = inputs.detach().clone().numpy().copy()
-        if self.fault == "one ulp":
+        if fault == "one ulp":
             values.view("i4")[divmod(abs(values).argmax(), WIDTH)] += 1
-        if self.fault == "swapped rows":
+        if fault == "swapped rows":
             values[[0, 5]] = values[[5, 0]]
         return inputs - inputs.detach() + torch.from_numpy(values)  # planted
 
@@ -76,7 +77,7 @@ def train(seed, fault=None, step=None, tap=None):
     optimizer = choices.choice(OPTIMIZERS)(model.parameters())
     for now in range(STEPS):
         if fault:
-            model[tap].fault = fault if now == step else None
+            FAULTS[model[tap]] = fault if now == step else None
         optimizer.zero_grad()
         model(torch.randn(8, WIDTH)).square().mean().backward()
         optimizer.step()

@@ -10,6 +10,7 @@ from bisect_repro.analysis.lining_up import line_up
 from bisect_repro.comparison.scan import Scanner
 from bisect_repro.diagnosis.case import open_case
 from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.causes.config.needless_draws import weights_left_unloaded
 from bisect_repro.diagnosis.decide import decide
 from bisect_repro.diagnosis.describe import describe
 from bisect_repro.diagnosis.evidence.provenance import Link
@@ -125,7 +126,8 @@ def test_a_tie_goes_to_the_firmer_link_and_then_to_the_more_telling_sign():
     "shape", [shape for shape in Shape if shape not in THROUGH_PYTHON], ids=lambda shape: shape.name
 )
 def test_a_rule_about_differing_bits_is_not_asked_where_nothing_leads_back(shape):
-    asked = [rule for rule in all_rules() if shape in rule.shapes]
+    # That one reads the weights' names and digests, and follows no trail.
+    asked = [rule for rule in all_rules() if shape in rule.shapes and rule is not weights_left_unloaded]
     assert asked
     assert all(rule.shapes.isdisjoint(AT_A_ROOT) for rule in asked)
 

@@ -341,15 +341,15 @@ def test_ctrl_c_as_a_run_begins_does_not_hang(monkeypatch):
         raise KeyboardInterrupt
 
     def begin():
-        with pytest.raises(KeyboardInterrupt), Spool(plan) as spool, streams.following_streams(spool, plan):
+        with pytest.raises(KeyboardInterrupt), Spool(plan) as spool, streams.following_streams(spool, plan, tuple):
             pass
+        ended.set()
 
     monkeypatch.setattr(streams.ThreadPoolExecutor, "submit", interrupted)
     plan = Plan(output=os.path.abspath("a.h5"), options=Options())
-    thread = threading.Thread(target=begin, daemon=True)
-    thread.start()
-    thread.join(60)
-    assert not thread.is_alive()
+    ended = threading.Event()
+    threading.Thread(target=begin, daemon=True).start()
+    assert ended.wait(60)
 
 
 def check_that_hangs():

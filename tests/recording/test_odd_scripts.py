@@ -16,6 +16,7 @@ from support import FIXTURES, PROGRAM, batch, capture, fit, mlp, run, script
 
 import bisect_repro
 from bisect_repro.errors import CaptureFileError, NotComparableError, UsageError
+from bisect_repro.trace.journal import Journal
 from bisect_repro.trace.reader import Reader
 
 LOOP = """
@@ -55,7 +56,7 @@ def test_closed_and_unwritable_standard_streams():
     loop(during="ctypes.CDLL(None).dprintf(2, b'a library warns' * 50)")
     assert (shell("capture -o a.h5 train.py 2>&-"), shell("capture -o b.h5 train.py 2> /dev/full")) == (0, 0)
     assert shell("compare a.h5 b.h5 --report a.md 2> /dev/full") == shell("compare a.h5 b.h5 >&-") == 0
-    assert shell("compare a.h5 b.h5 > /dev/full") == 2
+    assert shell("compare a.h5 b.h5 > /dev/full") == shell("show a.h5 > /dev/full") == 2
 
 
 def test_deleting_the_output_folder(capsys):
@@ -175,3 +176,13 @@ def test_clear_errors_from_reading():
         pass
     with pytest.raises(UsageError, match="has been closed"):
         trace.activation(1, "0")
+
+
+def test_a_file_that_was_given_up_and_deleted_stops_no_later_one(tmp_path):
+    """HDF5 knows an open file by its inode, which a file system may hand out again."""
+    for number in range(3):
+        path = tmp_path / f"{number}.h5"
+        Journal.create(path).disown()
+        path.unlink()
+    Journal.create(tmp_path / "last.h5").close()
+    assert (tmp_path / "last.h5").stat().st_size
