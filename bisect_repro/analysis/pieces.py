@@ -37,8 +37,6 @@ def notes_on_pieces(runs: PieceRuns, drift: Drift) -> list[str]:
     for side in "AB":
         if rows := sum(each.left_over.get(side, 0) for each in runs.coverage.values()):
             notes.append(f"The outputs for {wording.count(rows, 'row')} that only run {side} has were not compared.")
-    if runs.has_ranks and (runs.a.has_output or runs.b.has_output):
-        notes.append("What the ranks print and write was not compared. Record a figure to have it compared.")
     return notes
 
 

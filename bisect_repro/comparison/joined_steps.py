@@ -32,7 +32,7 @@ def join_dry_update(a: Reader, b: Reader) -> None:
 
 
 def _first_updates(run: Reader) -> int:
-    return sum(look.site.op == Look.UPDATE for look in run.events(0, Kind.STATE))
+    return len(list(run.looks(0, Look.UPDATE)))
 
 
 def join_all_calls(run: Reader) -> None:

@@ -15,7 +15,7 @@ from bisect_repro.options import LEVELS, Options
 from bisect_repro.trace.advice import Advice
 from bisect_repro.trace.arrays import Array, numpy_dtype, row_digests
 from bisect_repro.trace.definitions import MALFORMED, Definitions, fingerprint
-from bisect_repro.trace.events import NO_EVENT, Event, Kind, Operand, Site
+from bisect_repro.trace.events import NO_EVENT, Event, Kind, Look, Operand, Site
 from bisect_repro.trace.fold import can_be_folded, folded_shape, kept_axes, stored_as
 from bisect_repro.trace.layout import Clock, Form
 from bisect_repro.trace.noted import Notes
@@ -409,6 +409,10 @@ class Reader:
         offsets = np.flatnonzero(self.sites_of(*kinds)[sites]).tolist() if kinds else range(len(sites))
         for offset in offsets:
             yield self.event(span.start + offset)
+
+    def looks(self, step: int, look: Look) -> Iterator[Event]:
+        """A step's looks at the program's state that are of one kind."""
+        return (event for event in self.events(step, Kind.STATE) if event.site.op == look)
 
     def sites_of(self, *kinds: Kind) -> NDArray[np.bool_]:
         """For each site, whether it is of one of these kinds."""

@@ -23,6 +23,11 @@ class Share:
     layers: list[Event] = field(default_factory=list)  # the outermost last
     is_passed_on: bool = False  # its output is another share's input
 
+    def gradients(self) -> Iterator[Event]:
+        """Those of its layers' outputs, in the order of the backward pass."""
+        own = {layer.index for layer in self.layers}
+        return (each for each in self.run.events(self.entry.step, Kind.GRADIENT) if each.link in own)
+
 
 @dataclass(eq=False)
 class Call:
@@ -53,9 +58,7 @@ class Call:
 
     @property
     def is_learned_from(self) -> bool:
-        share = self.shares[0]
-        layers = {layer.index for layer in share.layers}
-        return any(each.link in layers for each in share.run.events(self.entry.step, Kind.GRADIENT))
+        return next(self.shares[0].gradients(), None) is not None
 
     def columns_scored(self, number: int) -> Array:
         """The positions of an output that has only so many: those that an argument lists, or else the last."""

@@ -11,7 +11,7 @@ from bisect_repro.comparison.pieces.overlap import Overlap
 from bisect_repro.comparison.pieces.parts import Piece
 from bisect_repro.comparison.pieces.rows import at_shared_places
 from bisect_repro.comparison.pieces.tensors import Tensor
-from bisect_repro.trace.events import Event, Kind, Note, Role, bare_path
+from bisect_repro.trace.events import Event, Note, Role, bare_path
 
 ByCall = dict[Call, list[Piece]]
 _WITHIN_A_MODEL = (Joined.COPIES, Joined.SUM)  # a layer that is cut along its inputs gives each rank a partial sum
@@ -87,8 +87,6 @@ def output_gradient(overlap: Overlap) -> Tensor | None:
     by_call: ByCall = defaultdict(list)
     for call in overlap.by_call:
         for share in (each for each in call.shares if not each.is_passed_on):
-            own = {layer.index for layer in share.layers}
-            gradients = (each for each in share.run.events(share.entry.step, Kind.GRADIENT) if each.link in own)
-            first = next((each for each in gradients if each.operands[0].slot.shape), None)
+            first = next((each for each in share.gradients() if each.operands[0].slot.shape), None)
             by_call[call] += [Piece(share.run, first, first.operands[0])] if first else []
     return next(tensors_at(overlap, "", {call: each for call, each in by_call.items() if each}, decides=True), None)

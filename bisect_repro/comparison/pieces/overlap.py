@@ -163,6 +163,12 @@ def _common_length(a: Array, b: Array) -> int:
     return int(differing[0]) if len(differing) else length
 
 
+def _closest(values: Array, candidates: Free) -> tuple[Sequence | None, int]:
+    """The sequence that begins with most of these tokens, and how many that is."""
+    lengths = ((other, _common_length(values, other.values)) for other in candidates)
+    return max(lengths, key=lambda each: each[1], default=(None, 0))
+
+
 def _made_of_others(own: Free, others: Free) -> Iterator[Match]:
     """Sequences that the other run has one piece after another: packed against apart, or whole against in chunks."""
     by_first = _by_first_token(others)
@@ -216,11 +222,10 @@ def _with_the_same_beginning(own: Free, others: Free) -> Iterator[Match]:
     by_first = _by_first_token(others)
     for sequence in [each for each in own if each.is_generated]:
         candidates = by_first.get(int(sequence.values[0]), {})
-        lengths = {other: _common_length(sequence.values, other.values) for other in candidates}
-        other = max(lengths, key=lengths.__getitem__, default=None)
-        if other and lengths[other] >= len(sequence.first.columns):
+        other, length = _closest(sequence.values, candidates)
+        if other and length >= len(sequence.first.columns):
             del own[sequence], others[other], candidates[other]
-            yield Match(sequence, other, 0, 0, lengths[other], part_ways=True)
+            yield Match(sequence, other, 0, 0, length, part_ways=True)
 
 
 def _behind_padding(own: Free, others: Free) -> Iterator[Match]:
@@ -230,12 +235,11 @@ def _behind_padding(own: Free, others: Free) -> Iterator[Match]:
         start = int(np.argmax(sequence.values != sequence.values[0]))
         rest = sequence.values[start:]
         candidates = by_first.get(int(rest[0]), {})
-        lengths = {other: _common_length(rest, other.values) for other in candidates}
-        other = max(lengths, key=lengths.__getitem__, default=None)
+        other, length = _closest(rest, candidates)
         if not (start and other and (sequence.is_generated or other.is_generated)):
             continue
         prompt = len(other.first.columns) if other.is_generated else len(sequence.first.columns) - start
-        if lengths[other] >= prompt:
+        if length >= prompt:
             del own[sequence], others[other], candidates[other]
-            part_ways = lengths[other] < min(len(rest), len(other.values))
-            yield Match(sequence, other, start, 0, lengths[other], part_ways, is_padded=True)
+            part_ways = length < min(len(rest), len(other.values))
+            yield Match(sequence, other, start, 0, length, part_ways, is_padded=True)

@@ -88,7 +88,7 @@ def _is_reduced_in_time(gradient: Tensor, side: str) -> bool:
 
 
 def _digest_after_update(gradient: Piece) -> int | None:
-    looks = (look for look in gradient.run.events(gradient.event.step, Kind.STATE) if look.site.op == Look.UPDATE)
+    looks = gradient.run.looks(gradient.event.step, Look.UPDATE)
     weights = (weight for look in looks for weight in look.operands)
     return next((weight.digest for weight in weights if weight.slot.name == gradient.operand.slot.name), None)
 

@@ -13,7 +13,7 @@ from bisect_repro.comparison.pieces.tensors import Tensor
 from bisect_repro.diagnosis.evidence.pieces import Beyond
 from bisect_repro.diagnosis.evidence.work import OTHER
 from bisect_repro.trace.arrays import Array
-from bisect_repro.trace.events import Holds, Kind, Look, Role, bare_path
+from bisect_repro.trace.events import Holds, Look, Role, bare_path
 from bisect_repro.trace.reader import Reader
 
 _SLACK = 3  # times the limit, since a fit leaves the rounding of both runs
@@ -40,9 +40,8 @@ def _multiples(columns: Sequence[Array], target: Array, limit: float) -> list[fl
     return (1 / inverses).tolist() if fits else None
 
 
-def factors_by_rank(beyond: Beyond, tensor: Tensor | None = None) -> list[float] | None:
+def factors_by_rank(beyond: Beyond, tensor: Tensor) -> list[float] | None:
     """How many times too large each piece of a tensor is. None if it is not just too large or too small."""
-    tensor = tensor or beyond.tensor
     side, target = tensor.fit.side(beyond.side), _reference(beyond, tensor)
     factors = [math.nan] * len(side.parts)
     for whole in assembled(side.parts, side.layout, tensor.fit.shape):
@@ -86,8 +85,6 @@ def reduction_that_would_mend(beyond: Beyond) -> Joined | None:
     """How copies that differ from each other would have to be joined in order to give the other run's tensor."""
     found = beyond.tensor.fit
     side = found.side(beyond.side)
-    if not copies_differ(beyond):
-        return None
     for way in (Joined.SUM, Joined.MEAN):
         joined = fit(side.parts, found.side(OTHER[beyond.side]).parts, [way])
         if joined and joined.error <= _SLACK * beyond.limit:
@@ -128,7 +125,7 @@ def replicas_that_drifted(ranks: Sequence[Reader], step: int, replicated: set[st
     for earlier in range(step):
         first: dict[str, int] = {}
         for run in ranks:
-            looks = (look for look in run.events(earlier, Kind.STATE) if look.site.op == Look.UPDATE)
+            looks = run.looks(earlier, Look.UPDATE)
             for weight in (each for look in looks for each in look.of_role(Role.OUTPUT)):
                 name = bare_path(weight.slot.name) or ""
                 is_a_copy = weight.slot.holds is Holds.PARAMETER and name in replicated

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from bisect_repro.diagnosis.evidence.needless import load_that_left_the_draw, only_predicts, was_only_renamed
 from bisect_repro.diagnosis.evidence.work import OTHER
 from bisect_repro.diagnosis.symptom import Symptom
-from bisect_repro.trace.events import NO_EVENT, Holds, Kind, Look, Operand, Role, Stack, Tag, bare_path
+from bisect_repro.trace.events import NO_EVENT, Holds, Look, Operand, Role, Stack, Tag, bare_path
 from bisect_repro.trace.notes import Restoration
 from bisect_repro.trace.reader import Reader
 
@@ -52,7 +52,7 @@ def _still_as_initialised(symptom: Symptom) -> Unloaded | None:
     if len(differing) == len(weights) or not any(_was_drawn(resumed, got) for _, got in differing):
         return None
     missing = [bare_path(got.slot.name) or "" for _, got in differing]
-    saves = (each for each in whole.events(abs(symptom.runs.offset), Kind.STATE) if each.site.op == Look.SAVED)
+    saves = whole.looks(abs(symptom.runs.offset), Look.SAVED)
     saved = {operand.digest: operand.slot.name for save in saves for operand in save.operands}
     names = [saved[wanted.digest] for wanted, _ in differing if wanted.digest in saved]
     unexpected = [name for name in names if not name.endswith(tuple(missing))]

@@ -118,7 +118,7 @@ def replicas_drift(symptom: Symptom) -> Iterator[Hypothesis]:
     gradients = runs.step(runs.steps[0]).results.by_look[Look.GRADIENTS]
     replicated = {each.name for each in gradients if not each.fit.side(beyond.side).layout.cuts}
     if drift := arithmetic.replicas_that_drifted(runs.ranks[beyond.side], symptom.step, replicated):
-        updates = (each for each in runs.side(beyond.side).events(drift[0], Kind.STATE) if each.site.op == Look.UPDATE)
+        updates = runs.side(beyond.side).looks(drift[0], Look.UPDATE)
         origin = next((update.site.stack for update in updates), ())
         # Ranks that only round differently drift too, and their error then grows slowly.
         support = Support.OBSERVED if symptom.shape is Shape.ERROR_JUMPS else Support.CONSISTENT

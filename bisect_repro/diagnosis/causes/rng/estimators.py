@@ -133,9 +133,8 @@ def other_random_state(symptom: Symptom) -> Iterator[Hypothesis]:
         return
     if Argument.CLASS in symptom.arguments.names:
         return
-    if (
-        symptom.phase is Phase.USE and len(symptom.arguments.changes) > 1
-    ):  # a loaded one has forgotten how it was fitted
+    # A loaded one has forgotten how it was fitted.
+    if symptom.phase is Phase.USE and len(symptom.arguments.changes) > 1:
         return
     for change in symptom.arguments.changes:
         owner = owner_of(symptom.run(), call, change.name)
