@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from bisect_repro.analysis.advice import options_given, without_advice
@@ -46,9 +47,10 @@ def compare(
         progress: Show progress bars, if stderr is a terminal.
     """
     tolerance = chosen_tolerance(tolerant, rtol, atol, names, only)
-    if b is None and tolerance is None:
-        raise UsageError(_ONE_CAPTURE)
-    b = a if b is None else b
+    if b is None:
+        if tolerance is None:
+            raise UsageError(_ONE_CAPTURE)
+        b, tolerance = a, replace(tolerance, is_of_one_run=True)
     try:
         with Bars(progress) as bars:
             if needs_unpacking(Path(a)) or needs_unpacking(Path(b)):

@@ -9,6 +9,7 @@ from bisect_repro.errors import UsageError
 
 LEVELS = ("steps", "layers", "ops")  # from coarse to fine
 DEFAULT_BUDGET = 128 * 2**20
+GRAFT_BUDGET = 4 * 2**30
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 
 StepRanges = tuple[tuple[int, int | None], ...]
@@ -21,6 +22,21 @@ class Grain(NamedTuple):
     functions: tuple[str, ...] = ()  # in these, it also multiplies how many visits of each statement are recorded
 
 
+class GraftStep(NamedTuple):
+    """The step in which layers keep the values of their inputs too, from a budget of their own."""
+
+    number: int
+    budget: int
+    depth: int | None = None  # how many parts the path of such a layer has at most
+
+    def covers(self, step: int, layer: str | None) -> bool:
+        return step == self.number and (self.depth is None or depth_of(layer) <= self.depth)
+
+
+def depth_of(layer: str | None) -> int:
+    return layer.count(".") + 1 if layer else 0
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
     level: str = "ops"
@@ -31,6 +47,7 @@ class Options:
     inside: bool = False  # look inside compiled calls, which is slow
     digest: str = "auto"  # where tensors are digested
     lines: Grain | None = None  # record the user's statements too
+    graft_step: GraftStep | None = None
 
     def __post_init__(self) -> None:
         if self.level not in LEVELS:

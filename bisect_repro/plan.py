@@ -11,7 +11,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from bisect_repro.options import Grain, Options
+from bisect_repro.options import GraftStep, Grain, Options
 
 SPOOL_VARIABLE = "BISECT_REPRO_SPOOL"
 VIEW_VARIABLE = "BISECT_REPRO_VIEW"  # the store, in a run that is to have a private view of the files
@@ -73,6 +73,36 @@ class UndoneCall(NamedTuple):
     attribute: str | None
 
 
+class Point(NamedTuple):
+    """One tensor at the edge of a layer, by a name that holds in every run of a program."""
+
+    model: str | None
+    layer: str | None
+    call: int  # how many of that layer's calls have ended before, since the run began
+    part: str  # an input, an output, or the gradient of an output
+    name: str
+
+
+class Graft(NamedTuple):
+    """Another run's values, to be put in place of one tensor."""
+
+    point: Point
+    file: str
+    is_apart: bool  # the tensor is also an earlier point's, and needs values of its own
+
+
+INPUT, OUTPUT, GRADIENT = "input", "output", "gradient"
+
+
+def grafts_path(folder: Path, rank: int) -> Path:
+    return folder / f"grafts-{rank}.json"
+
+
+def grafts_made_path(folder: Path, rank: int) -> Path:
+    """The file in which a run lists the points that it has replaced, one to a line."""
+    return folder / f"made-{rank}.jsonl"
+
+
 class OpToSave(NamedTuple):
     step: int
     op: str
@@ -124,6 +154,8 @@ class Plan:
     steady_names: bool = False  # from `tempfile`
     steady_clock: Clock | None = None
     pinned_results: str | None = None  # the folder with what the pinned statements gave in the first run
+    grafts: str | None = None  # the folder that lists them
+    most_bits: int | None = None  # the model computes with a bit less than each type has, and with at most these
 
     def save(self, spool: Path) -> None:
         (spool / "plan.json").write_text(json.dumps(asdict(self)))
@@ -150,6 +182,7 @@ class Plan:
         fields = {name: _tuples(value) for name, value in json.loads((spool / "plan.json").read_text()).items()}
         options = {name: _tuples(value) for name, value in fields["options"].items()}
         options["lines"] = options["lines"] and Grain._make(options["lines"])
+        options["graft_step"] = options["graft_step"] and GraftStep._make(options["graft_step"])
         fields["options"] = Options(**options)
         fields["snippets"] = tuple(map(Snippet._make, fields["snippets"]))
         fields["steady_clock"] = fields["steady_clock"] and Clock._make(fields["steady_clock"])

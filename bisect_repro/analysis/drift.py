@@ -4,6 +4,7 @@ import math
 from itertools import chain
 
 from bisect_repro.analysis.fields import MeasuredError, ToleranceSummary
+from bisect_repro.analysis.ranking import ranked_by_estimate
 from bisect_repro.comparison.inheritance import Inheritance
 from bisect_repro.comparison.pairs import Pair
 from bisect_repro.comparison.roots import Root, Tracer
@@ -11,6 +12,7 @@ from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import Scan
 from bisect_repro.comparison.tolerance import Drift, Measurement, Tolerance
 from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.describe import case_of, describe
 from bisect_repro.diagnosis.excess_cases import case_for_growth, case_for_jump
 from bisect_repro.diagnosis.findings import Finding
@@ -63,11 +65,14 @@ def tolerance_to_json(
 ) -> ToleranceSummary:
     """The figures of a tolerant comparison. With a changed value, no tolerance would pass."""
     most_telling = drift.first_too_large or drift.worst
-    return {
+    limit = most_telling.limit if most_telling else None
+    if tolerance.noise and not drift.first_too_large:  # then each tensor has its own
+        limit = drift.limit_of_results
+    summary: ToleranceSummary = {
         "rtol": tolerance.rtol,
         "atol": tolerance.atol,
         "names": None if tolerance.names is None else dict(tolerance.names),
-        "limit": most_telling.limit if most_telling else None,
+        "limit": limit,
         "first_bit_difference": first_bit.to_dict() if first_bit else None,
         "first_too_large": _place(drift.first_too_large),
         "first_not_finite": _place(drift.first_not_finite),
@@ -80,6 +85,16 @@ def tolerance_to_json(
         "tensors_estimated": drift.estimated,
         "tensors_unmeasured": drift.unmeasured,
     }
+    if tolerance.noise:
+        summary["limits_are_measured"] = True
+    return summary
+
+
+def with_ranking(summary: ToleranceSummary, findings: list[Finding], drift: Drift) -> ToleranceSummary:
+    """Where precision is at fault, every layer adds some error, and the user has to choose among them."""
+    if not (findings and findings[0].cause is Cause.PRECISION):
+        return summary
+    return summary | {"layers": ranked_by_estimate(drift.first_layers), "layers_are_estimates": True}
 
 
 def _pattern(drift: Drift) -> str | None:

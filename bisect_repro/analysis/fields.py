@@ -85,6 +85,16 @@ class TokenGap(TypedDict):
     gap: float | None  # run B's log-probability of the next token, less run A's
 
 
+class AddedError(TypedDict):
+    """The error that a layer adds by itself."""
+
+    layer: str
+    phase: str
+    error: float | None  # None if the shapes or whole numbers differ
+    limit: float | None  # what rounding explains. None unless grafts have measured it
+    too_large: bool
+
+
 class ToleranceSummary(TypedDict):
     rtol: float | None
     atol: float | None
@@ -105,6 +115,9 @@ class ToleranceSummary(TypedDict):
     unpaired: NotRequired[dict[str, list[str]]]
     tokens: NotRequired[list[TokenGap]]
     only: NotRequired[list[str]]
+    layers: NotRequired[list[AddedError]]  # the worst first
+    layers_are_estimates: NotRequired[bool]  # from two plain runs, with no graft
+    limits_are_measured: NotRequired[bool]  # each tensor's, by a run with fewer bits
 
 
 class Experiment(TypedDict):

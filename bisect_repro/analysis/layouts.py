@@ -1,6 +1,5 @@
 """Chooses the comparisons that need all the ranks of both runs at once."""
 
-import os
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -26,8 +25,7 @@ def diagnose_layouts(
 ) -> Outcome | None:
     """None if the runs are to be compared rank by rank."""
     first_a, first_b = a[min(a)], b[min(b)]
-    is_one_run = os.path.isfile(first_a) and os.path.isfile(first_b) and os.path.samefile(first_a, first_b)
-    if len(a) == len(b) and not (tolerance and (len(a) > 1 or tolerance.only or is_one_run)):
+    if len(a) == len(b) and not (tolerance and (len(a) > 1 or tolerance.only or tolerance.is_of_one_run)):
         return None
     with ExitStack() as opened:
         leads = [opened.enter_context(Reader(file)) for file in (first_a, first_b)]
@@ -39,7 +37,7 @@ def diagnose_layouts(
         )
         if tolerance.only:
             return diagnose_by_name(NamedRuns(ranks_a, ranks_b, tolerance.only), tolerance, progress, gather)
-        if is_one_run:
+        if tolerance.is_of_one_run:
             return diagnose_by_name(OwnCalls(ranks_a), tolerance, progress, gather)
         if leads[0].ranks == leads[1].ranks and not (len(a) == len(b) and have_other_layouts(ranks_a, ranks_b)):
             return None

@@ -29,6 +29,7 @@ _HEADLINES = {
     Missing.LAYOUT: "the ranks could not be lined up",
     Missing.TOKENS: "the runs go on with other tokens",
     Missing.TIE: "the runs chose other tokens at a near-tie",
+    Missing.NOISE: "rounding alone drives the runs far apart",
     Missing.UNCLEAR: "an output differs, and may be a time or a result",
     Missing.UNREAD: "an output could not be read",
 }

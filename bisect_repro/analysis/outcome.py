@@ -6,7 +6,7 @@ from typing import Any
 
 from bisect_repro.analysis import coverage, missing, paired_names, pieces
 from bisect_repro.analysis.changed_values import changed_value, findings_to_report
-from bisect_repro.analysis.drift import finding_beyond_tolerance, tolerance_to_json
+from bisect_repro.analysis.drift import finding_beyond_tolerance, tolerance_to_json, with_ranking
 from bisect_repro.analysis.explaining import findings_of, for_unlike_runs
 from bisect_repro.analysis.fields import (
     CheckSummary,
@@ -137,12 +137,12 @@ def diagnose_by_name(
     outcome = _outcome(runs, _verdict(runs, bool(findings), exact=False), findings, compared)
     if not findings:
         outcome = with_missing(
-            outcome, ([] if tolerance.only else missing.missing_results(runs)) + lacking + _drowned(drift)
+            outcome, ([] if tolerance.only else missing.missing_results(runs)) + lacking + _undecided(drift)
         )
     return replace(
         outcome,
         unobserved=[*outcome.unobserved, *notes, *_undone(drift), *_unmeasured(drift)],
-        tolerance=measured,
+        tolerance=with_ranking(measured, findings, drift),
         is_by_name=True,
         details=gather(runs, Scan(), next(iter(findings), None)) if gather else None,
     )
@@ -184,9 +184,9 @@ def _within(
     first_bit = outcome.findings[0] if outcome.findings else None
     of_unknown_size = _of_unknown_size(scan, drift)
     changed = changed_value(runs, first_bit) if first_bit and not of_unknown_size else None
-    outcome = replace(outcome, tolerance=tolerance_to_json(tolerance, drift, first_bit, changed))
+    measured = tolerance_to_json(tolerance, drift, first_bit, changed)
     if first_bit is None:
-        return outcome
+        return replace(outcome, tolerance=measured)
     if not drift.paired:
         raise NotComparableError(
             "A tolerant comparison needs layers or recorded tensors, and these captures share none."
@@ -200,10 +200,11 @@ def _within(
         outcome,
         verdict=_verdict(runs, bool(findings), exact=False),
         findings=findings,
+        tolerance=with_ranking(measured, findings, drift),
         compared=coverage.amount_compared(layers, layers.steps, 0, drift.layers),
         unobserved=outcome.unobserved + notes + _unmeasured(drift),
     )
-    return outcome if findings else with_missing(outcome, of_unknown_size + _drowned(drift))
+    return outcome if findings else with_missing(outcome, of_unknown_size + _undecided(drift))
 
 
 def _of_unknown_size(scan: Scan, drift: Drift) -> list[NotCompared]:
@@ -221,6 +222,21 @@ def _of_unknown_size(scan: Scan, drift: Drift) -> list[NotCompared]:
         "kept. Save it or pass it to run.record, so that the difference can be measured."
     )
     return [missing.entry(Missing.SIZE, text, noticed.a.site.stack)]
+
+
+def _undecided(drift: Drift) -> list[NotCompared]:
+    return _drowned(drift) + _swamped(drift)
+
+
+def _swamped(drift: Drift) -> list[NotCompared]:
+    if drift.swamped is None:
+        return []
+    pair = drift.swamped.pair
+    text = (
+        f"At step {pair.a.step}, {wording.tensor(pair, drift.swamped.operands)} is far apart, and rounding alone moves "
+        "it as far. So later steps say nothing of a fault. Compare fewer steps."
+    )
+    return [missing.entry(Missing.NOISE, text, pair.a.site.stack)]
 
 
 def _drowned(drift: Drift) -> list[NotCompared]:

@@ -10,9 +10,11 @@ from typing import Annotated
 
 import typer
 
+from bisect_repro.cli.names import NamePairs, parse_names
 from bisect_repro.cli.streams import AsJson, BundleFile, IncludeValues, Outputs, ReportFiles, deliver, note
 from bisect_repro.errors import UsageError
 from bisect_repro.launch.command import resolve
+from bisect_repro.options import GRAFT_BUDGET, parse_size
 from bisect_repro.outputs import check_can_record, check_output
 from bisect_repro.protection.store import FOLDER_PREFIX
 
@@ -24,6 +26,16 @@ def check(
     against: Annotated[str | None, typer.Option(metavar="'COMMAND'", help="Compare with this other command.")] = None,
     resume: Annotated[
         str | None, typer.Option(metavar="'COMMAND'", help="Resume with this command, and find what that loses.")
+    ] = None,
+    tolerant: Annotated[
+        bool, typer.Option("--tolerant", help="With --against: accept rounding, and find each layer that adds more.")
+    ] = False,
+    rtol: Annotated[
+        float | None, typer.Option(help="A limit of your own, in place of the measured ones. Implies --tolerant.")
+    ] = None,
+    names: NamePairs = None,
+    budget: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="With --tolerant: disk for each run's tensors.  [default: 4GB]")
     ] = None,
     runs: Annotated[int, typer.Option(min=2, metavar="N", help="Runs in each comparison. More find rarer faults.")] = 2,
     max_steps: Annotated[
@@ -53,6 +65,7 @@ def check(
     Exits 0 if the runs agree, 1 if they diverge, and 2 on any trouble.
     """
     check_can_record()
+    from bisect_repro.comparison.tolerance import chosen_tolerance
     from bisect_repro.experiments.bench import Bench
     from bisect_repro.experiments.check import Investigation
     from bisect_repro.experiments.patch import with_patch_written
@@ -63,6 +76,12 @@ def check(
         raise UsageError(
             "--resume runs both commands to their ends, and goes with no --against, --max-steps or --patch."
         )
+    tolerance = chosen_tolerance(tolerant, rtol, None, parse_names(names))
+    if tolerance and (against is None or patch):
+        raise UsageError("--tolerant compares two commands. It needs --against, and goes with no --patch.")
+    if budget is not None and not tolerance:
+        raise UsageError("--budget is for the tensors that --tolerant grafts.")
+    disk = GRAFT_BUDGET if budget is None else parse_size(budget)
     second, option = (against, "--against") if resume is None else (resume, "--resume")
     words, other = resolve(command or []), None if second is None else resolve(_split(second, option))
     outputs = Outputs(as_json, report, bundle, include_values)
@@ -83,6 +102,8 @@ def check(
             max_steps=max_steps,
             wants_patch=patch is not None,
             resumes=resume is not None,
+            tolerance=tolerance,
+            budget=disk,
         )
         outcome = investigation.run()
     if patch and investigation.patch:

@@ -3,8 +3,8 @@ from typing import Annotated
 
 import typer
 
+from bisect_repro.cli.names import NamePairs, parse_names
 from bisect_repro.cli.streams import AsJson, BundleFile, IncludeValues, Outputs, ReportFiles, deliver
-from bisect_repro.errors import UsageError
 
 
 def compare(
@@ -25,14 +25,7 @@ def compare(
     atol: Annotated[
         float | None, typer.Option(help="Absolute limit on a tensor's RMS error. Implies --tolerant.")
     ] = None,
-    mapped: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--map",
-            metavar="A_NAME=B_NAME",
-            help="Pair a layer or recorded tensor with its name in a port. Can be repeated. Implies --tolerant.",
-        ),
-    ] = None,
+    mapped: NamePairs = None,
     only: Annotated[
         list[str] | None,
         typer.Option(
@@ -60,17 +53,10 @@ def compare(
         tolerant=tolerant,
         rtol=rtol,
         atol=atol,
-        names=_names(mapped),
+        names=parse_names(mapped),
         only=only or (),
         step_offset=step_offset,
         progress=True,
     )
     deliver(result, outputs)
     raise typer.Exit(result.exit_code)
-
-
-def _names(mapped: list[str] | None) -> dict[str, str] | None:
-    for entry in mapped or ():
-        if "=" not in entry:
-            raise UsageError(f"Cannot read --map {entry}. Write the name in A, then =, then the name in B.")
-    return dict(entry.split("=", 1) for entry in mapped) if mapped else None

@@ -8,6 +8,11 @@ import numpy as np
 from bisect_repro.comparison.pairs import Operands
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.trace.arrays import Array, as_real, is_inexact
+from bisect_repro.trace.events import Kind, Look, Operand
+from bisect_repro.trace.reader import Reader
+
+_FEWEST_IN_BRIEF = 2**14
+_LEAST_IN_BRIEF = 1e-12  # float32 still holds the squares of such a tensor's larger values
 
 
 @dataclass(frozen=True)
@@ -27,16 +32,48 @@ class Gap:
         return self.distance / self.norm if self.norm else 0.0
 
 
-def measure(runs: Runs, operands: Operands) -> Gap | None:
+def measure(runs: Runs, operands: Operands, *, in_brief: bool = False) -> Gap | None:
+    """With `in_brief`, a large tensor gets its distance and its norm alone, which is many times faster."""
     if operands.a.slot.shape != operands.b.slot.shape:
         return None
     a, b = runs.a.value(operands.a), runs.b.value(operands.b)
     if a is not None and b is not None:
-        return gap_between(a, b)
+        a, b = _without_loss_scales(runs, operands, a, b)
+        return (in_brief and _brief_gap(a, b)) or gap_between(a, b)
     a, b = runs.a.sketch(operands.a), runs.b.sketch(operands.b)
     if a is None or b is None or _say_nothing(a, b):
         return None
-    return gap_between_sketches(a, b, math.prod(operands.a.slot.shape))
+    return gap_between_sketches(*_without_loss_scales(runs, operands, a, b), math.prod(operands.a.slot.shape))
+
+
+def _without_loss_scales(runs: Runs, operands: Operands, a: Array, b: Array) -> tuple[Array, Array]:
+    scale_a, scale_b = loss_scale(runs.a, operands.a), loss_scale(runs.b, operands.b)
+    if scale_a == scale_b:
+        return a, b
+    return a.astype(np.float64) / scale_a, b.astype(np.float64) / scale_b
+
+
+def loss_scale(run: Reader, tensor: Operand) -> float:
+    """The factor that a loss, and the gradients of layers that follow from it, were given to keep them in range."""
+    if not run.scales_its_loss or tensor.part is not None:
+        return 1.0
+    event = run.event(tensor.event)
+    if event.site.kind not in (Kind.LOSS, Kind.GRADIENT):
+        return 1.0
+    scales = (run.value(look.operands[0]) for look in run.looks(event.step, Look.SCALER) if look.index < event.index)
+    return next((float(scale.item()) for scale in scales if scale is not None and scale.item()), 1.0)
+
+
+def _brief_gap(a: Array, b: Array) -> Gap | None:
+    """None for a small tensor, and for one whose sums are not finite or may have vanished."""
+    if a.size < _FEWEST_IN_BRIEF or "c" in (a.dtype.kind, b.dtype.kind):
+        return None
+    x, y = as_real(a), as_real(b)
+    with np.errstate(all="ignore"):
+        distance, *norms = (math.sqrt(np.dot(values, values)) for values in (x - y, x, y))
+    if not all(_LEAST_IN_BRIEF < length < math.inf for length in (distance, *norms)):
+        return None
+    return Gap(a.size, distance, max(norms), estimated=False)
 
 
 def is_drowned(runs: Runs, operands: Operands) -> bool:

@@ -101,9 +101,12 @@ class RefactorRuns(PortRuns):
         a, b = self.a.event(index_a), self.b.event(index_b)
         if a.site.kind is Kind.STATE:
             return Pair(a, replace(b, operands=tuple(filter(None, map(self._renamed, b.operands)))))
-        match = self._by_names.get((name_of(a.site), name_of(b.site)))
+        match = self.match_of(a, b)
         pair = self._columns(a, b, *match.columns) if match and match.columns else super()._read_pair(index_a, index_b)
         return pair if self._decides(a, match) else locating(pair)
+
+    def match_of(self, a: Event, b: Event) -> Match | None:
+        return self._by_names.get((name_of(a.site), name_of(b.site)))
 
     def _decides(self, event: Event, match: Match | None) -> bool:
         if self._is_port and (match is None or match.by is By.NAME or match.a == match.b):

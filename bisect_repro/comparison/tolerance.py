@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from bisect_repro.comparison.measure import Gap, is_drowned, measure
+from bisect_repro.comparison.noise import Noise
 from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.comparison.regions import leads_to_any
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import LOOKS, holds_a_result
 from bisect_repro.errors import UsageError
 from bisect_repro.trace.arrays import is_inexact
-from bisect_repro.trace.events import Holds, Kind, Role, Setting, Site, bare_path
+from bisect_repro.trace.events import Holds, Kind, Look, Role, Setting, Site, bare_path
+from bisect_repro.trace.precision import FRACTION_BITS
 from bisect_repro.trace.reader import Reader
 
 # The relative L2 error that rounding can reach over a deep model.
@@ -21,6 +23,8 @@ _FLOAT8_LIMIT = 0.25
 _STAND_INS: dict[Setting, str] = {"tf32": "tf32", "bf16": "bfloat16"}
 _JUMP_FACTOR = 30
 _MAX_UNDONE = 8
+_MOST_GROWTH = 3  # from the largest error so far to the next, where rounding alone is at work
+_SWAMPED = 0.25  # results that are so far apart do not agree, whatever has moved them
 _NOISE_FLOOR = 0.05  # of the largest gradient in the step
 
 
@@ -32,6 +36,8 @@ class Tolerance:
     atol: float | None = None
     names: Mapping[str, str] | None = None  # pairs run A's named tensors with run B's, as for a port
     only: tuple[str, ...] = ()  # the names of all that is to be compared
+    is_of_one_run: bool = False  # what it generates is compared with its own forward passes
+    noise: Noise | None = None  # sets each tensor's limit, where an experiment has measured it
 
 
 def chosen_tolerance(
@@ -65,6 +71,19 @@ class Measurement:
     def too_large(self) -> bool:
         return self.error > self.limit or bool(self.gap and self.gap.not_finite)
 
+    @property
+    def is_on_the_way(self) -> bool:
+        """Whether it is an inner layer's output or a gradient, as opposed to what the model is given or gives."""
+        site = self.pair.a.site
+        is_inner_layer = site.kind is Kind.LAYER and bool(bare_path(site.module))
+        return is_inner_layer or site.kind is Kind.GRADIENT or site.op == Look.GRADIENTS
+
+    def is_inherited(self, before: float, tolerance: Tolerance) -> bool:
+        """Whether an error on the way is no more than the largest `before` it can grow into, under a fixed limit."""
+        if tolerance.rtol is not None or tolerance.noise or not self.is_on_the_way:
+            return False
+        return self.gap is not None and not self.gap.not_finite and self.error <= _MOST_GROWTH * before
+
 
 @dataclass
 class Drift:
@@ -76,6 +95,9 @@ class Drift:
     amplifier: str = ""  # a known way in which a small difference makes that error at once
     undone: list[Pair] = field(default_factory=list)  # layers beyond the limit, from which agreeing ones are computed
     drowned: Pair | None = None  # a recorded or saved tensor whose error the sketches cannot show
+    swamped: Measurement | None = None  # a result that is far off, and passes because rounding moves it as far
+    first_layers: list[Measurement] = field(default_factory=list)  # of the first step in which any differs
+    limit_of_results: float | None = None
     by_step: dict[int, float] = field(default_factory=dict)
     measured: int = 0
     estimated: int = 0
@@ -108,16 +130,17 @@ class DriftMeter:
         self._coarsest = max(map(limit_of_settings, (runs.a, runs.b)))
         self._noisy_layers: set[str] = set()
         self._drift = Drift()
-        self._really_too_large = self._skips_shadows = False
+        self._really_too_large = self._skips_shadows = self._fails = False
+        self._are_of_one_precision = coarsest_type(runs.a) == coarsest_type(runs.b)
 
     def run(self, advance: Callable[[int], object] | None = None) -> Drift:
         """Measure every step."""
         drift = self._measure(advance)
         # A shadow run can show where an error begins, but only if the real run is beyond the limit in that step.
-        if drift.first_too_large is None or self._really_too_large or self._runs.shadows_count:
-            return drift
-        self._drift, self._skips_shadows = Drift(), True
-        return self._measure(None)
+        if drift.first_too_large and not (self._really_too_large or self._runs.shadows_count):
+            self._drift, self._skips_shadows, self._fails = Drift(), True, False
+            drift = self._measure(None)
+        return drift if self._fails else replace(drift, first_too_large=None)
 
     def _measure(self, advance: Callable[[int], object] | None) -> Drift:
         for step in self._runs.steps:
@@ -146,27 +169,28 @@ class DriftMeter:
         self._drift.undone += [pair for pair in beyond if pair.a.index in undone]
         return [measurement for measurement in measurements if measurement.pair.a.index not in undone]
 
-    def measurements(self, step: int) -> Iterator[Measurement]:
-        """Measure every tensor that differs in one step."""
+    def measurements(self, step: int, *, with_inputs: bool = False) -> Iterator[Measurement]:
+        """Measure every tensor that differs in one step and, if their values were kept, the inputs of its layers."""
         for pair in self._runs.pairs(step, *LOOKS, Kind.STATE):
             if self._skips_shadows and pair.only_locates:
                 continue
             self._drift.paired += 1
             self._drift.layers += pair.kind in (Kind.LAYER, Kind.RECORD)
             self._coarsest = max(self._coarsest, limit_of(pair.a.site), limit_of(pair.b.site))
-            yield from self._measure_pair(pair)
+            if with_inputs and pair.kind is Kind.LAYER:
+                yield from self._measure_pair(pair, pair.of_role(Role.INPUT))
+            yield from self._measure_pair(pair, pair.of_role(Role.OUTPUT))
 
-    def _measure_pair(self, pair: Pair) -> Iterator[Measurement]:
-        outputs = pair.of_role(Role.OUTPUT)
+    def _measure_pair(self, pair: Pair, outputs: list[Operands]) -> Iterator[Measurement]:
         if pair.kind is Kind.STATE:
             outputs = [out for out in outputs if holds_a_result(pair, out)]
         if outputs and outputs[0].a.slot.holds in (Holds.GRADIENT, Holds.SAVED):
             # A gradient that is zero in exact arithmetic is pure rounding, and must not be judged by its own size.
             # Neither must its moments, which a checkpoint holds. So the tensors that agree are measured too.
-            gaps = [(out, measure(self._runs, out)) for out in outputs if out.differ or out.comparable]
+            gaps = [(out, measure(self._runs, out, in_brief=True)) for out in outputs if out.differ or out.comparable]
             floor = _noise_floor(gaps)
         else:
-            gaps = [(out, measure(self._runs, out)) for out in outputs if out.differ]
+            gaps = [(out, measure(self._runs, out, in_brief=True)) for out in outputs if out.differ]
             floor = 0.0
         for operands, gap in gaps:
             if operands.differ and (measurement := self._judge(pair, operands, gap, floor)):
@@ -175,7 +199,7 @@ class DriftMeter:
     def _judge(self, pair: Pair, operands: Operands, gap: Gap | None, floor: float) -> Measurement | None:
         slot, other, rtol = operands.a.slot, operands.b.slot, self._tolerance.rtol
         if slot.shape != other.shape or (not is_inexact(slot.dtype) and slot.dtype == other.dtype):
-            return Measurement(pair, operands, None, math.inf, rtol or 0.0)
+            return Measurement(pair, operands, None, math.inf, rtol or self._limit_of_whole_numbers(pair, operands))
         if gap is None:
             self._drift.unmeasured += pair.kind is not Kind.STATE or slot.holds in (Holds.GRADIENT, Holds.SAVED)
             if (pair.kind is Kind.RECORD or slot.holds is Holds.SAVED) and is_drowned(self._runs, operands):
@@ -186,10 +210,40 @@ class DriftMeter:
             self._noisy_layers.add(_layer_of(slot.name))
         excess = max(_rms(gap.distance, gap) - (self._tolerance.atol or 0.0), 0.0)
         error = excess / max(scale, floor) if excess else 0.0
-        return Measurement(pair, operands, gap, error, self._coarsest if rtol is None else rtol)
+        return Measurement(pair, operands, gap, error, self._limit(pair, operands) if rtol is None else rtol)
+
+    def _limit(self, pair: Pair, operands: Operands) -> float:
+        noise = self._tolerance.noise
+        measured = noise.limit(self._runs, pair, operands) if noise else None
+        if noise is None or measured is None:
+            return self._coarsest
+        return max(measured, self._coarsest * (noise.least_share if self._are_of_one_precision else 1))
+
+    def _limit_of_whole_numbers(self, pair: Pair, operands: Operands) -> float:
+        """None is too large, if rounding alone was seen to change them, as it can a choice between close scores."""
+        noise = self._tolerance.noise
+        return math.inf if noise and noise.limit(self._runs, pair, operands) == math.inf else 0.0
+
+    def _note_result(self, measurement: Measurement) -> None:
+        drift = self._drift
+        if measurement.is_on_the_way or measurement.pair.kind is Kind.STATE or measurement.too_large:
+            return
+        if self._tolerance.noise and measurement.error > _SWAMPED:
+            drift.swamped = drift.swamped or measurement
+        elif measurement.gap:
+            drift.limit_of_results = max(drift.limit_of_results or self._coarsest, measurement.limit)
 
     def _note(self, step: int, measurement: Measurement) -> None:
-        drift, gap = self._drift, measurement.gap
+        drift = self._drift
+        if measurement.too_large and measurement.gap and drift.first_too_large is None:
+            measurement = replace(measurement, gap=measure(self._runs, measurement.operands))
+        gap = measurement.gap
+        before = drift.worst.error if drift.worst else 0.0
+        self._fails |= measurement.too_large and not measurement.is_inherited(before, self._tolerance)
+        self._note_result(measurement)
+        is_first_step = not drift.first_layers or drift.first_layers[0].pair.a.step == measurement.pair.a.step
+        if measurement.pair.kind is Kind.LAYER and is_first_step and measurement.operands.a.part is None:
+            drift.first_layers.append(measurement)
         if measurement.too_large and not measurement.pair.only_locates:
             first = drift.first_too_large or measurement
             self._really_too_large |= step == first.pair.a.step
@@ -201,7 +255,7 @@ class DriftMeter:
             drift.first_not_finite = measurement
         if measurement.too_large and drift.first_too_large is None:
             drift.first_too_large = measurement
-            drift.error_before = drift.worst.error if drift.worst else 0.0
+            drift.error_before = before
             drift.amplifier = self._amplifier(measurement) if drift.worst else ""
         if drift.worst is None or measurement.error > drift.worst.error:
             drift.worst = measurement
@@ -244,10 +298,22 @@ def limit_of(site: Site) -> float:
     return max((LIMITS.get(dtype, _FLOAT8_LIMIT) for dtype in types), default=0.0)
 
 
+def coarsest_type(run: Reader) -> str:
+    """The type with the fewest bits in which a run computes its layers, or lets its device compute them."""
+    types = {slot.dtype for site in run.sites if site.kind is Kind.LAYER or site.derived for slot in site.slots}
+    if "float32" in types:
+        types.update(stand_ins_in(run))
+    return min(sorted(types & FRACTION_BITS.keys()), key=FRACTION_BITS.__getitem__, default="float32")
+
+
 def limit_of_settings(run: Reader) -> float:
     """The error that a run's settings allow float32 work to have. Its ops say so, where its layers may not."""
+    return max((LIMITS[kind] for kind in stand_ins_in(run)), default=0.0)
+
+
+def stand_ins_in(run: Reader) -> set[str]:
     in_float32 = (site for site in run.sites if site.tags and any(slot.dtype == "float32" for slot in site.slots))
-    return max((LIMITS[kind] for site in in_float32 for kind in _stand_ins_for_float32(site)), default=0.0)
+    return {kind for site in in_float32 for kind in _stand_ins_for_float32(site)}
 
 
 def _stand_ins_for_float32(site: Site) -> list[str]:

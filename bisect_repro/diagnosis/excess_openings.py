@@ -1,11 +1,16 @@
 """An error that is beyond the limit, in words that claim no cause."""
 
+from collections import defaultdict
+
 from bisect_repro.comparison.pieces.runs import OwnCalls, PieceRuns
 from bisect_repro.comparison.ports import name_of
 from bisect_repro.comparison.tolerance import Drift, Measurement
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.evidence.pieces import beyond_the_limit, first_token_beyond
-from bisect_repro.diagnosis.symptom import Excess, Symptom
+from bisect_repro.diagnosis.evidence.regions import Regions, line_of, regions_before
+from bisect_repro.diagnosis.evidence.work import OTHER
+from bisect_repro.diagnosis.symptom import BEYOND_THE_LIMIT, Excess, OwnError, Symptom
+from bisect_repro.trace.events import Event
 
 
 def excess_of(symptom: Symptom) -> Excess:
@@ -20,6 +25,8 @@ def tensor_of(beyond: Measurement) -> str:
 def excess_opening(symptom: Symptom) -> list[str]:
     """The sentences that say which tensor is beyond the limit, and by how much."""
     excess = excess_of(symptom)
+    if excess.own:
+        return _under_grafts(excess.measured, excess.own)
     if symptom.port:
         return _in_port(excess)
     if symptom.rebatched:
@@ -28,6 +35,49 @@ def excess_opening(symptom: Symptom) -> list[str]:
     if excess.drift.is_jump:
         return how_it_jumps(excess)
     return [*how_large(excess), *how_it_grew(excess.drift)]
+
+
+def _under_grafts(beyond: Measurement, own: OwnError) -> list[str]:
+    given = f"Run {own.host} was given run {OTHER[own.host]}'s tensors at the edges of its layers."
+    size = wording.sentence(f"even so, in {tensor_of(beyond)} {_size(beyond)}")
+    limit = f" Rounding explains up to {beyond.limit:.1e} there." if beyond.gap and not beyond.gap.not_finite else ""
+    lines = [f"{given} {size}{limit}"]
+    in_a, in_b = (name_of(event.site) for event in (beyond.pair.a, beyond.pair.b))
+    if in_a != in_b:
+        lines.append(f"In run B that layer is {in_b or 'the whole model'}.")
+    return lines + ways_there({side: own.departure.computing(side) for side in "AB"})
+
+
+def ways_there(regions: Regions) -> list[str]:
+    """Each run's lines and ops, from the tensors that agree to the one that does not."""
+    ways = {side: _by_line(region) for side, region in regions.items() if region}
+    if len(ways) == 2 and ways["A"] == ways["B"]:
+        return [f"From the tensors that agree, both runs get there by {ways['A']}."]
+    return [f"From the tensors that agree, run {side} gets there by {way}." for side, way in ways.items()]
+
+
+def _by_line(region: list[Event]) -> str:
+    lines = defaultdict(list)
+    for op in region:
+        lines[wording.line(line_of(op))].append(op.site.op)
+    return wording.listing((f"{line} ({wording.listing(ops, 3)})" for line, ops in lines.items()), 6)
+
+
+def work_of(symptom: Symptom) -> Regions:
+    """The work of each run that has made the tensor differ, with the event that holds the tensor."""
+    excess = symptom.excess
+    if excess is None or symptom.shape not in BEYOND_THE_LIMIT:
+        regions = {side: [event for own, event in symptom.unpaired_work if own == side] for side in "AB"}
+    elif excess.own:
+        regions = {side: list(excess.own.departure.ops[side]) for side in "AB"}
+    else:
+        regions = regions_before(symptom.runs, excess.measured)
+    return {side: [*regions[side], symptom.event_in(side)] for side in "AB"}
+
+
+def last_op(own: OwnError) -> Event | None:
+    """The last op of the host that computes something on the way, which says what layer that is in."""
+    return next(reversed(own.departure.computing(own.host)), None)
 
 
 def how_large(excess: Excess) -> list[str]:

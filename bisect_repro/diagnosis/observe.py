@@ -21,7 +21,7 @@ from bisect_repro.diagnosis.evidence.programs import program_difference, unseen_
 from bisect_repro.diagnosis.evidence.provenance import behind_round_trips
 from bisect_repro.diagnosis.evidence.size import size_of
 from bisect_repro.diagnosis.evidence.state import name_state
-from bisect_repro.diagnosis.symptom import AT_A_ROOT, Excess, Shape, Symptom, Unlike, is_by_hand
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, Excess, OwnError, Shape, Symptom, Unlike, is_by_hand
 from bisect_repro.trace.events import NO_EVENT, Event, Holds, Kind, Look, Phase, Role, Site, Tag
 
 
@@ -50,7 +50,7 @@ def observe(runs: Runs, scan: Scan, root: Root, inheritance: Inheritance | None 
     return replace(symptom, shape=_shape(symptom))
 
 
-def observe_excess(runs: Runs, drift: Drift) -> Symptom:
+def observe_excess(runs: Runs, drift: Drift, own: OwnError | None = None) -> Symptom:
     """The symptom of a tolerant comparison in which an error is beyond the limit."""
     beyond = drift.first_too_large
     assert beyond is not None
@@ -60,7 +60,7 @@ def observe_excess(runs: Runs, drift: Drift) -> Symptom:
     is_first_weights = beyond.pair.a.site.op == Look.MODEL and beyond.pair.a.step == runs.steps[0]
     if is_first_weights and isinstance(runs, PieceRuns):
         shape = Shape.OTHER_FIRST_WEIGHTS
-    excess = Excess(beyond, drift, compiled)
+    excess = Excess(beyond, drift, compiled, own)
     return Symptom(runs=runs, scan=Scan(), root=Root(beyond.pair), shape=shape, operands=beyond.operands, excess=excess)
 
 

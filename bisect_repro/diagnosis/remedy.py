@@ -86,6 +86,20 @@ class PinnedState:
 
 
 @dataclass(frozen=True)
+class Grafted:
+    """Layers get another run's tensors in place of their own. That shows which of them add an error."""
+
+    folder: str
+
+
+@dataclass(frozen=True)
+class FewerBits:
+    """The model computes with a bit less than its types have. That shows what rounding alone does."""
+
+    most: int
+
+
+@dataclass(frozen=True)
 class PinnedSource:
     """The system gives every run the same values, native code included. That proves a cause, and mends nothing."""
 
@@ -136,7 +150,7 @@ class Shows(NamedTuple):
 
 
 Fix = Paste | Variable | SeedAt | ZerosAt | Rewrite | StartClean | UndoneCall
-Change = Fix | ExtremesAt | Garbage | SteadyClock | PinnedResult | PinnedSource | PinnedState
+Change = Fix | ExtremesAt | Garbage | SteadyClock | PinnedResult | PinnedSource | PinnedState | Grafted | FewerBits
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from bisect_repro.comparison.scan import Scan
 from bisect_repro.comparison.tolerance import Drift, Measurement
 from bisect_repro.diagnosis.evidence.arguments import ChangedArguments
 from bisect_repro.diagnosis.evidence.compiled_jumps import CompiledJump
+from bisect_repro.diagnosis.evidence.departures import Departure
 from bisect_repro.diagnosis.evidence.estimators import is_estimator_call
 from bisect_repro.diagnosis.evidence.programs import ProgramDifference
 from bisect_repro.diagnosis.evidence.size import Size
@@ -68,12 +69,22 @@ class Unlike(Enum):
     BATCHES = auto()  # of the same rows
 
 
+class OwnError(NamedTuple):
+    """What is known of an error that a run makes though it is given the other's tensors."""
+
+    host: str  # the letter of that run
+    departure: Departure  # between the ops that lead from those tensors to this one
+    weights: tuple[Measurement, ...]  # that those ops read, and that differ
+    is_given: bool  # it is in an argument of the whole model
+
+
 class Excess(NamedTuple):
     """The first error that is beyond the limit of a tolerant comparison."""
 
     measured: Measurement
     drift: Drift
     compiled: CompiledJump | None = None  # if it jumps, and just one of the runs is compiled there
+    own: OwnError | None = None  # if grafts have shown it
 
 
 @dataclass(frozen=True, kw_only=True)

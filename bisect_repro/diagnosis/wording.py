@@ -153,6 +153,8 @@ def size(gap: Gap) -> str:
         return f"run {gap.not_finite} has NaN or infinity where run {OTHER[gap.not_finite]} does not"
     if gap.estimated:
         return f"the relative error is about {gap.relative:.1e} (estimated)"
+    if gap.differing is None:
+        return f"the relative error is {gap.relative:.1e}"
     most = f"{gap.max_ulp:,} ULP" if gap.max_ulp is not None and gap.max_ulp < 1000 else f"{gap.max_abs:.3g}"
     if gap.size == 1:
         return f"the value differs by {most} (relative error {gap.relative:.1e})"

@@ -14,7 +14,9 @@ from bisect_repro.analysis.output import Settled
 from bisect_repro.diagnosis.edits import Edit, PinResult
 from bisect_repro.diagnosis.remedy import (
     ExtremesAt,
+    FewerBits,
     Garbage,
+    Grafted,
     Paste,
     PinnedResult,
     PinnedSource,
@@ -35,7 +37,7 @@ from bisect_repro.experiments.watch import Watch
 from bisect_repro.launch.background import end_of_log, run_logged
 from bisect_repro.launch.ended import Captured, Ended, describe_status
 from bisect_repro.launch.taps import Log, identity
-from bisect_repro.options import Grain, Options, StepRanges
+from bisect_repro.options import GraftStep, Grain, Options, StepRanges
 from bisect_repro.plan import SPOOL_VARIABLE, Clock, OpToSave, Plan, Snippet, Source, StatePins, UndoneCall
 from bisect_repro.protection.guard import Guard
 from bisect_repro.protection.originals import Version
@@ -50,6 +52,7 @@ _SLOWEST_EXPERIMENT = 10  # times the longest run
 _LEAST_PATIENCE = 20.0  # seconds
 _TIME_FOR_A_CLOSE_LOOK = 60.0  # seconds. Each of its statements may take several, however short the run
 _APART = 1.1  # seconds
+_LEVELS = {"ops": "every op", "layers": "layers only", "steps": "whole steps only"}
 
 
 class BoundReachedError(BisectReproError):
@@ -77,6 +80,7 @@ class Extent:
     counts_updates: bool = False  # `steps` does not apply to model calls before there is an optimizer
     digest: str = "auto"
     lines: Grain | None = None
+    graft_step: GraftStep | None = None
 
     def up_to(self, steps: int) -> "Extent":
         return replace(self, steps=steps if self.steps is None else min(steps, self.steps))
@@ -91,7 +95,7 @@ class Extent:
         if self.window:
             parts.append(f"every op from step {self.window[-1][0]}")
         else:
-            parts.append("every op" if self.level == "ops" else "whole steps only")
+            parts.append(_LEVELS[self.level])
         if self.inside:
             parts.append("inside compiled calls too")
         if self.kernels:
@@ -291,6 +295,7 @@ class Bench:
         edits: list[Edit] = []
         snippets: list[Snippet] = []
         extremes, steady_clock, state_pins = ExtremesAt(), None, None
+        grafts, most_bits = None, None
         for remedy in remedies:
             match remedy.change:
                 case Paste() as paste:
@@ -313,6 +318,10 @@ class Bench:
                     extremes = remedy.change
                 case SteadyClock(clock):
                     steady_clock = clock
+                case Grafted(folder):
+                    grafts = folder
+                case FewerBits(bits):
+                    most_bits = bits
         return Plan(
             output=str(capture.absolute()),
             options=Options(
@@ -323,6 +332,7 @@ class Bench:
                 kernels=extent.kernels,
                 digest=extent.digest,
                 lines=extent.lines,
+                graft_step=extent.graft_step,
             ),
             stop_after=extent.steps,
             stop_at_updates=extent.counts_updates,
@@ -338,6 +348,8 @@ class Bench:
             undone_calls=tuple(undone_calls),
             steady_names=Source.NAMES in pinned_sources(remedies),
             steady_clock=steady_clock,
+            grafts=grafts,
+            most_bits=most_bits,
             pinned_results=str(self.pinned.folder) if any(isinstance(edit, PinResult) for edit in edits) else None,
         )
 

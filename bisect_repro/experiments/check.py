@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from bisect_repro.analysis.outcome import Outcome
+from bisect_repro.comparison.tolerance import Tolerance
 from bisect_repro.diagnosis.remedy import SeedAt
 from bisect_repro.diagnosis.wording import listing, sentence
 from bisect_repro.errors import RunError
@@ -14,7 +15,9 @@ from bisect_repro.experiments.ledger import Ledger
 from bisect_repro.experiments.patch import Patch, make_patch
 from bisect_repro.experiments.resuming import Resuming
 from bisect_repro.experiments.search import Search
+from bisect_repro.experiments.tolerant import Answer, TolerantCheck
 from bisect_repro.experiments.trials import Trials
+from bisect_repro.options import GRAFT_BUDGET
 
 
 class Investigation:
@@ -28,8 +31,15 @@ class Investigation:
         max_steps: int | None,
         wants_patch: bool = False,
         resumes: bool = False,
+        tolerance: Tolerance | None = None,
+        budget: int = GRAFT_BUDGET,
     ) -> None:
-        """With `resumes`, the command `against` resumes from a checkpoint of the other."""
+        """With `resumes`, the command `against` resumes from a checkpoint of the other.
+
+        With a `tolerance` the two may differ by rounding, and each keeps up to `budget` bytes of tensors for grafts.
+        """
+        self._tolerance = tolerance
+        self._budget = budget
         self._resumes = resumes
         self.patch: Patch | None = None
         self._bench = bench
@@ -61,6 +71,8 @@ class Investigation:
             self._ledger.verified = self._settle_one_command()
         elif self._resumes:
             self._ledger.verified = self._settle_a_resume()
+        elif self._tolerance:
+            self._ledger.verified = self._settle_within(self._tolerance)
         else:
             self._ledger.verified = self._settle_two_commands()
         self._warn_of_repeated_numbers()
@@ -88,6 +100,22 @@ class Investigation:
 
     def _settle_two_commands(self) -> bool:
         """Make each agree with itself, and then the two with each other. Returns whether they do in the end."""
+        return self._settle_each_alone() and self._search(self._commands).from_the_start("compare the two commands")
+
+    def _settle_within(self, tolerance: Tolerance) -> bool:
+        """Find what makes the two differ by more than rounding. Returns whether they agree in the end."""
+        ledger = self._ledger
+        answer = TolerantCheck(self._bench, self._commands, ledger, tolerance, self._budget).run(self._max_steps)
+        if answer is Answer.NOT_REPEATABLE:
+            ledger.notes.clear()
+            if not self._settle_each_alone():
+                return False
+            answer = TolerantCheck(self._bench, self._commands, ledger, tolerance, self._budget).run(self._max_steps)
+        if answer is Answer.NOT_REPEATABLE:
+            ledger.notes.append("One command does not always agree with itself, so the limits are the fixed ones.")
+        return answer is Answer.AGREE
+
+    def _settle_each_alone(self) -> bool:
         for name, command in zip(("the first command", "the second command"), self._commands, strict=True):
             known = len(self._ledger.findings)
             agrees = self._settle_alone(command, name)
@@ -96,7 +124,7 @@ class Investigation:
                 self._ledger.notes.append(sentence(f"{name} does not agree with itself{consequence}"))
             if not agrees:
                 return False
-        return self._search(self._commands).from_the_start("compare the two commands")
+        return True
 
     def _settle_a_resume(self) -> bool:
         """Make the first agree with itself, and find what the second lacks. Returns whether they then agree."""

@@ -49,8 +49,12 @@ def try_the_compiler(trials: Trials, trial: Trial, finding: Finding, remedies: l
     if not outcome.findings:
         passes = "Only rounding separates their layers and gradients in these steps, so compare --tolerant passes."
         return Replayed(replace(finding.saying(passes), fix=["Compile both runs or neither."]))
-    finding = outcome.findings[0]
-    excess = case_of(finding).symptom.excess
+    return replay_kernels(trials, trial, outcome.findings[0], remedies)
+
+
+def replay_kernels(trials: Trials, trial: Trial, finding: Finding, remedies: list[Remedy]) -> Replayed:
+    """For a finding of a tolerant comparison. One that does not blame the compiler is returned as it is."""
+    runs, excess = case_of(finding).symptom.runs, case_of(finding).symptom.excess
     if excess is None or excess.compiled is None or finding.subject != COMPILER:
         return Replayed(finding)
     jump = excess.compiled

@@ -1,7 +1,7 @@
 """Runs a command, ever longer, until a difference shows. Each one is removed, so that the next can show."""
 
 from bisect_repro.diagnosis.wording import listing
-from bisect_repro.experiments.bench import Extent
+from bisect_repro.experiments.bench import Bench, Extent
 from bisect_repro.experiments.chance import vary_chance
 from bisect_repro.experiments.ledger import Ledger
 from bisect_repro.experiments.lengths import FIRST_SECONDS, longer_extent
@@ -35,7 +35,7 @@ class Search:
                 return False
             elif trial.extent != searched:  # that was a zoom
                 trial, searched = self._search(searched, "they agree there, so run longer")
-            elif longer := self._longer_than(trial):
+            elif longer := longer_than(trial, self._max_steps, self._trials.bench, self._ledger):
                 trial, searched = self._search(longer, "they agree so far, so run longer")
             elif provoked := self._provoke_races(trial) or vary_chance(self._trials, self._ledger, trial):
                 trial = provoked
@@ -52,19 +52,6 @@ class Search:
         ledger.doubt_proofs(trial)
         return trial, searched
 
-    def _longer_than(self, trial: Trial) -> Extent | None:
-        """The extent of a trial that gets further. None if there is no further to get, or no time for it."""
-        reached_the_limit = self._max_steps is not None and trial.extent.steps == self._max_steps
-        if reached_the_limit or (trial.first.finished and trial.last.finished):
-            return None
-        longer = longer_extent(trial.last, trial.extent.level, self._max_steps, self._trials.bench.seconds_for_a_run)
-        if longer is None and not self._ledger.fell_short:
-            self._ledger.leave_incomplete(
-                f"The script goes on past step {trial.steps:,}. "
-                "Longer runs would not fit in the time limit; raise --timeout, or set --max-steps."
-            )
-        return longer
-
     def _provoke_races(self, agreed: Trial) -> Trial | None:
         """Run again if an op is known to race, since threads often finish in the same order by luck."""
         racing = agreed.racing_ops()
@@ -79,3 +66,17 @@ class Search:
         runs = agreed.runs + _CHANCES_TO_RACE
         self._ledger.notes.append(f"{listing(racing)} can race, though no difference showed in {runs} runs.")
         return None
+
+
+def longer_than(trial: Trial, max_steps: int | None, bench: Bench, ledger: Ledger) -> Extent | None:
+    """The extent of a trial that gets further. None if there is no further to get, or no time for it."""
+    reached_the_limit = max_steps is not None and trial.extent.steps == max_steps
+    if reached_the_limit or (trial.first.finished and trial.last.finished):
+        return None
+    longer = longer_extent(trial.last, trial.extent.level, max_steps, bench.seconds_for_a_run)
+    if longer is None and not ledger.fell_short:
+        ledger.leave_incomplete(
+            f"The script goes on past step {trial.steps:,}. "
+            "Longer runs would not fit in the time limit; raise --timeout, or set --max-steps."
+        )
+    return longer

@@ -12,6 +12,7 @@ from bisect_repro.analysis.outcome import Outcome
 from bisect_repro.analysis.output import Settled
 from bisect_repro.comparison.keys import place_key
 from bisect_repro.comparison.runs import Runs
+from bisect_repro.comparison.tolerance import Tolerance
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.findings import Finding, Verdict
 from bisect_repro.diagnosis.remedy import Garbage, Remedy
@@ -73,7 +74,8 @@ class Trial:
         if self.outcome.verdict is Verdict.INCOMPLETE:
             return "they agree as far as both go, but end at different steps"
         length = f" of {count(self.steps, 'step')}" if self.steps else ""  # a single fit has no steps
-        return f"no difference in {count(self.runs, 'run')}{length}"
+        beyond = " beyond rounding" if self.outcome.tolerance and self.outcome.verdict is Verdict.EQUIVALENT else ""
+        return f"no difference{beyond} in {count(self.runs, 'run')}{length}"
 
     def advice(self) -> Advice:
         with Reader(self.first.capture) as run:
@@ -152,9 +154,11 @@ class Trials:
         log: list[Experiment],
         *,
         resumes: bool = False,
+        tolerance: Tolerance | None = None,
     ) -> None:
         """With `resumes`, the second command starts from the files that the first left."""
         self._resumes = resumes
+        self._tolerance = tolerance
         self.bench = bench
         self.commands = commands
         self._runs = runs if len(commands) == 1 else 2
@@ -179,7 +183,7 @@ class Trials:
         first, first_command = against, next(commands)
         if first is None:
             first, extent = self._first_run(first_command, extent, remedies, why)
-        may_end_early = len(self.commands) == 1 and not (first.has_stages or on_leftovers)
+        may_end_early = len(self.commands) == 1 and not (first.has_stages or on_leftovers or self._tolerance)
         for number, command in enumerate(islice(commands, 1 if against else self._runs - 1), 2):
             earlier = first if may_end_early else None
             last = self.bench.run(
@@ -231,16 +235,26 @@ class Trials:
 
     def _compare(self, first: Made, last: Made, *, on_leftovers: bool = False) -> Outcome:
         # One command that starts from its own earlier result has not been resumed: it has reused state.
-        offset = 0 if len(self.commands) == 1 else None
+        offset = 0 if len(self.commands) == 1 or self._tolerance else None
         # A log or a database that grows from run to run is no other result.
         settled = Settled(self.bench.settled.times, trusts_the_unclear=True) if on_leftovers else self.bench.settled
         outcome = diagnose_commands(
-            first.capture, last.capture, offset=offset, gather=gather_details, held=self.bench.held, settled=settled
+            first.capture,
+            last.capture,
+            offset=offset,
+            tolerance=self._tolerance,
+            gather=gather_details,
+            held=self.bench.held,
+            settled=settled,
         )
         if last.watch.departed and not last.finished:
             why_shorter = "Run B was stopped early, since it had already departed from run A."
             return replace(outcome, unobserved=[*outcome.unobserved, why_shorter])
         return outcome
+
+    def compared_again(self, trial: Trial) -> Trial:
+        """A trial that other `Trials` made, as it reads with the tolerance of these."""
+        return replace(trial, outcome=self._compare(trial.first, trial.last))
 
     def with_other_garbage(self, agreed: Trial, remedies: Sequence[Remedy]) -> Trial | None:
         """A trial in which unfilled memory changes the result, if other bytes in it do. Later runs then vary them.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from bisect_repro.plan import OpToSave
@@ -80,3 +81,14 @@ class SavesOps(Protocol):
 
     def save_op(self, wanted: OpToSave) -> None:
         """Write a reproducer for one op when it runs."""
+
+
+@runtime_checkable
+class TestsRounding(Protocol):
+    """An adapter whose advice says "takes grafts"."""
+
+    def take_grafts(self, folder: Path) -> None:
+        """Put the tensors that are listed there in place of the layers' own."""
+
+    def coarsen(self, most_bits: int) -> None:
+        """Compute the model with a bit less than each type has, and with at most so many."""

@@ -79,6 +79,7 @@ def _blocks(report: Json) -> Iterator[str]:
         yield from _remedy(check)
     if report["tolerance"]:
         yield f"**Tolerance:**\n\n{_bullets(phrases.tolerance_lines(report['tolerance']))}"
+        yield _ranking(report["tolerance"])
     yield from (f"**Warning:** {text(warning)}" for warning in report["warnings"])
     yield text(phrases.footer(report))
     if check:
@@ -91,6 +92,14 @@ def _blocks(report: Json) -> Iterator[str]:
     yield _environment(report)
     yield _folded("Harmless differences", _bullets(map(phrases.harmless, report["harmless"])))
     yield _folded("Not observed", _bullets(report["unobserved"]))
+
+
+def _ranking(tolerance: Json) -> str:
+    rows = [
+        (phrases.ranked_layer(layer), phrases.added_error(layer), phrases.against_rounding(layer))
+        for layer in tolerance.get("layers", [])
+    ]
+    return _folded(phrases.ranking_title(tolerance), _table(["Layer", "Relative error", "Limit"], rows))
 
 
 def _finding(finding: Json) -> Iterator[str]:

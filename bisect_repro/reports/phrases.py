@@ -271,8 +271,34 @@ def tolerance_lines(tolerance: Json) -> list[str]:
         lines.append(f"Growth: {growth:.3g} times per step")
     lines += _token_lines(tolerance.get("tokens", []), tolerance["limit"])
     rtol = tolerance["smallest_passing_rtol"]
-    lines.append("No tolerance would pass." if rtol is None else f"Smallest tolerance that passes: --rtol {rtol:g}")
+    if tolerance.get("limits_are_measured"):
+        lines.append("Each tensor's limit comes from how far rounding alone was seen to move it.")
+    elif not any(layer["too_large"] for layer in tolerance.get("layers", [])):
+        lines.append("No tolerance would pass." if rtol is None else f"Smallest tolerance that passes: --rtol {rtol:g}")
     return lines
+
+
+def ranking_title(tolerance: Json) -> str:
+    return f"Error that each layer adds{' (estimated)' if tolerance.get('layers_are_estimates') else ''}"
+
+
+def ranked_layer(layer: Json) -> str:
+    return (layer["layer"] or "(the model)") + (", backward" if layer["phase"] == "backward" else "")
+
+
+def added_error(layer: Json) -> str:
+    return "other" if layer["error"] is None else f"{layer['error']:.1e}"
+
+
+def against_rounding(layer: Json) -> str:
+    if layer["limit"] is None:
+        return ""
+    return f"{'over' if layer['too_large'] else 'within'} {layer['limit']:.1e}"
+
+
+def shares_of_the_largest(layers: list[Json]) -> list[float]:
+    largest = max((layer["error"] or 0.0 for layer in layers), default=0.0)
+    return [1.0 if layer["error"] is None else layer["error"] / (largest or 1.0) for layer in layers]
 
 
 def _token_lines(tokens: list[Json], limit: float | None) -> list[str]:

@@ -14,6 +14,8 @@ BOLD, DIM, _RED, _GREEN, _YELLOW = "1", "2", "1;31", "1;32", "1;33"
 _VERDICT_COLOURS = {"diverged": _RED, "incomplete": _YELLOW}
 _MAX_FRAMES = 3
 _MAX_HARMLESS = 4
+_MAX_RANKED = 8
+_LONGEST_BAR = 16
 
 
 def style_for(stream: TextIO) -> tuple[int, bool]:
@@ -67,6 +69,7 @@ def render(report: Json, width: int = 100, colour: bool = False) -> str:
         page.verbatim(f"Prove:  {command}")
     if report["tolerance"]:
         page.section("Tolerance", phrases.tolerance_lines(report["tolerance"]))
+        _ranking(page, report["tolerance"])
     page.section("Warning", report["warnings"])
     _harmless(page, report["harmless"])
     context = [entry for entry in phrases.shown_context(report) if not entry["relevant"]]
@@ -79,6 +82,24 @@ def render(report: Json, width: int = 100, colour: bool = False) -> str:
     if phrases.has_remedy(check):
         _remedy(page, check)
     return page.text()
+
+
+def _ranking(page: Page, tolerance: Json) -> None:
+    layers = tolerance.get("layers", [])[:_MAX_RANKED]
+    if not layers:
+        return
+    page.gap()
+    page.add(phrases.ranking_title(tolerance), style=BOLD)
+    limits = list(map(phrases.against_rounding, layers))
+    for layer, limit, share in zip(layers, limits, phrases.shares_of_the_largest(layers), strict=True):
+        bar = ("#" * round(share * _LONGEST_BAR)).ljust(_LONGEST_BAR)
+        columns = (
+            phrases.added_error(layer).rjust(7),
+            bar,
+            limit.rjust(max(map(len, limits))),
+            phrases.ranked_layer(layer),
+        )
+        page.verbatim("  " + "  ".join(filter(None, columns)), _RED if layer["too_large"] else "")
 
 
 def _both_values(entry: Json) -> str:

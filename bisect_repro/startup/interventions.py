@@ -105,6 +105,9 @@ def after_recording_began(plan: Plan, session: Session) -> None:
     if plan.save_op:
         for framework in ADAPTERS:
             session.imports.when_imported(framework, partial(_save_op, plan, session))
+    if plan.grafts or plan.most_bits:
+        for framework in ADAPTERS:
+            session.imports.when_imported(framework, partial(_test_rounding, framework, plan, session))
 
 
 def _paste(plan: Plan, session: Session) -> None:
@@ -123,6 +126,18 @@ def _save_op(plan: Plan, session: Session, _: ModuleType) -> None:
     adapter = next(reversed(session.first.adapters), None)
     if plan.save_op and isinstance(adapter, SavesOps):
         adapter.save_op(plan.save_op)
+
+
+def _test_rounding(framework: str, plan: Plan, session: Session, _: ModuleType) -> None:
+    from bisect_repro.recording.context import TestsRounding
+
+    own = adapter_module(framework, "adapter").FrameworkAdapter
+    for adapter in session.first.adapters:
+        if isinstance(adapter, own) and isinstance(adapter, TestsRounding):
+            if plan.grafts:
+                adapter.take_grafts(Path(plan.grafts))
+            if plan.most_bits:
+                adapter.coarsen(plan.most_bits)
 
 
 def _run(snippet: Snippet, session: Session, _: ModuleType) -> None:

@@ -77,6 +77,7 @@ class Advice:
         self.framework = next((note.module for note in reversed(notes) if note.module), None)
         self.looks_inside = any(note.looks_inside for note in notes)
         self.saves_ops = any(note.saves_ops for note in notes)
+        self.takes_grafts = any(note.takes_grafts for note in notes)
         influences = {(each.fact, each.module): each for note in notes for each in note.influences}
         self.influences = list(influences.values())
         self.implementation_options = [option for note in notes for option in note.implementation_options]

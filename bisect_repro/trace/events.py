@@ -115,6 +115,7 @@ class Missing(StrEnum):
     LAYOUT = "layout"
     TOKENS = "tokens"
     TIE = "tie"
+    NOISE = "rounding"
     UNCLEAR = "time or result"
     UNREAD = "unread"
 

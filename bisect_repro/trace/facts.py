@@ -12,6 +12,7 @@ class Fact(StrEnum):
     MODE = "mode"  # a `Mode`
     GRAD_MODE = "grad mode"
     AUTOCAST = "autocast"
+    QUANTISED = "quantised"  # the ops on integers that a layer is made of, where its ops are not recorded
     THREADS = "threads"
     STREAM = "stream"  # the number of a GPU's stream, if that is not the default one
     BACKEND = "backend"  # the library that really ran the op

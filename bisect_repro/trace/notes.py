@@ -192,6 +192,7 @@ class AdviceNote(CaptureNote, frozen=True, omit_defaults=True):
     module: str | None = None
     looks_inside: bool = False
     saves_ops: bool = False
+    takes_grafts: bool = False  # and can compute with fewer bits
     influences: Sequence[Influence] = ()
     fixes: Mapping[str, Sequence[str]] = _EMPTY  # by topic
     implementation_options: Sequence[str] = ()  # of optimizers: they choose how an update is computed, not what it is
@@ -199,6 +200,13 @@ class AdviceNote(CaptureNote, frozen=True, omit_defaults=True):
     remedies: Mapping[str, Sequence[Recipe]] = _EMPTY  # by cause or topic
     remedies_for: Mapping[str, Sequence[Recipe]] = _EMPTY  # these override `remedies`, from whichever adapter
     seeds: Mapping[str, Recipe] = _EMPTY  # by generator
+
+
+@declare("rounding", Keeps.LAST)
+class RoundingNote(BareNote, frozen=True):
+    """For each tensor, how far rounding alone moves it: each step from which that is further, with the figure."""
+
+    by_tensor: Mapping[str, Sequence[tuple[int, float]]]
 
 
 # What was not observed

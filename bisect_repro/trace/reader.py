@@ -218,6 +218,10 @@ class Reader:
                 raise self._malformed(error) from error
         return None
 
+    @cached_property
+    def scales_its_loss(self) -> bool:
+        return any(site.op == Look.SCALER for site in self.sites)
+
     @property
     def is_pool_worker(self) -> bool:
         return bool(self.run.get("pool worker"))
@@ -346,6 +350,10 @@ class Reader:
             _, sized = self._read_events(first, min(first + _BULK, stop))
             counts += np.bincount(self._site_of_sized[sized], minlength=len(counts))
         return counts
+
+    def sites_of_events(self) -> NDArray[np.intp]:
+        """The number of each event's site."""
+        return self._site_of_sized[self._read_events(0, self.count)[1]]
 
     def steps_holding(self, digests: Collection[int]) -> list[int]:
         """The steps in which some operand has one of these digests."""

@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from bisect_repro.adapters.pytorch.device.custom_kernels import CustomKernels
 from bisect_repro.adapters.pytorch.device.switches import Switches
 from bisect_repro.adapters.pytorch.device.triton_launches import TritonLaunches
 from bisect_repro.adapters.pytorch.memory.layouts import layout_of
+from bisect_repro.adapters.pytorch.model.grafts import Grafts
 from bisect_repro.adapters.pytorch.model.layers import Layers
 from bisect_repro.adapters.pytorch.model.lives import Lives
 from bisect_repro.adapters.pytorch.model.models import Models, state_tensors
@@ -30,6 +32,7 @@ from bisect_repro.adapters.pytorch.model.state import StateLooks
 from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
 from bisect_repro.adapters.pytorch.ops import collectives
 from bisect_repro.adapters.pytorch.ops.backward import Backward
+from bisect_repro.adapters.pytorch.ops.coarse import CoarseMode
 from bisect_repro.adapters.pytorch.ops.dispatch import RecordingMode
 from bisect_repro.adapters.pytorch.ops.exports import Exports
 from bisect_repro.adapters.pytorch.ops.links import ForwardLinks
@@ -179,6 +182,12 @@ class FrameworkAdapter:
         if self._mode:
             self._mode.saver = OpSaver(wanted, self._observer.recorder)
             self._inductor.saver = KernelSaver(wanted, self._observer.recorder)
+
+    def take_grafts(self, folder: Path) -> None:
+        self._layers.grafts = Grafts(folder, self._observer)
+
+    def coarsen(self, most_bits: int) -> None:
+        private.push_mode(CoarseMode(most_bits, self._observer.recorder))
 
     def finish(self) -> None:
         if not self._observer.muted:

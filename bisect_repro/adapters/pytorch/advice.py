@@ -222,6 +222,7 @@ REMEDIES = {
 ADVICE = AdviceNote(
     module="torch",
     saves_ops=True,
+    takes_grafts=True,
     influences=INFLUENCES,
     fixes=FIXES,
     implementation_options=IMPLEMENTATION_OPTIONS,

@@ -29,7 +29,7 @@ def tensors_at(
 ) -> Iterator[Tensor]:
     for a, b in at_shared_places(overlap, by_call):
         if found := fit(a.parts, b.parts, (Joined.COPIES,) if decides else _WITHIN_A_MODEL):
-            yield Tensor(name, found, {"A": a.pieces, "B": b.pieces}, decides, a.numbers)
+            yield Tensor(name, found, {"A": a.pieces, "B": b.pieces}, decides, a.numbers, by_call)
 
 
 def layer_tensors(overlap: Overlap, names: Names) -> LayerTensors:

@@ -75,7 +75,7 @@ def _taken(call: Call, shared: InCall, pieces: Sequence[Piece]) -> Iterator[Take
             if part := _part(piece, index):
                 yield Taken(shared.numbers[has], [part], [piece])
         return
-    located = _locate(call, shared, pieces[0].shape)
+    located = locate(call, shared, pieces[0].shape)
     if located is None or any(piece.shape[: len(located.at)] != pieces[0].shape[: len(located.at)] for piece in pieces):
         return
     parts = [_part(piece, located.at) for piece in pieces]
@@ -91,7 +91,7 @@ def _axis_of_split_positions(call: Call, pieces: Sequence[Piece]) -> int | None:
     return None
 
 
-def _locate(call: Call, shared: InCall, shape: tuple[int, ...]) -> Located | None:
+def locate(call: Call, shared: InCall, shape: tuple[int, ...]) -> Located | None:
     """Recognise the axes of rows and positions by their sizes. None for a tensor that has neither."""
     rows, length, every = call.rows, call.length, np.ones(len(shared.rows), bool)
     has_features = len(shape) > 2

@@ -1,13 +1,14 @@
 """One tensor as both runs have it, once its pieces are put together."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from math import inf
 
 import numpy as np
 
 from bisect_repro.comparison.pairs import Operands, part_of
 from bisect_repro.comparison.pieces.assembly import Fit
+from bisect_repro.comparison.pieces.calls import Call
 from bisect_repro.comparison.pieces.parts import Part, Piece
 from bisect_repro.trace.arrays import Array
 from bisect_repro.trace.events import Note
@@ -23,6 +24,7 @@ class Tensor:
     pieces: dict[str, Sequence[Piece]]  # by the run's letter, in the order of the fit's parts
     decides: bool  # a difference in any other only locates
     numbers: Array | None = None  # the shared positions that its rows are. None for a weight
+    by_call: Mapping[Call, Sequence[Piece]] = field(default_factory=dict)  # all that its rows were taken from
 
     def piece(self, side: str) -> Piece:
         """The first piece of the copy that is furthest from the other run."""

@@ -6,12 +6,14 @@ from typing import NamedTuple
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause, CauseInfo
 from bisect_repro.diagnosis.evidence import records, work
+from bisect_repro.diagnosis.evidence.departures import Departure
 from bisect_repro.diagnosis.evidence.programs import ProgramDifference, Traced
+from bisect_repro.diagnosis.excess_openings import excess_of, excess_opening
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
-from bisect_repro.diagnosis.openings import holds_result_of, opening
+from bisect_repro.diagnosis.openings import argument_lines, holds_result_of, opening
 from bisect_repro.diagnosis.rule import rule
 from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
-from bisect_repro.trace.events import Event, Stack
+from bisect_repro.trace.events import Event, Role, Stack
 
 INFO = CauseInfo(Cause.CONTROL_FLOW, "another branch", may_follow=True)
 _SUMMARY = "the runs execute different ops"
@@ -89,4 +91,37 @@ def input_from_extra_record(symptom: Symptom) -> Iterator[Hypothesis]:
         yield Hypothesis(Cause.CONTROL_FLOW, Support.BARE, facts, record.site.stack, also_fits=(Cause.STATE_REUSE,))
 
 
-RULES = (other_ops, traced_other_ops, input_from_extra_record)
+class OtherOpsInLayer(NamedTuple):
+    departure: Departure
+    first: Event
+
+    def tell(self, symptom: Symptom) -> Story:
+        evidence = [
+            f"Only run {side} runs {wording.listing(map(_with_its_number, lone))}."
+            for side in "AB"
+            if (lone := self.departure.lone(side))
+        ]
+        evidence += [line for changed in self.departure.changed[:2] for line in argument_lines(changed)]
+        where = "outside the model" if self.first.site.module is None else f"in {wording.layer(self.first.site.module)}"
+        return Story(_SUMMARY, [*evidence, *excess_opening(symptom)], [f"Have both runs compute the same {where}."])
+
+
+def _with_its_number(op: Event) -> str:
+    numbers = [f"{each.number:g}" for each in op.of_role(Role.SCALAR) if each.slot.dtype == "float"]
+    return f"{op.site.op} with {wording.listing(numbers)}" if numbers else op.site.op
+
+
+@rule(Shape.ERROR_JUMPS)
+def other_ops_add_an_error(symptom: Symptom) -> Iterator[Hypothesis]:
+    own = excess_of(symptom).own
+    if own is None or not own.departure.has_lone_ops:
+        return
+    departure = own.departure
+    side = "B" if departure.lone("B") else "A"
+    first = departure.lone(side)[0]
+    subject = " ".join(op.site.op for each in "AB" for op in departure.lone(each))
+    facts = OtherOpsInLayer(departure, first)
+    yield Hypothesis(Cause.CONTROL_FLOW, Support.CONSISTENT, facts, subject=subject, shown_at=first, side=side)
+
+
+RULES = (other_ops_add_an_error, other_ops, traced_other_ops, input_from_extra_record)

@@ -1,4 +1,4 @@
-"""The same values are held or computed in another floating-point type."""
+"""The same values are held or computed in another type."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,13 +7,15 @@ from bisect_repro.comparison.pairs import Operands
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause, CauseInfo
 from bisect_repro.diagnosis.evidence.arguments import Change
+from bisect_repro.diagnosis.evidence.departures import quantised_in_one_run
 from bisect_repro.diagnosis.evidence.programs import Traced
 from bisect_repro.diagnosis.evidence.settings import DifferingSetting, differing_settings
+from bisect_repro.diagnosis.excess_openings import excess_of, excess_opening, last_op, work_of
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.kernel_settings import blame_settings, remedies_for
 from bisect_repro.diagnosis.openings import opening
 from bisect_repro.diagnosis.rule import rule
-from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
+from bisect_repro.diagnosis.symptom import AT_A_ROOT, BEYOND_THE_LIMIT, Shape, Symptom
 from bisect_repro.trace.arrays import is_inexact
 from bisect_repro.trace.events import Event, Kind, Role, Setting, Tag
 from bisect_repro.trace.facts import Argument, Fact
@@ -146,4 +148,63 @@ def traced_in_other_types(symptom: Symptom) -> Iterator[Hypothesis]:
     )
 
 
-RULES = (other_setting, other_dtype, precision_argument, traced_in_other_types)
+class Quantised(NamedTuple):
+    side: str
+    work: Event
+
+    def tell(self, symptom: Symptom) -> Story:
+        site = self.work.site
+        ops = self.work.setting(Fact.QUANTISED) or site.op
+        seen = f"Only run {self.side} computes {wording.layer(site.module)} on numbers of few bits, with {ops}."
+        fix = "Leave the layers that add the most error unquantised, or set the error that you accept with --rtol."
+        if symptom.shape in BEYOND_THE_LIMIT:
+            return Story(f"run {self.side} is quantised", [seen, *excess_opening(symptom)], [fix])
+        return Story(f"run {self.side} is quantised", [seen], ["Compare with --tolerant, to rank the layers by error."])
+
+
+@rule(*AT_A_ROOT, Shape.ERROR_JUMPS, Shape.ERROR_GROWS)
+def one_run_is_quantised(symptom: Symptom) -> Iterator[Hypothesis]:
+    if found := quantised_in_one_run(work_of(symptom)):
+        side, work = found
+        yield Hypothesis(
+            Cause.PRECISION,
+            Support.OBSERVED,
+            Quantised(side, work),
+            subject=Fact.QUANTISED,
+            any_size=True,
+            shown_at=work,
+            side=side,
+        )
+
+
+class Overflows(NamedTuple):
+    side: str
+
+    def tell(self, symptom: Symptom) -> Story:
+        fix = f"Compute that in float32 in run {self.side}, or use bfloat16, which has the range of float32."
+        return Story("float16 has too small a range for this", excess_opening(symptom), [fix])
+
+
+@rule(Shape.ERROR_JUMPS)
+def leaves_the_range_of_float16(symptom: Symptom) -> Iterator[Hypothesis]:
+    excess = excess_of(symptom)
+    side = excess.measured.gap.not_finite if excess.measured.gap else ""
+    if excess.own is None or not side or excess.own.departure.exists:
+        return
+    ops = excess.own.departure.ops
+    uses = {each: any(slot.dtype == "float16" for op in ops[each] for slot in op.site.slots) for each in "AB"}
+    if uses[side] and not all(uses.values()):
+        shown_at = last_op(excess.own)
+        yield Hypothesis(
+            Cause.PRECISION, Support.CONSISTENT, Overflows(side), subject="float16", any_size=True, shown_at=shown_at
+        )
+
+
+RULES = (
+    one_run_is_quantised,
+    leaves_the_range_of_float16,
+    other_setting,
+    other_dtype,
+    precision_argument,
+    traced_in_other_types,
+)

@@ -27,7 +27,7 @@ class Folds:
         steps = self._steps
         if steps.clock is Clock.UPDATES and steps.number not in self._updates and len(self._updates) >= _MOST_UPDATES:
             return False
-        is_an_activation = what is Keep.VALUES and not slot.holds and self._folds_activations
+        is_an_activation = what in (Keep.VALUES, Keep.GRAFT) and not slot.holds and self._folds_activations
         if not ((is_an_activation or slot.holds in _OF_WEIGHTS) and can_be_folded(slot)):
             return False
         size = max(4 * math.prod(folded_shape(slot.shape, kept_axes(slot))), _LEAST_CHARGE)

@@ -27,6 +27,7 @@ from bisect_repro.trace.arrays import Array
 from bisect_repro.trace.events import (
     NO_EVENT,
     Holds,
+    Kind,
     Look,
     Note,
     Phase,
@@ -90,7 +91,7 @@ class Recorder(OpenCapture):
         self.on_failure: list[Callable[[str], object]] = []
         self.before_ending: list[Callable[[], None]] = []
         self._sites = Memo(self._define, _MAX_SITES)
-        self.values = ValueKeeper(self.writer, options.budget)
+        self.values = ValueKeeper(self.writer, options.budget, options.graft_step.budget if options.graft_step else 0)
         self.commits = Commits(self, self.values.sketches)
         self.steps = Steps(self, self.commits)
         self.folds = Folds(self.steps, options.budget)
@@ -99,6 +100,7 @@ class Recorder(OpenCapture):
         self.weight_shapes = WeightShapes()
         chosen: dict[str, Any] = asdict(options) | {"digest": DIGEST}
         del chosen["lines"]  # the note that holds the statements says so
+        del chosen["graft_step"]  # it adds values, and no events
         self.writer.note(RunNote(**chosen, tool=VERSION, looks_at_results=True))
 
     @property
@@ -112,10 +114,17 @@ class Recorder(OpenCapture):
             index = self.writer.add(handle, digests, sources, link)
             self.gaps.unseen_tensors += unseen
             if keep is not Keep.NOTHING:
+                if self.options.graft_step and self.is_for_a_graft(site):
+                    keep = Keep.GRAFT
                 for position in with_values:
                     self._keep(index, position, readings[position], keep)
             self.commits.if_full()
         return index
+
+    def is_for_a_graft(self, site: Site) -> bool:
+        wanted = self.options.graft_step
+        is_a_layers = site.kind in (Kind.LAYER, Kind.GRADIENT)
+        return wanted is not None and is_a_layers and wanted.covers(self.steps.number, site.module)
 
     def _define(self, key: tuple[Site, tuple[Slot, ...]]) -> _KnownSite:
         site, slots = key

@@ -18,19 +18,24 @@ class Keep(Enum):
     SKETCH = auto()
     VALUES = auto()  # within the budget, else a sketch
     BATCH = auto()  # as VALUES, and beyond the budget a digest of each row too
+    GRAFT = auto()  # as VALUES, but first from the budget for grafts
     ENTRY = auto()  # may be data or may be a checkpoint, which must not use up the budget
 
 
 class ValueKeeper:
-    def __init__(self, writer: Writer, budget: int) -> None:
+    def __init__(self, writer: Writer, budget: int, budget_for_grafts: int = 0) -> None:
         self._writer = writer
         self.sketches = Sketches(writer)
         self._left = budget
+        self._left_for_grafts = budget_for_grafts
         self._left_for_entries = budget // 8
         self._spare_for_batches = budget // 16  # tokens and masks say which rows two runs share
 
     def forms(self, size: int, what: Keep) -> tuple[Form, ...]:
         """What to store of a tensor of this size. Its values are charged to the budget."""
+        if what is Keep.GRAFT and size <= self._left_for_grafts:
+            self._left_for_grafts -= size
+            return (Form.FULL,)
         if size <= _SKETCH_BYTES or (size <= self._left and self._spend(size, what)):
             return (Form.FULL,)
         if what is Keep.BATCH and size <= min(self._spare_for_batches, _MAX_SPARED_BYTES):

@@ -16,6 +16,8 @@ from torch import nn
 from bisect_repro.adapters.pytorch import private, settings
 from bisect_repro.adapters.pytorch.chance.generators import Generators
 from bisect_repro.adapters.pytorch.device.custom_kernels import CustomKernels, Named
+from bisect_repro.adapters.pytorch.memory.tensors import to_array
+from bisect_repro.adapters.pytorch.model.grafts import Grafts
 from bisect_repro.adapters.pytorch.model.models import LayerPath, Models, has_parameters
 from bisect_repro.adapters.pytorch.model.state import StateLooks
 from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
@@ -24,7 +26,7 @@ from bisect_repro.recording.core.stacks import Node
 from bisect_repro.recording.core.values import Keep
 from bisect_repro.recording.objects.named import leaves
 from bisect_repro.recording.threads import Work
-from bisect_repro.trace.events import Kind, Phase, Role, Settings, Site, Tag
+from bisect_repro.trace.events import Kind, Note, Phase, Role, Settings, Site, Tag
 from bisect_repro.trace.facts import Fact, Mode
 
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
@@ -59,6 +61,7 @@ class Layers:
         self._whole_models_only = observer.recorder.options.level == "steps"
         self._kernel_settings: Settings = ()
         self._renamed_in_step = -1
+        self.grafts: Grafts | None = None
 
     def install(self) -> None:
         self._observer.intercept(*private.MODULE_CALL, self._call, wakes=_work_of_call)
@@ -73,8 +76,12 @@ class Layers:
         if call is None:
             return original(module, *args, **kwargs)
         try:
+            if self.grafts and call.site is not None:
+                args, kwargs = self.grafts.into_inputs(call.site, args, kwargs)
             result = original(module, *args, **kwargs)
             if call.site is not None and recorder.active:
+                if self.grafts:
+                    result = self.grafts.set_apart(call.site, result)
                 with observer.guard:
                     self._leave(module, call, call.site, result)
         finally:
@@ -111,7 +118,10 @@ class Layers:
         if outermost:
             self._enter_model(module, place, named, node)
         inputs = observer.look_inside(named, Role.INPUT)
-        return LayerCall(outer, anchor, outermost, self._site(module, node, inputs), inputs)
+        site = self._site(module, node, inputs)
+        if recorder.options.graft_step and recorder.is_for_a_graft(site):
+            inputs = _with_copies(inputs, named)
+        return LayerCall(outer, anchor, outermost, site, inputs)
 
     def _find(self, module: nn.Module, outer: Scope) -> LayerPath | None:
         if outer.model is None:
@@ -168,6 +178,9 @@ class Layers:
                 callback(outputs)
         readings = [observer.look(name, tensor) for name, tensor in outputs]
         index = self._recorder.emit(site, [*inputs, *readings], keep=Keep.VALUES)
+        if self._recorder.options.graft_step and self._recorder.is_for_a_graft(site):
+            self._keep_inputs(index, inputs)
+        gradients = self.grafts.into_outputs(site, outputs) if self.grafts else {}
         if call.outermost and site.model:
             observer.context.attributes.call_ended(site.model, site.stack)
         if self._whole_models_only:
@@ -177,12 +190,26 @@ class Layers:
             if tensor.grad_fn is not None:
                 hook = functools.partial(self._gradient, gradient_site, index, name, tensor.output_nr)
                 tensor.grad_fn.register_prehook(hook)
+                if name in gradients:
+                    tensor.grad_fn.register_prehook(functools.partial(gradients[name], tensor.output_nr))
+
+    def _keep_inputs(self, event: int, inputs: list[Reading]) -> None:
+        for position, reading in enumerate(inputs):
+            if reading.slot.note is Note.NONE and reading.array and (array := reading.array()) is not None:
+                self._recorder.values.keep(event, position, array, Keep.GRAFT, reading.digest)
 
     def _gradient(self, site: Site, layer: int, name: str, position: int, gradients: Any) -> None:
         if self._recorder.active and gradients[position] is not None and self._observer.listening():
             with self._observer.guard:
                 self._kernels.before_use(gradients[position])
                 self._recorder.emit(site, [self._observer.look(name, gradients[position])], layer, Keep.VALUES)
+
+
+def _with_copies(inputs: list[Reading], named: list[tuple[str, Any]]) -> list[Reading]:
+    """A layer's event is recorded as its call ends, and by then it may have changed its inputs."""
+    arrays = {path: to_array(tensor) for name, value in named for path, tensor in leaves(value, name, is_tensor)}
+    copies = {path: array.copy() for path, array in arrays.items() if array is not None}
+    return [each._replace(array=functools.partial(copies.get, each.slot.name)) for each in inputs]
 
 
 def _work_of_call(module: nn.Module, *_: object) -> Work | None:

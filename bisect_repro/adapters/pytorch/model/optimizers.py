@@ -18,6 +18,7 @@ from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
 from bisect_repro.adapters.pytorch.ops.repeats import Updates
 from bisect_repro.recording.core.recorder import Reading, Scope, scalar_reading
 from bisect_repro.recording.core.stacks import Node
+from bisect_repro.recording.core.values import Keep
 from bisect_repro.recording.hooking.hooks import caller_of_hook
 from bisect_repro.recording.hooking.switchboard import builds_a_model, runs_a_model
 from bisect_repro.recording.objects.heap import instances_of, with_subclasses
@@ -102,7 +103,7 @@ class Optimizers:
             scale = private.loss_scale(scaler) if scaler.is_enabled() else None
             if scale is not None and self._recorder.active:
                 stack = self._observer.stacks.at(sys._getframe()).frames
-                self._state.emit(Look.SCALER, [("scale", scale, Holds.SCALER)], stack, None)
+                self._state.emit(Look.SCALER, [("scale", scale, Holds.SCALER)], stack, None, Keep.VALUES)
 
     def recover(self, frame: FrameType | None) -> None:
         """An update that raised never reaches its closing hook."""

@@ -27,9 +27,12 @@ class StateLooks:
         root = place.model.root()
         if place.path and root is not None:
             tensors += state_tensors(root, "", deep=False)
-        first = (place.model.label, place.path) not in self._sketched
+        recorder = self._observer.recorder
+        graft_step = recorder.options.graft_step
+        is_measured = (place.model.label, place.path) not in self._sketched
+        is_measured |= graft_step is not None and graft_step.number == recorder.steps.number
         self._sketched.add((place.model.label, place.path))
-        self.emit(Look.MODEL, tensors, stack, place.model.label, Keep.SKETCH if first else Keep.NOTHING, root)
+        self.emit(Look.MODEL, tensors, stack, place.model.label, Keep.SKETCH if is_measured else Keep.NOTHING, root)
 
     def updated(self, model: str | None, parameters: Iterable[tuple[str, torch.Tensor]], stack: Stack) -> None:
         self.emit(Look.UPDATE, [(name, tensor, _PARAMETER) for name, tensor in parameters], stack, model)

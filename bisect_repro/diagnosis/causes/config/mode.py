@@ -8,6 +8,8 @@ from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.evidence import work
 from bisect_repro.diagnosis.evidence.arguments import Change
+from bisect_repro.diagnosis.evidence.departures import quantised_in_one_run
+from bisect_repro.diagnosis.excess_openings import work_of
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.rule import rule
 from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
@@ -53,6 +55,8 @@ def _mode_could_do_this(symptom: Symptom) -> bool:
     A mode turns work on or off. It changes no seed, no data and no number other than to switch something off.
     """
     if symptom.shape in (Shape.OTHER_DRAW, Shape.FROM_OUTSIDE, Shape.BEFORE_RECORDING):
+        return False
+    if quantised_in_one_run(work_of(symptom)):  # a layer that takes another's place begins in train mode
         return False
     if symptom.kind is not Kind.OP or symptom.fork:
         return True

@@ -1,4 +1,4 @@
-"""An error is beyond the limit because of the other rows in a batch."""
+"""An error is beyond the limit because of what the model is given, such as the other rows in a batch."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from bisect_repro.comparison.pieces.runs import OwnCalls
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.evidence import pieces
-from bisect_repro.diagnosis.excess_openings import excess_opening
+from bisect_repro.diagnosis.excess_openings import excess_of, excess_opening
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.rule import rule
 from bisect_repro.diagnosis.symptom import Shape, Symptom
@@ -58,4 +58,17 @@ def layer_depends_on_batch(symptom: Symptom) -> Iterator[Hypothesis]:
         )
 
 
-RULES = (trained_on_other_rows, layer_depends_on_batch)
+class OtherArguments:
+    def tell(self, symptom: Symptom) -> Story:
+        fix = "Give both runs the same batches, and compare how each prepares them."
+        return Story("the model is given other values", excess_opening(symptom), [fix])
+
+
+@rule(Shape.ERROR_JUMPS)
+def model_is_given_other_values(symptom: Symptom) -> Iterator[Hypothesis]:
+    own = excess_of(symptom).own
+    if own and own.is_given and not own.departure.exists:
+        yield Hypothesis(Cause.DATA, Support.CONSISTENT, OtherArguments(), subject="input")
+
+
+RULES = (model_is_given_other_values, trained_on_other_rows, layer_depends_on_batch)

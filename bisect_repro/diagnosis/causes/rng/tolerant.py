@@ -1,4 +1,4 @@
-"""An error is beyond the limit because one seed gives other numbers in another batch, or in compiled code."""
+"""An error is beyond the limit because a layer draws other numbers, as in another batch or in compiled code."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -55,4 +55,21 @@ def compiler_draws_otherwise(symptom: Symptom) -> Iterator[Hypothesis]:
         )
 
 
-RULES = (draw_depends_on_batch, compiler_draws_otherwise)
+class OtherState(NamedTuple):
+    draw: Event
+
+    def tell(self, symptom: Symptom) -> Story:
+        draw = wording.op_at(self.draw.site.op, self.draw.site.stack)
+        evidence = [f"{draw} finds its generator in another state in each run.", *excess_opening(symptom)]
+        fix = "Seed both runs just before the model is called, or compare in eval mode."
+        return Story("the runs draw other random numbers", evidence, [fix])
+
+
+@rule(Shape.ERROR_JUMPS)
+def layer_draws_other_numbers(symptom: Symptom) -> Iterator[Hypothesis]:
+    own = excess_of(symptom).own
+    if own and (draw := own.departure.draw):
+        yield Hypothesis(Cause.RNG, Support.OBSERVED, OtherState(draw.a), subject="generator", shown_at=draw.a)
+
+
+RULES = (layer_draws_other_numbers, draw_depends_on_batch, compiler_draws_otherwise)

@@ -1,18 +1,16 @@
 """An error is beyond the limit, and the recordings say where but not why."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
-from bisect_repro.diagnosis.evidence.regions import Regions, first_new_work, line_of, regions_before
-from bisect_repro.diagnosis.excess_openings import excess_of, excess_opening, tensor_of
+from bisect_repro.diagnosis.evidence.regions import Regions, first_new_work, regions_before
+from bisect_repro.diagnosis.excess_openings import excess_of, excess_opening, last_op, tensor_of, ways_there
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.rule import rule
-from bisect_repro.diagnosis.symptom import Shape, Symptom
-from bisect_repro.trace.events import Event
+from bisect_repro.diagnosis.symptom import OwnError, Shape, Symptom
 
 _JUMPS = "the error jumps here"
 
@@ -49,24 +47,29 @@ class JumpsInPort(NamedTuple):
     regions: Regions
 
     def tell(self, symptom: Symptom) -> Story:
-        evidence = excess_opening(symptom)
-        for side, region in self.regions.items():
-            if region:
-                evidence.append(f"From the tensors that agree, run {side} gets there by {_by_line(region)}.")
+        evidence = [*excess_opening(symptom), *ways_there(self.regions)]
         tensor = tensor_of(excess_of(symptom).measured)
         fix = f"Compare how each run computes {tensor}: its constants and weights, and any unpaired work before it."
         return Story(_JUMPS, evidence, [fix])
 
 
-def _by_line(region: list[Event]) -> str:
-    lines = defaultdict(list)
-    for op in region:
-        lines[wording.line(line_of(op))].append(op.site.op)
-    return wording.listing((f"{line} ({wording.listing(ops, 3)})" for line, ops in lines.items()), 6)
+class AddsAnError(NamedTuple):
+    own: OwnError
+
+    def tell(self, symptom: Symptom) -> Story:
+        last = last_op(self.own)
+        layer = wording.layer(last.site.module if last else symptom.layer)
+        if last and last.site.module is None:
+            layer = "the code outside the model"
+        fix = f"Compare how each run computes {tensor_of(excess_of(symptom).measured)}: its constants and weights."
+        return Story(f"{layer} adds an error of its own", excess_opening(symptom), [fix])
 
 
 @rule(Shape.ERROR_JUMPS)
 def error_jumps(symptom: Symptom) -> Iterator[Hypothesis]:
+    if own := excess_of(symptom).own:
+        yield Hypothesis(Cause.UNEXPLAINED, Support.BARE, AddsAnError(own), shown_at=last_op(own), side=own.host)
+        return
     if symptom.port is None:
         yield Hypothesis(Cause.UNEXPLAINED, Support.BARE, ErrorJumps())
         return

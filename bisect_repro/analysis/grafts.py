@@ -1,0 +1,143 @@
+"""From the errors that a grafted run makes by itself to findings: one for each fault, and none for what it spoils."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from bisect_repro.comparison.grafts.own_errors import Edge
+from bisect_repro.comparison.grafts.points import Key, Roles
+from bisect_repro.comparison.grafts.segments import Segment, Segments
+from bisect_repro.comparison.ports import are_different_frameworks
+from bisect_repro.comparison.tolerance import Drift, Measurement
+from bisect_repro.diagnosis import wording
+from bisect_repro.diagnosis.case import open_case
+from bisect_repro.diagnosis.describe import describe
+from bisect_repro.diagnosis.evidence.departures import Departure, departure_of
+from bisect_repro.diagnosis.findings import Finding
+from bisect_repro.diagnosis.observe import observe_excess
+from bisect_repro.diagnosis.symptom import OwnError
+from bisect_repro.plan import Point
+from bisect_repro.trace.events import Event, Kind, Look, Operand, Role, bare_path
+
+_MOST_NAMED = 12
+
+
+@dataclass
+class Fault:
+    key: Key
+    measured: Measurement
+    departure: Departure
+    suspects: dict[str, set[int]]  # the ops of each run in which it may lie
+    spoils: list[Key] = field(default_factory=list)  # the other tensors that those ops lead to
+
+    @property
+    def keys(self) -> list[Key]:
+        return [self.key, *self.spoils]
+
+
+class Blamed(NamedTuple):
+    finding: Finding
+    faults: list[Fault]  # that are alike, as when every block has the same one
+
+
+class Blame:
+    def __init__(
+        self, plain: Roles, edges: Mapping[Key, Edge], errors: Mapping[Key, Measurement], made: Collection[Point]
+    ) -> None:
+        self._plain = plain
+        self._edges = edges
+        self._errors = errors
+        self._grafted = [key for key in edges if key.point in made]
+        self._segments = {
+            side: Segments(plain.runs.side(side), [self._tensor(key, side) for key in self._grafted]) for side in "AB"
+        }
+        beyond = [key for key, measured in errors.items() if measured.too_large]
+        self.weights = [errors[key] for key in beyond if errors[key].pair.a.site.op == Look.MODEL]
+        self.beyond = sorted((key for key in beyond if errors[key].pair.a.site.op != Look.MODEL), key=self._when)
+
+    def _tensor(self, key: Key, side: str) -> Operand:
+        operands = self._edges[key].operands
+        return operands.a if side == "A" else operands.b
+
+    def _when(self, key: Key) -> tuple[bool, int, int]:
+        """The gradients of weights come last, since each lies beside the way that the others take."""
+        tensor = self._tensor(key, self._plain.host)
+        return self._edges[key].pair.kind is Kind.STATE, tensor.source, tensor.event
+
+    def _behind(self, key: Key, side: str) -> Segment:
+        return self._segments[side].behind(self._tensor(key, side))
+
+    def feeds(self, earlier: Key, later: Key) -> bool:
+        """Whether one tensor is among the grafted ones that the host computes another from."""
+        host = self._plain.host
+        return earlier != later and self._tensor(earlier, host).source in self._behind(later, host).follows
+
+    def faults(self) -> list[Fault]:
+        if not self.beyond:
+            return []
+        sound = [key for key in self._grafted if key not in self.beyond and self._edges[key].pair.kind is Kind.LAYER]
+        cleared = {side: set[int]().union(*(self._behind(key, side).indices for key in sound)) for side in "AB"}
+        faults: list[Fault] = []
+        for key in self.beyond:
+            ops = {side: self._behind(key, side).ops for side in "AB"}
+            earlier = [fault for fault in faults if any(_touches(op, fault, side) for side in "AB" for op in ops[side])]
+            own = {
+                side: [op for op in ops[side] if not any(_touches(op, fault, side) for fault in earlier)]
+                for side in "AB"
+            }
+            departure = self._departure(own)
+            if earlier and not (departure.exists and self._edges[key].pair.kind is Kind.LAYER):
+                earlier[-1].spoils.append(key)
+                continue
+            suspects = {side: {op.index for op in own[side]} - cleared[side] for side in "AB"}
+            faults.append(Fault(key, self._errors[key], departure, suspects))
+        return faults
+
+    def _departure(self, ops: dict[str, list[Event]]) -> Departure:
+        runs = self._plain.runs
+        return departure_of(ops, of_one_framework=not are_different_frameworks(runs.a, runs.b))
+
+    def findings(self, faults: list[Fault]) -> list[Blamed]:
+        alike: dict[object, list[tuple[Finding, Fault]]] = {}
+        for fault in faults:
+            finding = self._finding(fault)
+            alike.setdefault(_gist(finding, fault), []).append((finding, fault))
+        return [Blamed(_for_all(group), [fault for _, fault in group]) for group in alike.values()]
+
+    def _finding(self, fault: Fault) -> Finding:
+        measured = fault.measured
+        own = OwnError(self._plain.host, fault.departure, tuple(self._weights_in(fault)), self._is_given(fault.key))
+        drift = Drift(first_too_large=measured, by_step={measured.pair.a.step: measured.error})
+        return describe(open_case(observe_excess(self._plain.runs, drift, own)))
+
+    def _weights_in(self, fault: Fault) -> Iterator[Measurement]:
+        layers = {bare_path(op.site.module) for side in "AB" for op in fault.departure.ops[side]}
+        return (each for each in self.weights if (bare_path(each.operands.name) or "").rpartition(".")[0] in layers)
+
+    def _is_given(self, key: Key) -> bool:
+        """Whether it is an argument of the whole model."""
+        pair, operands = self._edges[key]
+        return operands.a.slot.role is Role.INPUT and not bare_path(pair.a.site.module)
+
+
+def _touches(op: Event, fault: Fault, side: str) -> bool:
+    """Whether an op is one of a fault's suspects, or the backward of one."""
+    return op.index in fault.suspects[side] or op.link in fault.suspects[side]
+
+
+def _gist(finding: Finding, fault: Fault) -> object:
+    """What two findings share if one edit may mend both. With no op to blame, that takes layers of one class."""
+    kind_of_layer = None if finding.subject else fault.measured.pair.b.site.op
+    return finding.cause, finding.subject, finding.phase, finding.changes, kind_of_layer
+
+
+def _for_all(group: list[tuple[Finding, Fault]]) -> Finding:
+    (first, fault), *others = group
+    layers = [finding.module or "the model" for finding, _ in others if finding.module != first.module]
+    if layers:
+        first = first.saying(f"The same goes for {wording.listing(layers, _MOST_NAMED)}.")
+    if spoilt := [key.point.layer or "the model" for key in fault.spoils if key.point.part == fault.key.point.part]:
+        first = first.saying(
+            f"Some of the same ops lead to {wording.listing(spoilt)}, where the error is too large too."
+        )
+    return first

@@ -1,0 +1,194 @@
+"""Gives one run the other's tensors at the edges of its layers, which shows each layer that adds an error."""
+
+import json
+import shutil
+import statistics
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from bisect_repro.analysis.fields import AddedError
+from bisect_repro.analysis.grafts import Blame, Blamed
+from bisect_repro.analysis.hosting import Hosting, with_another_host
+from bisect_repro.analysis.ranking import ranked_by_grafts
+from bisect_repro.analysis.replaced import after_replacing
+from bisect_repro.comparison.grafts.donations import donations
+from bisect_repro.comparison.grafts.own_errors import GraftedRun, edges_of, errors_by_key, own_errors
+from bisect_repro.comparison.grafts.points import Key, Roles
+from bisect_repro.comparison.grafts.rounding import measure_noise
+from bisect_repro.comparison.noise import Figures
+from bisect_repro.comparison.tolerance import Measurement, Tolerance
+from bisect_repro.diagnosis.cause import Cause
+from bisect_repro.diagnosis.findings import Finding
+from bisect_repro.diagnosis.remedy import FewerBits, Grafted, Remedy
+from bisect_repro.diagnosis.wording import count, listing
+from bisect_repro.experiments.bench import Extent, Made
+from bisect_repro.experiments.trials import Trials
+from bisect_repro.plan import Graft, Point, grafts_made_path, grafts_path
+from bisect_repro.trace.reader import Reader
+
+
+@dataclass
+class Shown:
+    """What the grafts of one step have shown."""
+
+    findings: list[Finding] = field(default_factory=list)
+    ranking: list[AddedError] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def with_fewer_bits(most: int) -> Remedy:
+    return Remedy(Cause.PRECISION, "fewer bits", FewerBits(most))
+
+
+class Grafting:
+    def __init__(
+        self, trials: Trials, hosting: Hosting, extent: Extent, remedies: Sequence[Remedy], tolerance: Tolerance
+    ) -> None:
+        """`extent` is that of the plain runs, which have kept their tensors in the step of `hosting`."""
+        self._trials = trials
+        self._bench = trials.bench
+        self._hosting = hosting
+        self._plain = hosting.by_rank[0]
+        self._step = hosting.step
+        self._remedies = remedies
+        self._tolerance = tolerance
+        steps = hosting.steps_to_run
+        self._extent = replace(extent if steps is None else extent.up_to(steps), level="layers", inside=False)
+        self._extent = replace(self._extent, counts_updates=self._plain.hosts_run.counts_updates)
+        self._folder = self._bench.folder.absolute() / f"grafts{self._bench.runs}"
+        self._edges = edges_of(self._plain, self._step)
+        self._grafts: list[list[Graft]] = []  # for each rank
+
+    def run(self) -> Shown:
+        try:
+            self._folder.mkdir()
+            self._grafts = [self._write_tensors(roles) for roles in self._hosting.by_rank]
+            return self._judge()
+        except OSError as error:
+            return Shown(notes=[f"No layer was grafted, since {self._folder} could not be written: {error.strerror}."])
+        finally:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _write_tensors(self, roles: Roles) -> list[Graft]:
+        grafts = []
+        for number, donation in enumerate(donations(roles, self._step)):
+            file = self._folder / f"{roles.hosts_run.rank}-{number}.npy"
+            np.save(file, np.ascontiguousarray(donation.values).reshape(donation.values.shape))
+            grafts.append(Graft(donation.point, str(file), donation.is_apart))
+        return grafts
+
+    def _judge(self) -> Shown:
+        began, points = time.monotonic(), {graft.point for grafts in self._grafts for graft in grafts}
+        why = f"give run {self._plain.host} run {self._plain.donor}'s tensors at each layer"
+        grafted, made = self._run_host(points, why)
+        if not made:
+            return Shown(notes=["No layer was grafted, since none of those that were paired could take a tensor."])
+        noise = self._noise(points, grafted)
+        errors = self._own_errors(grafted, made, noise)
+        blame = Blame(self._plain, self._edges, errors, made)
+        if undone := self._undone(blame, errors, made, noise):
+            errors = {key: measured for key, measured in errors.items() if key not in undone}
+            blame = Blame(self._plain, self._edges, errors, {*made} - {key.point for key in undone})
+        if blame.weights and self._step != self._plain.runs.steps[0]:
+            self._trials.note(why, "the weights are already too far apart to judge a layer", began)
+            return Shown(notes=[f"By step {self._step} the updates have moved the weights apart, beyond rounding."])
+        blamed = blame.findings(blame.faults())
+        layers = listing((each.finding.module or "the model" for each in blamed), 6)
+        self._trials.note(
+            why, f"more than rounding is added in {layers}" if blamed else "each adds only rounding", began
+        )
+        shown = Shown(ranking=ranked_by_grafts(self._plain, errors.values()))
+        if blamed:
+            self._prove(blamed, made, shown)
+        else:
+            shown.notes.append(_how_closely(self._step, made, [errors[key] for key in errors if key.point in made]))
+        return shown
+
+    def _run_host(self, points: Collection[Point], why: str, *remedies: Remedy) -> tuple[Made, set[Point]]:
+        """Returns the run, and the points that its first rank has replaced."""
+        folder = self._folder / f"run{self._bench.runs + 1}"
+        folder.mkdir()
+        for roles, grafts in zip(self._hosting.by_rank, self._grafts, strict=True):
+            chosen = [graft for graft in grafts if graft.point in points]
+            grafts_path(folder, roles.hosts_run.rank).write_text(json.dumps(chosen))
+        command = self._trials.commands["AB".index(self._plain.host)]
+        grafting = Remedy(Cause.UNEXPLAINED, "grafts", Grafted(str(folder)))
+        extent = self._extent
+        if remedies and extent.graft_step:  # sketches are close enough for the noise
+            extent = replace(extent, graft_step=extent.graft_step._replace(budget=0))
+        made = self._bench.run(command, extent, [*self._remedies, grafting, *remedies], why)
+        return made, _points_in(grafts_made_path(folder, self._plain.hosts_run.rank))
+
+    def _noise(self, points: Collection[Point], grafted: Made) -> Figures:
+        if self._tolerance.rtol is not None:
+            return {}
+        why = "do that with one bit less, to see what rounding adds"
+        coarse, _ = self._run_host(points, why, with_fewer_bits(self._hosting.most_bits))
+        with Reader(grafted.capture) as plain, Reader(coarse.capture) as rounded:
+            return measure_noise(plain, rounded, self._hosting.hosts_steps)
+
+    def _own_errors(self, grafted: Made, made: Collection[Point], noise: Figures) -> dict[Key, Measurement]:
+        with with_another_host(self._hosting, grafted.capture) as roles:
+            run = GraftedRun(roles, made, noise, self._hosting.most_bits)
+            errors = dict(own_errors(self._edges, run, self._step, self._tolerance))
+        _discard(grafted)
+        return errors
+
+    def _undone(self, blame: Blame, errors: dict[Key, Measurement], made: set[Point], noise: Figures) -> set[Key]:
+        """The errors that cancel, where a refactor has moved work from one layer to the next.
+
+        The first is then no fault, and the second is the graft's doing. Without that graft, the second goes.
+        """
+        chosen = [key for key in blame.beyond if errors[key].pair.only_locates and key.point in made]
+        feeding = {key: later for key in chosen if (later := [each for each in blame.beyond if blame.feeds(key, each)])}
+        if not feeding:
+            return set()
+        why = "leave the suspects alone, to see whether the next layer undoes their error"
+        left = self._own_errors(*self._run_host(made - {key.point for key in feeding}, why), noise)
+        gone = {key for key in blame.beyond if key not in feeding and not (key in left and left[key].too_large)}
+        for key in reversed(feeding):
+            if gone.issuperset(feeding[key]):
+                gone.add(key)
+        return gone
+
+    def _prove(self, blamed: list[Blamed], made: set[Point], shown: Shown) -> None:
+        """Replace only what the faults have spoilt, and let all else run as it will."""
+        shown.findings = [each.finding for each in blamed]
+        spoilt = {key for each in blamed for fault in each.faults for key in fault.keys}
+        points = made & {key.point for key in spoilt}
+        if not points:
+            return
+        began, why = time.monotonic(), f"replace only the {count(len(points), 'tensor')} that those get wrong"
+        self._extent = replace(self._extent, graft_step=None)
+        mended, _ = self._run_host(points, why)
+        before = errors_by_key(self._plain, self._step, self._tolerance)
+        with with_another_host(self._hosting, mended.capture) as roles:
+            replaced = after_replacing(
+                before, errors_by_key(roles, self._step, self._tolerance), spoilt, self._tolerance
+            )
+        self._trials.note(why, replaced.result, began)
+        shown.findings = [replaced.told_in(each.finding, is_alone=len(blamed) == 1) for each in blamed]
+        shown.notes.append(replaced.note(self._step, len(blamed)))
+
+
+def _points_in(file: Path) -> set[Point]:
+    lines = file.read_text().splitlines() if file.exists() else []
+    return {Point(*json.loads(line)) for line in lines}
+
+
+def _discard(made: Made) -> None:
+    """A grafted run's capture may be large, and is of no run that the user could make."""
+    for file in made.capture.parent.glob(f"{made.capture.stem}.*h5"):
+        file.unlink()
+
+
+def _how_closely(step: int, made: Collection[Point], errors: list[Measurement]) -> str:
+    grafted = (
+        f"In step {step}, {count(len(made), 'tensor')} of the layers were grafted, and none adds more than rounding."
+    )
+    limits = [measured.limit for measured in errors if measured.gap]
+    return f"{grafted} The typical limit was {statistics.median(limits):.1e}." if limits else grafted
