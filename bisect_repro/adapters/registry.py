@@ -3,7 +3,14 @@
 from importlib import import_module
 from types import ModuleType
 
-ADAPTERS = {"jax": "jax", "keras": "keras", "sklearn": "sklearn", "tensorflow": "tensorflow", "torch": "pytorch"}
+ADAPTERS = {
+    "jax": "jax",
+    "keras": "keras",
+    "onnxruntime": "onnx",
+    "sklearn": "sklearn",
+    "tensorflow": "tensorflow",
+    "torch": "pytorch",
+}
 
 
 def adapter_module(framework: str, part: str) -> ModuleType:

@@ -94,7 +94,10 @@ def with_ranking(summary: ToleranceSummary, findings: list[Finding], drift: Drif
     """Where precision is at fault, every layer adds some error, and the user has to choose among them."""
     if not (findings and findings[0].cause is Cause.PRECISION):
         return summary
-    return summary | {"layers": ranked_by_estimate(drift.first_layers), "layers_are_estimates": True}
+    return summary | {
+        "layers": ranked_by_estimate(case_of(findings[0]).symptom.run(), drift.first_layers),
+        "layers_are_estimates": True,
+    }
 
 
 def _pattern(drift: Drift) -> str | None:

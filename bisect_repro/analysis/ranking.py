@@ -7,6 +7,7 @@ from bisect_repro.analysis.fields import AddedError
 from bisect_repro.comparison.grafts.points import Roles
 from bisect_repro.comparison.tolerance import Measurement
 from bisect_repro.trace.events import NO_EVENT, Kind, Look, Phase, Role, bare_path
+from bisect_repro.trace.reader import Reader
 
 _MOST_RANKED = 30
 
@@ -37,7 +38,7 @@ def _maker(plain: Roles, measured: Measurement) -> str:
     return "(outside the model)" if layer is None else bare_path(layer) or ""
 
 
-def ranked_by_estimate(layers: Sequence[Measurement]) -> list[AddedError]:
+def ranked_by_estimate(first: Reader, layers: Sequence[Measurement]) -> list[AddedError]:
     """From one step of two plain runs. Errors from different sources add up as the sides of a right angle do."""
     paths = [bare_path(each.pair.a.site.module) or "" for each in layers]
     containers = {path[:at] for path in paths for at, char in enumerate(path) if char == "."} | {""}
@@ -46,7 +47,8 @@ def ranked_by_estimate(layers: Sequence[Measurement]) -> list[AddedError]:
     for path, measured in zip(paths, layers, strict=True):
         if measured.gap is None:
             continue
-        given = [by_digest[read.digest] for read in measured.pair.a.of_role(Role.INPUT) if read.digest in by_digest]
+        inputs = first.event(measured.pair.a.index).of_role(Role.INPUT)
+        given = [by_digest[read.digest] for read in inputs if read.digest in by_digest]
         if path not in containers:
             inherited = max(given, default=before)
             entries.append(_entry(path, Phase.FORWARD, math.sqrt(max(measured.error**2 - inherited**2, 0)), None))

@@ -1,22 +1,25 @@
 """Finds which layers of two programs are the same, whatever they are called: by weights, by name, then by outputs."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from enum import StrEnum
 from functools import cached_property
 from itertools import permutations
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from bisect_repro.comparison.measure import gap_between, gap_between_sketches
-from bisect_repro.comparison.ports import name_of
+from bisect_repro.comparison.ports import are_different_frameworks, name_of
 from bisect_repro.comparison.tolerance import limit_of, limit_of_settings
 from bisect_repro.trace.arrays import Array
-from bisect_repro.trace.events import Event, Holds, Kind, Look, Role, bare_path
+from bisect_repro.trace.events import Event, Holds, Kind, Look, Role, Tag, bare_path
 from bisect_repro.trace.reader import Reader
 
 _MAX_AXES = 5
+_ALIKE = 0.35
 _MAX_LAYERS = 600  # of those left over, each is tried with each
 
 
@@ -40,6 +43,7 @@ class Output:
         self._run = run
         self._operand = event.of_role(Role.OUTPUT)[0]
         self.shape = self._operand.slot.shape
+        self.digest = self._operand.digest
         self.size = int(np.prod(self.shape))
         self.limit = max(limit_of(event.site), least_limit)
 
@@ -103,17 +107,25 @@ def match_layers(a: Reader, b: Reader, step: int, offset: int) -> list[Match]:
     for names_a, names_b in alike:
         if len(names_a) == len(names_b) == 1:
             matching.take(Match(names_a[0], names_b[0], By.WEIGHTS))
-    for name, output in outputs_a.items():
-        is_whole_model = not name
-        if is_whole_model or _fit(output, outputs_b.get(name)):
-            matching.take(Match(name, name, By.NAME))
+    matching.take(Match("", "", By.NAME))  # the whole model
+    namesakes = [name for name, output in outputs_a.items() if _fit(output, outputs_b.get(name))]
+    if is_an_export(a, b):  # a convolution keeps its name when a norm is merged into it
+        namesakes = [name for name in namesakes if _is_nearest(outputs_a[name], outputs_b[name], outputs_a, outputs_b)]
+    for name in namesakes:
+        matching.take(Match(name, name, By.NAME))
     for match in _by_values(matching.left_a, matching.left_b):
         matching.take(match)
     fused = matching.take_fused()
     for names_a, names_b in alike:  # such as norms, which all begin with the same weights
         matching.take_in_order(names_a, names_b)
+    for match in _by_likeness(_of_their_own(matching.left_a, outputs_a), _of_their_own(matching.left_b, outputs_b)):
+        matching.take(match)
     order = list(outputs_a)
     return sorted(matching.matches + fused, key=lambda match: order.index(match.a))
+
+
+def is_an_export(a: Reader, b: Reader) -> bool:
+    return are_different_frameworks(a, b) and (a.has_tag(Tag.EXPORTED) or b.has_tag(Tag.EXPORTED))
 
 
 def _outputs(run: Reader, step: int) -> dict[str, Output]:
@@ -155,12 +167,43 @@ def _by_values(left_a: dict[str, Output], left_b: dict[str, Output]) -> Iterator
             yield Match(name_a, name_b, By.VALUES)
 
 
+def _distance(own: Output, other: Output) -> float:
+    """Relative. It is about 1.4 between outputs that have nothing to do with each other."""
+    if own.size != other.size or own.sketch is None or other.sketch is None:
+        return math.inf
+    gap = gap_between_sketches(own.sketch, other.sketch, own.size)
+    return gap.relative if gap.norm else math.inf
+
+
+def _is_nearest(own: Output, other: Output, outputs_a: dict[str, Output], outputs_b: dict[str, Output]) -> bool:
+    """Whether neither is clearly more like another layer of the other run."""
+    distance = _distance(own, other)
+    if distance <= max(own.limit, other.limit):
+        return True
+    rivals = [_distance(own, each) for each in outputs_b.values()] + [
+        _distance(each, other) for each in outputs_a.values()
+    ]
+    return min(rivals) >= min(distance / 2, _ALIKE)
+
+
+def _of_their_own(left: dict[str, Output], outputs: dict[str, Output]) -> dict[str, Output]:
+    """The free layers that do more than hand on the output of one which is paired."""
+    paired = {output.digest for name, output in outputs.items() if name and name not in left}
+    return {name: output for name, output in left.items() if output.digest not in paired}
+
+
+def _by_likeness(left_a: dict[str, Output], left_b: dict[str, Output]) -> list[Match]:
+    """The closest first. From a faulty layer on no outputs agree, and they are still much alike."""
+    found = [(_distance(own, other), name_a, name_b) for name_a, own, name_b, other in _candidates(left_a, left_b)]
+    close = sorted((each for each in found if each[0] < _ALIKE), key=itemgetter(0))
+    return [Match(name_a, name_b, By.VALUES) for _, name_a, name_b in close]
+
+
 def _agree(own: Output, other: Output) -> bool:
     limit = max(own.limit, other.limit)
     if own.sketch is None or other.sketch is None:
         return False
-    gap = gap_between_sketches(own.sketch, other.sketch, own.size)
-    if gap.norm and gap.relative <= limit:
+    if _distance(own, other) <= limit:
         return True
     if own.shape == other.shape or len(own.shape) > _MAX_AXES or own.values is None or other.values is None:
         return False

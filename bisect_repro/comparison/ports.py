@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 from itertools import permutations
@@ -50,12 +51,14 @@ class PortRuns(Runs):
         return next(iter(other[own == index].tolist()), None)
 
     def _read_pair(self, index_a: int, index_b: int) -> Pair:
-        """Pair the outputs of two events. Where there is one on each side, they pair whatever they are called."""
+        """Pair the outputs of two events. With one on each side, or no name in common, their names do not count."""
         a, b = self.a.event(index_a), self.b.event(index_b)
         own, other = a.of_role(Role.OUTPUT), b.of_role(Role.OUTPUT)
         by_part = {_part(b, operand): operand for operand in other}
         if len(own) == len(other) == 1:
             by_part = {_part(a, own[0]): other[0]}
+        elif not any(_part(a, each) in by_part for each in own):
+            by_part = {_part(a, each): partner for each, partner in _with_the_same_shapes(own, other)}
         matched = [self._like(each, by_part[_part(a, each)]) for each in own if _part(a, each) in by_part]
         return Pair(replace(a, operands=tuple(own)), replace(b, operands=tuple(matched)))
 
@@ -106,6 +109,14 @@ class PortRuns(Runs):
         if from_start == from_end:
             return from_start
         return min(from_start, from_end, key=lambda calls: sum(map(self._error, self.pair(*calls[0]).operands)))
+
+
+def _with_the_same_shapes(own: list[Operand], other: list[Operand]) -> Iterator[tuple[Operand, Operand]]:
+    """Those that are the only one of their shape in each run."""
+    for each in own:
+        alike = [[operand for operand in side if operand.slot.shape == each.slot.shape] for side in (own, other)]
+        if len(alike[0]) == len(alike[1]) == 1:
+            yield each, alike[1][0]
 
 
 def calls_in(run: Reader, step: int) -> dict[Key, list[int]]:

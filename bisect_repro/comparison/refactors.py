@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from bisect_repro.comparison.layer_matching import By, Match, first_weights, match_layers
+from bisect_repro.comparison.layer_matching import By, Match, first_weights, is_an_export, match_layers
 from bisect_repro.comparison.names import NameMap
 from bisect_repro.comparison.pairs import Pair, locating, part_of
 from bisect_repro.comparison.ports import PortRuns, are_different_frameworks, name_of
@@ -67,8 +67,9 @@ class RefactorRuns(PortRuns):
             self._partners[match.a].append(match.b)
         self._taken = {match.b for match in self.matches}
         self._weights = {} if self._is_port else self._pair_weights(Holds.PARAMETER) | self._pair_weights(Holds.BUFFER)
-        # Between frameworks a shared name is the user's own pairing, and counts.
-        self.shadows_count = self._is_port and all(match.a == match.b for match in self.matches)
+        # Between frameworks a shared name is the user's own pairing, and counts. An exporter's is not.
+        self._names_count = self._is_port and not is_an_export(a, b)
+        self.shadows_count = self._names_count and all(match.a == match.b for match in self.matches)
 
     def _pair_weights(self, holds: Holds) -> dict[str, str]:
         """Run A's name for each of run B's weights that began with the same bits, in layers that are paired."""
@@ -109,7 +110,7 @@ class RefactorRuns(PortRuns):
         return self._by_names.get((name_of(a.site), name_of(b.site)))
 
     def _decides(self, event: Event, match: Match | None) -> bool:
-        if self._is_port and (match is None or match.by is By.NAME or match.a == match.b):
+        if self._names_count and (match is None or match.by is By.NAME or match.a == match.b):
             return True
         return event.site.kind in (Kind.LOSS, Kind.RECORD) or (
             event.site.kind is Kind.LAYER and not name_of(event.site)

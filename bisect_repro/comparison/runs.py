@@ -149,11 +149,13 @@ class Runs:
     @cached_property
     def both_record_estimators(self) -> bool:
         """Whether both captures hold calls of estimators. Those from before that adapter hold none."""
-        return all(any(Tag.ESTIMATOR in site.tags for site in run.sites) for run in (self.a, self.b))
+        return self.a.has_tag(Tag.ESTIMATOR) and self.b.has_tag(Tag.ESTIMATOR)
 
     def _is_compared(self, site: Site, ended_in_other_run: set[str | None]) -> bool:
         if Tag.ESTIMATOR in site.tags:
             return self.both_record_estimators
+        if Tag.EXPORTED in site.tags:  # likewise
+            return self.a.has_tag(Tag.EXPORTED) and self.b.has_tag(Tag.EXPORTED)
         if site.kind in _ONLY_AT_OPS_LEVEL:
             return self.traced or (Tag.ON_WEIGHTS in site.tags and self.both_look_at_results)
         if self.both_look_at_results or site.kind is not Kind.STATE or site.op not in RESULT_LOOKS:

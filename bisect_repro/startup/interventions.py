@@ -102,12 +102,9 @@ def _undo_calls(plan: Plan, recording: "Recording") -> None:
 def after_recording_began(plan: Plan, session: Session) -> None:
     if plan.snippets:
         _top_of_the_script.then(session, partial(_paste, plan, session))
-    if plan.save_op:
+    if plan.save_op or plan.grafts or plan.most_bits:
         for framework in ADAPTERS:
-            session.imports.when_imported(framework, partial(_save_op, plan, session))
-    if plan.grafts or plan.most_bits:
-        for framework in ADAPTERS:
-            session.imports.when_imported(framework, partial(_test_rounding, framework, plan, session))
+            session.imports.when_imported(framework, partial(_instruct_adapter, plan, session))
 
 
 def _paste(plan: Plan, session: Session) -> None:
@@ -120,24 +117,17 @@ def _zero_fresh_memory(framework: str, plan: Plan, session: Session, _: ModuleTy
         adapter_module(framework, "fresh_memory").zero_at(set(plan.zero_at), session.stacks)
 
 
-def _save_op(plan: Plan, session: Session, _: ModuleType) -> None:
-    from bisect_repro.recording.context import SavesOps
+def _instruct_adapter(plan: Plan, session: Session, _: ModuleType) -> None:
+    """The last adapter is that of the framework which has just been imported."""
+    from bisect_repro.recording.context import SavesOps, TestsRounding
 
     adapter = next(reversed(session.first.adapters), None)
     if plan.save_op and isinstance(adapter, SavesOps):
         adapter.save_op(plan.save_op)
-
-
-def _test_rounding(framework: str, plan: Plan, session: Session, _: ModuleType) -> None:
-    from bisect_repro.recording.context import TestsRounding
-
-    own = adapter_module(framework, "adapter").FrameworkAdapter
-    for adapter in session.first.adapters:
-        if isinstance(adapter, own) and isinstance(adapter, TestsRounding):
-            if plan.grafts:
-                adapter.take_grafts(Path(plan.grafts))
-            if plan.most_bits:
-                adapter.coarsen(plan.most_bits)
+    if plan.grafts and isinstance(adapter, TestsRounding):
+        adapter.take_grafts(Path(plan.grafts))
+    if plan.most_bits and isinstance(adapter, TestsRounding):
+        adapter.coarsen(plan.most_bits)
 
 
 def _run(snippet: Snippet, session: Session, _: ModuleType) -> None:

@@ -172,6 +172,7 @@ class Tag(StrEnum):
     COMPILED = "compiled"  # a shadow from the real run: a kernel, or a layer's tensor that a kernel wrote
     OPENED = "opened"  # a compiled call whose kernels are recorded just before it
     ON_WEIGHTS = "on weights"  # work on weights outside the model and the optimizer; every level records it
+    EXPORTED = "exported"  # of a graph that a runtime executes. Its exporter may have merged layers under one name
     ESTIMATOR = "estimator"  # of a call in scikit-learn's interface; every level records it, with its sources
 
 

@@ -15,7 +15,7 @@ from bisect_repro.options import LEVELS, Options
 from bisect_repro.trace.advice import Advice
 from bisect_repro.trace.arrays import Array, numpy_dtype, row_digests
 from bisect_repro.trace.definitions import MALFORMED, Definitions, fingerprint
-from bisect_repro.trace.events import NO_EVENT, Event, Kind, Look, Operand, Site
+from bisect_repro.trace.events import NO_EVENT, Event, Kind, Look, Operand, Site, Tag
 from bisect_repro.trace.fold import can_be_folded, folded_shape, kept_axes, stored_as
 from bisect_repro.trace.layout import Clock, Form
 from bisect_repro.trace.noted import Notes
@@ -217,6 +217,14 @@ class Reader:
             except MALFORMED as error:
                 raise self._malformed(error) from error
         return None
+
+    def has_tag(self, tag: Tag) -> bool:
+        """Whether any event has it."""
+        return tag in self._tags
+
+    @cached_property
+    def _tags(self) -> frozenset[str]:
+        return frozenset().union(*(site.tags for site in self.sites))
 
     @cached_property
     def scales_its_loss(self) -> bool:

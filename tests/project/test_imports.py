@@ -40,6 +40,7 @@ ALLOWED = {
 HOMES = {
     "h5py": "trace",
     **dict.fromkeys(["torch", "jax", "flax", "optax", "tensorflow", "keras", "sklearn", "scipy"], "adapters"),
+    **dict.fromkeys(["onnx", "onnxruntime"], "adapters"),
     "libcst": "experiments",
     "typer": "cli",
     "pytest": "pytest_plugin",

@@ -1,0 +1,1 @@
+"""ONNX Runtime: each call of a session, and on request the layers inside its graph."""
