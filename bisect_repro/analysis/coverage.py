@@ -166,7 +166,7 @@ def unobserved(runs: Runs) -> list[str]:
     for side, run in sides:
         if run.noted.unreadable_tensors:
             times = wording.count(run.noted.unreadable_tensors, "time")
-            tensor = "a tensor with no readable values, as on the meta device or in a CUDA graph,"
+            tensor = "a tensor with no readable values, as in a CUDA graph,"
             notes.append(f"In run {side}, {tensor} was skipped {times}.")
         if not run.finished:
             notes.append(f"Run {side} was cut short in step {run.last_step}: {run.reason_for_ending}.")

@@ -95,7 +95,7 @@ def with_ranking(summary: ToleranceSummary, findings: list[Finding], drift: Drif
     if not (findings and findings[0].cause is Cause.PRECISION):
         return summary
     return summary | {
-        "layers": ranked_by_estimate(case_of(findings[0]).symptom.run(), drift.first_layers),
+        "layers": ranked_by_estimate(case_of(findings[0]).symptom.runs, drift.first_layers),
         "layers_are_estimates": True,
     }
 

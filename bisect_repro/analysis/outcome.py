@@ -225,7 +225,18 @@ def _of_unknown_size(scan: Scan, drift: Drift) -> list[NotCompared]:
 
 
 def _undecided(drift: Drift) -> list[NotCompared]:
-    return _drowned(drift) + _swamped(drift)
+    return _drowned(drift) + _swamped(drift) + _tipped(drift)
+
+
+def _tipped(drift: Drift) -> list[NotCompared]:
+    if drift.tipped is None:
+        return []
+    pair = drift.tipped.pair
+    text = (
+        f"At step {pair.a.step}, {wording.layer(pair.a.site.module)} picks otherwise at a few near-ties, and later "
+        "tensors are further apart than rounding alone makes them. Compute its scores in a wider dtype."
+    )
+    return [missing.entry(Missing.NOISE, text, pair.a.site.stack)]
 
 
 def _swamped(drift: Drift) -> list[NotCompared]:

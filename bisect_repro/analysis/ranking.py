@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 
 from bisect_repro.analysis.fields import AddedError
 from bisect_repro.comparison.grafts.points import Roles
+from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.tolerance import Measurement
+from bisect_repro.diagnosis.evidence.departures import is_quantised
 from bisect_repro.trace.events import NO_EVENT, Kind, Look, Phase, Role, bare_path
-from bisect_repro.trace.reader import Reader
 
 _MOST_RANKED = 30
 
@@ -38,8 +39,12 @@ def _maker(plain: Roles, measured: Measurement) -> str:
     return "(outside the model)" if layer is None else bare_path(layer) or ""
 
 
-def ranked_by_estimate(first: Reader, layers: Sequence[Measurement]) -> list[AddedError]:
-    """From one step of two plain runs. Errors from different sources add up as the sides of a right angle do."""
+def ranked_by_estimate(runs: Runs, layers: Sequence[Measurement]) -> list[AddedError]:
+    """From one step of two plain runs. Errors from different sources add up as the sides of a right angle do.
+
+    Only a layer that computes in fewer bits can add one. Any other has only amplified what it was given.
+    """
+    quantised = [{site.module for site in run.sites if is_quantised(site)} for run in (runs.a, runs.b)]
     paths = [bare_path(each.pair.a.site.module) or "" for each in layers]
     containers = {path[:at] for path in paths for at, char in enumerate(path) if char == "."} | {""}
     by_digest: dict[int, float] = {}
@@ -47,9 +52,12 @@ def ranked_by_estimate(first: Reader, layers: Sequence[Measurement]) -> list[Add
     for path, measured in zip(paths, layers, strict=True):
         if measured.gap is None:
             continue
-        inputs = first.event(measured.pair.a.index).of_role(Role.INPUT)
+        inputs = runs.a.event(measured.pair.a.index).of_role(Role.INPUT)
         given = [by_digest[read.digest] for read in inputs if read.digest in by_digest]
-        if path not in containers:
+        pair, (own, other) = measured.pair, measured.operands
+        is_quantised_in_one = (pair.a.site.module in quantised[0]) != (pair.b.site.module in quantised[1])
+        has_other_types = own.slot.dtype != other.slot.dtype and not any(quantised)
+        if path not in containers and (is_quantised_in_one or has_other_types):
             inherited = max(given, default=before)
             entries.append(_entry(path, Phase.FORWARD, math.sqrt(max(measured.error**2 - inherited**2, 0)), None))
         before = by_digest[measured.operands.a.digest] = measured.error

@@ -63,7 +63,7 @@ def after_replacing(
     """A spoilt tensor is measured before it is replaced, and so shows nothing."""
     remaining, largest = "", 0.0
     for measured in (each for key, each in after.items() if key not in spoilt and _is_computed(each)):
-        if measured.too_large and not measured.is_inherited(largest, tolerance):
+        if measured.too_large and not (measured.is_inherited(largest, tolerance) or measured.is_a_tipped_choice):
             remaining = remaining or wording.tensor(measured.pair, measured.operands)
         largest = max(largest, measured.error if measured.gap else 0.0)
     now = {key: after[key].error if key in after else 0.0 for key in before}

@@ -25,7 +25,7 @@ class Gap:
     differing: int | None = None
     max_abs: float | None = None
     max_ulp: int | None = None
-    gated: bool = False  # nearly all of the distance is in a few values that are zero in just one run
+    gated: int = 0  # how many values are zero in just one run, if nearly all of the distance is in them
 
     @property
     def relative(self) -> float:
@@ -108,7 +108,7 @@ def gap_between(a: Array, b: Array) -> Gap:
             differing=int(unequal.sum()),
             max_abs=min(float(change.max(initial=0)), np.finfo(np.float64).max),
             max_ulp=_max_ulp(a, b, finite),
-            gated=bool(0 < gates.sum() <= max(1, len(x) // 1000) and _norm(change[~gates]) < distance / 10),
+            gated=int(gates.sum()) if gates.any() and _norm(change[~gates]) < distance / 3 else 0,
         )
 
 

@@ -1,5 +1,6 @@
 """How far rounding alone moves each tensor of a run, as the same run with fewer bits has shown."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -11,6 +12,8 @@ from bisect_repro.trace.reader import Reader
 # For each tensor, each step from which it moves further than before, with its relative error.
 Figures = Mapping[str, Sequence[tuple[int, float]]]
 
+_FEW_VALUES = 32
+_STEPS_AHEAD = 2
 MARGIN = 2  # times the noise is no rounding. One bit less already makes more noise than the type itself does
 
 
@@ -27,8 +30,14 @@ class Noise:
         return None if noise is None else MARGIN * noise
 
 
+def has_few_values(tensor: Operand) -> bool:
+    """One sample of the noise in so few may be small by chance."""
+    return math.prod(tensor.slot.shape) < _FEW_VALUES
+
+
 def noise_at(figures: Figures, name: str, step: int) -> float | None:
-    return max((noise for since, noise in figures.get(name, ()) if since <= step), default=None)
+    """The next steps count too. A ReLU or a router that tips is a rare event, and the two runs have theirs apart."""
+    return max((noise for since, noise in figures.get(name, ()) if since <= step + _STEPS_AHEAD), default=None)
 
 
 def name_in(run: Reader, tensor: Operand) -> str:

@@ -1,11 +1,12 @@
 """Compares layers by size of error, for runs whose bits cannot agree."""
 
 import math
+import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from bisect_repro.comparison.measure import Gap, is_drowned, measure
-from bisect_repro.comparison.noise import Noise
+from bisect_repro.comparison.noise import Noise, has_few_values
 from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.comparison.regions import leads_to_any
 from bisect_repro.comparison.runs import Runs
@@ -23,7 +24,10 @@ _FLOAT8_LIMIT = 0.25
 _STAND_INS: dict[Setting, str] = {"tf32": "tf32", "bf16": "bfloat16"}
 _JUMP_FACTOR = 30
 _MAX_UNDONE = 8
+_HAVE_A_FLOOR = (Holds.GRADIENT, Holds.SAVED, Holds.PARAMETER)
 _MOST_GROWTH = 3  # from the largest error so far to the next, where rounding alone is at work
+_FEW_PICKS = 4
+_SHARE_OF_NEAR_TIES = 0.05
 _SWAMPED = 0.25  # results that are so far apart do not agree, whatever has moved them
 _NOISE_FLOOR = 0.05  # of the largest gradient in the step
 
@@ -66,6 +70,7 @@ class Measurement:
     gap: Gap | None  # None if the shapes differ or the values are whole numbers, for which no tolerance applies
     error: float  # the rtol at which it would pass
     limit: float
+    is_a_tipped_choice: bool = False  # a layer picks by its scores, and a few picks differ, as near-ties make them
 
     @property
     def too_large(self) -> bool:
@@ -82,7 +87,15 @@ class Measurement:
         """Whether an error on the way is no more than the largest `before` it can grow into, under a fixed limit."""
         if tolerance.rtol is not None or tolerance.noise or not self.is_on_the_way:
             return False
-        return self.gap is not None and not self.gap.not_finite and self.error <= _MOST_GROWTH * before
+        if self.gap is None or self.gap.not_finite:
+            return False
+        return self.error <= _MOST_GROWTH * before or self.is_gated(before)
+
+    def is_gated(self, before: float) -> bool:
+        """Whether it is a gradient that differs only at as many gates, such as ReLUs, as that error can tip."""
+        if self.gap is None or self.pair.kind is not Kind.GRADIENT or not before:
+            return False
+        return 0 < self.gap.gated <= max(1, _MOST_GROWTH * before * self.gap.size)
 
 
 @dataclass
@@ -96,6 +109,7 @@ class Drift:
     undone: list[Pair] = field(default_factory=list)  # layers beyond the limit, from which agreeing ones are computed
     drowned: Pair | None = None  # a recorded or saved tensor whose error the sketches cannot show
     swamped: Measurement | None = None  # a result that is far off, and passes because rounding moves it as far
+    tipped: Measurement | None = None  # the first choice that passes for a near-tie. All after it may follow from it
     first_layers: list[Measurement] = field(default_factory=list)  # of the first step in which any differs
     limit_of_results: float | None = None
     by_step: dict[int, float] = field(default_factory=dict)
@@ -140,7 +154,9 @@ class DriftMeter:
         if drift.first_too_large and not (self._really_too_large or self._runs.shadows_count):
             self._drift, self._skips_shadows, self._fails = Drift(), True, False
             drift = self._measure(None)
-        return drift if self._fails else replace(drift, first_too_large=None)
+        if not self._fails:
+            return replace(drift, first_too_large=None, tipped=None)
+        return replace(drift, first_too_large=None) if drift.tipped else drift
 
     def _measure(self, advance: Callable[[int], object] | None) -> Drift:
         for step in self._runs.steps:
@@ -184,9 +200,9 @@ class DriftMeter:
     def _measure_pair(self, pair: Pair, outputs: list[Operands]) -> Iterator[Measurement]:
         if pair.kind is Kind.STATE:
             outputs = [out for out in outputs if holds_a_result(pair, out)]
-        if outputs and outputs[0].a.slot.holds in (Holds.GRADIENT, Holds.SAVED):
+        if outputs and outputs[0].a.slot.holds in _HAVE_A_FLOOR and any(out.differ for out in outputs):
             # A gradient that is zero in exact arithmetic is pure rounding, and must not be judged by its own size.
-            # Neither must its moments, which a checkpoint holds. So the tensors that agree are measured too.
+            # Neither must a bias that an optimizer has moved from zero by it. So tensors that agree are measured too.
             gaps = [(out, measure(self._runs, out, in_brief=True)) for out in outputs if out.differ or out.comparable]
             floor = _noise_floor(gaps)
         else:
@@ -199,7 +215,7 @@ class DriftMeter:
     def _judge(self, pair: Pair, operands: Operands, gap: Gap | None, floor: float) -> Measurement | None:
         slot, other, rtol = operands.a.slot, operands.b.slot, self._tolerance.rtol
         if slot.shape != other.shape or (not is_inexact(slot.dtype) and slot.dtype == other.dtype):
-            return Measurement(pair, operands, None, math.inf, rtol or self._limit_of_whole_numbers(pair, operands))
+            return self._judge_whole_numbers(pair, operands)
         if gap is None:
             self._drift.unmeasured += pair.kind is not Kind.STATE or slot.holds in (Holds.GRADIENT, Holds.SAVED)
             if (pair.kind is Kind.RECORD or slot.holds is Holds.SAVED) and is_drowned(self._runs, operands):
@@ -217,12 +233,15 @@ class DriftMeter:
         measured = noise.limit(self._runs, pair, operands) if noise else None
         if noise is None or measured is None:
             return self._coarsest
-        return max(measured, self._coarsest * (noise.least_share if self._are_of_one_precision else 1))
+        is_strict = self._are_of_one_precision and not has_few_values(operands.a)
+        return max(measured, self._coarsest * (noise.least_share if is_strict else 1))
 
-    def _limit_of_whole_numbers(self, pair: Pair, operands: Operands) -> float:
-        """None is too large, if rounding alone was seen to change them, as it can a choice between close scores."""
-        noise = self._tolerance.noise
-        return math.inf if noise and noise.limit(self._runs, pair, operands) == math.inf else 0.0
+    def _judge_whole_numbers(self, pair: Pair, operands: Operands) -> Measurement:
+        """They must be equal, and so must shapes. With measured limits, they pass where rounding can change them."""
+        noise, is_tipped = self._tolerance.noise, _is_a_tipped_choice(self._runs, pair, operands)
+        may_differ = noise is not None and (is_tipped or noise.limit(self._runs, pair, operands) == math.inf)
+        limit = math.inf if may_differ else self._tolerance.rtol or 0.0
+        return Measurement(pair, operands, None, math.inf, limit, is_tipped)
 
     def _note_result(self, measurement: Measurement) -> None:
         drift = self._drift
@@ -235,10 +254,12 @@ class DriftMeter:
 
     def _note(self, step: int, measurement: Measurement) -> None:
         drift = self._drift
-        if measurement.too_large and measurement.gap and drift.first_too_large is None:
+        if measurement.too_large and measurement.gap and not self._fails:
             measurement = replace(measurement, gap=measure(self._runs, measurement.operands))
         gap = measurement.gap
         before = drift.worst.error if drift.worst else 0.0
+        if measurement.is_a_tipped_choice and not measurement.too_large and not drift.first_too_large:
+            drift.tipped = drift.tipped or measurement
         self._fails |= measurement.too_large and not measurement.is_inherited(before, self._tolerance)
         self._note_result(measurement)
         is_first_step = not drift.first_layers or drift.first_layers[0].pair.a.step == measurement.pair.a.step
@@ -265,7 +286,7 @@ class DriftMeter:
         pair, gap, operands = measurement.pair, measurement.gap, measurement.operands
         if gap is None or gap.not_finite:
             return ""
-        if pair.kind is Kind.GRADIENT and gap.gated:
+        if measurement.is_gated(self._drift.error_before):
             return "a few values fell on different sides of a ReLU or a maximum"
         if pair.kind not in (Kind.LAYER, Kind.STATE) or operands.a.slot.holds is Holds.GRADIENT:
             return ""
@@ -273,6 +294,17 @@ class DriftMeter:
         if layer in self._noisy_layers:
             return "one of this layer's gradients is pure rounding noise, which an adaptive optimizer scales up"
         return ""
+
+
+def _is_a_tipped_choice(runs: Runs, pair: Pair, operands: Operands) -> bool:
+    slots = runs.a.event(pair.a.index).site.slots
+    has_scores = any(slot.role is Role.INPUT and is_inexact(slot.dtype) for slot in slots)
+    if pair.kind is not Kind.LAYER or not (has_scores and bare_path(pair.a.site.module)):
+        return False
+    gap = measure(runs, operands) if operands.a.slot.role is Role.OUTPUT else None
+    if gap is None or gap.differing is None:
+        return False
+    return gap.differing <= min(max(_FEW_PICKS, _SHARE_OF_NEAR_TIES * gap.size), gap.size / 4)
 
 
 def _noise_floor(gaps: list[tuple[Operands, Gap | None]]) -> float:
@@ -283,7 +315,9 @@ def _noise_floor(gaps: list[tuple[Operands, Gap | None]]) -> float:
         for operands, gap in gaps
         if gap and (operands.a.slot.holds is Holds.GRADIENT or len(operands.a.slot.shape) > 1)
     ]
-    return _NOISE_FLOOR * max(sizes, default=0)
+    are_gradients = gaps[0][0].a.slot.holds is Holds.GRADIENT
+    typical_weight = 0.0 if are_gradients or not sizes else statistics.median_low(sizes)
+    return max(_NOISE_FLOOR * max(sizes, default=0), typical_weight)
 
 
 def _rms(norm: float, gap: Gap) -> float:

@@ -36,8 +36,10 @@ def case_for_jump(jump: Symptom, nearest_first: Iterable[Symptom]) -> Case:
     if jump.excess and jump.excess.compiled:  # a compiled run always has other ops
         ruled_out.add(Cause.CONTROL_FLOW)
     for symptom in nearest_first:
-        case = replace(open_case(replace(symptom, excess=jump.excess)), ruled_out=ruled_out)
-        if _explains(case, jump):
+        case = open_case(replace(symptom, excess=jump.excess))
+        is_only_a_cast = case.best.cause is Cause.PRECISION and case.best.support is Support.OBSERVED
+        case = replace(case, ruled_out=ruled_out)
+        if not is_only_a_cast and _explains(case, jump):
             return case
     return own
 

@@ -27,7 +27,8 @@ from bisect_repro.diagnosis.remedy import FewerBits, Grafted, Remedy
 from bisect_repro.diagnosis.wording import count, listing
 from bisect_repro.experiments.bench import Extent, Made
 from bisect_repro.experiments.trials import Trials
-from bisect_repro.plan import Graft, Point, grafts_made_path, grafts_path
+from bisect_repro.plan import OUTPUT, Graft, Point, grafts_made_path, grafts_path
+from bisect_repro.trace.arrays import is_inexact
 from bisect_repro.trace.reader import Reader
 
 
@@ -155,6 +156,11 @@ class Grafting:
                 gone.add(key)
         return gone
 
+    def _choices(self) -> set[Point]:
+        """The whole numbers that layers give. One that rounding tips would open a gap of its own."""
+        outputs = {key: edge.operands.a.slot for key, edge in self._edges.items() if key.point.part == OUTPUT}
+        return {key.point for key, slot in outputs.items() if not is_inexact(slot.dtype)}
+
     def _prove(self, blamed: list[Blamed], made: set[Point], shown: Shown) -> None:
         """Replace only what the faults have spoilt, and let all else run as it will."""
         shown.findings = [each.finding for each in blamed]
@@ -164,7 +170,7 @@ class Grafting:
             return
         began, why = time.monotonic(), f"replace only the {count(len(points), 'tensor')} that those get wrong"
         self._extent = replace(self._extent, graft_step=None)
-        mended, _ = self._run_host(points, why)
+        mended, _ = self._run_host(points | (made & self._choices()), why)
         before = errors_by_key(self._plain, self._step, self._tolerance)
         with with_another_host(self._hosting, mended.capture) as roles:
             replaced = after_replacing(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from bisect_repro.comparison.grafts.points import Key, Roles
 from bisect_repro.comparison.measure import loss_scale
-from bisect_repro.comparison.noise import MARGIN, Figures, name_in, noise_at
+from bisect_repro.comparison.noise import MARGIN, Figures, has_few_values, name_in, noise_at
 from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.comparison.tolerance import DriftMeter, Measurement, Tolerance
 from bisect_repro.plan import Point
@@ -74,10 +74,13 @@ def own_errors(
 
 
 def _limit(measured: Measurement, grafted: GraftedRun) -> float:
+    if measured.is_a_tipped_choice:
+        return math.inf
     roles = grafted.roles
     name = name_in(roles.hosts_run, roles.hosts(measured.operands))
     noise = noise_at(grafted.noise, name, roles.hosts_event(measured.pair).step) or 0.0
-    return MARGIN * max(noise, _rounding_of_the_result(measured, grafted))
+    limit = MARGIN * max(noise, _rounding_of_the_result(measured, grafted))
+    return max(limit, measured.limit) if has_few_values(measured.operands.a) else limit
 
 
 def _rounding_of_the_result(measured: Measurement, grafted: GraftedRun) -> float:

@@ -1,16 +1,14 @@
 """Measures the noise of a run, given the same run with fewer bits."""
 
-import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable
 
-from bisect_repro.comparison.noise import Figures, name_in
+from bisect_repro.comparison.noise import Figures, has_few_values, name_in
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.tolerance import DriftMeter, Measurement, Tolerance
 from bisect_repro.trace.reader import Reader
 
-_FEW_VALUES = 32  # the errors of so few may all be small by chance
 _WORTH_NOTING = 1.25  # times the last figure
 
 
@@ -35,7 +33,6 @@ def _largest_by_name(run: Reader, measurements: list[Measurement]) -> dict[str, 
     for each in measurements:
         if each.gap and each.gap.not_finite:
             continue
-        is_small = math.prod(each.operands.a.slot.shape) < _FEW_VALUES
         name = name_in(run, each.operands.a)
-        largest[name] = max(largest[name], each.error, typical if is_small else 0.0)
+        largest[name] = max(largest[name], each.error, typical if has_few_values(each.operands.a) else 0.0)
     return largest

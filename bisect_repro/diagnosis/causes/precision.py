@@ -158,7 +158,8 @@ class Quantised(NamedTuple):
         seen = f"Only run {self.side} computes {wording.layer(site.module)} on numbers of few bits, with {ops}."
         fix = "Leave the layers that add the most error unquantised, or set the error that you accept with --rtol."
         if symptom.shape in BEYOND_THE_LIMIT:
-            return Story(f"run {self.side} is quantised", [seen, *excess_opening(symptom)], [fix])
+            measure = "`bisect-repro check` with both commands measures what each layer adds."
+            return Story(f"run {self.side} is quantised", [seen, *excess_opening(symptom)], [fix, measure])
         return Story(f"run {self.side} is quantised", [seen], ["Compare with --tolerant, to rank the layers by error."])
 
 

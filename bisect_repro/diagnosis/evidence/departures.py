@@ -9,7 +9,7 @@ from functools import cached_property
 
 from bisect_repro.comparison.pairs import Pair
 from bisect_repro.diagnosis.evidence.arguments import Change, ChangedArguments, real_changes
-from bisect_repro.trace.events import Event, Kind, Phase, Role, Tag
+from bisect_repro.trace.events import Event, Kind, Phase, Role, Site, Tag
 from bisect_repro.trace.facts import Fact
 
 _ARRANGING = (Tag.VIEW, Tag.COPY, Tag.ALLOCATION)
@@ -78,14 +78,14 @@ def _is_chosen(op: Pair, change: Change) -> bool:
 
 def quantised_in_one_run(work: Mapping[str, Sequence[Event]]) -> tuple[str, Event] | None:
     """The letter of the only run whose work here is done on numbers of eight bits or fewer, and the first of it."""
-    found = [(side, next(filter(_is_quantised, work[side]), None)) for side in work]
+    found = [(side, next((each for each in work[side] if is_quantised(each.site)), None)) for side in work]
     quantised = [(side, event) for side, event in found if event]
     return quantised[0] if len(quantised) == 1 else None
 
 
-def _is_quantised(event: Event) -> bool:
-    site = event.site
+def is_quantised(site: Site) -> bool:
     if site.module is None:  # images come as bytes too
         return False
     has_few_bits = any(_LOW_BIT_TYPES.match(slot.dtype) for slot in site.slots)
-    return has_few_bits or bool(event.setting(Fact.QUANTISED) or (site.kind is Kind.OP and _QUANTISING.search(site.op)))
+    is_named_so = site.kind is Kind.OP and bool(_QUANTISING.search(site.op))
+    return has_few_bits or is_named_so or Fact.QUANTISED in dict(site.settings)

@@ -1,9 +1,16 @@
 """Notes what a recording could not observe, so that no verdict claims more than was seen."""
 
+from collections.abc import Iterable
+
 from bisect_repro.recording.core.commits import Commits
 from bisect_repro.recording.core.open_capture import OpenCapture
-from bisect_repro.trace.events import Missing, Stack
+from bisect_repro.trace.events import Missing, Note, Slot, Stack
 from bisect_repro.trace.notes import BlindSpot, Disturbed, MissingResult, Unseen
+
+
+def count_unseen(slots: Iterable[Slot]) -> int:
+    """A tensor on the meta device has no values that could be missed."""
+    return sum(slot.note is Note.UNSEEN and slot.device != "meta" for slot in slots)
 
 
 class Gaps:

@@ -13,7 +13,7 @@ from bisect_repro.options import Options
 from bisect_repro.outputs import say
 from bisect_repro.recording.core.commits import Commits
 from bisect_repro.recording.core.folds import Folds
-from bisect_repro.recording.core.gaps import Gaps
+from bisect_repro.recording.core.gaps import Gaps, count_unseen
 from bisect_repro.recording.core.memo import Memo
 from bisect_repro.recording.core.open_capture import OpenCapture
 from bisect_repro.recording.core.stacks import Stacks
@@ -131,7 +131,7 @@ class Recorder(OpenCapture):
         handle = self.writer.define(site._replace(slots=slots))
         if site.op is Look.MODEL or site.op is Look.UPDATE:
             self.weight_shapes.learn(slots)
-        unseen = sum(slot.note is Note.UNSEEN for slot in slots)
+        unseen = count_unseen(slots)
         outputs = [place for place, slot in enumerate(slots) if slot.role is Role.OUTPUT and slot.note is Note.NONE]
         return _KnownSite(handle, unseen, outputs)
 

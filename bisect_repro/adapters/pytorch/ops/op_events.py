@@ -12,9 +12,10 @@ from bisect_repro.adapters.pytorch.observer import Observer
 from bisect_repro.adapters.pytorch.ops.catalog import OpInfo
 from bisect_repro.adapters.pytorch.ops.links import ForwardLinks
 from bisect_repro.adapters.pytorch.ops.op_sites import SiteParts, build_site
+from bisect_repro.recording.core.gaps import count_unseen
 from bisect_repro.recording.core.recorder import Scope
 from bisect_repro.recording.core.stacks import Node
-from bisect_repro.trace.events import NO_EVENT, Note, Phase, Site, scalar_digest
+from bisect_repro.trace.events import NO_EVENT, Phase, Site, scalar_digest
 from bisect_repro.trace.writer import SiteHandle
 
 # An op's key, its digests and its sources. The key alternates names with specs, scalar types or argument text.
@@ -108,7 +109,7 @@ class OpEvents:
         site = build_site(parts, key, arguments, self._stacks.via(frame), self._observer.digests)
         for slot in site.slots:
             self._observer.note_device(slot.device or "cpu")
-        unseen = sum(slot.note is Note.UNSEEN for slot in site.slots)
+        unseen = count_unseen(site.slots)
         # In an update, autograd makes no node. In a backward pass it does only when a layer is computed again.
         tracks_gradients = parts.state[2]
         if parts.phase is _BACKWARD:

@@ -73,4 +73,19 @@ def rounding_tips_a_choice(symptom: Symptom) -> Iterator[Hypothesis]:
         )
 
 
-RULES = (rounding_is_amplified, rounding_tips_a_choice)
+class FewOtherPicks:
+    def tell(self, symptom: Symptom) -> Story:
+        seen = "Only a few of them differ, and all before them agrees within rounding. That fits a near-tie."
+        fix = "Compute its scores in a wider dtype, or use check --tolerant, which judges each layer by itself."
+        return Story(
+            "rounding tips a choice between scores that are nearly equal", [*excess_opening(symptom), seen], [fix]
+        )
+
+
+@rule(Shape.ERROR_JUMPS)
+def layer_picks_otherwise(symptom: Symptom) -> Iterator[Hypothesis]:
+    if excess_of(symptom).measured.is_a_tipped_choice and not symptom.rebatched:
+        yield Hypothesis(Cause.KERNEL_CHOICE, Support.OBSERVED, FewOtherPicks(), partial=True, any_size=True)
+
+
+RULES = (layer_picks_otherwise, rounding_is_amplified, rounding_tips_a_choice)
