@@ -30,6 +30,7 @@ _HEADLINES = {
     Missing.TOKENS: "the runs go on with other tokens",
     Missing.TIE: "the runs chose other tokens at a near-tie",
     Missing.NOISE: "rounding alone drives the runs far apart",
+    Missing.PICKS: "a layer picks otherwise at a near-tie",
     Missing.UNCLEAR: "an output differs, and may be a time or a result",
     Missing.UNREAD: "an output could not be read",
 }

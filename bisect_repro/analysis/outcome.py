@@ -236,7 +236,7 @@ def _tipped(drift: Drift) -> list[NotCompared]:
         f"At step {pair.a.step}, {wording.layer(pair.a.site.module)} picks otherwise at a few near-ties, and later "
         "tensors are further apart than rounding alone makes them. Compute its scores in a wider dtype."
     )
-    return [missing.entry(Missing.NOISE, text, pair.a.site.stack)]
+    return [missing.entry(Missing.PICKS, text, pair.a.site.stack)]
 
 
 def _swamped(drift: Drift) -> list[NotCompared]:

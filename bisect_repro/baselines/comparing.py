@@ -20,6 +20,7 @@ from bisect_repro.baselines.moved_lines import Edits
 from bisect_repro.baselines.output import compare_tallies
 from bisect_repro.baselines.unmatched import with_unmatched_results
 from bisect_repro.baselines.unpacking import unpack
+from bisect_repro.comparison.noise import Noise
 from bisect_repro.comparison.tolerance import Tolerance
 from bisect_repro.errors import CaptureFileError, NotComparableError, UsageError
 from bisect_repro.reports.html.details import gather_details
@@ -27,6 +28,7 @@ from bisect_repro.reports.report import Report
 from bisect_repro.trace.baseline_file import is_baseline, is_lfs_pointer
 
 THIS_RUN = "this run"
+_LEAST_SHARE = 0.1  # of the fixed limit. Another machine may draw or sum in ways that one bit less does not show
 
 
 class Side(NamedTuple):
@@ -85,7 +87,7 @@ def _compare(
         outcome = diagnose_commands(
             *names,
             offset=offset,
-            tolerance=tolerance,
+            tolerance=tolerance and _with_measured_limits(tolerance, sides),
             progress=progress,
             gather=gather_details,
             compare_output=compare_tallies,
@@ -99,6 +101,12 @@ def _compare(
         raise
     weakref.finalize(report, shutil.rmtree, folder, ignore_errors=True)  # a bundle is made from these captures
     return report
+
+
+def _with_measured_limits(tolerance: Tolerance, sides: tuple[Side, Side]) -> Tolerance:
+    measured = ((letter, side.contents.rounding) for letter, side in zip("AB", sides, strict=True))
+    noise = next((Noise(figures, letter, _LEAST_SHARE) for letter, figures in measured if figures), None)
+    return tolerance if tolerance.rtol is not None else replace(tolerance, noise=noise)
 
 
 def _renamed_outcome(outcome: Outcome, names: dict[Path, str]) -> Outcome:

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from bisect_repro.comparison.noise import Figures
 from bisect_repro.options import Options
 from bisect_repro.trace.events import Site
-from bisect_repro.trace.notes import VaryingOutput
+from bisect_repro.trace.notes import RoundingNote, VaryingOutput
 from bisect_repro.trace.secrets.scrubber import SCRUBBING
 
 Notes = dict[str, list[Any]]  # by name, as JSON
@@ -64,6 +65,11 @@ class Baseline:
     def varying(self) -> list[str]:
         """The spots in its output that an experiment showed to hold times."""
         return [spot for spots in self.parts[0].notes.get(VaryingOutput.stored_name, []) for spot in spots]
+
+    @property
+    def rounding(self) -> Figures:
+        """How far rounding alone moves each tensor, if that was measured."""
+        return RoundingNote.from_stored(self.parts[0].note(RoundingNote.stored_name)).by_tensor
 
     @property
     def options(self) -> Options:

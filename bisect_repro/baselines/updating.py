@@ -82,6 +82,8 @@ def _still_holds(path: Path, earlier: Baseline, run: Distilled) -> bool:
     """Whether the run differs from the earlier baseline at most in what no two runs share, such as a timer."""
     if len(earlier.parts) != len(run.baseline.parts) or earlier.line_values.keys() != run.baseline.line_values.keys():
         return False
+    if run.baseline.rounding and not earlier.rounding:
+        return False
     if not all(map(_is_same_work, earlier.parts, run.baseline.parts)):
         return False
     try:

@@ -1,5 +1,6 @@
 """One use of a baseline, from the checks before the run to the verdict after it."""
 
+import json
 import os
 from collections.abc import Collection
 from pathlib import Path
@@ -10,10 +11,12 @@ from bisect_repro.baselines import storage, updating
 from bisect_repro.baselines.comparing import compare_run
 from bisect_repro.baselines.contents import Baseline, recording_options
 from bisect_repro.baselines.distilling import distil
+from bisect_repro.comparison.noise import Figures
 from bisect_repro.comparison.tolerance import Tolerance
 from bisect_repro.errors import CaptureFileError, NotComparableError, UsageError
 from bisect_repro.options import Options, StepRanges
 from bisect_repro.reports.report import Report
+from bisect_repro.trace.notes import RoundingNote
 
 CAPTURE_NAME = "run.h5"  # a capture lists the others of its run by name, so this is always the same
 
@@ -56,6 +59,10 @@ class Verifier:
                 f"Leave those options out or, to change them, {how_to_update}."
             )
 
+    @property
+    def has_rounding(self) -> bool:
+        return bool(self._baseline and self._baseline.rounding)
+
     def compare(
         self, capture: Path, root: Path, tolerance: Tolerance | None, progress: Progress = lambda *_: None
     ) -> Report:
@@ -72,11 +79,16 @@ class Verifier:
             advice = f"Check that this is the right baseline. To replace it, {self._how_to_update}."
             raise NotComparableError(f"{fact}. {advice}") from error
 
-    def update(self, capture: Path, root: Path, varying: Collection[str] | None = None) -> str:
+    def update(
+        self, capture: Path, root: Path, varying: Collection[str] | None = None, rounding: Figures | None = None
+    ) -> str:
         """Store such a run, and return a sentence that says what was done.
 
         `varying` are the spots that hold times. It is None if no second run has shown that this one repeats.
         """
         if varying is None:
             updating.check_is_seeded(self._path, capture)
-        return updating.update(self._path, self._baseline, distil(capture, root, varying or ()))
+        run = distil(capture, root, varying or ())
+        if rounding:
+            run.baseline.parts[0].notes[RoundingNote.stored_name] = [json.loads(json.dumps(rounding))]
+        return updating.update(self._path, self._baseline, run)

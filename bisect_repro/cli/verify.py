@@ -53,7 +53,9 @@ def verify(
         list[str] | None, typer.Argument(metavar="-- COMMAND...", help="A command, or a .py file.")
     ] = None,
     update: Annotated[bool, typer.Option("--update", help="Write this run as the baseline, if it repeats.")] = False,
-    tolerant: Annotated[bool, typer.Option("--tolerant", help="Accept rounding, as on other hardware.")] = False,
+    tolerant: Annotated[
+        bool, typer.Option("--tolerant", help="Accept rounding, as on other hardware. With --update: measure it.")
+    ] = False,
     rtol: Annotated[
         float | None, typer.Option(help="Relative limit on a tensor's RMS error. Implies --tolerant.")
     ] = None,
@@ -95,7 +97,7 @@ def verify(
     with tempfile.TemporaryDirectory(prefix="bisect-repro-") as folder:
         capture = Path(folder, CAPTURE_NAME)
         if update:
-            note(_update(verifier, words, capture, baseline))
+            note(_update(verifier, words, capture, baseline, measures=tolerant or verifier.has_rounding))
             return
         with _stdout_to_stderr() if as_json else contextlib.nullcontext():
             failure = _record(words, capture, verifier.options)
@@ -109,12 +111,16 @@ def verify(
     raise typer.Exit(result.exit_code or (2 if failure else 0))
 
 
-def _update(verifier: "Verifier", words: list[str], capture: Path, baseline: Path) -> str:
+def _update(verifier: "Verifier", words: list[str], capture: Path, baseline: Path, *, measures: bool) -> str:
     """Write the baseline, if the run repeats. Returns a sentence that says what was done."""
     from bisect_repro.experiments.repeating import control_run
     from bisect_repro.reports.report import Report
 
     with control_run(words, verifier.options, note) as control:
+        rounding = control.measure_rounding() if measures and not isinstance(control, str) else {}
+        if isinstance(rounding, str):
+            note(f"rounding was not measured, since {rounding}. --tolerant will use the fixed limits.")
+            rounding = {}
         if failure := _record(words, capture, verifier.options):
             raise RunError(f"the command failed: {failure}. {baseline} was not written.")
         if isinstance(control, str):
@@ -127,7 +133,7 @@ def _update(verifier: "Verifier", words: list[str], capture: Path, baseline: Pat
             ]
             report = Report(replace(outcome, runs=runs))
             raise RunError(f"{baseline} was not written, because two runs of the command do not agree.\n\n{report}")
-        return verifier.update(capture, Path.cwd(), control.varying)
+        return verifier.update(capture, Path.cwd(), control.varying, rounding)
 
 
 def _record(words: list[str], capture: Path, options: Options) -> str:

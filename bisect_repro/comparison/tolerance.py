@@ -200,7 +200,7 @@ class DriftMeter:
     def _measure_pair(self, pair: Pair, outputs: list[Operands]) -> Iterator[Measurement]:
         if pair.kind is Kind.STATE:
             outputs = [out for out in outputs if holds_a_result(pair, out)]
-        if outputs and outputs[0].a.slot.holds in _HAVE_A_FLOOR and any(out.differ for out in outputs):
+        if any(out.differ and out.a.slot.holds in _HAVE_A_FLOOR for out in outputs):
             # A gradient that is zero in exact arithmetic is pure rounding, and must not be judged by its own size.
             # Neither must a bias that an optimizer has moved from zero by it. So tensors that agree are measured too.
             gaps = [(out, measure(self._runs, out, in_brief=True)) for out in outputs if out.differ or out.comparable]

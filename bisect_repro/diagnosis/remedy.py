@@ -231,5 +231,9 @@ def undone_call(other: Reader, call: Stack, attribute: str | None = None) -> tup
     return ()
 
 
+def with_fewer_bits(most: int) -> Remedy:
+    return Remedy(Cause.PRECISION, "fewer bits", FewerBits(most))
+
+
 def rewrite(cause: Cause, name: str, edit: Edit, advice: str) -> Remedy:
     return Remedy(cause, name, Rewrite(edit, advice))

@@ -1,14 +1,9 @@
 """Gives one run the other's tensors at the edges of its layers, which shows each layer that adds an error."""
 
-import json
-import shutil
 import statistics
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-
-import numpy as np
 
 from bisect_repro.analysis.fields import AddedError
 from bisect_repro.analysis.grafts import Blame, Blamed
@@ -17,17 +12,17 @@ from bisect_repro.analysis.ranking import ranked_by_grafts
 from bisect_repro.analysis.replaced import after_replacing
 from bisect_repro.comparison.grafts.donations import donations
 from bisect_repro.comparison.grafts.own_errors import GraftedRun, edges_of, errors_by_key, own_errors
-from bisect_repro.comparison.grafts.points import Key, Roles
+from bisect_repro.comparison.grafts.points import Key
 from bisect_repro.comparison.grafts.rounding import measure_noise
 from bisect_repro.comparison.noise import Figures
 from bisect_repro.comparison.tolerance import Measurement, Tolerance
-from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.findings import Finding
-from bisect_repro.diagnosis.remedy import FewerBits, Grafted, Remedy
+from bisect_repro.diagnosis.remedy import Remedy, with_fewer_bits
 from bisect_repro.diagnosis.wording import count, listing
 from bisect_repro.experiments.bench import Extent, Made
+from bisect_repro.experiments.graft_files import GraftFiles
 from bisect_repro.experiments.trials import Trials
-from bisect_repro.plan import OUTPUT, Graft, Point, grafts_made_path, grafts_path
+from bisect_repro.plan import OUTPUT, Point
 from bisect_repro.trace.arrays import is_inexact
 from bisect_repro.trace.reader import Reader
 
@@ -39,10 +34,6 @@ class Shown:
     findings: list[Finding] = field(default_factory=list)
     ranking: list[AddedError] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-
-
-def with_fewer_bits(most: int) -> Remedy:
-    return Remedy(Cause.PRECISION, "fewer bits", FewerBits(most))
 
 
 class Grafting:
@@ -60,30 +51,17 @@ class Grafting:
         steps = hosting.steps_to_run
         self._extent = replace(extent if steps is None else extent.up_to(steps), level="layers", inside=False)
         self._extent = replace(self._extent, counts_updates=self._plain.hosts_run.counts_updates)
-        self._folder = self._bench.folder.absolute() / f"grafts{self._bench.runs}"
         self._edges = edges_of(self._plain, self._step)
-        self._grafts: list[list[Graft]] = []  # for each rank
+        self._files = GraftFiles(self._bench)
 
     def run(self) -> Shown:
-        try:
-            self._folder.mkdir()
-            self._grafts = [self._write_tensors(roles) for roles in self._hosting.by_rank]
+        with self._files:
+            for roles in self._hosting.by_rank:
+                self._files.add(roles.hosts_run.rank, donations(roles, self._step))
             return self._judge()
-        except OSError as error:
-            return Shown(notes=[f"No layer was grafted, since {self._folder} could not be written: {error.strerror}."])
-        finally:
-            shutil.rmtree(self._folder, ignore_errors=True)
-
-    def _write_tensors(self, roles: Roles) -> list[Graft]:
-        grafts = []
-        for number, donation in enumerate(donations(roles, self._step)):
-            file = self._folder / f"{roles.hosts_run.rank}-{number}.npy"
-            np.save(file, np.ascontiguousarray(donation.values).reshape(donation.values.shape))
-            grafts.append(Graft(donation.point, str(file), donation.is_apart))
-        return grafts
 
     def _judge(self) -> Shown:
-        began, points = time.monotonic(), {graft.point for grafts in self._grafts for graft in grafts}
+        began, points = time.monotonic(), self._files.points
         why = f"give run {self._plain.host} run {self._plain.donor}'s tensors at each layer"
         grafted, made = self._run_host(points, why)
         if not made:
@@ -111,18 +89,12 @@ class Grafting:
 
     def _run_host(self, points: Collection[Point], why: str, *remedies: Remedy) -> tuple[Made, set[Point]]:
         """Returns the run, and the points that its first rank has replaced."""
-        folder = self._folder / f"run{self._bench.runs + 1}"
-        folder.mkdir()
-        for roles, grafts in zip(self._hosting.by_rank, self._grafts, strict=True):
-            chosen = [graft for graft in grafts if graft.point in points]
-            grafts_path(folder, roles.hosts_run.rank).write_text(json.dumps(chosen))
         command = self._trials.commands["AB".index(self._plain.host)]
-        grafting = Remedy(Cause.UNEXPLAINED, "grafts", Grafted(str(folder)))
         extent = self._extent
         if remedies and extent.graft_step:  # sketches are close enough for the noise
             extent = replace(extent, graft_step=extent.graft_step._replace(budget=0))
-        made = self._bench.run(command, extent, [*self._remedies, grafting, *remedies], why)
-        return made, _points_in(grafts_made_path(folder, self._plain.hosts_run.rank))
+        made = self._bench.run(command, extent, [*self._remedies, self._files.remedy(points), *remedies], why)
+        return made, self._files.made(self._plain.hosts_run.rank)
 
     def _noise(self, points: Collection[Point], grafted: Made) -> Figures:
         if self._tolerance.rtol is not None:
@@ -179,11 +151,6 @@ class Grafting:
         self._trials.note(why, replaced.result, began)
         shown.findings = [replaced.told_in(each.finding, is_alone=len(blamed) == 1) for each in blamed]
         shown.notes.append(replaced.note(self._step, len(blamed)))
-
-
-def _points_in(file: Path) -> set[Point]:
-    lines = file.read_text().splitlines() if file.exists() else []
-    return {Point(*json.loads(line)) for line in lines}
 
 
 def _discard(made: Made) -> None:

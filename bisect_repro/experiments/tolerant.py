@@ -1,29 +1,26 @@
 """Whether two commands differ by more than rounding, with the limits measured and each layer judged by itself."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from enum import Enum, auto
 
 from bisect_repro.analysis.fields import AddedError
 from bisect_repro.analysis.hosting import Hosting, choose_host
-from bisect_repro.comparison.grafts.rounding import measure_noise
-from bisect_repro.comparison.noise import Noise
 from bisect_repro.comparison.tolerance import Tolerance
 from bisect_repro.diagnosis.causes.kernel_choice.compiler import COMPILER
 from bisect_repro.diagnosis.findings import Finding
 from bisect_repro.diagnosis.symptom import Shape
 from bisect_repro.errors import NotComparableError, RunError
 from bisect_repro.experiments.bench import Bench, Extent
-from bisect_repro.experiments.grafting import Grafting, Shown, with_fewer_bits
+from bisect_repro.experiments.grafting import Grafting, Shown
 from bisect_repro.experiments.ledger import Ledger
 from bisect_repro.experiments.lengths import FIRST_SECONDS
+from bisect_repro.experiments.measured_limits import MeasuredLimits
 from bisect_repro.experiments.miscompilation import replay_kernels
 from bisect_repro.experiments.search import longer_than
 from bisect_repro.experiments.trials import Trial, Trials
 from bisect_repro.options import GraftStep
 from bisect_repro.trace.events import Kind
-from bisect_repro.trace.reader import Reader
 
 _NO_HOST = (
     "No layer was grafted, and the limits are the fixed ones. "
@@ -42,15 +39,11 @@ class TolerantCheck:
         self, bench: Bench, commands: Sequence[Sequence[str]], ledger: Ledger, tolerance: Tolerance, budget: int
     ) -> None:
         self._bench = bench
-        self._commands = commands
         self._ledger = ledger
         self._tolerance = tolerance
         self._budget = budget
-        self._trials = self._trials_with(commands, tolerance)
+        self._trials = Trials(bench, commands, 2, ledger.experiments, tolerance=tolerance)
         self._ranking: list[AddedError] = []
-
-    def _trials_with(self, commands: Sequence[Sequence[str]], tolerance: Tolerance) -> Trials:
-        return Trials(self._bench, commands, 2, self._ledger.experiments, tolerance=tolerance)
 
     def run(self, max_steps: int | None) -> Answer:
         extent = Extent(max_steps, inside=True, seconds=FIRST_SECONDS, graft_step=GraftStep(0, self._budget))
@@ -62,9 +55,10 @@ class TolerantCheck:
             return self._report(trial, [*findings, *filter(_is_the_optimizers, trial.outcome.findings)])
         while True:
             if hosting and self._may_be_rounding(trial):
-                if not self._repeats(trial, hosting):
+                limits = MeasuredLimits(self._trials, hosting, self._ledger)
+                if not limits.host_repeats(trial):
                     return Answer.NOT_REPEATABLE
-                trial = self._enter(self._with_measured_limits(trial, hosting))
+                trial = self._enter(limits.applied_to(trial))
             if trial.finding:
                 return self._report(trial, self._at_a_later_step(trial, hosting) or trial.outcome.findings)
             longer = longer_than(trial, max_steps, self._bench, self._ledger) if trial.agrees else None
@@ -120,6 +114,8 @@ class TolerantCheck:
     def _try_grafts(self, trial: Trial, hosting: Hosting) -> Shown:
         try:
             return Grafting(self._trials, hosting, trial.extent, self._ledger.remedies, self._tolerance).run()
+        except OSError as error:
+            return Shown(notes=[f"No layer was grafted, since the tensors could not be written: {error.strerror}."])
         except (RunError, NotComparableError) as error:
             self._bench.say(str(error))
             return Shown(
@@ -130,27 +126,6 @@ class TolerantCheck:
         finding = trial.finding
         is_measured = self._tolerance.rtol is None and finding is not None
         return is_measured and not any(map(_is_a_changed_value, trial.outcome.findings))
-
-    def _repeats(self, trial: Trial, hosting: Hosting) -> bool:
-        command, made = (self._commands[0], trial.first) if hosting.host == "A" else (self._commands[1], trial.last)
-        extent, why = replace(trial.extent, graft_step=None), f"check run {hosting.host} against itself"
-        control = self._trials_with([command], self._tolerance).run(extent, self._ledger.remedies, why, against=made)
-        return control.finding is None
-
-    def _with_measured_limits(self, trial: Trial, hosting: Hosting) -> Trial:
-        began, why = time.monotonic(), f"give run {hosting.host} one bit less, to see how far rounding moves it"
-        command, made = (self._commands[0], trial.first) if hosting.host == "A" else (self._commands[1], trial.last)
-        extent = replace(trial.extent, level="layers", inside=False, graft_step=None)
-        try:
-            coarse = self._bench.run(command, extent, [*self._ledger.remedies, with_fewer_bits(hosting.most_bits)], why)
-        except RunError:
-            self._trials.note(why, "the script failed, so the limits are the fixed ones", began)
-            return trial
-        with Reader(made.capture) as plain, Reader(coarse.capture) as rounded:
-            noise = Noise(measure_noise(plain, rounded), hosting.host)
-        trial = self._trials_with(self._commands, replace(self._tolerance, noise=noise)).compared_again(trial)
-        self._trials.note(why, f"with those limits, {trial.result}", began)
-        return trial
 
     def _at_a_later_step(self, trial: Trial, first: Hosting | None) -> list[Finding]:
         """Only between runs of one program can it be seen that the weights are still close enough."""

@@ -116,6 +116,7 @@ class Missing(StrEnum):
     TOKENS = "tokens"
     TIE = "tie"
     NOISE = "rounding"
+    PICKS = "picks"
     UNCLEAR = "time or result"
     UNREAD = "unread"
 

@@ -209,6 +209,14 @@ class RoundingNote(BareNote, frozen=True):
     by_tensor: Mapping[str, Sequence[tuple[int, float]]]
 
 
+@declare("made not finite")
+class MadeNotFinite(CaptureNote, frozen=True):
+    """An op whose result has a NaN, or else an infinity, and whose inputs have none."""
+
+    event: int
+    is_nan: bool
+
+
 # What was not observed
 
 

@@ -15,7 +15,7 @@ from bisect_repro.comparison.pieces.tensors import Tensor
 from bisect_repro.comparison.refactors import RefactorRuns
 from bisect_repro.plan import Point
 from bisect_repro.trace.arrays import Array, as_real, is_inexact
-from bisect_repro.trace.events import Kind, Note, Operand, Role, Tag
+from bisect_repro.trace.events import Kind, Note, Operand, Role, Tag, bare_path
 from bisect_repro.trace.layout import Form
 from bisect_repro.trace.reader import Reader
 
@@ -30,6 +30,15 @@ def donations(roles: Roles, step: int) -> Iterator[Donation]:
     if isinstance(roles.runs, PieceRuns):
         return _of_pieces(roles, roles.runs, step)
     return _of_pairs(roles, step)
+
+
+def choices(roles: Roles) -> Iterator[Donation]:
+    """The whole numbers that the donor's inner layers give, such as a router's, in every step."""
+    for pair, operands in (edge for step in roles.runs.steps for edge in at_the_edges(roles, step)):
+        own = roles.hosts(operands)
+        is_a_choice = own.slot.role is Role.OUTPUT and not is_inexact(own.slot.dtype) and bare_path(pair.a.site.module)
+        if is_a_choice and (values := _in_hosts_shape(roles, [(pair, operands)])) is not None:
+            yield Donation(roles.point_of(own), values, is_apart=False)
 
 
 def at_the_edges(roles: Roles, step: int) -> Iterator[tuple[Pair, Operands]]:

@@ -11,10 +11,12 @@ from bisect_repro.comparison.noise import MARGIN, Figures, has_few_values, name_
 from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.comparison.tolerance import DriftMeter, Measurement, Tolerance
 from bisect_repro.plan import Point
-from bisect_repro.trace.events import Kind, Look, Role
+from bisect_repro.trace.events import Holds, Kind, Look, Role
 from bisect_repro.trace.precision import TRUSTED_BITS
 
 _TYPICAL_ROUNDING = 0.25  # of one unit in the last place
+# A bias's or a norm's gradient is a sum over the batch, which some kernels make in the narrow type itself.
+_FOR_LONG_SUMS = 3
 _LEAST_FLOAT16 = 2**-24
 _IN_THE_PASSES = (Kind.LAYER, Kind.GRADIENT, Kind.LOSS, Kind.RECORD)
 _LOOKS = (Look.MODEL, Look.GRADIENTS)
@@ -80,6 +82,9 @@ def _limit(measured: Measurement, grafted: GraftedRun) -> float:
     name = name_in(roles.hosts_run, roles.hosts(measured.operands))
     noise = noise_at(grafted.noise, name, roles.hosts_event(measured.pair).step) or 0.0
     limit = MARGIN * max(noise, _rounding_of_the_result(measured, grafted))
+    tensor = measured.operands.a.slot
+    if tensor.holds is Holds.GRADIENT and len(tensor.shape) < 2:
+        return _FOR_LONG_SUMS * max(limit, measured.limit)
     return max(limit, measured.limit) if has_few_values(measured.operands.a) else limit
 
 

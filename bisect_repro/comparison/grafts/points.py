@@ -64,14 +64,18 @@ class Roles:
         return Point(site.model, site.module, self._calls_before(event.index), part, slot.name)
 
     def _calls_before(self, index: int) -> int:
-        return int(np.count_nonzero(self._makers[:index] == self._makers[index]))
+        return int(self._calls[index])
 
     @cached_property
-    def _makers(self) -> NDArray[np.int32]:
-        """For each event of the host, a number that is the same for all the calls of one layer."""
+    def _calls(self) -> NDArray[np.intp]:
+        """For each event of the host, how many before it are calls of the same layer."""
         run, numbers = self.hosts_run, dict[object, int]()
         of_sites = np.array([numbers.setdefault(_maker(site), len(numbers)) for site in run.sites], np.int32)
-        return of_sites[run.sites_of_events()]
+        makers = of_sites[run.sites_of_events()]
+        order = np.argsort(makers, kind="stable")
+        calls = np.empty_like(order)
+        calls[order] = np.arange(len(order)) - np.searchsorted(makers[order], makers[order])
+        return calls
 
 
 def _maker(site: Site) -> object:

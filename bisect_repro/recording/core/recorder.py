@@ -114,17 +114,18 @@ class Recorder(OpenCapture):
             index = self.writer.add(handle, digests, sources, link)
             self.gaps.unseen_tensors += unseen
             if keep is not Keep.NOTHING:
-                if self.options.graft_step and self.is_for_a_graft(site):
-                    keep = Keep.GRAFT
                 for position in with_values:
-                    self._keep(index, position, readings[position], keep)
+                    is_wanted = self.options.graft_step and self.is_for_a_graft(site, slots[position])
+                    self._keep(index, position, readings[position], Keep.GRAFT if is_wanted else keep)
             self.commits.if_full()
         return index
 
-    def is_for_a_graft(self, site: Site) -> bool:
+    def is_for_a_graft(self, site: Site, output: Slot | None = None) -> bool:
+        """The whole numbers that a layer gives, such as a router's picks, may be grafted in any step."""
         wanted = self.options.graft_step
-        is_a_layers = site.kind in (Kind.LAYER, Kind.GRADIENT)
-        return wanted is not None and is_a_layers and wanted.covers(self.steps.number, site.module)
+        if wanted is None or site.kind not in (Kind.LAYER, Kind.GRADIENT):
+            return False
+        return wanted.covers(self.steps.number, site.module) or (output is not None and "int" in output.dtype)
 
     def _define(self, key: tuple[Site, tuple[Slot, ...]]) -> _KnownSite:
         site, slots = key

@@ -1,4 +1,4 @@
-"""Where the NaN or the infinity in a run's results first shows."""
+"""Where the NaN or the infinity in a run's results was made."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,7 +7,8 @@ import numpy as np
 
 from bisect_repro.diagnosis import wording
 from bisect_repro.reports.events import event_to_json
-from bisect_repro.trace.events import Event, Kind, Look, Role
+from bisect_repro.trace.events import NO_EVENT, Event, Kind, Look, Operand, Phase, Role, Tag
+from bisect_repro.trace.notes import MadeNotFinite
 from bisect_repro.trace.reader import Reader
 
 _KEEP_VALUES = (Kind.INPUT, Kind.LAYER, Kind.GRADIENT, Kind.LOSS, Kind.RECORD, Kind.STATE)
@@ -23,9 +24,53 @@ def first_not_finite(run: Reader) -> dict[str, Any] | None:
     suspects = (event for step in (result.step - 1, result.step) for event in _not_finite_in(run, step))
     first = next((event for event in suspects if event.site not in harmless), result)
     what = "The loss" if result.site.kind is Kind.LOSS else "A result"
-    where = f"{wording.work(first)} at {wording.line(first.site.stack)}"
-    text = f"{what} has a NaN or an infinity at step {result.step}. It first shows in step {first.step}, in {where}."
-    return {"text": text, "step": first.step, **event_to_json(first)}
+    made_by, how = _maker(run, first)
+    text = f"{what} has a NaN or an infinity at step {result.step}. {how}"
+    return {"text": text, "step": made_by.step, **event_to_json(made_by)}
+
+
+def _maker(run: Reader, first: Event) -> tuple[Event, str]:
+    """The op that has made it or, if that is not known, the first tensor that shows it. With a sentence for either."""
+    ops = _ops_behind(run, first)
+    are_nan = {note.event: note.is_nan for note in run.noted.of(MadeNotFinite)}
+    if makers := [op for op in ops if op.index in are_nan]:
+        made = "a NaN" if are_nan[makers[0].index] else "an infinity"
+        text = f"The first op to make {made} is {_placed(makers[0])}, in step {makers[0].step}."
+        turning = next((op for op in makers if are_nan[op.index]), makers[0])
+        return makers[0], text if turning is makers[0] else f"{text} {_placed(turning)} turns it into a NaN."
+    shown = f"It first shows in step {first.step}, in {_placed(first)}."
+    in_the_pass = (op for op in ops if (op.step, op.site.phase) == (first.step, first.site.phase))
+    suspects = [op for op in in_the_pass if Tag.VIEW not in op.site.tags]
+    if not suspects:
+        return first, shown
+    names = wording.listing((wording.op_at(op.site.op, op.site.stack) for op in suspects), 6)
+    which = "what that reads" if len(suspects) == 1 else "what those read"
+    return suspects[0] if len(suspects) == 1 else first, f"{shown} It comes from {names}, or was in {which}."
+
+
+def _placed(event: Event) -> str:
+    site = event.site
+    if site.kind is not Kind.OP:
+        return f"{wording.work(event)} at {wording.line(site.stack)}"
+    layer = f" of {wording.layer(site.module)}" if site.module else ""
+    backward = f" (in the backward pass{layer})" if site.phase is Phase.BACKWARD else layer
+    return wording.op_at(site.op, site.stack) + backward
+
+
+def _ops_behind(run: Reader, look: Event) -> list[Event]:
+    """Those of its step and the one before that lead to what is not finite in it, back to tensors that are."""
+    looks = [event for step in (look.step - 1, look.step) for event in run.events(step, *_KEEP_VALUES)]
+    outputs = [(output, _is_finite(run, output)) for event in looks for output in event.of_role(Role.OUTPUT)]
+    seen = {NO_EVENT} | {output.source for output, is_finite in outputs if is_finite}
+    waiting = [output.source for output, is_finite in outputs if is_finite is False and output.event == look.index]
+    ops = []
+    while waiting:
+        index = waiting.pop()
+        if index not in seen and (op := run.event(index)).step >= look.step - 1:
+            ops += [op] if op.site.kind is Kind.OP else []
+            waiting += [read.source for read in op.of_role(Role.INPUT)]
+        seen.add(index)
+    return sorted(ops, key=lambda op: op.index)
 
 
 def _results(run: Reader) -> Iterator[Event]:
@@ -42,5 +87,10 @@ def _not_finite_in(run: Reader, step: int) -> Iterator[Event]:
 
 
 def _is_not_finite(run: Reader, event: Event) -> bool:
-    sketches = (run.sketch(operand) for operand in event.of_role(Role.OUTPUT) if "float" in operand.slot.dtype)
-    return any(sketch is not None and not np.isfinite(sketch).all() for sketch in sketches)
+    return any(_is_finite(run, output) is False for output in event.of_role(Role.OUTPUT))
+
+
+def _is_finite(run: Reader, tensor: Operand) -> bool | None:
+    """None if nothing of its values was kept."""
+    sketch = run.sketch(tensor) if "float" in tensor.slot.dtype else None
+    return None if sketch is None else bool(np.isfinite(sketch).all())

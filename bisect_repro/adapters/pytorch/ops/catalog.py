@@ -100,6 +100,11 @@ _KINDS = {
     Tag.CUDNN: re.compile(r"cudnn"),
     Tag.ONEDNN: re.compile(r"mkldnn|^gelu"),
 }
+# These can give NaN or infinity for numbers of an ordinary size. Sums and products can only overflow.
+_LEAVE_THE_RANGE = re.compile(
+    r"div|^_?log(?!ical)|sqrt|exp(?!and|onential)|pow|reciprocal|^a(cos|sin|tanh)|gamma|erfinv|softmax|loss|entropy|^var|^std"
+    r"|^linalg_|dist|remainder|fmod|xlog"
+)
 _COLLECTIVE_NAMESPACES = _names("c10d _c10d_functional _c10d_functional_autograd")
 _UNRECORDED_NAMESPACES = _names("prim profiler")
 
@@ -141,6 +146,7 @@ class OpInfo:
         self.pointwise = torch.Tag.pointwise in op.tags
         self.result_name = self.argument_names[0] if self.updates else "result"
         self.common = namespace == "aten" and self._is_common(len(schema.returns))
+        self.can_leave_the_range = namespace == "aten" and bool(_LEAVE_THE_RANGE.search(base))
         self.run = runner_of(op)
         self.heavy = not self.tags.isdisjoint(
             (Tag.CONVOLUTION, Tag.RNN, Tag.ATTENTION, Tag.MATMUL, Tag.ONEDNN, Tag.CUDNN)

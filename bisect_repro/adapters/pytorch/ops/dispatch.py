@@ -19,6 +19,7 @@ from bisect_repro.adapters.pytorch.ops.catalog import OpInfo
 from bisect_repro.adapters.pytorch.ops.common_ops import CommonOps
 from bisect_repro.adapters.pytorch.ops.inner_ops import run_op
 from bisect_repro.adapters.pytorch.ops.mode_shy import Shield
+from bisect_repro.adapters.pytorch.ops.not_finite import NotFinite
 from bisect_repro.adapters.pytorch.ops.op_events import OpEvents
 from bisect_repro.adapters.pytorch.ops.op_saver import OpSaver
 from bisect_repro.adapters.pytorch.ops.other_ops import OtherOps
@@ -56,6 +57,7 @@ class RecordingMode(QuietMode):
         self._updates = updates
         self._common = CommonOps(observer, events, kernels)
         self._others = OtherOps(observer, events, generators, kernels)
+        self._not_finite = NotFinite(observer.recorder)
         self._queue = observer.digests.queue
         self._generators = generators
         self._here = observer.context.threads.here
@@ -108,6 +110,8 @@ class RecordingMode(QuietMode):
         try:
             with self._recorder.lock:
                 site = self._common.end(info, inputs, args, kwargs, result, caller)
+                if info.can_leave_the_range and site:
+                    self._not_finite.after(info, args, result)
                 if self._updates.lesson:
                     self._updates.learn(info, site, args, kwargs, result)
                 self._catch_up()
@@ -158,6 +162,8 @@ class RecordingMode(QuietMode):
         try:
             with recorder.lock, private.no_torch_function():
                 index = self._others.end(call, op, args, kwargs, result, caller)
+                if call.info.can_leave_the_range:
+                    self._not_finite.after(call.info, args, result)
                 self._catch_up()
                 if kernels:
                     kernels.attach(index)
