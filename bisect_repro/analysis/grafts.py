@@ -7,7 +7,7 @@ from typing import NamedTuple
 from bisect_repro.comparison.grafts.own_errors import Edge
 from bisect_repro.comparison.grafts.points import Key, Roles
 from bisect_repro.comparison.grafts.segments import Segment, Segments
-from bisect_repro.comparison.ports import are_different_frameworks
+from bisect_repro.comparison.pieces.runs import PieceRuns
 from bisect_repro.comparison.tolerance import Drift, Measurement
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.case import open_case
@@ -81,11 +81,13 @@ class Blame:
         for key in self.beyond:
             ops = {side: self._behind(key, side).ops for side in "AB"}
             earlier = [fault for fault in faults if any(_touches(op, fault, side) for side in "AB" for op in ops[side])]
+            if not earlier and self._donors_ranks_disagree(key):
+                earlier = faults[-1:]
             own = {
                 side: [op for op in ops[side] if not any(_touches(op, fault, side) for fault in earlier)]
                 for side in "AB"
             }
-            departure = self._departure(own)
+            departure = departure_of(own, self._plain.runs)
             if earlier and not (departure.exists and self._edges[key].pair.kind is Kind.LAYER):
                 earlier[-1].spoils.append(key)
                 continue
@@ -93,9 +95,12 @@ class Blame:
             faults.append(Fault(key, self._errors[key], departure, suspects))
         return faults
 
-    def _departure(self, ops: dict[str, list[Event]]) -> Departure:
+    def _donors_ranks_disagree(self, key: Key) -> bool:
+        """Then there is no one tensor to graft, and a layer's input and output may have come from different ranks."""
         runs = self._plain.runs
-        return departure_of(ops, of_one_framework=not are_different_frameworks(runs.a, runs.b))
+        return isinstance(runs, PieceRuns) and runs.tensor_behind(*self._edges[key]).has_unlike_copies(
+            self._plain.donor
+        )
 
     def findings(self, faults: list[Fault]) -> list[Blamed]:
         alike: dict[object, list[tuple[Finding, Fault]]] = {}
@@ -126,8 +131,9 @@ def _touches(op: Event, fault: Fault, side: str) -> bool:
 
 
 def _gist(finding: Finding, fault: Fault) -> object:
-    """What two findings share if one edit may mend both. With no op to blame, that takes layers of one class."""
-    kind_of_layer = None if finding.subject else fault.measured.pair.b.site.op
+    """What two findings share if one edit may mend both. With no op to blame, that takes one class and line."""
+    sites = fault.measured.pair.a.site, fault.measured.pair.b.site
+    kind_of_layer = None if finding.subject else tuple((site.op, site.library or site.stack[:1]) for site in sites)
     return finding.cause, finding.subject, finding.phase, finding.changes, kind_of_layer
 
 
@@ -137,7 +143,5 @@ def _for_all(group: list[tuple[Finding, Fault]]) -> Finding:
     if layers:
         first = first.saying(f"The same goes for {wording.listing(layers, _MOST_NAMED)}.")
     if spoilt := [key.point.layer or "the model" for key in fault.spoils if key.point.part == fault.key.point.part]:
-        first = first.saying(
-            f"Some of the same ops lead to {wording.listing(spoilt)}, where the error is too large too."
-        )
+        first = first.saying(f"The error is too large in {wording.listing(spoilt)} too, which may follow from it.")
     return first

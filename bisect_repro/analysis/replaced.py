@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from bisect_repro.comparison.grafts.points import Key
 from bisect_repro.comparison.tolerance import Measurement, Tolerance
@@ -9,10 +10,22 @@ from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.describe import case_of, revised
 from bisect_repro.diagnosis.findings import Finding
-from bisect_repro.diagnosis.hypothesis import Confidence, Support
+from bisect_repro.diagnosis.hypothesis import Confidence, Facts, Story, Support
+from bisect_repro.diagnosis.symptom import Symptom
 from bisect_repro.trace.events import Look, Role
 
 _HAS_FALLEN = 0.75  # of the error before
+
+
+class PlaceAlone(NamedTuple):
+    """A cause that stays a guess, at a place that is proven."""
+
+    guess: Facts
+
+    def tell(self, symptom: Symptom) -> Story:
+        story = self.guess.tell(symptom)
+        evidence = [*story.evidence, f"The reason may be that {story.summary}."]
+        return Story(f"{wording.layer(symptom.layer)} adds an error of its own", evidence, story.fix)
 
 
 @dataclass(frozen=True)
@@ -44,7 +57,11 @@ class Replaced:
             return finding
         case = case_of(finding)
         is_sure = finding.confidence is Confidence.LIKELY and case.best.support >= Support.CONSISTENT
-        shown = case.best if is_sure else replace(case.best, cause=Cause.UNEXPLAINED)
+        shown = (
+            case.best
+            if is_sure or case.best.cause is Cause.UNEXPLAINED
+            else replace(case.best, cause=Cause.UNEXPLAINED, facts=PlaceAlone(case.best.facts))
+        )
         what = "its results" if is_alone else "the results of all findings"
         return revised(finding, case.with_proof_of(shown)).saying(f"With only {what} replaced, {self._fall}.")
 

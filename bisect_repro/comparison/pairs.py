@@ -95,6 +95,12 @@ def locating(pair: Pair) -> Pair:
     return Pair(replace(pair.a, site=site._replace(tags=site.tags | {Tag.SHADOW})), pair.b)
 
 
+def deciding(pair: Pair) -> Pair:
+    """The same pair, for which a difference counts though it was seen in a shadow run."""
+    a, b = (replace(each, site=each.site._replace(tags=each.site.tags - {Tag.SHADOW})) for each in (pair.a, pair.b))
+    return Pair(a, b)
+
+
 def _key(operand: Operand) -> tuple[Role, str | None]:
     return operand.slot.role, "" if operand.slot.role is Role.GENERATOR else bare_path(operand.slot.name)
 

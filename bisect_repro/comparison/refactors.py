@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from bisect_repro.comparison.layer_matching import By, Match, first_weights, is_an_export, match_layers
 from bisect_repro.comparison.names import NameMap
-from bisect_repro.comparison.pairs import Pair, locating, part_of
+from bisect_repro.comparison.pairs import Pair, deciding, locating, part_of
 from bisect_repro.comparison.ports import PortRuns, are_different_frameworks, name_of
 from bisect_repro.trace.events import Event, Holds, Kind, Look, Operand, Role, Tag, bare_path
 from bisect_repro.trace.reader import Reader
@@ -104,7 +104,10 @@ class RefactorRuns(PortRuns):
             return Pair(a, replace(b, operands=tuple(filter(None, map(self._renamed, b.operands)))))
         match = self.match_of(a, b)
         pair = self._columns(a, b, *match.columns) if match and match.columns else super()._read_pair(index_a, index_b)
-        return pair if self._decides(a, match) else locating(pair)
+        if not self._decides(a, match):
+            return locating(pair)
+        # All the layers of a compiled port are shadows, and nothing else of it has a name to be paired by.
+        return deciding(pair) if self._is_port else pair
 
     def match_of(self, a: Event, b: Event) -> Match | None:
         return self._by_names.get((name_of(a.site), name_of(b.site)))

@@ -207,7 +207,7 @@ def _enters_here(symptom: Symptom) -> bool:
     if pair.kind in (Kind.ENTRY, Kind.BATCH):
         return True
     if pair.kind is Kind.INPUT:
-        return not symptom.has_ops
+        return not symptom.has_ops or symptom.has_tag(Tag.EXPORTED)
     site = pair.a.site
     if pair.kind is not Kind.OP or site.derived or untraced or Tag.EXACT not in site.tags:
         return False

@@ -27,7 +27,7 @@ from bisect_repro.diagnosis.remedy import (
     SteadyClock,
     ZerosAt,
 )
-from bisect_repro.diagnosis.wording import count
+from bisect_repro.diagnosis.wording import count, listing
 from bisect_repro.errors import BisectReproError, RunError, UsageError
 from bisect_repro.experiments.capture import capture_command
 from bisect_repro.experiments.patching.sources import Sources
@@ -142,6 +142,7 @@ class Bench:
     runs: int = 0
     longest: int = 0  # in steps
     slowest: float = 0.0  # in seconds
+    last_command: Sequence[str] | None = None
     last_start: float = -math.inf
     most_memory: int = 0  # bytes that the processes of one run have reserved
     varies_memory: bool = False  # every other run gets garbage in new memory, and the rest zeros
@@ -171,6 +172,9 @@ class Bench:
         on_leftovers: bool = False,
     ) -> Made:
         """Capture one run of a command. With `on_leftovers`, it starts from the files as the last one left them."""
+        is_another = self.last_command not in (None, command) and not on_leftovers
+        left_by_the_other = self.guard.changed_files() if self.guard and is_another else []
+        self.last_command = command
         self._prepare(on_leftovers=on_leftovers)
         if pinned_sources(remedies):  # else runs might agree only because they began in the same second
             time.sleep(max(self.last_start + _APART - time.monotonic(), 0))
@@ -207,7 +211,7 @@ class Bench:
         if watch.seconds > hangs_after:
             raise HangError("The command did not end in time.")
         self.slowest = max(self.slowest, watch.seconds)
-        made = self._made(captured, watch, log)
+        made = self._made(captured, watch, log, left_by_the_other)
         if not_run:
             raise RunError(f"The command does not run {not_run[0]} in a way that lets an edited copy take its place.")
         return made
@@ -262,7 +266,7 @@ class Bench:
         for path in self.sources.changed():
             raise BoundReachedError(f"{path.name} was edited while the check ran")
 
-    def _made(self, captured: Captured, watch: Watch, log: Path) -> Made:
+    def _made(self, captured: Captured, watch: Watch, log: Path, left_by_the_other: list[str]) -> Made:
         endings, lengths, counts_updates, reserved = [], [], False, 0
         for file in captured.files:
             with Reader(file) as run:
@@ -277,6 +281,11 @@ class Bench:
         if ending["status"] != "stopped" and captured.status and not watch.was_ended:
             self._check_time()
             tail = SecretScrubber().error_text(end_of_log(log))
+            if left_by_the_other:
+                tail += (
+                    f"\nIt started without what the other command wrote ({listing(left_by_the_other)}). "
+                    "If it needs that, run that command once by yourself, or add --keep-writes."
+                )
             raise RunError(f"The command failed: {describe_status(captured.status)}. {log} ends with:\n{tail}")
         if not captured.files:
             raise NothingRecordedError(f"Nothing was recorded. {captured.problem}")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from bisect_repro.analysis.outcome import Outcome
 from bisect_repro.comparison.tolerance import Tolerance
 from bisect_repro.diagnosis.remedy import SeedAt
-from bisect_repro.diagnosis.wording import listing, sentence
+from bisect_repro.diagnosis.wording import sentence
 from bisect_repro.errors import RunError
 from bisect_repro.experiments.bench import Bench, BoundReachedError
 from bisect_repro.experiments.conclusion import conclude
@@ -118,7 +118,7 @@ class Investigation:
     def _settle_each_alone(self) -> bool:
         for name, command in zip(("the first command", "the second command"), self._commands, strict=True):
             known = len(self._ledger.findings)
-            agrees = self._settle_alone(command, name)
+            agrees = self._search([command]).from_the_start(f"check {name} against itself")
             if len(self._ledger.findings) > known:
                 consequence = "" if agrees else ", so the two were not compared"
                 self._ledger.notes.append(sentence(f"{name} does not agree with itself{consequence}"))
@@ -133,20 +133,6 @@ class Investigation:
             return False
         trials = Trials(self._bench, self._commands, self._runs, self._ledger.experiments, resumes=True)
         return Resuming(trials, self._ledger).run()
-
-    def _settle_alone(self, command: Sequence[str], name: str) -> bool:
-        """Settle one of two commands. It starts without the files that the other wrote, which may be why it fails."""
-        guard = self._bench.guard
-        written = guard.changed_files() if guard else []
-        try:
-            return self._search([command]).from_the_start(f"check {name} against itself")
-        except RunError as error:
-            if not written:
-                raise
-            raise RunError(
-                f"{error}\nIt started without what the first command wrote ({listing(written)}). "
-                "If it needs that, run the first command once by yourself, or add --keep-writes."
-            ) from error
 
     def _warn_of_repeated_numbers(self) -> None:
         """Warn of a fixed seed on a line that runs often. The runs agree, but each sample gets the same noise."""

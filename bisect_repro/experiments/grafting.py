@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from bisect_repro.analysis.fields import AddedError
@@ -22,8 +22,9 @@ from bisect_repro.diagnosis.wording import count, listing
 from bisect_repro.experiments.bench import Extent, Made
 from bisect_repro.experiments.graft_files import GraftFiles
 from bisect_repro.experiments.trials import Trials
-from bisect_repro.plan import OUTPUT, Point
+from bisect_repro.plan import GRADIENT, OUTPUT, Point
 from bisect_repro.trace.arrays import is_inexact
+from bisect_repro.trace.events import Kind
 from bisect_repro.trace.reader import Reader
 
 
@@ -70,8 +71,9 @@ class Grafting:
         errors = self._own_errors(grafted, made, noise)
         blame = Blame(self._plain, self._edges, errors, made)
         if undone := self._undone(blame, errors, made, noise):
-            errors = {key: measured for key, measured in errors.items() if key not in undone}
-            blame = Blame(self._plain, self._edges, errors, {*made} - {key.point for key in undone})
+            grafted, made = self._run_host(points - undone, "graft again, without the layers whose error is undone")
+            errors = self._own_errors(grafted, made, noise)
+            blame = Blame(self._plain, self._edges, errors, made)
         if blame.weights and self._step != self._plain.runs.steps[0]:
             self._trials.note(why, "the weights are already too far apart to judge a layer", began)
             return Shown(notes=[f"By step {self._step} the updates have moved the weights apart, beyond rounding."])
@@ -82,7 +84,7 @@ class Grafting:
         )
         shown = Shown(ranking=ranked_by_grafts(self._plain, errors.values()))
         if blamed:
-            self._prove(blamed, made, shown)
+            self._prove(blamed, made, undone, shown)
         else:
             shown.notes.append(_how_closely(self._step, made, [errors[key] for key in errors if key.point in made]))
         return shown
@@ -111,29 +113,34 @@ class Grafting:
         _discard(grafted)
         return errors
 
-    def _undone(self, blame: Blame, errors: dict[Key, Measurement], made: set[Point], noise: Figures) -> set[Key]:
-        """The errors that cancel, where a refactor has moved work from one layer to the next.
+    def _undone(self, blame: Blame, errors: dict[Key, Measurement], made: set[Point], noise: Figures) -> set[Point]:
+        """The outputs, with their gradients, that differ since a refactor has moved work on to the next layer.
 
-        The first is then no fault, and the second is the graft's doing. Without that graft, the second goes.
+        Such an error is no fault, and the next layer's is the graft's doing. So that one goes without the graft.
         """
-        chosen = [key for key in blame.beyond if errors[key].pair.only_locates and key.point in made]
-        feeding = {key: later for key in chosen if (later := [each for each in blame.beyond if blame.feeds(key, each)])}
+        outputs = [
+            key for key in blame.beyond if key.point.part != GRADIENT and errors[key].pair.kind is not Kind.STATE
+        ]
+        chosen = [key for key in outputs if errors[key].pair.only_locates and key.point in made]
+        feeding = {key: later for key in chosen if (later := [each for each in outputs if blame.feeds(key, each)])}
         if not feeding:
             return set()
         why = "leave the suspects alone, to see whether the next layer undoes their error"
-        left = self._own_errors(*self._run_host(made - {key.point for key in feeding}, why), noise)
-        gone = {key for key in blame.beyond if key not in feeding and not (key in left and left[key].too_large)}
+        without, _ = self._run_host(made - _with_gradients(feeding), why)
+        left = self._own_errors(without, made, noise)
+        gone = {key for key in outputs if not (key in left and left[key].too_large)}
+        undone: set[Key] = set()
         for key in reversed(feeding):
-            if gone.issuperset(feeding[key]):
-                gone.add(key)
-        return gone
+            if key not in gone and (gone | undone).issuperset(feeding[key]):
+                undone.add(key)
+        return _with_gradients(undone)
 
     def _choices(self) -> set[Point]:
         """The whole numbers that layers give. One that rounding tips would open a gap of its own."""
         outputs = {key: edge.operands.a.slot for key, edge in self._edges.items() if key.point.part == OUTPUT}
         return {key.point for key, slot in outputs.items() if not is_inexact(slot.dtype)}
 
-    def _prove(self, blamed: list[Blamed], made: set[Point], shown: Shown) -> None:
+    def _prove(self, blamed: list[Blamed], made: set[Point], undone: set[Point], shown: Shown) -> None:
         """Replace only what the faults have spoilt, and let all else run as it will."""
         shown.findings = [each.finding for each in blamed]
         spoilt = {key for each in blamed for fault in each.faults for key in fault.keys}
@@ -145,12 +152,16 @@ class Grafting:
         mended, _ = self._run_host(points | (made & self._choices()), why)
         before = errors_by_key(self._plain, self._step, self._tolerance)
         with with_another_host(self._hosting, mended.capture) as roles:
-            replaced = after_replacing(
-                before, errors_by_key(roles, self._step, self._tolerance), spoilt, self._tolerance
-            )
+            after = errors_by_key(roles, self._step, self._tolerance)
+        known_to_differ = spoilt | {key for key in after if key.point in undone}
+        replaced = after_replacing(before, after, known_to_differ, self._tolerance)
         self._trials.note(why, replaced.result, began)
         shown.findings = [replaced.told_in(each.finding, is_alone=len(blamed) == 1) for each in blamed]
         shown.notes.append(replaced.note(self._step, len(blamed)))
+
+
+def _with_gradients(outputs: Iterable[Key]) -> set[Point]:
+    return {key.point._replace(part=part) for key in outputs for part in (OUTPUT, GRADIENT)}
 
 
 def _discard(made: Made) -> None:

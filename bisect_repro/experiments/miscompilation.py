@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from bisect_repro.analysis.outcome import diagnose
 from bisect_repro.comparison.tolerance import LIMITS, Tolerance
+from bisect_repro.diagnosis.case import Case
+from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.causes.kernel_choice.compiler import COMPILER
 from bisect_repro.diagnosis.describe import case_of, revised
 from bisect_repro.diagnosis.findings import Finding
@@ -89,7 +91,13 @@ def _is_wrong(printed: dict[str, Any], which: str) -> bool:
     )
 
 
+def _about_the_jump(case: Case) -> Facts:
+    return next(each.facts for each in case.hypotheses if each.cause is Cause.KERNEL_CHOICE)
+
+
 def _proven(finding: Finding, kernel: str, printed: dict[str, Any]) -> Finding:
     case = case_of(finding)
-    wrong_kernel = replace(case.best, facts=WrongKernel(case.best.facts, printed, kernel))
+    wrong_kernel = replace(
+        case.best, cause=Cause.KERNEL_CHOICE, facts=WrongKernel(_about_the_jump(case), printed, kernel)
+    )
     return replace(revised(finding, case.with_proof_of(wrong_kernel)), op=kernel)

@@ -9,6 +9,7 @@ from bisect_repro.analysis.hosting import Hosting, choose_host
 from bisect_repro.comparison.tolerance import Tolerance
 from bisect_repro.diagnosis.causes.kernel_choice.compiler import COMPILER
 from bisect_repro.diagnosis.findings import Finding
+from bisect_repro.diagnosis.hypothesis import Confidence
 from bisect_repro.diagnosis.symptom import Shape
 from bisect_repro.errors import NotComparableError, RunError
 from bisect_repro.experiments.bench import Bench, Extent
@@ -52,6 +53,9 @@ class TolerantCheck:
         if hosting is None:
             self._ledger.notes.append(_NO_HOST)
         elif _bits_differ(trial) and (findings := self._graft(trial, hosting)):
+            is_proven = findings[0].confidence is Confidence.PROVEN  # which takes a host that repeats
+            if not (is_proven or MeasuredLimits(self._trials, hosting, self._ledger).host_repeats(trial)):
+                return Answer.NOT_REPEATABLE
             return self._report(trial, [*findings, *filter(_is_the_optimizers, trial.outcome.findings)])
         while True:
             if hosting and self._may_be_rounding(trial):
@@ -96,8 +100,8 @@ class TolerantCheck:
         wanted = GraftStep(hosting.step, self._budget, hosting.depth_that_fits(self._budget))
         if wanted.depth is not None:
             self._ledger.notes.append(
-                f"The tensors of step {hosting.step} do not fit in --budget, so only layers with up to {wanted.depth} "
-                "parts in their path kept them all. Raise it, or use a smaller batch."
+                f"The tensors of step {hosting.step} do not fit in --budget, so only the layers down to depth "
+                f"{wanted.depth} kept them all. Raise it, or use a smaller batch."
             )
         fitting: Hosting | None = hosting
         if wanted != trial.extent.graft_step:

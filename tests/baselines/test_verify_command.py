@@ -284,3 +284,16 @@ def test_the_steps_of_the_github_recipe(in_numpy):
     assert shell(verifying).returncode == 1
     shell(summarising, GITHUB_STEP_SUMMARY="summary.md")
     assert "Runs diverge at step 0" in Path("summary.md").read_text() and Path(uploaded).exists()
+
+
+def test_a_baseline_with_measured_rounding_is_stricter_than_the_fixed_limit():
+    scaled = (
+        "model[0].register_forward_hook(lambda _, __, out: out * torch.tensor(1 + float(sys.argv[1])))\noptimizer ="
+    )
+    script("import sys\n" + TRAINING.replace("optimizer =", scaled).replace("range(20)", "range(2)"))
+    update("--tolerant", "--level", "layers", command=("train.py", "0"))
+    assert verify("--tolerant", command=("train.py", "2e-7")).returncode == 0
+    failed = verify("--tolerant", "--json", command=("train.py", "5e-5"))
+    beyond = json.loads(failed.stdout)["tolerance"]["first_too_large"]
+    assert (failed.returncode, beyond["module"], beyond["step"]) == (1, "0", 0)
+    assert beyond["error"] < 1e-4

@@ -193,3 +193,69 @@ def test_ulps_count_across_zero():
     tiny = np.float32(1e-45)
     assert gap_between(np.array([-tiny]), np.array([tiny + tiny])).max_ulp == 3
     assert gap_between(np.array([0.0]), np.array([-0.0])).differing == 1
+
+
+def in_a_narrow_type(dtype, steps=3):
+    """A deep network of ReLUs, whose gradients pass the fixed limit though no layer adds more than rounding."""
+
+    def train(is_narrow):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(8, 64), *(nn.Sequential(nn.ReLU(), nn.Linear(64, 64)) for _ in range(8)))
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+        scaler = torch.amp.GradScaler("cpu", init_scale=1024, enabled=is_narrow and dtype is torch.float16)
+        for step in range(steps):
+            with torch.autocast("cpu", dtype, enabled=is_narrow):
+                loss = nn.functional.cross_entropy(model(batch(step, 64)[0]), batch(step, 64)[1])
+            optimizer.zero_grad()
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
+
+    return train
+
+
+@pytest.mark.parametrize(("dtype", "limit"), [(torch.bfloat16, 5e-2), (torch.float16, 1e-2)])
+def test_an_error_that_a_gradient_only_inherits_passes_unless_the_limit_is_the_users(contrast, dtype, limit):
+    report = contrast(in_a_narrow_type(dtype), compare=TOLERANT)
+    assert report.verdict == "equivalent", report
+    assert limit < report.to_dict()["tolerance"]["largest"]["error"] < 0.5
+    assert contrast(in_a_narrow_type(dtype), compare={"rtol": limit}).verdict == "diverged"
+
+
+def test_quantisation_is_named_and_only_quantised_layers_are_ranked(contrast):
+    def predict(is_quantised):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(8, 64), nn.GELU(), nn.LayerNorm(64), nn.Linear(64, 2)).eval()
+        if is_quantised:
+            model = torch.ao.quantization.quantize_dynamic(model, {nn.Linear})
+        model(batch(0)[0])
+
+    assert only_finding(contrast(predict), "precision").summary == "run B is quantised"
+    report = contrast(predict, compare=TOLERANT)
+    assert only_finding(report, "precision").module == "0"
+    assert {layer["layer"] for layer in report.to_dict()["tolerance"]["layers"]} <= {"0", "3"}
+    assert "################  0" in str(report) or "################  3" in str(report)
+
+
+def test_no_sentence_blames_training_before_an_update_or_rounding_for_a_shape(contrast):
+    def deep(reorder):
+        torch.manual_seed(0)
+        layers = [Rounding(8, 8) for _ in range(40)]
+        for layer in layers:
+            layer.reorder, layer.weight.data = reorder, torch.randn(8, 8) * 3
+        nn.Sequential(*(nn.Sequential(layer, nn.Tanh()) for layer in layers))(batch(0)[0])
+
+    assert "depth slowly amplifies" in evidence(contrast(deep, compare=TOLERANT).findings[0])
+    wider = contrast(pooled, compare=TOLERANT)
+    assert wider.verdict == "diverged" and "too large for rounding" not in evidence(wider.findings[0])
+
+
+def pooled(is_wider):
+    torch.manual_seed(0)
+    nn.Sequential(nn.Linear(8, 16), nn.AdaptiveAvgPool1d(4 + is_wider))(batch(0)[0])
+
+
+def test_one_capture_named_twice_is_refused(record):
+    path = record(fit)
+    with pytest.raises(UsageError, match="are the same file"):
+        bisect_repro.compare(path, path, tolerant=True)

@@ -62,14 +62,48 @@ def train_on(last_value):
 
 
 @pytest.mark.parametrize("budget", [2**20, 1])
-@pytest.mark.parametrize(("value", "loss_step", "op"), [(-2.0, 2, "output of Rooted"), (0.0, 3, "gradients")])
-def test_where_a_nan_first_shows(record, show, capsys, value, loss_step, op, budget):
+@pytest.mark.parametrize(("value", "loss_step", "op"), [(-2.0, 2, "aten.sqrt"), (0.0, 3, "aten.div")])
+def test_the_op_that_makes_a_nan_is_named(record, show, capsys, value, loss_step, op, budget):
     path = record(train_on(value), budget=budget)
 
     found = show(path)["capture"]["not_finite"]
 
     assert (found["op"], found["step"]) == (op, 2), found["text"]
+    assert "sqrt" in found["stack"][0]["source"]
     assert f"The loss has a NaN or an infinity at step {loss_step}" in program(capsys, "show", path).out
+
+
+def softmax_by_hand(scores):
+    powers = scores.exp()
+    return powers / powers.sum(-1, keepdim=True)
+
+
+@pytest.mark.parametrize(
+    ("compute", "op", "told"),
+    [
+        (lambda hidden: softmax_by_hand(hidden * 1e3), "aten.exp", "aten.div at "),
+        (lambda hidden: hidden.half() * 6e4, "loss", "It comes from aten._to_copy at "),
+    ],
+)
+def test_an_overflow_is_named_before_the_nan_that_it_becomes(record, show, compute, op, told):
+    def train():
+        torch.manual_seed(0)
+        compute(torch.nn.Linear(4, 4)(torch.full((4, 4), 9.0))).sum().backward()
+
+    found = show(record(train))["capture"]["not_finite"]
+    assert found["op"] == op and told in found["text"], found["text"]
+
+
+def test_an_update_that_divides_by_zero_is_named(record, show):
+    def train():
+        model = torch.nn.Linear(4, 1)
+        optimizer = torch.optim.Adam(model.parameters(), eps=0)
+        for _ in range(2):
+            model(torch.zeros(2, 4)).sum().backward()
+            optimizer.step()
+
+    found = show(record(train))["capture"]["not_finite"]
+    assert (found["op"], found["step"]) == ("aten.addcdiv_", 0), found["text"]
 
 
 def test_the_infinities_of_a_mask_are_no_finding(record, show):

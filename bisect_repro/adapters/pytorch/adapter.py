@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -94,6 +95,7 @@ class FrameworkAdapter:
         parts = Collaborators(self._aside, backward, self._generators, self._mode, self._inductor)
         compiled = CompiledCalls(observer, self._models, self._state, self._links, parts)
         observer.context.imports.when_imported(private.DYNAMO_MODULE, compiled.install)
+        observer.context.imports.when_imported("torch.onnx", self._watch_export)
         observer.wrap(torch.nn.Module, "compile", self._compile_module, wakes=builds_a_model)
         observer.intercept(torch.utils, "swap_tensors", self._swap_tensors, lasting=True)
         recorder.training.rank_finders.append(collectives.membership)
@@ -111,6 +113,15 @@ class FrameworkAdapter:
         backward.on_loss += [graphs.note_results, self._kernels.before_loss]
         self._optimizers.on_update.append(graphs.note_update)
         graphs.install()
+
+    def _watch_export(self, onnx: ModuleType) -> None:
+        self._observer.wrap(onnx, "export", self._export)
+
+    def _export(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """A script that exports a model which has not run yet is about the export. Its trace is no model call."""
+        if self._observer.recorder.training.has_begun:
+            return original(*args, **kwargs)
+        return self._observer.unheard(original, *args, **kwargs)
 
     def _wait_for_own_model(self) -> None:
         for kind in (torch.nn.Module, torch.optim.Optimizer):

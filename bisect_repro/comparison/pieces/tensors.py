@@ -7,7 +7,7 @@ from math import inf
 import numpy as np
 
 from bisect_repro.comparison.pairs import Operands, part_of
-from bisect_repro.comparison.pieces.assembly import Fit
+from bisect_repro.comparison.pieces.assembly import Fit, assembled
 from bisect_repro.comparison.pieces.calls import Call
 from bisect_repro.comparison.pieces.parts import Part, Piece
 from bisect_repro.trace.arrays import Array
@@ -32,6 +32,11 @@ class Tensor:
 
     def ranks(self, side: str) -> list[int]:
         return [piece.run.rank for piece in self.pieces[side]]
+
+    def has_unlike_copies(self, side: str) -> bool:
+        own = self.fit.side(side)
+        first, *others = assembled(own.parts, own.layout, self.fit.shape)
+        return not all(np.array_equal(first.data, other.data, equal_nan=True) for other in others)
 
     def operands(self) -> Operands:
         rows = () if self.numbers is None else (len(self.numbers),)

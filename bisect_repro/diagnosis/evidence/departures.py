@@ -8,6 +8,9 @@ from difflib import SequenceMatcher
 from functools import cached_property
 
 from bisect_repro.comparison.pairs import Pair
+from bisect_repro.comparison.pieces.runs import PieceRuns
+from bisect_repro.comparison.ports import are_different_frameworks
+from bisect_repro.comparison.runs import Runs
 from bisect_repro.diagnosis.evidence.arguments import Change, ChangedArguments, real_changes
 from bisect_repro.trace.events import Event, Kind, Phase, Role, Site, Tag
 from bisect_repro.trace.facts import Fact
@@ -23,6 +26,7 @@ _LOW_BIT_TYPES = re.compile(r"q?u?int[1-7]$|q?int8$|quint|float[48]_")
 class Departure:
     ops: Mapping[str, Sequence[Event]]  # of each run, by its letter
     are_comparable: bool  # both are single ops of one framework
+    is_cut_otherwise: bool  # so that sizes, masks and collectives differ, and only the numbers that ops take tell
 
     def computing(self, side: str) -> list[Event]:
         return [op for op in self.ops[side] if op.site.tags.isdisjoint(_ARRANGING)]
@@ -37,8 +41,10 @@ class Departure:
 
     def lone(self, side: str) -> list[Event]:
         """The ops that the other run lacks."""
+        if self.is_cut_otherwise or not self.are_comparable:
+            return []
         paired = {(pair.a if side == "A" else pair.b).index for pair in self.pairs}
-        return [op for op in self.computing(side) if self.are_comparable and op.index not in paired]
+        return [op for op in self.computing(side) if op.index not in paired]
 
     @property
     def has_lone_ops(self) -> bool:
@@ -46,22 +52,29 @@ class Departure:
 
     @cached_property
     def changed(self) -> list[ChangedArguments]:
-        found = (ChangedArguments(op, [each for each in real_changes(op) if _is_chosen(op, each)]) for op in self.pairs)
+        found = (ChangedArguments(op, self._chosen_values(op)) for op in self.pairs)
         return [each for each in found if each.changes]
+
+    def _chosen_values(self, op: Pair) -> list[Change]:
+        changes = [change for change in real_changes(op) if _is_chosen(op, change)]
+        if self.is_cut_otherwise:  # a mean or a loss may be scaled by a number of rows or ranks
+            is_in_a_layer = op.a.site.module is not None and op.a.site.phase is Phase.FORWARD
+            return [each for each in changes if is_in_a_layer and type(each.a) is type(each.b) is float]
+        return changes
 
     @property
     def draw(self) -> Pair | None:
         """The first op that finds its generator in another state in each run."""
-        return next((op for op in self.pairs if op.differing(Role.GENERATOR)), None)
+        return next((op for op in self.pairs if op.differing(Role.GENERATOR) and not self.is_cut_otherwise), None)
 
     @property
     def exists(self) -> bool:
         return bool(self.has_lone_ops or self.changed or self.draw)
 
 
-def departure_of(ops: Mapping[str, Sequence[Event]], *, of_one_framework: bool) -> Departure:
+def departure_of(ops: Mapping[str, Sequence[Event]], runs: Runs) -> Departure:
     are_plain = all(op.site.kind is Kind.OP and Tag.SHADOW not in op.site.tags for side in "AB" for op in ops[side])
-    return Departure(ops, of_one_framework and are_plain)
+    return Departure(ops, are_plain and not are_different_frameworks(runs.a, runs.b), isinstance(runs, PieceRuns))
 
 
 def _name(op: Event) -> str:
