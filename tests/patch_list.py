@@ -20,6 +20,7 @@ LIBRARIES = [
     *("multiprocessing.pool", "concurrent.futures.thread", "numpy.random"),
     *("torch", "torch._dynamo", "torch._inductor.compile_fx", "torch.export"),
     *("jax", "flax.linen", "flax.nnx", "optax", "tensorflow", "keras"),
+    *("torch.onnx", "onnxruntime"),
     *("sklearn.decomposition", "sklearn.metrics", "sklearn.model_selection", "xgboost", "lightgbm"),
     *(saver.module for saver in SAVERS),
 ]

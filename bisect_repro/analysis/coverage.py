@@ -170,6 +170,8 @@ def unobserved(runs: Runs) -> list[str]:
             notes.append(f"In run {side}, {tensor} was skipped {times}.")
         if not run.finished:
             notes.append(f"Run {side} was cut short in step {run.last_step}: {run.reason_for_ending}.")
+        if run.has_tag(Tag.EXPORTED) and not (runs.by_name or runs.side(OTHER[side]).has_tag(Tag.EXPORTED)):
+            notes.append(f"Only run {side} has calls of ONNX Runtime, so those were not compared.")
     if not runs.same_length:
         lengths = runs.a.last_step, runs.b.last_step + runs.offset
         notes.append(f"The runs end at different steps: {wording.both(*lengths)}.")

@@ -11,6 +11,7 @@ from bisect_repro.trace.arrays import Array, as_real, is_inexact
 from bisect_repro.trace.events import Kind, Look, Operand
 from bisect_repro.trace.reader import Reader
 
+_MUCH_OF_THE_DISTANCE = 0.3
 _FEWEST_IN_BRIEF = 2**14
 _LEAST_IN_BRIEF = 1e-12  # float32 still holds the squares of such a tensor's larger values
 
@@ -30,6 +31,11 @@ class Gap:
     @property
     def relative(self) -> float:
         return self.distance / self.norm if self.norm else 0.0
+
+    @property
+    def is_concentrated(self) -> bool:
+        """Whether a few values hold much of the distance, as the outliers of a language model do."""
+        return self.max_abs is not None and self.max_abs > _MUCH_OF_THE_DISTANCE * self.distance
 
 
 def measure(runs: Runs, operands: Operands, *, in_brief: bool = False) -> Gap | None:
@@ -70,10 +76,11 @@ def _brief_gap(a: Array, b: Array) -> Gap | None:
         return None
     x, y = as_real(a), as_real(b)
     with np.errstate(all="ignore"):
-        distance, *norms = (math.sqrt(np.dot(values, values)) for values in (x - y, x, y))
+        change = np.abs(x - y)
+        distance, *norms = (math.sqrt(np.dot(values, values)) for values in (change, x, y))
     if not all(_LEAST_IN_BRIEF < length < math.inf for length in (distance, *norms)):
         return None
-    return Gap(a.size, distance, max(norms), estimated=False)
+    return Gap(a.size, distance, max(norms), estimated=False, max_abs=float(change.max()))
 
 
 def is_drowned(runs: Runs, operands: Operands) -> bool:

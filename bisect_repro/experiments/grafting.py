@@ -147,7 +147,7 @@ class Grafting:
         points = made & {key.point for key in spoilt}
         if not points:
             return
-        began, why = time.monotonic(), f"replace only the {count(len(points), 'tensor')} that those get wrong"
+        began, why = time.monotonic(), f"replace only what is wrong there, {count(len(points), 'tensor')}"
         self._extent = replace(self._extent, graft_step=None)
         mended, _ = self._run_host(points | (made & self._choices()), why)
         before = errors_by_key(self._plain, self._step, self._tolerance)

@@ -240,10 +240,10 @@ def test_quantisation_is_named_and_only_quantised_layers_are_ranked(contrast):
 def test_no_sentence_blames_training_before_an_update_or_rounding_for_a_shape(contrast):
     def deep(reorder):
         torch.manual_seed(0)
-        layers = [Rounding(8, 8) for _ in range(40)]
+        layers = [Rounding(8, 8) for _ in range(80)]
         for layer in layers:
-            layer.reorder, layer.weight.data = reorder, torch.randn(8, 8) * 3
-        nn.Sequential(*(nn.Sequential(layer, nn.Tanh()) for layer in layers))(batch(0)[0])
+            layer.reorder, layer.weight.data = reorder, torch.randn(8, 8)
+        nn.Sequential(*(nn.Sequential(layer, nn.Tanh()) for layer in layers))(batch(0, 200)[0])
 
     assert "depth slowly amplifies" in evidence(contrast(deep, compare=TOLERANT).findings[0])
     wider = contrast(pooled, compare=TOLERANT)

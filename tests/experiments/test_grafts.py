@@ -173,6 +173,30 @@ def test_a_port_to_jax_gives_its_tensors_to_the_original():
     assert all(name in " ".join(map(told, report["findings"])) for name in ("LayerNorm_0", "RMSNorm_0"))
 
 
+OUTLIER = """
+    import sys, torch
+    from torch import nn
+
+    class Residual(nn.Linear):
+        def forward(self, values):
+            return values + self.inner(values)
+
+    torch.manual_seed(0)
+    model = Residual(1, 1)
+    model.inner = nn.Linear(64, 64)
+    model.inner.weight.data[0] = 0
+    model.inner.bias.data[0] = 1027  # bfloat16 rounds it to 1024, which one bit less leaves as it is
+    with torch.autocast("cpu", enabled="bfloat16" in sys.argv), torch.no_grad():
+        model(torch.randn(4, 64))
+"""
+
+
+def test_the_rounding_of_an_outlier_is_no_fault():
+    path = script(OUTLIER)
+    status, report = check([path], [path, "bfloat16"], "--keep-writes")
+    assert (status, report["findings"]) == (0, [])
+
+
 ROUTED = """
     import sys, torch
     from torch import nn

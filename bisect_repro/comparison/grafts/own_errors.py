@@ -17,6 +17,7 @@ from bisect_repro.trace.precision import TRUSTED_BITS
 _TYPICAL_ROUNDING = 0.25  # of one unit in the last place
 # A bias's or a norm's gradient is a sum over the batch, which some kernels make in the narrow type itself.
 _FOR_LONG_SUMS = 3
+_FOR_OUTLIERS = 2
 _LEAST_FLOAT16 = 2**-24
 _IN_THE_PASSES = (Kind.LAYER, Kind.GRADIENT, Kind.LOSS, Kind.RECORD)
 _LOOKS = (Look.MODEL, Look.GRADIENTS)
@@ -82,6 +83,9 @@ def _limit(measured: Measurement, grafted: GraftedRun) -> float:
     name = name_in(roles.hosts_run, roles.hosts(measured.operands))
     noise = noise_at(grafted.noise, name, roles.hosts_event(measured.pair).step) or 0.0
     limit = MARGIN * max(noise, _rounding_of_the_result(measured, grafted))
+    if measured.gap and measured.gap.is_concentrated:  # rounding may have left just those values alone in one sample
+        narrowest = min(TRUSTED_BITS[roles.coarsest_type], grafted.most_bits)
+        limit = _FOR_OUTLIERS * max(limit, MARGIN * _TYPICAL_ROUNDING * 2.0**-narrowest)
     tensor = measured.operands.a.slot
     if tensor.holds is Holds.GRADIENT and len(tensor.shape) < 2:
         return _FOR_LONG_SUMS * max(limit, measured.limit)

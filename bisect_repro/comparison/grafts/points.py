@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.comparison.runs import Runs
+from bisect_repro.comparison.tolerance import coarsest_type
 from bisect_repro.plan import GRADIENT, INPUT, OUTPUT, Point
 from bisect_repro.trace.events import NO_EVENT, Event, Kind, Operand, Role, Site, Tag
 from bisect_repro.trace.reader import Reader
@@ -40,6 +41,10 @@ class Roles:
     @property
     def donors_run(self) -> Reader:
         return self.runs.side(self.donor)
+
+    @cached_property
+    def coarsest_type(self) -> str:
+        return coarsest_type(self.hosts_run)
 
     def hosts(self, operands: Operands) -> Operand:
         return operands.a if self.host == "A" else operands.b
