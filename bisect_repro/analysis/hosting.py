@@ -11,6 +11,7 @@ from bisect_repro.analysis.lining_up import line_up
 from bisect_repro.comparison.grafts.points import Roles
 from bisect_repro.comparison.pieces.recognising import have_other_layouts
 from bisect_repro.comparison.pieces.runs import PieceRuns
+from bisect_repro.comparison.refactors import RefactorRuns
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.tolerance import Tolerance, coarsest_type, stand_ins_in
 from bisect_repro.options import depth_of
@@ -82,10 +83,15 @@ def choose_host(a: Path, b: Path, step: int | None, tolerance: Tolerance, held: 
 
 @contextmanager
 def with_another_host(hosting: Hosting, capture: Path) -> Iterator[Roles]:
-    """The donor beside a rerun of the host."""
+    """The donor beside a rerun of the host. Layers keep their partners, though grafts make others look more alike."""
+    plain = hosting.by_rank[0]
     with ExitStack() as held:
-        sides = [_open(hosting.by_rank[0].donors_run.path, held), _open(capture, held)]
-        yield Roles(_lined_up(sides if hosting.host == "B" else sides[::-1], hosting.tolerance)[0], hosting.host)
+        sides = [_open(plain.donors_run.path, held), _open(capture, held)]
+        ranks_a, ranks_b = sides if hosting.host == "B" else sides[::-1]
+        if isinstance(plain.runs, RefactorRuns):
+            yield Roles(RefactorRuns(ranks_a[0], ranks_b[0], 0, plain.runs.matches), hosting.host)
+        else:
+            yield Roles(_lined_up([ranks_a, ranks_b], hosting.tolerance)[0], hosting.host)
 
 
 def _open(capture: Path, held: ExitStack) -> list[Reader]:

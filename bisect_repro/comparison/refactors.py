@@ -56,10 +56,12 @@ class RefactorRuns(PortRuns):
     The model's outputs, the losses, the recorded tensors, and the gradients and last values of paired weights decide.
     """
 
-    def __init__(self, a: Reader, b: Reader, offset: int) -> None:
+    def __init__(self, a: Reader, b: Reader, offset: int, matches: list[Match] | None = None) -> None:
         super().__init__(a, b, offset, NameMap({}))
-        first = next((step for step in self.steps if any(a.events(step, Kind.LAYER))), None)
-        self.matches = [] if first is None else match_layers(a, b, first, offset)
+        if matches is None:
+            first = next((step for step in self.steps if any(a.events(step, Kind.LAYER))), None)
+            matches = [] if first is None else match_layers(a, b, first, offset)
+        self.matches = matches
         self._is_port = are_different_frameworks(a, b)
         self._by_names = {(match.a, match.b): match for match in self.matches}
         self._partners = defaultdict(list)

@@ -173,6 +173,31 @@ def test_a_port_to_jax_gives_its_tensors_to_the_original():
     assert all(name in " ".join(map(told, report["findings"])) for name in ("LayerNorm_0", "RMSNorm_0"))
 
 
+EXPORT = """
+    import sys, torch
+    from torch import nn
+
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(16, 16), nn.Dropout(), nn.GELU(), nn.Linear(16, 16)).eval()
+    inputs = torch.randn(2, 4, 16)
+    if "int8" in sys.argv:
+        import onnxruntime.quantization
+
+        torch.onnx.export(model, (inputs,), "model.onnx", input_names=["x"], dynamo=False)
+        onnxruntime.quantization.quantize_dynamic("model.onnx", "small.onnx")
+        onnxruntime.InferenceSession("small.onnx").run(None, {"x": inputs.numpy()})
+    else:
+        model(inputs)
+"""
+
+
+def test_each_quantised_layer_of_an_export_is_measured():
+    path = script(EXPORT)
+    status, report = check([path], [path, "int8"], "--keep-writes")
+    assert (status, blamed(report)) == (1, [("0", "forward", "precision", "proven")])
+    assert {layer["layer"] for layer in report["tolerance"]["layers"] if layer["too_large"]} == {"0", "3"}
+
+
 OUTLIER = """
     import sys, torch
     from torch import nn
