@@ -1,9 +1,10 @@
 """Keeps a tolerant comparison from taking a changed argument or hyperparameter for rounding."""
 
+from bisect_repro.comparison.limits import limit_of
 from bisect_repro.comparison.ports import are_different_frameworks
 from bisect_repro.comparison.refactors import are_only_renamed
 from bisect_repro.comparison.runs import Runs
-from bisect_repro.comparison.tolerance import Drift, limit_of
+from bisect_repro.comparison.tolerance import Drift
 from bisect_repro.diagnosis.case import open_case
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.describe import case_of, describe

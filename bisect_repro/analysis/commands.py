@@ -13,10 +13,11 @@ from bisect_repro.analysis.outcome import Gather, Outcome, Progress, with_missin
 from bisect_repro.analysis.output import OutputVerdict, Settled
 from bisect_repro.analysis.processes import diagnose_processes
 from bisect_repro.analysis.ranks import Request
+from bisect_repro.comparison.limits import LIMITS
 from bisect_repro.comparison.output.differences import Difference, Limit
 from bisect_repro.comparison.output.documents import OutputComparison, terms_of
 from bisect_repro.comparison.runs import Runs
-from bisect_repro.comparison.tolerance import LIMITS, Tolerance
+from bisect_repro.comparison.tolerance import Tolerance
 from bisect_repro.diagnosis.findings import Verdict
 from bisect_repro.errors import NotComparableError
 from bisect_repro.trace.events import Missing

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from bisect_repro.comparison.grafts.own_errors import Edge
 from bisect_repro.comparison.grafts.points import Key, Roles
-from bisect_repro.comparison.grafts.segments import Segment, Segments
+from bisect_repro.comparison.grafts.segments import Segment, Segments, is_recomputed
 from bisect_repro.comparison.pieces.runs import PieceRuns
 from bisect_repro.comparison.tolerance import Drift, Measurement
 from bisect_repro.diagnosis import wording
@@ -27,7 +27,7 @@ class Fault:
     key: Key
     measured: Measurement
     departure: Departure
-    suspects: dict[str, set[int]]  # the ops of each run in which it may lie
+    suspects: dict[str, dict[int, Event]]  # the ops of each run in which it may lie
     spoils: list[Key] = field(default_factory=list)  # the other tensors that those ops lead to
 
     @property
@@ -91,7 +91,7 @@ class Blame:
             if earlier and not (departure.exists and self._edges[key].pair.kind is Kind.LAYER):
                 earlier[-1].spoils.append(key)
                 continue
-            suspects = {side: {op.index for op in own[side]} - cleared[side] for side in "AB"}
+            suspects = {side: {op.index: op for op in own[side] if op.index not in cleared[side]} for side in "AB"}
             faults.append(Fault(key, self._errors[key], departure, suspects))
         return faults
 
@@ -126,8 +126,11 @@ class Blame:
 
 
 def _touches(op: Event, fault: Fault, side: str) -> bool:
-    """Whether an op is one of a fault's suspects, or the backward of one."""
-    return op.index in fault.suspects[side] or op.link in fault.suspects[side]
+    """Whether an op is one of a fault's suspects, the backward of one, or one that is computed again."""
+    suspects = fault.suspects[side]
+    if is_recomputed(op):
+        return any((each.site.module, each.site.op) == (op.site.module, op.site.op) for each in suspects.values())
+    return op.index in suspects or op.link in suspects
 
 
 def _gist(finding: Finding, fault: Fault) -> object:

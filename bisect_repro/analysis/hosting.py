@@ -9,11 +9,12 @@ from pathlib import Path
 
 from bisect_repro.analysis.lining_up import line_up
 from bisect_repro.comparison.grafts.points import Roles
+from bisect_repro.comparison.limits import coarsest_type, stand_ins_in
 from bisect_repro.comparison.pieces.recognising import have_other_layouts
 from bisect_repro.comparison.pieces.runs import PieceRuns
 from bisect_repro.comparison.refactors import RefactorRuns
 from bisect_repro.comparison.runs import Runs
-from bisect_repro.comparison.tolerance import Tolerance, coarsest_type, stand_ins_in
+from bisect_repro.comparison.tolerance import Tolerance
 from bisect_repro.options import depth_of
 from bisect_repro.trace.arrays import numpy_dtype
 from bisect_repro.trace.events import Kind, Role, Slot, Tag

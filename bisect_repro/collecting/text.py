@@ -83,7 +83,9 @@ def _take_out(text: str, marked: list[str]) -> tuple[str, Counter[str]]:
             left -= 1
         elif line:
             others.append(line)
-    rest = "\n".join([*others, text[position : len(text) - text.endswith("\n")]])
+    rest = text[position : len(text) - text.endswith("\n")]
+    if others:  # to join a long text with nothing would still copy it
+        rest = "\n".join([*others, rest])
     # What is left shares a line with other text, as when two processes print at once.
     for line in sorted(+wanted, key=len, reverse=True)[: _MOST_SEARCHED // (len(rest) + 1)]:
         found = min(rest.count(line), wanted[line]) if line.strip() else 0

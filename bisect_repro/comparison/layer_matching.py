@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bisect_repro.comparison.limits import limit_of, limit_of_settings
 from bisect_repro.comparison.measure import gap_between, gap_between_sketches
 from bisect_repro.comparison.ports import are_different_frameworks, name_of
-from bisect_repro.comparison.tolerance import limit_of, limit_of_settings
 from bisect_repro.trace.arrays import Array
 from bisect_repro.trace.events import Event, Holds, Kind, Look, Role, Tag, bare_path
 from bisect_repro.trace.reader import Reader

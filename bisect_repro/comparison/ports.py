@@ -11,7 +11,7 @@ from bisect_repro.comparison.measure import measure
 from bisect_repro.comparison.names import NameMap
 from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.comparison.runs import AlignedStep, Runs
-from bisect_repro.trace.events import Event, Kind, Operand, Role, Site, bare_path
+from bisect_repro.trace.events import LOGGED_LOSS, Event, Kind, Operand, Role, Site, bare_path
 from bisect_repro.trace.reader import Reader
 
 NAMED = (Kind.LAYER, Kind.RECORD, Kind.LOSS, Kind.GRADIENT)
@@ -54,6 +54,8 @@ class PortRuns(Runs):
         """Pair the outputs of two events. With one on each side, or no name in common, their names do not count."""
         a, b = self.a.event(index_a), self.b.event(index_b)
         own, other = a.of_role(Role.OUTPUT), b.of_role(Role.OUTPUT)
+        if a.step != self.steps[0] and _is_logged(own) != _is_logged(other):
+            own = []
         by_part = {_part(b, operand): operand for operand in other}
         if len(own) == len(other) == 1:
             by_part = {_part(a, own[0]): other[0]}
@@ -109,6 +111,10 @@ class PortRuns(Runs):
         if from_start == from_end:
             return from_start
         return min(from_start, from_end, key=lambda calls: sum(map(self._error, self.pair(*calls[0]).operands)))
+
+
+def _is_logged(outputs: list[Operand]) -> bool:
+    return any(each.slot.name == LOGGED_LOSS for each in outputs)
 
 
 def _with_the_same_shapes(own: list[Operand], other: list[Operand]) -> Iterator[tuple[Operand, Operand]]:

@@ -5,7 +5,8 @@ import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from bisect_repro.comparison.measure import Gap, is_drowned, measure
+from bisect_repro.comparison.limits import coarsest_type, limit_of, limit_of_settings
+from bisect_repro.comparison.measure import Gap, is_drowned, loss_scale, measure
 from bisect_repro.comparison.noise import Noise, has_few_values
 from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.comparison.regions import leads_to_any
@@ -13,19 +14,13 @@ from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import LOOKS, holds_a_result
 from bisect_repro.errors import UsageError
 from bisect_repro.trace.arrays import is_inexact
-from bisect_repro.trace.events import Holds, Kind, Look, Role, Setting, Site, bare_path
-from bisect_repro.trace.precision import FRACTION_BITS
-from bisect_repro.trace.reader import Reader
+from bisect_repro.trace.events import Holds, Kind, Look, Role, bare_path
 
-# The relative L2 error that rounding can reach over a deep model.
-LIMITS = {"float64": 1e-10, "complex128": 1e-10, "float32": 1e-4, "complex64": 1e-4, "tf32": 1e-2, "float16": 1e-2}
-LIMITS |= {"bfloat16": 5e-2}
-_FLOAT8_LIMIT = 0.25
-_STAND_INS: dict[Setting, str] = {"tf32": "tf32", "bf16": "bfloat16"}
 _JUMP_FACTOR = 30
 _MAX_UNDONE = 8
 _HAVE_A_FLOOR = (Holds.GRADIENT, Holds.SAVED, Holds.PARAMETER)
 _MOST_GROWTH = 3  # from the largest error so far to the next, where rounding alone is at work
+_LEAST_FLOAT16 = 2**-24
 _FEW_PICKS = 4
 _SHARE_OF_NEAR_TIES = 0.05
 _SWAMPED = 0.25  # results that are so far apart do not agree, whatever has moved them
@@ -224,9 +219,15 @@ class DriftMeter:
         scale = _rms(gap.norm, gap)
         if scale < floor and gap.relative > 0.1:
             self._noisy_layers.add(_layer_of(slot.name))
-        excess = max(_rms(gap.distance, gap) - (self._tolerance.atol or 0.0), 0.0)
+        excess = max(_rms(gap.distance, gap) - (self._tolerance.atol or 0.0) - self._underflow(pair, operands), 0.0)
         error = excess / max(scale, floor) if excess else 0.0
         return Measurement(pair, operands, gap, error, self._limit(pair, operands) if rtol is None else rtol)
+
+    def _underflow(self, pair: Pair, operands: Operands) -> float:
+        """Small gradients lie where float16 has only a few digits left."""
+        sides = (self._runs.a, operands.a), (self._runs.b, operands.b)
+        in_float16 = [(run, each) for run, each in sides if each.slot.dtype == "float16" and pair.kind is Kind.GRADIENT]
+        return max((_LEAST_FLOAT16 / loss_scale(run, each) for run, each in in_float16), default=0.0)
 
     def _limit(self, pair: Pair, operands: Operands) -> float:
         noise = self._tolerance.noise
@@ -322,43 +323,6 @@ def _noise_floor(gaps: list[tuple[Operands, Gap | None]]) -> float:
 
 def _rms(norm: float, gap: Gap) -> float:
     return norm / math.sqrt(gap.size or 1)
-
-
-def limit_of(site: Site) -> float:
-    """The relative error that rounding can reach in the coarsest type that a site computes in."""
-    types = [slot.dtype for slot in site.slots if slot.role is not Role.SCALAR and is_inexact(slot.dtype)]
-    if "float32" in types and site.tags:
-        types += _stand_ins_for_float32(site)
-    return max((LIMITS.get(dtype, _FLOAT8_LIMIT) for dtype in types), default=0.0)
-
-
-def coarsest_type(run: Reader) -> str:
-    """The type with the fewest bits in which a run computes its layers, or lets its device compute them."""
-    types = {slot.dtype for site in run.sites if site.kind is Kind.LAYER or site.derived for slot in site.slots}
-    if "float32" in types:
-        types.update(stand_ins_in(run))
-    return min(sorted(types & FRACTION_BITS.keys()), key=FRACTION_BITS.__getitem__, default="float32")
-
-
-def limit_of_settings(run: Reader) -> float:
-    """The error that a run's settings allow float32 work to have. Its ops say so, where its layers may not."""
-    return max((LIMITS[kind] for kind in stand_ins_in(run)), default=0.0)
-
-
-def stand_ins_in(run: Reader) -> set[str]:
-    in_float32 = (site for site in run.sites if site.tags and any(slot.dtype == "float32" for slot in site.slots))
-    return {kind for site in in_float32 for kind in _stand_ins_for_float32(site)}
-
-
-def _stand_ins_for_float32(site: Site) -> list[str]:
-    """The coarser types in which a site's settings let its device do the work on float32 tensors."""
-    on_gpu = any(slot.device.startswith("cuda") for slot in site.slots)
-    types = []
-    for name, value in site.settings:
-        applies = name.endswith("precision") and (on_gpu or name.startswith("CPU"))
-        if applies and value in _STAND_INS:
-            types.append(_STAND_INS[value])
-    return types
 
 
 def _layer_of(parameter: str) -> str:

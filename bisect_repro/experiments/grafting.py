@@ -11,7 +11,7 @@ from bisect_repro.analysis.hosting import Hosting, with_another_host
 from bisect_repro.analysis.ranking import ranked_by_grafts
 from bisect_repro.analysis.replaced import after_replacing
 from bisect_repro.comparison.grafts.donations import donations
-from bisect_repro.comparison.grafts.own_errors import GraftedRun, edges_of, errors_by_key, own_errors
+from bisect_repro.comparison.grafts.own_errors import GraftedRun, edges_of, errors_by_key, mispaired, own_errors
 from bisect_repro.comparison.grafts.points import Key
 from bisect_repro.comparison.grafts.rounding import measure_noise
 from bisect_repro.comparison.noise import Figures
@@ -35,6 +35,8 @@ class Shown:
     findings: list[Finding] = field(default_factory=list)
     ranking: list[AddedError] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    layers_are_cleared: bool = False
+    weights_are_apart: bool = False  # as the step begins
 
 
 class Grafting:
@@ -53,6 +55,7 @@ class Grafting:
         self._extent = replace(extent if steps is None else extent.up_to(steps), level="layers", inside=False)
         self._extent = replace(self._extent, counts_updates=self._plain.hosts_run.counts_updates)
         self._edges = edges_of(self._plain, self._step)
+        self._before = errors_by_key(self._plain, self._step, tolerance)
         self._files = GraftFiles(self._bench)
 
     def run(self) -> Shown:
@@ -62,7 +65,7 @@ class Grafting:
             return self._judge()
 
     def _judge(self) -> Shown:
-        began, points = time.monotonic(), self._files.points
+        began, points = time.monotonic(), self._files.points - mispaired(self._before)
         why = f"give run {self._plain.host} run {self._plain.donor}'s tensors at each layer"
         grafted, made = self._run_host(points, why)
         if not made:
@@ -76,16 +79,18 @@ class Grafting:
             blame = Blame(self._plain, self._edges, errors, made)
         if blame.weights and self._step != self._plain.runs.steps[0]:
             self._trials.note(why, "the weights are already too far apart to judge a layer", began)
-            return Shown(notes=[f"By step {self._step} the updates have moved the weights apart, beyond rounding."])
+            return Shown(weights_are_apart=True)
         blamed = blame.findings(blame.faults())
         layers = listing((each.finding.module or "the model" for each in blamed), 6)
         self._trials.note(
             why, f"more than rounding is added in {layers}" if blamed else "each adds only rounding", began
         )
-        shown = Shown(ranking=ranked_by_grafts(self._plain, errors.values()))
+        spoilt = {key for each in blamed for fault in each.faults for key in fault.spoils}
+        shown = Shown(ranking=ranked_by_grafts(self._plain, (errors[key] for key in errors if key not in spoilt)))
         if blamed:
-            self._prove(blamed, made, undone, shown)
+            self._prove(blamed, made, shown)
         else:
+            shown.layers_are_cleared = True
             shown.notes.append(_how_closely(self._step, made, [errors[key] for key in errors if key.point in made]))
         return shown
 
@@ -109,7 +114,7 @@ class Grafting:
     def _own_errors(self, grafted: Made, made: Collection[Point], noise: Figures) -> dict[Key, Measurement]:
         with with_another_host(self._hosting, grafted.capture) as roles:
             run = GraftedRun(roles, made, noise, self._hosting.most_bits)
-            errors = dict(own_errors(self._edges, run, self._step, self._tolerance))
+            errors = dict(own_errors(self._plain, self._edges, run, self._step, self._tolerance))
         _discard(grafted)
         return errors
 
@@ -140,7 +145,7 @@ class Grafting:
         outputs = {key: edge.operands.a.slot for key, edge in self._edges.items() if key.point.part == OUTPUT}
         return {key.point for key, slot in outputs.items() if not is_inexact(slot.dtype)}
 
-    def _prove(self, blamed: list[Blamed], made: set[Point], undone: set[Point], shown: Shown) -> None:
+    def _prove(self, blamed: list[Blamed], made: set[Point], shown: Shown) -> None:
         """Replace only what the faults have spoilt, and let all else run as it will."""
         shown.findings = [each.finding for each in blamed]
         spoilt = {key for each in blamed for fault in each.faults for key in fault.keys}
@@ -150,11 +155,14 @@ class Grafting:
         began, why = time.monotonic(), f"replace only what is wrong there, {count(len(points), 'tensor')}"
         self._extent = replace(self._extent, graft_step=None)
         mended, _ = self._run_host(points | (made & self._choices()), why)
-        before = errors_by_key(self._plain, self._step, self._tolerance)
         with with_another_host(self._hosting, mended.capture) as roles:
             after = errors_by_key(roles, self._step, self._tolerance)
-        known_to_differ = spoilt | {key for key in after if key.point in undone}
-        replaced = after_replacing(before, after, known_to_differ, self._tolerance)
+        # A pair that only locates, and was not grafted, may be of two different tensors.
+        before, after = (
+            {key: each for key, each in errors.items() if key.point in made or not each.pair.only_locates}
+            for errors in (self._before, after)
+        )
+        replaced = after_replacing(before, after, spoilt, self._tolerance)
         self._trials.note(why, replaced.result, began)
         shown.findings = [replaced.told_in(each.finding, is_alone=len(blamed) == 1) for each in blamed]
         shown.notes.append(replaced.note(self._step, len(blamed)))

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from bisect_repro.analysis.outcome import diagnose
-from bisect_repro.comparison.tolerance import LIMITS, Tolerance
+from bisect_repro.comparison.limits import LIMITS
+from bisect_repro.comparison.tolerance import Tolerance
 from bisect_repro.diagnosis.case import Case
 from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.causes.kernel_choice.compiler import COMPILER

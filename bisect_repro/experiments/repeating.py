@@ -10,8 +10,8 @@ from pathlib import Path
 from bisect_repro.analysis.commands import diagnose_commands
 from bisect_repro.analysis.outcome import Outcome
 from bisect_repro.comparison.grafts.rounding import measure_noise
+from bisect_repro.comparison.limits import stand_ins_in
 from bisect_repro.comparison.noise import Figures
-from bisect_repro.comparison.tolerance import stand_ins_in
 from bisect_repro.diagnosis.remedy import with_fewer_bits
 from bisect_repro.errors import BisectReproError, RunError
 from bisect_repro.experiments import clocks

@@ -6,7 +6,9 @@ from enum import Enum, auto
 
 from bisect_repro.analysis.fields import AddedError
 from bisect_repro.analysis.hosting import Hosting, choose_host
+from bisect_repro.analysis.updates import at_the_update
 from bisect_repro.comparison.tolerance import Tolerance
+from bisect_repro.diagnosis.cause import Cause
 from bisect_repro.diagnosis.causes.kernel_choice.compiler import COMPILER
 from bisect_repro.diagnosis.findings import Finding
 from bisect_repro.diagnosis.hypothesis import Confidence
@@ -50,9 +52,10 @@ class TolerantCheck:
         extent = Extent(max_steps, inside=True, seconds=FIRST_SECONDS, graft_step=GraftStep(0, self._budget))
         trial = self._enter(self._trials.run(extent, self._ledger.remedies, "compare the two commands"))
         hosting = self._choose_host(trial, None)
-        if hosting is None:
+        if hosting is None and _bits_differ(trial):
             self._ledger.notes.append(_NO_HOST)
-        elif _bits_differ(trial) and (findings := self._graft(trial, hosting)):
+        first = self._graft(trial, hosting) if hosting and _bits_differ(trial) else Shown()
+        if hosting and (findings := first.findings):
             is_proven = findings[0].confidence is Confidence.PROVEN  # which takes a host that repeats
             if not (is_proven or MeasuredLimits(self._trials, hosting, self._ledger).host_repeats(trial)):
                 return Answer.NOT_REPEATABLE
@@ -64,7 +67,10 @@ class TolerantCheck:
                     return Answer.NOT_REPEATABLE
                 trial = self._enter(limits.applied_to(trial))
             if trial.finding:
-                return self._report(trial, self._at_a_later_step(trial, hosting) or trial.outcome.findings)
+                later = (
+                    self._at_a_later_step(trial, hosting, trial.finding) if hosting and first.layers_are_cleared else []
+                )
+                return self._report(trial, later or trial.outcome.findings)
             longer = longer_than(trial, max_steps, self._bench, self._ledger) if trial.agrees else None
             if longer is None:
                 return Answer.AGREE if trial.agrees else Answer.DO_NOT_AGREE
@@ -95,7 +101,7 @@ class TolerantCheck:
         except NotComparableError:
             return None
 
-    def _graft(self, trial: Trial, hosting: Hosting) -> list[Finding]:
+    def _graft(self, trial: Trial, hosting: Hosting) -> Shown:
         """Both commands run again first, unless they have kept the tensors of this step."""
         wanted = GraftStep(hosting.step, self._budget, hosting.depth_that_fits(self._budget))
         if wanted.depth is not None:
@@ -113,7 +119,7 @@ class TolerantCheck:
         self._ledger.notes += shown.notes
         self._ranking = shown.ranking or self._ranking
         self._enter(self._ledger.latest or trial)
-        return shown.findings
+        return shown
 
     def _try_grafts(self, trial: Trial, hosting: Hosting) -> Shown:
         try:
@@ -131,15 +137,22 @@ class TolerantCheck:
         is_measured = self._tolerance.rtol is None and finding is not None
         return is_measured and not any(map(_is_a_changed_value, trial.outcome.findings))
 
-    def _at_a_later_step(self, trial: Trial, first: Hosting | None) -> list[Finding]:
-        """Only between runs of one program can it be seen that the weights are still close enough."""
-        beyond = trial.outcome.tolerance and trial.outcome.tolerance["first_too_large"]
-        if first is None or not (beyond and first.is_of_one_program) or beyond["step"] == first.step:
+    def _at_a_later_step(self, trial: Trial, first: Hosting, finding: Finding) -> list[Finding]:
+        """Only between runs of one program can it be seen whether the weights are still close."""
+        summary = trial.outcome.tolerance
+        beyond = summary["first_too_large"] if summary else None
+        if not (summary and beyond) or beyond["step"] == first.step:
             return []
         if any(map(_is_a_changed_value, trial.outcome.findings)):
             return []
+        if not first.is_of_one_program:
+            follows_the_update = beyond["step"] == first.step + 1 and finding.cause is Cause.UNEXPLAINED
+            return [at_the_update(finding, first.step, weights_were_measured=False)] if follows_the_update else []
         hosting = self._choose_host(trial, beyond["step"])
-        return self._graft(trial, hosting) if hosting else []
+        shown = self._graft(trial, hosting) if hosting else Shown()
+        if shown.weights_are_apart:
+            return [at_the_update(finding, first.step, weights_were_measured=True)]
+        return shown.findings
 
 
 def _bits_differ(trial: Trial) -> bool:

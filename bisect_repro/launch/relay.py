@@ -6,6 +6,8 @@ Its arguments are the descriptors of the source, the destination and the log, an
 standard input ends, it copies what is waiting, and says so by closing its standard output.
 """
 
+import contextlib
+import fcntl
 import os
 import select
 import sys
@@ -23,6 +25,9 @@ class Relay:
         self._destination = destination
         self._log = log
         self._room = room
+        self._trickle = _TRICKLE
+        with contextlib.suppress(AttributeError, OSError):  # it is a terminal, or the system allows no larger pipe
+            self._trickle = fcntl.fcntl(source, fcntl.F_SETPIPE_SZ, _CHUNK) // 4
 
     def run(self) -> None:
         while select.select([self._source, 0], [], [])[0] == [self._source]:
@@ -42,7 +47,7 @@ class Relay:
             if not data:
                 sys.exit()
             self._keep(data)
-            is_a_trickle = len(data) < _TRICKLE
+            is_a_trickle = len(data) < self._trickle
             while data:
                 select.select([], [self._destination], [])  # someone else may have made it non-blocking
                 data = data[os.write(self._destination, data) :]

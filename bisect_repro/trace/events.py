@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from bisect_repro.trace.arrays import Array
 
 NO_EVENT = -1
+LOGGED_LOSS = "result.loss"  # the slot of a loss that a compiled call reports. Keras's is a running mean
 
 Setting = str | int | float | bool | None
 Settings = tuple[tuple[str, Setting], ...]

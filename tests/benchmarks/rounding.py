@@ -56,8 +56,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(architectures.ARCHITECTURES))
     parser.add_argument("--trials", default=",".join(TRIALS))
+    parser.add_argument("--jobs", type=int, default=2)
     options = parser.parse_args()
     work = [(name, trial) for trial in options.trials.split(",") for name in options.names]
-    with ThreadPoolExecutor(2) as pool:
+    with ThreadPoolExecutor(options.jobs) as pool:
         for (name, trial), result in zip(work, pool.map(lambda each: check(*each), work), strict=True):
             print(f"{name:13} {trial:9} {result}", flush=True)

@@ -35,7 +35,9 @@ def told(finding):
 
 def test_one_run_finds_every_fault_and_blames_no_layer_for_what_it_inherits():
     changes = ["epsilon", "activation", "backward", "scale", "weight", "mode", "loss"]
-    status, report = check([BLOCKS], [BLOCKS, *changes], "--folder", "runs", "--report", "report.html")
+    status, report = check(
+        [BLOCKS, "clip"], [BLOCKS, "clip", *changes], "--folder", "runs", "--report", "report.html", "--bundle", "b.zip"
+    )
     assert (status, report["check"]["runs"]) == (1, 5)
     assert blamed(report) == [
         ("0.norm", "forward", "config", "proven"),
@@ -60,14 +62,14 @@ def test_one_run_finds_every_fault_and_blames_no_layer_for_what_it_inherits():
 
 @pytest.mark.parametrize("narrow_type", ["bfloat16", "float16"])
 def test_a_clean_run_in_a_narrow_type_passes(narrow_type):
-    status, report = check_blocks(narrow_type)
+    status, report = check_blocks(narrow_type, in_both="clip")
     assert (status, report["verdict"]) == (0, "equivalent")
     layers = report["tolerance"]["layers"]
     assert layers and all(0 < layer["error"] < layer["limit"] for layer in layers)
 
 
-def test_a_small_fault_is_found_among_the_rounding_of_bfloat16():
-    status, report = check_blocks("bfloat16 scale")
+def test_a_small_fault_is_found_among_the_rounding_of_bfloat16_and_recomputed_layers():
+    status, report = check_blocks("bfloat16 checkpoint scale")
     assert (status, blamed(report)) == (1, [("4", "forward", "config", "proven")])
 
 
@@ -75,6 +77,11 @@ def test_a_fault_that_begins_later_is_grafted_in_its_own_step():
     status, report = check_blocks("later")
     assert (status, blamed(report)) == (1, [("1.norm", "forward", "control-flow", "proven")])
     assert report["findings"][0]["step"] == 3
+
+
+def test_weights_that_move_apart_are_put_down_to_the_update():
+    status, report = check_blocks("bfloat16 shrink", "--max-steps", "2")
+    assert (status, blamed(report)) == (1, [(None, "optimizer", "config", "likely")])
 
 
 def test_beyond_the_budget_the_outer_layers_are_grafted():

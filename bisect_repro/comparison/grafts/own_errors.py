@@ -1,24 +1,24 @@
 """The error that a grafted host makes between one edge of a layer and the next, beside what rounding makes there."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 from bisect_repro.comparison.grafts.points import Key, Roles
-from bisect_repro.comparison.measure import loss_scale
 from bisect_repro.comparison.noise import MARGIN, Figures, has_few_values, name_in, noise_at
 from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.comparison.tolerance import DriftMeter, Measurement, Tolerance
 from bisect_repro.plan import Point
-from bisect_repro.trace.events import Holds, Kind, Look, Role
+from bisect_repro.trace.events import NO_EVENT, Holds, Kind, Look, Phase, Role
 from bisect_repro.trace.precision import TRUSTED_BITS
 
 _TYPICAL_ROUNDING = 0.25  # of one unit in the last place
 # A bias's or a norm's gradient is a sum over the batch, which some kernels make in the narrow type itself.
 _FOR_LONG_SUMS = 3
 _FOR_OUTLIERS = 2
-_LEAST_FLOAT16 = 2**-24
+_NOTHING_ALIKE = 0.3
+_FAR_MORE = 100
 _IN_THE_PASSES = (Kind.LAYER, Kind.GRADIENT, Kind.LOSS, Kind.RECORD)
 _LOOKS = (Look.MODEL, Look.GRADIENTS)
 
@@ -54,6 +54,16 @@ def _is_of_the_passes(pair: Pair) -> bool:
     return pair.kind in _IN_THE_PASSES or pair.a.site.op in _LOOKS
 
 
+def mispaired(plain_errors: Mapping[Key, Measurement]) -> set[Point]:
+    """The layers that we have paired ourselves, and that are nothing alike though the model's outputs are close.
+
+    If one of them is at fault after all, its error shows at the next layer that is grafted.
+    """
+    outputs = [each.error for each in plain_errors.values() if each.pair.kind is Kind.LAYER and not each.is_on_the_way]
+    least = max(_NOTHING_ALIKE, _FAR_MORE * max(outputs, default=0.0))
+    return {key.point for key, each in plain_errors.items() if each.pair.only_locates and each.error > least}
+
+
 class GraftedRun(NamedTuple):
     roles: Roles  # of the donor and the grafted host
     made: Collection[Point]
@@ -62,21 +72,31 @@ class GraftedRun(NamedTuple):
 
 
 def own_errors(
-    edges: dict[Key, Edge], grafted: GraftedRun, step: int, tolerance: Tolerance
+    plain: Roles, edges: dict[Key, Edge], grafted: GraftedRun, step: int, tolerance: Tolerance
 ) -> Iterator[tuple[Key, Measurement]]:
     """Each error that the grafted host has, as a measurement of the plain runs' tensor, with its own limit.
 
     A layer's tensor that was not replaced is left out. Its error shows at the next that was.
     """
+    rescaled = {key for key, edge in edges.items() if _is_written_by_the_update(plain, edge)}
     for key, measured in errors_by_key(grafted.roles, step, tolerance).items():
         is_a_layers = grafted.roles.hosts_event(measured.pair).site.kind in (Kind.LAYER, Kind.GRADIENT)
         has_other_shapes = measured.operands.a.slot.shape != measured.operands.b.slot.shape
+        has_other_shapes &= not measured.pair.only_locates
         if key in edges and (key.point in grafted.made or has_other_shapes or not is_a_layers):
-            limit = _limit(measured, grafted) if tolerance.rtol is None else tolerance.rtol
+            limit = _limit(measured, grafted, is_rescaled=key in rescaled) if tolerance.rtol is None else tolerance.rtol
             yield key, replace(measured, pair=edges[key].pair, operands=edges[key].operands, limit=limit)
 
 
-def _limit(measured: Measurement, grafted: GraftedRun) -> float:
+def _is_written_by_the_update(plain: Roles, edge: Edge) -> bool:
+    """A clipped gradient has the error of one factor, which comes from all the others."""
+    writer = plain.hosts(edge.operands).source
+    if edge.pair.a.site.op != Look.GRADIENTS or writer == NO_EVENT:
+        return False
+    return plain.hosts_run.event(writer).site.phase is not Phase.BACKWARD
+
+
+def _limit(measured: Measurement, grafted: GraftedRun, *, is_rescaled: bool) -> float:
     if measured.is_a_tipped_choice:
         return math.inf
     roles = grafted.roles
@@ -89,7 +109,7 @@ def _limit(measured: Measurement, grafted: GraftedRun) -> float:
     tensor = measured.operands.a.slot
     if tensor.holds is Holds.GRADIENT and len(tensor.shape) < 2:
         return _FOR_LONG_SUMS * max(limit, measured.limit)
-    return max(limit, measured.limit) if has_few_values(measured.operands.a) else limit
+    return max(limit, measured.limit) if is_rescaled or has_few_values(measured.operands.a) else limit
 
 
 def _rounding_of_the_result(measured: Measurement, grafted: GraftedRun) -> float:
@@ -99,8 +119,4 @@ def _rounding_of_the_result(measured: Measurement, grafted: GraftedRun) -> float
     types = [operand.slot.dtype for operand in measured.operands]
     is_a_weight = measured.pair.a.site.op == Look.MODEL
     bits = min(TRUSTED_BITS.get(dtype, grafted.most_bits) for dtype in types)
-    rounding = _TYPICAL_ROUNDING * 2.0 ** -(bits if is_a_weight else min(bits, grafted.most_bits))
-    if "float16" not in types or not measured.gap.norm:
-        return rounding
-    scale = loss_scale(grafted.roles.hosts_run, grafted.roles.hosts(measured.operands))
-    return max(rounding, _LEAST_FLOAT16 / scale * math.sqrt(measured.gap.size) / measured.gap.norm)
+    return _TYPICAL_ROUNDING * 2.0 ** -(bits if is_a_weight else min(bits, grafted.most_bits))

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from bisect_repro.comparison.limits import coarsest_type
 from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.comparison.runs import Runs
-from bisect_repro.comparison.tolerance import coarsest_type
 from bisect_repro.plan import GRADIENT, INPUT, OUTPUT, Point
 from bisect_repro.trace.events import NO_EVENT, Event, Kind, Operand, Role, Site, Tag
 from bisect_repro.trace.reader import Reader

@@ -1,11 +1,13 @@
 """The ops that lead to a tensor from the grafted ones before it. An error of its own arose in one of them."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple
 
 from bisect_repro.trace.events import NO_EVENT, Event, Kind, Operand, Phase, Role
+from bisect_repro.trace.facts import Fact
 from bisect_repro.trace.reader import Reader
 
 _AFTER_THE_FORWARD_PASS = (Phase.BACKWARD, Phase.OPTIMIZER)
@@ -34,21 +36,36 @@ class Segments:
         if tensor.source == NO_EVENT or self._was_grafted_before(tensor):
             return Segment([], {tensor.source})
         last = self._event(tensor.source)
-        ops, follows, waiting = {}, set(), [tensor.source]
+        ops: dict[int, Event] = {}
+        follows: set[int] = set()
+        waiting = [tensor.source]
         while waiting:
             op = self._event(waiting.pop())
             if op.index not in ops and _is_in_the_pass_of(last, op):
                 ops[op.index] = op
-                sources = {read.source for read in op.of_role(Role.INPUT)} - {NO_EVENT}
-                follows |= sources & self._written.keys()
-                waiting += sources - self._written.keys()
+                reads = [read for read in op.of_role(Role.INPUT) if read.source != NO_EVENT]
+                follows.update(read.source for read in reads if self._is_grafted(read))
+                waiting += [read.source for read in reads if not self._is_grafted(read)]
         return Segment([ops[index] for index in sorted(ops)], follows)
+
+    def _is_grafted(self, read: Operand) -> bool:
+        """One op may give several tensors, as a norm's backward gives the gradients of its input and its weights."""
+        if read.source not in self._written:
+            return False
+        has_one_result = len(self._event(read.source).of_role(Role.OUTPUT)) == 1
+        sizes = {math.prod(each.slot.shape) for each in self._written[read.source]}
+        return has_one_result or math.prod(read.slot.shape) in sizes
 
     def _was_grafted_before(self, tensor: Operand) -> bool:
         """A layer's inputs are in the event that ends its call, so any output comes before them."""
         outputs = (each for each in self._written.get(tensor.source, ()) if each.slot.role is Role.OUTPUT)
         is_an_input = tensor.slot.role is Role.INPUT
         return any(each.digest == tensor.digest and (is_an_input or each.event < tensor.event) for each in outputs)
+
+
+def is_recomputed(op: Event) -> bool:
+    """Whether it is a layer's forward op that activation checkpointing runs again."""
+    return op.site.phase is Phase.BACKWARD and op.link == NO_EVENT and op.setting(Fact.MODE) is not None
 
 
 def _is_in_the_pass_of(last: Event, op: Event) -> bool:

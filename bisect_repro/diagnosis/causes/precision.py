@@ -183,6 +183,8 @@ class Overflows(NamedTuple):
 
     def tell(self, symptom: Symptom) -> Story:
         fix = f"Compute that in float32 in run {self.side}, or use bfloat16, which has the range of float32."
+        if symptom.run(self.side).scales_its_loss and symptom.kind in (Kind.GRADIENT, Kind.STATE):
+            fix = f"The scaler of run {self.side} skips that update. Give it a lower init_scale for this comparison."
         return Story("float16 has too small a range for this", excess_opening(symptom), [fix])
 
 

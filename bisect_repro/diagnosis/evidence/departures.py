@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cached_property
 
+from bisect_repro.comparison.grafts.segments import is_recomputed
 from bisect_repro.comparison.pairs import Pair
 from bisect_repro.comparison.pieces.runs import PieceRuns
 from bisect_repro.comparison.ports import are_different_frameworks
@@ -29,7 +30,7 @@ class Departure:
     is_cut_otherwise: bool  # so that sizes, masks and collectives differ, and only the numbers that ops take tell
 
     def computing(self, side: str) -> list[Event]:
-        return [op for op in self.ops[side] if op.site.tags.isdisjoint(_ARRANGING)]
+        return [op for op in self.ops[side] if op.site.tags.isdisjoint(_ARRANGING) and not is_recomputed(op)]
 
     @cached_property
     def pairs(self) -> list[Pair]:

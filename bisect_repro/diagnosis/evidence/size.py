@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
+from bisect_repro.comparison.limits import LIMITS, limit_of
 from bisect_repro.comparison.measure import Gap, measure
 from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.comparison.roots import Root
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.scan import Scan
-from bisect_repro.comparison.tolerance import LIMITS, limit_of
 from bisect_repro.diagnosis.evidence.work import has_same_inputs
 from bisect_repro.trace.arrays import is_inexact
 from bisect_repro.trace.events import Holds, Kind, Role

@@ -10,7 +10,20 @@ from bisect_repro.recording.compiled.variables import Cell, Optimizer
 from bisect_repro.recording.context import Context
 from bisect_repro.recording.core.recorder import Reading, scalar_reading
 from bisect_repro.recording.core.values import Keep
-from bisect_repro.trace.events import NO_EVENT, Holds, Kind, Look, Note, Phase, Role, Site, Slot, Stack, Tag
+from bisect_repro.trace.events import (
+    LOGGED_LOSS,
+    NO_EVENT,
+    Holds,
+    Kind,
+    Look,
+    Note,
+    Phase,
+    Role,
+    Site,
+    Slot,
+    Stack,
+    Tag,
+)
 
 _RANDOM = frozenset({Tag.RANDOM})
 
@@ -141,5 +154,5 @@ def hyperparameter_reading(name: str, value: float) -> Reading:
 
 def _loss_among(results: Sequence[Reading]) -> list[Reading]:
     numbers = [result for result in results if not result.slot.shape and "float" in result.slot.dtype]
-    named = [number for number in numbers if number.slot.name == "result.loss"]
+    named = [number for number in numbers if number.slot.name == LOGGED_LOSS]
     return named or (numbers if len(results) == 1 else [])

@@ -19,6 +19,7 @@ from bisect_repro.trace.notes import (
     End,
     Fetch,
     FileRead,
+    MadeNotFinite,
     OutputNote,
     Overwritten,
     RunNote,
@@ -128,7 +129,8 @@ def _is_about_the_data(name: str, note: Any, blamed: set[str]) -> bool:
     if name == FileRead.stored_name:
         return note["path"] not in blamed
     return name in (
-        kind.stored_name for kind in (AttributesChanged, Fetch, OutputNote, Overwritten, Snapshot, StatementsNote)
+        kind.stored_name
+        for kind in (AttributesChanged, Fetch, MadeNotFinite, OutputNote, Overwritten, Snapshot, StatementsNote)
     )
 
 

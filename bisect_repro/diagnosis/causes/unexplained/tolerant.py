@@ -61,6 +61,9 @@ class AddsAnError(NamedTuple):
         layer = wording.layer(last.site.module if last else symptom.layer)
         if last and last.site.module is None:
             layer = "the code outside the model"
+        before = {op.site.module for op in self.own.departure.computing(self.own.host)} - {last and last.site.module}
+        if before:
+            layer += ", or the work just before it,"
         fix = f"Compare how each run computes {tensor_of(excess_of(symptom).measured)}: its constants and weights."
         return Story(f"{layer} adds an error of its own", excess_opening(symptom), [fix])
 
