@@ -180,6 +180,33 @@ def test_a_port_to_jax_gives_its_tensors_to_the_original():
     assert all(name in " ".join(map(told, report["findings"])) for name in ("LayerNorm_0", "RMSNorm_0"))
 
 
+COMPILED = """
+    import sys, torch
+    from torch import nn
+
+    class Net(nn.Module):
+        def __init__(self, scale):
+            super().__init__()
+            self.first, self.shared, self.relu, self.last = nn.Linear(8, 8), nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 8)
+            self.scale = scale
+
+        def forward(self, x):
+            x = self.relu(self.shared(self.relu(self.shared(self.relu(self.first(x))))))
+            return self.last(x * self.scale)
+
+    torch.manual_seed(0)
+    model = torch.compile(Net(1.1)) if "compile" in sys.argv else Net(1.0)
+    model(torch.randn(16, 8)).square().mean().backward()
+"""
+
+
+def test_a_compiled_run_gives_its_tensors_and_a_layer_that_runs_thrice_is_not_blamed():
+    path = script(COMPILED)
+    status, report = check([path], [path, "compile"], "--keep-writes")
+    assert (status, [each["phase"] for each in report["findings"]]) == (1, ["forward"])
+    assert not {layer["layer"] for layer in report["tolerance"]["layers"] if layer["too_large"]} & {"relu", "shared"}
+
+
 EXPORT = """
     import sys, torch
     from torch import nn

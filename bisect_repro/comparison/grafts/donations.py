@@ -16,7 +16,7 @@ from bisect_repro.comparison.pieces.tensors import Tensor
 from bisect_repro.comparison.refactors import RefactorRuns
 from bisect_repro.plan import Point
 from bisect_repro.trace.arrays import Array, as_real, is_inexact
-from bisect_repro.trace.events import Event, Kind, Note, Operand, Role, Tag, bare_path
+from bisect_repro.trace.events import Kind, Note, Operand, Role, Tag, bare_path
 from bisect_repro.trace.layout import Form
 from bisect_repro.trace.reader import Reader
 
@@ -44,21 +44,14 @@ def choices(roles: Roles) -> Iterator[Donation]:
 
 def at_the_edges(roles: Roles, step: int) -> Iterator[tuple[Pair, Operands]]:
     """The paired inputs, outputs and gradients of the layers that the host runs in Python."""
-    runs = roles.runs
-    calls = [
-        Counter(_layer_of(each) for each in run.events(step, Kind.LAYER, Kind.GRADIENT)) for run in (runs.a, runs.b)
-    ]
-    for pair in runs.pairs(step, Kind.LAYER, Kind.GRADIENT):
+    calls = Counter(bare_path(layer.site.module) for layer in roles.hosts_run.events(step, Kind.LAYER))
+    for pair in roles.runs.pairs(step, Kind.LAYER, Kind.GRADIENT):
         is_compiled = Tag.COMPILED in pair.a.site.tags | pair.b.site.tags
-        if is_compiled and calls[0][_layer_of(pair.a)] != calls[1][_layer_of(pair.b)]:
-            continue  # kernels store only some of this layer's calls, and it is not known which
+        if is_compiled and calls[bare_path(roles.hosts_event(pair).site.module)] > 1:
+            continue  # it is not known which of the layer's calls a kernel has stored
         own = roles.hosts_run.event(roles.hosts_event(pair).index).site
         if own.kind in (Kind.LAYER, Kind.GRADIENT) and Tag.SHADOW not in own.tags:
             yield from ((pair, each) for each in pair.operands if each.a.slot.role in (Role.INPUT, Role.OUTPUT))
-
-
-def _layer_of(event: Event) -> tuple[Kind, str | None]:
-    return event.site.kind, bare_path(event.site.module)
 
 
 def _of_pairs(roles: Roles, step: int) -> Iterator[Donation]:
