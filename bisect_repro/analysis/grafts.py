@@ -17,7 +17,7 @@ from bisect_repro.diagnosis.findings import Finding
 from bisect_repro.diagnosis.observe import observe_excess
 from bisect_repro.diagnosis.symptom import OwnError
 from bisect_repro.plan import Point
-from bisect_repro.trace.events import Event, Kind, Look, Operand, Role, bare_path
+from bisect_repro.trace.events import Event, Kind, Look, Operand, Role, Site, bare_path
 
 _MOST_NAMED = 12
 
@@ -128,9 +128,15 @@ class Blame:
 def _touches(op: Event, fault: Fault, side: str) -> bool:
     """Whether an op is one of a fault's suspects, the backward of one, or one that is computed again."""
     suspects = fault.suspects[side]
-    if is_recomputed(op):
-        return any((each.site.module, each.site.op) == (op.site.module, op.site.op) for each in suspects.values())
-    return op.index in suspects or op.link in suspects
+    if op.index in suspects or op.link in suspects:
+        return True
+    return is_recomputed(op) and any(_is_the_same_work(op.site, each.site) for each in suspects.values())
+
+
+def _is_the_same_work(again: Site, first: Site) -> bool:
+    """A checkpointed function is computed again outside the call of its layer, and is then known by its line."""
+    is_on_one_line = (again.library or again.stack[:1]) == (first.library or first.stack[:1])
+    return again.op == first.op and (again.module == first.module or is_on_one_line)
 
 
 def _gist(finding: Finding, fault: Fault) -> object:

@@ -8,7 +8,7 @@ import argparse
 import torch
 import transformers
 
-PLANTED = (0.04, 0.02, 0.01, 0.005)  # each makes the output of another matrix product too large by so much
+PLANTED = (0.03, 0.02, 0.015, 0.01)  # each makes the output of another matrix product too large by so much
 WORDS, WIDTH = 256, 64
 SIZES = {"hidden_size": WIDTH, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 128}
 TEXT = SIZES | {"vocab_size": WORDS, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}

@@ -91,7 +91,8 @@ def test_beyond_the_budget_the_outer_layers_are_grafted():
 
 
 def test_chance_is_not_measured_as_rounding():
-    status, report = check_blocks("bfloat16", "--max-steps", "1", in_both="unseeded")
+    path = script("import torch\ntorch.nn.Linear(64, 64)(torch.ones(4, 64))")
+    status, report = check([path], [path, "again"], "--keep-writes")
     assert status == 1
     assert [(each["cause"], each["confidence"]) for each in report["findings"]] == [("rng", "proven")]
 

@@ -64,8 +64,8 @@ class Segments:
 
 
 def is_recomputed(op: Event) -> bool:
-    """Whether it is a layer's forward op that activation checkpointing runs again."""
-    return op.site.phase is Phase.BACKWARD and op.link == NO_EVENT and op.setting(Fact.MODE) is not None
+    """Whether it is a forward op that activation checkpointing runs again. A backward op tracks no gradient."""
+    return op.site.phase is Phase.BACKWARD and op.setting(Fact.GRAD_MODE) is True
 
 
 def _is_in_the_pass_of(last: Event, op: Event) -> bool:
