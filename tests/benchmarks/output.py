@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 CAPTURE = str(Path(sys.executable).with_name("bisect-repro")), "capture", "-o", "run.h5", "--"
-ROUNDS = 5
+ROUNDS = 9
 LINES = "for number in range(10**6): print(f'sample {number} loss {number / 7:.6f}')"
 ARRAY = "import numpy as np; values = np.arange(125 * 10**6, dtype=float)"
 PROGRAMS = {
