@@ -82,7 +82,7 @@ class Measurement:
         """Whether an error on the way is no more than the largest `before` it can grow into, under a fixed limit."""
         if tolerance.rtol is not None or tolerance.noise or not self.is_on_the_way:
             return False
-        if self.gap is None or self.gap.not_finite:
+        if self.gap is None or self.gap.not_finite or self.error > _SWAMPED:
             return False
         return self.error <= _MOST_GROWTH * before or self.is_gated(before)
 

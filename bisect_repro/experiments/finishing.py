@@ -1,7 +1,9 @@
 """Completes the captures of a command that has ended, with what only its launcher knows."""
 
+import gc
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
@@ -72,7 +74,7 @@ def _collect(spool: Spool, plan: Plan, ended: Ended) -> list[Path]:
 def _add_output(capture: Path, spool: Spool, plan: Plan, ended: Ended) -> bool:
     """Returns whether the command printed or wrote anything, beyond the message with which it failed."""
     try:
-        with Reader(capture) as run:
+        with Reader(capture) as run, _without_collecting_garbage():
             failed_by_itself = ended.status > 0 and not ended.signals
             if not (run.looks_at_output and (run.finished or failed_by_itself)):
                 return False
@@ -85,6 +87,16 @@ def _add_output(capture: Path, spool: Spool, plan: Plan, ended: Ended) -> bool:
     append_data(capture, OutputNote, output.encode())
     makers = {output.origins[passage.origin].maker for passage in output.printed.passages}
     return bool(output.files or (Maker.USER in makers if ended.status else makers))
+
+
+@contextmanager
+def _without_collecting_garbage() -> Iterator[None]:
+    """Thousands of marks make no cycles, and would have the collector search all of NumPy and h5py several times."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def _ask(question: Callable[[Reader], _Answer], path: Path) -> _Answer | None:
