@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 from bisect_repro.comparison.grafts.own_errors import Edge
@@ -16,10 +17,11 @@ from bisect_repro.diagnosis.evidence.departures import Departure, departure_of
 from bisect_repro.diagnosis.findings import Finding
 from bisect_repro.diagnosis.observe import observe_excess
 from bisect_repro.diagnosis.symptom import OwnError
-from bisect_repro.plan import Point
+from bisect_repro.plan import OUTPUT, Point
 from bisect_repro.trace.events import Event, Kind, Look, Operand, Role, Site, bare_path
 
 _MOST_NAMED = 12
+_WOULD_SHOW = 100  # times a limit. A residual connection dilutes an error, but not so much
 
 
 @dataclass
@@ -47,6 +49,7 @@ class Blame:
         self._plain = plain
         self._edges = edges
         self._errors = errors
+        self._behind = cache(self._segment_behind)
         self._grafted = [key for key in edges if key.point in made]
         self._segments = {
             side: Segments(plain.runs.side(side), [self._tensor(key, side) for key in self._grafted]) for side in "AB"
@@ -64,10 +67,24 @@ class Blame:
         tensor = self._tensor(key, self._plain.host)
         return self._edges[key].pair.kind is Kind.STATE, tensor.source, tensor.event
 
-    def _behind(self, key: Key, side: str) -> Segment:
+    def _segment_behind(self, key: Key, side: str) -> Segment:
         return self._segments[side].behind(self._tensor(key, side))
 
-    def feeds(self, earlier: Key, later: Key) -> bool:
+    def may_be_undone(self) -> dict[Key, list[Key]]:
+        """The suspect outputs of layers that we have paired ourselves, each with the outputs that it feeds.
+
+        One of those must be wrong too, or the error so large that they would show it if it reached them.
+        """
+        outputs = [key for key in self._grafted if key.point.part == OUTPUT]
+        found = {}
+        for key in (key for key in self.beyond if key in outputs and self._errors[key].pair.only_locates):
+            fed = [later for later in outputs if self._feeds(key, later)]
+            limit = max(self._errors[each].limit for each in (key, *fed) if each in self._errors)
+            if fed and (self._errors[key].error > _WOULD_SHOW * limit or not set(fed).isdisjoint(self.beyond)):
+                found[key] = fed
+        return found
+
+    def _feeds(self, earlier: Key, later: Key) -> bool:
         """Whether one tensor is among the grafted ones that the host computes another from."""
         host = self._plain.host
         return earlier != later and self._tensor(earlier, host).source in self._behind(later, host).follows

@@ -15,6 +15,7 @@ from bisect_repro.diagnosis.symptom import Symptom
 from bisect_repro.trace.events import Look, Role
 
 _HAS_FALLEN = 0.75  # of the error before
+_WORTH_CLOSING = 0.05  # of the fixed limit
 
 
 class PlaceAlone(NamedTuple):
@@ -84,9 +85,14 @@ def after_replacing(
             remaining = remaining or wording.tensor(measured.pair, measured.operands)
         largest = max(largest, measured.error if measured.gap else 0.0)
     now = {key: after[key].error if key in after else 0.0 for key in before}
-    fallen = [key for key, each in before.items() if _is_computed(each) and now[key] < _HAS_FALLEN * each.error]
+    fallen = [key for key, each in before.items() if _is_computed(each) and _has_fallen(each, now[key])]
     best = max(fallen, key=lambda key: (not before[key].is_on_the_way, before[key].error), default=None)
     return Replaced(None, 0.0, remaining) if best is None else Replaced(before[best], now[best], remaining)
+
+
+def _has_fallen(before: Measurement, now: float) -> bool:
+    """An error that was mere rounding may fall by chance."""
+    return before.error > _WORTH_CLOSING * before.limit and now < _HAS_FALLEN * before.error
 
 
 def _is_computed(measured: Measurement) -> bool:

@@ -24,7 +24,6 @@ from bisect_repro.experiments.graft_files import GraftFiles
 from bisect_repro.experiments.trials import Trials
 from bisect_repro.plan import GRADIENT, OUTPUT, Point
 from bisect_repro.trace.arrays import is_inexact
-from bisect_repro.trace.events import Kind
 from bisect_repro.trace.reader import Reader
 
 
@@ -73,7 +72,7 @@ class Grafting:
         noise = self._noise(points, grafted)
         errors = self._own_errors(grafted, made, noise)
         blame = Blame(self._plain, self._edges, errors, made)
-        if undone := self._undone(blame, errors, made, noise):
+        if undone := self._undone(blame, made, noise):
             grafted, made = self._run_host(points - undone, "graft again, without the layers whose error is undone")
             errors = self._own_errors(grafted, made, noise)
             blame = Blame(self._plain, self._edges, errors, made)
@@ -118,25 +117,20 @@ class Grafting:
         _discard(grafted)
         return errors
 
-    def _undone(self, blame: Blame, errors: dict[Key, Measurement], made: set[Point], noise: Figures) -> set[Point]:
-        """The outputs, with their gradients, that differ since a refactor has moved work on to the next layer.
+    def _undone(self, blame: Blame, made: set[Point], noise: Figures) -> set[Point]:
+        """The outputs, with their gradients, that differ in a way which the next layer undoes or ignores.
 
-        Such an error is no fault, and the next layer's is the graft's doing. So that one goes without the graft.
+        A refactor may move work from one layer to the next. Without that graft, the next layer has no error.
         """
-        outputs = [
-            key for key in blame.beyond if key.point.part != GRADIENT and errors[key].pair.kind is not Kind.STATE
-        ]
-        chosen = [key for key in outputs if errors[key].pair.only_locates and key.point in made]
-        feeding = {key: later for key in chosen if (later := [each for each in outputs if blame.feeds(key, each)])}
+        feeding = blame.may_be_undone()
         if not feeding:
             return set()
         why = "leave the suspects alone, to see whether the next layer undoes their error"
         without, _ = self._run_host(made - _with_gradients(feeding), why)
-        left = self._own_errors(without, made, noise)
-        gone = {key for key in outputs if not (key in left and left[key].too_large)}
+        wrong = {key for key, measured in self._own_errors(without, made, noise).items() if measured.too_large}
         undone: set[Key] = set()
         for key in reversed(feeding):
-            if key not in gone and (gone | undone).issuperset(feeding[key]):
+            if key in wrong and wrong.isdisjoint(set(feeding[key]) - undone):
                 undone.add(key)
         return _with_gradients(undone)
 

@@ -226,7 +226,7 @@ def test_a_second_command_that_needs_a_file_of_the_first_is_told_why_it_is_gone(
     arguments = ["--against", shlex.join([*command, "r"]), "--", *command, "w"]
     done = run("check", *arguments)
     assert done.returncode == 2
-    assert "without what the first command wrote (saved)" in done.stderr
+    assert "without what the other command wrote (saved)" in done.stderr
     assert run("check", "--keep-writes", *arguments).returncode == 0
 
 

@@ -105,13 +105,18 @@ REFACTOR = """
         def forward(self, values):
             return super().forward(values) * 0.25
 
+    class Shifted(nn.Linear):
+        def forward(self, values):
+            return super().forward(values) - 1
+
     class Before(nn.Module):
         def __init__(self):
             super().__init__()
             self.q, self.k, self.o, self.p = (nn.Linear(16, 16) for _ in range(4))
-            self.act, self.head = nn.GELU(), nn.Linear(16, 4)
+            self.act, self.head, self.scores = nn.GELU(), nn.Linear(16, 4), nn.Linear(16, 16)
 
         def forward(self, x):
+            x = self.scores(x).softmax(-1)
             return self.head(self.act(self.p(self.o(self.q(x) * self.k(x)) * 0.25)))
 
     class After(nn.Module):
@@ -120,10 +125,11 @@ REFACTOR = """
             self.qk, self.mix, self.project, self.last = nn.Linear(16, 32), Scaled(16, 16), old.p, old.head
             self.qk.load_state_dict({k: torch.cat([v, old.k.state_dict()[k]]) for k, v in old.q.state_dict().items()})
             self.mix.load_state_dict(old.o.state_dict())
-            self.gate = nn.SiLU()
+            self.gate, self.scores = nn.SiLU(), Shifted(16, 16)
+            self.scores.load_state_dict(old.scores.state_dict())
 
         def forward(self, x):
-            q, k = self.qk(x).chunk(2, -1)
+            q, k = self.qk(self.scores(x).softmax(-1)).chunk(2, -1)
             return self.last(self.gate(self.project(self.mix(q * k))))
 
     torch.manual_seed(0)
@@ -135,7 +141,7 @@ REFACTOR = """
 """
 
 
-def test_a_refactor_may_fuse_and_rename_layers_and_move_a_constant():
+def test_a_refactor_may_fuse_and_rename_layers_move_a_constant_and_shift_scores():
     path = script(REFACTOR)
     status, report = check([path], [path, "after"], "--keep-writes")
     assert (status, blamed(report)) == (1, [("gate", "forward", "control-flow", "proven")])

@@ -163,8 +163,17 @@ class Quantised(NamedTuple):
         return Story(f"run {self.side} is quantised", [seen], ["Compare with --tolerant, to rank the layers by error."])
 
 
-@rule(*AT_A_ROOT, Shape.ERROR_JUMPS, Shape.ERROR_GROWS)
-def one_run_is_quantised(symptom: Symptom) -> Iterator[Hypothesis]:
+@rule(*AT_A_ROOT)
+def quantised_at_a_root(symptom: Symptom) -> Iterator[Hypothesis]:
+    return _one_run_is_quantised(symptom)
+
+
+@rule(Shape.ERROR_JUMPS, Shape.ERROR_GROWS)
+def quantised_before_the_error(symptom: Symptom) -> Iterator[Hypothesis]:
+    return _one_run_is_quantised(symptom)
+
+
+def _one_run_is_quantised(symptom: Symptom) -> Iterator[Hypothesis]:
     if found := quantised_in_one_run(work_of(symptom)):
         side, work = found
         yield Hypothesis(
@@ -204,7 +213,8 @@ def leaves_the_range_of_float16(symptom: Symptom) -> Iterator[Hypothesis]:
 
 
 RULES = (
-    one_run_is_quantised,
+    quantised_at_a_root,
+    quantised_before_the_error,
     leaves_the_range_of_float16,
     other_setting,
     other_dtype,
