@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from bisect_repro.comparison.grafts.own_errors import Edge
@@ -18,7 +18,7 @@ from bisect_repro.diagnosis.findings import Finding
 from bisect_repro.diagnosis.observe import observe_excess
 from bisect_repro.diagnosis.symptom import OwnError
 from bisect_repro.plan import OUTPUT, Point
-from bisect_repro.trace.events import Event, Kind, Look, Operand, Role, Site, bare_path
+from bisect_repro.trace.events import Event, Kind, Look, Operand, Phase, Role, Site, bare_path
 
 _MOST_NAMED = 12
 _WOULD_SHOW = 100  # times a limit. A residual connection dilutes an error, but not so much
@@ -35,6 +35,12 @@ class Fault:
     @property
     def keys(self) -> list[Key]:
         return [self.key, *self.spoils]
+
+    @cached_property
+    def forward_layers(self) -> set[str]:
+        """The inner layers in whose forward pass the runs execute different ops."""
+        lone = (op.site for side in "AB" for op in self.departure.lone(side))
+        return set(filter(None, (bare_path(site.module) for site in lone if site.phase is Phase.FORWARD)))
 
 
 class Blamed(NamedTuple):
@@ -147,7 +153,13 @@ def _touches(op: Event, fault: Fault, side: str) -> bool:
     suspects = fault.suspects[side]
     if op.index in suspects or op.link in suspects:
         return True
+    if op.site.phase is Phase.BACKWARD and any(_lies_within(op.site, each) for each in fault.forward_layers):
+        return True  # a residual connection that is missing has no backward op, and changes what others add up
     return is_recomputed(op) and any(_is_the_same_work(op.site, each.site) for each in suspects.values())
+
+
+def _lies_within(site: Site, layer: str) -> bool:
+    return f"{bare_path(site.module)}.".startswith(f"{layer}.")
 
 
 def _is_the_same_work(again: Site, first: Site) -> bool:

@@ -26,6 +26,11 @@ from bisect_repro.plan import GRADIENT, OUTPUT, Point
 from bisect_repro.trace.arrays import is_inexact
 from bisect_repro.trace.reader import Reader
 
+_MAY_HIDE_ANOTHER = (
+    "The gradients that a fault spoils were replaced too. "
+    "Another fault in just those would not show, so check again once this is mended."
+)
+
 
 @dataclass
 class Shown:
@@ -160,6 +165,8 @@ class Grafting:
         self._trials.note(why, replaced.result, began)
         shown.findings = [replaced.told_in(each.finding, is_alone=len(blamed) == 1) for each in blamed]
         shown.notes.append(replaced.note(self._step, len(blamed)))
+        if any(key.point.part == GRADIENT for each in blamed for fault in each.faults for key in fault.spoils):
+            shown.notes.append(_MAY_HIDE_ANOTHER)
 
 
 def _with_gradients(outputs: Iterable[Key]) -> set[Point]:

@@ -1,6 +1,5 @@
 """The ops that lead to a tensor from the grafted ones before it. An error of its own arose in one of them."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
@@ -49,12 +48,11 @@ class Segments:
         return Segment([ops[index] for index in sorted(ops)], follows)
 
     def _is_grafted(self, read: Operand) -> bool:
-        """One op may give several tensors, as a norm's backward gives the gradients of its input and its weights."""
+        """One op may give several tensors, as attention's backward does, of which only some are grafted."""
         if read.source not in self._written:
             return False
         has_one_result = len(self._event(read.source).of_role(Role.OUTPUT)) == 1
-        sizes = {math.prod(each.slot.shape) for each in self._written[read.source]}
-        return has_one_result or math.prod(read.slot.shape) in sizes
+        return has_one_result or any(each.digest == read.digest for each in self._written[read.source])
 
     def _was_grafted_before(self, tensor: Operand) -> bool:
         """A layer's inputs are in the event that ends its call, so any output comes before them."""

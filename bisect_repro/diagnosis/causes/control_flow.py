@@ -93,7 +93,7 @@ def input_from_extra_record(symptom: Symptom) -> Iterator[Hypothesis]:
 
 class OtherOpsInLayer(NamedTuple):
     departure: Departure
-    first: Event
+    last: Event
 
     def tell(self, symptom: Symptom) -> Story:
         evidence = [
@@ -102,7 +102,7 @@ class OtherOpsInLayer(NamedTuple):
             if (lone := self.departure.lone(side))
         ]
         evidence += [line for changed in self.departure.changed[:2] for line in argument_lines(changed)]
-        where = "outside the model" if self.first.site.module is None else f"in {wording.layer(self.first.site.module)}"
+        where = "outside the model" if self.last.site.module is None else f"in {wording.layer(self.last.site.module)}"
         return Story(_SUMMARY, [*evidence, *excess_opening(symptom)], [f"Have both runs compute the same {where}."])
 
 
@@ -118,10 +118,10 @@ def other_ops_add_an_error(symptom: Symptom) -> Iterator[Hypothesis]:
         return
     departure = own.departure
     side = "B" if departure.lone("B") else "A"
-    first = departure.lone(side)[0]
+    last = departure.lone(side)[-1]  # the nearest to the tensor. Earlier ones may only be written otherwise
     subject = " ".join(op.site.op for each in "AB" for op in departure.lone(each))
-    facts = OtherOpsInLayer(departure, first)
-    yield Hypothesis(Cause.CONTROL_FLOW, Support.CONSISTENT, facts, subject=subject, shown_at=first, side=side)
+    facts = OtherOpsInLayer(departure, last)
+    yield Hypothesis(Cause.CONTROL_FLOW, Support.CONSISTENT, facts, subject=subject, shown_at=last, side=side)
 
 
 RULES = (other_ops_add_an_error, other_ops, traced_other_ops, input_from_extra_record)
