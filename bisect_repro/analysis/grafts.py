@@ -9,7 +9,7 @@ from bisect_repro.comparison.grafts.own_errors import Edge
 from bisect_repro.comparison.grafts.points import Key, Roles
 from bisect_repro.comparison.grafts.segments import Segment, Segments, is_recomputed
 from bisect_repro.comparison.pieces.runs import PieceRuns
-from bisect_repro.comparison.tolerance import Drift, Measurement
+from bisect_repro.comparison.tolerance import Drift, Measurement, layer_of_weight
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.case import open_case
 from bisect_repro.diagnosis.describe import describe
@@ -140,7 +140,7 @@ class Blame:
 
     def _weights_in(self, fault: Fault) -> Iterator[Measurement]:
         layers = {bare_path(op.site.module) for side in "AB" for op in fault.departure.ops[side]}
-        return (each for each in self.weights if (bare_path(each.operands.name) or "").rpartition(".")[0] in layers)
+        return (each for each in self.weights if layer_of_weight(each.operands.name) in layers)
 
     def _is_given(self, key: Key) -> bool:
         """Whether it is an argument of the whole model."""

@@ -15,6 +15,7 @@ from bisect_repro.comparison.pieces.runs import PieceRuns
 from bisect_repro.comparison.refactors import RefactorRuns
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.comparison.tolerance import Tolerance
+from bisect_repro.diagnosis.evidence.work import event_of
 from bisect_repro.options import depth_of
 from bisect_repro.trace.arrays import numpy_dtype
 from bisect_repro.trace.events import Kind, Role, Slot, Tag
@@ -112,7 +113,7 @@ def _layers_in_reach(runs: Runs, side: str, step: int) -> int:
     """How many of a run's paired layers are called in Python. A run that is put together from ranks has none."""
     if not runs.side(side).advice.takes_grafts or (isinstance(runs, PieceRuns) and len(runs.ranks[side]) > 1):
         return 0
-    indices = ((pair.a if side == "A" else pair.b).index for pair in runs.pairs(step, Kind.LAYER, Kind.RECORD))
+    indices = (event_of(pair, side).index for pair in runs.pairs(step, Kind.LAYER, Kind.RECORD))
     sites = (runs.side(side).event(index).site for index in indices)
     return sum(site.kind is Kind.LAYER and Tag.SHADOW not in site.tags for site in sites)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from bisect_repro.analysis.fields import AddedError
 from bisect_repro.comparison.grafts.points import Roles
 from bisect_repro.comparison.runs import Runs
-from bisect_repro.comparison.tolerance import Measurement
+from bisect_repro.comparison.tolerance import Measurement, layer_of_weight
 from bisect_repro.diagnosis.evidence.departures import is_quantised
 from bisect_repro.trace.events import NO_EVENT, Kind, Look, Phase, Role, bare_path
 
@@ -30,7 +30,7 @@ def _maker(plain: Roles, measured: Measurement) -> str:
     """The layer that has computed a tensor. For an input or a gradient, that is not the one it is named after."""
     tensor, site = plain.hosts(measured.operands), plain.hosts_event(measured.pair).site
     if site.kind is Kind.STATE:
-        return (bare_path(tensor.slot.name) or "").rpartition(".")[0]
+        return layer_of_weight(tensor.slot.name)
     if site.kind in (Kind.LOSS, Kind.RECORD):
         return f"({site.op})"
     if (site.kind is Kind.LAYER and tensor.slot.role is Role.OUTPUT) or tensor.source == NO_EVENT:

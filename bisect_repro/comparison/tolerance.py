@@ -218,7 +218,7 @@ class DriftMeter:
             return None
         scale = _rms(gap.norm, gap)
         if scale < floor and gap.relative > 0.1:
-            self._noisy_layers.add(_layer_of(slot.name))
+            self._noisy_layers.add(layer_of_weight(slot.name))
         excess = max(_rms(gap.distance, gap) - (self._tolerance.atol or 0.0) - self._underflow(pair, operands), 0.0)
         error = excess / max(scale, floor) if excess else 0.0
         return Measurement(pair, operands, gap, error, self._limit(pair, operands) if rtol is None else rtol)
@@ -291,7 +291,7 @@ class DriftMeter:
             return "a few values fell on different sides of a ReLU or a maximum"
         if pair.kind not in (Kind.LAYER, Kind.STATE) or operands.a.slot.holds is Holds.GRADIENT:
             return ""
-        layer = bare_path(pair.a.site.module) if pair.kind is Kind.LAYER else _layer_of(operands.name)
+        layer = bare_path(pair.a.site.module) if pair.kind is Kind.LAYER else layer_of_weight(operands.name)
         if layer in self._noisy_layers:
             return "one of this layer's gradients is pure rounding noise, which an adaptive optimizer scales up"
         return ""
@@ -325,5 +325,5 @@ def _rms(norm: float, gap: Gap) -> float:
     return norm / math.sqrt(gap.size or 1)
 
 
-def _layer_of(parameter: str) -> str:
+def layer_of_weight(parameter: str) -> str:
     return (bare_path(parameter) or "").rpartition(".")[0]

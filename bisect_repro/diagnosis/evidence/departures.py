@@ -13,6 +13,7 @@ from bisect_repro.comparison.pieces.runs import PieceRuns
 from bisect_repro.comparison.ports import are_different_frameworks
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.diagnosis.evidence.arguments import Change, ChangedArguments, real_changes
+from bisect_repro.diagnosis.evidence.work import event_of
 from bisect_repro.trace.events import Event, Kind, Phase, Role, Site, Tag
 from bisect_repro.trace.facts import Fact
 
@@ -44,7 +45,7 @@ class Departure:
         """The ops that the other run lacks."""
         if self.is_cut_otherwise or not self.are_comparable:
             return []
-        paired = {(pair.a if side == "A" else pair.b).index for pair in self.pairs}
+        paired = {event_of(pair, side).index for pair in self.pairs}
         return [op for op in self.computing(side) if op.index not in paired]
 
     @property
