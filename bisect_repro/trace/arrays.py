@@ -1,6 +1,5 @@
 """Digests of NumPy arrays, and the dtypes that slots name."""
 
-from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -47,8 +46,9 @@ def row_digests(array: Array) -> NDArray[np.uint32] | None:
     """One digest for each row: enough to tell reordered data from changed data without keeping the data."""
     if array.ndim == 0 or array.size == 0 or len(array) > MAX_ROWS:
         return None
-    rows: Sequence[Any] = list(as_bytes(array).reshape(len(array), -1))
-    return np.fromiter(map(xxh3_64_intdigest, rows), np.uint64, len(rows)).astype("<u4")
+    data, size = as_bytes(array).data, array.nbytes // len(array)
+    digests = [xxh3_64_intdigest(data[start : start + size]) for start in range(0, len(data), size)]
+    return np.array(digests, np.uint64).astype("<u4")
 
 
 def as_real(array: Array) -> Array:

@@ -266,7 +266,8 @@ _FLOAT = struct.Struct("<d")
 def scalar_digest(value: int | float) -> int:
     """A scalar's digest is its own 64 bits, so a report can show the value."""
     if isinstance(value, float):
-        return int.from_bytes(_FLOAT.pack(value), "little")
+        bits: int = _BITS.unpack(_FLOAT.pack(value))[0]
+        return bits
     return value & 0xFFFF_FFFF_FFFF_FFFF
 
 

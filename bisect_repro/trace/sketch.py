@@ -6,7 +6,6 @@ different buckets and their number is prime, so an error held by one row or one 
 """
 
 import math
-from collections.abc import Sequence
 from functools import cache
 from hashlib import shake_128
 
@@ -49,18 +48,19 @@ def sketch(array: Array) -> NDArray[np.float64]:
     return buckets
 
 
-def sketch_each(values: NDArray[np.float32], spans: Sequence[tuple[int, int]]) -> NDArray[np.float64]:
-    """The sketch of each span of the values. A span is no longer than a block, and its last row is its own to fill."""
+def sum_columns(values: NDArray[np.float32], sums: NDArray[np.float32]) -> None:
+    """Begin the sketch of no more than a block of values, in two rows of zeros. `finish_sketches` ends many at once."""
     signs = value_signs()
-    sums = np.empty((len(spans), WIDTH), np.float32)
-    with np.errstate(all="ignore"):
-        for its_sums, (start, stop) in zip(sums, spans, strict=True):
-            rows = math.ceil((stop - start) / WIDTH)
-            values[stop : start + rows * WIDTH] = 0
-            np.einsum("rw,rw->w", values[start : start + rows * WIDTH].reshape(rows, WIDTH), signs[:rows], out=its_sums)
-        sketches: NDArray[np.float64] = np.add.reduce(sums.reshape(len(spans), -1, BUCKETS), 1, np.float64)
-    for overflowed in np.flatnonzero(~np.isfinite(sketches).all(axis=1)).tolist():
-        sketches[overflowed] = sketch(values[slice(*spans[overflowed])])
+    rows, tail = divmod(len(values), WIDTH)
+    if rows:
+        np.einsum("rw,rw->w", values[: rows * WIDTH].reshape(rows, WIDTH), signs[:rows], out=sums[0])
+    if tail:
+        np.einsum("w,w->w", values[-tail:], signs[rows, :tail], out=sums[1, :tail])
+
+
+def finish_sketches(sums: NDArray[np.float32]) -> NDArray[np.float64]:
+    columns = sums[:, 0] + sums[:, 1]
+    sketches: NDArray[np.float64] = np.add.reduce(columns.reshape(len(sums), -1, BUCKETS), 1, np.float64)
     return sketches
 
 

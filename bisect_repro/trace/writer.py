@@ -1,7 +1,6 @@
 """Collects events in memory and hands them to the journal in batches."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain
 from operator import itemgetter
 from pathlib import Path
 
@@ -20,7 +19,7 @@ from bisect_repro.trace.resized import ResizedWriter, without_sizes
 from bisect_repro.trace.secrets.scrubber import SCRUBBING, SecretScrubber
 
 SiteHandle = tuple[int, int]  # the site's number and its fingerprint
-PendingEvent = tuple[SiteHandle, Sequence[int], Sequence[int], int]  # site, digests, sources, link
+PendingEvent = tuple[SiteHandle, int, int]  # site, link, and how many operands it has
 
 Hashers = tuple[xxh3_64, xxh3_64]  # of a step's sites and of its digests
 
@@ -32,7 +31,7 @@ class Writer:
         self.path = path
         self.pending: list[PendingEvent] = []
         self.pending_bytes = 0
-        self.first_pending = 0
+        self.first_pending = self.count = 0
         self.new_sites: list[Site] = []
         self.has_work = False  # any event but a seeding or a draw
         self._journal: Journal | None = None
@@ -47,15 +46,14 @@ class Writer:
         self._heap: list[bytes] = []
         self._heap_size = 0
         self._operand_count = 0
+        # Flat, since a container for each event would keep the garbage collector busy.
+        self._digests: list[int] = []
+        self._sources: list[int] = []
         self.step = (0, Clock.MODEL_CALLS)
         self._step_start = 0
         self._hashers = xxh3_64(), xxh3_64()
         self._scrubber = SecretScrubber()
         self.note(RunNote(scrubbed=SCRUBBING))
-
-    @property
-    def count(self) -> int:
-        return self.first_pending + len(self.pending)
 
     def define(self, site: Site) -> SiteHandle:
         handle = self._sites.get(site)
@@ -89,14 +87,24 @@ class Writer:
         self._lines.append(encode_line(name, self._scrubber.note(name, value)))
 
     def add(self, site: SiteHandle, digests: Sequence[int], sources: Sequence[int], link: int) -> int:
-        # One append, so that Ctrl-C cannot leave half an event.
-        self.pending.append((site, digests, sources, link))
-        return self.first_pending + len(self.pending) - 1
+        index, event = self.count, (site, link, len(digests))
+        # Python looks for a Ctrl-C only at calls and loops. There are none here, so it cannot leave half an event.
+        self._digests += digests
+        self._sources += sources
+        self.pending += (event,)
+        self.count = index + 1
+        return index
 
     def keep(self, event: int, position: int, form: Form, array: Array) -> None:
-        data = array.tobytes()
-        self._heap.append(data)
-        self._values.append((event, position, form, self._heap_size, len(data)))
+        self.keep_each([(event, position)], form, array)
+
+    def keep_each(self, slots: Sequence[tuple[int, int]], form: Form, arrays: Array) -> None:
+        """Keep an equal share of `arrays` for each of these events and positions."""
+        data = arrays.tobytes()
+        start, size = self._heap_size, len(data) // len(slots)
+        rows = [(*slot, form, start + number * size, size) for number, slot in enumerate(slots)]
+        self._heap += (data,)
+        self._values += rows
         self._heap_size += len(data)
         self.pending_bytes += len(data)
 
@@ -110,9 +118,9 @@ class Writer:
             self._step_start = len(self.pending)
             self._step_ends.append((*self.step, self._step_start, self._hashers))
 
-    def _step_rows(self, sites: Sequence[SiteHandle], counts: Array, digests: Array) -> Iterator[tuple[int, ...]]:
+    def _step_rows(self, sites: Sequence[SiteHandle], operand_ends: Array, digests: Array) -> Iterator[tuple[int, ...]]:
         """A step's digest runs on across commits, whose timing varies."""
-        fingerprints, operand_ends = np.array([site[1] for site in sites], "<u8"), np.cumsum(counts).tolist()
+        fingerprints = np.fromiter(map(itemgetter(1), sites), "<u8", len(sites))
         start = first_operand = 0
         for step, clock, end, (of_sites, of_digests) in self._step_ends:
             of_sites.update(fingerprints[start:end].data)
@@ -133,25 +141,26 @@ class Writer:
         self.new_sites.clear()
         self._resized.committed()
         self._lines, self._step_ends, self._values, self._heap = [], [], [], []
+        self._digests, self._sources = [], []
         self._step_start = self.pending_bytes = 0
 
     def _rows(self) -> dict[str, Array]:
         # `zip` would make an iterator for each event, which sets off the garbage collector.
-        sites, digests, sources, links = (list(map(itemgetter(field), self.pending)) for field in range(4))
-        counts = np.fromiter(map(len, digests), np.uint64, len(digests))
-        events = np.empty(len(counts), TABLES["events"])
-        events["site"] = [site[0] for site in sites]
-        events["operands"] = np.cumsum(counts) - counts + np.uint64(self._operand_count)
+        sites, links, counts = (list(map(itemgetter(field), self.pending)) for field in range(3))
+        bounds = np.cumsum([0, *counts], dtype=np.uint64)
+        events = np.empty(len(sites), TABLES["events"])
+        events["site"] = list(map(itemgetter(0), sites))
+        events["operands"] = bounds[:-1] + np.uint64(self._operand_count)
         events["link"] = links
-        operands = np.empty(int(counts.sum()), TABLES["operands"])
-        operands["digest"] = digest_column = np.fromiter(chain.from_iterable(digests), np.uint64, len(operands))
-        operands["source"] = np.fromiter(chain.from_iterable(sources), np.int64, len(operands))
+        operands = np.empty(int(bounds[-1]), TABLES["operands"])
+        operands["digest"] = digest_column = np.fromiter(self._digests, np.uint64, len(operands))
+        operands["source"] = np.fromiter(self._sources, np.int64, len(operands))
         resized = [encode_line("resized", self._resized.line())] if self._resized.waiting else []
         return {
             "metadata": np.frombuffer(b"".join(self._lines + resized), np.uint8),
             "events": events,
             "operands": operands,
-            "steps": np.array(list(self._step_rows(sites, counts, digest_column)), TABLES["steps"]),
+            "steps": np.array(list(self._step_rows(sites, bounds[1:], digest_column)), TABLES["steps"]),
             "values": np.array(self._values, TABLES["values"]),
             "heap": np.frombuffer(b"".join(self._heap), np.uint8),
         }

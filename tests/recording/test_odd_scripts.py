@@ -88,7 +88,7 @@ def test_what_a_signal_handler_raises_inside_a_hook_reaches_the_script(monkeypat
         signal.signal(signal.SIGUSR1, signal.SIG_DFL)
         raise PreemptedError
 
-    for hooked in ("adapters.pytorch.ops.common_ops.CommonOps.begin", "adapters.pytorch.model.state.StateLooks.read"):
+    for hooked in ("adapters.pytorch.ops.any_op.AnyOp.begin", "adapters.pytorch.model.state.StateLooks.read"):
         signal.signal(signal.SIGUSR1, preempt)
         with monkeypatch.context() as patch, pytest.raises(PreemptedError), bisect_repro.capture("a.h5", force=True):
             patch.setattr(f"bisect_repro.{hooked}", lambda *_: signal.raise_signal(signal.SIGUSR1))

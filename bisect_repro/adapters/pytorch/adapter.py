@@ -39,7 +39,6 @@ from bisect_repro.adapters.pytorch.ops.exports import Exports
 from bisect_repro.adapters.pytorch.ops.links import ForwardLinks
 from bisect_repro.adapters.pytorch.ops.op_events import OpEvents
 from bisect_repro.adapters.pytorch.ops.op_saver import OpSaver
-from bisect_repro.adapters.pytorch.ops.repeats import Updates
 from bisect_repro.plan import OpToSave
 from bisect_repro.recording.context import Context
 from bisect_repro.recording.core.recorder import Reading
@@ -60,13 +59,12 @@ class FrameworkAdapter:
         self._generators = context.shared.get(Generators, lambda: Generators(observer))
         self._kernels = CustomKernels(observer)
         self._ops = OpEvents(observer, self._links)
-        updates = Updates(observer)
         self._mode: RecordingMode | None = None
         if observer.tracks_ops:
-            self._mode = RecordingMode(observer, self._ops, self._generators, self._kernels, updates)
+            self._mode = RecordingMode(observer, self._ops, self._generators, self._kernels)
         self._inductor = Inductor(observer, self._models)
         self._layers = Layers(observer, self._models, self._state, self._generators, self._kernels)
-        self._optimizers = Optimizers(observer, self._models, self._state, self._kernels, updates)
+        self._optimizers = Optimizers(observer, self._models, self._state, self._kernels)
         self._aside = context.shared.get(SteppingAside, lambda: SteppingAside(observer, self._optimizers))
         self._in_all_threads: list[FrameworkAdapter] = context.shared.get(FrameworkAdapter, list)
         self._lives = Lives(observer)

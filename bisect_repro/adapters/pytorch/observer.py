@@ -12,9 +12,9 @@ import torch
 
 from bisect_repro.adapters.pytorch import advice, private, settings
 from bisect_repro.adapters.pytorch.device.pending import DeviceQueue
-from bisect_repro.adapters.pytorch.memory.blocks import View, written_by
+from bisect_repro.adapters.pytorch.memory.blocks import written_by
 from bisect_repro.adapters.pytorch.memory.digests import Digests
-from bisect_repro.adapters.pytorch.memory.layouts import Spec, layout_of, locate
+from bisect_repro.adapters.pytorch.memory.layouts import PLAIN, Spec, layout_of, locate
 from bisect_repro.adapters.pytorch.memory.tensors import (
     digest_of_array,
     digest_of_parts,
@@ -39,8 +39,8 @@ def is_tensor(value: Any) -> bool:
     return issubclass(type(value), torch.Tensor)  # `isinstance` would ask a proxy for its class
 
 
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
-_NO_NOTE, _NOTHING = Note.NONE, Holds.NOTHING
+_NOTHING = Holds.NOTHING
+_new_tuple = tuple.__new__  # a named tuple's own `__new__` is slow
 _READ_BY_THE_UPDATE = (Holds.GRADIENT, Holds.OPTIMIZER, Holds.PARAMETER)
 
 
@@ -134,34 +134,27 @@ class Observer(Hooks):
 
     def look_at_each(self, tensors: Iterable[tuple[str, torch.Tensor, Holds]], role: Role) -> list[Reading]:
         """As `look`. The usual tensor, whose memory NumPy could take as it is, is read here and now."""
-        readings = []
-        slots, reads_directly = self.digests.slots, self.digests.reads_the_host_directly()
+        if not self.digests.reads_the_host_directly():
+            return [self._look_at_any(name, tensor, role, holds) for name, tensor, holds in tensors]
+        readings, slots = [], self.digests.slots
+        read = self.memory.recall if self.tracks_ops else digest_of_array
         for name, tensor, holds in tensors:
-            view = found = None
-            if reads_directly and type(tensor) in _PLAIN and not tensor.is_neg():
-                if not self.tracks_ops:
-                    found = digest_of_array(tensor)
-                else:
-                    view = self.memory.read(tensor, False, holds in _READ_BY_THE_UPDATE)
-                    if view.spec[1] is _NO_NOTE and view.spec[0].is_array:
-                        found = view.digest, view.spec[0]
+            found = read(tensor) if type(tensor) in PLAIN and not tensor.is_neg() else None
             if found is None:
-                readings.append(self._look_at_any(name, tensor, role, holds, view))
+                readings.append(self._look_at_any(name, tensor, role, holds))
                 continue
-            digest, layout = found
-            source = NO_EVENT if view is None else view.source
+            layout, digest, source = found
             fields = slots[role, name, layout.plain, holds], digest, source, partial(shared_array, tensor, layout), None
-            readings.append(tuple.__new__(Reading, fields))  # the class's own `__new__` is slow
+            readings.append(_new_tuple(Reading, fields))
         return readings
 
-    def _look_at_any(self, name: str, tensor: torch.Tensor, role: Role, holds: Holds, view: View | None) -> Reading:
-        if type(tensor) not in _PLAIN:
+    def _look_at_any(self, name: str, tensor: torch.Tensor, role: Role, holds: Holds) -> Reading:
+        if type(tensor) not in PLAIN:
             local = private.local_tensor(tensor)
             if local is None:
                 return Reading(self.digests.slot(role, name, (layout_of(tensor), Note.IGNORED), holds), 0)
             tensor = local
-        if view is None and self.tracks_ops:
-            view = self.memory.read(tensor, False, holds in _READ_BY_THE_UPDATE)
+        view = self.memory.read(tensor, False, holds in _READ_BY_THE_UPDATE) if self.tracks_ops else None
         plain = resolved(tensor)
         if view is not None and view.spec[1] is not Note.PERMUTED and plain is tensor:
             digest, spec = view.digest, view.spec
@@ -188,7 +181,7 @@ class Observer(Hooks):
 
         For the same reason it digests on the host.
         """
-        local = tensor if type(tensor) in _PLAIN else private.local_tensor(tensor)
+        local = tensor if type(tensor) in PLAIN else private.local_tensor(tensor)
         plain = resolved(tensor if local is None else local)
         layout, located = layout_of(plain), locate(plain)
         slot = Slot(Role.OUTPUT, name, layout.dtype, layout.shape, layout.strides or (), layout.device, holds=holds)

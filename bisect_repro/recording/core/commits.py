@@ -7,7 +7,7 @@ from bisect_repro.recording.core.open_capture import OpenCapture
 from bisect_repro.recording.core.sketches import Sketches
 from bisect_repro.trace.layout import Clock
 
-MAX_PENDING_EVENTS = 20_000
+_MAX_PENDING_EVENTS = 20_000
 _MAX_PENDING_BYTES = 2**24
 _ALWAYS_COMMITTED_STEPS = 32
 _WORK_PER_COMMIT = 0.1  # seconds; steps shorter than this share a commit
@@ -34,7 +34,7 @@ class Commits:
 
     def if_full(self) -> None:
         writer = self._capture.writer
-        if len(writer.pending) > MAX_PENDING_EVENTS or writer.pending_bytes > _MAX_PENDING_BYTES:
+        if len(writer.pending) > _MAX_PENDING_EVENTS or writer.pending_bytes > _MAX_PENDING_BYTES:
             self.now()
 
     def are_blocked(self) -> bool:

@@ -5,7 +5,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -46,6 +46,8 @@ from bisect_repro.trace.writer import SiteHandle
 from bisect_repro.version import VERSION
 
 _MAX_SITES = 20_000
+_UPDATES_MEASURED = 100  # after these, the sketches of inner layers and their gradients thin out
+_MEASURED_EVERY = 10  # steps
 
 
 class Reading(NamedTuple):
@@ -77,10 +79,13 @@ class Scope(NamedTuple):
     settings: Settings = ()
 
 
-class _KnownSite(NamedTuple):
+@dataclass(slots=True)
+class _KnownSite:
+    key: tuple[Site, tuple[Slot, ...]]
     handle: SiteHandle
     unseen: int  # how many of its tensors cannot be read
     with_values: list[int]  # the slots whose values can be kept
+    next: "_KnownSite | None" = None  # the site that last came after it
 
 
 class Recorder(OpenCapture):
@@ -91,6 +96,7 @@ class Recorder(OpenCapture):
         self.on_failure: list[Callable[[str], object]] = []
         self.before_ending: list[Callable[[], None]] = []
         self._sites = Memo(self._define, _MAX_SITES)
+        self._latest_site: _KnownSite | None = None
         self.values = ValueKeeper(self.writer, options.budget, options.graft_step.budget if options.graft_step else 0)
         self.commits = Commits(self, self.values.sketches)
         self.steps = Steps(self, self.commits)
@@ -110,15 +116,35 @@ class Recorder(OpenCapture):
     def emit(self, site: Site, readings: Sequence[Reading], link: int = NO_EVENT, keep: Keep = Keep.NOTHING) -> int:
         slots, digests, sources, _, _ = zip(*readings, strict=True) if readings else ((),) * 5
         with self.lock:
-            handle, unseen, with_values = self._sites[site, slots]
-            index = self.writer.add(handle, digests, sources, link)
-            self.gaps.unseen_tensors += unseen
+            known = self._known_site((site, slots))
+            index = self.writer.add(known.handle, digests, sources, link)
+            self.gaps.unseen_tensors += known.unseen
+            if keep is Keep.INNER:
+                keep = Keep.VALUES if self._measures_inside() else Keep.NOTHING
             if keep is not Keep.NOTHING:
-                for position in with_values:
+                for position in known.with_values:
                     is_wanted = self.options.graft_step and self.is_for_a_graft(site, slots[position])
                     self._keep(index, position, readings[position], Keep.GRAFT if is_wanted else keep)
             self.commits.if_full()
         return index
+
+    def _known_site(self, key: tuple[Site, tuple[Slot, ...]]) -> _KnownSite:
+        """Comparing with the site that came next last time is several times quicker than hashing."""
+        latest = self._latest_site
+        known = latest and latest.next
+        if known is None or known.key != key:
+            known = self._sites[key]
+        if latest:
+            latest.next = known
+        self._latest_site = known
+        return known
+
+    def _measures_inside(self) -> bool:
+        """Whether this step keeps something of the tensors inside a model, beyond their digests."""
+        steps, options = self.steps, self.options
+        if steps.updates_recorded < _UPDATES_MEASURED or not steps.number % _MEASURED_EVERY:
+            return True
+        return bool(not self.values.is_spent or options.layers or options.graft_step)
 
     def is_for_a_graft(self, site: Site, output: Slot | None = None) -> bool:
         """The whole numbers that a layer gives, such as a router's picks, may be grafted in any step."""
@@ -134,7 +160,7 @@ class Recorder(OpenCapture):
             self.weight_shapes.learn(slots)
         unseen = count_unseen(slots)
         outputs = [place for place, slot in enumerate(slots) if slot.role is Role.OUTPUT and slot.note is Note.NONE]
-        return _KnownSite(handle, unseen, outputs)
+        return _KnownSite(key, handle, unseen, outputs)
 
     def _keep(self, event: int, position: int, reading: Reading, what: Keep) -> None:
         if reading.keep:

@@ -14,6 +14,7 @@ class Steps:
     def __init__(self, capture: OpenCapture, commits: Commits) -> None:
         self.number = 0
         self.clock = Clock.MODEL_CALLS
+        self.updates_recorded = 0
         self.held = False  # set by an adapter that counts the step itself, while the one beneath it runs
         self.on_begin: list[Callable[[], None]] = []
         self._capture = capture
@@ -30,6 +31,7 @@ class Steps:
             return
         self.optimizer_found()
         self._updated_since_mark = True
+        self.updates_recorded += self._capture.active
         self._begin(self.number + 1)
 
     def model_call_finished(self) -> None:

@@ -17,6 +17,7 @@ class Keep(Enum):
     NOTHING = auto()
     SKETCH = auto()
     VALUES = auto()  # within the budget, else a sketch
+    INNER = auto()  # as VALUES, for a tensor inside a model. In a long run most steps keep nothing of it
     BATCH = auto()  # as VALUES, and beyond the budget a digest of each row too
     GRAFT = auto()  # as VALUES, but first from the budget for grafts
     ENTRY = auto()  # may be data or may be a checkpoint, which must not use up the budget
@@ -26,6 +27,7 @@ class ValueKeeper:
     def __init__(self, writer: Writer, budget: int, budget_for_grafts: int = 0) -> None:
         self._writer = writer
         self.sketches = Sketches(writer)
+        self.is_spent = False  # values have been refused
         self._left = budget
         self._left_for_grafts = budget_for_grafts
         self._left_for_entries = budget // 8
@@ -38,6 +40,7 @@ class ValueKeeper:
             return (Form.FULL,)
         if size <= _SKETCH_BYTES or (size <= self._left and self._spend(size, what)):
             return (Form.FULL,)
+        self.is_spent |= what is Keep.VALUES
         if what is Keep.BATCH and size <= min(self._spare_for_batches, _MAX_SPARED_BYTES):
             self._spare_for_batches -= size
             return (Form.FULL,)

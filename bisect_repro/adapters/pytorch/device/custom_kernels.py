@@ -82,13 +82,18 @@ class CustomKernels:
         for _, loss in losses:
             self.before_use(loss)
 
-    def after_function(self, tensor: torch.Tensor, frame: FrameType | None) -> None:
-        """Record the custom function that marked a tensor as changed in place, if that is where it comes from."""
+    def unseen_function(self, tensor: torch.Tensor) -> type | None:
+        """The custom function that marked a tensor as changed in place, unless `after_function` has dealt with it."""
         node = private.node_that_changed(tensor)
-        function = private.function_behind(node)
-        if function is None or is_pytorchs_own(function) or node in self._seen_nodes:
+        function = None if node is None else private.function_behind(node)
+        return None if function is None or is_pytorchs_own(function) or node in self._seen_nodes else function
+
+    def after_function(self, tensor: torch.Tensor, frame: FrameType | None) -> None:
+        """Record the custom function that changed a tensor in place, if that is where it comes from."""
+        function = self.unseen_function(tensor)
+        if function is None:
             return
-        self._seen_nodes.add(node)
+        self._seen_nodes.add(tensor.grad_fn)
         if self._memory.has_changed(tensor) is not False:
             self._record_change(function.__name__, self._observer.stacks.at(frame), [("result", tensor)], [])
 

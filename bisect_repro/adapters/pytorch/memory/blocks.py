@@ -50,7 +50,6 @@ class Block(weakref.ref):  # type: ignore[type-arg]
         "stream",
         "unwritten",
         "views",
-        "wholly_written",
         "writer",
     )
     writer: int
@@ -60,7 +59,6 @@ class Block(weakref.ref):  # type: ignore[type-arg]
     derived: bool
     outside: bool
     stream: Stream  # on which the program last wrote it or needed its values. On any other, it may not be ready
-    wholly_written: bool  # by the last op that wrote into it
     unwritten: Unwritten | None
     flights: list[Flight] | None
 

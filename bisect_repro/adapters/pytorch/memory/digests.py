@@ -73,19 +73,6 @@ class Digests:
         self.streams.use(layout)
         return host_digest(tensor, storage, geometry, as_stored)
 
-    def of_whole_block(self, tensor: torch.Tensor, storage: torch.UntypedStorage, layout: Layout) -> int | None:
-        """As `of`, and quicker, for a tensor in row-major order that fills its storage. None for any other."""
-        if layout.mark != 0 or layout.nbytes != storage.nbytes():
-            return None
-        if layout.is_cpu and self._cpu_on_host:
-            try:
-                start = tensor.data_ptr()
-            except UNREADABLE:
-                return None
-            if start:
-                return xxh3_64_intdigest(ADDRESS_SPACE[start : start + layout.nbytes])
-        return self.of(tensor, storage, layout.whole, True)
-
     def of_parts(self, tensor: torch.Tensor) -> int | None:
         """As `of`, for a sparse, nested or wrapper tensor."""
         layout = layout_of(tensor)

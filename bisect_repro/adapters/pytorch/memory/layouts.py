@@ -13,9 +13,9 @@ from bisect_repro.trace.arrays import numpy_dtype
 from bisect_repro.trace.events import Note
 
 UNREADABLE = (RuntimeError, NotImplementedError, TypeError, ValueError, AttributeError)
+PLAIN = frozenset({torch.Tensor, torch.nn.Parameter})  # the types of tensor that are no subclass
 _MAX_LAYOUTS = 50_000
 _SMALL_BYTES = 2**13  # so cheap to digest that no earlier digest is trusted
-_Tensor, _Parameter = torch.Tensor, torch.nn.Parameter
 
 has_own_dispatch = cache(private.has_own_dispatch)
 
@@ -32,6 +32,7 @@ class Layout:
         "is_cpu",
         "is_small",
         "itemsize",
+        "key",
         "mark",
         "nbytes",
         "numpy_dtype",
@@ -42,9 +43,13 @@ class Layout:
         "whole",
     )
 
-    def __init__(
-        self, dtype: torch.dtype, shape: tuple[int, ...], strides: tuple[int, ...] | None, device: str
-    ) -> None:
+    def __init__(self, key: tuple[Any, ...]) -> None:
+        """The key is the dtype, shape, strides and device, which is True for the CPU."""
+        self.key = key
+        dtype: torch.dtype = key[0]
+        shape: tuple[int, ...] = tuple(key[1])
+        strides: tuple[int, ...] | None = key[2]
+        device = "cpu" if key[3] is True else str(key[3])
         self.dtype = str(dtype).removeprefix("torch.")
         self.numpy_dtype = numpy_dtype(self.dtype)
         self.shape, self.strides, self.device = shape, strides, device
@@ -83,18 +88,13 @@ def _order_mark(shape: tuple[int, ...], strides: tuple[int, ...]) -> int | None:
 Geometry = tuple[int, Layout]  # the offset in bytes, and the layout
 
 
-def _make_layout(key: tuple[Any, ...]) -> Layout:
-    dtype, shape, strides, device = key
-    return Layout(dtype, tuple(shape), strides, "cpu" if device is True else str(device))
-
-
-LAYOUTS = Memo(_make_layout, _MAX_LAYOUTS)  # by dtype, shape, strides and device, which is True for the CPU
+LAYOUTS = Memo(Layout, _MAX_LAYOUTS)
 
 
 def as_plain(tensor: torch.Tensor) -> torch.Tensor:
     """A tensor whose methods are PyTorch's own. A subclass for packed weights may give another shape, for one."""
     kind = type(tensor)
-    if kind is torch.Tensor or kind is torch.nn.Parameter or has_own_dispatch(kind):
+    if kind in PLAIN or has_own_dispatch(kind):
         return tensor
     try:
         return private.without_subclass(tensor)
@@ -104,7 +104,7 @@ def as_plain(tensor: torch.Tensor) -> torch.Tensor:
 
 def locate(tensor: torch.Tensor) -> tuple[torch.UntypedStorage, Geometry] | None:
     """Where an ordinary strided tensor lives, or None for any other kind."""
-    if type(tensor) is not _Tensor and type(tensor) is not _Parameter:
+    if type(tensor) not in PLAIN:
         if has_own_dispatch(type(tensor)):
             return None
         tensor = as_plain(tensor)
@@ -114,6 +114,12 @@ def locate(tensor: torch.Tensor) -> tuple[torch.UntypedStorage, Geometry] | None
     except UNREADABLE:
         return None
     return storage, (tensor.storage_offset() * layout.itemsize, layout)  # type: ignore[return-value]
+
+
+def is_part(tensor: torch.Tensor) -> bool:
+    """Whether an ordinary tensor is smaller than its storage."""
+    located = locate(tensor)
+    return located is not None and located[1][1].nbytes < located[0].nbytes()
 
 
 def layout_of(tensor: torch.Tensor) -> Layout:

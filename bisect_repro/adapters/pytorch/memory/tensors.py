@@ -20,6 +20,9 @@ from bisect_repro.adapters.pytorch.memory.layouts import (
     locate,
 )
 from bisect_repro.trace.arrays import Array, digest_array
+from bisect_repro.trace.events import NO_EVENT
+
+Seen = tuple[Layout, int, int]  # with the digest and the source
 
 ADDRESS_SPACE = memoryview((ctypes.c_char * 2**62).from_address(0)).cast("B")
 MAX_BROADCAST_BYTES = 2**26
@@ -133,8 +136,8 @@ def to_array(tensor: torch.Tensor) -> Array | None:
     return (bits if plain is tensor else bits.copy()).view(located[1][1].numpy_dtype)
 
 
-def digest_of_array(tensor: torch.Tensor) -> tuple[int, Layout] | None:
-    """The digest and the layout of a tensor of no subclass, if that layout `is_array`."""
+def digest_of_array(tensor: torch.Tensor) -> Seen | None:
+    """What is seen of a tensor of no subclass, if that layout `is_array`."""
     try:
         layout = LAYOUTS[tensor.dtype, tensor.shape, tensor.stride(), tensor.is_cpu or tensor.device]
         if not layout.is_array:
@@ -145,7 +148,7 @@ def digest_of_array(tensor: torch.Tensor) -> tuple[int, Layout] | None:
             return None
     except UNREADABLE:
         return None
-    return xxh3_64_intdigest(ADDRESS_SPACE[start:stop]), layout
+    return layout, xxh3_64_intdigest(ADDRESS_SPACE[start:stop]), NO_EVENT
 
 
 def shared_array(tensor: torch.Tensor, layout: Layout) -> Array:

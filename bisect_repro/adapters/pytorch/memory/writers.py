@@ -1,17 +1,18 @@
 """Which event last wrote each tensor, and its digest then. Holds no tensor alive."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import torch
+from xxhash import xxh3_64_intdigest
 
 from bisect_repro.adapters.pytorch import private
-from bisect_repro.adapters.pytorch.device.streams import Stream, current_stream
+from bisect_repro.adapters.pytorch.device.streams import current_stream
 from bisect_repro.adapters.pytorch.memory.blocks import Arrivals, Block, Flight, Touched, View
 from bisect_repro.adapters.pytorch.memory.composites import Composites
 from bisect_repro.adapters.pytorch.memory.digests import Digests
-from bisect_repro.adapters.pytorch.memory.layouts import Geometry, Layout, Spec, layout_of, locate
+from bisect_repro.adapters.pytorch.memory.layouts import LAYOUTS, UNREADABLE, Geometry, Layout, Spec, layout_of, locate
+from bisect_repro.adapters.pytorch.memory.tensors import ADDRESS_SPACE, Seen
 from bisect_repro.adapters.pytorch.memory.unwritten import Unwritten
 from bisect_repro.trace.events import NO_EVENT, Entry, Note
 
@@ -19,6 +20,7 @@ _MAX_GLANCE_BYTES = 2**16  # an op that takes a slice does not pay for digesting
 _MAX_ENTRY_BYTES = 2**28  # a memory-mapped data set is digested only slice by slice
 _MAX_VIEWS = 256
 _NO_EPOCH = -1
+_NOT_KNOWN = (KeyError, *UNREADABLE)
 _NONE, _PERMUTED, _IGNORED, _UNWRITTEN = Note.NONE, Note.PERMUTED, Note.IGNORED, Note.UNWRITTEN
 
 
@@ -52,7 +54,7 @@ class Memory:
         storage, geometry = located
         block = self.blocks.get(id(storage))
         view = block.views.get(geometry) if block is not None else None
-        if block is not None and block.is_on_another_stream(geometry[1]):
+        if block is not None and block.stream is not None and block.is_on_another_stream(geometry[1]):
             if not settled:
                 is_known = view is not None and view.spec[1] is _NONE
                 return view if view and is_known else View(0, (geometry[1], _IGNORED), block.writer, 0, block.derived)
@@ -86,7 +88,7 @@ class Memory:
     ) -> View:
         layout = geometry[1]
         if block is None:
-            block = self._new_block(storage, current_stream(layout), outside=True)
+            block = self._new_block(storage, layout, outside=True)
         elif block.flights and not self._land(storage, geometry, block, settled):
             return View(0, (layout, _IGNORED), block.writer, self.epoch, block.derived)
         known = block.views.get(geometry)
@@ -188,14 +190,9 @@ class Memory:
         offset, layout = geometry
         block = self.blocks.get(id(storage))
         if block is None:
-            block = self._new_block(storage, None if layout.is_cpu else current_stream(layout), False, derived)
-            digest, spec = self._digests.of_whole_block(tensor, storage, layout), layout.plain
-            if digest is None:
-                digest, spec = self._digest(tensor, storage, geometry, block, len(layout.shape) == 2)
-            else:
-                block.dense = 0, layout.nbytes, digest, self.epoch
-            view = block.views[geometry] = View(digest, spec, NO_EVENT, self.epoch, derived)
-            return view, block
+            block = self._new_block(storage, layout, False, derived)
+            digest, spec = self._digest(tensor, storage, geometry, block, len(layout.shape) == 2)
+            return self._remember(block, geometry, digest, spec, NO_EVENT), block
         dense, epoch = block.dense, self.epoch
         if block.flights and any(flight.overlaps(geometry) for flight in block.flights):
             digest, spec = 0, (layout, _IGNORED)
@@ -226,11 +223,10 @@ class Memory:
         block.views.clear()
         block.dense, block.outside, block.writer = None, False, NO_EVENT
         block.derived = derived or block.derived
-        block.wholly_written = layout.nbytes >= storage.nbytes()
         if block.flights:
             block.flights = [flight for flight in block.flights if not flight.overlaps(geometry)]
         if block.unwritten is not None and filled:
-            mask = None if block.wholly_written else block.unwritten.mask(geometry)
+            mask = None if layout.nbytes >= storage.nbytes() else block.unwritten.mask(geometry)
             if mask is None:
                 block.unwritten = None
             else:
@@ -244,56 +240,55 @@ class Memory:
         view = block.views[geometry] = View(digest, spec, NO_EVENT, self.epoch, block.derived)
         return view, block
 
-    def rewrote(self, tensor: torch.Tensor, layout: Layout, derived: bool) -> Touched | None:
-        """As `wrote`, and quicker, for a known tensor that has kept its layout and fills its storage. Else None."""
-        if layout.strides is None:
+    def recall(self, tensor: torch.Tensor) -> Seen | None:
+        """The usual case of `read`: an array on the host that fills its storage and still has its digest. Else None."""
+        try:
+            storage = tensor.untyped_storage()
+            layout = LAYOUTS[tensor.dtype, tensor.shape, tensor.stride(), tensor.is_cpu or tensor.device]
+            block, size = self.blocks[id(storage)], layout.nbytes
+            view = block.views[layout.whole]
+        except _NOT_KNOWN:
             return None
-        storage = tensor.untyped_storage()
-        block = self.blocks.get(id(storage))
-        if block is None or block.flights or block.unwritten or block.is_on_another_stream(layout):
+        if not layout.is_array or view.spec is not layout.plain or block.unwritten or size != storage.nbytes():
             return None
-        digest = self._digests.of_whole_block(tensor, storage, layout)
-        if digest is None:
-            return None
-        block.derived = derived = derived or block.derived
-        block.outside, block.writer = False, NO_EVENT
+        if layout.is_small or view.epoch != self.epoch or not storage.resizable():
+            start = storage.data_ptr()
+            if xxh3_64_intdigest(ADDRESS_SPACE[start : start + size]) != view.digest:
+                return None
+            view.epoch, block.dense = self.epoch, (0, size, view.digest, self.epoch)
+        return layout, view.digest, view.source
+
+    def made(self, storage: torch.UntypedStorage, layout: Layout, digest: int, derived: bool, event: int) -> None:
+        """The usual case of `produced`: an op has filled new memory, in row-major order."""
+        block = self._new_block(storage, layout, False, derived)
+        block.writer = block.last_event = event
         block.dense = 0, layout.nbytes, digest, self.epoch
-        view = View(digest, layout.plain, NO_EVENT, self.epoch, derived)
-        block.views = {layout.whole: view}
-        return view, block
+        block.views[layout.whole] = View(digest, layout.plain, event, self.epoch, derived)
 
-    def whole_views(self, tensors: Sequence[torch.Tensor]) -> list[View] | None:
-        """What is remembered of each tensor, if each is an array with a storage to itself that only ops can change."""
-        views: dict[int, View] = {}
-        for tensor in tensors:
-            located = locate(tensor)
-            block = self.blocks.get(id(located[0])) if located else None
-            if located is None or block is None or block.flights or block.unwritten or not located[0].resizable():
-                return None
-            storage, (_, layout) = located
-            view = block.views.get(layout.whole)
-            if view is None or view.spec[1] is not _NONE or not layout.is_array or layout.nbytes != storage.nbytes():
-                return None
-            views[id(storage)] = view
-        return list(views.values()) if len(views) == len(tensors) else None
+    def viewed(self, tensor: torch.Tensor, layout: Layout, event: int) -> int | None:
+        """The usual case of `produced` for a view with no gaps, which gives its digest. None for any other case."""
+        block = self.blocks.get(id(tensor.untyped_storage()))
+        if block is None or block.dense is None or block.flights or block.unwritten or block.writer == NO_EVENT:
+            return None
+        offset, size, digest, epoch = block.dense
+        if (
+            size != layout.nbytes
+            or offset != tensor.storage_offset() * layout.itemsize
+            or len(block.views) >= _MAX_VIEWS
+        ):
+            return None
+        digest ^= layout.mark  # type: ignore[operator]
+        block.views[offset, layout] = View(digest, layout.as_stored, event, epoch, block.derived)
+        block.last_event = event
+        return digest
 
-    def still_holds(self, tensor: torch.Tensor, view: View) -> bool:
-        """Whether one of the `whole_views` is true, by the rules of `read`. It records nothing."""
-        layout = view.spec[0]
-        if view.epoch == self.epoch and not layout.is_small:
-            return True
-        return self._digests.of_whole_block(tensor, tensor.untyped_storage(), layout) == view.digest
-
-    def filled(self, tensor: torch.Tensor, view: View) -> None:
-        """Note that an op which is already recorded wrote all of a tensor's storage."""
-        storage, layout = tensor.untyped_storage(), view.spec[0]
-        block = self.blocks.get(id(storage))
-        if block is None:
-            block = self._new_block(storage)
-        block.views = {layout.whole: view}
-        block.dense = 0, layout.nbytes, view.digest, view.epoch
-        block.derived, block.outside = view.derived, False
-        block.writer = block.last_event = view.source
+    def refilled(self, block: Block, layout: Layout, digest: int, derived: bool, event: int) -> None:
+        """The usual case of `wrote`: an op has read all of a block in row-major order, and written all of it."""
+        block.derived = derived = derived or block.derived
+        block.outside = False
+        block.writer = block.last_event = event
+        block.dense = 0, layout.nbytes, digest, self.epoch
+        block.views = {layout.whole: View(digest, layout.plain, event, self.epoch, derived)}
 
     def launched(self, tensor: torch.Tensor, derived: bool, launch: Any, maybe_running: bool) -> Touched:
         """A collective will fill this tensor."""
@@ -336,14 +331,20 @@ class Memory:
         return view, block
 
     def _new_block(
-        self, storage: torch.UntypedStorage, stream: Stream = None, outside: bool = False, derived: bool = False
+        self,
+        storage: torch.UntypedStorage,
+        layout: Layout | None = None,
+        outside: bool = False,
+        derived: bool = False,
     ) -> Block:
+        """Begin to remember a storage. With a layout, it was written on the stream that is current for that device."""
         # No Python code may run as a tensor is freed: a Ctrl-C that struck there would be swallowed.
         block = Block(storage, partial(self.blocks.pop, id(storage)))
         block.writer = block.last_event = NO_EVENT
         block.views = {}
         block.dense = block.unwritten = block.flights = None
-        block.derived, block.outside, block.stream = derived, outside, stream
+        block.derived, block.outside = derived, outside
+        block.stream = None if layout is None or layout.is_cpu else current_stream(layout)
         self.blocks[id(storage)] = block
         return block
 

@@ -177,7 +177,7 @@ class Layers:
             for callback in self.on_model_output:
                 callback(outputs)
         readings = [observer.look(name, tensor) for name, tensor in outputs]
-        index = self._recorder.emit(site, [*inputs, *readings], keep=Keep.VALUES)
+        index = self._recorder.emit(site, [*inputs, *readings], keep=Keep.VALUES if call.outermost else Keep.INNER)
         if self._recorder.options.graft_step and self._recorder.is_for_a_graft(site):
             self._keep_inputs(index, inputs)
         gradients = self.grafts.into_outputs(site, outputs) if self.grafts else {}
@@ -202,7 +202,7 @@ class Layers:
         if self._recorder.active and gradients[position] is not None and self._observer.listening():
             with self._observer.guard:
                 self._kernels.before_use(gradients[position])
-                self._recorder.emit(site, [self._observer.look(name, gradients[position])], layer, Keep.VALUES)
+                self._recorder.emit(site, [self._observer.look(name, gradients[position])], layer, Keep.INNER)
 
 
 def _with_copies(inputs: list[Reading], named: list[tuple[str, Any]]) -> list[Reading]:

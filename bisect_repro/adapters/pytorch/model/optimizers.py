@@ -10,12 +10,11 @@ import torch
 from torch.optim import Optimizer
 
 from bisect_repro.adapters.pytorch import private, settings
-from bisect_repro.adapters.pytorch.device.custom_kernels import CustomKernels, Named, is_pytorchs_own
+from bisect_repro.adapters.pytorch.device.custom_kernels import CustomKernels, Named
 from bisect_repro.adapters.pytorch.device.streams import capturing
 from bisect_repro.adapters.pytorch.model.models import Models
 from bisect_repro.adapters.pytorch.model.state import StateLooks
 from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
-from bisect_repro.adapters.pytorch.ops.repeats import Updates
 from bisect_repro.recording.core.recorder import Reading, Scope, scalar_reading
 from bisect_repro.recording.core.stacks import Node
 from bisect_repro.recording.core.values import Keep
@@ -42,12 +41,9 @@ class Update(NamedTuple):
 
 
 class Optimizers:
-    def __init__(
-        self, observer: Observer, models: Models, state: StateLooks, kernels: CustomKernels, updates: Updates
-    ) -> None:
+    def __init__(self, observer: Observer, models: Models, state: StateLooks, kernels: CustomKernels) -> None:
         self.on_update: list[Callable[[str | None, Named, Stack], None]] = []  # given its model, parameters and line
         self._kernels = kernels
-        self._updates = updates
         self._observer = observer
         self._recorder = observer.recorder
         self._models = models
@@ -116,7 +112,6 @@ class Optimizers:
     def _restore(self, update: Update) -> None:
         self._recorder.scope, self._observer.stacks.anchor, self._update = update.outer_scope, update.outer_anchor, None
         self._trained = None
-        self._updates.abandon()
 
     def _before(self, _: object, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         observer, recorder, frame = self._observer, self._recorder, caller_of_hook()
@@ -159,7 +154,6 @@ class Optimizers:
     def _look_before(self, optimizer: Optimizer, update: Update) -> None:
         if not self._recorder.active:
             return
-        self._updates.abandon()
         self._observer.memory.epoch += 1
         model, parameters = self._trained = self._named_parameters(optimizer)
         self._state.gradients_of(parameters, update.node.frames, model)
@@ -181,11 +175,6 @@ class Optimizers:
         site = self._observer.site(Kind.STATE, Look.OPTIMIZER, update.node.frames)
         in_force = (*settings.common_settings(settings.common_state()), (Fact.LABELS, _labels(optimizer)))
         self._recorder.emit(site._replace(model=model, arguments=tuple(texts), settings=in_force), readings)
-        if self._observer.tracks_ops and is_pytorchs_own(type(optimizer)):
-            tensors = [parameter for _, parameter in parameters]
-            tensors += [each.grad for each in tensors if each.is_leaf and each.grad is not None]
-            tensors += [tensor for _, tensor, _ in moments]
-            self._updates.begin((*texts, in_force), tensors, update.node)
 
     def _after(self, _: object, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
         update = self._update
@@ -207,7 +196,6 @@ class Optimizers:
         return all(type(rate) in (int, float) and rate == 0 for rate in rates)
 
     def _look_after(self, optimizer: Optimizer, update: Update) -> None:
-        self._updates.end()
         model, parameters = self._trained or self._named_parameters(optimizer)
         for callback in self.on_update:
             callback(model, parameters, update.node.frames)

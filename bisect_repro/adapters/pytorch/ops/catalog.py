@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from bisect_repro.adapters.pytorch import private
-from bisect_repro.adapters.pytorch.ops.inner_ops import runner_of
+from bisect_repro.adapters.pytorch.ops.inner_ops import runners_of
 from bisect_repro.trace.events import Tag
 
 
@@ -86,6 +86,7 @@ SCATTERS = {
     "masked_fill_": "value",
     "masked_scatter_": "source",
 }
+_NEVER_REGULAR = frozenset({*SCATTERS, "to"})
 _KINDS = {
     Tag.CONVOLUTION: re.compile(r"(^|_)conv(olution|\dd|_)"),
     Tag.RNN: re.compile(r"rnn|lstm|(^|_)gru"),
@@ -140,26 +141,23 @@ class OpInfo:
         }
         self.needs_values = not (self.aliasing or self.collective)
         self.tags = self._tags()
-        self.ordinary = not (self.allocates or self.collective or self.scratch_outputs or self.reshapes_in_place)
-        self.glances = Use.GLANCE in self.uses.values()
         self.updates = Use.UPDATE in self.uses.values()
-        self.pointwise = torch.Tag.pointwise in op.tags
-        self.result_name = self.argument_names[0] if self.updates else "result"
-        self.common = namespace == "aten" and self._is_common(len(schema.returns))
+        self.is_elementwise = torch.Tag.pointwise in op.tags or self.base.startswith("_foreach_")
+        self._needs_care = namespace != "aten" or self._has_care_of_its_own()
         self.can_leave_the_range = namespace == "aten" and bool(_LEAVE_THE_RANGE.search(base))
-        self.run = runner_of(op)
+        self.runners = runners_of(op)
         self.heavy = not self.tags.isdisjoint(
             (Tag.CONVOLUTION, Tag.RNN, Tag.ATTENTION, Tag.MATMUL, Tag.ONEDNN, Tag.CUDNN)
         )
 
-    def _is_common(self, results: int) -> bool:
-        """Whether it only reads its arguments, or also updates the first, and needs no care of its own."""
-        first, *others = self.uses.values() or [Use.READ]
-        if first in (Use.SHAPE, Use.OVERWRITE) or any(use is not Use.READ for use in others):
-            return False
-        if self.random or self.in_cudnn_rnn or self.base in SCATTERS or self.base in ("lift_fresh", "set_", "to"):
-            return False
-        return self.ordinary and (results == 1 or not self.updates)
+    def _has_care_of_its_own(self) -> bool:
+        leaves_memory_unfilled = self.allocates or self.scratch_outputs or self.reshapes_in_place
+        return bool(self.random or self.in_cudnn_rnn or leaves_memory_unfilled or self.base in _NEVER_REGULAR)
+
+    def is_regular(self, kwargs: dict[str, Any]) -> bool:
+        """Whether a call reads and writes just what `uses` says, has done so when it returns, and does nothing else."""
+        # A beta of 0 makes the op ignore an input, and a copy that does not block ends later.
+        return not (self._needs_care or (self.has_beta and "beta" in kwargs) or kwargs.get("non_blocking"))
 
     def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         return dict(zip(self.argument_names, args, strict=False)) | kwargs

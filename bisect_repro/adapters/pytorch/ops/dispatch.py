@@ -14,18 +14,14 @@ from bisect_repro.adapters.pytorch import private
 from bisect_repro.adapters.pytorch.chance.generators import Generators
 from bisect_repro.adapters.pytorch.device.custom_kernels import CustomKernels
 from bisect_repro.adapters.pytorch.device.kernel_names import KernelNames
+from bisect_repro.adapters.pytorch.learning.learner import DEPARTED, Learner
 from bisect_repro.adapters.pytorch.observer import Observer
-from bisect_repro.adapters.pytorch.ops.catalog import OpInfo
-from bisect_repro.adapters.pytorch.ops.common_ops import CommonOps
+from bisect_repro.adapters.pytorch.ops.any_op import AnyOp, Call
 from bisect_repro.adapters.pytorch.ops.inner_ops import run_op
 from bisect_repro.adapters.pytorch.ops.mode_shy import Shield
 from bisect_repro.adapters.pytorch.ops.not_finite import NotFinite
 from bisect_repro.adapters.pytorch.ops.op_events import OpEvents
 from bisect_repro.adapters.pytorch.ops.op_saver import OpSaver
-from bisect_repro.adapters.pytorch.ops.other_ops import OtherOps
-from bisect_repro.adapters.pytorch.ops.repeats import Repeat, Updates
-from bisect_repro.adapters.pytorch.ops.routines import Move
-from bisect_repro.recording.core.commits import MAX_PENDING_EVENTS
 from bisect_repro.recording.threads import Task
 
 
@@ -46,18 +42,15 @@ class QuietMode(private.TorchDispatchMode):
 class RecordingMode(QuietMode):
     """Records the ops of one thread. The first thread's is also lent to threads with no recording, for their draws."""
 
-    def __init__(
-        self, observer: Observer, events: OpEvents, generators: Generators, kernels: CustomKernels, updates: Updates
-    ) -> None:
+    def __init__(self, observer: Observer, events: OpEvents, generators: Generators, kernels: CustomKernels) -> None:
         super().__init__()
         self._observer = observer
         self._recorder = observer.recorder
-        self._pending = observer.recorder.writer.pending
         self._events = events
-        self._updates = updates
-        self._common = CommonOps(observer, events, kernels)
-        self._others = OtherOps(observer, events, generators, kernels)
+        self._any = AnyOp(observer, events, generators, kernels)
         self._not_finite = NotFinite(observer.recorder)
+        self._learner = Learner(observer, events, kernels, self._not_finite, self._end)
+        self._steps = self._learner.steps
         self._queue = observer.digests.queue
         self._generators = generators
         self._here = observer.context.threads.here
@@ -75,62 +68,19 @@ class RecordingMode(QuietMode):
             return self._run_as_guest(op, args, kwargs, sys._getframe().f_back)
         if self._observer.muted or not self._recorder.active or private.is_jit_tracing():
             return run_op(op, *args, **kwargs)
-        info = self._events.infos.get(id(op))
-        is_watched = self._kernels or self.saver
-        if info is None or not info.common or types or is_watched or has_torch_function(args):
-            return self._run_other(op, types, args, kwargs, sys._getframe().f_back)
-        repeat = self._updates.repeat
-        if repeat and (move := repeat.expect(info, args, kwargs)):
-            return self._record_in_routine(repeat, move, info.run(*args, **kwargs))
-        return self._run_common(op, info, args, kwargs, sys._getframe().f_back)
+        move, caller = self._steps.ahead.move, sys._getframe().f_back
+        if move and move.op is op and not has_torch_function(args):
+            result = move.follow(args, kwargs, caller)
+            if result is not DEPARTED:
+                return result
+        return self._run_unexpected(op, types, args, kwargs, caller)
 
-    def _record_in_routine(self, repeat: Repeat, move: Move, result: Any) -> Any:
-        try:
-            with self._recorder.lock:
-                repeat.record(move, result)
-        except Exception as error:
-            self._recorder.fail(error)
-        return result
-
-    def _run_common(
-        self, op: Any, info: OpInfo, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType | None
-    ) -> Any:
-        try:
-            if self._updates.repeat:
-                self._updates.drop_routine()
-            inputs = self._common.begin(info, args, kwargs, caller)
-            if self._queue.unsettled:
-                self._queue.settle()
-        except Exception as error:
-            self._recorder.fail(error)
-            return info.run(*args, **kwargs)
-        if inputs is None:
-            return self._run_other(op, (), args, kwargs, caller)
-        result = info.run(*args, **kwargs)
-        try:
-            with self._recorder.lock:
-                site = self._common.end(info, inputs, args, kwargs, result, caller)
-                if info.can_leave_the_range and site:
-                    self._not_finite.after(info, args, result)
-                if self._updates.lesson:
-                    self._updates.learn(info, site, args, kwargs, result)
-                self._catch_up()
-        except Exception as error:
-            self._recorder.fail(error)
-        return result
-
-    def _catch_up(self) -> None:
-        if self._queue.unsettled:
-            self._queue.settle()
-        if len(self._pending) > MAX_PENDING_EVENTS:
-            self._recorder.commits.now()
-
-    def _run_other(
+    def _run_unexpected(
         self, op: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType | None
     ) -> Any:
         if types and any(map(private.is_distributed, types)):
             return NotImplemented  # it comes back as ops on this rank's shard, and collectives
-        if private.working_out_shapes():
+        if private.working_out_shapes() or not self._recorder.active or id(op) in self._events.unrecorded:
             return run_op(op, *args, **kwargs)
         return self._record(op, run_op, args, kwargs, caller)
 
@@ -146,9 +96,8 @@ class RecordingMode(QuietMode):
         recorder, call = self._recorder, None
         try:
             with recorder.lock, private.no_torch_function():
-                self._updates.drop_routine()
                 info = self._events.info_of(op)
-                call = self._others.begin(info, args, kwargs) if info else None
+                call = self._any.begin(info, args, kwargs) if info else None
                 if self._queue.unsettled:
                     self._queue.settle()
                 if self.saver and call:
@@ -160,16 +109,26 @@ class RecordingMode(QuietMode):
         kernels = self._kernels if call.info.heavy else None
         result = kernels.run(run, (op, *args), kwargs) if kernels else run(op, *args, **kwargs)
         try:
-            with recorder.lock, private.no_torch_function():
-                index = self._others.end(call, op, args, kwargs, result, caller)
-                if call.info.can_leave_the_range:
-                    self._not_finite.after(call.info, args, result)
-                self._catch_up()
+            with recorder.lock:
+                index = self._end(call, op, args, kwargs, result, caller)
                 if kernels:
                     kernels.attach(index)
         except Exception as error:
             recorder.fail(error)
         return result
+
+    def _end(
+        self, call: Call, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any, caller: FrameType | None
+    ) -> int:
+        with private.no_torch_function():
+            index, visit = self._any.end(call, op, args, kwargs, result, caller)
+            if not (self.saver or (self._kernels and call.info.heavy)):  # these must be there for each call
+                self._learner.learn(visit, args, kwargs, result)
+            if call.info.can_leave_the_range:
+                self._not_finite.after(call.info, args, result)
+            self._queue.settle()
+            self._recorder.commits.if_full()
+        return index
 
     def install(self) -> None:
         observer = self._observer
@@ -259,7 +218,6 @@ def _state_will_be_restored() -> bool:
 
 
 private.hide_from_dynamo(RecordingMode.__torch_dispatch__)
-private.hide_from_dynamo(RecordingMode._run_common)
-private.hide_from_dynamo(RecordingMode._run_other)
+private.hide_from_dynamo(RecordingMode._run_unexpected)
 private.hide_from_dynamo(RecordingMode.run_shielded)
 private.hide_from_dynamo(private.top_mode)

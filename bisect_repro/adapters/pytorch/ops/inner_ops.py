@@ -38,11 +38,10 @@ def run_op(op: Any, /, *args: Any, **kwargs: Any) -> Any:
         private.switch_off(switched)
 
 
-def runner_of(op: Any) -> Callable[..., Any]:
-    """The quickest function that runs this op as `run_op` does."""
-    if _features_inside(op, False) or _features_inside(op, True):
-        return functools.partial(run_op, op)
-    return private.bare_call(op)
+def runners_of(op: Any) -> tuple[Callable[..., Any], ...]:
+    """The quickest functions that run this op as `run_op` does: outside inference mode, and inside it."""
+    careful, bare = functools.partial(run_op, op), private.bare_call(op)
+    return tuple(careful if _features_inside(op, mode) else bare for mode in (False, True))
 
 
 @functools.lru_cache(maxsize=8192)

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from bisect_repro.adapters.pytorch.memory.tensors import to_array
+from bisect_repro.adapters.pytorch.memory.layouts import Layout
+from bisect_repro.adapters.pytorch.memory.tensors import shared_array, to_array
 from bisect_repro.adapters.pytorch.ops.catalog import OpInfo
 from bisect_repro.adapters.pytorch.ops.op_events import named_results
 from bisect_repro.recording.core.recorder import Recorder
@@ -36,6 +37,11 @@ class NotFinite:
         if made and self._noted[made] < _MOST_NOTES and made > _worst_in(args[info.updates :]):
             self._noted[made] += 1
             self._recorder.note(MadeNotFinite(self._recorder.writer.count - 1, is_nan=made is Worst.NAN))
+
+
+def is_finite(tensor: torch.Tensor, layout: Layout) -> bool:
+    """For a tensor that has just been digested, and whose layout `is_array`."""
+    return bool(np.isfinite(shared_array(tensor, layout)).all())
 
 
 def _worst_in(values: Iterable[Any]) -> Worst:

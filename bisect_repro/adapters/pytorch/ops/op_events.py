@@ -1,13 +1,14 @@
 """Makes an event of an op whose operands have been read. Each site is described once, and looked up after that."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from bisect_repro.adapters.pytorch import private, settings
-from bisect_repro.adapters.pytorch.memory.blocks import Touched, View, written_by
+from bisect_repro.adapters.pytorch.memory.blocks import View
 from bisect_repro.adapters.pytorch.observer import Observer
 from bisect_repro.adapters.pytorch.ops.catalog import OpInfo
 from bisect_repro.adapters.pytorch.ops.links import ForwardLinks
@@ -15,7 +16,7 @@ from bisect_repro.adapters.pytorch.ops.op_sites import SiteParts, build_site
 from bisect_repro.recording.core.gaps import count_unseen
 from bisect_repro.recording.core.recorder import Scope
 from bisect_repro.recording.core.stacks import Node
-from bisect_repro.trace.events import NO_EVENT, Phase, Site, scalar_digest
+from bisect_repro.trace.events import NO_EVENT, Phase, Settings, Site, scalar_digest
 from bisect_repro.trace.writer import SiteHandle
 
 # An op's key, its digests and its sources. The key alternates names with specs, scalar types or argument text.
@@ -28,17 +29,21 @@ _MAX_SITES = 50_000
 _FORWARD, _BACKWARD, _OPTIMIZER = Phase.FORWARD, Phase.BACKWARD, Phase.OPTIMIZER
 
 
-class KnownSite(NamedTuple):
+@dataclass(slots=True)
+class KnownSite:
     handle: SiteHandle
     site: Site
     unseen: int  # how many of its tensors cannot be read
     may_make_a_node: bool
+    moves: dict[tuple[Any, ...], Any]  # those learned here, by the kinds of their arguments
+    visits: int = 0  # those that were recorded in full
 
 
 class OpEvents:
     def __init__(self, observer: Observer, links: ForwardLinks) -> None:
         self.on_new_op: list[Callable[[OpInfo], None]] = []
-        self.infos: dict[int, OpInfo | None] = {}  # by the op's id, since hashing an op runs Python
+        self.unrecorded: set[int] = set()  # ops go by their ids, since hashing one runs Python
+        self._infos: dict[int, OpInfo | None] = {}
         self._observer = observer
         self._recorder = observer.recorder
         self._writer = observer.recorder.writer
@@ -49,10 +54,12 @@ class OpEvents:
 
     def info_of(self, op: Any) -> OpInfo | None:
         """None for an op that is not recorded."""
-        if id(op) not in self.infos:
+        if id(op) not in self._infos:
             self._ops_seen.append(op)
-            self.infos[id(op)] = self._learn(op)
-        return self.infos[id(op)]
+            self._infos[id(op)] = self._learn(op)
+            if self._infos[id(op)] is None:
+                self.unrecorded.add(id(op))
+        return self._infos[id(op)]
 
     def _learn(self, op: Any) -> OpInfo | None:
         if not isinstance(op, private.OpOverload):
@@ -72,10 +79,7 @@ class OpEvents:
         derived = derived or tracked or phase is _BACKWARD
         anchor, node = self._stacks.anchor
         if frame is not anchor:
-            node = self._stacks.at(frame)
-            # Hundreds of ops may come from this frame. The anchor is dropped as the update ends.
-            if phase is _OPTIMIZER and frame:
-                self._stacks.anchor_deeper(frame, node)
+            node = self.node_at(frame)
         if phase is _BACKWARD and scope[1] is None and (forward := self._links.forward_of_running_node()):
             link, scope, forward_node = forward
             call_node = self._links.backward_call
@@ -87,6 +91,13 @@ class OpEvents:
             phase = self._phase_of_loose_op(tracked, derived)
         return (derived, node, scope, phase, frame and frame.f_code.co_qualname, state), link
 
+    def node_at(self, frame: FrameType | None) -> Node:
+        node = self._stacks.at(frame)
+        # Hundreds of ops may come from this frame. The anchor is dropped as the update ends.
+        if self._recorder.scope[0] is _OPTIMIZER and frame:
+            self._stacks.anchor_deeper(frame, node)
+        return node
+
     def _phase_of_loose_op(self, tracked: bool, derived: bool) -> Phase:
         """For an op outside every model, backward pass and optimizer."""
         if tracked:
@@ -94,6 +105,11 @@ class OpEvents:
         if not derived:
             return self._recorder.training.idle_phase
         return _OPTIMIZER if self._observer.after_backward else _FORWARD
+
+    def kernel_settings(self, info: OpInfo, args: tuple[Any, ...]) -> Settings:
+        """Those that choose this op's kernel, and the stream that it runs on."""
+        of_kernel = settings.kernel_settings(info.tags, _device_of(args)) if info.heavy else ()
+        return of_kernel + self._observer.digests.streams.setting()
 
     def define(
         self,
@@ -116,29 +132,23 @@ class OpEvents:
             may_make_a_node = tracks_gradients
         else:
             may_make_a_node = tracks_gradients or parts.scope.phase is not _OPTIMIZER
-        known = self.sites[lookup] = KnownSite(self._writer.define(site), site, unseen, may_make_a_node)
+        known = self.sites[lookup] = KnownSite(self._writer.define(site), site, unseen, may_make_a_node, {})
         return known
 
-    def append(
-        self,
-        known: KnownSite,
-        situation: Situation,
-        link: int,
-        digests: list[int],
-        sources: list[int],
-        touched: list[Touched],
-    ) -> int:
-        """Record the event as the writer of what it has `touched`, and return its number."""
-        # The garbage collector soon stops looking at tuples of numbers, but not at lists.
-        index = self._writer.add(known.handle, tuple(digests), tuple(sources), link)
-        written_by(index, touched)
+    def append(self, known: KnownSite, situation: Situation, link: int, digests: list[int], sources: list[int]) -> int:
+        """Record the event, and return its number."""
+        index = self._writer.add(known.handle, digests, sources, link)
         if known.unseen:
             self._recorder.gaps.unseen_tensors += known.unseen
         if known.may_make_a_node:
-            _, node, scope, phase, _, _ = situation
-            if phase is not _BACKWARD or self._recorder.scope.module is not None:
-                self._links.note(index, scope, node)
+            self.note_node(index, situation)
         return index
+
+    def note_node(self, event: int, situation: Situation) -> None:
+        """Tie any autograd node that has just been made to this event."""
+        _, node, scope, phase, _, _ = situation
+        if phase is not _BACKWARD or self._recorder.scope.module is not None:
+            self._links.note(event, scope, node)
 
 
 def add_number(operands: Operands, name: str, value: float) -> None:
@@ -163,7 +173,7 @@ def named_results(result: Any) -> list[tuple[str, Any]]:
     return [(f"result.{position}", item) for position, item in enumerate(flat)]
 
 
-def device_of(args: tuple[Any, ...]) -> str:
+def _device_of(args: tuple[Any, ...]) -> str:
     if not (args and isinstance(args[0], torch.Tensor)) or args[0].is_cpu:
         return "cpu"
     return args[0].device.type

@@ -1,31 +1,32 @@
-"""Records any op: those that draw, allocate, overwrite, communicate, or take lists or unusual tensors."""
+"""Records any op in full: one that was not expected, or that draws, allocates, communicates or has unusual tensors."""
 
 import sys
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from bisect_repro.adapters.pytorch import private, settings
+from bisect_repro.adapters.pytorch import private
 from bisect_repro.adapters.pytorch.chance.generators import Generators, generator_of, state_of
 from bisect_repro.adapters.pytorch.chance.rnn_dropout import RnnDropout
 from bisect_repro.adapters.pytorch.device.custom_kernels import CustomKernels
-from bisect_repro.adapters.pytorch.memory.blocks import Touched
-from bisect_repro.adapters.pytorch.memory.layouts import layout_of, locate
+from bisect_repro.adapters.pytorch.memory.blocks import Touched, written_by
+from bisect_repro.adapters.pytorch.memory.layouts import is_part, layout_of
 from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
 from bisect_repro.adapters.pytorch.ops.catalog import SCATTERS, OpInfo, Use
 from bisect_repro.adapters.pytorch.ops.collectives import Launch, uses_on_this_rank
 from bisect_repro.adapters.pytorch.ops.op_events import (
+    KnownSite,
     Operands,
     OpEvents,
+    Situation,
     add_number,
     add_output,
-    device_of,
     named_results,
 )
 from bisect_repro.adapters.pytorch.ops.op_sites import INTEGERS, OUTPUTS, SiteParts
 from bisect_repro.recording.chance.draws import Draw, Stream
-from bisect_repro.trace.events import NO_EVENT, Note
+from bisect_repro.trace.events import NO_EVENT, Note, Settings
 
 _Tensor = torch.Tensor
 _READ, _GLANCE, _SHAPE, _UPDATE, _OVERWRITE = Use
@@ -52,7 +53,19 @@ class Call:
         sources.append(source)
 
 
-class OtherOps:
+class Visit(NamedTuple):
+    """A call of an op that has just been recorded."""
+
+    op: Any
+    info: OpInfo
+    known: KnownSite
+    key: list[Any]  # as in `Operands`
+    situation: Situation
+    kernel: Settings
+    tracked: bool
+
+
+class AnyOp:
     def __init__(self, observer: Observer, events: OpEvents, generators: Generators, kernels: CustomKernels) -> None:
         self._kernels = kernels
         self._rnn_dropout = RnnDropout(observer)
@@ -128,7 +141,8 @@ class OtherOps:
 
     def end(
         self, call: Call, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any, frame: FrameType | None
-    ) -> int:
+    ) -> tuple[int, Visit]:
+        """Digest the outputs and record the op. Returns its event, and what can be learned from it."""
         info, observer, operands = call.info, self._observer, call.operands
         drawn = self._after_draw(call) if call.draw else None
         dropout = self._read_rnn_dropout(call, args, kwargs, frame) if info.in_cudnn_rnn else None
@@ -138,16 +152,16 @@ class OtherOps:
         touched = self._outputs(call, op, args, kwargs, result, derived)
         if info.allocates:
             self._kernels.allocated(result, node, scope, frame)
-        partial = any(map(_is_part, call.targets))
+        partial = any(is_part(target) for _, target in call.targets)
         key, digests, sources = operands
-        kernel = settings.kernel_settings(info.tags, device_of(args)) if info.heavy else ()
-        kernel += observer.digests.streams.setting()
+        kernel = self._events.kernel_settings(info, args)
         lookup = info, situation, kernel, partial, *key
         known = self._events.sites.get(lookup)
         if known is None:
             parts = SiteParts(info, *situation, kernel, partial)
             known = self._events.define(lookup, parts, key, info.named(args, kwargs), frame)
-        index = self._events.append(known, situation, link, digests, sources, touched)
+        index = self._events.append(known, situation, link, digests, sources)
+        written_by(index, touched)
         if call.launch:
             call.launch.describe(index, known.site, digests, sources)
         if drawn:
@@ -156,7 +170,7 @@ class OtherOps:
             self._generators.drew(observer, generator, stream, index, draw, after)
         if dropout:
             observer.context.generator_events.link(dropout, index)
-        return index
+        return index, Visit(op, info, known, key, situation, kernel, call.tracked)
 
     def _read_rnn_dropout(
         self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any], frame: FrameType | None
@@ -243,8 +257,3 @@ def _gpu_source_of_late_copy(arguments: dict[str, Any], result: torch.Tensor) ->
     return next(
         (value for _, value in named_results(list(arguments.values())) if is_tensor(value) and value.is_cuda), None
     )
-
-
-def _is_part(target: tuple[str, torch.Tensor]) -> bool:
-    located = locate(target[1])
-    return located is not None and located[1][1].nbytes < located[0].nbytes()

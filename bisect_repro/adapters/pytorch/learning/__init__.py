@@ -1,0 +1,1 @@
+"""Learns the ops of a step, so that later steps only check each op and digest its results."""
