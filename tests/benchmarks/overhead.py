@@ -25,24 +25,35 @@ from threadpoolctl import threadpool_limits
 from torch.utils._debug_mode import DebugMode
 
 import bisect_repro
+from bisect_repro.adapters.pytorch import private
 from bisect_repro.adapters.pytorch.memory.layouts import locate
 from bisect_repro.adapters.pytorch.memory.tensors import host_digest
+from bisect_repro.adapters.pytorch.ops.dispatch import QuietMode
 from bisect_repro.trace.reader import Reader
 
-WARM_UP_STEPS = 3
+WARM_UP_STEPS = 5  # in which the step is learned, and tensors are folded
+LONG_RUN = 100  # steps, after which sketches thin out
 LEAST_STEPS = 2
 SECONDS_PER_BLOCK = 1.5
 FIRST_STEPS = 50
 
 
+class IdleMode(QuietMode):
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        return private.bare_call(op)(*args, **(kwargs or {}))
+
+
 def seconds_per_step(step, device):
-    for number in itertools.count(-WARM_UP_STEPS):  # one loop, since a call from another line is new to the recorder
-        if number == 0:
-            started = clock(device)
-        if number >= LEAST_STEPS and time.perf_counter() - started > SECONDS_PER_BLOCK:
-            break
+    """A model that is quick enough is warmed up into a long run."""
+    began, started, timed = time.perf_counter(), None, 0
+    for number in itertools.count(1):  # one loop, since a call from another line is new to the recorder
         step()
-    return (clock(device) - started) / number
+        if started is not None:
+            timed += 1
+            if timed >= LEAST_STEPS and time.perf_counter() - started > SECONDS_PER_BLOCK:
+                return (clock(device) - started) / timed
+        elif number >= LONG_RUN or (number >= WARM_UP_STEPS and time.perf_counter() - began > SECONDS_PER_BLOCK):
+            started = clock(device)
 
 
 def clock(device):
@@ -77,10 +88,17 @@ def measure_steps(model, optimizer, step, options, path, skipped):
             for tensor in (weights, weights.grad, state["exp_avg"], state["exp_avg_sq"], weights):
                 host_digest(tensor, *locate(tensor), False)  # `numpy()` would mark it as changeable from outside
 
+    def idle_mode_step():
+        """The least that the ops level must cost: a trip into Python for each op."""
+        private.push_mode(idle_mode)
+        step()
+        private.pop_mode(idle_mode)
+
     def recording(level, **more):
         return lambda: bisect_repro.capture(path, model=model, level=level, budget=0, force=True, **more)
 
-    unrecorded = {"plain": step, "DebugMode": debug_step, "hashing state": hashing_step}
+    idle_mode = IdleMode()
+    unrecorded = {"plain": step, "DebugMode": debug_step, "idle mode": idle_mode_step, "hashing state": hashing_step}
     variants = dict.fromkeys(unrecorded, contextlib.nullcontext)
     variants |= {"outside window": recording("ops", steps="1000000:")}
     variants |= {level: recording(level) for level in ("steps", "layers", "ops")}
@@ -135,7 +153,7 @@ def report_model(name, options, path):
     model, optimizer, step = training(name, options.device)
     with bisect_repro.capture(path, force=True):
         step()  # a graph's kernels are seen only if it is compiled during a capture
-    skipped = {"DebugMode"} if name == "compiled" else set()  # which would run it eagerly
+    skipped = {"DebugMode", "idle mode"} if name == "compiled" else set()  # which would run it eagerly
     plain, ratios = measure_steps(model, optimizer, step, options, path, skipped)
     if not options.only:
         rounds = options.rounds if plain * FIRST_STEPS < SECONDS_PER_BLOCK else 1

@@ -66,8 +66,9 @@ class CustomKernels:
 
     def before_use(self, tensor: torch.Tensor, inputs: Iterable[Reading] = ()) -> bool:
         """Record the kernel that filled fresh memory, and tell whether one did. `inputs` are those of its layer."""
-        located, block = locate(tensor), self._memory.block_of(tensor)
-        unwritten = block.unwritten if block is not None else None
+        block = self._memory.block_of(tensor)
+        unwritten = block and block.unwritten
+        located = unwritten and locate(tensor)
         if not (located and block and unwritten and unwritten.filler and unwritten.filled_by_kernel(located[0])):
             return False
         if capturing_graph(tensor):

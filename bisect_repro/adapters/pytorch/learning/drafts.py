@@ -33,13 +33,15 @@ class Draft:
         )
         specs = [each.spec for each in (*lesson.inputs, *lesson.outputs) if each.spec]
         self._uses_a_device = any(digests.on_device(layout) or not layout.is_cpu for layout, _ in specs)
+        _, node, scope, phase, _, _ = lesson.visit.situation
+        self._is_in_scope = phase is scope.phase and phase is not Phase.BACKWARD and bool(node.frames)
         self.run = self._choose_runner()
         self._check_arguments()
         for operand in lesson.inputs:
             self._read(operand)
-        link = self._check_place()
+        self._check_place()
         self._take_results()
-        self._record([self._digest_of(operand) for operand in lesson.outputs], link)
+        self._record([self._digest_of(operand) for operand in lesson.outputs])
 
     def _keep(self, number: int | str, **learned: Any) -> None:
         self.learned |= {f"{name}{number}": value for name, value in learned.items()}
@@ -102,13 +104,11 @@ class Draft:
         self._keep(n, size=layout.nbytes, mark=layout.mark)
         return lines.DIGESTS_ALIKE
 
-    def _check_place(self) -> str:
-        """Returns what stands for the event's link."""
+    def _check_place(self) -> None:
         visit = self._visit
-        derived, node, scope, phase, caller, state = visit.situation
+        derived, node, scope, _, caller, state = visit.situation
         self._keep("", derived=derived, situation=visit.situation)
-        is_plain = phase is scope.phase and phase is not Phase.BACKWARD and node.frames
-        if is_plain:
+        if self._is_in_scope:
             self._keep("", node=node, scope=scope, caller=caller, state=state)
             self.before.append(lines.IN_A_LAYER_OR_UPDATE)
             if not (visit.tracked and state[2]):
@@ -123,7 +123,6 @@ class Draft:
             self.before.append(lines.ON_THE_DEFAULT_STREAM)
         if self._uses_a_device:
             self.before.append(lines.SETTLE)
-        return str(NO_EVENT) if is_plain else "link"
 
     def _take_results(self) -> None:
         lesson, numbers = self._lesson, self._lesson.results
@@ -150,7 +149,7 @@ class Draft:
         n, layout = output.number, spec[0]
         part = is_part(self._lesson.values[n])
         fills_a_block = spec == layout.plain and layout.mark == 0 and layout.nbytes and not part
-        if output.use is Use.UPDATE and self._info.is_elementwise and fills_a_block:
+        if output.use is Use.UPDATE and self._info.keeps_layouts and fills_a_block:
             self._keep(n, size=layout.nbytes)
             return [lines.UPDATED]
         if output.use:
@@ -165,13 +164,14 @@ class Draft:
             return [lines.LAYOUT, lines.VIEWED]
         return [lines.PRODUCED]
 
-    def _record(self, outputs: list[str], link: str) -> None:
+    def _record(self, outputs: list[str]) -> None:
+        link = NO_EVENT if self._is_in_scope else "link"
         digests = [digest for digest, _ in self._inputs] + outputs
         sources = [source for _, source in self._inputs] + [str(NO_EVENT)] * len(outputs)
         self._keep("", handle=self._visit.known.handle)
         self.after.append(lines.EVENT.format(digests=_listed(digests), sources=_listed(sources), link=link))
         if self._visit.known.may_make_a_node:
-            self.after.append(lines.AUTOGRAD_NODE)
+            self.after.append(lines.AUTOGRAD_NODE if self._is_in_scope else lines.ANY_AUTOGRAD_NODE)
         if self._info.can_leave_the_range:
             self.after.append(self._check_of_range())
         if self._uses_a_device:

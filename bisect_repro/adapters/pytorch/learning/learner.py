@@ -55,6 +55,7 @@ class Learner:
             "queue": observer.digests.queue,
             "streams": observer.digests.streams,
             "events": events,
+            "links": events.links,
             "kernels": kernels,
             "not_finite": not_finite,
             "steps": self.steps,

@@ -13,6 +13,7 @@ from bisect_repro.trace.events import Note
 
 _NUMBERS = frozenset({int, float})
 _OPTIONS = frozenset({type(None), bool, str, torch.dtype, torch.layout, torch.memory_format, torch.device})
+_OPTION_ITEMS = (frozenset[type](), INTEGERS, frozenset({bool}))
 _RESULTS = PLAIN | _NUMBERS | {type(None)}
 _READABLE = (Note.NONE, Note.PERMUTED, Note.IGNORED)
 
@@ -67,7 +68,7 @@ class Lesson:
     def _inputs(self, arguments: dict[str, Any]) -> Iterator[Operand]:
         for number, (name, value) in enumerate(arguments.items()):
             use = self.visit.info.uses[name]
-            if type(value) in _OPTIONS or (type(value) is list and INTEGERS.issuperset(map(type, value))):
+            if type(value) in _OPTIONS or (type(value) is list and set(map(type, value)) in _OPTION_ITEMS):
                 self.options.append(number)
             elif type(value) is list:
                 self.lists[number] = self._add(value)

@@ -11,7 +11,16 @@ from bisect_repro.adapters.pytorch.device.streams import current_stream
 from bisect_repro.adapters.pytorch.memory.blocks import Arrivals, Block, Flight, Touched, View
 from bisect_repro.adapters.pytorch.memory.composites import Composites
 from bisect_repro.adapters.pytorch.memory.digests import Digests
-from bisect_repro.adapters.pytorch.memory.layouts import LAYOUTS, UNREADABLE, Geometry, Layout, Spec, layout_of, locate
+from bisect_repro.adapters.pytorch.memory.layouts import (
+    LAYOUTS,
+    PLAIN,
+    UNREADABLE,
+    Geometry,
+    Layout,
+    Spec,
+    layout_of,
+    locate,
+)
 from bisect_repro.adapters.pytorch.memory.tensors import ADDRESS_SPACE, Seen
 from bisect_repro.adapters.pytorch.memory.unwritten import Unwritten
 from bisect_repro.trace.events import NO_EVENT, Entry, Note
@@ -39,8 +48,13 @@ class Memory:
         self.composites.forget()
 
     def block_of(self, tensor: torch.Tensor) -> Block | None:
-        located = locate(tensor)
-        return self.blocks.get(id(located[0])) if located else None
+        if type(tensor) not in PLAIN:
+            located = locate(tensor)
+            return self.blocks.get(id(located[0])) if located else None
+        try:
+            return self.blocks.get(id(tensor.untyped_storage()))
+        except UNREADABLE:
+            return None
 
     def read(self, tensor: torch.Tensor, glance: bool = False, settled: bool = True) -> View:
         """Digest an input and find its source.
@@ -174,7 +188,7 @@ class Memory:
         return digest != view.digest
 
     def mark_derived(self, tensor: torch.Tensor) -> None:
-        local = private.local_tensor(tensor)
+        local = tensor if type(tensor) in PLAIN else private.local_tensor(tensor)
         block = None if local is None else self.block_of(local)
         if block is not None and not block.derived:
             block.derived = True

@@ -21,7 +21,7 @@ from bisect_repro.trace.events import Holds, bare_path
 _MAX_SEARCHES = 8
 _MAX_ATTRIBUTE_TENSORS = 64
 _CONTAINERS = (list, tuple, dict)
-_NUMBERS = (int, float, bool)
+_SETTINGS = frozenset({int, float, bool, str, type(None)})
 _PARAMETER = Holds.PARAMETER
 
 
@@ -70,10 +70,10 @@ def _own_state(module: nn.Module) -> list[tuple[str, Any, Holds]]:
     attributes = vars(module)
     for name in sorted(attributes.keys() - private.BOOKKEEPING):
         value = attributes[name]
+        if type(value) in _SETTINGS or (type(value) is tuple and _SETTINGS.issuperset(map(type, value))):
+            continue
         # A long list is a log or a data set, not state.
-        if type(value) not in _NUMBERS and (
-            is_tensor(value) or (is_a(value, _CONTAINERS) and length(value) <= _MAX_ATTRIBUTE_TENSORS)
-        ):
+        if is_tensor(value) or (is_a(value, _CONTAINERS) and length(value) <= _MAX_ATTRIBUTE_TENSORS):
             tensors = leaves(value, name, is_tensor)
             state += [
                 (path, tensor, Holds.ATTRIBUTE) for path, tensor in tensors if not isinstance(tensor, nn.Parameter)

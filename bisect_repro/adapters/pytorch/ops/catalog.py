@@ -142,7 +142,7 @@ class OpInfo:
         self.needs_values = not (self.aliasing or self.collective)
         self.tags = self._tags()
         self.updates = Use.UPDATE in self.uses.values()
-        self.is_elementwise = torch.Tag.pointwise in op.tags or self.base.startswith("_foreach_")
+        self.keeps_layouts = torch.Tag.pointwise in op.tags or base.startswith("_foreach_") or base in _NORMS
         self._needs_care = namespace != "aten" or self._has_care_of_its_own()
         self.can_leave_the_range = namespace == "aten" and bool(_LEAVE_THE_RANGE.search(base))
         self.runners = runners_of(op)

@@ -1,6 +1,7 @@
 """Ties a backward op to the forward op that made its autograd node."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 from bisect_repro.adapters.pytorch import private
@@ -14,26 +15,13 @@ _REMEMBERED = 2**17
 _MAX_GAP = 4096
 
 
+@dataclass(slots=True)
 class _Numbers:
     """The forward ops of one thread. Autograd numbers its nodes in order, and makes each just before its op runs."""
 
-    def __init__(self, upcoming: int) -> None:
-        self._ring: dict[int, tuple[int, Forward]] = {}
-        self._next = upcoming
-        self._previous: Forward | None = None
-
-    def note(self, forward: Forward, owns_gap: bool) -> None:
-        upcoming = private.next_sequence_number()
-        if upcoming == self._next:
-            return
-        for number in range(max(self._next, upcoming - _MAX_GAP), upcoming - 1):
-            self._ring[number % _REMEMBERED] = number, forward if owns_gap else self._previous or forward
-        self._ring[(upcoming - 1) % _REMEMBERED] = upcoming - 1, forward
-        self._next, self._previous = upcoming, forward
-
-    def forward_of(self, number: int) -> Forward | None:
-        known = self._ring.get(number % _REMEMBERED)
-        return known[1] if known and known[0] == number else None
+    next: int
+    previous: Forward | None = None
+    ring: dict[int, tuple[int, Forward]] = field(default_factory=dict)  # by number, modulo how many are remembered
 
 
 class ForwardLinks:
@@ -48,16 +36,26 @@ class ForwardLinks:
 
     def note(self, event: int, scope: Scope, node: Node, *, owns_gap: bool = False) -> None:
         """A gap in the numbers is nodes that the previous op added as it ended, or that a compiled call made."""
-        is_own = self.backward_call is None or self._on_own_thread()
-        (self._own if is_own else self._recomputed).note((event, scope, node), owns_gap)
+        numbers = self._own if self.backward_call is None or self._on_own_thread() else self._recomputed
+        upcoming = private.next_sequence_number()
+        if upcoming == numbers.next:
+            return
+        forward, last = (event, scope, node), upcoming - 1
+        if last > numbers.next:
+            for number in range(max(numbers.next, upcoming - _MAX_GAP), last):
+                numbers.ring[number % _REMEMBERED] = number, forward if owns_gap else numbers.previous or forward
+        numbers.ring[last % _REMEMBERED] = last, forward
+        numbers.next, numbers.previous = upcoming, forward
 
     def forward_of_running_node(self) -> Forward | None:
         node = private.running_node()
         if node is None:
             return None
         numbers = self._recomputed if self.on_device_thread else self._own
-        if known := numbers.forward_of(private.sequence_number(node)):
-            return known
+        number = private.sequence_number(node)
+        known = numbers.ring.get(number % _REMEMBERED)
+        if known and known[0] == number:
+            return known[1]
         if self.backward_call is None:
             return None
         scope = self._scope_of_parameter(getattr(node, "variable", None))

@@ -48,7 +48,7 @@ class OpEvents:
         self._recorder = observer.recorder
         self._writer = observer.recorder.writer
         self._stacks = observer.stacks
-        self._links = links
+        self.links = links
         self._ops_seen: list[Any] = []  # kept alive, so that no id is used again
         self.sites: dict[tuple[Any, ...], KnownSite] = {}  # by all that `define` was given to make them
 
@@ -80,13 +80,13 @@ class OpEvents:
         anchor, node = self._stacks.anchor
         if frame is not anchor:
             node = self.node_at(frame)
-        if phase is _BACKWARD and scope[1] is None and (forward := self._links.forward_of_running_node()):
+        if phase is _BACKWARD and scope[1] is None and (forward := self.links.forward_of_running_node()):
             link, scope, forward_node = forward
-            call_node = self._links.backward_call
+            call_node = self.links.backward_call
             if (call_node and node.users is call_node.users) or not node.frames:  # else in their own backward or hook
                 node = forward_node
         elif not node.frames and self._observer.backward_passes:  # a device thread has none of the script's frames
-            node = self._links.place_of_running_node() or node
+            node = self.links.place_of_running_node() or node
         if phase is None:
             phase = self._phase_of_loose_op(tracked, derived)
         return (derived, node, scope, phase, frame and frame.f_code.co_qualname, state), link
@@ -148,7 +148,7 @@ class OpEvents:
         """Tie any autograd node that has just been made to this event."""
         _, node, scope, phase, _, _ = situation
         if phase is not _BACKWARD or self._recorder.scope.module is not None:
-            self._links.note(event, scope, node)
+            self.links.note(event, scope, node)
 
 
 def add_number(operands: Operands, name: str, value: float) -> None:
