@@ -93,14 +93,15 @@ def check(
         guard = None if keep_writes else held.enter_context(Guard(folder, note))
         note(f"the command will run several times. Captures and logs go to {folder}")
         note(ANNOUNCEMENT if guard else "each run writes its files and logs to its trackers.")
-        bench = Bench(folder, note, timeout, max_reruns or 40 * runs, guard, runs_to_come=runs + 1)
+        bench = Bench(
+            folder, note, timeout, max_reruns or 40 * runs, guard, runs_to_come=runs + 1, wants_patch=patch is not None
+        )
         investigation = Investigation(
             bench,
             words,
             against=other,
             runs=runs,
             max_steps=max_steps,
-            wants_patch=patch is not None,
             resumes=resume is not None,
             tolerance=tolerance,
             budget=disk,

@@ -112,6 +112,7 @@ class Rewrite:
 
     edit: Edit
     advice: str  # the same for a person to do
+    narrowing: Snippet | None = None  # as in `Paste`
 
 
 @dataclass(frozen=True)
@@ -161,11 +162,17 @@ class Remedy:
     effect: SettingIs | RunsShare | None = None  # None where only the comparison of the runs can show it
     written_as: Edit | None = field(default=None, compare=False)  # a better edit than the one that `change` suggests
     shows: Shows | None = field(default=None, compare=False)
+    stands_for: "Remedy | None" = field(default=None, compare=False)  # the one of which it is the edit for a patch
 
     @property
     def is_a_fix(self) -> bool:
         """Whether the user can apply it, as opposed to a change that only an experiment can make."""
         return isinstance(self.change, Fix)
+
+    @property
+    def by_hand(self) -> "Remedy":
+        """As a user who takes no patch would apply it."""
+        return self.stands_for or self
 
     def held(self) -> "Remedy":
         """The same code, run again at each step, for a script that makes the opposite setting itself."""

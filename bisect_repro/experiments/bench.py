@@ -139,6 +139,7 @@ class Bench:
     most_runs: int
     guard: Guard | None = None  # without one, the runs' writes are kept
     runs_to_come: int = 3  # as long as one that chooses its own length
+    wants_patch: bool = False  # then a fix is first tried as the edit that the patch would make
     runs: int = 0
     longest: int = 0  # in steps
     slowest: float = 0.0  # in seconds
@@ -309,7 +310,10 @@ class Bench:
             match remedy.change:
                 case Paste() as paste:
                     snippets += filter(None, [paste.snippet, paste.narrowing])
-                case Rewrite(edit) | PinnedResult(edit):
+                case Rewrite(edit, _, narrowing):
+                    edits.append(edit)
+                    snippets += filter(None, [narrowing])
+                case PinnedResult(edit):
                     edits.append(edit)
                 case PinnedSource(Source.CLOCK):
                     steady_clock = Clock(self.pinned.time_of_day)

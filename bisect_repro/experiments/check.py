@@ -29,7 +29,6 @@ class Investigation:
         against: Sequence[str] | None,
         runs: int,
         max_steps: int | None,
-        wants_patch: bool = False,
         resumes: bool = False,
         tolerance: Tolerance | None = None,
         budget: int = GRAFT_BUDGET,
@@ -46,7 +45,6 @@ class Investigation:
         self._commands = [command] if against is None else [command, against]
         self._runs = runs
         self._max_steps = max_steps
-        self._wants_patch = wants_patch
         self._ledger = Ledger()
 
     def run(self) -> Outcome:
@@ -76,7 +74,7 @@ class Investigation:
         else:
             self._ledger.verified = self._settle_two_commands()
         self._warn_of_repeated_numbers()
-        if self._wants_patch and self._ledger.findings:
+        if self._bench.wants_patch and self._ledger.findings:
             self._make_patch()
 
     def _trials(self, commands: Sequence[Sequence[str]]) -> Trials:
@@ -136,7 +134,7 @@ class Investigation:
 
     def _warn_of_repeated_numbers(self) -> None:
         """Warn of a fixed seed on a line that runs often. The runs agree, but each sample gets the same noise."""
-        for change in (remedy.change for remedy in self._ledger.remedies):
+        for change in (remedy.by_hand.change for remedy in self._ledger.remedies):
             if not isinstance(change, SeedAt) or change.argument_of or change.advice:
                 continue
             if self._bench.sources.may_repeat_its_numbers(change.line):

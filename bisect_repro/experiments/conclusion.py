@@ -18,7 +18,7 @@ from bisect_repro.experiments.trials import Trial
 
 def conclude(ledger: Ledger, bench: Bench, commands: Sequence[Sequence[str]], stopped: str | None) -> Outcome:
     """`stopped` says why the investigation ended early, if it did."""
-    latest, remedies = ledger.latest, ledger.remedies
+    latest, remedies = ledger.latest, [remedy.by_hand for remedy in ledger.remedies]
     if latest is None:
         raise RunError(f"The check ended before two runs could be compared: {stopped}. Its logs are in {bench.folder}.")
     outcome = (ledger.first_diverged or latest).outcome

@@ -13,6 +13,8 @@ from bisect_repro.experiments.replay import replay
 from bisect_repro.experiments.statements import Located, locate, needs_statements, origin_in
 from bisect_repro.experiments.trials import Trial, Trials
 
+_ABOUT_AS_QUICK = 1.5  # times the seconds
+
 
 def mend(trials: Trials, ledger: Ledger, trial: Trial, finding: Finding) -> Trial | None:
     """Returns a trial with the finding's remedy in force, or None if none worked.
@@ -54,7 +56,9 @@ def _mend_at_statement(trials: Trials, ledger: Ledger, trial: Trial, located: Lo
     ledger.findings[-1] = located.finding
     if ledger.first_diverged is trial:
         ledger.first_diverged = located.trial
-    prover = OriginProver(trials, ledger.remedies, located)
+    # If a whole run takes little longer than a short one, those that prove a fix look for the next difference too.
+    is_about_as_quick = trial.first.seconds < _ABOUT_AS_QUICK * located.trial.first.seconds
+    prover = OriginProver(trials, ledger.remedies, located, trial.extent if is_about_as_quick else None)
     mended = _enter(ledger, located.trial, located.finding, prover.prove())
     if mended is None or (mended.extent == trial.extent and not prover.cleared_the_way):
         return mended

@@ -18,7 +18,7 @@ from bisect_repro.diagnosis.symptom import Symptom
 from bisect_repro.diagnosis.wording import count, line, listing
 from bisect_repro.errors import RunError
 from bisect_repro.experiments import sources_of_chance
-from bisect_repro.experiments.bench import HangError
+from bisect_repro.experiments.bench import Extent, HangError
 from bisect_repro.experiments.proof import Proof, Prover, keeps_clearing
 from bisect_repro.experiments.sources_of_chance import CLOCK, NAMES, ONE_PROCESSOR, SOURCES
 from bisect_repro.experiments.statements import Located, origin_in, pin_of
@@ -41,7 +41,9 @@ class ShownByPins(NamedTuple):
 
 
 class OriginProver:
-    def __init__(self, trials: Trials, applied: list[Remedy], found: Located) -> None:
+    def __init__(self, trials: Trials, applied: list[Remedy], found: Located, for_fixes: Extent | None) -> None:
+        """Fixes are tried with the extent `for_fixes`, if that is given."""
+        self._for_fixes = for_fixes
         self._trials = trials
         self._applied = applied
         self._found = found
@@ -54,7 +56,7 @@ class OriginProver:
 
     def prove(self) -> Proof:
         for _ in range(_MOST_PINS):
-            prover = Prover(self._trials, self._in_force, *self._found, tried=self._tried)
+            prover = Prover(self._trials, self._in_force, *self._found, tried=self._tried, extent=self._for_fixes)
             if proof := prover.try_fixes_at_the_line():
                 return proof
             if not self._pin_shows_another_origin():

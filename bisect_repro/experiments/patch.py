@@ -15,6 +15,7 @@ from bisect_repro.errors import RunError
 from bisect_repro.experiments.bench import Extent
 from bisect_repro.experiments.patching.diffs import Diff
 from bisect_repro.experiments.patching.sources import Sources
+from bisect_repro.experiments.remedies import as_the_user_applies
 from bisect_repro.experiments.trials import Trials
 from bisect_repro.outputs import drafting
 
@@ -25,7 +26,10 @@ class Patch(NamedTuple):
 
 
 def make_patch(trials: Trials, extent: Extent, proven: Sequence[tuple[Remedy, Finding]]) -> Patch | str:
-    """A patch with which the runs agreed, or a note that says why there is none."""
+    """A patch with which the runs agreed, or a note that says why there is none.
+
+    They have just agreed with the `proven` remedies and nothing else, so edits that those made need no further runs.
+    """
     written = [_as_an_edit(remedy, finding, trials.bench.sources) for remedy, finding in proven]
     if not all(remedy.is_a_fix for remedy in written):
         return "No patch was written, because no fix was found that could be tried."
@@ -34,12 +38,27 @@ def make_patch(trials: Trials, extent: Extent, proven: Sequence[tuple[Remedy, Fi
             return f"No patch was written, because no edit could be made for {remedy.name}. Make the changes by hand."
     if not _edits_in(written):
         return "No patch was written, because no edit to the source is needed."
+    # The runs of one command end with a confirmation, which has nothing that only experiments add.
+    last_run = [as_the_user_applies(remedy) if len(trials.commands) == 1 else remedy for remedy, _ in proven]
     patch: Patch | str = ""
     for remedies in _variants(proven, written, trials.bench.sources):
-        patch = _try_patch(trials, extent, remedies)
+        has_run = [remedy.change for remedy in remedies] == [remedy.change for remedy in last_run]
+        patch = _patch_of(remedies, trials.bench.sources) if has_run else _try_patch(trials, extent, remedies)
         if isinstance(patch, Patch):
             break
     return patch
+
+
+def as_patched(remedy: Remedy, finding: Finding, sources: Sources) -> Remedy | None:
+    """The edit that a patch would make in place of injected code. None if there is none, or it does something else."""
+    if not isinstance(remedy.change, Paste | SeedAt | ZerosAt):
+        return None
+    change = _with_own_seed(_as_an_edit(remedy, finding, sources), sources).change
+    if not isinstance(change, Rewrite):
+        return None
+    if isinstance(remedy.change, Paste):
+        change = replace(change, narrowing=remedy.change.narrowing)
+    return replace(remedy, name=f"the edit for {remedy.name}", change=change, stands_for=remedy)
 
 
 def _variants(proven: Sequence[tuple[Remedy, Finding]], written: list[Remedy], sources: Sources) -> list[list[Remedy]]:
@@ -55,7 +74,7 @@ def _variants(proven: Sequence[tuple[Remedy, Finding]], written: list[Remedy], s
 
 def _with_own_seed(remedy: Remedy, sources: Sources) -> Remedy:
     edit = remedy.change.edit if isinstance(remedy.change, Rewrite) else None
-    if not isinstance(edit, edits.AddCode) or remedy.cause is not Cause.RNG:
+    if not isinstance(edit, edits.AddCode) or remedy.cause is not Cause.RNG or remedy.stands_for:
         return remedy
     beside_own = replace(edit, takes_own_seed=True)
     return replace(remedy, change=Rewrite(beside_own, remedy.name)) if sources.can_make(beside_own) else remedy
@@ -72,8 +91,12 @@ def _try_patch(trials: Trials, extent: Extent, remedies: list[Remedy]) -> Patch 
         return f"No patch was written, because the patched source failed: {error.last_line}"
     if not trial.agrees:
         return f"No patch was written, because with the edits that were tried, {trial.result}."
+    return _patch_of(remedies, trials.bench.sources)
+
+
+def _patch_of(remedies: list[Remedy], sources: Sources) -> Patch:
     besides = [remedy for remedy in remedies if not isinstance(remedy.change, Rewrite)]
-    return Patch(trials.bench.sources.diff(_edits_in(remedies)), besides)
+    return Patch(sources.diff(_edits_in(remedies)), besides)
 
 
 def with_patch_written(outcome: Outcome, patch: Patch, path: Path) -> Outcome:
@@ -92,6 +115,8 @@ def with_patch_written(outcome: Outcome, patch: Patch, path: Path) -> Outcome:
 
 def _as_an_edit(remedy: Remedy, finding: Finding, sources: Sources) -> Remedy:
     """A remedy as an edit to the source, or as it is if no edit can be made."""
+    if remedy.stands_for:
+        return as_the_user_applies(remedy)
     for edit in filter(None, [remedy.written_as, _usual_edit(remedy, finding)]):
         if sources.can_make(edit):
             return replace(remedy, change=Rewrite(edit, remedy.name))

@@ -14,6 +14,8 @@ from bisect_repro.diagnosis.remedy import Paste, Remedy, Rewrite
 from bisect_repro.diagnosis.symptom import Symptom
 from bisect_repro.diagnosis.wording import count, listing, op_at
 from bisect_repro.errors import RunError
+from bisect_repro.experiments.bench import Extent
+from bisect_repro.experiments.patch import as_patched
 from bisect_repro.experiments.remedies import general_remedies, guesses_for, remedies_in_order
 from bisect_repro.experiments.trials import Trial, Trials
 
@@ -66,9 +68,19 @@ def keeps_clearing(trials: Trials, remedies: list[Remedy], cleared: Trial, clear
 
 class Prover:
     def __init__(
-        self, trials: Trials, applied: list[Remedy], found_in: Trial, finding: Finding, tried: set[Remedy] | None = None
+        self,
+        trials: Trials,
+        applied: list[Remedy],
+        found_in: Trial,
+        finding: Finding,
+        tried: set[Remedy] | None = None,
+        extent: Extent | None = None,
     ) -> None:
-        """`tried` are the remedies that are not to be tried again. More are added to it."""
+        """`tried` are the remedies that are not to be tried again. More are added to it.
+
+        The trials have the `extent` of the one in which the finding was made, unless another is given.
+        """
+        self._extent = replace(extent or found_in.extent, lines=None)
         self._trials = trials
         self._applied = applied
         self._first = Blame(finding, found_in)
@@ -87,10 +99,27 @@ class Prover:
         return self.try_fixes_at_the_line() or self.try_general_fixes() or self.unproven()
 
     def try_fixes_at_the_line(self) -> Proof | None:
-        return self._try_own_remedies() or self._try_together()
+        return self._try_the_patch() or self._try_own_remedies() or self._try_together()
 
     def try_general_fixes(self) -> Proof | None:
         return self._try_general_remedies() or self._try_guesses()
+
+    def _try_the_patch(self) -> Proof | None:
+        """Try the first remedy as the edit that a patch would make. If that helps, the same runs prove both."""
+        bench, finding = self._trials.bench, self._first.finding
+        remedy = self._next_remedy() if bench.wants_patch else None
+        patched = remedy and as_patched(remedy, finding, bench.sources)
+        if remedy is None or patched is None or remedy not in finding.remedies:
+            return None
+        try:
+            trial = self._trials.run(self._extent, [*self._applied, patched], f"try {patched.name}")
+        except RunError:
+            bench.say("  the script failed")
+            return None
+        if not (self._clears(trial) and trial.shows_effect_of(patched, finding)):
+            return None
+        self._forms[remedy] = patched
+        return self._credit([remedy], trial, certain=True)
 
     def _try_own_remedies(self) -> Proof | None:
         while remedy := self._next_remedy():
@@ -208,7 +237,7 @@ class Prover:
     def _try(self, remedies: list[Remedy], why: str) -> Trial | None:
         forms = [self._forms.get(remedy, remedy) for remedy in remedies]
         try:
-            return self._trials.run(replace(self._first.trial.extent, lines=None), [*self._applied, *forms], why)
+            return self._trials.run(self._extent, [*self._applied, *forms], why)
         except RunError as error:  # deterministic mode, for one, raises for an op that has no such kernel
             name = forms[-1].name if forms else "no remedy"
             self._failures.append(f"With {name} the script failed: {error.last_line}")
@@ -271,4 +300,4 @@ class Prover:
         proven = revised(finding, case.with_proof_of(hypothesis))
         shown = f"With {form.name}, {op_at(proven.op, proven.stack)} agrees in {count(trial.runs, 'run')}."
         cost = [remedy.shows.cost] if remedy.shows and remedy.shows.cost else []
-        return replace(proven.saying(shown), fix=[*form.advice(), *cost])
+        return replace(proven.saying(shown), fix=[*form.by_hand.advice(), *cost])

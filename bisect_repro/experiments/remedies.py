@@ -8,7 +8,16 @@ from bisect_repro.diagnosis.describe import case_of
 from bisect_repro.diagnosis.evidence.needless import should_not_draw
 from bisect_repro.diagnosis.findings import Finding
 from bisect_repro.diagnosis.knobs import knob_remedies, stops_a_draw
-from bisect_repro.diagnosis.remedy import FIXED_HASH_SEED, Paste, Remedy, SeedAt, Variable, from_recipe, global_seed
+from bisect_repro.diagnosis.remedy import (
+    FIXED_HASH_SEED,
+    Paste,
+    Remedy,
+    Rewrite,
+    SeedAt,
+    Variable,
+    from_recipe,
+    global_seed,
+)
 from bisect_repro.trace.advice import Advice, Topic
 
 # Values from plain Python can differ for reasons that left no trace.
@@ -51,6 +60,8 @@ def as_the_user_applies(remedy: Remedy) -> Remedy:
     """A remedy without the code that only an experiment adds."""
     if isinstance(remedy.change, Paste):
         return replace(remedy, change=remedy.change._replace(narrowing=None))
+    if isinstance(remedy.change, Rewrite):
+        return replace(remedy, change=replace(remedy.change, narrowing=None))
     return remedy
 
 

@@ -51,9 +51,10 @@ def seconds_per_step(step, device):
         if started is not None:
             timed += 1
             if timed >= LEAST_STEPS and time.perf_counter() - started > SECONDS_PER_BLOCK:
-                return (clock(device) - started) / timed
+                break
         elif number >= LONG_RUN or (number >= WARM_UP_STEPS and time.perf_counter() - began > SECONDS_PER_BLOCK):
             started = clock(device)
+    return (clock(device) - started) / timed
 
 
 def clock(device):

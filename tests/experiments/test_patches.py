@@ -164,6 +164,8 @@ def test_the_patch_makes_plain_runs_agree(kind):
     report = run_check("--patch", "fix.diff", path)[1]
     assert (verdicts(report), report["check"]["notes"]) == ([(cause, "proven")], [])
     assert path.read_text() == source
+    tried = [experiment["what"] for experiment in report["check"]["experiments"]]
+    assert any(what.startswith("run the patched source") for what in tried) == (cause == "hash-order")
     assert report["check"]["patch"]["diff"] == Path("fix.diff").read_text()
     git_apply("fix.diff")
     assert added in path.read_text().splitlines()
