@@ -88,28 +88,25 @@ def _rank_label(rank: int) -> str:
 
 
 def _part(label: str, run: Reader, portable: Portable, keeper: NoteKeeper) -> Part:
+    rows = run.rows(0, run.count)
+    recorded, first_events, of_each_event = np.unique(rows.sized, return_index=True, return_inverse=True)
     sites: dict[Site, int] = {}  # numbered as they are first used, since a recording may define one twice
-    # Hashing a site is slow, so this goes by its id. The site is held, so that no other can get that id.
-    seen: dict[int, tuple[Site, int]] = {}
-    events = Events([], [], [], [], {})
-    for event in map(run.event, range(run.count)):
-        if id(event.site) not in seen:
-            seen[id(event.site)] = event.site, sites.setdefault(portable.site(event.site), len(sites))
-        for position, summary in _summaries(run, event):
-            events.summaries[len(events.digests) + position] = summary
-        _, number = seen[id(event.site)]
-        events.sites.append(number)
-        events.links.append(event.link)
-        events.digests.extend(operand.digest for operand in event.operands)
-        events.sources.extend(operand.source for operand in event.operands)
+    numbers = np.empty(len(recorded), np.intp)
+    for place in np.argsort(first_events).tolist():
+        site = portable.site(run.event(int(first_events[place])).site)
+        numbers[place] = sites.setdefault(site, len(sites))
+    summaries = {}
+    for index in np.flatnonzero(run.sites_of(*_MEASURED)[rows.sites]).tolist():
+        first_operand = int(rows.offsets[index])
+        summaries.update({first_operand + position: summary for position, summary in _summaries(run, run.event(index))})
+    site_numbers = numbers[of_each_event].tolist()
+    events = Events(site_numbers, rows.links.tolist(), rows.digests.tolist(), rows.sources.tolist(), summaries)
     step_ends = [(step, span.stop) for step, span in run.steps.items()]
     return Part(label, list(sites), keeper.notes_of(run, portable), step_ends, run.counts_updates, events)
 
 
 def _summaries(run: Reader, event: Event) -> Iterator[tuple[int, NDArray[np.float64]]]:
     """The summary of each output that a tolerant comparison measures. Whole numbers must be equal, so have none."""
-    if event.site.kind not in _MEASURED:
-        return
     for tensor in event.of_role(Role.OUTPUT):
         sketch = run.sketch(tensor) if is_inexact(tensor.slot.dtype) else None
         if sketch is not None:

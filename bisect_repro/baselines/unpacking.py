@@ -1,6 +1,8 @@
 """Writes a baseline out as ordinary captures, which is what a comparison reads."""
 
 import contextlib
+from bisect import bisect_right
+from itertools import accumulate
 from pathlib import Path
 
 from bisect_repro.baselines.contents import Baseline, Part
@@ -36,17 +38,16 @@ def _write_events(part: Part, writer: Writer) -> None:
     events = part.events
     handles = [writer.define(site) for site in part.sites]
     clock = Clock.UPDATES if part.counts_updates else Clock.MODEL_CALLS
-    first_event = first_operand = 0
+    starts = [0, *accumulate(len(part.sites[site].slots) for site in events.sites)]  # of each event's operands
+    for operand, summary in events.summaries.items():
+        index = bisect_right(starts, operand) - 1
+        writer.keep(index, operand - starts[index], Form.SKETCH, as_sketch(summary))
     for step, end in part.step_ends:
         writer.begin_step(step, clock)
-        for index in range(first_event, end):
-            site = events.sites[index]
-            operands = slice(first_operand, first_operand + len(part.sites[site].slots))
-            writer.add(handles[site], events.digests[operands], events.sources[operands], events.links[index])
-            for operand in range(operands.start, operands.stop):
-                if operand in events.summaries:
-                    writer.keep(index, operand - first_operand, Form.SKETCH, as_sketch(events.summaries[operand]))
-            first_operand = operands.stop
-        first_event = end
+        for index in range(writer.count, end):
+            operands = slice(starts[index], starts[index + 1])
+            writer.add(
+                handles[events.sites[index]], events.digests[operands], events.sources[operands], events.links[index]
+            )
         if len(writer.pending) > _EVENTS_IN_A_COMMIT:
             writer.commit()

@@ -1,6 +1,7 @@
 """The `bisect-repro` program, and the one place where errors become exit codes."""
 
 import contextlib
+import gc
 import io
 import os
 import sys
@@ -22,6 +23,8 @@ from bisect_repro.cli.verify import BaselineThenCommand, verify
 from bisect_repro.errors import BisectReproError
 from bisect_repro.trace.secrets.scrubber import SecretScrubber
 from bisect_repro.version import VERSION
+
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # a comparison makes millions, and hardly a cycle
 
 TROUBLE = 2
 # Everything from the user's command onwards is theirs, flags included.
@@ -71,6 +74,7 @@ def _run() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     sys.stdout, sys.stderr = (stream or io.StringIO() for stream in (sys.stdout, sys.stderr))  # None if it was closed
     with contextlib.suppress(AttributeError):
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

@@ -28,6 +28,7 @@ from bisect_repro.trace.sketch import BUCKETS, sketch
 from bisect_repro.trace.statements import StatementLog
 from bisect_repro.trace.tables import Advance, Tables
 
+_HEAP_PAGE = 2**16  # bytes
 _PAGE = 4096
 _BULK = 2**15
 
@@ -76,6 +77,8 @@ class Reader:
         self._set_steps(self._read_steps())
         self._kind_masks: dict[tuple[Kind, ...], NDArray[np.bool_]] = {}
         self._page = lru_cache(maxsize=16)(self._read_page)
+        self._places = lru_cache(maxsize=16)(self._read_places)
+        self._heap_page = lru_cache(maxsize=16)(self._read_heap_page)
 
     def __enter__(self) -> Self:
         return self
@@ -447,13 +450,25 @@ class Reader:
         order = np.argsort(events, kind="stable")
         return events[order], rows[order]
 
-    def stored(self, event: int, position: int, form: Form) -> NDArray[np.uint8] | None:
+    def _read_places(self, event: int) -> dict[tuple[int, int], tuple[int, int]]:
+        """The offset and size in the heap of what one event keeps, by slot and form."""
         events, rows = self._values
-        start, stop = np.searchsorted(events, np.array([event, event + 1], np.uint64))
-        rows = rows[start:stop]
-        for offset, size in rows[(rows["slot"] == position) & (rows["form"] == form)][["offset", "size"]].tolist():
-            return self._tables.read("heap", offset, offset + size)
-        return None
+        start, stop = events.searchsorted(np.array([event, event + 1], np.uint64))
+        return {(slot, form): (offset, size) for _, slot, form, offset, size in reversed(rows[start:stop].tolist())}
+
+    def _read_heap_page(self, page: int) -> Array:
+        return self._tables.read("heap", page * _HEAP_PAGE, min((page + 1) * _HEAP_PAGE, self._tables.lengths["heap"]))
+
+    def stored(self, event: int, position: int, form: Form) -> NDArray[np.uint8] | None:
+        place = self._places(event).get((position, form))
+        if place is None:
+            return None
+        offset, size = place
+        page, start = divmod(offset, _HEAP_PAGE)
+        # One read takes as long as copying a page, and small values such as sketches lie together.
+        if start + size <= _HEAP_PAGE and offset + size <= self._tables.lengths["heap"]:
+            return self._heap_page(page)[start : start + size].copy()
+        return self._tables.read("heap", offset, offset + size)
 
     def value(self, operand: Operand) -> Array | None:
         if operand.part is not None:

@@ -25,7 +25,7 @@ class Draft:
         self._inputs = [_digest_and_source(each) for each in lesson.inputs]
         read = [each.number for each in lesson.inputs if each.spec and each.use not in _NOT_READ]
         self._any_derived = " or ".join(f"view{number}.derived" for number in read) or "False"
-        self._depart = lines.DEPART.format(
+        self.inputs = lines.INPUTS.format(
             targets=_listed(f"(name{each.number}, x{each.number})" for each in lesson.targets),
             digests=_listed(digest for digest, _ in self._inputs),
             sources=_listed(source for _, source in self._inputs),
@@ -130,10 +130,10 @@ class Draft:
             self._keep(target.number, name=target.name)
         if lesson.is_sequence:
             self._keep("", result_kind=type(lesson.result), result_kinds=tuple(map(type, lesson.result)))
-            self.after.append(lines.SEVERAL_RESULTS.format(values=_values(numbers), depart=self._depart))
+            self.after.append(lines.SEVERAL_RESULTS.format(values=_values(numbers)))
         elif any(each.number in numbers for each in lesson.outputs):
             self._keep(numbers[0], kind=type(lesson.result))
-            self.after.append(lines.ONE_RESULT.format(n=numbers[0], depart=self._depart))
+            self.after.append(lines.ONE_RESULT.format(n=numbers[0]))
 
     def _digest_of(self, output: Operand) -> str:
         n, spec = output.number, output.spec
@@ -142,7 +142,7 @@ class Draft:
         is_on_host = spec[0].is_cpu and not self._digests.on_device(spec[0])
         is_there, digest = (lines.HAS_AN_ADDRESS, lines.ON_THE_HOST) if is_on_host else ("True", lines.ON_ITS_DEVICE)
         parts = {"is_there": is_there.format(n=n), "digest": digest.format(n=n), "aliasing": self._info.aliasing}
-        self.after += [line.format(n=n, depart=self._depart, **parts) for line in self._lines_for(output, spec)]
+        self.after += [line.format(n=n, **parts) for line in self._lines_for(output, spec)]
         return f"digest{n}"
 
     def _lines_for(self, output: Operand, spec: Spec) -> list[str]:

@@ -27,8 +27,14 @@ from bisect_repro.recording.hooking.signals import pass_on_if_theirs
 from bisect_repro.trace.events import scalar_digest
 
 DEPARTED = object()  # what a move's function returns for a call that it has not run
+_SLOTS_FOR_A_VISIT = 16
+_MOST_VISITS = 40
 
 Ran = tuple[tuple[Any, ...], dict[str, Any], Any, FrameType | None]  # arguments, keywords, result and caller
+
+
+class OtherResultsError(Exception):
+    """An op was given what its move expects, and has returned something else."""
 
 
 class Learner:
@@ -66,7 +72,9 @@ class Learner:
         """Take note of an op that was not expected. One that no move can stand for leaves the expectation as it is."""
         known = visit.known
         known.visits += 1
-        if known.visits == 1 or not visit.info.is_regular(kwargs):  # many a site is never seen again
+        # Many a site is never seen again, and one with long lists takes many calls to repay its compiling.
+        is_early = known.visits <= min(1 + len(known.site.slots) // _SLOTS_FOR_A_VISIT, _MOST_VISITS)
+        if is_early or not visit.info.is_regular(kwargs):
             return
         kinds = *map(_kind_of, args), *map(_kind_of, kwargs.values()), *kwargs
         if kinds not in known.moves:
@@ -80,7 +88,7 @@ class Learner:
     def _move_from(self, lesson: Lesson) -> Move:
         move, draft = Move(lesson.visit), Draft(lesson, self._digests)
         given = {"move": move, **self._tools, **draft.learned}
-        code, names = _compile(tuple(given), draft.run, "\n".join(draft.before), "\n".join(draft.after))
+        code, names = _compile(tuple(given), draft.run, draft.inputs, "\n".join(draft.before), "\n".join(draft.after))
         # As defaults they reach the function's variables with no Python run for it.
         move.follow = FunctionType(code, _GLOBALS, None, tuple(given[name] for name in names))
         return move
@@ -93,15 +101,14 @@ class Learner:
         sources: list[int],
         derived: bool,
         ran: Ran,
-    ) -> Any:
-        """Record an op whose inputs were those of its move and whose results are not. Returns those results."""
+    ) -> None:
+        """Record an op whose inputs were those of its move and whose results are not."""
         args, kwargs, result, frame = ran
         if not private.working_out_shapes():
             call = Call(move.info)
             call.operands, call.targets = (list(move.input_key), digests, sources), targets
             call.tracked, call.derived = move.tracked, derived
             self._end(call, move.op, args, kwargs, result, frame)
-        return result
 
 
 def _kind_of(value: Any) -> object:
@@ -124,6 +131,7 @@ _GLOBALS = {
     "ADDRESS_SPACE": ADDRESS_SPACE,
     "DEPARTED": DEPARTED,
     "pass_on_if_theirs": pass_on_if_theirs,
+    "OtherResultsError": OtherResultsError,
     "as_expected": _as_expected,
     "common_state": settings.common_state,
     "in_inference_mode": torch.is_inference_mode_enabled,
@@ -136,9 +144,14 @@ _GLOBALS = {
 
 
 @functools.lru_cache(maxsize=1024)
-def _compile(offered: tuple[str, ...], run: str, before: str, after: str) -> tuple[CodeType, list[str]]:
+def _compile(offered: tuple[str, ...], run: str, inputs: str, before: str, after: str) -> tuple[CodeType, list[str]]:
     """The code, and the names that it uses of those offered. Moves that differ only in shapes and the like share it."""
-    parts = {"run": run, "before": textwrap.indent(before, " " * 8), "after": textwrap.indent(after, " " * 12)}
+    parts = {
+        "run": run,
+        "inputs": inputs,
+        "before": textwrap.indent(before, " " * 8),
+        "after": textwrap.indent(after, " " * 16),
+    }
     used = set(re.findall(r"\w+", lines.FUNCTION.format(names="", **parts)))
     names = [name for name in offered if name in used]
     source = lines.FUNCTION.format(names=", ".join(names), **parts)

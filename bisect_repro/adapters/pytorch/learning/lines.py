@@ -19,7 +19,10 @@ def follow(args, kwargs, frame, {names}):
     try:
         with lock:
             event = writer.count
+            try:
 {after}
+            except OtherResultsError:
+                end_in_full(move, {inputs}, (args, kwargs, result, frame))
     except Exception as error:
         recorder.fail(error)
     return result
@@ -74,47 +77,47 @@ SAME_KERNEL = "if events.kernel_settings(move.info, args) != kernel: return DEPA
 ON_THE_DEFAULT_STREAM = "if streams.latest_gpu is not None and streams.setting(): return DEPARTED"
 SETTLE = "queue.settle()"
 
-# After it has run. `{depart}` records it in full after all.
+# After it has run. If its results are not those expected, it is recorded in full after all.
 
 ONE_RESULT = """
 x{n} = result
-if type(result) is not kind{n}: {depart}
+if type(result) is not kind{n}: raise OtherResultsError
 """
 SEVERAL_RESULTS = """
-if type(result) is not result_kind or tuple(map(type, result)) != result_kinds: {depart}
+if type(result) is not result_kind or tuple(map(type, result)) != result_kinds: raise OtherResultsError
 [{values}] = result
 """
-LAYOUT = "if (x{n}.dtype, x{n}.shape, x{n}.stride(), x{n}.is_cpu or x{n}.device) != key{n}: {depart}"
+LAYOUT = "if (x{n}.dtype, x{n}.shape, x{n}.stride(), x{n}.is_cpu or x{n}.device) != key{n}: raise OtherResultsError"
 MADE = """
 storage{n} = x{n}.untyped_storage()
-if id(storage{n}) in blocks or storage{n}.nbytes() != size{n} or not {is_there}: {depart}
+if id(storage{n}) in blocks or storage{n}.nbytes() != size{n} or not {is_there}: raise OtherResultsError
 digest{n} = {digest}
-if digest{n} is None: {depart}
+if digest{n} is None: raise OtherResultsError
 memory.made(storage{n}, layout{n}, digest{n}, derived, event)
 """
 UPDATED = """
-if block{n}.flights or block{n}.unwritten or storage{n}.nbytes() != size{n} or not {is_there}: {depart}
+if block{n}.flights or block{n}.unwritten or storage{n}.nbytes() != size{n} or not {is_there}: raise OtherResultsError
 digest{n} = {digest}
-if digest{n} is None: {depart}
+if digest{n} is None: raise OtherResultsError
 memory.refilled(block{n}, layout{n}, digest{n}, derived, event)
 """
 VIEWED = """
 digest{n} = memory.viewed(x{n}, layout{n}, event)
 if digest{n} is None: digest{n} = as_expected(memory.produced(x{n}, derived, True), output{n}, event)
-if digest{n} is None: {depart}
+if digest{n} is None: raise OtherResultsError
 """
 PRODUCED = """
 digest{n} = as_expected(memory.produced(x{n}, derived, {aliasing}), output{n}, event)
-if digest{n} is None: {depart}
+if digest{n} is None: raise OtherResultsError
 """
 WRITTEN = """
 digest{n} = as_expected(memory.wrote(x{n}, derived), output{n}, event)
-if digest{n} is None or is_part(x{n}) is not part{n}: {depart}
+if digest{n} is None or is_part(x{n}) is not part{n}: raise OtherResultsError
 """
 HAS_AN_ADDRESS = "(start := storage{n}.data_ptr())"
 ON_THE_HOST = "xxh3(ADDRESS_SPACE[start : start + size{n}])"
 ON_ITS_DEVICE = "digester.of(x{n}, storage{n}, layout{n}.whole, True)"
-DEPART = "return end_in_full(move, [{targets}], [{digests}], [{sources}], {any_derived}, (args, kwargs, result, frame))"
+INPUTS = "[{targets}], [{digests}], [{sources}], {any_derived}"
 
 EVENT = "writer.add(handle, ({digests}), ({sources}), {link})"
 AUTOGRAD_NODE = "links.note(event, scope, node)"
