@@ -22,7 +22,7 @@ def _last_event_of_shadow(run: Reader, call: Event) -> Event | None:
     for index in reversed(range(start, call.index)):
         site = run.sites[run.rows(index, index + 1).sites[0]]
         if Tag.SHADOW in site.tags:
-            return run.event(index)
+            return None if Tag.COMPILED in site.tags else run.event(index)  # an op at a graph break is no rerun
         if site.kind not in (Kind.DRAW, Kind.SEED):
             break
     return None

@@ -214,7 +214,7 @@ def _whereabouts(symptom: Symptom) -> list[str]:
         return wording.about_kernel(symptom.event)
     if are_opened(symptom.pair) and symptom.shape is Shape.SAME_INPUTS:
         kernel = first_differing_kernel(symptom.runs, symptom.pair)
-        outside = "So it begins in code that runs eagerly at a graph break, or in a tensor that is no argument."
+        outside = "So it begins in unrecorded code at a graph break, or in a tensor that is no argument."
         if kernel is None:
             return [f"Every kernel of the call agrees. {outside}"]
         where = wording.op_at(kernel.a.site.op, kernel.a.site.stack)

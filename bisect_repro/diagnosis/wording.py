@@ -89,6 +89,8 @@ def work(event: Event) -> str:
 
 
 def about_kernel(kernel: Event) -> list[str]:
+    if kernel.setting(Fact.AT_A_GRAPH_BREAK):
+        return [f"{kernel.site.op} runs eagerly, at a graph break of a compiled call."]
     fused = str(kernel.setting(Fact.FUSED_LINES) or "").splitlines()
     also = f" It fuses {listing(fused, 6)}." if fused else ""
     return [f"{kernel.site.op} is a kernel of the compiled {kernel.site.phase} pass.{also}"]

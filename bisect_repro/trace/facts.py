@@ -30,6 +30,7 @@ class Fact(StrEnum):
     GRAPH_CONSTANTS = "graph constants"
     GENERATED_CODE = "generated code"  # the digest of a kernel that a compiler wrote
     FUSED_LINES = "fused lines"  # every line that such a kernel computes, if there are several
+    AT_A_GRAPH_BREAK = "at a graph break"
     OWN_DRAWS = "compiler's random numbers"  # a compiled call draws otherwise than its ops would
     RACING_OP = "racing op"  # an op inside a compiled call that can race
 

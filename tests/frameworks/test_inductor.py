@@ -122,13 +122,24 @@ def test_a_changed_constant_is_named_with_its_line(contrast):
     assert finding.origin[0].source == "return torch.tanh(hidden * self.scale)"
 
 
-def test_a_difference_at_a_graph_break_is_not_put_on_a_kernel(contrast):
+def test_a_difference_at_a_graph_break_is_put_on_its_op(contrast):
     def shifted(faulty):
-        train(lambda: Squash(pause=torch.compiler.disable(lambda hidden: hidden + 1 + faulty)))
+        train(lambda: Squash(pause=torch.compiler.disable(lambda hidden: torch.empty(16).fill_(1 + faulty) + hidden)))
+
+    finding = only_finding(contrast(shifted), "config", 0)
+    assert finding.op == "aten.fill_"
+    assert "torch.compiler.disable" in finding.stack[0].source
+    assert "runs eagerly, at a graph break" in evidence(finding)
+
+
+def test_values_from_outside_at_a_graph_break_are_not_put_on_a_kernel(contrast):
+    def shifted(faulty):
+        shift = torch.frombuffer(bytearray([1 + faulty]), dtype=torch.uint8)
+        train(lambda: Squash(pause=torch.compiler.disable(lambda hidden: hidden + shift)))
 
     finding = only_finding(contrast(shifted), "unexplained", 0)
     assert finding.op == "torch.compile"
-    assert "runs eagerly at a graph break" in evidence(finding)
+    assert "aten.add at" in evidence(finding) and "is already given other values" in evidence(finding)
 
 
 def test_a_release_with_other_internals_gets_the_whole_call(record, monkeypatch):

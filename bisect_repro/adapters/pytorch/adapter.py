@@ -62,7 +62,7 @@ class FrameworkAdapter:
         self._mode: RecordingMode | None = None
         if observer.tracks_ops:
             self._mode = RecordingMode(observer, self._ops, self._generators, self._kernels)
-        self._inductor = Inductor(observer, self._models)
+        self._inductor = Inductor(observer, self._models, self._ops)
         self._layers = Layers(observer, self._models, self._state, self._generators, self._kernels)
         self._optimizers = Optimizers(observer, self._models, self._state, self._kernels)
         self._aside = context.shared.get(SteppingAside, lambda: SteppingAside(observer, self._optimizers))
@@ -103,6 +103,7 @@ class FrameworkAdapter:
             collectives.around_callbacks(observer, observer.in_future_callback)
             self._mode.install()
             self._inductor.install()
+            self._mode.while_muted = self._inductor.run_in_call
             TritonLaunches(observer, self._kernels).install()
 
     def _follow_graphs(self, backward: Backward) -> None:

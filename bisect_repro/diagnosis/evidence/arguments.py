@@ -10,6 +10,7 @@ from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.evidence.estimators import is_estimator_call
 from bisect_repro.diagnosis.evidence.programs import enclosing_call, is_whole_call
 from bisect_repro.trace.events import Kind, Role, Setting, Tag
+from bisect_repro.trace.facts import Fact
 
 _SAME_BUT_FOR_ROUNDING = 1e-6
 
@@ -53,7 +54,7 @@ def changed_arguments(runs: Runs, root: Root) -> ChangedArguments | None:
     call = enclosing_call(runs, pair)
     if call and (passed_on := _passed_on(call, root)):
         return ChangedArguments(call, passed_on)
-    is_one_kernel = pair.kind is Kind.OP or Tag.CUSTOM in pair.a.site.tags
+    is_one_kernel = pair.kind is Kind.OP or Tag.CUSTOM in pair.a.site.tags or pair.a.setting(Fact.AT_A_GRAPH_BREAK)
     if is_one_kernel and not (root.fork or root.untraced):
         return _if_any(pair, changes_of(pair) + _other_tensors(pair))
     return None

@@ -63,7 +63,7 @@ class CompiledCalls:
         for function in (*observer.context.generators.wrappers, private.is_compiled_call):
             private.hide_from_dynamo(function)
         observer.intercept(dynamo, private.DYNAMO_SWITCH, self._switch, wakes=_work_of_switch, lasting=True)
-        CompilerWork(observer, self._parts.mode, self._parts.aside).install()
+        CompilerWork(observer, self._parts.mode, self._parts.aside, self._parts.inductor).install()
 
     def _switch(self, original: Callable[[Any], Any], callback: Any) -> Any:
         frame = sys._getframe(2)

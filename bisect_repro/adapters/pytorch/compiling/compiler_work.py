@@ -7,6 +7,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from bisect_repro.adapters.pytorch import private
+from bisect_repro.adapters.pytorch.compiling.inductor.hooks import Inductor
 from bisect_repro.adapters.pytorch.compiling.stepping_aside import SteppingAside
 from bisect_repro.adapters.pytorch.observer import Observer
 from bisect_repro.adapters.pytorch.ops.dispatch import RecordingMode
@@ -16,7 +17,10 @@ from bisect_repro.recording.objects.inert import is_a
 
 
 class CompilerWork:
-    def __init__(self, observer: Observer, mode: RecordingMode | None, aside: SteppingAside) -> None:
+    def __init__(
+        self, observer: Observer, mode: RecordingMode | None, aside: SteppingAside, inductor: Inductor
+    ) -> None:
+        self._inductor = inductor
         self._observer = observer
         self._mode = mode
         self._aside = aside
@@ -63,7 +67,7 @@ class CompilerWork:
     def _compiling(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Iterator[Any]:
         """The compiler uses generators only while its cache is cold, which would tell equal runs apart."""
         private.forget_tensor_methods()
-        with self._observer.context.generators.pausing(), original(*args, **kwargs) as entered:
+        with self._observer.context.generators.pausing(), self._inductor.busy(), original(*args, **kwargs) as entered:
             yield entered
 
 

@@ -3,17 +3,13 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import torch
-
 from bisect_repro.adapters.pytorch.memory.layouts import PLAIN, Spec
 from bisect_repro.adapters.pytorch.ops.any_op import Visit
 from bisect_repro.adapters.pytorch.ops.catalog import Use
-from bisect_repro.adapters.pytorch.ops.op_sites import INTEGERS, OUTPUTS
+from bisect_repro.adapters.pytorch.ops.op_sites import OUTPUTS, is_option
 from bisect_repro.trace.events import Note
 
 _NUMBERS = frozenset({int, float})
-_OPTIONS = frozenset({type(None), bool, str, torch.dtype, torch.layout, torch.memory_format, torch.device})
-_OPTION_ITEMS = (frozenset[type](), INTEGERS, frozenset({bool}))
 _RESULTS = PLAIN | _NUMBERS | {type(None)}
 _READABLE = (Note.NONE, Note.PERMUTED, Note.IGNORED)
 
@@ -68,7 +64,7 @@ class Lesson:
     def _inputs(self, arguments: dict[str, Any]) -> Iterator[Operand]:
         for number, (name, value) in enumerate(arguments.items()):
             use = self.visit.info.uses[name]
-            if type(value) in _OPTIONS or (type(value) is list and set(map(type, value)) in _OPTION_ITEMS):
+            if is_option(value):
                 self.options.append(number)
             elif type(value) is list:
                 self.lists[number] = self._add(value)

@@ -59,6 +59,7 @@ class RecordingMode(QuietMode):
         self._shield: Shield | None = None
         self._pushed = False
         self.saver: OpSaver | None = None
+        self.while_muted: Callable[..., Any] | None = None  # runs an op within work that is recorded as a whole
 
     def __torch_dispatch__(
         self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
@@ -67,6 +68,8 @@ class RecordingMode(QuietMode):
         if self._here.task is not self._task and not self._observer.on_device_thread():
             return self._run_as_guest(op, args, kwargs, sys._getframe().f_back)
         if self._observer.muted or not self._recorder.active or private.is_jit_tracing():
+            if self.while_muted and not types:
+                return self.while_muted(op, args, kwargs, sys._getframe().f_back)
             return run_op(op, *args, **kwargs)
         move, caller = self._steps.ahead.move, sys._getframe().f_back
         if move and move.op is op and not has_torch_function(args):

@@ -17,6 +17,8 @@ from bisect_repro.trace.facts import Fact
 
 OUTPUTS = object()  # in an op's key, separates what it was given from what it made
 INTEGERS = frozenset({int})  # a list of these is one argument, and any other list is several
+_OPTIONS = frozenset({type(None), bool, str, torch.dtype, torch.layout, torch.memory_format, torch.device})
+_OPTION_ITEMS = (frozenset[type](), INTEGERS, frozenset({bool}))
 _TO_NUMBER = ("_local_scalar_dense", "item")
 # These conversions are no ops, so only the line shows them.
 _TO_PYTHON = re.compile(r"\.(numpy|tolist|asarray|array)\(")
@@ -32,6 +34,11 @@ class SiteParts(NamedTuple):
     state: settings.CommonState
     kernel: Settings
     partial: bool
+
+
+def is_option(value: Any) -> bool:
+    """Whether an op's argument is a plain value that has no slot in its event."""
+    return type(value) in _OPTIONS or (type(value) is list and set(map(type, value)) in _OPTION_ITEMS)
 
 
 def build_site(parts: SiteParts, key: Sequence[Any], arguments: Mapping[str, Any], via: str, digests: Digests) -> Site:

@@ -17,6 +17,7 @@ from bisect_repro.diagnosis.rule import rule
 from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
 from bisect_repro.trace.advice import Topic
 from bisect_repro.trace.events import Event, Holds, Kind, Phase, Role
+from bisect_repro.trace.facts import Fact
 
 _TRAINED = (Holds.PARAMETER, Holds.BUFFER, Holds.OPTIMIZER)
 _MOST_DIGITS_TYPED = 4
@@ -35,7 +36,7 @@ class OtherArgument(NamedTuple):
         if symptom.by_hand:
             fix = f"Find where {names} at {line} comes from, and make it the same in both runs."
             return Story(f"the runs differ in {names}", evidence, [fix])
-        if work.kind is Kind.CALL:
+        if work.kind is Kind.CALL and not work.a.setting(Fact.AT_A_GRAPH_BREAK):
             fix = f"Give {op} the same {names} in both runs at {line}."
         else:
             fix = f"Find where the value used at {line} comes from, and make it the same in both runs."

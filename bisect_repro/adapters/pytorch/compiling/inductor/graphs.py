@@ -18,7 +18,7 @@ from bisect_repro.trace.events import Kind, Phase, Settings, Site, Stack, Tag, b
 from bisect_repro.trace.facts import Fact
 
 _SCATTERS = re.compile(r"index_put|scatter|index_add|embedding_dense_backward|masked_index_put")
-_INSIDE = frozenset({Tag.SHADOW, Tag.COMPILED})
+INSIDE = frozenset({Tag.SHADOW, Tag.COMPILED})
 
 
 class Anchor(NamedTuple):
@@ -100,7 +100,7 @@ class Graph:
             computing = [node for node in nodes if not node.moves_values] or nodes
             racing = [node for node in nodes if launch.adds_atomically and _SCATTERS.search(node.op)]
             shown = self._with_a_place(racing or computing)
-            tags = _INSIDE.union(*(kinds_of(node.short_op.rpartition(".")[2]) for node in computing))
+            tags = INSIDE.union(*(kinds_of(node.short_op.rpartition(".")[2]) for node in computing))
             site = self._site(
                 Kind.CALL, launch.name, shown, shown.layers[-1] if shown and shown.layers else None, placing
             )
@@ -127,7 +127,7 @@ class Graph:
     def _site(self, kind: Kind, op: str, node: Node | None, layer: Layer | None, placing: Placing) -> Site:
         where = self._stacks.within(placing.caller, node.lines if node else [])
         module, model = _place_of(layer, placing)
-        return Site(kind, op, self._phase, (), where.frames, module, model, tags=_INSIDE, library=where.library)
+        return Site(kind, op, self._phase, (), where.frames, module, model, tags=INSIDE, library=where.library)
 
     def _fused_lines(self, nodes: list[Node], placing: Placing) -> Settings:
         places = (self._stacks.within(placing.caller, node.lines) for node in nodes if node.lines)

@@ -1,9 +1,9 @@
 """Draws a chart of each graph as it is compiled, and listens to its kernels when it runs in a recorded call."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 from weakref import ref
 
@@ -11,12 +11,15 @@ from xxhash import xxh3_64_hexdigest
 
 from bisect_repro.adapters.pytorch import private as torch_private
 from bisect_repro.adapters.pytorch.compiling.inductor import chart, private
+from bisect_repro.adapters.pytorch.compiling.inductor.graph_breaks import EagerOps
 from bisect_repro.adapters.pytorch.compiling.inductor.graphs import Graph, Placing
 from bisect_repro.adapters.pytorch.compiling.inductor.kernels import GraphRun, memory_for_kernels
 from bisect_repro.adapters.pytorch.compiling.inductor.launches import Wrapper, listening
 from bisect_repro.adapters.pytorch.compiling.inductor.saver import KernelSaver
 from bisect_repro.adapters.pytorch.model.models import Models
 from bisect_repro.adapters.pytorch.observer import Observer
+from bisect_repro.adapters.pytorch.ops.inner_ops import run_op
+from bisect_repro.adapters.pytorch.ops.op_events import OpEvents
 from bisect_repro.recording.core.stacks import Node
 from bisect_repro.trace.events import Settings, Site, Stack, Tag
 from bisect_repro.trace.facts import Fact
@@ -38,12 +41,15 @@ class _Call(NamedTuple):
 
 
 class Inductor:
-    def __init__(self, observer: Observer, models: Models) -> None:
+    def __init__(self, observer: Observer, models: Models, ops: OpEvents) -> None:
+        self._ops = ops
         self.saver: KernelSaver | None = None
         self._observer = observer
         self._models = models
         self._memory = memory_for_kernels(observer)
+        self._eager = EagerOps(observer, self._memory)
         self._call: _Call | None = None
+        self._is_busy = False  # with a graph, or with compiling one
         self._opened: dict[int, tuple[ref[Any], Graph | str]] = {}  # by the identity of the compiler's object
         self._placings: dict[int, Placing] = {}  # of forward graphs, by the number of their autograd node
         self._outlined: set[str] = set()
@@ -83,6 +89,7 @@ class Inductor:
             setattr(graph, _CHART, private.draw_chart(args[1], getattr(args[1], _KERNELS, [])).encode())
 
     def begin_call(self, caller: Node) -> None:
+        self._memory.epoch += 1  # anything may have run since the last call
         self._call = _Call(caller, []) if self._observer.tracks_ops else None
 
     def end_call(self) -> GraphsRun:
@@ -112,9 +119,33 @@ class Inductor:
                 run = self._begin_run(self._call, compiled, inputs)
         outer, listening.listener = listening.listener, run.launch if run else None
         try:
-            return original(compiled, inputs)
+            with self.busy():
+                return original(compiled, inputs)
         finally:
             listening.listener = outer
+
+    @contextmanager
+    def busy(self) -> Iterator[None]:
+        """Ops in this block are the compiler's, and not the user's."""
+        was_busy, self._is_busy = self._is_busy, True
+        try:
+            yield
+        finally:
+            self._is_busy = was_busy
+
+    def run_in_call(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType | None) -> Any:
+        """Run an op that the mode does not record. If it comes at a graph break, record it as part of the call."""
+        observer, info, inputs = self._observer, None, None
+        if self._call and not self._is_busy and observer.recorder.active and not private.runs_a_graph(caller):
+            with observer.guard:
+                info = self._ops.info_of(op)
+                if info and info.needs_values:
+                    inputs = self._eager.read_inputs(info, args, kwargs)
+        result = run_op(op, *args, **kwargs)
+        if info and inputs is not None:
+            with observer.guard:
+                self._eager.record(info, info.named(args, kwargs), inputs, result, caller)
+        return result
 
     def _begin_run(self, call: _Call, compiled: Any, inputs: Sequence[Any]) -> GraphRun | None:
         known = self._opened.get(id(compiled))
@@ -124,7 +155,8 @@ class Inductor:
         if isinstance(graph, str):
             self._observer.recorder.gaps.blind_spot(_AS_A_WHOLE.format(graph))
             return None
-        self._observer.recorder.gaps.blind_spot(_BETWEEN_GRAPHS)
+        if not graph.chart.backward and torch_private.top_mode() is None:  # older releases need the mode off
+            self._observer.recorder.gaps.blind_spot(_BETWEEN_GRAPHS)
         placing = self._place(graph, inputs, call.caller)
         call.graphs.append((graph, placing))
         if self.saver:
@@ -162,3 +194,6 @@ class Inductor:
 
     def forget(self) -> None:
         self._memory.forget()
+
+
+torch_private.hide_from_dynamo(Inductor.run_in_call, with_what_it_calls=True)

@@ -3,7 +3,7 @@
 import operator
 import re
 import sys
-from types import FunctionType, MethodType
+from types import FrameType, FunctionType, MethodType
 from typing import Any
 
 import torch
@@ -159,3 +159,8 @@ def tuning_of(kernel_run: Any) -> str | None:
     """The configuration that autotuning chose for a Triton kernel, given its bound `run`."""
     launchers: list[Any] = getattr(getattr(kernel_run, "__self__", None), "launchers", [])
     return str(launchers[0].config) if len(launchers) == 1 else None
+
+
+def runs_a_graph(frame: FrameType | None) -> bool:
+    """Whether a frame is the Python code of a traced graph, which other back ends than Inductor run op by op."""
+    return frame is not None and frame.f_code.co_filename.startswith("<eval_with_key>")
