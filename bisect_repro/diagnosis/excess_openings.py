@@ -154,5 +154,6 @@ def _against_limit(excess: Excess) -> str:
     """How the first error that is too large stands to those before it."""
     limit, before = excess.measured.limit, excess.drift.error_before
     if not before:
-        return f"The limit is {limit:.0e}, and no tensor before it has any error."
+        tensor = "measured tensor" if excess.drift.unmeasured else "tensor"
+        return f"The limit is {limit:.0e}, and no {tensor} before it has any error."
     return f"The limit is {limit:.0e}, and the largest error before it was {before:.1e}."

@@ -13,13 +13,15 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 import torch
-from support import batch
+from support import batch, only_finding
 from torch import nn
 
+import bisect_repro
 from bisect_repro.adapters.pytorch.learning.learner import Learner
 from bisect_repro.adapters.pytorch.memory.digests import Digests
 from bisect_repro.adapters.pytorch.ops.any_op import AnyOp
 from bisect_repro.recording.core.sketches import Sketches
+from bisect_repro.trace.events import Kind
 from bisect_repro.trace.layout import Form
 from bisect_repro.trace.notes import MadeNotFinite
 from bisect_repro.trace.reader import Reader
@@ -299,3 +301,31 @@ def test_an_update_that_raises_leaves_nothing_stale(both_ways, monkeypatch):
             model.weight.detach().sum()
 
     assert both_ways(train) > 0.3
+
+
+class Scale(nn.Module):
+    def forward(self, values):
+        return values * self.factors.pop()
+
+
+def test_a_long_run_measures_inner_layers_only_now_and_then_and_still_names_the_op(record):
+    def train(late_factor):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(16, 16), Scale(), nn.Linear(16, 16))
+        Scale.factors = [late_factor] * 9 + [1.0] * 103
+        optimizer = torch.optim.SGD(model.parameters(), 0.01)
+        for _ in range(112):
+            optimizer.zero_grad()
+            model(torch.randn(8, 16)).square().mean().backward()
+            optimizer.step()
+
+    a, b = (record(train, factor, budget=0) for factor in (1.0, 1.5))
+    with Reader(a) as run:
+        layers = {step: list(run.events(step, Kind.LAYER)) for step in (99, 101, 110)}
+        measured = {step: [run.sketch(each.operands[-1]) is not None for each in layers[step]] for step in layers}
+    assert measured == {99: [True] * 4, 101: [False, False, False, True], 110: [True] * 4}
+    finding = only_finding(bisect_repro.compare(a, b), "config", 103)
+    assert (finding.op, finding.module) == ("aten.mul", "1")
+    tolerant = bisect_repro.compare(a, b, tolerant=True)
+    assert tolerant.verdict == "diverged"
+    assert "no measured tensor before it" in " ".join(tolerant.findings[0].evidence)
