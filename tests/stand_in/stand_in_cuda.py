@@ -49,7 +49,6 @@ torch.cuda.device_count = lambda: 1
 torch.cuda.current_device = lambda: 0
 torch.cuda._exchange_device = torch.cuda._maybe_exchange_device = lambda _: 0
 torch._C._cuda_getDevice = lambda: 0
-torch._C._cuda_getCurrentRawStream = lambda _: 0
 torch._C._cuda_synchronize = lambda: None
 torch.cuda.is_bf16_supported = lambda *_, **__: True
 torch.cuda.default_generators = (torch.default_generator,)

@@ -9,13 +9,14 @@ from support import only_finding, sources
 from torch import nn
 
 import bisect_repro
+from bisect_repro.adapters.pytorch import private
 from bisect_repro.trace.reader import Reader
 
 
 @pytest.fixture
 def stream(monkeypatch):
     current = [0]
-    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: current[0])
+    monkeypatch.setattr(private, "current_stream", lambda _: current[0])
     return current
 
 

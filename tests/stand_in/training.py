@@ -15,6 +15,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import bisect_repro
+from bisect_repro.adapters.pytorch.learning.learner import Learner
+from bisect_repro.adapters.pytorch.ops.any_op import AnyOp
 from bisect_repro.trace.reader import Reader
 
 
@@ -252,3 +254,25 @@ def test_no_tensor_is_kept_alive_while_it_waits_to_be_digested():
         gc.collect()
         assert storage() is None
     assert Path("a.h5").exists()
+
+
+def test_a_learned_step_on_the_device_has_the_events_of_one_recorded_in_full(record, monkeypatch):
+    def program():
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(8, 64), nn.ReLU(), nn.LayerNorm(64), nn.Linear(64, 8)).cuda()
+        optimizer = torch.optim.Adam(model.parameters(), foreach=True)
+        for _ in range(8):
+            in_full.clear()
+            optimizer.zero_grad()
+            model(torch.ones(4, 8).cuda()).square().mean().backward()
+            optimizer.step()
+
+    in_full, end, paths, counts = [], AnyOp.end, [], []
+    monkeypatch.setattr(AnyOp, "end", lambda *given: in_full.append(None) or end(*given))
+    for _ in range(2):
+        paths.append(record(program))
+        counts.append(len(in_full))
+        monkeypatch.setattr(Learner, "learn", lambda *_: None)
+    assert counts[0] < counts[1] / 10
+    with Reader(paths[0]) as learned, Reader(paths[1]) as general:
+        assert list(map(learned.event, range(learned.count))) == list(map(general.event, range(general.count)))

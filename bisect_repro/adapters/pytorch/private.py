@@ -322,8 +322,8 @@ def describe_object(argument: str, value: Any) -> str:
 
 
 def current_stream(gpu: int) -> int:
-    """Its handle. The public call builds an object, and this runs several times for each op."""
-    return torch._C._cuda_getCurrentRawStream(gpu)
+    """Its number. The public call checks its argument in Python, and this runs several times for each op."""
+    return torch._C._accelerator_getStream(gpu).stream_id
 
 
 def raw_view(tensor: torch.Tensor) -> torch.Tensor:

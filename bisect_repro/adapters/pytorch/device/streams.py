@@ -7,7 +7,7 @@ from bisect_repro.adapters.pytorch.memory.layouts import Layout
 from bisect_repro.trace.events import Settings
 from bisect_repro.trace.facts import Fact
 
-Stream = int | None  # its handle, which is 0 for a GPU's default stream. None for the host and for other devices
+Stream = int | None  # its number, which is 0 for a GPU's default stream. None for the host and for other devices
 
 
 def current_stream(layout: Layout) -> Stream:
