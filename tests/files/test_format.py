@@ -38,7 +38,7 @@ def test_a_capture_of_every_format_version_opens_whole(version):
 
 def test_the_digest_of_a_step_does_not_depend_on_when_commits_fell(record, monkeypatch):
     usual = record(fit)
-    monkeypatch.setattr("bisect_repro.recording.core.commits.MAX_PENDING_EVENTS", 3)
+    monkeypatch.setattr("bisect_repro.recording.core.commits._MAX_PENDING_EVENTS", 3)
     eager = record(fit)
     with h5py.File(usual) as a, h5py.File(eager) as b:
         assert len(b["commits"]) > len(a["commits"])

@@ -74,7 +74,7 @@ class Learner:
         known.visits += 1
         # Many a site is never seen again, and one with long lists takes many calls to repay its compiling.
         is_early = known.visits <= min(1 + len(known.site.slots) // _SLOTS_FOR_A_VISIT, _MOST_VISITS)
-        if is_early or not visit.info.is_regular(kwargs):
+        if is_early or not visit.info.is_regular(visit.info.named(args, kwargs)):
             return
         kinds = *map(_kind_of, args), *map(_kind_of, kwargs.values()), *kwargs
         if kinds not in known.moves:

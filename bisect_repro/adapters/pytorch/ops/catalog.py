@@ -154,10 +154,10 @@ class OpInfo:
         leaves_memory_unfilled = self.allocates or self.scratch_outputs or self.reshapes_in_place
         return bool(self.random or self.in_cudnn_rnn or leaves_memory_unfilled or self.base in _NEVER_REGULAR)
 
-    def is_regular(self, kwargs: dict[str, Any]) -> bool:
+    def is_regular(self, arguments: dict[str, Any]) -> bool:
         """Whether a call reads and writes just what `uses` says, has done so when it returns, and does nothing else."""
         # A beta of 0 makes the op ignore an input, and a copy that does not block ends later.
-        return not (self._needs_care or (self.has_beta and "beta" in kwargs) or kwargs.get("non_blocking"))
+        return not (self._needs_care or (self.has_beta and "beta" in arguments) or arguments.get("non_blocking"))
 
     def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         return dict(zip(self.argument_names, args, strict=False)) | kwargs
