@@ -68,7 +68,7 @@ class Memory:
         storage, geometry = located
         block = self.blocks.get(id(storage))
         view = block.views.get(geometry) if block is not None else None
-        if block is not None and block.stream is not None and block.is_on_another_stream(geometry[1]):
+        if block is not None and block.is_on_another_stream(geometry[1]):
             if not settled:
                 is_known = view is not None and view.spec[1] is _NONE
                 return view if view and is_known else View(0, (geometry[1], _IGNORED), block.writer, 0, block.derived)
@@ -274,10 +274,7 @@ class Memory:
 
     def made(self, storage: torch.UntypedStorage, layout: Layout, digest: int, derived: bool, event: int) -> None:
         """The usual case of `produced`: an op has filled new memory, in row-major order."""
-        block = self._new_block(storage, layout, False, derived)
-        block.writer = block.last_event = event
-        block.dense = 0, layout.nbytes, digest, self.epoch
-        block.views[layout.whole] = View(digest, layout.plain, event, self.epoch, derived)
+        self.refilled(self._new_block(storage, layout), layout, digest, derived, event)
 
     def viewed(self, tensor: torch.Tensor, layout: Layout, event: int) -> int | None:
         """The usual case of `produced` for a view with no gaps, which gives its digest. None for any other case."""
@@ -297,7 +294,7 @@ class Memory:
         return digest
 
     def refilled(self, block: Block, layout: Layout, digest: int, derived: bool, event: int) -> None:
-        """The usual case of `wrote`: an op has read all of a block in row-major order, and written all of it."""
+        """The usual case of `wrote`: an op has written all of a block, in row-major order."""
         block.derived = derived = derived or block.derived
         block.outside = False
         block.writer = block.last_event = event

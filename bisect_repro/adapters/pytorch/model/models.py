@@ -14,14 +14,14 @@ from bisect_repro.adapters.pytorch import private
 from bisect_repro.adapters.pytorch.observer import is_tensor
 from bisect_repro.recording.core.recorder import Scope
 from bisect_repro.recording.objects.heap import instances_of, with_subclasses
-from bisect_repro.recording.objects.inert import is_a, length
+from bisect_repro.recording.objects.inert import all_of_type, is_a, length
 from bisect_repro.recording.objects.named import leaves
 from bisect_repro.trace.events import Holds, bare_path
 
 _MAX_SEARCHES = 8
 _MAX_ATTRIBUTE_TENSORS = 64
 _CONTAINERS = (list, tuple, dict)
-_SETTINGS = frozenset({int, float, bool, str, type(None)})
+_SETTINGS = (int, float, bool, str, type(None))  # no set, which would hash the class of the user's object
 _PARAMETER = Holds.PARAMETER
 
 
@@ -70,7 +70,7 @@ def _own_state(module: nn.Module) -> list[tuple[str, Any, Holds]]:
     attributes = vars(module)
     for name in sorted(attributes.keys() - private.BOOKKEEPING):
         value = attributes[name]
-        if type(value) in _SETTINGS or (type(value) is tuple and _SETTINGS.issuperset(map(type, value))):
+        if type(value) in _SETTINGS or (type(value) is tuple and all_of_type(value, int)):
             continue
         # A long list is a log or a data set, not state.
         if is_tensor(value) or (is_a(value, _CONTAINERS) and length(value) <= _MAX_ATTRIBUTE_TENSORS):

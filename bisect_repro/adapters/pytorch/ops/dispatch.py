@@ -83,7 +83,7 @@ class RecordingMode(QuietMode):
     ) -> Any:
         if types and any(map(private.is_distributed, types)):
             return NotImplemented  # it comes back as ops on this rank's shard, and collectives
-        if private.working_out_shapes() or not self._recorder.active or id(op) in self._events.unrecorded:
+        if private.working_out_shapes() or id(op) in self._events.unrecorded:
             return run_op(op, *args, **kwargs)
         return self._record(op, run_op, args, kwargs, caller)
 
