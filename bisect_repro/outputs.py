@@ -119,3 +119,8 @@ def say(text: str) -> None:
         stream.flush()
         if not redirected:  # past its buffer, where a failed write would fail again at exit
             os.write(stream.fileno(), line.encode(stream.encoding, "backslashreplace"))
+
+
+def cache_folder() -> Path:
+    """Where we keep what is built on first use."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "bisect-repro")

@@ -1,6 +1,5 @@
 """What the launcher asks of the processes it starts. It travels as a file in a spool folder that they all share."""
 
-import itertools
 import json
 import os
 import platform
@@ -160,22 +159,26 @@ class Plan:
     def save(self, spool: Path) -> None:
         (spool / "plan.json").write_text(json.dumps(asdict(self)))
 
-    def claim_output(self, spool: Path, part: Path, rank: int = 0, thread: tuple[int, ...] = ()) -> None:
-        """Move a capture to its rank's output or, if another has taken that, beside it.
+    def claim_output(
+        self, spool: Path, part: Path, rank: int = 0, thread: tuple[int, ...] = (), process: int | None = None
+    ) -> Path:
+        """Move a capture to its rank's output or, if another has taken that, beside it. Returns its new path.
 
         `thread` is its thread's place in the order of starts, and empty for the first thread of a process.
         """
         first = _sibling(Path(self.output), f"rank{rank}") if rank else Path(self.output)
-        for number in itertools.count(1):
+        number = 0
+        while True:
+            number += 1
             if any(os.path.lexists(further_name(first, kind, number)) for kind in _KINDS):
                 continue
-            claim = Claim(str(first), number, (os.getpid(), *thread))
+            claim = Claim(str(first), number, (process or os.getpid(), *thread))
             try:
                 claim.save(spool / f"claim-{rank}-{number}", "x")
             except FileExistsError:
                 continue
             os.replace(part, claim.path)
-            return
+            return claim.path
 
     @classmethod
     def load(cls, spool: Path) -> Self:

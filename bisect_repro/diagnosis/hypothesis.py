@@ -1,7 +1,7 @@
 """What a rule proposes: a cause, the facts that speak for it, and how well they do."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from typing import NamedTuple, Protocol
 
@@ -52,6 +52,7 @@ class Suspect:
     generator: str
     made_at: Stack = ()
     seeding: str = ""
+    via: str = field(default="", compare=False)  # the library function that seeded it
 
 
 @dataclass(frozen=True)

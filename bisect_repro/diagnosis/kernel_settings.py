@@ -15,7 +15,7 @@ from bisect_repro.diagnosis.evidence.settings import (
 )
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
 from bisect_repro.diagnosis.openings import same_inputs
-from bisect_repro.diagnosis.remedy import Paste, Remedy, SettingIs, from_recipe
+from bisect_repro.diagnosis.remedy import Paste, Remedy, RunsShare, SettingIs, Variable, from_recipe
 from bisect_repro.diagnosis.symptom import Shape, Symptom
 from bisect_repro.plan import Snippet
 from bisect_repro.trace.events import Kind, Phase, Setting, Tag
@@ -58,11 +58,17 @@ def remedies_for(symptom: Symptom, cause: Cause, settings: Sequence[DifferingSet
     """The adapter's own recipes against a cause or, if it has none, the first run's value of each setting."""
     remedies = [from_recipe(cause, recipe) for recipe in symptom.advice.recipes(cause)]
     if not remedies:
-        remedies = [_first_runs_value(setting) for setting in settings if setting.influence.module]
-    return tuple(remedies)
+        remedies = [_first_runs_value(setting) for setting in settings if _can_be_set(setting)]
+    return tuple(dict.fromkeys(remedies))
+
+
+def _can_be_set(setting: DifferingSetting) -> bool:
+    return bool(setting.influence.module or setting.influence.variable)
 
 
 def _first_runs_value(setting: DifferingSetting) -> Remedy:
+    if name := setting.influence.variable:
+        return Remedy(setting.cause, f"{name}={setting.a}", Variable(name, str(setting.a)), RunsShare(setting.fact))
     snippet = Snippet(setting.influence.module, f"{setting.influence.imports}\n{setting.fix()}")
     return Remedy(setting.cause, setting.fix(), Paste(snippet), SettingIs(setting.fact, setting.a))
 

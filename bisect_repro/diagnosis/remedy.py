@@ -26,7 +26,7 @@ class Paste(NamedTuple):
 
 
 class Variable(NamedTuple):
-    """An environment variable to start Python with."""
+    """An environment variable to start the program with."""
 
     name: str
     value: str
@@ -207,7 +207,7 @@ class Remedy:
         if edit := self.edit():
             return [edit]
         if isinstance(self.change, Variable):
-            return [f"Start Python with {self.change.name}={self.change.value}."]
+            return [f"Start the program with {self.change.name}={self.change.value}."]
         assert isinstance(self.change, Paste)
         return self.change.statements
 
@@ -218,6 +218,8 @@ FIXED_HASH_SEED = Remedy(
 
 
 def from_recipe(cause: Cause, recipe: Recipe) -> Remedy:
+    if recipe.variable:
+        return Remedy(cause, recipe.name, Variable(*recipe.variable))
     narrowing = Snippet(recipe.module, recipe.narrowing) if recipe.narrowing else None
     effect = SettingIs(*recipe.sets) if recipe.sets else None
     return Remedy(cause, recipe.name, Paste(Snippet(recipe.module, recipe.paste), narrowing), effect)

@@ -1,4 +1,4 @@
-"""Imports the streams that a command writes, while it runs."""
+"""Imports the streams and feeds that a command writes, while it runs."""
 
 import contextlib
 import threading
@@ -30,7 +30,7 @@ def following_streams(spool: Spool, plan: Plan, meanwhile: Callable[[], object])
             finished = False
             while not finished:
                 finished = done.wait(_POLL)
-                for stream in sorted(set(spool.streams.glob("*.jsonl")) - set(imports)):
+                for stream in sorted({*spool.streams.glob("*.jsonl"), *spool.feeds.glob("*.feed")} - set(imports)):
                     imports[stream] = threads.submit(_follow, stream, plan, spool.folder, done)
 
         try:
@@ -45,6 +45,8 @@ def following_streams(spool: Spool, plan: Plan, meanwhile: Callable[[], object])
 
 
 def _follow(stream: Path, plan: Plan, folder: Path, done: threading.Event) -> None:
+    from bisect_repro.feeds.following import follow_feed
     from bisect_repro.stream.importing import follow_stream
 
-    follow_stream(stream, plan, folder, done)
+    follow = follow_feed if stream.suffix == ".feed" else follow_stream
+    follow(stream, plan, folder, done)

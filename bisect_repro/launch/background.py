@@ -10,6 +10,7 @@ from pathlib import Path
 
 from bisect_repro.errors import RunError
 from bisect_repro.launch.command import keeping_hook
+from bisect_repro.launch.hooks import with_hooks
 from bisect_repro.protection.guard import KEEPER, Guard
 from bisect_repro.protection.orders import TIME_TO_END
 
@@ -25,6 +26,7 @@ def run_logged(
     guard: Guard | None = None,
 ) -> int:
     """Returns the exit status, or minus the signal. The command is ended as soon as `give_up` is true."""
+    environment = with_hooks(command, environment)
     command, order = keeping_hook(command), b""
     if guard:
         order = guard.order(command, environment)

@@ -11,6 +11,7 @@ from pathlib import Path
 from bisect_repro.errors import RunError
 from bisect_repro.launch.command import keeping_hook
 from bisect_repro.launch.ended import Ended
+from bisect_repro.launch.hooks import with_hooks
 from bisect_repro.launch.taps import Taps
 from bisect_repro.launch.witness import Witness
 from bisect_repro.plan import SPOOL_VARIABLE
@@ -21,6 +22,7 @@ _FORWARDED = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 def run_in_foreground(command: Sequence[str], environment: Mapping[str, str]) -> Ended:
     """Run a command to its end."""
     numbers = _signals_to_forward()
+    environment = with_hooks(command, environment)
     forwarder = _Forwarder()
     with _handling(numbers, forwarder.receive), Taps(Path(environment[SPOOL_VARIABLE])) as taps:
         stdout, stderr = taps.descriptors.get(1), taps.descriptors.get(2)

@@ -9,6 +9,7 @@ from typing import Self
 
 from bisect_repro.errors import UsageError
 from bisect_repro.launch.clients import stream_variables
+from bisect_repro.launch.hooks import feed_variables
 from bisect_repro.outputs import make_work_folder
 from bisect_repro.plan import SPOOL_VARIABLE, STARTED, WORKER_SUFFIX, Claim, Plan
 
@@ -28,8 +29,9 @@ class Spool:
         self.folder = make_work_folder(self._output)
         try:
             self._plan.save(self.folder)
-            self.streams = self.folder / "streams"
+            self.streams, self.feeds = self.folder / "streams", self.folder / "feeds"
             self.streams.mkdir()
+            self.feeds.mkdir()
         except OSError as error:
             self.__exit__()
             raise UsageError(f"Cannot write {self._output}: {error.strerror}.") from error
@@ -40,17 +42,18 @@ class Spool:
 
     def environment(self) -> dict[str, str]:
         ours = {"PYTHONPATH": search_path(os.environ.get("PYTHONPATH")), SPOOL_VARIABLE: str(self.folder)}
-        return {**os.environ, **ours, **stream_variables(self._plan, self.streams)}
+        foreign = stream_variables(self._plan, self.streams) | feed_variables(self._plan, self.feeds)
+        return {**os.environ, **ours, **foreign}
 
     def claimed(self) -> list[Path]:
         """The captures of the processes and threads that trained."""
-        paths = (claim.path for claim in self._claims().values())
+        paths = (claim.path for claim in self._claims().values() if claim.path.is_file())
         return sorted(paths, key=lambda path: (path != self._output, len(path.name), path))
 
     def _claims(self) -> dict[Path, Claim]:
-        """The claims whose captures exist, by the file that holds each claim."""
+        """By the file that holds each claim. Its capture may have been withdrawn since."""
         claims = {file: Claim.load(file) for file in self.folder.glob("claim-*")}
-        return {file: claim for file, claim in claims.items() if claim and os.path.isfile(claim.path)}
+        return {file: claim for file, claim in claims.items() if claim}
 
     def settle_names(self, trains: Callable[[Path], bool]) -> None:
         """Processes race for the names. Hand them out again: those that train first, in the order that they started."""
@@ -62,9 +65,12 @@ class Spool:
                 self._renumber(claims, trains)
 
     def _renumber(self, claims: dict[Path, Claim], trains: Callable[[Path], bool]) -> None:
-        ordered = sorted(claims, key=lambda file: (not trains(claims[file].path), claims[file].order))
         numbers = sorted(claim.number for claim in claims.values())
-        moving = {file: number for file, number in zip(ordered, numbers, strict=True) if claims[file].number != number}
+        for file in [file for file, claim in claims.items() if not claim.path.is_file()]:
+            del claims[file]
+            file.unlink()
+        ordered = sorted(claims, key=lambda file: (not trains(claims[file].path), claims[file].order))
+        moving = {file: number for file, number in zip(ordered, numbers, strict=False) if claims[file].number != number}
         for file, number in moving.items():
             os.replace(claims[file].path, self.folder / f"moving-{number}")
         for file, number in moving.items():
@@ -90,12 +96,12 @@ class Spool:
         for note in self.folder.glob("failed-*"):
             return f"The recording failed at its start: {note.read_text(errors='replace') or 'the disk is full'}"
         streamed = any(self.streams.glob("*.jsonl"))
-        if not (streamed or (self.folder / STARTED).exists()):
+        if not (streamed or any(self.feeds.iterdir()) or (self.folder / STARTED).exists()):
             return (
                 "No Python process loaded the recorder, and no other program wrote a stream. Python loads it through "
                 "PYTHONPATH, so drop Python's -I, -E or -S flag, and have any wrapper add to the variable, "
                 "as in PYTHONPATH=src:$PYTHONPATH. "
-                "A Julia or Java program must call its client: see `bisect-repro client`. "
+                "For Java or Julia, the command or its shell script must name java, mvn, gradle or julia. "
                 "For a container, run bisect-repro inside it."
             )
         if self._plan.options.steps:
@@ -103,6 +109,6 @@ class Spool:
         if streamed:
             return "The command started a stream and wrote no tensor to it."
         return (
-            "The script printed nothing, wrote no file, and ran no op or model of PyTorch, JAX, TensorFlow or "
-            "scikit-learn. Have it print or save its result. If it does, have it end without os._exit."
+            "The script printed nothing, wrote no file, and ran no op or model of a framework that is recorded. "
+            "Have it print or save its result. If it does, have it end without os._exit."
         )

@@ -10,14 +10,25 @@ from bisect_repro.protection.store import is_within
 _COMPILERS = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "CUDA_CACHE_PATH")
 _MORE_COMPILERS = ("JAX_COMPILATION_CACHE_DIR", "NUMBA_CACHE_DIR", "PYTHONPYCACHEPREFIX")
 _DOWNLOADS = ("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_XET_CACHE", "TORCH_HOME", "PIP_CACHE_DIR", "UV_CACHE_DIR")
-_IN_USERS_CACHE = ("huggingface/hub", "huggingface/xet", "torch", "torch_extensions", "matplotlib", "pip", "uv")
+_OF_THE_JVM = (".javacpp/cache", ".m2/repository", ".m2/wrapper", ".gradle/caches", ".gradle/wrapper")
+_IN_HOME = (".triton", ".nv", ".julia/compiled", ".julia/logs", *_OF_THE_JVM)
+_IN_USERS_CACHE = (
+    "bisect-repro",
+    "huggingface/hub",
+    "huggingface/xet",
+    "torch",
+    "torch_extensions",
+    "matplotlib",
+    "pip",
+    "uv",
+)
 # The caches below the folder that each variable names.
 VARIABLES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys((*_COMPILERS, *_MORE_COMPILERS, *_DOWNLOADS), (".",)),
     "HF_HOME": ("hub", "xet"),
     "TRITON_HOME": (".triton",),
     "XDG_CACHE_HOME": _IN_USERS_CACHE,
-    "HOME": (".triton", ".nv", ".julia/compiled", ".julia/logs", *(f".cache/{name}" for name in _IN_USERS_CACHE)),
+    "HOME": (*_IN_HOME, *(f".cache/{name}" for name in _IN_USERS_CACHE)),
 }
 
 

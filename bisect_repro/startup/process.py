@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING
 from bisect_repro.plan import STARTED, STOPPED, WORKER_SUFFIX, Plan, process_name
 from bisect_repro.recording.hooking.patches import Patches
 from bisect_repro.recording.results.marks import Marks, Moment
+from bisect_repro.recording.stopping import Stopper
 from bisect_repro.startup import interventions
 from bisect_repro.startup.endings import Ending
 from bisect_repro.startup.session import Session
-from bisect_repro.startup.stopping import Stopper
 
 if TYPE_CHECKING:
     from bisect_repro.startup.recording import Recording

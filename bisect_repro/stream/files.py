@@ -8,7 +8,7 @@ import os
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +24,7 @@ class MissingBytesError(LineError):
     """In a stream that has no end, these are bytes that the writer did not live to write."""
 
 
-class _Growing(io.RawIOBase):
+class Growing(io.RawIOBase):
     """A file whose end counts only once its writer is done."""
 
     def __init__(self, path: Path, done: threading.Event) -> None:
@@ -55,10 +55,28 @@ class _Growing(io.RawIOBase):
         super().close()
 
 
+class Space:
+    """Punches a hole where a file has been read, so that a long run does not fill the disk."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._released = 0
+
+    def give_back(self, read: int) -> None:
+        end = read - read % _RELEASED_AT_ONCE
+        if end > self._released and hasattr(mmap, "MADV_REMOVE"):
+            with (
+                contextlib.suppress(OSError, ValueError),  # not every file system can
+                mmap.mmap(self._file.fileno(), end - self._released, offset=self._released) as view,
+            ):
+                view.madvise(mmap.MADV_REMOVE)
+            self._released = end
+
+
 class Lines:
     def __init__(self, path: Path, done: threading.Event) -> None:
         self.number = 0
-        raw = _Growing(path, done)
+        raw = Growing(path, done)
         # Bytes that are not text become surrogates, so that they are refused on their own line.
         self._text = io.TextIOWrapper(io.BufferedReader(raw), json.detect_encoding(raw.start), "surrogateescape")
 
@@ -86,13 +104,15 @@ class RawBytes:
     def __init__(self, path: Path, done: threading.Event, *, release: bool) -> None:
         self._path = path
         self._done = done
-        self._release = release and hasattr(mmap, "MADV_REMOVE")
+        self._release = release
         self._file: io.BufferedIOBase | None = None
-        self._size = self._used = self._released = 0
+        self._space: Space | None = None
+        self._size = self._used = 0
 
     def claim(self, ranges: list[tuple[int, int]]) -> None:
         """Take the offsets and sizes of one line's tensors, and wait until their bytes exist."""
-        self._give_back_space()
+        if self._space:
+            self._space.give_back(self._used)
         for offset, size in sorted(ranges):
             if offset < self._used:
                 raise LineError(f"the offset {offset} overlaps earlier tensors, which reach to {self._used}")
@@ -113,7 +133,8 @@ class RawBytes:
                 return 0
             if self._path.is_symlink() or not self._path.is_file():
                 raise LineError(f"its tensors belong in {self._path.name}, which is missing or is not a plain file")
-            self._file = self._path.open("r+b" if self._release else "rb")  # type: ignore[assignment]
+            file = self._path.open("r+b" if self._release else "rb")
+            self._file, self._space = file, Space(file) if self._release else None  # type: ignore[assignment]
         assert self._file is not None
         return os.fstat(self._file.fileno()).st_size
 
@@ -124,17 +145,6 @@ class RawBytes:
         if self._file.readinto(data.data) != size:
             raise LineError(f"{self._path.name} became shorter while it was read")
         return data
-
-    def _give_back_space(self) -> None:
-        """Punch a hole where the bytes have been read, so that a long run does not fill the disk."""
-        end = self._used - self._used % _RELEASED_AT_ONCE
-        if self._release and self._file and end > self._released:
-            with (
-                contextlib.suppress(OSError, ValueError),  # not every file system can
-                mmap.mmap(self._file.fileno(), end - self._released, offset=self._released) as view,
-            ):
-                view.madvise(mmap.MADV_REMOVE)
-            self._released = end
 
     def close(self) -> None:
         if self._file:

@@ -15,6 +15,9 @@ class Topic(StrEnum):
     ISOLATE = "isolate"  # about a generator
     EXTRA_DRAW = "extra draw in"  # about a library function
     RESEEDING = "seed in"  # about a library function
+    SEED_SOURCE = "seed source"  # no fix: where a generator with no seed got one. Also about what seeded it
+    GIVE_SEED = "give a seed to"  # about what seeded it. In both, {} stands for the line
+    PUT_BACK = "put back"  # about the last part of a buffer's name
     ARGUMENT = "argument"  # about its name
     RESTORE_OPTIMIZER = "restore optimizer"
     RESTORE_SCHEDULE = "restore schedule"
@@ -45,6 +48,7 @@ class Topic(StrEnum):
 
 _GENERAL = AdviceNote(
     fixes={
+        Topic.SEED_SOURCE: ["It took its seed from the operating system at {}."],
         Topic.SEED.about(PYTHON_GLOBAL): ["random.seed(0)"],
         Topic.SEED.about(PYTHON_PRIVATE): ["random.Random(0)"],
         Topic.SEED.about(NUMPY_GLOBAL): ["numpy.random.seed(0)"],

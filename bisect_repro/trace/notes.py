@@ -173,6 +173,7 @@ class Influence(Struct, frozen=True, omit_defaults=True):
     module: str = ""  # if given, the fix is code that can run once this module is imported
     imports: str = ""  # the line that this code needs
     chosen_by: str = field(default="", name="chosen by")  # an environment variable that decides it
+    variable: str = ""  # an environment variable that sets it to the variable's own value
     values: Mapping[str, Setting] = _EMPTY  # what the fix calls each value, if not the same
 
 
@@ -185,6 +186,7 @@ class Recipe(Struct, frozen=True, kw_only=True, omit_defaults=True):
     sets: tuple[str, Setting] | None = None  # the setting and value that show that it took effect
     device: str = ""  # the only kind of device whose work it can change
     narrowing: str = ""  # runs in experiments only, so that the code cannot hide another cause
+    variable: tuple[str, str] | None = None  # to start the program with, in place of any code
 
 
 @declare("advice", Keeps.ALL)

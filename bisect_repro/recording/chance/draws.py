@@ -61,7 +61,7 @@ class Sink(Protocol):
     def progress(self) -> int | None:
         """A number that changes when anything but a draw is recorded, or None while nothing is being recorded."""
 
-    def used_by_other_thread(self, stream: Stream, stack: Stack, *, recorded: bool) -> None: ...
+    def used_by_other_thread(self, stream: Stream, stack: Stack, thread: int, *, recorded: bool) -> None: ...
 
 
 class Backlog:
@@ -85,7 +85,7 @@ class Backlog:
     def progress(self) -> int | None:
         return 0 if len(self.notices) < _MAX_BACKLOG else None
 
-    def used_by_other_thread(self, stream: Stream, stack: Stack, *, recorded: bool) -> None:
+    def used_by_other_thread(self, stream: Stream, stack: Stack, thread: int, *, recorded: bool) -> None:
         pass
 
 

@@ -1,6 +1,5 @@
 """Turns what the generator watch notices into events, each linked to the generator's previous one."""
 
-import threading
 from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
@@ -74,8 +73,8 @@ class GeneratorEvents:
     def progress(self) -> int | None:
         return self._recorder.writer.count - self._own_events if self._recorder.active else None
 
-    def used_by_other_thread(self, stream: Stream, stack: Stack, *, recorded: bool) -> None:
-        recorder, thread = self._recorder, threading.get_ident()
+    def used_by_other_thread(self, stream: Stream, stack: Stack, thread: int, *, recorded: bool) -> None:
+        recorder = self._recorder
         shared = stream.shared or self.has_seen(stream)
         if not recorder.active or (recorded and not shared):
             return

@@ -149,7 +149,7 @@ class GeneratorWatch:
         recorded = task is not None and task.recorder is not None
         for other in self._threads.recording:
             if other is not task and not (task and recorded and task.descends_from(other)):
-                other.drawer.sink.used_by_other_thread(stream, stack, recorded=recorded)
+                other.drawer.sink.used_by_other_thread(stream, stack, threading.get_ident(), recorded=recorded)
 
     def also_poll(self, stream: Stream, state: Callable[[], int]) -> None:
         """Draws can bypass the wrappers, from compiled code or a name bound earlier. `poll` finds them late."""

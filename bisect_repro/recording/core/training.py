@@ -17,7 +17,7 @@ class Training:
         self.idle_phase = Phase.SETUP  # that of work outside every model and optimizer
         self.backward_seen = False  # updates made by hand count no step, but their gradients show
         self.rank = 0
-        self.on_begin: list[Callable[[], None]] = []
+        self.on_begin: list[Callable[[], object]] = []
         self.rank_finders: list[Callable[[], tuple[int, int] | None]] = [rank_from_environment]
         self._capture = capture
         self._commits = commits

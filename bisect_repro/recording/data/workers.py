@@ -60,7 +60,7 @@ class WorkerLog:
     def forget(self, stream: Stream) -> None:
         pass
 
-    def used_by_other_thread(self, stream: Stream, stack: Stack, *, recorded: bool) -> None:
+    def used_by_other_thread(self, stream: Stream, stack: Stack, thread: int, *, recorded: bool) -> None:
         pass
 
 

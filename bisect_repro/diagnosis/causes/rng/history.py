@@ -50,8 +50,8 @@ def _seeded_apart(runs: Runs, draw: Pair, parting: Parting, seeds: Pair) -> Reas
         return _unseeded(runs, draw, parting, seeds)
     if Seeding.ENTROPY in by_kind:
         site = by_kind[Seeding.ENTROPY].site
-        suspect = Suspect(generator, site.stack, Seeding.ENTROPY)
-        facts = reasons.FromEntropy(generator, site.stack, site.library)
+        suspect = Suspect(generator, site.stack, Seeding.ENTROPY, site.via)
+        facts = reasons.FromEntropy(generator, site.stack, site.library, site.via)
         return Reason(facts, generator, site.stack, suspect, arose_in=site.library)
     if Seeding.UNKNOWN in by_kind:
         suspect = Suspect(generator, (), Seeding.UNKNOWN)

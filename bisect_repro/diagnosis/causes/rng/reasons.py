@@ -5,7 +5,13 @@ from typing import NamedTuple
 from bisect_repro.comparison.pairs import Pair
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.causes.rng.entropy import source_of_seed
-from bisect_repro.diagnosis.causes.rng.seeds import gives_a_seed, seed_fix, seeded_inside
+from bisect_repro.diagnosis.causes.rng.seeds import (
+    adapters_seed_fix,
+    gives_a_seed,
+    seed_fix,
+    seeded_inside,
+    source_of_entropy,
+)
 from bisect_repro.diagnosis.hypothesis import Facts, Story, Suspect
 from bisect_repro.diagnosis.symptom import Symptom
 from bisect_repro.trace.advice import Advice, Topic
@@ -80,10 +86,13 @@ class FromEntropy(NamedTuple):
     generator: str
     made_at: Stack
     made_in: Frame | None
+    via: str
 
     def tell(self, symptom: Symptom) -> Story:
-        evidence = [f"It took its seed from the operating system at {wording.lines(self.made_at)}."]
+        evidence = source_of_entropy(symptom, self.via, wording.lines(self.made_at))
         evidence += seeded_inside(symptom, self.made_in)
+        if fix := adapters_seed_fix(symptom, self.via, self.made_at):
+            return Story(f"{self.generator} was given no seed", evidence, fix)
         if self.generator not in symptom.advice.seeds:
             evidence.append("It is a separate generator, which no global seed reaches.")
         fix = seed_fix(symptom, self.generator, self.made_at, self.made_in)

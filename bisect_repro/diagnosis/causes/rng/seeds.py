@@ -25,14 +25,27 @@ def seed_remedies(symptom: Symptom, suspects: tuple[Suspect, ...], made_in: Fram
     for suspect in suspects:
         if suspect.made_at and suspect.seeding in (Seeding.ENTROPY, Seeding.SEEDED):
             library = None if gives_a_seed(suspect.made_at) else in_library(symptom.run(), made_in)
-            remedies += own_seed_remedies(library, suspect.made_at) if library else [_seed_at(suspect.made_at)]
+            remedies += own_seed_remedies(library, suspect.made_at) if library else [_seed_at(symptom, suspect)]
         elif suspect.generator in symptom.advice.seeds:
             remedies.append(global_seed(symptom.advice.seeds[suspect.generator]))
     return tuple(remedies)
 
 
-def _seed_at(stack: Stack) -> Remedy:
-    return Remedy(Cause.RNG, f"a fixed seed at {wording.line(stack)}", SeedAt(stack[0][:2]))
+def _seed_at(symptom: Symptom, suspect: Suspect) -> Remedy:
+    stack = suspect.made_at
+    change = SeedAt(stack[0][:2], advice=" ".join(adapters_seed_fix(symptom, suspect.via, stack)))
+    return Remedy(Cause.RNG, f"a fixed seed at {wording.line(stack)}", change)
+
+
+def adapters_seed_fix(symptom: Symptom, via: str, made_at: Stack) -> list[str]:
+    """The framework's own way to give a seed to the function that took none, if it has one."""
+    return [line.replace("{}", wording.line(made_at)) for line in symptom.advice.fix(Topic.GIVE_SEED, via)]
+
+
+def source_of_entropy(symptom: Symptom, via: str, line: str) -> list[str]:
+    """The evidence on where a generator with no seed got one."""
+    sentences = symptom.advice.fix(Topic.SEED_SOURCE, via) or symptom.advice.fix(Topic.SEED_SOURCE)
+    return [sentence.replace("{}", line) for sentence in sentences]
 
 
 def gives_a_seed(stack: Stack) -> bool:

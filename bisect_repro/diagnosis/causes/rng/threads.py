@@ -6,7 +6,13 @@ from typing import NamedTuple
 from bisect_repro.comparison.runs import Runs
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
-from bisect_repro.diagnosis.causes.rng.seeds import seed_fix, seed_remedies, seeded_inside
+from bisect_repro.diagnosis.causes.rng.seeds import (
+    adapters_seed_fix,
+    seed_fix,
+    seed_remedies,
+    seeded_inside,
+    source_of_entropy,
+)
 from bisect_repro.diagnosis.edits import OwnGenerator
 from bisect_repro.diagnosis.evidence.draws import suspect_draws
 from bisect_repro.diagnosis.evidence.provenance import Link
@@ -118,14 +124,11 @@ class UnseededInThread(NamedTuple):
     def tell(self, symptom: Symptom) -> Story:
         draw = self.draw
         made_at = draw.seeded_at if draw.seeding is Seeding.ENTROPY else ()
-        seeding = (
-            f"It took its seed from the operating system at {wording.line(made_at)}."
-            if made_at
-            else "Nothing seeded it."
-        )
+        via = draw.seed.via
+        seeding = source_of_entropy(symptom, via, wording.line(made_at)) if made_at else ["Nothing seeded it."]
         drew = f"Another thread draws from {draw.generator} at {wording.line(draw.stack)}."
-        evidence = [*opening(symptom), drew, seeding, *seeded_inside(symptom, draw.seeded_in)]
-        fix = seed_fix(symptom, draw.generator, made_at, draw.seeded_in)
+        evidence = [*opening(symptom), drew, *seeding, *seeded_inside(symptom, draw.seeded_in)]
+        fix = adapters_seed_fix(symptom, via, made_at) or seed_fix(symptom, draw.generator, made_at, draw.seeded_in)
         return Story(f"{draw.generator} in another thread was given no seed", evidence, fix)
 
 
@@ -141,7 +144,7 @@ def unseeded_in_other_thread(symptom: Symptom) -> Iterator[Hypothesis]:
         link = link_to(symptom, draw.stack, entry_points(symptom))
         if link < Link.UNKNOWN:
             continue
-        suspects = (Suspect(draw.generator, draw.seeded_at, draw.seeding),)
+        suspects = (Suspect(draw.generator, draw.seeded_at, draw.seeding, draw.seed.via),)
         yield Hypothesis(
             Cause.RNG,
             Support.GUESSED,

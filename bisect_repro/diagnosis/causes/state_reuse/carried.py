@@ -24,6 +24,8 @@ def _put_it_back(advice: Advice, state: NamedState | None) -> list[str]:
     if state and state.holds is Holds.BUFFER and any(mark in state.name for mark in advice.statistics):
         return advice.fix(Topic.RUNNING_STATISTICS)
     name = state.name if state else "the tensor"
+    if own_way := advice.fix(Topic.PUT_BACK, name.rpartition(".")[2]):
+        return own_way
     save = f"save {name} and whatever else that work changes, and put them back after"
     return [f"Run the extra work on a copy of the model, or {save}."]
 
@@ -105,16 +107,18 @@ class ChangedBetweenLooks(NamedTuple):
 
 @rule(*AT_A_ROOT)
 def changed_between_looks(symptom: Symptom) -> Iterator[Hypothesis]:
-    """Suspect state that changed between two looks, in a capture with no ops.
+    """Suspect state that changed between two looks, where no ops lead to its writer in each run.
 
-    Without ops there is no last writer, but looks show which state differed, and which run made an extra call.
+    The looks still show which state differed, and which run made an extra call.
     """
-    state = None if symptom.has_ops or symptom.by_hand else _state_that_differs(symptom)
+    has_writers = symptom.has_ops and not _is_absent_in_one_run(symptom)
+    state = None if has_writers or symptom.by_hand else _state_that_differs(symptom)
     if state is None:
         return
     extra_call = _last_extra_call(symptom)
-    if extra_call or state.holds is Holds.OPTIMIZER:
+    if extra_call or state.holds is Holds.OPTIMIZER or _is_absent_in_one_run(symptom):
         origin = extra_call[1].site.stack if extra_call else ()
+        remedies = undone_call(symptom.run(OTHER[extra_call[0]]), origin) if extra_call else ()
         facts = ChangedBetweenLooks(state, extra_call)
         yield Hypothesis(
             Cause.STATE_REUSE,
@@ -122,9 +126,18 @@ def changed_between_looks(symptom: Symptom) -> Iterator[Hypothesis]:
             facts,
             origin,
             str(state),
+            remedies,
             link=Link.SAME_LINE,
             sign=Sign.SOURCE_OF_STATE,
         )
+
+
+def _is_absent_in_one_run(symptom: Symptom) -> bool:
+    """Whether state has no values in one run, as a recurrent layer's has none once it is cleared."""
+    operands = symptom.operands
+    if operands is None or symptom.op != Look.MODEL:
+        return False
+    return (0 in operands.a.slot.shape) != (0 in operands.b.slot.shape)
 
 
 def _state_that_differs(symptom: Symptom) -> NamedState | None:

@@ -1,0 +1,1 @@
+"""Turns what our hooks inside a Java or Julia process send into captures."""

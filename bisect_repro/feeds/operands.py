@@ -1,0 +1,70 @@
+"""Makes a feed's tensors into operands, each with the event that wrote it."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from bisect_repro.feeds.memory import NO_WRITER, Block, Memory, View, Writer
+from bisect_repro.feeds.messages import Tensor
+from bisect_repro.recording.core.recorder import Reading
+from bisect_repro.trace.arrays import digest_array, numpy_dtype
+from bisect_repro.trace.events import Entry, Note, Role, Slot
+
+# Records values that no op wrote, given how they came and the event that last touched their memory.
+Enter = Callable[[Entry, Reading, int], int]
+
+
+class Operand(NamedTuple):
+    reading: Reading
+    block: Block | None = None
+    view: View = View(0, 0, 0, ())
+    writer: Writer = NO_WRITER
+
+
+class Operands:
+    def __init__(self) -> None:
+        self.waiting_bytes: deque[bytes] = deque()
+        self.memory = Memory()
+
+    def take(self, tensor: Tensor, role: Role, *, as_stored: bool) -> Operand:
+        """Call this for every tensor, wanted or not, so that each gets its own bytes."""
+        is_permuted = _is_permuted(tensor)
+        reading = self._reading(tensor, role, Note.PERMUTED if is_permuted and as_stored else Note.NONE)
+        dtype, place = numpy_dtype(tensor.dtype), tensor.place
+        if place is None or dtype is None or reading.slot.note is Note.UNSEEN:
+            return Operand(reading)
+        order = tensor.strides if is_permuted and not as_stored else ()
+        view = View(place.start, place.end, math.prod(tensor.shape) * dtype.itemsize, order)
+        return Operand(reading, self.memory.block_of(place), view)
+
+    def _reading(self, tensor: Tensor, role: Role, note: Note) -> Reading:
+        slot = Slot(role, tensor.name, tensor.dtype, tensor.shape, tensor.strides, "cpu", note, tensor.holds)
+        if tensor.sent:
+            array = np.frombuffer(self.waiting_bytes.popleft(), numpy_dtype(tensor.dtype)).reshape(tensor.shape)
+            return Reading(slot, digest_array(array) if tensor.digest is None else tensor.digest, array=lambda: array)
+        if tensor.digest is None:
+            return Reading(slot._replace(note=Note.UNSEEN), 0)
+        return Reading(slot, tensor.digest)
+
+
+def sourced(operand: Operand, enter: Enter) -> Operand:
+    """An operand that is read, with its writer. Values that no op accounts for first get an event of their own."""
+    reading, block, view, _ = operand
+    if block is None:
+        return operand
+    writer = block.writer_of(view)
+    if block.may_hold_garbage(view):
+        reading = Reading(reading.slot._replace(note=Note.UNWRITTEN), 0)
+    elif writer is NO_WRITER or block.digests.setdefault(view, reading.digest) != reading.digest:
+        how = Entry.NEW if writer is NO_WRITER else Entry.CHANGED
+        writer = Writer(enter(how, reading, writer.event), derived=False)
+        block.write(view, reading.digest, writer)
+    return Operand(reading._replace(source=writer.event), block, view, writer)
+
+
+def _is_permuted(tensor: Tensor) -> bool:
+    strides = [stride for stride, size in zip(tensor.strides, tensor.shape, strict=False) if size > 1]
+    return strides != sorted(strides, reverse=True)
