@@ -16,7 +16,7 @@ from bisect_repro.collecting.origins import Origins
 from bisect_repro.trace.output import Passage
 
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))|\x08+")
-_OUR_NOTE = re.compile(r"^bisect-repro: .*", re.MULTILINE)
+_OUR_NOTE = re.compile(r"^(bisect-repro: |Picked up JAVA_TOOL_OPTIONS: .*bisect-repro).*", re.MULTILINE)
 _MOST_SEARCHED = 2**28  # characters, for lines that other writers have broken into
 
 
@@ -56,7 +56,7 @@ class Passages:
         passages = []
         for (origin, step), run in groupby(lines, self._place_of):
             passages.append(Passage(origin, step, self._cleaned("\n".join(line.text for line in run))))
-        if "bisect-repro: " in unmarked:
+        if "bisect-repro" in unmarked:
             unmarked = _OUR_NOTE.sub("", unmarked)
         passages.append(Passage(*others, self._cleaned(unmarked)))
         return [passage for passage in passages if passage.text]

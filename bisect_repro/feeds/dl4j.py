@@ -52,9 +52,9 @@ _ADVICE = AdviceNote(
     influences=[
         Influence(Fact.THREADS, "threads", None, "", f"Start Java with {_THREADS}={{}}.", variable=_THREADS),
         Influence("BLAS threads", "threads", [Tag.MATMUL], "", f"Start Java with {_THREADS}={{}}.", variable=_THREADS),
-        *(influence(fact, "platform", SAME_MACHINE) for fact in ("ND4J", "back end", "BLAS", "architecture")),
+        *(influence(fact, "platform", SAME_MACHINE) for fact in ("ND4J", "back end", "BLAS", "cpu")),
         influence("helpers allowed", "kernel-choice", "Nd4j.getEnvironment().allowHelpers({});"),
-        influence("cudnnAlgoMode", "cudnn-algorithm", "Give the builder .cudnnAlgoMode({}).", device="cuda"),
+        influence("cudnnAlgoMode", "kernel-choice", "Give the builder .cudnnAlgoMode({}).", device="cuda"),
     ],
     fixes={
         Topic.SEED_SOURCE: ["It took its seed from the clock at {}."],

@@ -115,6 +115,7 @@ class Drew(_Message):
     method: str
     state: int  # before the draw
     stack: int
+    via: str = ""  # the library's function that the user's line called, unless that is the draw itself
     moved_to: int | None = None  # for draws that were noticed only afterwards
     in_op: bool = False  # the thread's next op makes it
     recorded: bool = True  # False in a thread that sends no events

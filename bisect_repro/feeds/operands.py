@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from bisect_repro.feeds.memory import NO_WRITER, Block, Memory, View, Writer
 from bisect_repro.feeds.messages import Tensor
 from bisect_repro.recording.core.recorder import Reading
 from bisect_repro.trace.arrays import digest_array, numpy_dtype
-from bisect_repro.trace.events import Entry, Note, Role, Slot
+from bisect_repro.trace.events import Entry, Note, Role, Setting, Slot
 
 # Records values that no op wrote, given how they came and the event that last touched their memory.
 Enter = Callable[[Entry, Reading, int], int]
@@ -25,7 +25,8 @@ class Operand(NamedTuple):
 
 
 class Operands:
-    def __init__(self) -> None:
+    def __init__(self, facts: Mapping[str, Setting]) -> None:
+        self._facts = facts
         self.waiting_bytes: deque[bytes] = deque()
         self.memory = Memory()
 
@@ -41,7 +42,8 @@ class Operands:
         return Operand(reading, self.memory.block_of(place), view)
 
     def _reading(self, tensor: Tensor, role: Role, note: Note) -> Reading:
-        slot = Slot(role, tensor.name, tensor.dtype, tensor.shape, tensor.strides, "cpu", note, tensor.holds)
+        device = str(self._facts.get("device", "cpu"))
+        slot = Slot(role, tensor.name, tensor.dtype, tensor.shape, tensor.strides, device, note, tensor.holds)
         if tensor.sent:
             array = np.frombuffer(self.waiting_bytes.popleft(), numpy_dtype(tensor.dtype)).reshape(tensor.shape)
             return Reading(slot, digest_array(array) if tensor.digest is None else tensor.digest, array=lambda: array)

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 from bisect_repro.feeds import dl4j, julia, messages
@@ -12,12 +12,14 @@ from bisect_repro.plan import STOPPED, Plan, process_name
 from bisect_repro.recording.chance.draws import Seed, Stream
 from bisect_repro.recording.core.recorder import Recorder
 from bisect_repro.recording.core.stacks import Stacks
+from bisect_repro.recording.machine.environment import describe_machine
 from bisect_repro.recording.stopping import Stopper
 from bisect_repro.trace.declaring import CaptureNote
-from bisect_repro.trace.events import Kind, Setting, Site, Stack
+from bisect_repro.trace.events import Kind, Seeding, Setting, Site, Stack
 from bisect_repro.trace.notes import Environment, RunNote
 
 _FRAMEWORKS = {"dl4j": dl4j.FRAMEWORK, "julia": julia.FRAMEWORK}
+_MOST_GENERATORS = 100_000  # a program may make one for each sample
 
 
 class ProcessRecording:
@@ -29,9 +31,9 @@ class ProcessRecording:
         self._framework = _FRAMEWORKS[start.hooks]
         self._stopper = Stopper(plan, spool)
         self._files = SourceFiles(start.folder, start.sources)
-        self._facts: dict[str, Setting] = {}
+        self._facts: dict[str, Setting] = describe_machine()
         self._stacks: dict[int | None, Stack] = {None: ()}
-        self._streams: dict[int, Stream] = {}
+        self._stream = lru_cache(_MOST_GENERATORS)(lambda number: Stream("a generator", Seed(Seeding.UNKNOWN)))
         self._threads: dict[int, ThreadRecording] = {}
         self._paths: dict[int, Path] = {}
 
@@ -71,15 +73,13 @@ class ProcessRecording:
 
     def _seeded(self, message: messages.Seeded) -> None:
         seed = Seed(message.how, self._stacks[message.stack], message.value, message.via)
-        stream = self._streams.get(message.generator)
-        if stream is None:
-            stream = self._streams[message.generator] = Stream(message.name, seed)
-        stream.seed = seed
+        stream = self._stream(message.generator)
+        stream.name, stream.seed = message.name, seed
         if message.thread in self._threads:
             self._threads[message.thread].drawer.seeded(stream, seed)
 
     def _drew(self, message: messages.Drew) -> None:
-        stream, stack = self._streams[message.generator], self._stacks[message.stack]
+        stream, stack = self._stream(message.generator), self._stacks[message.stack]
         if message.recorded:
             self._thread(message.thread).drew(stream, message, stack)
         for number, thread in self._threads.items():

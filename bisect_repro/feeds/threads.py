@@ -47,7 +47,7 @@ class ThreadRecording:
     def __init__(self, recorder: Recorder, framework: Framework, facts: Mapping[str, Setting]) -> None:
         """`facts` are those of the process, which go on changing."""
         self.recorder = recorder
-        self.operands = Operands()
+        self.operands = Operands(facts)
         self.generators = GeneratorEvents(recorder)
         self.drawer = Drawer()
         self.generators.take_over(self.drawer)
@@ -73,7 +73,7 @@ class ThreadRecording:
         if draw.in_op and self._drawn_in_op is None:
             self._drawn_in_op = stream, draw.state
         else:
-            self.generators.drew(stream, Draw(draw.method, draw.state, stack, moved_to=draw.moved_to))
+            self.generators.drew(stream, Draw(draw.method, draw.state, stack, draw.via, draw.moved_to))
 
     def event(self, event: messages.Event, stack: Stack) -> None:
         is_op = event.kind is Kind.OP

@@ -46,14 +46,16 @@ ALLOWED_VARIABLES = (
 def describe_environment() -> dict[str, Setting]:
     return {
         "python": platform.python_version(),
-        "system": f"{platform.system()} {platform.release()}",
-        "cpu": _cpu_name(),
-        "cpu count": os.cpu_count(),
+        **describe_machine(),
         "numpy": np.__version__,
         # Setting PYTHONHASHSEED inside a script does nothing, so look at its effect.
         Fact.STRING_HASH: f"{hash('bisect-repro') % 2**32:08x}",
         **{name: os.environ[name] for name in ALLOWED_VARIABLES if name in os.environ},
     }
+
+
+def describe_machine() -> dict[str, Setting]:
+    return {"system": f"{platform.system()} {platform.release()}", "cpu": _cpu_name(), "cpu count": os.cpu_count()}
 
 
 def rank_from_environment() -> tuple[int, int] | None:

@@ -1,0 +1,119 @@
+package bisectrepro.agent;
+
+import java.security.CodeSource;
+import java.util.ArrayList;
+import java.util.Iterator;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.regex.Pattern;
+
+/** The user's own frames in the calling thread, and the library's method beneath them. */
+final class Stacks {
+    private static final int MAX_FRAMES = 32;
+    private static final Pattern LIBRARIES = Pattern.compile("(scala|kotlin|groovy|ch\\.qos|com\\.google|com\\.intellij|worker\\.org"
+            + "|org\\.(nd4j|deeplearning4j|datavec|bytedeco|apache|codehaus|eclipse|gradle|junit|slf4j|springframework))\\..*");
+    private static final String MAIN_PACKAGE = System.getProperty("sun.java.command", "").replaceFirst("\\.?\\w*( .*)?$", ".");
+    private static final StackWalker WALKER = StackWalker.getInstance(StackWalker.Option.RETAIN_CLASS_REFERENCE);
+    private static final Map<List<List<Object>>, Integer> NUMBERS = new ConcurrentHashMap<>();
+    private static final ClassValue<Boolean> IS_USERS = new ClassValue<>() {
+        @Override
+        protected Boolean computeValue(Class<?> type) {
+            return isUsers(type);
+        }
+    };
+    // A library's thread has no line of the user's but the one that started it.
+    private static final ThreadLocal<Stacks> STARTED_AT = new InheritableThreadLocal<>() {
+        @Override
+        protected Stacks childValue(Stacks parents) {
+            return Track.aside(Stacks::now);
+        }
+    };
+
+    private List<List<Object>> frames = new ArrayList<>(); // each with its file, line and method
+    private Class<?> library;
+    private String method;
+    private boolean isInInitializer; // of a library's class
+
+    static Stacks now() {
+        Stacks stack = WALKER.walk(frames -> new Stacks(frames.iterator()));
+        Stacks startedAt = STARTED_AT.get(); // reading it also makes new threads inherit it
+        if (stack.isEmpty() && startedAt != null) stack.frames = startedAt.frames;
+        return stack;
+    }
+
+    private Stacks(Iterator<StackWalker.StackFrame> all) {
+        StackWalker.StackFrame beneath = null;
+        while (all.hasNext() && frames.size() < MAX_FRAMES) {
+            StackWalker.StackFrame frame = all.next();
+            Class<?> type = frame.getDeclaringClass();
+            if (IS_USERS.get(type) && frame.getFileName() != null && frame.getLineNumber() > 0) {
+                String folder = type.getPackageName().isEmpty() ? "" : type.getPackageName().replace('.', '/') + "/";
+                frames.add(List.of(folder + frame.getFileName(), frame.getLineNumber(), frame.getMethodName()));
+            } else if (frames.isEmpty()) {
+                beneath = frame;
+                isInInitializer |= frame.getMethodName().equals("<clinit>");
+            }
+        }
+        if (beneath != null && !frames.isEmpty()) {
+            library = beneath.getDeclaringClass();
+            method = beneath.getMethodName();
+        }
+    }
+
+    /** What a build tool has compiled into a folder is the user's, in whatever package. */
+    private static boolean isUsers(Class<?> type) {
+        ClassLoader loader = type.getClassLoader();
+        if (loader == null || loader == Stacks.class.getClassLoader()) return false;
+        if (type.getModule().isNamed() && type.getModule().getName().matches("(java|jdk)\\..*")) return false;
+        CodeSource source = type.getProtectionDomain().getCodeSource();
+        String path = source == null || source.getLocation() == null ? "" : source.getLocation().toString();
+        if (path.startsWith("file:") && path.endsWith("/")) return true;
+        if (path.contains("/.m2/") || path.contains("/.gradle/")) return false;
+        boolean isBesideMain = type.getName().startsWith(MAIN_PACKAGE) && MAIN_PACKAGE.startsWith("org.deeplearning4j.");
+        return isBesideMain || !LIBRARIES.matcher(type.getName()).matches();
+    }
+
+    boolean isEmpty() {
+        return frames.isEmpty();
+    }
+
+    /** The method that the user's line called, such as DataSet.shuffle. */
+    String via() {
+        return library == null ? "" : library.getSimpleName() + "." + method;
+    }
+
+    boolean isThrough(String prefix) {
+        return library != null && library.getName().startsWith(prefix);
+    }
+
+    /** Whether DL4J is setting up a class, its own or another library's. */
+    boolean isLoadingTheFramework() {
+        return isInInitializer && (isThrough("org.nd4j.") || isThrough("org.deeplearning4j."));
+    }
+
+    boolean endsAtOneOf(List<String> lines) {
+        return !isEmpty() && lines.contains(line(frames.get(0)));
+    }
+
+    boolean passesOneOf(List<String> lines) {
+        return frames.stream().map(Stacks::line).anyMatch(lines::contains);
+    }
+
+    private static String line(List<Object> frame) {
+        String file = (String) frame.get(0);
+        return file.substring(file.lastIndexOf('/') + 1) + ":" + frame.get(1);
+    }
+
+    /** The number by which messages name these frames. They are sent the first time. */
+    int number() {
+        Integer known = NUMBERS.get(frames);
+        if (known != null) return known;
+        synchronized (Feed.class) {
+            int number = NUMBERS.getOrDefault(frames, NUMBERS.size());
+            Feed.send("frames", "number", number, "frames", frames);
+            NUMBERS.put(frames, number);
+            return number;
+        }
+    }
+}
