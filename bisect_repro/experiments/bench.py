@@ -35,6 +35,7 @@ from bisect_repro.experiments.pins import GARBAGE, ZEROS, PinnedValues, pinned_s
 from bisect_repro.experiments.remedies import variables_of
 from bisect_repro.experiments.watch import Watch
 from bisect_repro.launch.background import end_of_log, run_logged
+from bisect_repro.launch.command import overriding
 from bisect_repro.launch.ended import Captured, Ended, describe_status
 from bisect_repro.launch.taps import Log, identity
 from bisect_repro.options import GraftStep, Grain, Options, StepRanges
@@ -199,7 +200,7 @@ class Bench:
                 is_overdue = self.seconds_left <= 0 or watch.seconds > hangs_after
                 return is_overdue or (spool.is_dir() and watch.must_be_ended(spool))
 
-            status = run_logged(command, {**environment, **variables}, log, give_up, self.guard)
+            status = run_logged(overriding(command, variables), {**environment, **variables}, log, give_up, self.guard)
             not_run.extend(file for file, copy in plan.edited if not (spool / Path(copy).name).exists())
             written = self.guard.written_files() if self.guard else None
             return Ended(command, status, [Log(str(log), 0, identity(log))], written)

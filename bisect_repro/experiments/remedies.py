@@ -18,6 +18,7 @@ from bisect_repro.diagnosis.remedy import (
     from_recipe,
     global_seed,
 )
+from bisect_repro.plan import SEED_REQUEST
 from bisect_repro.trace.advice import Advice, Topic
 
 # Values from plain Python can differ for reasons that left no trace.
@@ -36,9 +37,13 @@ def guesses_for(finding: Finding, advice: Advice) -> list[Remedy]:
     """Remedies that no rule proposed but that may help. They are tried together, and narrowed down if they do."""
     if finding.inside_one_op:  # no seed reaches in there
         return []
-    if should_not_draw(case_of(finding).symptom):
+    symptom = case_of(finding).symptom
+    if should_not_draw(symptom):
         return []
-    if any(cause in _WORTH_A_GUESS for cause in (finding.cause, *finding.alternatives)):
+    is_worth_it = any(cause in _WORTH_A_GUESS for cause in (finding.cause, *finding.alternatives))
+    if not symptom.run().is_of_python:
+        return [global_seed(seed) for seed in advice.seeds.values() if is_worth_it and SEED_REQUEST in seed.module]
+    if is_worth_it:
         return list(dict.fromkeys([FIXED_HASH_SEED, *map(global_seed, advice.seeds.values())]))
     if finding.cause is Cause.STATE_REUSE:  # work in another order passes for work that only one run does
         return [FIXED_HASH_SEED]

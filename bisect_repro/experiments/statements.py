@@ -36,7 +36,7 @@ def origin_in(finding: Finding) -> Origin | None:
 def needs_statements(finding: Finding) -> bool:
     """Whether the trail leaves the framework, and the recording does not show the user's own line to be at fault."""
     case = case_of(finding)
-    if not any(where_python_decides(case.symptom)):
+    if not (case.symptom.run().is_of_python and any(where_python_decides(case.symptom))):
         return False
     is_seen = finding.confidence is Confidence.LIKELY and case.best.support >= Support.CONSISTENT
     return (

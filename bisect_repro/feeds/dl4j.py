@@ -68,7 +68,8 @@ _ADVICE = AdviceNote(
         ),
         **_seeding(
             "thread",
-            "Call Nd4j.getRandom().setSeed(1234) once in the thread that runs {}, or pass a seeded generator there.",
+            "Draw at {} from a generator that is made once with Nd4j.getRandomFactory().getNewRandomInstance(1234), "
+            "or call Nd4j.getRandom().setSeed(1234) first in that thread.",
             "Each thread has its own, which starts from the clock. Nothing seeded this one before {}.",
         ),
         **_seeding("DataSet.shuffle", "Pass a seed at {}, as in shuffle(1234)."),

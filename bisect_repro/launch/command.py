@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from bisect_repro.errors import RunError, UsageError
 from bisect_repro.launch.spool import search_path
@@ -33,11 +33,20 @@ def keeping_hook(words: Sequence[str]) -> list[str]:
 
     `env PYTHONPATH=src python train.py` would drop the folder through which the recorder gets in.
     """
+    return _with_settings_changed(words, lambda name, value: search_path(value) if name == "PYTHONPATH" else value)
+
+
+def overriding(words: Sequence[str], variables: Mapping[str, str]) -> list[str]:
+    """The command, with these values for any of the variables that it sets through `env`."""
+    return _with_settings_changed(words, variables.get)
+
+
+def _with_settings_changed(words: Sequence[str], change: Callable[[str, str], str]) -> list[str]:
     command = list(words)
     for position, word in enumerate(words[1:] if os.path.basename(words[0]) == "env" else (), 1):
         name, equals, value = word.partition("=")
         if not (equals or word.startswith("-") or words[position - 1] in ("-u", "-C")):
             break
-        if name == "PYTHONPATH" and equals:
-            command[position] = f"PYTHONPATH={search_path(value)}"
+        if equals:
+            command[position] = f"{name}={change(name, value)}"
     return command

@@ -21,6 +21,7 @@ _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 # These fields are drawn or copied whole, so their lists may be longer than the others.
 _DRAWN = ("details", "command", "experiments", "diff")
 _MOST_DRAWN = 200
+_LONGEST_WORD = 300  # of a command that is only mentioned. A Java class path can fill a page
 _OUTPUT_NOUNS = {"printed_lines": "line", "files": "file"}
 
 
@@ -118,7 +119,8 @@ def footer(report: Json) -> str:
         longest = check.get("longest_run", check["steps"])
         length = f", for up to {plural(longest, 'step')}," if longest else ""
         ran = f"{plural(check['runs'], 'time')}{length} in {seconds(check['seconds'])}"
-        return f"Ran {shell(check['command'])} {ran}." + (f" {amount(report)}" if report["compared"] else "")
+        words = [word if len(word) <= _LONGEST_WORD else f"{word[:40]}..." for word in check["command"]]
+        return f"Ran {shell(words)} {ran}." + (f" {amount(report)}" if report["compared"] else "")
     return f"Run A is {report['runs'][0]['path']} and run B is {report['runs'][1]['path']}. {amount(report)}"
 
 

@@ -191,6 +191,11 @@ class Reader:
         return bool(self.run.get("looks at output")) and not self.trimmed
 
     @property
+    def is_of_python(self) -> bool:
+        """As opposed to a program in another language, which a stream or a feed describes."""
+        return "python" in self.environment
+
+    @property
     def has_work(self) -> bool:
         """Whether a framework did any work, or the script recorded a value."""
         return bool(self.count) and not self.sites_of(Kind.SEED, Kind.DRAW, Kind.END).all()

@@ -27,7 +27,9 @@ final class Models {
         boolean trains = learns || Arrays.stream(arguments).filter(Boolean.class::isInstance).findFirst().orElse(false).equals(true);
         Map<String, Object> batch = new LinkedHashMap<>();
         for (Object array : Tensors.within("", arguments).values()) batch.put("input." + batch.size(), array);
-        if (batch.isEmpty()) BATCH.forEach(name -> batch.putAll(Tensors.within(name, field(network, name))));
+        if (batch.isEmpty()) {
+            for (String name : BATCH) batch.putAll(Tensors.within(name.replaceFirst("^inputs?$", "features"), field(network, name)));
+        }
         Recurrence recurrence = new Recurrence(network, arguments, learns);
         Runnable undo = !Orders.UNDO_AT.isEmpty() && Stacks.now().passesOneOf(Orders.UNDO_AT) ? recurrence.saved() : null;
         Bridge.Exit exit = track.models.begin(network, trains, track.isActive() ? recurrence.describe() : List.of(), batch);

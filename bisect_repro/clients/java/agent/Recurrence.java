@@ -16,12 +16,13 @@ final class Recurrence {
         String pass = Arrays.stream(arguments).filter(each -> Reflect.is(each, "FwdPassType")).map(Object::toString)
                 .findFirst().orElse(learns ? "RNN_ACTIVATE_WITH_STORED_STATE" : "STANDARD");
         if (pass.equals("STANDARD")) return;
+        boolean isStepping = pass.equals("RNN_TIMESTEP");
         for (Object layer : Reflect.<Object[]>call(network, "getLayers")) {
             Object inner = layer;
             while (Reflect.is(inner, "BaseWrapperLayer")) inner = Reflect.call(inner, "getUnderlying");
             // The getters copy, and some layers' throw.
-            Map<String, Object> state = Reflect.field(inner, pass.equals("RNN_TIMESTEP") ? "stateMap" : "tBpttStateMap");
-            if (state != null) byLayer.put(Layers.nameOf(layer), state);
+            Map<String, Object> state = Reflect.field(inner, isStepping ? "stateMap" : "tBpttStateMap");
+            if (state != null) byLayer.put(Layers.nameOf(layer) + (isStepping ? "" : ".tbptt"), state);
         }
     }
 

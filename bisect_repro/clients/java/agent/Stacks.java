@@ -49,7 +49,7 @@ final class Stacks {
             Class<?> type = frame.getDeclaringClass();
             if (IS_USERS.get(type) && frame.getFileName() != null && frame.getLineNumber() > 0) {
                 String folder = type.getPackageName().isEmpty() ? "" : type.getPackageName().replace('.', '/') + "/";
-                frames.add(List.of(folder + frame.getFileName(), frame.getLineNumber(), frame.getMethodName()));
+                frames.add(List.of(folder + frame.getFileName(), frame.getLineNumber(), methodOf(frame)));
             } else if (frames.isEmpty()) {
                 beneath = frame;
                 isInInitializer |= frame.getMethodName().equals("<clinit>");
@@ -59,6 +59,12 @@ final class Stacks {
             library = beneath.getDeclaringClass();
             method = beneath.getMethodName();
         }
+    }
+
+    /** A lambda's name holds a counter, which an edit changes, after the name of the method that it is written in. */
+    private static String methodOf(StackWalker.StackFrame frame) {
+        String name = frame.getMethodName();
+        return name.startsWith("lambda$") ? name.split("\\$")[1] : name;
     }
 
     /** What a build tool has compiled into a folder is the user's, in whatever package. */

@@ -9,6 +9,7 @@ from bisect_repro.diagnosis.causes.state_reuse import (
     estimators,
     gradients,
     recorded,
+    uncleared,
 )
 
 INFO = CauseInfo(Cause.STATE_REUSE, "state from earlier work", may_follow=True)
@@ -20,4 +21,5 @@ RULES = (
     *estimators.RULES,
     *gradients.RULES,
     *recorded.RULES,
+    *uncleared.RULES,
 )

@@ -20,7 +20,7 @@ from bisect_repro.trace.advice import Advice, Topic
 from bisect_repro.trace.events import Event, Holds, Kind, Look, Phase, Role
 
 
-def _put_it_back(advice: Advice, state: NamedState | None) -> list[str]:
+def put_it_back(advice: Advice, state: NamedState | None) -> list[str]:
     if state and state.holds is Holds.BUFFER and any(mark in state.name for mark in advice.statistics):
         return advice.fix(Topic.RUNNING_STATISTICS)
     name = state.name if state else "the tensor"
@@ -46,7 +46,7 @@ class OtherWriter(NamedTuple):
             f"In run {other} it was last written at {wording.lines(others.site.stack)}, in step {others.step}.",
         ]
         summary = f"earlier work in run {side} changed {self.name}"
-        return Story(summary, evidence, _put_it_back(symptom.advice, symptom.state))
+        return Story(summary, evidence, put_it_back(symptom.advice, symptom.state))
 
 
 class UpdatedByRecomputation(NamedTuple):
@@ -102,21 +102,20 @@ class ChangedBetweenLooks(NamedTuple):
             side, call = self.extra_call
             where = f"{wording.lines(call.site.stack)}, in step {call.step}"
             evidence.append(f"Only run {side} called the model at {where}.")
-        return Story(f"earlier work changed {self.state}", evidence, _put_it_back(symptom.advice, self.state))
+        return Story(f"earlier work changed {self.state}", evidence, put_it_back(symptom.advice, self.state))
 
 
 @rule(*AT_A_ROOT)
 def changed_between_looks(symptom: Symptom) -> Iterator[Hypothesis]:
-    """Suspect state that changed between two looks, where no ops lead to its writer in each run.
+    """Suspect state that changed between two looks, in a capture with no ops.
 
-    The looks still show which state differed, and which run made an extra call.
+    Without ops there is no last writer, but looks show which state differed, and which run made an extra call.
     """
-    has_writers = symptom.has_ops and not _is_absent_in_one_run(symptom)
-    state = None if has_writers or symptom.by_hand else _state_that_differs(symptom)
+    state = None if symptom.has_ops or symptom.by_hand else _state_that_differs(symptom)
     if state is None:
         return
     extra_call = _last_extra_call(symptom)
-    if extra_call or state.holds is Holds.OPTIMIZER or _is_absent_in_one_run(symptom):
+    if extra_call or state.holds is Holds.OPTIMIZER:
         origin = extra_call[1].site.stack if extra_call else ()
         remedies = undone_call(symptom.run(OTHER[extra_call[0]]), origin) if extra_call else ()
         facts = ChangedBetweenLooks(state, extra_call)
@@ -130,14 +129,6 @@ def changed_between_looks(symptom: Symptom) -> Iterator[Hypothesis]:
             link=Link.SAME_LINE,
             sign=Sign.SOURCE_OF_STATE,
         )
-
-
-def _is_absent_in_one_run(symptom: Symptom) -> bool:
-    """Whether state has no values in one run, as a recurrent layer's has none once it is cleared."""
-    operands = symptom.operands
-    if operands is None or symptom.op != Look.MODEL:
-        return False
-    return (0 in operands.a.slot.shape) != (0 in operands.b.slot.shape)
 
 
 def _state_that_differs(symptom: Symptom) -> NamedState | None:
