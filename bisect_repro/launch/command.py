@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 
 from bisect_repro.errors import RunError, UsageError
+from bisect_repro.launch.julia import loading_hooks
 from bisect_repro.launch.spool import search_path
 
 
@@ -31,8 +32,10 @@ def resolve(words: Sequence[str]) -> list[str]:
 def keeping_hook(words: Sequence[str]) -> list[str]:
     """The command, with our start-up folder added to a PYTHONPATH that it sets through `env`.
 
-    `env PYTHONPATH=src python train.py` would drop the folder through which the recorder gets in.
+    `env PYTHONPATH=src python train.py` would drop the folder through which the recorder gets in. Likewise, the path
+    of a Julia would bypass the one that we put on PATH.
     """
+    words = loading_hooks(words)
     return _with_settings_changed(words, lambda name, value: search_path(value) if name == "PYTHONPATH" else value)
 
 

@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from bisect_repro.launch.java import java_variables
+from bisect_repro.launch.julia import julia_variables
 from bisect_repro.plan import Line, Plan
 
 FEEDS_VARIABLE = "BISECT_REPRO_FEEDS"
 _LONGEST_SCRIPT = 2**16  # bytes
 # By the name of the program that needs them: the variables to add to an environment.
-_WAYS_IN: dict[str, Callable[[Mapping[str, str]], dict[str, str]]] = {"java": java_variables}
+_WAYS_IN: dict[str, Callable[[Mapping[str, str]], dict[str, str]]] = {"java": java_variables, "julia": julia_variables}
 
 
 def feed_variables(plan: Plan, folder: Path) -> dict[str, str]:

@@ -20,6 +20,7 @@ export config!, data!, generator!, gradients!, parameters!, record!, state!, ste
 include("json.jl")
 include("trees.jl")
 include("stacks.jl")
+include("process.jl")
 include("stream.jl")
 include("recording.jl")
 

@@ -5,21 +5,21 @@ const MAX_STACKS = 10_000
 
 struct Stacks
     folder::String
-    known::Dict{UInt,Encoded}
+    known::Dict{UInt,Any}
     sources::Dict{String,Union{Nothing,Vector{String}}}  # nothing for a file that is not the user's
 end
 
 Stacks() = Stacks(joinpath(pwd(), ""), Dict(), Dict())
 
-"Looking up the lines takes milliseconds, so it is done once for each distinct stack."
-function current_stack(stacks::Stacks)
+"What `describe` makes of the user's frames. Looking up the lines takes milliseconds, so it is done once for each stack."
+function current_stack(stacks::Stacks, describe = encode)
     trace = backtrace()
     key = UInt(0)
     for frame in trace
         key = hash(objectid(frame), key)
     end
     length(stacks.known) > MAX_STACKS && empty!(stacks.known)
-    return get!(() -> encode(user_frames(stacks, trace)), stacks.known, key)
+    return get!(() -> describe(user_frames(stacks, trace)), stacks.known, key)
 end
 
 function user_frames(stacks::Stacks, trace::Vector)
@@ -58,6 +58,6 @@ function in_library(stacks::Stacks, file::String)
         source === nothing && return false
         folder = joinpath(dirname(dirname(source)), "")
         own = startswith(stacks.folder, folder) || startswith(folder, stacks.folder)
-        return !own && startswith(file, joinpath(dirname(source), ""))
+        return !own && any(code -> startswith(file, joinpath(code, "")), (dirname(source), folder * "ext"))
     end
 end

@@ -1,8 +1,6 @@
 # The two files of a stream, and the lines that say how the run is set.
 
-const DEFAULT_GENERATOR = "Julia's default generator"
 const STATE_AT_LOAD = Ref("")
-const SAME_MACHINE = "Run both on the same hardware and versions, or compare with --tolerant."
 
 mutable struct Generator
     const name::String
@@ -32,23 +30,12 @@ Base.show(io::IO, run::Run) = print(io, "BisectRepro.Run(", recording(run) ? "st
 function open_stream(path::String, reverse_dims::Bool)
     run = Run(; lines = open(path, "w"), bytes = open(splitext(path)[1] * ".bin", "w"), reverse_dims)
     write_line(run, "type" => "start", "version" => 1, "command" => command_line(), "folder" => pwd())
-    options = Base.JLOptions()
-    setting(run, "Julia", string(VERSION), "platform", SAME_MACHINE)
-    setting(run, "CPU", Sys.CPU_NAME, "platform", SAME_MACHINE)
-    setting(run, "BLAS", join((basename(each.libname) for each in BLAS.get_config().loaded_libs), ", "), "platform", SAME_MACHINE)
-    setting(run, "Julia threads", Threads.nthreads(), "threads", "Start Julia with --threads={}.")
-    setting(run, "Julia's optimization level", options.opt_level, "kernel-choice", "Start Julia with -O{}.")
-    setting(run, "Julia's bounds checks", ("auto", "yes", "no")[options.check_bounds+1], "kernel-choice", "Start Julia with --check-bounds={}.")
+    foreach(each -> setting(run, each...), fixed_settings())
     push!(run.generators, Generator(DEFAULT_GENERATOR, Random.default_rng(), STATE_AT_LOAD[]))
     write_line(run, "type" => "generator", "name" => DEFAULT_GENERATOR, "state" => STATE_AT_LOAD[],
         "fix" => "import Random\nRandom.seed!(0)", "seedable" => true)
     flush_stream(run)
     return run
-end
-
-function command_line()
-    isfile("/proc/self/cmdline") || return Any["julia", PROGRAM_FILE, ARGS...]
-    return collect(Any, split(chopsuffix(read("/proc/self/cmdline", String), "\0"), '\0'))
 end
 
 setting(run::Run, name::String, @nospecialize(value), cause::String, fix::String) =
@@ -69,13 +56,7 @@ function write_tensor(run::Run, @nospecialize(array::Array))
     return fields
 end
 
-"What a copy would draw next. That works for any generator, and leaves the real one alone."
-function fingerprint(rng::AbstractRNG)
-    twin = copy(rng)
-    return string(rand(twin, UInt64), " ", rand(twin, Float64))  # a Mersenne twister keeps a store of each
-end
-
-seed_wanted(name::String) = name in split(get(ENV, "BISECT_REPRO_SEED", ""), '\n')
+fingerprint(rng::AbstractRNG) = join(next_draws(rng), " ")
 
 function write_changes(run::Run, stack::Encoded)
     if BLAS.get_num_threads() != run.blas_threads

@@ -1,0 +1,84 @@
+# The loss, and the updates with all that goes into them.
+
+const TRAINED = Dict{String,Any}()  # the weights after the latest update of each model
+
+"Around the forward pass of a gradient."
+struct ForwardPass <: Hook end
+
+struct Pass
+    calls::Int  # how many layer calls it began in
+    depth::Int  # how many other passes it began in
+end
+
+function before(::ForwardPass, @nospecialize(_::Tuple))
+    put_back()
+    DIFFERENTIATING[] += 1
+    return Pass(length(CALLS), DIFFERENTIATING[] - 1)
+end
+
+function after(pass::Pass, @nospecialize(result))
+    abandon(pass)
+    value = first(result)
+    loss = value isa Union{Tuple,NamedTuple} && !isempty(value) ? first(value) : value
+    (loss isa Real && pass.calls == pass.depth == 0 && is_wanted()) || return
+    stack = stack_here()
+    poll_generators(stack)
+    enter(Scope(phase = "forward"))
+    send_event("loss", "loss", stack, [Tensor("loss", loss, "")])
+    enter(Scope())
+end
+
+function abandon(pass::Pass)
+    DIFFERENTIATING[] = pass.depth
+    close_calls(pass.calls)
+end
+
+"From now on, steps are updates and not model calls."
+function optimizer_found()
+    FEED.has_optimizer || send("step", "at" => "optimizer")
+    FEED.has_optimizer = true
+end
+
+"A hook on an update. packages.jl says how to read one, with `read_update` and `updated_weights`."
+abstract type UpdateHook <: Hook end
+
+struct Update
+    hook::UpdateHook
+    arguments::Tuple
+    stack::Int
+end
+
+function before(hook::UpdateHook, @nospecialize(arguments::Tuple))
+    optimizer_found()
+    is_wanted() || return Update(hook, arguments, NO_STACK)
+    stack = stack_here()
+    (; model, gradients, state, settings) = read_update(hook, arguments)
+    poll_generators(stack)
+    enter(Scope(phase = "optimizer", model = model))
+    send_event("state", "gradients", stack, tensors(gradients, "", "gradient"))
+    send_event("state", "optimizer state", stack, tensors(state, "", "optimizer state"); arguments = settings)
+    return Update(hook, arguments, stack)
+end
+
+function after(update::Update, @nospecialize(result))
+    model, weights = updated_weights(update.hook, update.arguments, result)
+    TRAINED[model] = weights
+    enter(Scope(phase = "optimizer", model = model))
+    poll_generators(update.stack)
+    if is_wanted()
+        parameters = filter(tensor -> tensor.holds == "parameter", state_tensors(nodes(weights; sorted = true)))
+        send_event("state", "update", update.stack, parameters)
+    end
+    FEED.updates += 1
+    end_step("update")
+end
+
+abandon(::Update) = enter(Scope())
+
+"The script may change the weights after its last update."
+function look_at_final_state()
+    for model in sort!(collect(keys(TRAINED)))
+        enter(Scope(model = model))
+        send_event("state", "final state", NO_STACK, state_tensors(nodes(TRAINED[model]; sorted = true)))
+    end
+end
