@@ -38,6 +38,9 @@ class Caches:
         self._add(os.path.join(tempfile.gettempdir(), f"torchinductor_{_user_name()}"))
         for name in VARIABLES.keys() & environment.keys():
             self.follow(name, environment[name])
+        for depot in filter(None, environment.get("JULIA_DEPOT_PATH", "").split(os.pathsep)):
+            for name in ("compiled", "logs"):
+                self._add(os.path.join(os.path.expanduser(depot), name))
 
     def follow(self, variable: str, folder: str) -> None:
         """Take note of the caches that a variable has moved."""

@@ -35,13 +35,26 @@ end
 function children(@nospecialize(node))
     if node isa AbstractDict
         return sort!(Pair{String,Any}[string(key) => child for (key, child) in node]; by = first)
-    elseif node isa Union{Tuple,AbstractArray}
+    elseif node isa AbstractArray
         return Pair{String,Any}[string(position) => child for (position, child) in enumerate(node)]
     elseif node isa AbstractSet
         throw(ArgumentError("cannot record a set, whose order means nothing. Sort it first"))
     end
-    names = Symbol[name for name in fieldnames(typeof(node)) if isdefined(node, name)]
-    return Pair{String,Any}[field_key(name, length(names)) => getfield(node, name) for name in names]
+    return fields_of(node)
+end
+
+# With plain loops: a comprehension would be compiled anew for each type of layer.
+function fields_of(@nospecialize(node))
+    defined = Int[]
+    for position in 1:nfields(node)
+        isdefined(node, position) && push!(defined, position)
+    end
+    found = Fields()
+    for position in defined
+        key = node isa Tuple ? string(position) : field_key(fieldname(typeof(node), position)::Symbol, length(defined))
+        push!(found, Pair{String,Any}(key, getfield(node, position)))
+    end
+    return found
 end
 
 # A Chain keeps its layers in its one field, and its first layer should be "1" and not "layers.1".

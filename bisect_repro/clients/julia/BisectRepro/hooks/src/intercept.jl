@@ -50,11 +50,11 @@ const INTERCEPTED = Ref(0)
 
 "Run `hook` around each call of `method`, from the next top-level statement on."
 function intercept(method::Method, hook::Hook)
-    (method.module === @__MODULE__) && return
+    method.module === (@__MODULE__) && return
     isdefined(method, :generator) && return  # it has no code to copy
     id = INTERCEPTED[] += 1
     types, variables = signature_of(method)
-    define(Any[Original{id}; types], variables, with_one_more_argument(Base.uncompressed_ir(method)), method)
+    define(pushfirst!(copy(types), Original{id}), variables, with_one_more_argument(Base.uncompressed_ir(method)), method)
     forwarding = code_that_calls(Hooked{typeof(hook),id}(), method)
     Base.JLOptions().warn_overwrite == 0 || Base.delete_method(method)
     define(types, variables, forwarding, method)

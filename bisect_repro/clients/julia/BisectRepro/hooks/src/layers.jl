@@ -59,11 +59,12 @@ end
 
 "The path of a layer that `outer` calls. Equal layers with no arrays cannot be told apart, so they take turns."
 function next_path(outer::Call, @nospecialize(layer))
-    position = findfirst(part -> part.value === layer, outer.parts)
-    position === nothing && return join_path(outer.scope.layer, type_name(layer))  # as one inside a closure
-    part = popat!(outer.parts, position)
-    push!(outer.parts, part)
-    return join_path(outer.scope.layer, layer_path(outer.hook, part.path))
+    for (position, part) in enumerate(outer.parts)
+        part.value === layer || continue
+        push!(outer.parts, popat!(outer.parts, position))
+        return join_path(outer.scope.layer, layer_path(outer.hook, part.path))
+    end
+    return join_path(outer.scope.layer, type_name(layer))  # as for one inside a closure
 end
 
 function input_tensors(call::Call)

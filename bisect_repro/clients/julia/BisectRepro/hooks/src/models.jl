@@ -32,13 +32,13 @@ end
 
 function add_nodes!(found::Vector{Node}, node::Node, ancestors::Vector{Any}, @nospecialize(stop))
     value = node.value
-    ismutable(value) && any(ancestor -> ancestor === value, ancestors) && return found
+    ismutable(value) && is_among(value, ancestors) && return found
     push!(found, node)
     (is_leaf(value) || (!isempty(ancestors) && stop(value)::Bool)) && return found
     trained = node.is_trained ? trained_children(value) : nothing
     push!(ancestors, value)
     for (key, child) in parts_of(value)::Fields
-        is_trained = node.is_trained && (trained === nothing || child in trained)
+        is_trained = node.is_trained && (trained === nothing || is_among(child, trained))
         add_nodes!(found, Node(join_path(node.path, key), child, is_trained), ancestors, stop)
     end
     pop!(ancestors)
@@ -56,7 +56,14 @@ end
 "Nothing stands for all."
 function trained_children(@nospecialize(value))
     (MODELS.trainable === nothing || value isa Union{Tuple,NamedTuple,AbstractArray,AbstractDict}) && return nothing
-    return Base.IdSet{Any}(values(MODELS.trainable(value)))
+    return Any[child for (_, child) in children(MODELS.trainable(value))::Fields]
+end
+
+function is_among(@nospecialize(value), others::Vector{Any})
+    for other in others
+        other === value && return true
+    end
+    return false
 end
 
 "The arrays and numbers in a tree."
@@ -65,6 +72,8 @@ function tensors(@nospecialize(tree), path::String, holds::String = "")
 end
 
 is_numeric(@nospecialize(value)) = value isa Number || holds_numbers(value)
+
+arrays_in(@nospecialize(tree)) = Any[node.value for node in nodes(tree) if holds_numbers(node.value)]
 
 "A model's arrays as parameters and buffers, with the generators that are passed around as values, as in Lux."
 function state_tensors(found::Vector{Node})
@@ -99,15 +108,18 @@ end
 
 "The name of a model's type, with a number if a model of another type has it already."
 function label_of(@nospecialize(model))
-    return get!(MODELS.labels, typeof(model)) do
-        name = type_name(model)
-        candidates = (number == 1 ? name : "$name $number" for number in Iterators.countfrom())
-        first(Iterators.filter(!in(values(MODELS.labels)), candidates))
+    haskey(MODELS.labels, typeof(model)) && return MODELS.labels[typeof(model)]
+    label, number = type_name(model), 1
+    while label in values(MODELS.labels)
+        label = "$(type_name(model)) $(number += 1)"
     end
+    return MODELS.labels[typeof(model)] = label
 end
 
 function remember_root(@nospecialize(model))
-    filter!(root -> typeof(root) !== typeof(model), MODELS.roots)
+    for (position, root) in enumerate(MODELS.roots)
+        typeof(root) === typeof(model) && return MODELS.roots[position] = model
+    end
     push!(MODELS.roots, model)
 end
 

@@ -58,7 +58,7 @@ end
 
 function hook_flux(Flux::Module)
     foreach(type -> hook_layer_type(type, FluxLayer()), types_in(Flux))
-    if pkgversion(Flux) < v"0.15"
+    if isdefined(Flux, :Optimise)
         hook_function(Flux.Optimise, :update!, ImplicitUpdate(), Flux.Optimise.AbstractOptimiser, Flux.Zygote.Params, Any)
     end
 end
@@ -78,7 +78,10 @@ function state_at(::LuxLayer, call::Call)
     _, _, parameters, state = call.arguments
     path = call.scope.layer
     isempty(path) && (MODELS.labels[typeof(parameters)] = call.scope.model)  # an update is given only these
-    return state_tensors([nodes(parameters, path; sorted = true); nodes(state, path)])
+    kept = nodes(state, path)
+    # A recurrent layer's carry is `nothing` before its first call.
+    cleared = Tensor[Tensor(node.path, Float32[], "buffer") for node in kept if node.value === nothing]
+    return [state_tensors([nodes(parameters, path; sorted = true); kept]); cleared]
 end
 
 function own_mode(::LuxLayer, @nospecialize(arguments::Tuple))
@@ -125,7 +128,7 @@ function before(::OptimiserSetup, @nospecialize(arguments::Tuple))
     remember_root(model)
     for (; value) in nodes(model)
         (is_leaf(value) || is_layer(value) || is_lux_layer(typeof(value))) && continue
-        any(node -> holds_numbers(node.value), nodes(value)) && hook_layer_type(typeof(value), FluxLayer())
+        isempty(arrays_in(value)) || hook_layer_type(typeof(value), FluxLayer())
     end
 end
 
@@ -144,8 +147,7 @@ end
 function updated_weights(::TreeUpdate, @nospecialize(arguments::Tuple), @nospecialize(result))
     given, returned = arguments[3], result[2]
     # The result has copies of the mutable layers, and most scripts drop it and go on with the model that they gave.
-    arrays(model) = Any[node.value for node in nodes(model) if holds_numbers(node.value)]
-    model = all(Base.splat(===), zip(arrays(given), arrays(returned))) ? given : returned
+    model = all(Base.splat(===), zip(arrays_in(given), arrays_in(returned))) ? given : returned
     remember_root(model)
     return label_of(given), model
 end
@@ -166,7 +168,7 @@ end
 
 is_rule(@nospecialize(value)) = nameof(supertype(typeof(value))) in (:AbstractRule, :AbstractOptimiser)
 
-# Flux before 0.15 also has `update!(optimiser, params, grads)`. Both the optimiser and `grads` are keyed by the arrays.
+# Flux also has the older `update!(optimiser, params, grads)`. Both the optimiser and `grads` are keyed by the arrays.
 
 struct ImplicitUpdate <: UpdateHook end
 
@@ -230,16 +232,29 @@ end
 
 # Enzyme, Mooncake and Reactant compile the whole of a model's code, and would try to compile the hooks with it.
 
-function turn_layers_off(package::Module)
-    say_unseen("$(nameof(package)) is loaded, so model calls, layers and the loss were not recorded.")
-    is_on(FluxLayer()) && @eval is_on(::LayerHook) = false
+function turn_off(package::Module, hooks::Type, what::String)
+    say_unseen("$(nameof(package)) is loaded, so $what were not recorded.")
+    hooks in TURNED_OFF && return
+    push!(TURNED_OFF, hooks)
+    @eval is_on(::$hooks) = false
 end
+
+const TURNED_OFF = Type[]
+
+turn_layers_off(package::Module) = turn_off(package, LayerHook, "model calls and layers")
+turn_updates_off(package::Module) = turn_off(package, UpdateHook, "updates")
+
+note_gpu(package::Module) = say_unseen("$(nameof(package))'s own generators and settings were not recorded.")
 
 # The client records by itself once the script calls `start`.
 
 struct ClientStart <: Hook end
 
-before(::ClientStart, @nospecialize(_::Tuple)) = (close_feed("withdrawn"); nothing)
+# In whichever task it does so.
+function before_in_main_task(::ClientStart, @nospecialize(_::Tuple))
+    close_feed("withdrawn")
+    return nothing
+end
 
 const PACKAGES = Dict{Symbol,Function}(
     :Flux => hook_flux,
@@ -248,6 +263,9 @@ const PACKAGES = Dict{Symbol,Function}(
     :Zygote => hook_zygote,
     :Enzyme => turn_layers_off,
     :Mooncake => turn_layers_off,
-    :Reactant => turn_layers_off,
+    :Reactant => turn_updates_off,  # it loads Enzyme
+    :CUDA => note_gpu,
+    :AMDGPU => note_gpu,
+    :Metal => note_gpu,
     :BisectRepro => client -> hook_function(client, :open_stream, ClientStart()),
 )

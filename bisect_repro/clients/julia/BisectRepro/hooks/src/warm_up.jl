@@ -5,6 +5,12 @@ struct Sample{W}
     rate::Float64
 end
 
+struct Leaf
+    rule::Any
+    state::Any
+    frozen::Bool
+end
+
 function warm_up(folder::String)
     open_feed(joinpath(folder, "warm-up.feed"))
     guarded(note_seed, Seed(TaskLocalRNG(), nothing, NO_STACK), "never seeded")
@@ -14,13 +20,15 @@ function warm_up(folder::String)
     for T in (Float32, Float64), dimensions in 1:4
         array = ones(T, ntuple(Returns(1), dimensions))
         model = Sample((array, (; array, flag = true, f = tanh)), 0.1)
-        pass = guarded(before, ForwardPass(), ())
-        call = guarded(before, FluxLayer(), (model, array))
+        pass = guarded(before_in_main_task, ForwardPass(), ())
+        call = guarded(before_in_main_task, FluxLayer(), (model, array))
         guarded(after, guarded(before, FluxLayer(), (Sample(array, 0.1), array)), array)
         guarded(after, call, array)
         guarded(after, pass, (one(T), nothing))
         guarded(look_at_gradient, call, array)
-        guarded(after, guarded(before, TreeUpdate(), (nothing, (), model, model)), ((), model))
+        tree = (; weight = Leaf(Sample(0.1, 0.1), (array, 0.9), false))
+        guarded(after, guarded(before_in_main_task, TreeUpdate(), (nothing, tree, model, model)), (tree, model))
+        guarded(before_in_main_task, OptimiserSetup(), (nothing, nothing, model))
     end
     note_version(Random)
     guarded(finish, Int32(0))
