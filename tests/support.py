@@ -10,6 +10,7 @@ import textwrap
 from contextlib import contextmanager
 from pathlib import Path
 
+import dl4j_support
 import pytest
 import torch
 from torch import nn
@@ -77,11 +78,25 @@ def compare_json(*arguments):
     return done.returncode, json.loads(done.stdout)
 
 
+def require(*tools):
+    """CI installs every tool, and must not skip its tests."""
+    for tool in tools:
+        if not shutil.which(tool):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{tool} is not installed")
+
+
+def dl4j(program, **options):
+    """The command that runs a DL4J program. Those are short, so Java is set to start quickly."""
+    require("javac", "mvn")
+    return dl4j_support.java(program, "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", **options)
+
+
 def toolchain(program):
-    """The command that runs a Julia or Java program. CI installs both, and must not skip their tests."""
+    """The command that runs a Julia or Java program."""
+    if program.stem.endswith("Dl4j"):
+        return dl4j(program.stem, sources=program.parent)
     tool = {".jl": "julia", ".java": "javac"}[program.suffix]
-    if not shutil.which(tool):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{tool} is not installed")
+    require(tool)
     if tool == "julia":
         # Compiling takes nearly all the time of so short a program.
         return ["env", f"JULIA_LOAD_PATH={julia_load_path()}", "julia", "--startup-file=no", "--compile=min", program]

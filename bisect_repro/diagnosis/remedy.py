@@ -162,6 +162,7 @@ class Remedy:
     effect: SettingIs | RunsShare | None = None  # None where only the comparison of the runs can show it
     written_as: Edit | None = field(default=None, compare=False)  # a better edit than the one that `change` suggests
     shows: Shows | None = field(default=None, compare=False)
+    in_own_words: str = field(default="", compare=False)  # the framework's way to do the same
     stands_for: "Remedy | None" = field(default=None, compare=False)  # the one of which it is the edit for a patch
 
     @property
@@ -182,6 +183,8 @@ class Remedy:
 
     def edit(self) -> str | None:
         """What the user must change in the script, if the remedy cannot be applied from its top or from outside."""
+        if self.in_own_words:
+            return self.in_own_words
         match self.change:
             case Rewrite(_, advice) | StartClean(advice):
                 return advice
@@ -231,12 +234,12 @@ def global_seed(recipe: Recipe) -> Remedy:
     return from_recipe(Cause.RNG, structs.replace(recipe, name=last_line))
 
 
-def undone_call(other: Reader, call: Stack, attribute: str | None = None) -> tuple[Remedy, ...]:
+def undone_call(other: Reader, call: Stack, attribute: str | None = None, in_own_words: str = "") -> tuple[Remedy, ...]:
     """The remedy for a model call that leaves state behind, if it comes from a line that the other run lacks."""
     shared = {frame[:2] for site in other.sites if site.kind is Kind.INPUT for frame in site.stack}
     for file, line in (frame[:2] for frame in call if frame[:2] not in shared):
         name = f"{attribute or 'the state'} put back after the call at {file}:{line}"
-        return (Remedy(Cause.STATE_REUSE, name, UndoneCall((file, line), attribute)),)
+        return (Remedy(Cause.STATE_REUSE, name, UndoneCall((file, line), attribute), in_own_words=in_own_words),)
     return ()
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from bisect_repro.feeds import messages
 from bisect_repro.feeds.framework import Framework
-from bisect_repro.feeds.memory import NO_WRITER, Writer
+from bisect_repro.feeds.memory import NO_WRITER, Memory, Writer
 from bisect_repro.feeds.operands import Operand, Operands, sourced
 from bisect_repro.recording.by_hand import given
 from bisect_repro.recording.chance.draws import Draw, Drawer, Stream
@@ -14,6 +14,7 @@ from bisect_repro.recording.core.recorder import Reading, Recorder, Scope
 from bisect_repro.recording.core.values import Keep
 from bisect_repro.trace.events import (
     NO_EVENT,
+    RESULT_LOOKS,
     Entry,
     Holds,
     Kind,
@@ -66,6 +67,8 @@ class ThreadRecording:
         steps = self.recorder.steps
         ends = {"call": steps.model_call_finished, "optimizer": steps.optimizer_found, "update": steps.update_finished}
         ends[step.at]()
+        if not self.recorder.active:  # its writes are not seen
+            self.operands.memory = Memory()
 
     def drew(self, stream: Stream, draw: messages.Drew, stack: Stack) -> None:
         if not self.recorder.active:
@@ -79,7 +82,7 @@ class ThreadRecording:
         is_op = event.kind is Kind.OP
         inputs = [self.operands.take(tensor, Role.INPUT, as_stored=is_op) for tensor in event.inputs]
         outputs = [self.operands.take(tensor, Role.OUTPUT, as_stored=is_op) for tensor in event.outputs]
-        if not (self.recorder.active and self._wants(event)):
+        if not self._wants(event):
             return
         holds = Holds.HYPERPARAMETER if event.kind is Kind.STATE else Holds.NOTHING
         numbers, arguments = given((), event.arguments, holds)
@@ -91,6 +94,8 @@ class ThreadRecording:
             self._look(site, inputs, outputs, numbers)
 
     def _wants(self, event: messages.Event) -> bool:
+        if not self.recorder.active:
+            return self.recorder.alive and event.kind is Kind.STATE and event.op in RESULT_LOOKS
         layer = self.recorder.scope.module
         return event.kind not in (Kind.LAYER, Kind.GRADIENT) or not layer or self.recorder.options.wants_layer(layer)
 

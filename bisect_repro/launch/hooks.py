@@ -38,14 +38,14 @@ def with_hooks(command: Sequence[str], environment: Mapping[str, str]) -> dict[s
     """
     variables = dict(environment)
     if FEEDS_VARIABLE in environment:
-        words = _words_in(command)
+        words = programs_in(command)
         for program, way_in in _WAYS_IN.items():
             if program in words:
                 variables |= way_in(environment)
     return variables
 
 
-def _words_in(command: Sequence[str]) -> set[str]:
+def programs_in(command: Sequence[str]) -> set[str]:
     """The words of a command and of the shell scripts that it runs, such as Maven's, and of those that they name."""
     words = set(_split(" ".join(command)))
     for _ in range(2):

@@ -3,6 +3,7 @@
 import io
 import json
 from collections import defaultdict
+from functools import lru_cache
 from typing import Any
 
 from xxhash import xxh3_64_intdigest
@@ -91,7 +92,7 @@ class Definitions:
             kind=Kind(fields["kind"]),
             op=str(fields["op"]),
             phase=Phase(fields["phase"]),
-            slots=tuple(_slot(*slot) for slot in fields["slots"]),
+            slots=tuple(map(_decode_slot, fields["slots"])),
             stack=self._stacks[fields["stack"]],
             module=_text_or_none(fields["module"]),
             model=_text_or_none(fields["model"]),
@@ -127,12 +128,18 @@ def decode_frame(frame: list[Any] | None) -> Frame | None:
     return None if frame is None else decode_stack([frame])[0]
 
 
+def _decode_slot(fields: list[Any]) -> Slot:
+    role, name, dtype, shape, strides, *rest = fields
+    return _slot(role, name, dtype, tuple(shape), tuple(strides), *rest)
+
+
+@lru_cache(maxsize=2**14, typed=True)  # the layers of a deep model repeat the same few
 def _slot(
     role: str,
     name: str,
     dtype: str,
-    shape: list[int],
-    strides: list[int],
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
     device: str,
     note: str,
     holds: str,

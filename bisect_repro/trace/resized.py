@@ -6,6 +6,7 @@ Only the sizes are stored, and they are decoded only for the events that are loo
 import json
 import re
 from bisect import bisect_right
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -125,7 +126,7 @@ class ResizedSites:
         return original._replace(slots=tuple(slots), arguments=arguments)
 
 
-def checked_shape(sizes: list[Any]) -> tuple[int, ...]:
+def checked_shape(sizes: Sequence[Any]) -> tuple[int, ...]:
     """A tensor's shape. Raises ValueError for one that no tensor has."""
     shape = tuple(map(int, sizes))
     if len(shape) > MAX_DIMENSIONS or not all(-1 <= size < 2**63 for size in shape):

@@ -54,6 +54,13 @@ class Lazy:
         raise RuntimeError("not loaded yet")
 
 
+class Unhashable(type):
+    """A metaclass that defines equality, and so its classes cannot be in a set or a cache."""
+
+    def __eq__(cls, other):
+        return cls is other
+
+
 @dataclasses.dataclass
 class Output:
     scores: torch.Tensor
@@ -71,6 +78,7 @@ def oddities():
         "lazy": Lazy(),
         "dead": weakref.proxy(Output(tensor)),
         "object": hostile(object)(),
+        "class": Unhashable("OfAnUnhashableClass", (), {})(),
         "list": hostile(list)([tensor]),
         "tuple": hostile(tuple)([tensor]),
         "dict": hostile(dict, f"{SPECIAL} items keys values get")(a=tensor),

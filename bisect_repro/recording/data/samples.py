@@ -11,13 +11,13 @@ import numpy as np
 from xxhash import xxh3_64, xxh3_64_intdigest
 
 from bisect_repro.recording.core.stacks import Owner, Stacks
-from bisect_repro.recording.objects.inert import is_a
+from bisect_repro.recording.objects.inert import Classes, is_a
 from bisect_repro.recording.objects.named import leaves
 from bisect_repro.trace.events import Stack
 from bisect_repro.trace.notes import Stage
 
-_NUMBERS = frozenset({int, float, bool})
-_TEXT = frozenset({str, bytes})
+_PLAIN = Classes(int, float, bool, str, bytes)
+_TEXT = Classes(str, bytes)
 _SHORT = 2**32  # digests of samples only point at a difference that a batch's full digest has shown
 _CALLED_OBJECT = ("__call__", "forward")
 
@@ -46,14 +46,14 @@ class SampleDigests:
 
     def of_arrays(self, value: Any) -> int | None:
         """None if it holds no array, image or list of numbers."""
-        parts = [part for _, part in leaves(value, "", self._is_part) if type(part) not in _NUMBERS | _TEXT]
+        parts = [part for _, part in leaves(value, "", self._is_part) if type(part) not in _PLAIN]
         return self.of(parts)[0] if parts else None
 
     def _is_part(self, value: Any) -> bool:
         kind = type(value)
         if kind is list:
-            return bool(value) and set(map(type, value)) <= _NUMBERS | _TEXT
-        return kind in _NUMBERS or kind in _TEXT or self._is_array(value)
+            return bool(value) and _PLAIN.hold_all(value)
+        return kind in _PLAIN or self._is_array(value)
 
     def _is_array(self, value: Any) -> bool:
         return is_a(value, (np.ndarray, np.generic)) or _is_loaded_image(value) or self._is_tensor(value)

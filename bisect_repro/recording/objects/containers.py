@@ -9,13 +9,13 @@ from weakref import ProxyTypes
 import numpy as np
 
 from bisect_repro.recording.core.recorder import Reading
-from bisect_repro.recording.objects.inert import is_a
+from bisect_repro.recording.objects.inert import Classes, is_a
 from bisect_repro.recording.objects.named import Leaf, array_reading
 from bisect_repro.recording.objects.walking import Parts, Walker, stored_items
 from bisect_repro.recording.results.weight_shapes import Shape
 from bisect_repro.trace.arrays import numpy_dtype
 
-_PLAIN = frozenset({int, float, str})
+_PLAIN = Classes(int, float, str)
 _MAX_VISITS = 200_000
 _MAX_VISITS_IN_A_VARIABLE = 20_000  # most large global variables are data sets
 _COMPILED_HOLDERS = ("pandas", "sklearn")
@@ -119,7 +119,7 @@ def _stored_in(value: Any) -> Parts:
 
     Plain numbers and text are left out, so that a long list of losses does not use up the visits before the weights.
     """
-    if type(value) in (list, tuple) and _PLAIN.issuperset(map(type, value)):
+    if type(value) in (list, tuple) and _PLAIN.hold_all(value):
         return []
     items = stored_items(value)
     if items is None:

@@ -7,8 +7,8 @@ print it. Use `is`, `id` and these functions.
 
 import enum
 import weakref
-from collections.abc import Iterable
-from functools import partial
+from collections.abc import Callable, Iterable
+from functools import partial, wraps
 from itertools import repeat
 from operator import is_
 from types import MemberDescriptorType
@@ -25,6 +25,20 @@ def is_a(value: object, kinds: type | tuple[type, ...]) -> bool:
 def all_of_type(values: Iterable[object], kind: type) -> bool:
     """Whether each value is of exactly this class."""
     return all(map(is_, map(type, values), repeat(kind)))
+
+
+class Classes:
+    """A set of classes that goes by identity. A class cannot be hashed if its metaclass defines equality."""
+
+    def __init__(self, *kinds: type) -> None:
+        self._ids = frozenset(map(id, kinds))
+
+    def __contains__(self, kind: type) -> bool:
+        return id(kind) in self._ids
+
+    def hold_all(self, values: Iterable[object]) -> bool:
+        """Whether each value is of exactly one of the classes."""
+        return self._ids.issuperset(map(id, map(type, values)))
 
 
 def stored_attribute(value: object, name: str) -> Any:
@@ -103,3 +117,14 @@ class ByIdentity(Generic[T]):
 
     def items(self) -> list[tuple[Any, T]]:
         return [(thing, value) for ref, value in list(self._entries.values()) if (thing := ref()) is not None]
+
+
+def kept_for_each_class(work_out: Callable[[type], T]) -> Callable[[type], T]:
+    """As `functools.cache`, which would hash the class and keep it alive."""
+    known: ByIdentity[tuple[T]] = ByIdentity()
+
+    @wraps(work_out)
+    def answer(kind: type) -> T:
+        return (known.get(kind) or known.set(kind, (work_out(kind),)))[0]
+
+    return answer

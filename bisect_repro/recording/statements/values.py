@@ -19,19 +19,26 @@ import types
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
 from itertools import islice
 from typing import Any, NamedTuple, cast
 
 from xxhash import xxh3_64_intdigest
 
 from bisect_repro.recording.hooking.signals import pass_on_if_theirs
-from bisect_repro.recording.objects.inert import built_in, elements, is_a, stored_attribute
+from bisect_repro.recording.objects.inert import (
+    Classes,
+    all_of_type,
+    built_in,
+    elements,
+    is_a,
+    kept_for_each_class,
+    stored_attribute,
+)
 from bisect_repro.recording.statements.tables import package_of, reader_of
 from bisect_repro.trace.statements import A_FILE, Value
 from bisect_repro.trace.times import Period, Quantity, is_an_address, quantity_of
 
-PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})
+PLAIN = Classes(type(None), bool, int, float, complex, str, bytes)
 CODE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.MethodType)
 
 _PARTS = 20_000  # of one value, at the coarsest grain. Each takes about two microseconds
@@ -214,20 +221,20 @@ class Digester:
 
     def _of_items(self, items: list[Any], depth: int, *, in_library: bool, has_order: bool = True) -> Digest:
         self._note_shape(depth, len(items))
-        kinds = set(map(type, islice(items, self._most * _PLAIN_ITEMS_IN_A_PART)))
-        are_plain = kinds <= PLAIN and not (in_library and len(items) < _PLAIN_ITEMS_IN_A_PART)
+        are_plain = PLAIN.hold_all(islice(items, self._most * _PLAIN_ITEMS_IN_A_PART))
+        are_plain &= not (in_library and len(items) < _PLAIN_ITEMS_IN_A_PART)
         stride = self._stride(len(items) // _PLAIN_ITEMS_IN_A_PART if are_plain else len(items))
         if stride > 1 and not has_order:  # a sample of a set would follow the hash seed
             return self._leaf(len(items))
         sample = items[::stride]
-        if not (are_plain and set(map(type, sample)) <= PLAIN):
+        if not (are_plain and PLAIN.hold_all(sample)):
             parts = [self._of(item, depth + 1, in_library=in_library) for item in sample]
             return _joined(f"items {len(items)}", parts, has_order=has_order)
         self._left -= len(sample) // _PLAIN_ITEMS_IN_A_PART
         texts = list(map(repr, sample))
         unordered = _of_text("\0".join(sorted(texts)))
         exact = _of_text("\0".join(texts)) if has_order else unordered
-        if kinds != {float} or not has_order:
+        if not (sample and all_of_type(sample, float) and has_order):
             return self._leaf(exact, unordered)
         self._add_floats(sample)
         return Digest(exact, unordered)
@@ -356,20 +363,20 @@ def attributes_of(value: Any) -> list[tuple[str, Any]]:
     return [(name, stored[name]) for name in sorted(name for name in stored if type(name) is str)]
 
 
-@cache
+@kept_for_each_class
 def _slots_of(kind: type) -> list[str]:
     members = ((name, member) for base in kind.__mro__ for name, member in vars(base).items())
     return [name for name, member in members if type(member) is types.MemberDescriptorType]
 
 
-@cache
+@kept_for_each_class
 def _has_native_state(kind: type) -> bool:
     """Whether an instance takes more memory than its slots, its dict and its weak references do."""
     pointers = len(_slots_of(kind)) + (kind.__dictoffset__ > 0) + (kind.__weakrefoffset__ > 0)
     return kind.__basicsize__ > object.__basicsize__ + _POINTER * pointers
 
 
-@cache
+@kept_for_each_class
 def _pickles_itself(kind: type) -> bool:
     """Whether a class says what its state is. Asking an iterator could use it up."""
     defined = {name for base in kind.__mro__[:-1] for name in vars(base)}

@@ -15,7 +15,7 @@ from bisect_repro.trace.reader import Reader
 
 _UNSEEDED = {
     Seeding.NEVER: "was never seeded",
-    Seeding.ENTROPY: "took its seed from the operating system",
+    Seeding.ENTROPY: "was given no seed",
     Seeding.UNKNOWN: "was not seeded inside the capture",
 }
 _CHUNK = 2**16
@@ -41,8 +41,11 @@ def _risk(cause: Cause, summary: str, stack: Stack, origin: Stack, fix: list[str
     }
 
 
-def _unseeded_risk(run: Reader, generator: str, how: str, drawn_at: Stack, made_at: Stack) -> dict[str, Any]:
-    fix = run.advice.fix(Topic.SEED, generator) or ["Give it a fixed seed before this draw."]
+def _unseeded_risk(
+    run: Reader, generator: str, how: str, drawn_at: Stack, made_at: Stack, via: str = ""
+) -> dict[str, Any]:
+    own_way = [line.replace("{}", wording.line(made_at)) for line in run.advice.fix(Topic.GIVE_SEED, via)]
+    fix = own_way or run.advice.fix(Topic.SEED, generator) or ["Give it a fixed seed before this draw."]
     origin = made_at if how == Seeding.ENTROPY and made_at[:1] != drawn_at[:1] else ()
     return _risk(Cause.RNG, f"a draw from {generator}, which {_UNSEEDED[Seeding(how)]}", drawn_at, origin, fix)
 
@@ -50,7 +53,7 @@ def _unseeded_risk(run: Reader, generator: str, how: str, drawn_at: Stack, made_
 def _risk_of(run: Reader, draw: Event) -> dict[str, Any]:
     state = draw.of_role(Role.GENERATOR)[0]
     seed = run.event(state.source).site
-    return _unseeded_risk(run, state.slot.name, seed.op, draw.site.stack, seed.stack)
+    return _unseeded_risk(run, state.slot.name, seed.op, draw.site.stack, seed.stack, seed.via)
 
 
 def surely_unseeded(run: Reader) -> list[dict[str, Any]]:

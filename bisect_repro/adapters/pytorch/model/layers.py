@@ -24,6 +24,7 @@ from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
 from bisect_repro.recording.core.recorder import Reading, Scope
 from bisect_repro.recording.core.stacks import Node
 from bisect_repro.recording.core.values import Keep
+from bisect_repro.recording.objects.inert import kept_for_each_class
 from bisect_repro.recording.objects.named import leaves
 from bisect_repro.recording.threads import Work
 from bisect_repro.trace.events import Kind, Note, Phase, Role, Settings, Site, Tag
@@ -146,7 +147,7 @@ class Layers:
     def _site(self, module: nn.Module, node: Node, inputs: list[Reading]) -> Site:
         phase, path, model, in_scope = self._recorder.scope
         in_force = in_scope + settings.common_settings(settings.common_state()) + self._kernel_settings
-        tags = _tags_of(type(module))  # type: ignore[arg-type]
+        tags = _tags_of(type(module))
         if not tags.isdisjoint((Tag.CONVOLUTION, Tag.RNN)) and inputs:
             on_gpu = inputs[0].slot.device.startswith("cuda")
             if not on_gpu or torch.backends.cudnn.enabled:
@@ -217,6 +218,6 @@ def _work_of_call(module: nn.Module, *_: object) -> Work | None:
     return Work.RUNS if has_parameters(module) and not private.in_backward() else None
 
 
-@functools.lru_cache(maxsize=1024)
+@kept_for_each_class
 def _tags_of(kind: type) -> frozenset[str]:
     return next((tags for kinds, tags in _TAGS.items() if issubclass(kind, kinds)), frozenset())

@@ -14,14 +14,14 @@ from bisect_repro.adapters.pytorch import private
 from bisect_repro.adapters.pytorch.observer import is_tensor
 from bisect_repro.recording.core.recorder import Scope
 from bisect_repro.recording.objects.heap import instances_of, with_subclasses
-from bisect_repro.recording.objects.inert import all_of_type, is_a, length
+from bisect_repro.recording.objects.inert import Classes, all_of_type, is_a, length
 from bisect_repro.recording.objects.named import leaves
 from bisect_repro.trace.events import Holds, bare_path
 
 _MAX_SEARCHES = 8
 _MAX_ATTRIBUTE_TENSORS = 64
 _CONTAINERS = (list, tuple, dict)
-_SETTINGS = (int, float, bool, str, type(None))  # no set, which would hash the class of the user's object
+_SETTINGS = Classes(int, float, bool, str, type(None))
 _PARAMETER = Holds.PARAMETER
 
 

@@ -31,8 +31,8 @@ public final class Bridge {
         if (feeds == null || !new File(feeds).isDirectory()) return;
         try {
             URL[] path = {new File(folder, "classes").toURI().toURL(), new File(folder, "byte-buddy.jar").toURI().toURL()};
-            Class<?> weaver = new URLClassLoader(path, null).loadClass("bisectrepro.agent.Weaver");
-            weaver.getMethod("install", Instrumentation.class).invoke(null, instrumentation);
+            Class<?> agent = new URLClassLoader(path, null).loadClass("bisectrepro.agent.Agent");
+            agent.getMethod("install", String.class, Instrumentation.class).invoke(null, folder, instrumentation);
         } catch (UnsupportedClassVersionError tooOld) {
             System.err.println("bisect-repro: this process is not recorded, because that needs Java 11 or later.");
         } catch (Throwable error) {

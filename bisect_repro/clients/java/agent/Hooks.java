@@ -17,6 +17,7 @@ final class Hooks {
     private static final String SESSION = "org/nd4j/autodiff/samediff/internal/";
     private static final String WORKSPACES = "LayerWorkspaceMgr";
     private static final String WITH_WORKSPACES = "\\(.*" + WORKSPACES + ";.*";
+    static final List<Entry> ALL = all();
 
     /** A hook, with the classes and methods that it is for. A method goes by its name followed by its descriptor. */
     static final class Entry {
@@ -45,7 +46,7 @@ final class Hooks {
 
     private Hooks() {}
 
-    static List<Entry> all() {
+    private static List<Entry> all() {
         List<Entry> all = new ArrayList<>(List.of(
                 in(JAVA_RANDOM, "<init>.*", Generators::seeded),
                 in(JAVA_RANDOM, "setSeed\\(J.*", Generators::seeding),
@@ -91,8 +92,8 @@ final class Hooks {
 
     /** A user's own layers can be in any package. */
     private static boolean mayBeALayer(String name, byte[] code) {
-        if (name.matches(NETWORKS)) return false;
         String text = new String(code, StandardCharsets.ISO_8859_1);
-        return text.contains(WORKSPACES) && (text.contains("activate") || text.contains("backpropGradient") || text.contains("doForward"));
+        if (!text.contains(WORKSPACES) || name.matches(NETWORKS)) return false;
+        return text.contains("activate") || text.contains("backpropGradient") || text.contains("doForward");
     }
 }

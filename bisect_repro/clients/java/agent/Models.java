@@ -100,14 +100,14 @@ final class Models {
 
     static Bridge.Exit saving(String method, Object self, Object[] arguments) {
         Track track = Track.current();
-        if (track.isActive()) track.look("state", "saved tensors", Tensors.describe(weightsOf(arguments[0]), Reading.VALUES, "saved tensor"));
+        if (track.isRecorded) track.look("state", "saved tensors", Tensors.describe(weightsOf(arguments[0]), Reading.VALUES, "saved tensor"));
         return null;
     }
 
     void lookAtLast() {
         Track track = Track.current();
         // A network that has been closed has no weights left.
-        if (last == null || !track.isActive() || (!is(last, "SameDiff") && field(last, "flattenedParams") == null)) return;
+        if (last == null || (!is(last, "SameDiff") && field(last, "flattenedParams") == null)) return;
         track.scope = new Track.Scope(null, labelOf(last), null, null);
         track.look("state", "final state", Tensors.describe(weightsOf(last), Reading.VALUES, "parameter"));
     }

@@ -20,12 +20,17 @@ from bisect_repro.trace.advice import Advice, Topic
 from bisect_repro.trace.events import Event, Holds, Kind, Look, Phase, Role
 
 
+def own_way_to_put_back(advice: Advice, state: NamedState) -> list[str]:
+    last_part = state.name.rstrip(".0123456789").rpartition(".")[2]  # an LSTM's state.1 and state.2 are its state
+    return advice.fix(Topic.PUT_BACK, last_part)
+
+
 def put_it_back(advice: Advice, state: NamedState | None) -> list[str]:
+    if state and (own_way := own_way_to_put_back(advice, state)):
+        return own_way
     if state and state.holds is Holds.BUFFER and any(mark in state.name for mark in advice.statistics):
         return advice.fix(Topic.RUNNING_STATISTICS)
     name = state.name if state else "the tensor"
-    if own_way := advice.fix(Topic.PUT_BACK, name.rpartition(".")[2]):
-        return own_way
     save = f"save {name} and whatever else that work changes, and put them back after"
     return [f"Run the extra work on a copy of the model, or {save}."]
 

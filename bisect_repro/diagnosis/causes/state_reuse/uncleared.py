@@ -7,7 +7,7 @@ import numpy as np
 
 from bisect_repro.diagnosis import wording
 from bisect_repro.diagnosis.cause import Cause
-from bisect_repro.diagnosis.causes.state_reuse.carried import put_it_back
+from bisect_repro.diagnosis.causes.state_reuse.carried import own_way_to_put_back, put_it_back
 from bisect_repro.diagnosis.evidence.state import NamedState
 from bisect_repro.diagnosis.evidence.work import OTHER
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
@@ -24,7 +24,9 @@ class NotCleared(NamedTuple):
     left_by: Event | None
 
     def tell(self, symptom: Symptom) -> Story:
-        evidence = [f"As this call begins, run {self.side} has values in {self.state}. Run {OTHER[self.side]} has none."]
+        evidence = [
+            f"As this call begins, run {self.side} has values in {self.state}. Run {OTHER[self.side]} has none."
+        ]
         if self.left_by:
             where = f"{wording.lines(self.left_by.site.stack)}, in step {self.left_by.step}"
             evidence.append(f"The last call that used it was at {where}.")
@@ -43,8 +45,11 @@ def state_was_not_cleared(symptom: Symptom) -> Iterator[Hypothesis]:
     side = holders[0]
     left_by = _last_look_at(symptom.run(side), state.name, before=symptom.event_in(side))
     origin = left_by.site.stack if left_by else ()
-    remedies = undone_call(symptom.run(OTHER[side]), origin)
-    yield Hypothesis(Cause.STATE_REUSE, Support.OBSERVED, NotCleared(state, side, left_by), origin, str(state), remedies)
+    clearing = " ".join(own_way_to_put_back(symptom.advice, state))
+    remedies = undone_call(symptom.run(OTHER[side]), origin, in_own_words=clearing)
+    yield Hypothesis(
+        Cause.STATE_REUSE, Support.OBSERVED, NotCleared(state, side, left_by), origin, str(state), remedies
+    )
 
 
 def _last_look_at(run: Reader, name: str, before: Event) -> Event | None:
