@@ -12,10 +12,11 @@ from bisect_repro.diagnosis.evidence.provenance import Link
 from bisect_repro.diagnosis.evidence.state import NamedState, differing_optimizer_state
 from bisect_repro.diagnosis.evidence.work import OTHER
 from bisect_repro.diagnosis.hypothesis import Hypothesis, Story, Support
-from bisect_repro.diagnosis.remedy import undone_call
+from bisect_repro.diagnosis.remedy import Remedy, undone_call
 from bisect_repro.diagnosis.rule import rule
 from bisect_repro.diagnosis.symptom import AT_A_ROOT, Shape, Symptom
 from bisect_repro.diagnosis.ties import Sign
+from bisect_repro.plan import UndoneCall
 from bisect_repro.trace.advice import Advice, Topic
 from bisect_repro.trace.events import Event, Holds, Kind, Look, Phase, Role
 
@@ -122,7 +123,7 @@ def changed_between_looks(symptom: Symptom) -> Iterator[Hypothesis]:
     extra_call = _last_extra_call(symptom)
     if extra_call or state.holds is Holds.OPTIMIZER:
         origin = extra_call[1].site.stack if extra_call else ()
-        remedies = undone_call(symptom.run(OTHER[extra_call[0]]), origin) if extra_call else ()
+        remedies = _undoing(symptom, *extra_call) if extra_call else ()
         facts = ChangedBetweenLooks(state, extra_call)
         yield Hypothesis(
             Cause.STATE_REUSE,
@@ -134,6 +135,24 @@ def changed_between_looks(symptom: Symptom) -> Iterator[Hypothesis]:
             link=Link.SAME_LINE,
             sign=Sign.SOURCE_OF_STATE,
         )
+
+
+def _undoing(symptom: Symptom, side: str, call: Event) -> tuple[Remedy, ...]:
+    """No remedy if the state already differed as that line's calls began, as after a reset or a second evaluation.
+
+    To undo only those calls would fail, and count against the right cause.
+    """
+    remedies = undone_call(symptom.run(OTHER[side]), call.site.stack)
+    held = symptom.operands
+    if held is None or symptom.op != Look.MODEL or symptom.event_in(side).step != call.step:
+        return remedies
+    lines = {remedy.change.line for remedy in remedies if isinstance(remedy.change, UndoneCall)}
+    began_as = set()
+    for look in symptom.run(side).events(call.step, Kind.STATE):
+        if look.index < call.index and any(frame[:2] in lines for frame in look.site.stack):
+            began_as |= {operand.digest for operand in look.operands if operand.slot.name == held.name}
+    wanted = held.b if side == "A" else held.a
+    return remedies if not began_as or wanted.digest in began_as else ()
 
 
 def _state_that_differs(symptom: Symptom) -> NamedState | None:

@@ -78,7 +78,8 @@ end
 
 function define(types::Vector{Any}, variables::Vector{Any}, code::Core.CodeInfo, like::Method)
     signature = Core.svec(Core.svec(types...), Core.svec(variables...), LineNumberNode(Int(like.line), like.file))
-    ccall(:jl_method_def, Any, (Any, Ptr{Cvoid}, Any, Any), signature, C_NULL, code, @__MODULE__)
+    defined = ccall(:jl_method_def, Any, (Any, Ptr{Cvoid}, Any, Any), signature, C_NULL, code, @__MODULE__)
+    defined.name = like.name  # as stack traces show it
 end
 
 "The code of a method with the arguments of `like`, which passes the function and those arguments on to `target`."

@@ -77,6 +77,7 @@ abandon(::Update) = enter(Scope())
 
 "The script may change the weights after its last update."
 function look_at_final_state()
+    put_back()
     for model in sort!(collect(keys(TRAINED)))
         enter(Scope(model = model))
         send_event("state", "final state", NO_STACK, state_tensors(nodes(TRAINED[model]; sorted = true)))
