@@ -56,7 +56,9 @@ _ADVICE = AdviceNote(
             "Drop the state that the extra call returns, or clear it with Lux.update_state(st, :carry, nothing)."
         ],
         Topic.RUNNING_STATISTICS: ["Run the extra work in test mode: Flux.testmode!(model), or Lux.testmode(st)."],
-        Topic.MODE: ["Set the same mode in both runs, with Flux.testmode! and trainmode!, or Lux.testmode and trainmode."],
+        Topic.MODE: [
+            "Set the same mode in both runs, with Flux.testmode! and trainmode!, or Lux.testmode and trainmode."
+        ],
     },
     statistics=["μ", "σ²", "running_mean", "running_var"],
     seeds={_DEFAULT: Recipe(module=SEED_REQUEST + _DEFAULT, paste="import Random\nRandom.seed!(0)")},

@@ -16,8 +16,9 @@ from bisect_repro.launch.clients import CLIENTS
 from bisect_repro.outputs import cache_folder, say
 
 _LOAD = CLIENTS["julia"].path / "hooks" / "load.jl"
-# juliaup's +CHANNEL has to come first.
+# juliaup's +CHANNEL has to come first. With --machine-file, other machines would be asked for our file too.
 _WRAPPER = """#!/bin/sh
+case " $*" in *" --machine-file"*) exec {julia} "$@";; esac
 case $1 in +*) channel=$1; shift; exec {julia} "$channel" -L {load} "$@";; esac
 exec {julia} -L {load} "$@"
 """
@@ -53,7 +54,7 @@ def _write_once(program: Path, text: str) -> None:
 def loading_hooks(command: Sequence[str]) -> list[str]:
     """The command, with the option added if it begins with the path of a Julia, which PATH plays no part in."""
     folder, name = os.path.split(command[0])
-    if not (folder and name == "julia"):
+    if not (folder and name == "julia") or any(word.startswith("--machine-file") for word in command):
         return list(command)
     start = 2 if command[1:] and command[1].startswith("+") else 1
     return [*command[:start], "-L", str(_LOAD), *command[start:]]

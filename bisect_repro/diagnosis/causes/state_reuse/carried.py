@@ -123,7 +123,7 @@ def changed_between_looks(symptom: Symptom) -> Iterator[Hypothesis]:
     extra_call = _last_extra_call(symptom)
     if extra_call or state.holds is Holds.OPTIMIZER:
         origin = extra_call[1].site.stack if extra_call else ()
-        remedies = _undoing(symptom, *extra_call) if extra_call else ()
+        remedies = _undoing(symptom, state, *extra_call) if extra_call else ()
         facts = ChangedBetweenLooks(state, extra_call)
         yield Hypothesis(
             Cause.STATE_REUSE,
@@ -137,12 +137,13 @@ def changed_between_looks(symptom: Symptom) -> Iterator[Hypothesis]:
         )
 
 
-def _undoing(symptom: Symptom, side: str, call: Event) -> tuple[Remedy, ...]:
+def _undoing(symptom: Symptom, state: NamedState, side: str, call: Event) -> tuple[Remedy, ...]:
     """No remedy if the state already differed as that line's calls began, as after a reset or a second evaluation.
 
     To undo only those calls would fail, and count against the right cause.
     """
-    remedies = undone_call(symptom.run(OTHER[side]), call.site.stack)
+    advice = " ".join(own_way_to_put_back(symptom.advice, state))
+    remedies = undone_call(symptom.run(OTHER[side]), call.site.stack, in_own_words=advice)
     held = symptom.operands
     if held is None or symptom.op != Look.MODEL or symptom.event_in(side).step != call.step:
         return remedies

@@ -1,8 +1,8 @@
 """
 Records an unmodified Julia program for bisect-repro, which has Julia load `../load.jl` before the script.
 
-It writes the feed that bisect_repro/feeds/messages.py describes. Only packages.jl names anything in Flux, Lux, Zygote
-or Optimisers, and only intercept.jl depends on how Julia stores a method.
+It writes the feed that bisect_repro/feeds/messages.py describes. Only the files in packages/ name anything in Flux,
+Lux, Zygote or Optimisers, and only intercept.jl depends on how Julia stores a method.
 """
 module BisectReproHooks
 
@@ -15,6 +15,8 @@ include("../../src/stacks.jl")
 include("../../src/process.jl")
 
 include("feed.jl")
+include("digest.jl")
+include("events.jl")
 include("intercept.jl")
 include("generators.jl")
 include("models.jl")

@@ -1,7 +1,8 @@
 # The file that the hooks write, and the guard that keeps a fault of ours from the training.
 
 const NO_STACK = 0
-const MAX_EXPANDED = 2^26  # elements of a sparse or lazy array, which has to be written out in full
+const MAX_UNREAD = 2^25  # bytes
+const PATIENCE = 60  # seconds to wait for the reader
 
 "The part of the program that an event belongs to."
 Base.@kwdef struct Scope
@@ -20,6 +21,7 @@ Base.@kwdef mutable struct Feed
     said::Set{String} = Set()
     blas_threads::Int = 0
     updates::Int = 0
+    steps_recorded::Int = 0
     windows::Vector{UnitRange{Int}} = []  # the updates to record, or none for all
     has_optimizer::Bool = false
     whole_models_only::Bool = false
@@ -32,7 +34,8 @@ function open_feed(path::String)
     FEED.io, FEED.path, FEED.stacks = open(path, "w"), path, Stacks()
     FEED.windows = map(window, split(get(ENV, "BISECT_REPRO_STEPS", "")))
     FEED.whole_models_only = get(ENV, "BISECT_REPRO_LEVEL", "") == "steps"
-    send("start", "hooks" => "julia", "process" => getpid(), "command" => command_line(), "folder" => pwd(), "sources" => "")
+    send("start", "hooks" => "julia", "process" => getpid(), "command" => command_line(),
+        "folder" => pwd(), "sources" => "", "digest" => "xxh64")
     send("frames", "number" => NO_STACK, "frames" => Any[])
     send_facts(Pair{String,Any}[name => value for (name, value) in fixed_settings()])
     note_blas_threads()
@@ -113,8 +116,20 @@ function end_step(at::String)
     enter(Scope())
     send("step", "at" => at)
     flush(FEED.io::IOStream)
-    if isfile(chopsuffix(FEED.path, "feed") * "stop")
+    wait_for_reader()
+    if isfile(beside_feed("stop"))
         ccall(:_exit, Cvoid, (Cint,), 0)  # `exit` would run the script's own handlers, as if it had finished
+    end
+end
+
+beside_feed(suffix::String) = chopsuffix(FEED.path, "feed") * suffix
+
+"Otherwise a fast training would fill the disk with what has not been read."
+function wait_for_reader()
+    deadline = time() + PATIENCE
+    while position(FEED.io::IOStream) - filesize(beside_feed("read")) > MAX_UNREAD && !isfile(beside_feed("stop"))
+        time() < deadline || error("nothing reads the recording")
+        Libc.systemsleep(0.005)  # `sleep` would let the script's other tasks run
     end
 end
 
@@ -130,35 +145,3 @@ end
 
 "Whether a stack passes through one of these lines."
 is_at(stack::Int, lines::Vector{String}) = stack != NO_STACK && any(in(lines), FEED.lines[stack])
-
-"An array or a number, with what it is to a model. `holds` takes the values of `Holds` in bisect_repro/trace/events.py."
-struct Tensor
-    name::String
-    value::Any
-    holds::String
-end
-
-function send_event(kind::String, op::String, stack::Int, outputs::Vector{Tensor}; inputs = Tensor[], arguments = Fields())
-    read, written = Any[send_bytes(each) for each in inputs], Any[send_bytes(each) for each in outputs]
-    send("event", "kind" => kind, "op" => op, "stack" => stack, "inputs" => read, "outputs" => written, "arguments" => arguments)
-end
-
-"Send a tensor's values if they can be read, and return its description. With its dimensions reversed it is row-major."
-function send_bytes(tensor::Tensor)
-    array = readable(tensor.value)
-    if array !== nothing
-        send("bytes", "size" => sizeof(array))
-        GC.@preserve array unsafe_write(FEED.io::IOStream, Ptr{UInt8}(pointer(array)), sizeof(array))
-    end
-    type = array === nothing ? string(nameof(eltype(tensor.value))) : dtype(eltype(array))
-    shape = reverse!(Any[size(tensor.value)...])
-    return Pair{String,Any}["name" => tensor.name, "dtype" => type, "shape" => shape, "sent" => array !== nothing, "holds" => tensor.holds]
-end
-
-"A plain array with the same values, or nothing for such things as dual numbers."
-function readable(@nospecialize(value))
-    element = eltype(value)
-    is_plain = isconcretetype(element) ? dtype(element) !== nothing : all(item -> dtype(typeof(item)) !== nothing, value)
-    is_plain && (value isa StridedArray || length(value) <= MAX_EXPANDED) || return nothing
-    return dense(value, "")
-end

@@ -99,7 +99,8 @@ function poll_generators(stack::Int)
     for generator in GENERATORS.watched
         state = state_of(generator.rng)::UInt64
         state == generator.state && continue
-        send("drew", "generator" => generator.number, "method" => "draws", "state" => generator.state, "stack" => stack, "moved_to" => state)
+        send("drew", "generator" => generator.number, "method" => "draws", "stack" => stack,
+            "state" => generator.state, "moved_to" => state)
         generator.state = state
     end
 end

@@ -1,6 +1,6 @@
 # The calls of models and of their layers, and the gradients of their outputs.
 
-"A hook on the call of a layer. packages.jl says where each framework keeps a call's inputs and state."
+"A hook on the call of a layer. Each framework's file says where it keeps a call's inputs and state."
 abstract type LayerHook <: Hook end
 
 "A layer's call that has begun."
@@ -80,11 +80,13 @@ function after(call::Call, @nospecialize(result))
         enter(call.scope)
         poll_generators(call.stack)
         outputs = tensors(output_of(call.hook, result), "output")
-        send_event("layer", type_name(call.arguments[1]), call.stack, outputs; inputs = input_tensors(call), arguments = call.options)
+        inputs = input_tensors(call)
+        send_event("layer", type_name(call.arguments[1]), call.stack, outputs; inputs, arguments = call.options)
     end
     abandon(call)
     call.is_outermost || return
     isempty(call.scope.layer) && put_back()
+    FEED.steps_recorded += !FEED.has_optimizer
     end_step("call")
 end
 
@@ -115,9 +117,9 @@ look_at_gradient(@nospecialize(begun), @nospecialize(gradient)) = nothing
 "Hook the calls of a type, if it has any."
 function hook_layer_type(@nospecialize(type::Type), hook::LayerHook)
     name = Base.unwrap_unionall(type).name
-    name in MODELS.layer_types && return
+    haskey(MODELS.layer_types, name) && return
     calls = methods_for(call_type(hook, name.wrapper))
     isempty(calls) && return
-    push!(MODELS.layer_types, name)
     foreach(method -> intercept(method, hook), calls)
+    MODELS.layer_types[name] = Base.get_world_counter()
 end

@@ -4,7 +4,7 @@ Base.@kwdef mutable struct Models
     const labels::IdDict{Any,String} = IdDict()  # by type, since an update may give a model new arrays
     const roots::Vector{Any} = []  # the latest model of each type that was set up for training
     const called::Dict{String,Any} = Dict()  # the latest of each label
-    const layer_types::Base.IdSet{Any} = Base.IdSet{Any}()  # the names of those whose calls are hooked
+    const layer_types::IdDict{Any,UInt} = IdDict()  # by the name of each, the world age from which its calls are hooked
     trainable::Any = nothing  # gives those children of a node that an optimiser updates
 end
 
@@ -18,8 +18,12 @@ struct Node
 end
 
 is_leaf(@nospecialize(value)) = value isa Union{Number,Opaque,AbstractSet} || holds_numbers(value)
-is_layer(@nospecialize(value)) = typeof(value).name in MODELS.layer_types
 type_name(@nospecialize(value)) = string(nameof(typeof(value)))
+
+"Whether the running code's calls of this value are hooked. A function that was running already misses a new hook."
+function is_layer(@nospecialize(value))
+    return get(MODELS.layer_types, typeof(value).name, typemax(UInt)) <= ccall(:jl_get_tls_world_age, UInt, ())
+end
 
 """
 `tree` and all that is in it, outermost first. It does not go into the inner values for which `stop` is true.
@@ -49,9 +53,11 @@ function parts_of(@nospecialize(value))
     # Zygote keeps the gradient of a mutable layer in one.
     value isa Base.RefValue && return isassigned(value) ? Pair{String,Any}["" => value[]] : Fields()
     # Other keys may print as addresses, or come in an order that depends on them.
-    value isa AbstractDict && !all(key -> key isa Union{AbstractString,AbstractChar,Symbol,Number}, keys(value)) && return Fields()
+    value isa AbstractDict && !all(is_plain_key, keys(value)) && return Fields()
     return children(value)
 end
+
+is_plain_key(@nospecialize(key)) = key isa Union{AbstractString,AbstractChar,Symbol,Number}
 
 "Nothing stands for all."
 function trained_children(@nospecialize(value))
@@ -101,9 +107,9 @@ end
 function as_setting(@nospecialize(value))
     value isa Union{Nothing,Bool,Base.BitInteger,Symbol} && return value
     value isa Base.IEEEFloat && return isfinite(value) ? value : string(value)  # JSON has no infinity
+    (value isa Function && Base.issingletontype(typeof(value))) || return missing
     # The name of a closure holds a counter, which changes with the code that was loaded before.
-    value isa Function && Base.issingletontype(typeof(value)) && !occursin('#', string(nameof(value))) && return nameof(value)
-    return missing
+    return occursin('#', string(nameof(value))) ? missing : nameof(value)
 end
 
 "The name of a model's type, with a number if a model of another type has it already."

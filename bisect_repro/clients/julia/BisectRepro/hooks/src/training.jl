@@ -35,11 +35,12 @@ end
 
 "From now on, steps are updates and not model calls."
 function optimizer_found()
-    FEED.has_optimizer || send("step", "at" => "optimizer")
-    FEED.has_optimizer = true
+    FEED.has_optimizer && return
+    FEED.has_optimizer, FEED.steps_recorded = true, 0
+    send("step", "at" => "optimizer")
 end
 
-"A hook on an update. packages.jl says how to read one, with `read_update` and `updated_weights`."
+"A hook on an update. Each kind has methods of `read_update` and `updated_weights`."
 abstract type UpdateHook <: Hook end
 
 struct Update
@@ -56,7 +57,8 @@ function before(hook::UpdateHook, @nospecialize(arguments::Tuple))
     poll_generators(stack)
     enter(Scope(phase = "optimizer", model = model))
     send_event("state", "gradients", stack, tensors(gradients, "", "gradient"))
-    send_event("state", "optimizer state", stack, tensors(state, "", "optimizer state"); arguments = settings)
+    moments = tensors(state, "", "optimizer state")
+    send_event("state", "optimizer state", stack, moments; arguments = settings, only_digests = true)
     return Update(hook, arguments, stack)
 end
 
@@ -67,7 +69,8 @@ function after(update::Update, @nospecialize(result))
     poll_generators(update.stack)
     if is_wanted()
         parameters = filter(tensor -> tensor.holds == "parameter", state_tensors(nodes(weights; sorted = true)))
-        send_event("state", "update", update.stack, parameters)
+        send_event("state", "update", update.stack, parameters; only_digests = true)
+        FEED.steps_recorded += 1
     end
     FEED.updates += 1
     end_step("update")
@@ -78,6 +81,7 @@ abandon(::Update) = enter(Scope())
 "The script may change the weights after its last update."
 function look_at_final_state()
     put_back()
+    FEED.steps_recorded = 0  # so that the values are sent
     for model in sort!(collect(keys(TRAINED)))
         enter(Scope(model = model))
         send_event("state", "final state", NO_STACK, state_tensors(nodes(TRAINED[model]; sorted = true)))
