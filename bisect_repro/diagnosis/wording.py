@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from pathlib import PurePath
 
 from bisect_repro.comparison.measure import Gap
 from bisect_repro.comparison.pairs import Operands, Pair
@@ -11,6 +12,7 @@ from bisect_repro.trace.events import Entry, Event, Holds, Kind, Look, Role, Set
 from bisect_repro.trace.facts import Fact
 
 LOOK_INSIDE = "Capture both runs with --inside, or use check, to see the op and the layer."
+_LONGEST_PATH = 70  # in a sentence. The frames above it show the whole
 
 
 def count(number: int, noun: str) -> str:
@@ -31,7 +33,10 @@ def sentence(text: str) -> str:
 
 
 def line(stack: Stack) -> str:
-    return f"{stack[0].file}:{stack[0].line}" if stack else "a line outside your code"
+    if not stack:
+        return "a line outside your code"
+    file = stack[0].file
+    return f"{file if len(file) <= _LONGEST_PATH else PurePath(file).name}:{stack[0].line}"
 
 
 def lines(stack: Stack) -> str:

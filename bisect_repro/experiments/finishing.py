@@ -65,10 +65,15 @@ def _collect(spool: Spool, plan: Plan, ended: Ended) -> list[Path]:
         _add_output(files[0], spool, plan, ended)
         return files
     # A program that used no framework is worth a capture if it put anything out.
-    idle = max(filter(_size, spool.unclaimed()), key=lambda part: _size(part) or (0, 0), default=None)
+    idle = max(filter(_size, spool.unclaimed()), key=_claim_to_be_the_program, default=None)
     if idle and _add_output(idle, spool, plan, ended):
         plan.claim_output(spool.folder, idle)
     return spool.claimed()
+
+
+def _claim_to_be_the_program(part: Path) -> tuple[bool, tuple[int, int]]:
+    """Python often has Java do its work, as with Spark, and Java seldom Python."""
+    return bool(_ask(lambda run: run.is_of_python, part)), _size(part) or (0, 0)
 
 
 def _add_output(capture: Path, spool: Spool, plan: Plan, ended: Ended) -> bool:

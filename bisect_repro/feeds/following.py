@@ -3,6 +3,7 @@
 import contextlib
 import io
 import threading
+from collections import deque
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
@@ -28,6 +29,7 @@ def follow_feed(feed: Path, plan: Plan, spool: Path, done: threading.Event) -> N
             _record(process, received)
         except Exception as error:  # what has been recorded of a long training must not be lost over this
             process.fail(error)
+            deque(received, maxlen=0)  # the process would wait for a reader
 
 
 def _record(process: ProcessRecording, received: Iterator[tuple[messages.Message, bytes]]) -> None:
@@ -37,13 +39,19 @@ def _record(process: ProcessRecording, received: Iterator[tuple[messages.Message
         if isinstance(message, messages.End):
             return process.close("cut short" if message.error else "complete", message.error)
         process.take(message, data)
+        if process.is_stopped:
+            return process.close("stopped", "it was stopped with its other threads")
     return process.close("cut short", "its process was killed, or is still running")
 
 
 def _read(feed: Path, done: threading.Event) -> Generator[tuple[messages.Message, bytes], None, None]:
     """Each whole message, with the bytes that follow it. The space that they took is given back."""
-    with io.BufferedReader(Growing(feed, done), _BUFFER) as file, feed.open("r+b") as writable:
-        space, position = Space(writable), 0
+    with (
+        io.BufferedReader(Growing(feed, done), _BUFFER) as file,
+        feed.open("r+b") as writable,
+        feed.with_suffix(".read").open("wb") as progress,
+    ):
+        space, position, reported = Space(writable), 0, 0
         while (line := file.readline()).endswith(b"\n"):
             message = _DECODER.decode(line)
             size = message.size if isinstance(message, messages.Bytes) else 0
@@ -51,5 +59,7 @@ def _read(feed: Path, done: threading.Event) -> Generator[tuple[messages.Message
             if len(data) < size:
                 return
             position += len(line) + size
-            space.give_back(position)
+            if position > reported + _BUFFER:
+                reported = progress.truncate(position)  # a hole, which takes no space
+                space.give_back(position)
             yield message, data

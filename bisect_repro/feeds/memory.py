@@ -36,14 +36,18 @@ NO_WRITER = Writer(NO_EVENT, False)
 class Block:
     began_unfilled: bool = False
     writes: dict[View, Writer] = field(default_factory=dict)  # those that may still show, the latest last
-    digests: dict[View, int] = field(default_factory=dict)  # of views that nothing has written to since
+    seen: dict[View, tuple[int, Writer]] = field(default_factory=dict)  # digests that no write has outdated
 
     def writer_of(self, view: View) -> Writer:
         return next((writer for other, writer in reversed(self.writes.items()) if other.overlaps(view)), NO_WRITER)
 
     def writer_beside(self, view: View) -> Writer:
         """The last writer, if a write to this view leaves some of the earlier ones' work standing."""
-        return NO_WRITER if all(map(view.covers, self.writes)) else next(reversed(self.writes.values()))
+        return NO_WRITER if self.lies_within(view) else next(reversed(self.writes.values()))
+
+    def lies_within(self, view: View) -> bool:
+        """Whether all that was written to the block does."""
+        return all(map(view.covers, self.writes))
 
     def may_hold_garbage(self, view: View) -> bool:
         if not self.began_unfilled or any(other[:3] == view[:3] or other.covers(view) for other in self.writes):
@@ -54,8 +58,8 @@ class Block:
     def write(self, view: View, digest: int, writer: Writer) -> None:
         self.writes = {other: each for other, each in self.writes.items() if other != view and not view.covers(other)}
         self.writes[view] = writer
-        self.digests = {other: each for other, each in self.digests.items() if not other.overlaps(view)}
-        self.digests[view] = digest
+        self.seen = {other: each for other, each in self.seen.items() if not other.overlaps(view)}
+        self.seen[view] = digest, writer
 
 
 class Memory:

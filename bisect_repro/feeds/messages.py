@@ -9,7 +9,8 @@ The hooks report facts, and leave it to Python to tie them together. They read t
     BISECT_REPRO_SEED_AT  each "file:line" at which a generator that has no seed is to get a fixed one
     BISECT_REPRO_UNDO_AT  each "file:line" whose model calls are to leave the model's state as it was
 
-After each step they look for the file NAME.stop, and end the process at once if it is there.
+After each step they look at two files. The size of NAME.read is how much has been read, and they wait while that is more
+than 32 MiB behind. If NAME.stop is there, they end the process at once.
 """
 
 from typing import Literal
@@ -33,7 +34,7 @@ class Tensor(Struct):
     name: str
     dtype: str
     shape: tuple[int, ...]
-    digest: int | None = None  # of its bytes in row-major order, or for an op in the order in which they are stored
+    digest: int | None = None  # 64 bits, perhaps signed. An op's follows the order in memory, and others' row-major
     sent: bool = False  # its bytes are those of the thread's oldest `Bytes` that no tensor has taken
     holds: Holds = Holds.NOTHING
     strides: tuple[int, ...] = ()

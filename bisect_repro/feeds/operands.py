@@ -2,8 +2,8 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,8 +13,14 @@ from bisect_repro.recording.core.recorder import Reading
 from bisect_repro.trace.arrays import digest_array, numpy_dtype
 from bisect_repro.trace.events import Entry, Note, Role, Setting, Slot
 
-# Records values that no op wrote, given how they came and the event that last touched their memory.
-Enter = Callable[[Entry, Reading, int], int]
+
+class Origins(Protocol):
+    """Records an event for values that no op gave, and returns its index."""
+
+    def entered(self, how: Entry, reading: Reading, last_touched: int) -> int: ...
+
+    def picked(self, reading: Reading, whole: int) -> int:
+        """For some of the data that the event `whole` wrote."""
 
 
 class Operand(NamedTuple):
@@ -44,27 +50,39 @@ class Operands:
     def _reading(self, tensor: Tensor, role: Role, note: Note) -> Reading:
         device = str(self._facts.get("device", "cpu"))
         slot = Slot(role, tensor.name, tensor.dtype, tensor.shape, tensor.strides, device, note, tensor.holds)
+        digest = None if tensor.digest is None else tensor.digest % 2**64
         if tensor.sent:
             array = np.frombuffer(self.waiting_bytes.popleft(), numpy_dtype(tensor.dtype)).reshape(tensor.shape)
-            return Reading(slot, digest_array(array) if tensor.digest is None else tensor.digest, array=lambda: array)
-        if tensor.digest is None:
+            return Reading(slot, digest_array(array) if digest is None else digest, array=lambda: array)
+        if digest is None:
             return Reading(slot._replace(note=Note.UNSEEN), 0)
-        return Reading(slot, tensor.digest)
+        return Reading(slot, digest)
 
 
-def sourced(operand: Operand, enter: Enter) -> Operand:
+def sourced(operand: Operand, origins: Origins) -> Operand:
     """An operand that is read, with its writer. Values that no op accounts for first get an event of their own."""
     reading, block, view, _ = operand
     if block is None:
         return operand
-    writer = block.writer_of(view)
-    if block.may_hold_garbage(view):
-        reading = Reading(reading.slot._replace(note=Note.UNWRITTEN), 0)
-    elif writer is NO_WRITER or block.digests.setdefault(view, reading.digest) != reading.digest:
-        how = Entry.NEW if writer is NO_WRITER else Entry.CHANGED
-        writer = Writer(enter(how, reading, writer.event), derived=False)
-        block.write(view, reading.digest, writer)
+    if view not in block.seen and block.may_hold_garbage(view):
+        reading, writer = Reading(reading.slot._replace(note=Note.UNWRITTEN), 0), block.writer_of(view)
+    else:
+        writer = _writer_of(reading, block, view, origins)
     return Operand(reading._replace(source=writer.event), block, view, writer)
+
+
+def _writer_of(reading: Reading, block: Block, view: View, origins: Origins) -> Writer:
+    digest, writer = block.seen.get(view) or (reading.digest, block.writer_of(view))
+    if writer is NO_WRITER or digest != reading.digest:
+        how = Entry.NEW if writer is NO_WRITER else Entry.CHANGED
+        writer = Writer(origins.entered(how, reading, writer.event), derived=False)
+        block.write(view, reading.digest, writer)
+    elif view not in block.seen:
+        # Taking a view is no op, but which rows a program picks is as much its input as their values are.
+        if not (writer.derived or block.lies_within(view)):
+            writer = Writer(origins.picked(reading, writer.event), derived=False)
+        block.seen[view] = digest, writer
+    return writer
 
 
 def _is_permuted(tensor: Tensor) -> bool:

@@ -24,6 +24,7 @@ _MOST_GENERATORS = 100_000  # a program may make one for each sample
 
 class ProcessRecording:
     def __init__(self, start: messages.Start, feed: Path, plan: Plan, spool: Path) -> None:
+        self.is_stopped = False
         self._start = start
         self._feed = feed
         self._plan = plan
@@ -65,11 +66,15 @@ class ProcessRecording:
     def _step(self, message: messages.Step) -> None:
         thread = self._thread(message.thread)
         thread.step(message)
-        if thread.recorder.alive and self._stopper.is_due(thread.recorder):
-            thread.recorder.close("stopped", f"it was stopped after {thread.recorder.steps.number} steps")
-            if not any(recorder.alive and recorder.training.has_begun for recorder in self._recorders()):
-                (self._spool / STOPPED).touch()
-                self._feed.with_suffix(".stop").touch()
+        if not (thread.recorder.alive and self._stopper.is_due(thread.recorder)):
+            return
+        # The process is some steps further by now, and so is its output.
+        self._note_in_all(RunNote(looks_at_output=False))
+        thread.recorder.close("stopped", f"it was stopped after {thread.recorder.steps.number} steps")
+        self.is_stopped = not any(recorder.alive and recorder.training.has_begun for recorder in self._recorders())
+        if self.is_stopped:
+            (self._spool / STOPPED).touch()
+            self._feed.with_suffix(".stop").touch()
 
     def _seeded(self, message: messages.Seeded) -> None:
         seed = Seed(message.how, self._stacks[message.stack], message.value, message.via)

@@ -1,7 +1,6 @@
 """Records the messages of one thread, as the events that an adapter in Python would write."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 
 from bisect_repro.feeds import messages
 from bisect_repro.feeds.framework import Framework
@@ -41,6 +40,7 @@ _KEPT = {
     Look.SAVED: Keep.SKETCH,
 }
 _OF_THE_MODEL = (Kind.LAYER, Kind.GRADIENT, Kind.LOSS)
+_VIEW: frozenset[str] = frozenset({Tag.VIEW, Tag.EXACT})
 _REST_OF_THE_BLOCK = Slot(Role.INPUT, "block", note=Note.IGNORED)
 
 
@@ -56,6 +56,7 @@ class ThreadRecording:
         self._facts = facts
         self._drawn_in_op: tuple[Stream, int] | None = None
         self._last_op = NO_EVENT
+        self._stack: Stack = ()  # of the event that is being recorded
 
     def enter(self, scope: messages.Scope) -> None:
         if scope.model is not None:
@@ -84,9 +85,10 @@ class ThreadRecording:
         outputs = [self.operands.take(tensor, Role.OUTPUT, as_stored=is_op) for tensor in event.outputs]
         if not self._wants(event):
             return
+        self._stack = stack
         holds = Holds.HYPERPARAMETER if event.kind is Kind.STATE else Holds.NOTHING
         numbers, arguments = given((), event.arguments, holds)
-        site = self._site(event.kind, event.op, stack)
+        site = self._site(event.kind, event.op)
         site = site._replace(arguments=arguments, tags=self._framework.tags_of(event, self._facts))
         if is_op:
             self._op(site, inputs, outputs, numbers)
@@ -99,15 +101,15 @@ class ThreadRecording:
         layer = self.recorder.scope.module
         return event.kind not in (Kind.LAYER, Kind.GRADIENT) or not layer or self.recorder.options.wants_layer(layer)
 
-    def _site(self, kind: Kind, op: str, stack: Stack) -> Site:
-        recorder, scope = self.recorder, self.recorder.scope
+    def _site(self, kind: Kind, op: str) -> Site:
+        recorder, scope, stack = self.recorder, self.recorder.scope, self._stack
         threads = ((Fact.THREADS, self._facts[Fact.THREADS]),) if Fact.THREADS in self._facts else ()
         module = None if kind is Kind.STATE else scope.module
         name = Look(op) if kind is Kind.STATE else op
         return Site(kind, name, recorder.phase, (), stack, module, scope.model, settings=(*scope.settings, *threads))
 
     def _op(self, site: Site, inputs: list[Operand], outputs: list[Operand], numbers: Sequence[Reading]) -> None:
-        inputs = [sourced(each, partial(self._enter, site.stack)) for each in inputs]
+        inputs = [sourced(each, self) for each in inputs]
         readings = [each.reading for each in inputs]
         derived = site.model is not None or any(each.writer.derived for each in inputs)
         tags = set(site.tags)
@@ -130,7 +132,7 @@ class ThreadRecording:
     def _look(self, site: Site, inputs: list[Operand], outputs: list[Operand], numbers: Sequence[Reading]) -> None:
         # A layer's inputs were read as it began, and its ops may have changed them since.
         readings = [self._as_it_was(each) for each in inputs]
-        readings += [sourced(each, partial(self._enter, site.stack)).reading for each in outputs]
+        readings += [sourced(each, self).reading for each in outputs]
         if site.kind is Kind.LOSS:  # a plain number, which the last op has summed
             readings = [reading._replace(source=self._last_op) for reading in readings]
         is_the_result = site.kind is Kind.LAYER and not site.module
@@ -142,7 +144,14 @@ class ThreadRecording:
         source = operand.block.writer_of(operand.view).event if operand.block else NO_EVENT
         return operand.reading._replace(source=source)
 
-    def _enter(self, stack: Stack, how: Entry, reading: Reading, last_touched: int) -> int:
-        values = reading._replace(slot=reading.slot._replace(role=Role.OUTPUT, name="values", holds=Holds.NOTHING))
-        site = self._site(Kind.ENTRY, how, stack)._replace(settings=())
-        return self.recorder.emit(site, [values], last_touched, Keep.ENTRY)
+    def entered(self, how: Entry, reading: Reading, last_touched: int) -> int:
+        site = self._site(Kind.ENTRY, how)._replace(settings=())
+        return self.recorder.emit(site, [_as_result(reading)], last_touched, Keep.ENTRY)
+
+    def picked(self, reading: Reading, whole: int) -> int:
+        site = self._site(Kind.OP, "view")._replace(tags=_VIEW)
+        return self.recorder.emit(site, [Reading(_REST_OF_THE_BLOCK, 0, whole), _as_result(reading)])
+
+
+def _as_result(reading: Reading) -> Reading:
+    return reading._replace(slot=reading.slot._replace(role=Role.OUTPUT, name="values", holds=Holds.NOTHING))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from dl4j_support import PROJECT, built
+from dl4j_support import PROJECT, TESTS, built
 from support import capture, dl4j, require, run, script
 
 import bisect_repro
@@ -59,8 +59,7 @@ def test_a_seeded_program_agrees_with_itself_and_is_not_disturbed():
     assert {"gemm", "scatterUpdate", "dropout_inverted", "multi_head_dot_product_attention"} <= {s.op for s in sites}
     assert {Look.MODEL, Look.GRADIENTS, Look.OPTIMIZER, Look.UPDATE, Look.SAVED, Look.FINAL} <= {s.op for s in sites}
     names = {slot.name for site in sites for slot in site.slots}
-    assert {"lstm.prevMem", "simple.tbptt.prevAct", "w"} <= names
-    assert any(name.endswith("_W.learningRateSchedule.decayRate") for name in names)
+    assert {"lstm.prevMem", "simple.tbptt.prevAct", "updater.learningRateSchedule.decayRate", "w"} <= names
     assert not [slot for site in sites for slot in site.slots if slot.note is Note.UNSEEN]
     assert all(site.stack for site in sites if site.op != Look.FINAL)
     assert (environment["back end"], environment["cudnnAlgoMode"]) == ("CpuBackend", "PREFER_FASTEST")
@@ -80,6 +79,14 @@ def test_mistakes_stay_exceptions_and_values_are_read_in_order():
 )
 def test_a_missing_seed_is_proven(program, fix):
     assert assert_proven(["--", *dl4j(program)], "rng", fix)["check"]["runs"] == 5
+
+
+def test_rows_that_a_shuffled_list_picks_in_a_run_that_is_stopped():
+    """Views are taken by no op. The program goes on for a while after its last recorded step, and prints."""
+    report = assert_proven(
+        ["--max-steps", 3, "--", *dl4j("ShuffledRows", sources=TESTS)], "rng", "seeded java.util.Random"
+    )
+    assert report["check"]["steps"] == 3
 
 
 def test_a_seed_of_zero():

@@ -6,19 +6,24 @@ import java.io.FileOutputStream;
 import java.io.IOException;
 import java.io.OutputStream;
 import java.io.UncheckedIOException;
-import java.lang.reflect.Array;
 import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.concurrent.locks.LockSupport;
 
 /** The file to which this process sends its messages. bisect_repro/feeds/messages.py declares them. */
 final class Feed {
+    static final long OPENED_MILLIS = System.currentTimeMillis(), OPENED_NANOS = System.nanoTime();
     private static final long PROCESS = ProcessHandle.current().pid();
-    private static final String NAME = "java-" + PROCESS + "-" + System.nanoTime();
+    private static final String NAME = "java-" + PROCESS + "-" + OPENED_NANOS;
+    private static final File STOP = new File(Orders.FEEDS, NAME + ".stop"), READ = new File(Orders.FEEDS, NAME + ".read");
+    private static final long MOST_UNREAD = 1 << 25, PATIENCE_NANOS = 60_000_000_000L, PAUSE_NANOS = 5_000_000;
     // A stream and no channel, which would close when the user interrupts a thread.
     private static volatile OutputStream file;
+    private static long written;
 
     private Feed() {}
 
@@ -40,7 +45,7 @@ final class Feed {
     static void send(String type, Object... fields) {
         Map<String, Object> message = map("type", type, "thread", Track.current().number);
         message.putAll(map(fields));
-        StringBuilder line = new StringBuilder();
+        StringBuilder line = new StringBuilder(1024);
         json(line, message);
         byte[] bytes = line.append('\n').toString().getBytes(StandardCharsets.UTF_8);
         write(bytes, bytes.length);
@@ -50,6 +55,7 @@ final class Feed {
     static synchronized void write(byte[] bytes, int length) {
         try {
             if (file != null) file.write(bytes, 0, length);
+            written += length;
         } catch (IOException error) {
             throw new UncheckedIOException(error);
         }
@@ -62,7 +68,20 @@ final class Feed {
         } catch (IOException error) {
             throw new UncheckedIOException(error);
         }
-        if (new File(Orders.FEEDS, NAME + ".stop").exists()) Runtime.getRuntime().halt(0);
+        awaitReader();
+        if (STOP.exists()) Runtime.getRuntime().halt(0);
+    }
+
+    private static void awaitReader() {
+        long read = -1, since = 0;
+        while (file != null && written - READ.length() > MOST_UNREAD && !STOP.exists()) {
+            if (READ.length() != read) {
+                read = READ.length();
+                since = System.nanoTime();
+            }
+            if (System.nanoTime() - since > PATIENCE_NANOS) throw new IllegalStateException("nothing reads the recording");
+            LockSupport.parkNanos(PAUSE_NANOS);
+        }
     }
 
     /** Send a last message. */
@@ -93,21 +112,28 @@ final class Feed {
             });
             out.append('}');
         } else if (value instanceof List) {
-            json(out, ((List<?>) value).toArray());
-        } else if (value.getClass().isArray()) {
             out.append('[');
-            for (int index = 0; index < Array.getLength(value); index++) json(separated(out), Array.get(value, index));
+            for (Object item : (List<?>) value) json(separated(out), item);
             out.append(']');
+        } else if (value instanceof long[]) {
+            out.append(Arrays.toString((long[]) value));
         } else if (value instanceof Boolean || (value instanceof Number && Double.isFinite(((Number) value).doubleValue()))) {
             out.append(value);
         } else {
-            out.append('"');
-            for (char character : value.toString().toCharArray()) {
-                if (character < ' ' || character == '"' || character == '\\') out.append(String.format("\\u%04x", (int) character));
-                else out.append(character);
-            }
-            out.append('"');
+            quote(out, value.toString());
         }
+    }
+
+    private static void quote(StringBuilder out, String text) {
+        out.append('"');
+        int plainFrom = 0;
+        for (int index = 0; index < text.length(); index++) {
+            char character = text.charAt(index);
+            if (character >= ' ' && character != '"' && character != '\\') continue;
+            out.append(text, plainFrom, index).append(String.format("\\u%04x", (int) character));
+            plainFrom = index + 1;
+        }
+        out.append(plainFrom == 0 ? text : text.substring(plainFrom)).append('"');
     }
 
     private static StringBuilder separated(StringBuilder out) {

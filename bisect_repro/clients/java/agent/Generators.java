@@ -10,7 +10,6 @@ import java.util.concurrent.atomic.AtomicLong;
 /** Follows each java.util.Random and each of ND4J's generators from its seed to its draws. */
 final class Generators {
     private static final long FIXED_SEED = 1234;
-    private static final long STARTED_MILLIS = System.currentTimeMillis(), STARTED_NANOS = System.nanoTime();
     private static final Known<Generator> KNOWN = new Known<>();
     private static final AtomicLong COUNT = new AtomicLong();
     // A configuration keeps its seed, and gives it to the generator at other lines than the one that chose it.
@@ -67,7 +66,8 @@ final class Generators {
     }
 
     private static boolean isFromTheClock(long value) {
-        return (STARTED_MILLIS <= value && value <= System.currentTimeMillis()) || (STARTED_NANOS <= value && value <= System.nanoTime());
+        boolean isMillis = Feed.OPENED_MILLIS <= value && value <= System.currentTimeMillis();
+        return isMillis || (Feed.OPENED_NANOS <= value && value <= System.nanoTime());
     }
 
     private static void give(Object random, Generator generator, Seed seed) {

@@ -3,7 +3,6 @@ package bisectrepro.agent;
 import static bisectrepro.agent.Reflect.call;
 import static bisectrepro.agent.Reflect.is;
 
-import java.math.BigInteger;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.ArrayList;
@@ -102,7 +101,7 @@ final class Tensors {
         } else {
             digest = elements.digest(memory, false);
         }
-        fields.put("digest", new BigInteger(Long.toUnsignedString(digest)));
+        fields.put("digest", digest);
         return fields;
     }
 

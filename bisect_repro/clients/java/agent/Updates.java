@@ -48,11 +48,13 @@ final class Updates {
         if (!track.isActive()) return exit;
         track.look("state", "gradients", Tensors.describe(Tensors.within("", arguments[0]), Reading.VALUES, "gradient"));
         Map<String, Object> moments = new LinkedHashMap<>(), settings = Feed.map("iteration", arguments[1], "epoch", arguments[2]);
-        for (Object block : Reflect.<List<?>>call(updater, "getUpdaterBlocks")) {
+        List<?> blocks = call(updater, "getUpdaterBlocks"); // each has the neighbouring weights that share one rule
+        for (Object block : blocks) {
             Object first = Reflect.<List<?>>call(block, "getLayersAndVariablesInBlock").get(0);
             Object configuration = call(call(first, "getLayer"), "getConfig");
-            String weight = call(first, "getParamName"), name = call(configuration, "getLayerName") + "_" + weight;
-            moments.putAll(Tensors.within(name + ".updater", call(block, "getUpdaterView")));
+            String weight = call(first, "getParamName");
+            String name = blocks.size() == 1 ? "updater" : "updater." + call(configuration, "getLayerName") + "_" + weight;
+            moments.putAll(Tensors.within(name + ".state", call(block, "getUpdaterView")));
             addSettings(name, call(configuration, "getUpdaterByParam", weight), settings);
         }
         track.event("state", "optimizer state", null, Tensors.describe(moments, Reading.DIGEST, "optimizer state"), settings, null);
