@@ -9,8 +9,8 @@ The hooks report facts, and leave it to Python to tie them together. They read t
     BISECT_REPRO_SEED_AT  each "file:line" at which a generator that has no seed is to get a fixed one
     BISECT_REPRO_UNDO_AT  each "file:line" whose model calls are to leave the model's state as it was
 
-After each step they look at two files. The size of NAME.read is how much has been read, and they wait while that is more
-than 32 MiB behind. If NAME.stop is there, they end the process at once.
+After each step they look at two files. The size of NAME.read is how much has been read, and they wait while that is
+more than 32 MiB behind. If NAME.stop is there, they end the process at once.
 """
 
 from typing import Literal
