@@ -1,7 +1,7 @@
 """Has Julia load our hooks before the script, with its -L option.
 
 No variable can give Julia an option. A start-up file would need a depot of ours in front of the user's, into which
-Julia would then install packages. So the option comes from a small `julia` at the front of PATH.
+Julia would then install packages. So the option comes from a wrapper named `julia`, at the front of PATH.
 """
 
 import hashlib
@@ -16,9 +16,20 @@ from bisect_repro.launch.clients import CLIENTS
 from bisect_repro.outputs import cache_folder, say
 
 _LOAD = CLIENTS["julia"].path / "hooks" / "load.jl"
-# juliaup's +CHANNEL has to come first. With --machine-file, other machines would be asked for our file too.
+# With workers, Julia 1.12 fails on any -L, and other machines would not have the file.
+# The +CHANNEL of juliaup has to stay the first argument.
 _WRAPPER = """#!/bin/sh
-case " $*" in *" --machine-file"*) exec {julia} "$@";; esac
+for word; do
+  case $word in
+    -p*|--proc*|--machine*)
+      echo "bisect-repro: Julia is not recorded with $word. Start the workers with addprocs in the script." >&2
+      exec {julia} "$@";;
+    --) break;;
+    -*) ;;
+    *.jl) case $previous in -L|--load) ;; *) break;; esac;;  # the rest is for the script
+  esac
+  previous=$word
+done
 case $1 in +*) channel=$1; shift; exec {julia} "$channel" -L {load} "$@";; esac
 exec {julia} -L {load} "$@"
 """
@@ -28,33 +39,33 @@ def julia_variables(environment: Mapping[str, str]) -> dict[str, str]:
     """Nothing, if there is no Julia on PATH."""
     path = environment.get("PATH", os.defpath)
     julia = shutil.which("julia", path=path)
-    if julia is None:
-        return {}
-    text = _WRAPPER.format(julia=shlex.quote(os.path.abspath(julia)), load=shlex.quote(str(_LOAD)))
-    folder = cache_folder() / f"julia-{hashlib.sha256(os.fsencode(text)).hexdigest()[:16]}"
-    try:
-        _write_once(folder / "julia", text)
-    except OSError as error:
-        say(f"Julia programs are not recorded unless they call the client: cannot write to {folder}. {error.strerror}.")
-        return {}
-    return {"PATH": f"{folder}{os.pathsep}{path}"}
-
-
-def _write_once(program: Path, text: str) -> None:
-    """It appears whole or not at all, also where two commands write it at once."""
-    if program.is_file():
-        return
-    program.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=program.parent, delete=False) as file:
-        file.write(os.fsencode(text))
-    os.chmod(file.name, 0o755)
-    os.replace(file.name, program)
+    wrapper = _wrapper_of(julia) if julia else None
+    return {"PATH": f"{wrapper.parent}{os.pathsep}{path}"} if wrapper else {}
 
 
 def loading_hooks(command: Sequence[str]) -> list[str]:
-    """The command, with the option added if it begins with the path of a Julia, which PATH plays no part in."""
+    """The command, through a wrapper if it begins with the path of a Julia, which PATH plays no part in."""
     folder, name = os.path.split(command[0])
-    if not (folder and name == "julia") or any(word.startswith("--machine-file") for word in command):
-        return list(command)
-    start = 2 if command[1:] and command[1].startswith("+") else 1
-    return [*command[:start], "-L", str(_LOAD), *command[start:]]
+    wrapper = _wrapper_of(command[0]) if folder and name == "julia" else None
+    return [str(wrapper or command[0]), *command[1:]]
+
+
+def _wrapper_of(julia: str) -> Path | None:
+    text = _WRAPPER.format(julia=shlex.quote(os.path.abspath(julia)), load=shlex.quote(str(_LOAD)))
+    wrapper = cache_folder() / f"julia-{hashlib.sha256(os.fsencode(text)).hexdigest()[:16]}" / "julia"
+    try:
+        if not wrapper.is_file():
+            _write_program(wrapper, text)
+    except OSError as error:
+        say(f"Julia programs are not recorded unless they call the client: cannot write {wrapper}. {error.strerror}.")
+        return None
+    return wrapper
+
+
+def _write_program(path: Path, text: str) -> None:
+    """It appears whole or not at all, also where two commands write it at once."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+        file.write(os.fsencode(text))
+    os.chmod(file.name, 0o755)
+    os.replace(file.name, path)

@@ -55,6 +55,8 @@ class Caches:
             self._folders.add(folder)
 
     def hold(self, path: str) -> bool:
+        if "/share/julia/compiled/" in path:  # every Julia process sets the times of those that it loads
+            return True
         return "__pycache__" in path.split("/") or any(is_within(path, folder) for folder in self._folders)
 
     def lie_below(self, path: str) -> bool:

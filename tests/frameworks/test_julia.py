@@ -85,12 +85,17 @@ def test_a_script_keeps_its_surroundings_and_its_status():
     Path("depot/config/startup.jl").write_text("FROM_STARTUP = 1")
     variables = {"JULIA_DEPOT_PATH": f"{Path('depot').absolute()}:{Path.home() / '.julia'}:"}
     script(SURROUNDINGS, "look.jl")
-    command = [shutil.which("julia"), "--compile=min", "--project=.", "look.jl", "-x"]  # by its path, and not on PATH
+    command = [shutil.which("julia"), "--compile=min", "--project=.", "look.jl", "-p"]  # by its path, and not on PATH
 
     alone = subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
     recorded = run("capture", "-o", "a.h5", "--", *command, env=variables)
     assert (recorded.returncode, recorded.stdout) == (3, alone.stdout) and "look.jl" in alone.stdout
     assert "BisectReproHooks" in recorded.stderr
+
+
+def test_a_command_with_workers_runs_unrecorded():
+    done = run("capture", "-o", "a.h5", "--", *JULIA, "-p", "1", "--version")
+    assert "julia version" in done.stdout and "not recorded with -p" in done.stderr
 
 
 AWKWARD = f"""

@@ -1,6 +1,7 @@
 # Given to Julia as `-L load.jl`. It starts the hooks, and leaves no name in Main and no entry on the load path.
 
 let load_path = copy(LOAD_PATH)
+    # A worker of Distributed, or a Julia that builds a system image.
     is_helper = Base.JLOptions().worker != 0 || ccall(:jl_generating_output, Cint, ()) != 0
     if isdir(get(ENV, "BISECT_REPRO_FEEDS", "")) && !is_helper
         try
