@@ -17,6 +17,8 @@ from bisect_repro.trace.output import Passage
 
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))|\x08+")
 _OUR_NOTE = re.compile(r"^(bisect-repro: |Picked up JAVA_TOOL_OPTIONS: .*bisect-repro).*", re.MULTILINE)
+# Only the first run after an installation or an edit prints it.
+_JULIA_PRECOMPILES = re.compile(r"Precompiling \S+\.\.\.\n+(?:.*✓.*\n+)*.* successfully precompiled in .*\n?")
 _MOST_SEARCHED = 2**28  # characters, for lines that other writers have broken into
 
 
@@ -58,6 +60,7 @@ class Passages:
             passages.append(Passage(origin, step, self._cleaned("\n".join(line.text for line in run))))
         if "bisect-repro" in unmarked:
             unmarked = _OUR_NOTE.sub("", unmarked)
+        unmarked = _JULIA_PRECOMPILES.sub("", unmarked)
         passages.append(Passage(*others, self._cleaned(unmarked)))
         return [passage for passage in passages if passage.text]
 

@@ -23,6 +23,11 @@ def needs_julia():
     require("julia")
 
 
+def own_depot():
+    """A depot in front of the usual one, in which the hooks are precompiled already."""
+    return {"JULIA_DEPOT_PATH": f"{Path('depot').absolute()}:{Path.home() / '.julia'}:"}
+
+
 def only_finding(*arguments):
     done = run("check", "--json", *arguments)
     [finding] = json.loads(done.stdout)["findings"]
@@ -83,7 +88,7 @@ SURROUNDINGS = """
 def test_a_script_keeps_its_surroundings_and_its_status():
     Path("depot/config").mkdir(parents=True)
     Path("depot/config/startup.jl").write_text("FROM_STARTUP = 1")
-    variables = {"JULIA_DEPOT_PATH": f"{Path('depot').absolute()}:{Path.home() / '.julia'}:"}
+    variables = own_depot()
     script(SURROUNDINGS, "look.jl")
     command = [shutil.which("julia"), "--compile=min", "--project=.", "look.jl", "-p"]  # by its path, and not on PATH
 
@@ -91,6 +96,18 @@ def test_a_script_keeps_its_surroundings_and_its_status():
     recorded = run("capture", "-o", "a.h5", "--", *command, env=variables)
     assert (recorded.returncode, recorded.stdout) == (3, alone.stdout) and "look.jl" in alone.stdout
     assert "BisectReproHooks" in recorded.stderr
+
+
+def test_a_run_that_precompiles_a_package_agrees_with_one_that_need_not():
+    Path("src").mkdir()
+    Path("src/Fresh.jl").write_text("module Fresh end")
+    Path("Project.toml").write_text('name = "Fresh"\nuuid = "11111111-2222-3333-4444-555555555555"')
+    Path("Manifest.toml").write_text('manifest_format = "2.0"')
+    command = [*JULIA, "--project=.", "-e", "using Fresh; println(1)"]
+    assert "Precompiling" in capture("a.h5", *command, env=own_depot()).stderr
+    capture("b.h5", *command, env=own_depot())
+    code, report = compare_json("a.h5", "b.h5")
+    assert code == 0 and "Precompiling" not in json.dumps(report)
 
 
 def test_a_command_with_workers_runs_unrecorded():

@@ -31,7 +31,10 @@ function describe(tensor::Tensor, limit::Int)
     shape = reverse!(Any[size(tensor.value)...])  # which makes it row-major
     fields = Pair{String,Any}["name" => tensor.name, "shape" => shape, "holds" => tensor.holds]
     array = readable(tensor.value)
-    array === nothing && return push!(fields, "dtype" => string(nameof(eltype(tensor.value))))
+    if array === nothing
+        say_unseen("The values of a $(type_name(tensor.value)) were not read.")
+        return push!(fields, "dtype" => "other")
+    end
     push!(fields, "dtype" => dtype(eltype(array)), "digest" => digest(array))
     sizeof(array) < limit || return fields
     send("bytes", "size" => sizeof(array))
