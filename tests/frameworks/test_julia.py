@@ -43,7 +43,7 @@ def test_a_training_is_recorded_and_left_alone():
         assert list(trace.parameter_gradients(1)) == ["scale", "inner.1.weight", "inner.3.cell.weight"]
         assert trace.environment["Julia threads"] == 1
 
-    capture("b.h5", *JULIA, FLUX)
+    capture("b.h5", *JULIA, FLUX, "--evaluate-last")  # the state that it leaves is no result
     assert compare_json("a.h5", "b.h5")[0] == 0
 
     capture("faster.h5", *JULIA, FLUX, "--faster")

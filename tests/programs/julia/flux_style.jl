@@ -26,4 +26,7 @@ for step in 1:3
         layers[3](ones(4, 8))  # leaves state
     end
 end
+if "--evaluate-last" in ARGS
+    model(ones(3, 8))
+end
 println(typeof(model.inner), " ", layers[1].weight, " ", rand(), " ", fetch(@async rand()))

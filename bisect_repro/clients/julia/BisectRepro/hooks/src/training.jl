@@ -78,12 +78,16 @@ end
 
 abandon(::Update) = enter(Scope())
 
+"What the last sequence left in a recurrent layer is no result of the training. Any call that uses it is recorded."
+is_recurrent_state(tensor::Tensor) = tensor.holds == "buffer" && occursin(r"(^|\.)state(\.\d+)*$", tensor.name)
+
 "The script may change the weights after its last update."
 function look_at_final_state()
     put_back()
     FEED.steps_recorded = 0  # so that the values are sent
     for model in sort!(collect(keys(TRAINED)))
         enter(Scope(model = model))
-        send_event("state", "final state", NO_STACK, state_tensors(nodes(TRAINED[model]; sorted = true)))
+        state = state_tensors(nodes(TRAINED[model]; sorted = true))
+        send_event("state", "final state", NO_STACK, filter(!is_recurrent_state, state))
     end
 end
