@@ -110,7 +110,7 @@ def _story(case: Case) -> Story:
         return story
     if excess and excess.drift.is_jump:
         return story._replace(evidence=[*how_it_jumps(excess), *story.evidence])
-    story = _with_statements(case, story)
+    story = _within_reach(case, _with_statements(case, story))
     if symptom.shape in AT_A_ROOT:
         story = story._replace(evidence=[*story.evidence, *_further_evidence(case)])
     if excess:
@@ -121,6 +121,13 @@ def _story(case: Case) -> Story:
     return story
 
 
+def _within_reach(case: Case, story: Story) -> Story:
+    """Leave out the advice to record ops, for a framework that has none."""
+    if case.symptom.advice.has_ops:
+        return story
+    return story._replace(fix=[line for line in story.fix if "--level ops" not in line])
+
+
 def _with_statements(case: Case, story: Story) -> Story:
     """Add what the user's statements show or, if they were not recorded and would help, the advice to record them."""
     symptom = case.symptom
@@ -128,6 +135,7 @@ def _with_statements(case: Case, story: Story) -> Story:
         return story._replace(evidence=[*story.evidence, *statement_words.about(symptom.run(), origin)])
     is_open = case.decision.confidence is Confidence.POSSIBLE or case.best.support is Support.BARE
     can_help = any(where_python_decides(symptom)) and symptom.runs.trail is None and symptom.run().from_start
+    can_help &= symptom.run().is_of_python
     if is_open and can_help and symptom.same_command and not (symptom.unlike or symptom.arguments):
         return story._replace(fix=[*story.fix, statement_words.RECORD_THEM])
     return story

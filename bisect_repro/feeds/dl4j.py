@@ -72,6 +72,16 @@ _ADVICE = AdviceNote(
             "or call Nd4j.getRandom().setSeed(1234) first in that thread.",
             "Each thread has its own, which starts from the clock. Nothing seeded this one before {}.",
         ),
+        **_seeding(
+            "inner builder",
+            "Pass a seed at {} if that takes one. If not, call Nd4j.getRandom().setSeed(1234) after it.",
+            "At {}, DL4J makes a configuration with no seed, which takes the clock's and replaces any earlier seed.",
+        ),
+        **_seeding(
+            "graph",
+            "Draw with Nd4j.rand before {}, and give the values to the graph through a placeholder.",
+            "SameDiff starts this op's generator from the clock, whatever ND4J's seed.",
+        ),
         **_seeding("DataSet.shuffle", "Pass a seed at {}, as in shuffle(1234)."),
         **_seeding("MultiDataSet.shuffle", "Shuffle with a seeded java.util.Random at {}. This method takes no seed."),
         **_seeding("Nd4j.shuffle", "Pass a seeded java.util.Random to the shuffle at {}."),
@@ -83,4 +93,4 @@ _ADVICE = AdviceNote(
     remedies={"atomic-reduction": [Recipe(name=f"{_THREADS}=1", module="", paste="", variable=(_THREADS, "1"))]},
 )
 
-FRAMEWORK = Framework(_ADVICE, _tags_of, has_ops=True)
+FRAMEWORK = Framework(_ADVICE, _tags_of)

@@ -28,20 +28,21 @@ def follow_feed(feed: Path, plan: Plan, spool: Path, done: threading.Event) -> N
         try:
             _record(process, received)
         except Exception as error:  # what has been recorded of a long training must not be lost over this
-            process.fail(error)
+            for recorder in process.captures.recorders:
+                recorder.fail(error)
             deque(received, maxlen=0)  # the process would wait for a reader
 
 
 def _record(process: ProcessRecording, received: Iterator[tuple[messages.Message, bytes]]) -> None:
     for message, data in received:
         if isinstance(message, messages.Withdrawn):
-            return process.discard()
+            return process.captures.discard()
         if isinstance(message, messages.End):
-            return process.close("cut short" if message.error else "complete", message.error)
+            return process.captures.close("cut short" if message.error else "complete", message.error)
         process.take(message, data)
         if process.is_stopped:
-            return process.close("stopped", "it was stopped with its other threads")
-    return process.close("cut short", "its process was killed, or is still running")
+            return process.captures.close("stopped", "it was stopped with its other threads")
+    return process.captures.close("cut short", "its process was killed, or is still running")
 
 
 def _read(feed: Path, done: threading.Event) -> Generator[tuple[messages.Message, bytes], None, None]:

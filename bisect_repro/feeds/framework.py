@@ -11,4 +11,3 @@ from bisect_repro.trace.notes import AdviceNote
 class Framework(NamedTuple):
     advice: AdviceNote
     tags_of: Callable[[Event, Mapping[str, Setting]], frozenset[str]]  # given the facts of the process
-    has_ops: bool

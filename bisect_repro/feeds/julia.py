@@ -35,6 +35,7 @@ def _threads(fact: str, fix: str, variable: str) -> Influence:
 
 _ADVICE = AdviceNote(
     module="Julia",
+    has_ops=False,
     influences=[
         _threads("BLAS threads", "LinearAlgebra.BLAS.set_num_threads({})", "OPENBLAS_NUM_THREADS"),
         _threads("Julia threads", "Start Julia with --threads={}.", "JULIA_NUM_THREADS"),
@@ -64,4 +65,4 @@ _ADVICE = AdviceNote(
     seeds={_DEFAULT: Recipe(module=SEED_REQUEST + _DEFAULT, paste="import Random\nRandom.seed!(0)")},
 )
 
-FRAMEWORK = Framework(_ADVICE, _tags_of, has_ops=False)
+FRAMEWORK = Framework(_ADVICE, _tags_of)

@@ -56,6 +56,17 @@ class Start(_Message):
     digest: str = ""  # the name of the hooks' own. With none they send all bytes
 
 
+class Began(_Message):
+    """A thread, or a task of a pool, sends events from now on. The first to do so need not say it."""
+
+    stack: int | None = None  # that started it
+    is_task: bool = False
+
+
+class Finished(_Message):
+    """The thread or the task has ended."""
+
+
 class Frames(_Message):
     """The user's frames, innermost first, each with file, line and function. Later messages give only its number."""
 
@@ -142,4 +153,5 @@ class End(_Message):
     error: str = ""
 
 
-Message = Start | Frames | Facts | Bytes | Scope | Event | Allocated | Seeded | Drew | Step | Unseen | Withdrawn | End
+_OfAThread = Began | Finished | Bytes | Scope | Event | Allocated | Seeded | Drew | Step | Unseen
+Message = Start | Frames | Facts | Withdrawn | End | _OfAThread

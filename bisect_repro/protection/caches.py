@@ -36,6 +36,7 @@ class Caches:
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._folders: set[str] = set()
         self._add(os.path.join(tempfile.gettempdir(), f"torchinductor_{_user_name()}"))
+        self._add(f"/tmp/hsperfdata_{_user_name()}")  # each JVM reads the counters of the others, wherever TMPDIR is
         for name in VARIABLES.keys() & environment.keys():
             self.follow(name, environment[name])
         for depot in filter(None, environment.get("JULIA_DEPOT_PATH", "").split(os.pathsep)):

@@ -28,8 +28,8 @@ UNSEEN = "Threads that ran no model were not recorded, apart from their random d
 _FORKED = "The script forked. What a child process does is not in this capture."
 
 # Each recording holds a file open.
-_MOST_FROM_ONE_LINE = 64
-_MOST_RECORDINGS = 256
+MOST_FROM_ONE_LINE = 64
+MOST_RECORDINGS = 256
 _MAX_GENERATIONS = 32  # a timer can start its own successor for ever
 
 _EXECUTOR_FILE = "concurrent/futures/thread.py"
@@ -221,7 +221,7 @@ class Threads:
 
     def _has_room_for(self, task: Task) -> bool:
         with self._lock:
-            if self._recordings[task.started_at] >= _MOST_FROM_ONE_LINE or self._recordings.total() >= _MOST_RECORDINGS:
+            if self._recordings[task.started_at] >= MOST_FROM_ONE_LINE or self._recordings.total() >= MOST_RECORDINGS:
                 return False
             self._recordings[task.started_at] += 1
             return True

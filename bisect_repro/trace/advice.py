@@ -79,6 +79,7 @@ class Advice:
     def __init__(self, notes: Iterable[AdviceNote]) -> None:
         notes = [_GENERAL, *notes]
         self.framework = next((note.module for note in reversed(notes) if note.module), None)
+        self.has_ops = all(note.has_ops for note in notes)
         self.looks_inside = any(note.looks_inside for note in notes)
         self.saves_ops = any(note.saves_ops for note in notes)
         self.takes_grafts = any(note.takes_grafts for note in notes)

@@ -192,6 +192,7 @@ class Recipe(Struct, frozen=True, kw_only=True, omit_defaults=True):
 @declare("advice", Keeps.ALL)
 class AdviceNote(CaptureNote, frozen=True, omit_defaults=True):
     module: str | None = None
+    has_ops: bool = True
     looks_inside: bool = False
     saves_ops: bool = False
     takes_grafts: bool = False  # and can compute with fewer bits

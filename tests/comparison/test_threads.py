@@ -209,7 +209,7 @@ def test_a_thread_that_fails_is_no_agreement(contrast):
 
 
 def test_threads_beyond_the_limit_leave_the_verdict_open(contrast, monkeypatch):
-    monkeypatch.setattr(threads, "_MOST_FROM_ONE_LINE", 2)
+    monkeypatch.setattr(threads, "MOST_FROM_ONE_LINE", 2)
     report = contrast(lambda _: [in_thread(train_fold, fold) for fold in range(3)])
     assert [entry["reason"] for entry in report.to_dict()["missing"]] == ["thread"]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from dl4j_support import PROJECT, TESTS, built
+from dl4j_support import PROJECT, TESTS, built, jars
 from support import capture, dl4j, require, run, script
 
 import bisect_repro
@@ -48,7 +48,7 @@ def test_a_seeded_program_agrees_with_itself_and_is_not_disturbed():
     plain = printed_by(command)
     assert [capture(output, *command).stdout for output in ("a.h5", "b.h5")] == [plain, plain]
     assert bisect_repro.compare("a.h5", "b.h5").verdict == "identical"
-    assert Path("a.thread2.h5").exists()
+    assert len(list(Path().glob("a.thread*.h5"))) == 5  # a thread, three tasks and a shutdown hook
 
     with Reader("a.h5") as recorded:
         sites, environment = recorded.sites, recorded.environment
@@ -91,6 +91,16 @@ def test_rows_that_a_shuffled_list_picks_in_a_run_that_is_stopped():
 
 def test_a_seed_of_zero():
     assert_at_its_line(compared(dl4j("ZeroSeed"))["findings"][0], "rng", "other than 0")
+
+
+def test_a_random_op_in_a_graph_in_a_jar_of_the_frameworks_own_package():
+    require("javac", "mvn")
+    manifest = script("Class-Path: " + " \n ".join(jars(built()).split(os.pathsep)) + "\n", "manifest")
+    main = "org.deeplearning4j.examples.Noise"
+    packed = ["-C", built() / "target" / "classes", "org"]
+    subprocess.run(["jar", "cfme", "app.jar", manifest, main, *packed], check=True)
+    [finding] = compared(["java", f"-Dbisectrepro.sources={TESTS}", "-jar", "app.jar"])["findings"]
+    assert_at_its_line(finding, "rng", "through a placeholder")
 
 
 def test_a_shuffle_under_maven():

@@ -7,12 +7,10 @@ import java.io.IOException;
 import java.io.InputStream;
 import java.lang.instrument.ClassFileTransformer;
 import java.lang.instrument.Instrumentation;
-import java.lang.instrument.UnmodifiableClassException;
 import java.nio.ByteBuffer;
 import java.security.ProtectionDomain;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.Random;
 
 /** Starts the recording of a process, and hooks each class that {@link Hooks} lists as it is loaded. */
 public final class Agent implements ClassFileTransformer {
@@ -24,18 +22,20 @@ public final class Agent implements ClassFileTransformer {
         this.woven = woven;
     }
 
-    public static void install(String folder, Instrumentation instrumentation) throws IOException, UnmodifiableClassException {
+    public static void install(String folder, Instrumentation instrumentation) throws Exception {
         Bridge.hooks = Hooks.ALL.stream().map(entry -> Track.guarded(entry.hook)).toArray(Bridge.Hook[]::new);
         Feed.open();
-        Runtime.getRuntime().addShutdownHook(new Thread(Track::endAll, "bisect-repro"));
+        Stacks.now(); // so that each thread from now on knows the line that starts it
+        List<Class<?>> loaded = new ArrayList<>();
+        for (String name : Hooks.OF_THE_JDK) loaded.add(Class.forName(name.replace('/', '.')));
         instrumentation.addTransformer(new Agent(new File(folder, "woven-" + Orders.LEVEL)), true);
-        instrumentation.retransformClasses(Random.class);
+        instrumentation.retransformClasses(loaded.toArray(new Class<?>[0]));
     }
 
     @Override
     public byte[] transform(ClassLoader loader, String name, Class<?> loaded, ProtectionDomain domain, byte[] code) {
         if (name == null || loader == Agent.class.getClassLoader() || !Feed.isOpen()) return null;
-        if (loader == null && !name.equals(Hooks.JAVA_RANDOM)) return null;
+        if (loader == null && !Hooks.OF_THE_JDK.contains(name)) return null;
         if (name.equals(CLIENT)) {
             Feed.close("withdrawn");
             return null;

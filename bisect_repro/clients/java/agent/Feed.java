@@ -61,8 +61,8 @@ final class Feed {
         }
     }
 
-    /** Let the launcher see the step that has ended, and end the process if it needs no more. */
-    static synchronized void endStep() {
+    /** Let the launcher see what has been sent, and end the process if it needs no more. */
+    static synchronized void handOver() {
         try {
             if (file != null) file.flush();
         } catch (IOException error) {

@@ -9,7 +9,7 @@ import java.util.concurrent.atomic.AtomicLong;
 
 /** Follows each java.util.Random and each of ND4J's generators from its seed to its draws. */
 final class Generators {
-    private static final long FIXED_SEED = 1234;
+    private static final long FIXED_SEED = 1234, MOST_CONFIGURED = 10_000;
     private static final Known<Generator> KNOWN = new Known<>();
     private static final AtomicLong COUNT = new AtomicLong();
     // A configuration keeps its seed, and gives it to the generator at other lines than the one that chose it.
@@ -98,9 +98,10 @@ final class Generators {
         Stacks stack = Stacks.now();
         if (stack.endsAtOneOf(Orders.SEED_AT)) call(builder, "seed", FIXED_SEED);
         long value = Reflect.field(builder, "seed");
-        String via = value == 0 ? "zero" : arguments.length == 0 ? "builder" : stack.via();
+        String via = value == 0 ? "zero" : stack.via().startsWith("Builder.") ? "builder" : "inner builder";
         Seed seed = new Seed(value, stack, via, value != 0 && !isFromTheClock(value));
         // DL4J makes builders of its own, perhaps in the same millisecond.
+        if (CONFIGURED.size() > MOST_CONFIGURED) CONFIGURED.clear();
         if (arguments.length == 0) CONFIGURED.putIfAbsent(value, seed);
         else CONFIGURED.put(value, seed);
         return null;
@@ -119,6 +120,18 @@ final class Generators {
         return mix((Long) states[0], (Long) states[1]) == stateOf(random) ? null : drew(random, "a random op");
     }
 
+    /** SameDiff runs a random op in a context whose generator starts from the clock, and not in the thread's state. */
+    static void drawingInContext(Object context, String op) {
+        Stacks stack = Stacks.now();
+        boolean isFixed = stack.endsAtOneOf(Orders.SEED_AT);
+        if (isFixed) call(context, "setRngStates", FIXED_SEED, FIXED_SEED + Track.current().stepNumber());
+        long number = COUNT.incrementAndGet();
+        Track.current().sendScope();
+        Feed.send("seeded", "generator", number, "name", "the generator of a SameDiff op", "stack", stack.number(),
+                "via", "graph", "how", isFixed ? "seeded" : "created from entropy", "value", isFixed ? FIXED_SEED : null);
+        Feed.send("drew", "generator", number, "method", op, "state", stateOf(context), "stack", stack.number(), "in_op", true);
+    }
+
     /** A loop that draws a million numbers is one message, and the next state shows it. */
     private static Bridge.Exit drew(Object random, String method) {
         Generator generator = KNOWN.get(random);
@@ -135,6 +148,7 @@ final class Generators {
     private static void send(Object random, Generator generator, String method, Track track) {
         Stacks stack = Stacks.now();
         if (generator.seed.stack == null) give(random, generator, new Seed(0, stack, generator.seed.via, false));
+        if (method.equals("next") && !track.drawnAt.add(stack.number())) return; // a generator for each sample
         if (track.isRecorded) track.sendScope();
         if (!generator.isAnnounced) announce(random, generator);
         // A java.util.Random keeps its state private, but its seed and the number of its draws decide it.
@@ -145,7 +159,9 @@ final class Generators {
     }
 
     private static long stateOf(Object random) {
-        return mix(call(random, "rootState"), call(random, "nodeState"));
+        if (!Reflect.is(random, "OpContext")) return mix(call(random, "rootState"), call(random, "nodeState"));
+        Object states = call(random, "getRngStates");
+        return mix(call(states, "getFirst"), call(states, "getSecond"));
     }
 
     private static long mix(long first, long second) {

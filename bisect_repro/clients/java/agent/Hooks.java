@@ -8,7 +8,11 @@ import java.util.regex.Pattern;
 
 /** Every method that is hooked. Some are not public, so tests/frameworks/test_dl4j.py runs through each. */
 final class Hooks {
-    static final String JAVA_RANDOM = "java/util/Random";
+    private static final String JAVA_RANDOM = "java/util/Random";
+    private static final String TASK = "java/util/concurrent/FutureTask";
+    private static final String THREAD = "java/lang/Thread";
+    private static final String SHUTDOWN = "java/lang/Shutdown";
+    static final List<String> OF_THE_JDK = List.of(JAVA_RANDOM, TASK, THREAD, SHUTDOWN);
     private static final String NETWORKS = "org/deeplearning4j/nn/(multilayer/MultiLayerNetwork|graph/ComputationGraph)";
     private static final String BUILDER = "org/deeplearning4j/nn/conf/NeuralNetConfiguration\\$Builder";
     private static final String ND4J_RANDOM = "org/nd4j/.*NativeRandom";
@@ -48,6 +52,10 @@ final class Hooks {
 
     private static List<Entry> all() {
         List<Entry> all = new ArrayList<>(List.of(
+                in(TASK, "<init>.*", Track::submitted),
+                in(TASK, "run\\(\\)V", Track::runningTask),
+                in(THREAD, "exit\\(\\)V", Track::threadEnding),
+                in(SHUTDOWN, "runHooks\\(\\)V", Track::shuttingDown),
                 in(JAVA_RANDOM, "<init>.*", Generators::seeded),
                 in(JAVA_RANDOM, "setSeed\\(J.*", Generators::seeding),
                 in(JAVA_RANDOM, "next\\(I.*", Generators::drawing),

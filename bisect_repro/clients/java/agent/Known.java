@@ -34,6 +34,10 @@ final class Known<V> {
         return values.get(new Key(thing, null));
     }
 
+    V remove(Object thing) {
+        return values.remove(new Key(thing, null));
+    }
+
     void put(Object thing, V value) {
         for (Reference<?> key = freed.poll(); key != null; key = freed.poll()) values.remove(key);
         values.put(new Key(thing, freed), value);

@@ -66,7 +66,9 @@ final class Models {
         }
         return (result, threw) -> {
             track.scope = whole;
-            if (!threw && track.isActive()) track.look("layer", model.getClass().getSimpleName(), describeResult(result));
+            // What a graph returns in training are the updates, which have been made by then.
+            boolean hasResult = !threw && !(trains && is(model, "SameDiff"));
+            if (hasResult && track.isActive()) track.look("layer", model.getClass().getSimpleName(), describeResult(result));
             track.scope = outer;
             track.inCall = false;
             track.endStep("call");
@@ -104,11 +106,17 @@ final class Models {
         return null;
     }
 
+    private static boolean isClosed(Object model) {
+        Object weights = field(model, "flattenedParams");
+        return weights != null && Reflect.<Boolean>call(weights, "wasClosed");
+    }
+
     void lookAtLast() {
         Track track = Track.current();
-        // A network that has been closed has no weights left.
-        if (last == null || (!is(last, "SameDiff") && field(last, "flattenedParams") == null)) return;
-        track.scope = new Track.Scope(null, labelOf(last), null, null);
-        track.look("state", "final state", Tensors.describe(weightsOf(last), Reading.VALUES, "parameter"));
+        if (last != null && !isClosed(last)) {
+            track.scope = new Track.Scope(null, labelOf(last), null, null);
+            track.look("state", "final state", Tensors.describe(weightsOf(last), Reading.VALUES, "parameter"));
+        }
+        last = null;
     }
 }

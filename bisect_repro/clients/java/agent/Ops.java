@@ -35,7 +35,10 @@ final class Ops {
             else addNumbers(call(op, "extraArgs"), numbers);
         }
         Map<String, Object> given = Tensors.within("input", context == null ? inputs : call(context, "getInputArrays"));
-        return begin(call(op, "opName"), is(op, "ReduceOp") ? "ReduceOp" : null, given, numbers, result -> result);
+        String name = call(op, "opName");
+        boolean isRandom = is(op, "CustomOp") && op.getClass().getName().contains(".ops.random.");
+        if (isRandom && context != null) Generators.drawingInContext(context, name);
+        return begin(name, is(op, "ReduceOp") ? "ReduceOp" : null, given, numbers, result -> result);
     }
 
     /** For a method that takes arrays and numbers. If it returns nothing, `written` picks the arrays that it wrote to. */

@@ -1,11 +1,14 @@
 package bisectrepro.agent;
 
+import java.io.IOException;
 import java.security.CodeSource;
 import java.util.ArrayList;
 import java.util.Iterator;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.jar.JarFile;
+import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 
 /** The user's own frames in the calling thread, and the library's method beneath them. */
@@ -13,7 +16,9 @@ final class Stacks {
     private static final int MAX_FRAMES = 32;
     private static final Pattern LIBRARIES = Pattern.compile("(scala|kotlin|groovy|ch\\.qos|com\\.google|com\\.intellij|worker\\.org"
             + "|org\\.(nd4j|deeplearning4j|datavec|bytedeco|apache|codehaus|eclipse|gradle|junit|slf4j|springframework))\\..*");
-    private static final String MAIN_PACKAGE = System.getProperty("sun.java.command", "").replaceFirst("\\.?\\w*( .*)?$", ".");
+    private static final Pattern LAUNCHERS =
+            Pattern.compile("(com\\.intellij|worker\\.org|org\\.(apache\\.maven|codehaus|eclipse|gradle|junit|springframework))\\..*");
+    private static final String OWN_PACKAGES = ownPackages();
     private static final StackWalker WALKER = StackWalker.getInstance(StackWalker.Option.RETAIN_CLASS_REFERENCE);
     private static final Map<List<List<Object>>, Integer> NUMBERS = new ConcurrentHashMap<>();
     private static final ClassValue<Boolean> IS_USERS = new ClassValue<>() {
@@ -75,9 +80,28 @@ final class Stacks {
         CodeSource source = type.getProtectionDomain().getCodeSource();
         String path = source == null || source.getLocation() == null ? "" : source.getLocation().toString();
         if (path.startsWith("file:") && path.endsWith("/")) return true;
-        if (path.contains("/.m2/") || path.contains("/.gradle/")) return false;
-        boolean isBesideMain = type.getName().startsWith(MAIN_PACKAGE) && MAIN_PACKAGE.startsWith("org.deeplearning4j.");
-        return isBesideMain || !LIBRARIES.matcher(type.getName()).matches();
+        if (OWN_PACKAGES != null && type.getName().startsWith(OWN_PACKAGES)) return true;
+        return !(path.contains("/.m2/") || path.contains("/.gradle/") || LIBRARIES.matcher(type.getName()).matches());
+    }
+
+    /** The first three parts of the main class's package, as in org.deeplearning4j.examples. Null under a launcher. */
+    private static String ownPackages() {
+        String command = System.getProperty("sun.java.command", ""), path = System.getProperty("java.class.path", "");
+        String main = command.split(" ")[0];
+        if (path.endsWith(".jar") && command.startsWith(path)) {
+            try (JarFile jar = new JarFile(path, false)) {
+                main = jar.getManifest().getMainAttributes().getValue("Main-Class");
+            } catch (IOException unreadable) {
+                return null;
+            }
+        }
+        Matcher packages = Pattern.compile("(\\w+\\.){3}").matcher(main);
+        return packages.lookingAt() && !LAUNCHERS.matcher(main).matches() ? packages.group() : null;
+    }
+
+    /** Null for a thread that no line of the user's has started. */
+    static Stacks startOfThread() {
+        return STARTED_AT.get();
     }
 
     boolean isEmpty() {

@@ -1,13 +1,21 @@
 package bisectrepro.agent;
 
+import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.atomic.AtomicLong;
 
-/** Where one thread is in its work. A thread sends events once it is {@link #record() recorded}. */
+/** Where one thread, or one task of a pool, is in its work. It sends events once it is {@link #record() recorded}. */
 final class Track {
-    private static final ThreadLocal<Track> CURRENT = ThreadLocal.withInitial(Track::new);
+    private static final ThreadLocal<Track> CURRENT = ThreadLocal.withInitial(() -> new Track(Thread.currentThread().getId(), null, false));
+    private static final Known<Track> TASKS = new Known<>();
+    private static final AtomicLong TASKS_MADE = new AtomicLong();
+    private static final long FIRST_TASK = 1L << 40; // above the id of any thread
+    private static final int EVENTS_IN_A_BATCH = 1024;
+    private static volatile boolean anyRecorded;
     private static final List<Track> RECORDED = new CopyOnWriteArrayList<>();
     // The bytes of larger tensors are sent in the first steps, and then in every tenth.
     private static final int UPDATES_MEASURED = 100, MEASURED_EVERY = 10;
@@ -29,7 +37,8 @@ final class Track {
         }
     }
 
-    final long number = Thread.currentThread().getId();
+    final long number;
+    final Set<Integer> drawnAt = new HashSet<>(); // the stacks that have drawn since the last event
     final Models models = new Models();
     Scope scope = Scope.NONE;
     boolean isRecorded, inCall, inLayer, inOp, inUpdate;
@@ -38,6 +47,15 @@ final class Track {
     private boolean isOurs; // the running code is the agent's, so hooks stay quiet
     private boolean countsUpdates, wantsStep = true;
     private long step, stepsRecorded;
+    private final Stacks submittedAt;
+    private final boolean isTask;
+    private boolean isFinished;
+
+    private Track(long number, Stacks submittedAt, boolean isTask) {
+        this.number = number;
+        this.submittedAt = submittedAt;
+        this.isTask = isTask;
+    }
 
     static Track current() {
         return CURRENT.get();
@@ -71,33 +89,69 @@ final class Track {
         }
     }
 
-    /** As the process ends, look at each thread's last model, unless that thread is still working on it. */
-    static void endAll() {
-        for (Track track : RECORDED) {
-            if (track.inCall || track.inUpdate || track.inOp || !Feed.isOpen()) continue;
-            CURRENT.set(track);
-            aside(() -> {
-                track.models.lookAtLast();
-                return null;
-            });
-        }
-        Feed.close("end");
+    /** A pool gives a task to whichever thread is free, so each task has a track of its own, in the order of submission. */
+    static Bridge.Exit submitted(String method, Object task, Object[] arguments) {
+        TASKS.put(task, new Track(FIRST_TASK + TASKS_MADE.incrementAndGet(), Stacks.now(), true));
+        return null;
+    }
+
+    static Bridge.Exit runningTask(String method, Object task, Object[] arguments) {
+        Track own = TASKS.remove(task), outer = current();
+        if (own == null) return null;
+        CURRENT.set(own);
+        return (result, threw) -> {
+            own.finish();
+            CURRENT.set(outer);
+        };
+    }
+
+    static Bridge.Exit threadEnding(String method, Object thread, Object[] arguments) {
+        current().finish();
+        return null;
+    }
+
+    /** After the program's own shutdown hooks, which may still use a model. */
+    static Bridge.Exit shuttingDown(String method, Object self, Object[] arguments) {
+        return (result, threw) -> {
+            for (Track track : RECORDED) {
+                if (track.inCall || track.inUpdate || track.inOp) continue; // its thread is still at work
+                track.isOurs = true;
+                CURRENT.set(track);
+                track.finish();
+            }
+            Feed.close("end");
+        };
+    }
+
+    private void finish() {
+        if (!RECORDED.remove(this)) return;
+        models.lookAtLast();
+        Feed.send("finished");
+        isRecorded = false;
+        isFinished = true;
     }
 
     static boolean isAnyRecorded() {
-        return !RECORDED.isEmpty();
+        return anyRecorded;
     }
 
     /** The calling thread, which sends events from now on. */
     static Track record() {
         Track track = current();
-        if (!track.isRecorded) RECORDED.add(track);
-        track.isRecorded = true;
+        if (track.isRecorded || track.isFinished) return track;
+        anyRecorded = track.isRecorded = true;
+        RECORDED.add(track);
+        Stacks startedAt = track.isTask ? track.submittedAt : Stacks.startOfThread();
+        Feed.send("began", "stack", startedAt == null ? null : startedAt.number(), "is_task", track.isTask);
         return track;
     }
 
     boolean isActive() {
         return isRecorded && wantsStep;
+    }
+
+    long stepNumber() {
+        return step;
     }
 
     boolean measures() {
@@ -112,7 +166,8 @@ final class Track {
 
     void event(String kind, String op, List<?> inputs, List<?> outputs, Map<String, Object> arguments, String family) {
         sendScope();
-        progress++;
+        drawnAt.clear();
+        if (++progress % EVENTS_IN_A_BATCH == 0) Feed.handOver();
         Feed.send("event", "kind", kind, "op", op, "stack", Stacks.now().number(), "inputs", inputs, "outputs", outputs,
                 "arguments", arguments, "family", family);
     }
@@ -139,6 +194,6 @@ final class Track {
         wantsStep = !countsUpdates || Orders.wantsStep(step);
         sendScope();
         Feed.send("step", "at", at);
-        Feed.endStep();
+        Feed.handOver();
     }
 }

@@ -31,6 +31,7 @@ final class Updates {
         return (result, threw) -> {
             track.scope = new Track.Scope("optimizer", track.models.labelOf(model), null, null);
             if (!threw && track.isActive()) {
+                if (is(result, "Loss")) track.look("loss", "loss", List.of(Tensors.number("loss", call(result, "totalLoss"))));
                 track.look("state", "update", Tensors.describe(Models.weightsOf(model), Reading.DIGEST, "parameter"));
             }
             track.scope = outer;
