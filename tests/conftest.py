@@ -1,6 +1,7 @@
 import gc
 import itertools
 import os
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +11,14 @@ import bisect_repro
 os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 os.environ["PYTHONPATH"] = os.path.join(os.path.dirname(__file__), "quick_start")
 pytest.register_assert_rewrite("support", "report_support", "kills", "faults", "bystanders", "capture_damage")
+
+
+@pytest.hookimpl(tryfirst=True)  # before the marks select
+def pytest_collection_modifyitems(items):
+    slow = tuple(f"tests/{line}" for line in Path(__file__).with_name("slow.txt").read_text().splitlines()[1:])
+    for item in items:
+        if item.nodeid.startswith(slow):
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_runtest_setup(item):

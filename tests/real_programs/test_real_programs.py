@@ -18,8 +18,6 @@ HERE = Path(__file__).resolve().parent
 PROGRAMS = sorted((HERE / "programs").glob("*.py"))
 # Without tests/quick_start on the path, garbage is collected as usual, which decides when a model's last state is read.
 AS_FOR_A_USER = {"PYTHONPATH": str(HERE), "HF_HUB_OFFLINE": "1"}
-# The guide's recipes run these libraries too.
-IN_RECIPES = ("sklearn_pipeline", "stable_baselines", "transformers_generate")
 # One program for each framework also runs at a coarser level.
 COARSER = {
     "lightning_trainer": {"layers": "equivalent"},
@@ -53,10 +51,7 @@ def recorded_result(program, file, level):
     return result_in(recorded.stdout)
 
 
-@pytest.mark.parametrize(
-    "program",
-    [pytest.param(each, id=each.stem, marks=[pytest.mark.slow] * (each.stem in IN_RECIPES)) for each in PROGRAMS],
-)
+@pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.stem)
 def test_recording_leaves_the_program_alone(program):
     expected = plain_result(program)
     assert recorded_result(program, "first.h5", "ops") == expected
@@ -67,7 +62,6 @@ def test_recording_leaves_the_program_alone(program):
         assert report.verdict == verdict, str(report)
 
 
-@pytest.mark.slow
 def test_a_fault_inside_the_compiled_gpt_is_found_at_its_line():
     text = (HERE / "programs" / "compiled_gpt.py").read_text()
     capture("a.h5", script(text), env=AS_FOR_A_USER)

@@ -183,7 +183,7 @@ def test_only_unseeded_generators_that_are_drawn_from_are_risks(record, show):
 
     (risk,) = show(record(train))["capture"]["risks"]
 
-    assert risk["cause"] == "rng" and "operating system" in risk["summary"]
+    assert risk["cause"] == "rng" and "was given no seed" in risk["summary"]
     assert "loose.random()" in risk["stack"][0]["source"] and "loose = " in risk["origin"][0]["source"]
 
 

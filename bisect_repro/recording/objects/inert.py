@@ -19,7 +19,11 @@ T = TypeVar("T")
 
 def is_a(value: object, kinds: type | tuple[type, ...]) -> bool:
     """As `isinstance`, by the object's real class."""
-    return issubclass(type(value), kinds)
+    try:
+        return issubclass(type(value), kinds)
+    except TypeError:  # an abstract class hashes the class that it is asked about
+        bases = Classes(*type(value).__mro__)
+        return any(kind in bases for kind in (kinds if isinstance(kinds, tuple) else (kinds,)))
 
 
 def all_of_type(values: Iterable[object], kind: type) -> bool:
