@@ -47,10 +47,14 @@ def with_hooks(command: Sequence[str], environment: Mapping[str, str]) -> dict[s
 
 def programs_in(command: Sequence[str]) -> set[str]:
     """The words of a command and of the shell scripts that it runs, such as Maven's, and of those that they name."""
-    words = set(_split(" ".join(command)))
-    for _ in range(2):
-        words |= {word for script in map(_shell_script, words) for word in _split(script)}
+    in_command = set(_split(" ".join(command)))
+    in_its_scripts = _words_of_scripts(in_command) - in_command
+    words = in_command | in_its_scripts | _words_of_scripts(in_its_scripts)
     return {os.path.basename(word) for word in words}
+
+
+def _words_of_scripts(names: set[str]) -> set[str]:
+    return {word for name in names for word in _split(_shell_script(name))}
 
 
 def _split(text: str) -> list[str]:

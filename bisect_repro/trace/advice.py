@@ -102,6 +102,10 @@ class Advice:
         key = topic if about is None else topic.about(about)
         return list(self._fixes.get(key, []))
 
+    def fix_at(self, line: str, topic: Topic, about: str | None = None) -> list[str]:
+        """As `fix`, for a topic in which {} stands for a line."""
+        return [sentence.replace("{}", line) for sentence in self.fix(topic, about)]
+
     def recipes(self, cause_or_topic: str, device: str = "") -> list[Recipe]:
         """What can be pasted against a cause, the narrowest change first. With a device, only what acts there."""
         recipes = self._recipes.get(cause_or_topic, [])

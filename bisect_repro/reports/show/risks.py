@@ -44,7 +44,7 @@ def _risk(cause: Cause, summary: str, stack: Stack, origin: Stack, fix: list[str
 def _unseeded_risk(
     run: Reader, generator: str, how: str, drawn_at: Stack, made_at: Stack, via: str = ""
 ) -> dict[str, Any]:
-    own_way = [line.replace("{}", wording.line(made_at)) for line in run.advice.fix(Topic.GIVE_SEED, via)]
+    own_way = run.advice.fix_at(wording.line(made_at), Topic.GIVE_SEED, via)
     fix = own_way or run.advice.fix(Topic.SEED, generator) or ["Give it a fixed seed before this draw."]
     origin = made_at if how == Seeding.ENTROPY and made_at[:1] != drawn_at[:1] else ()
     return _risk(Cause.RNG, f"a draw from {generator}, which {_UNSEEDED[Seeding(how)]}", drawn_at, origin, fix)

@@ -10,7 +10,7 @@ import java.util.concurrent.atomic.AtomicLong;
 
 /** Where one thread, or one task of a pool, is in its work. It sends events once it is {@link #record() recorded}. */
 final class Track {
-    private static final ThreadLocal<Track> CURRENT = ThreadLocal.withInitial(() -> new Track(Thread.currentThread().getId(), null, false));
+    private static final ThreadLocal<Track> CURRENT = ThreadLocal.withInitial(() -> new Track(Thread.currentThread().getId(), null));
     private static final Known<Track> TASKS = new Known<>();
     private static final AtomicLong TASKS_MADE = new AtomicLong();
     private static final long FIRST_TASK = 1L << 40; // above the id of any thread
@@ -47,14 +47,12 @@ final class Track {
     private boolean isOurs; // the running code is the agent's, so hooks stay quiet
     private boolean countsUpdates, wantsStep = true;
     private long step, stepsRecorded;
-    private final Stacks submittedAt;
-    private final boolean isTask;
+    private final Stacks submittedAt; // null unless it is a task
     private boolean isFinished;
 
-    private Track(long number, Stacks submittedAt, boolean isTask) {
+    private Track(long number, Stacks submittedAt) {
         this.number = number;
         this.submittedAt = submittedAt;
-        this.isTask = isTask;
     }
 
     static Track current() {
@@ -91,7 +89,7 @@ final class Track {
 
     /** A pool gives a task to whichever thread is free, so each task has a track of its own, in the order of submission. */
     static Bridge.Exit submitted(String method, Object task, Object[] arguments) {
-        TASKS.put(task, new Track(FIRST_TASK + TASKS_MADE.incrementAndGet(), Stacks.now(), true));
+        TASKS.put(task, new Track(FIRST_TASK + TASKS_MADE.incrementAndGet(), Stacks.now()));
         return null;
     }
 
@@ -141,8 +139,9 @@ final class Track {
         if (track.isRecorded || track.isFinished) return track;
         anyRecorded = track.isRecorded = true;
         RECORDED.add(track);
-        Stacks startedAt = track.isTask ? track.submittedAt : Stacks.startOfThread();
-        Feed.send("began", "stack", startedAt == null ? null : startedAt.number(), "is_task", track.isTask);
+        boolean isTask = track.submittedAt != null;
+        Stacks startedAt = isTask ? track.submittedAt : Stacks.startOfThread();
+        Feed.send("began", "stack", startedAt == null ? null : startedAt.number(), "is_task", isTask);
         return track;
     }
 

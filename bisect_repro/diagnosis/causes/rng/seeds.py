@@ -39,13 +39,12 @@ def _seed_at(symptom: Symptom, suspect: Suspect) -> Remedy:
 
 def adapters_seed_fix(symptom: Symptom, via: str, made_at: Stack) -> list[str]:
     """The framework's own way to give a seed to the function that took none, if it has one."""
-    return [line.replace("{}", wording.line(made_at)) for line in symptom.advice.fix(Topic.GIVE_SEED, via)]
+    return symptom.advice.fix_at(wording.line(made_at), Topic.GIVE_SEED, via)
 
 
 def source_of_entropy(symptom: Symptom, via: str, line: str) -> list[str]:
     """The evidence on where a generator with no seed got one."""
-    sentences = symptom.advice.fix(Topic.SEED_SOURCE, via) or symptom.advice.fix(Topic.SEED_SOURCE)
-    return [sentence.replace("{}", line) for sentence in sentences]
+    return symptom.advice.fix_at(line, Topic.SEED_SOURCE, via) or symptom.advice.fix_at(line, Topic.SEED_SOURCE)
 
 
 def gives_a_seed(stack: Stack) -> bool:
