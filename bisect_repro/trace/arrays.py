@@ -1,5 +1,6 @@
 """Digests of NumPy arrays, and the dtypes that slots name."""
 
+import math
 from functools import cache
 from typing import Any
 
@@ -10,6 +11,7 @@ from xxhash import xxh3_64_intdigest
 Array = NDArray[Any]
 
 MAX_ROWS = 4096
+FLOAT32 = np.dtype(np.float32)
 
 
 @cache
@@ -31,6 +33,14 @@ def numpy_dtype(name: str) -> np.dtype[Any] | None:
 
 def is_inexact(dtype: str) -> bool:
     return "float" in dtype or "complex" in dtype
+
+
+def all_finite(array: Array) -> bool:
+    """Whether an array has no NaN and no infinity."""
+    # A sum of squares is several times quicker. It can overflow though, and for float64 BLAS would start threads.
+    if array.dtype is FLOAT32 and math.isfinite(np.vdot(array, array)):
+        return True
+    return bool(np.isfinite(array).all())
 
 
 def as_bytes(array: Array) -> NDArray[np.uint8]:

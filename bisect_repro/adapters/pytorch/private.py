@@ -360,8 +360,8 @@ def fp32_precision(backend: str, op: str) -> str:
     """How float32 is computed by one kind of op, such as "conv" in "cudnn": "ieee", "tf32" or "bf16"."""
     if not HAS_FP32_PRECISION:
         return _precision_by_old_flags(backend, op)
-    # The older flags raise after ordinary use of the newer setters. These getters never do.
-    precision: str = getattr(getattr(torch.backends, backend), op).fp32_precision
+    # The older flags raise after ordinary use of the newer setters. This getter never does.
+    precision = torch._C._get_fp32_precision_getter("cuda" if backend == "cudnn" else backend, op)
     return "ieee" if precision == "none" else precision
 
 

@@ -4,13 +4,12 @@ import math
 
 import numpy as np
 
-from bisect_repro.trace.arrays import Array
+from bisect_repro.trace.arrays import FLOAT32, Array
 from bisect_repro.trace.layout import Form
 from bisect_repro.trace.sketch import BLOCK, WIDTH, finish_sketches, sketch, sum_columns
 from bisect_repro.trace.writer import Writer
 
 _ROOM = 32  # sketches, whose sums take 4 kB each
-_FLOAT32 = np.dtype(np.float32)
 
 
 class Sketches:
@@ -24,7 +23,7 @@ class Sketches:
         """The sketch reaches the writer now, or at the next `finish`. `digest` is that of the array, if it is known."""
         if len(self._waiting) == _ROOM:
             self.finish()
-        if array.size <= BLOCK and array.dtype == _FLOAT32:
+        if array.size <= BLOCK and array.dtype == FLOAT32:
             sums = self._sums[len(self._waiting)]
             sums.fill(0)
             sum_columns(array.ravel(), sums)

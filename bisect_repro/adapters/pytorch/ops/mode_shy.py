@@ -39,9 +39,9 @@ def _broadcasts_a_constant(left: Tensor, right: Tensor, **_: object) -> bool:
 
 def _adds_a_bias_of_another_type(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> bool:
     """Under a mode, `linear` does not add its bias in place, so a wider one gives the result its type."""
-    if bias is None or not all(map(private.is_ordinary, (values, weight, bias))):
+    if bias is None or _dtype_of(bias) == _dtype_of(values):
         return False
-    return bool(_dtype_of(bias) != _dtype_of(values))
+    return all(map(private.is_ordinary, (values, weight, bias)))
 
 
 def _smooths_weighted_labels(

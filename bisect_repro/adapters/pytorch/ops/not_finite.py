@@ -13,6 +13,7 @@ from bisect_repro.adapters.pytorch.memory.tensors import shared_array, to_array
 from bisect_repro.adapters.pytorch.ops.catalog import OpInfo
 from bisect_repro.adapters.pytorch.ops.op_events import named_results
 from bisect_repro.recording.core.recorder import Recorder
+from bisect_repro.trace.arrays import all_finite
 from bisect_repro.trace.notes import MadeNotFinite
 
 _MOST_NOTES = 1_000  # of each sort. A mask may make harmless infinities at every step
@@ -41,7 +42,7 @@ class NotFinite:
 
 def is_finite(tensor: torch.Tensor, layout: Layout) -> bool:
     """For a tensor that has just been digested, and whose layout `is_array`."""
-    return bool(np.isfinite(shared_array(tensor, layout)).all())
+    return all_finite(shared_array(tensor, layout))
 
 
 def _worst_in(values: Iterable[Any]) -> Worst:
@@ -49,6 +50,6 @@ def _worst_in(values: Iterable[Any]) -> Worst:
     for value in values:
         is_readable = isinstance(value, torch.Tensor) and value.is_cpu and value.is_floating_point()
         array = to_array(value) if is_readable else None
-        if array is not None and not np.isfinite(array).all():
+        if array is not None and not all_finite(array):
             worst = max(worst, Worst.NAN if np.isnan(array).any() else Worst.INFINITY)
     return worst
