@@ -18,6 +18,7 @@ BUCKETS = 31
 WIDTH = BUCKETS * 16  # wide rows let NumPy vectorise the sum
 _ROWS = 160
 BLOCK = WIDTH * _ROWS
+MEASURED_EVERY = 10  # steps, for the tensors inside a model, once a run is long
 
 
 def _signs(label: str, rows: int) -> NDArray[np.float32]:

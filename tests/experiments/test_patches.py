@@ -276,6 +276,12 @@ BENCHMARK_OFF = "import torch\ntorch.backends.cudnn.benchmark = False"
             "def __getitem__(self, index):\n    return default_rng(index).random()\n",
         ),
         (
+            edits.FixSeed(at(1)),
+            "rng = default_rng(7) if fixed else default_rng()\n",
+            "rng = default_rng(7) if fixed else default_rng(7)\n",
+        ),
+        (edits.PassArgument(at(1), "Parallel", "n_jobs", "1"), "rows = Parallel(n_jobs=1)(tasks)\n", None),
+        (
             edits.PassArgument(at(2), "Compose", "seed", ""),
             "random.seed(5)\nt = A.Compose(\n    [flip],  # one\n    p=1,\n)\n",
             "random.seed(5)\nt = A.Compose(\n    [flip],  # one\n    p=1,\n    seed=5,\n)\n",

@@ -106,6 +106,31 @@ def test_an_update_that_divides_by_zero_is_named(record, show):
     assert (found["op"], found["step"]) == ("aten.addcdiv_", 0), found["text"]
 
 
+class Masked(torch.nn.Module):
+    def forward(self, rows):
+        return rows.masked_fill(torch.arange(16) == 0, -torch.inf)
+
+
+class Root(torch.nn.Module):
+    def forward(self, rows):
+        return (rows + self.shift).sqrt()
+
+
+@pytest.mark.parametrize(("bad_step", "layer", "is_measured"), [(110, "3", True), (105, "", False)])
+def test_a_late_nan_is_not_blamed_on_a_mask_that_was_seldom_measured(record, show, bad_step, layer, is_measured):
+    def train():
+        model = torch.nn.Sequential(torch.nn.Linear(16, 16), Masked(), torch.nn.Softmax(-1), Root())
+        optimizer = torch.optim.SGD(model.parameters(), 1e-3)
+        for step in range(bad_step + 1):
+            model[3].shift = -2 if step == bad_step else 1
+            model(torch.ones(8 + step, 16)).mean().backward()
+            optimizer.step()
+
+    found = show(record(train, level="layers", budget=0))["capture"]["not_finite"]
+    assert (found["module"], found["step"]) == (layer, bad_step), found["text"]
+    assert (f"--steps {bad_step}:" not in found["text"]) == is_measured
+
+
 def test_the_infinities_of_a_mask_are_no_finding(record, show):
     assert show(record(train_on(1.0)))["capture"]["not_finite"] is None
 

@@ -31,9 +31,11 @@ _TORCH_DRAWS = {"rand", "randn", "randint", "randperm", "normal", "bernoulli", "
 
 
 def fix_seed(draft: Draft, edit: FixSeed, others: list[Draft]) -> None:
-    """Give a fixed seed to the outermost call on a line that takes one. The others are in its argument."""
+    """Give a fixed seed to the outermost call on a line that takes one and has none. The others are in its argument."""
     for call in draft.calls_at(edit.line[1]):
         given = seed_given_to(call)
+        if isinstance(given, cst.Integer):
+            continue
         if given and supply_seed([draft, *others], draft, given):
             return
         name, seed = last_name(call), _number_of_the_call(draft, call) or own_seed(draft, call)

@@ -45,7 +45,8 @@ class Sources:
             for edit in wanted:
                 if draft := drafts.get(self._paths.get(edit.line[0], Path())):
                     _plan(edit, draft, [other for other in drafts.values() if other is not draft])
-            return {path: draft.edited() for path, draft in drafts.items() if draft.is_changed}
+            edited = {path: draft.edited() for path, draft in drafts.items() if draft.is_changed}
+            return {path: contents for path, contents in edited.items() if contents != self._contents[path]}
         finally:
             for draft in drafts.values():
                 draft.clear()

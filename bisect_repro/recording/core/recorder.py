@@ -42,12 +42,12 @@ from bisect_repro.trace.fold import stored_fold
 from bisect_repro.trace.layout import DIGEST, Form
 from bisect_repro.trace.notes import End, Memory, RunNote, Times
 from bisect_repro.trace.secrets.scrubber import SecretScrubber
+from bisect_repro.trace.sketch import MEASURED_EVERY
 from bisect_repro.trace.writer import SiteHandle
 from bisect_repro.version import VERSION
 
 _MAX_SITES = 20_000
 _UPDATES_MEASURED = 100  # after these, the sketches of inner layers and their gradients thin out
-_MEASURED_EVERY = 10  # steps
 
 
 class Reading(NamedTuple):
@@ -142,7 +142,7 @@ class Recorder(OpenCapture):
     def _measures_inside(self) -> bool:
         """Whether this step keeps something of the tensors inside a model, beyond their digests."""
         steps, options = self.steps, self.options
-        if steps.updates_recorded < _UPDATES_MEASURED or not steps.number % _MEASURED_EVERY:
+        if steps.updates_recorded < _UPDATES_MEASURED or not steps.number % MEASURED_EVERY:
             return True
         return bool(not self.values.is_spent or options.layers or options.graft_step)
 

@@ -9,12 +9,15 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, compress, starmap
 from typing import Any
 
+# Some classes cannot be hashed. `id` would call any audit hook, and its Python would let other threads run.
+_identity = object.__hash__
+
 
 def instances_of(kinds: Iterable[type]) -> list[Any]:
     """The objects whose class is one of these."""
-    wanted = set(map(id, kinds))  # some classes cannot be hashed
+    wanted = set(map(_identity, kinds))
     objects: list[Any] = []
-    is_wanted = map(wanted.__contains__, map(id, map(type, objects)))
+    is_wanted = map(wanted.__contains__, map(_identity, map(type, objects)))
     gather, let_go = _when_reached(objects.extend, _all_objects()), _when_reached(objects.clear)
     return list(chain(gather, compress(objects, is_wanted), let_go))
 

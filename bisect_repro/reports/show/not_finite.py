@@ -7,9 +7,10 @@ import numpy as np
 
 from bisect_repro.diagnosis import wording
 from bisect_repro.reports.events import event_to_json
-from bisect_repro.trace.events import NO_EVENT, Event, Kind, Look, Operand, Phase, Role, Tag
+from bisect_repro.trace.events import NO_EVENT, Event, Kind, Look, Operand, Phase, Role, Site, Tag
 from bisect_repro.trace.notes import MadeNotFinite
 from bisect_repro.trace.reader import Reader
+from bisect_repro.trace.sketch import MEASURED_EVERY
 
 _KEEP_VALUES = (Kind.INPUT, Kind.LAYER, Kind.GRADIENT, Kind.LOSS, Kind.RECORD, Kind.STATE)
 
@@ -20,13 +21,27 @@ def first_not_finite(run: Reader) -> dict[str, Any] | None:
     if result is None:
         return None
     # A gradient spoils the step after its own. What was not finite before that has spoilt nothing.
-    harmless = {event.site for event in _not_finite_in(run, result.step - 2)}
+    harmless = _last_seen_not_finite(run, result.step - 2)
     suspects = (event for step in (result.step - 1, result.step) for event in _not_finite_in(run, step))
-    first = next((event for event in suspects if event.site not in harmless), result)
+    first = next((event for event in suspects if _place_of(event) not in harmless), result)
     what = "The loss" if result.site.kind is Kind.LOSS else "A result"
     made_by, how = _maker(run, first)
     text = f"{what} has a NaN or an infinity at step {result.step}. {how}"
     return {"text": text, "step": made_by.step, **event_to_json(made_by)}
+
+
+def _last_seen_not_finite(run: Reader, last_step: int) -> set[Site]:
+    """The places that were not finite when they were last measured, up to a step."""
+    places: set[Site] = set()
+    for step in range(last_step - MEASURED_EVERY + 1, last_step + 1):
+        places -= {_place_of(event) for event in run.events(step, *_KEEP_VALUES) if not _is_unmeasured(run, event)}
+        places |= set(map(_place_of, _not_finite_in(run, step)))
+    return places
+
+
+def _place_of(event: Event) -> Site:
+    """Its site, whatever the size of the batch."""
+    return event.site._replace(slots=())
 
 
 def _maker(run: Reader, first: Event) -> tuple[Event, str]:
@@ -38,7 +53,7 @@ def _maker(run: Reader, first: Event) -> tuple[Event, str]:
         text = f"The first op to make {made} is {_placed(makers[0])}, in step {makers[0].step}."
         turning = next((op for op in makers if are_nan[op.index]), makers[0])
         return makers[0], text if turning is makers[0] else f"{text} {_placed(turning)} turns it into a NaN."
-    shown = f"It first shows in step {first.step}, in {_placed(first)}."
+    shown = f"It first shows in step {first.step}, in {_placed(first)}{_what_may_hide_it(run, first)}."
     in_the_pass = (op for op in ops if (op.step, op.site.phase) == (first.step, first.site.phase))
     suspects = [op for op in in_the_pass if Tag.VIEW not in op.site.tags]
     if not suspects:
@@ -46,6 +61,13 @@ def _maker(run: Reader, first: Event) -> tuple[Event, str]:
     names = wording.listing((wording.op_at(op.site.op, op.site.stack) for op in suspects), 6)
     which = "what that reads" if len(suspects) == 1 else "what those read"
     return suspects[0] if len(suspects) == 1 else first, f"{shown} It comes from {names}, or was in {which}."
+
+
+def _what_may_hide_it(run: Reader, first: Event) -> str:
+    inner = run.events(first.step, Kind.LAYER, Kind.GRADIENT)
+    if not any(event.index < first.index and _is_unmeasured(run, event) for event in inner):
+        return ""
+    return f" (the layers before it were not measured: record with --steps {first.step}:{first.step + 1} to see them)"
 
 
 def _placed(event: Event) -> str:
@@ -88,6 +110,11 @@ def _not_finite_in(run: Reader, step: int) -> Iterator[Event]:
 
 def _is_not_finite(run: Reader, event: Event) -> bool:
     return any(_is_finite(run, output) is False for output in event.of_role(Role.OUTPUT))
+
+
+def _is_unmeasured(run: Reader, event: Event) -> bool:
+    floats = [output for output in event.of_role(Role.OUTPUT) if "float" in output.slot.dtype]
+    return bool(floats) and all(run.sketch(output) is None for output in floats)
 
 
 def _is_finite(run: Reader, tensor: Operand) -> bool | None:
