@@ -58,7 +58,8 @@ def main():
     if selection:
         return
     print(run(30, TESTS / "benchmarks" / "device_cost.py"), end="\n\n", flush=True)
-    overhead = TESTS / "benchmarks" / "overhead.py", "--device", "cuda", "--rounds", 2, "mlp", "resnet18", "large"
+    overhead = [TESTS / "benchmarks" / "overhead.py", "--device=cuda", "--rounds=3", "--long-run=8"]
+    overhead += ["--only=DebugMode", "--only=ops", "--only=layers", "--only=steps", "mlp", "resnet18", "large"]
     print(f"Step time over a plain step:\n\n```\n{run(210, *overhead)}\n```")
 
 

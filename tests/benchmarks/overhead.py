@@ -1,7 +1,8 @@
-"""Step time over a plain step, for each level and for PyTorch's DebugMode, interleaved in one run.
+"""Step time over a plain step, for each level, for PyTorch's DebugMode, and for the least that a level could cost.
 
-    python tests/benchmarks/overhead.py [--device cuda] [--threads 1] [--rounds 5] [MODEL or PROGRAM ...]
+    python tests/benchmarks/overhead.py [--device cuda] [--threads 1] [--rounds 15] [MODEL or PROGRAM ...]
 
+Each variant runs in a process of its own, which takes short turns with plain steps, so a busy machine slows both alike.
 The value budget is zero, as it is once spent, except in the first 50 steps, which have the default options and
 include opening and closing the capture. Times include writing the file. Calls are those of any function, in Python or
 in C, that recording adds to a step; unlike times they are the same in every run. The programs are timed whole.
@@ -10,7 +11,8 @@ in C, that recording adds to a step; unlike times they are the same in every run
 import argparse
 import contextlib
 import cProfile
-import itertools
+import multiprocessing
+import os
 import pstats
 import statistics
 import tempfile
@@ -22,39 +24,27 @@ import torch
 from models import MODELS, ON_REQUEST
 from programs import PROGRAMS
 from threadpoolctl import threadpool_limits
-from torch.utils._debug_mode import DebugMode
+from variants import NEED_A_CPU, NEED_EAGER_OPS, THIN_OUT, VARIANTS, training_of
 
 import bisect_repro
-from bisect_repro.adapters.pytorch import private
-from bisect_repro.adapters.pytorch.memory.layouts import locate
-from bisect_repro.adapters.pytorch.memory.tensors import host_digest
-from bisect_repro.adapters.pytorch.ops.dispatch import QuietMode
 from bisect_repro.trace.reader import Reader
 
-WARM_UP_STEPS = 5  # in which the step is learned, and tensors are folded
+WARM_UP_STEPS = 8  # in which the step is learned, and tensors are folded
 LONG_RUN = 100  # steps, after which sketches thin out
-LEAST_STEPS = 2
-SECONDS_PER_BLOCK = 1.5
+SECONDS_PER_TURN = 0.3
+SECONDS_FOR_FIRST_STEPS = 1.5  # if they take longer, they are timed once
 FIRST_STEPS = 50
+MOST_WHOLE_RUNS = 5
+# By default, whether freed memory goes back to the system depends on what lies above it, and so does a step's time.
+STEADY_MALLOC = {"MALLOC_TRIM_THRESHOLD_": str(2**32), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 
 
-class IdleMode(QuietMode):
-    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        return private.bare_call(op)(*args, **(kwargs or {}))
-
-
-def seconds_per_step(step, device):
-    """A model that is quick enough is warmed up into a long run."""
-    began, started, timed = time.perf_counter(), None, 0
-    for number in itertools.count(1):  # one loop, since a call from another line is new to the recorder
+def seconds_per_step(step, device, least_steps):
+    started, count = clock(device), 0
+    while count < least_steps or time.perf_counter() - started < SECONDS_PER_TURN:
         step()
-        if started is not None:
-            timed += 1
-            if timed >= LEAST_STEPS and time.perf_counter() - started > SECONDS_PER_BLOCK:
-                break
-        elif number >= LONG_RUN or (number >= WARM_UP_STEPS and time.perf_counter() - began > SECONDS_PER_BLOCK):
-            started = clock(device)
-    return (clock(device) - started) / timed
+        count += 1
+    return (clock(device) - started) / count
 
 
 def clock(device):
@@ -63,56 +53,45 @@ def clock(device):
     return time.perf_counter()
 
 
-def training(name, device):
-    """A model, its optimizer, and a function that makes one step."""
-    torch.manual_seed(0)
-    model, loss = MODELS[name](device)
-    optimizer = torch.optim.Adam(model.parameters(), lr=1e-5)
-
-    def step():
-        optimizer.zero_grad()
-        loss().backward()
-        optimizer.step()
-
-    return model, optimizer, step
+def take_turns(connection, name, label, options, path):
+    """Runs in a worker. For each count of steps that it is sent, it answers with the time of one."""
+    torch.set_num_threads(options.threads)
+    training = training_of(name, options.device)
+    variant = VARIANTS[label](training, path) if label else contextlib.nullcontext(training.step)
+    with threadpool_limits(options.threads), variant as step:
+        for least_steps in iter(connection.recv, None):
+            connection.send(seconds_per_step(step, options.device, least_steps))
 
 
-def measure_steps(model, optimizer, step, options, path, skipped):
-    def debug_step():
-        with DebugMode(), DebugMode.log_tensor_hashes(hash_fn="hash_tensor"):
-            step()
+class Worker:
+    def __init__(self, *arguments):
+        processes = multiprocessing.get_context("spawn")
+        self._connection, theirs = processes.Pipe()
+        self._process = processes.Process(target=take_turns, args=(theirs, *arguments))
+        self._process.start()
+        theirs.close()
 
-    def hashing_step():
-        """The least that any level must read: the weights before and after, the gradients and both moments."""
-        step()
-        for weights, state in optimizer.state.items():
-            for tensor in (weights, weights.grad, state["exp_avg"], state["exp_avg_sq"], weights):
-                host_digest(tensor, *locate(tensor), False)  # `numpy()` would mark it as changeable from outside
+    def turn(self, least_steps=1):
+        self._connection.send(least_steps)
+        return self._connection.recv()
 
-    def idle_mode_step():
-        """The least that the ops level must cost: a trip into Python for each op."""
-        private.push_mode(idle_mode)
-        step()
-        private.pop_mode(idle_mode)
+    def close(self):
+        self._connection.send(None)
+        self._process.join()
 
-    def recording(level, **more):
-        return lambda: bisect_repro.capture(path, model=model, level=level, budget=0, force=True, **more)
 
-    idle_mode = IdleMode()
-    unrecorded = {"plain": step, "DebugMode": debug_step, "idle mode": idle_mode_step, "hashing state": hashing_step}
-    variants = dict.fromkeys(unrecorded, contextlib.nullcontext)
-    variants |= {"outside window": recording("ops", steps="1000000:")}
-    variants |= {level: recording(level) for level in ("steps", "layers", "ops")}
-    wanted = {"plain", *(options.only or variants)} - skipped
-    variants = {label: start for label, start in variants.items() if label in wanted}
-    times = {label: [] for label in variants}
-    for _ in range(options.rounds):
-        for label, start in variants.items():
-            with start():
-                times[label].append(seconds_per_step(unrecorded.get(label, step), options.device))
-    plain = times.pop("plain")
-    ratios = {label: statistics.median(map(float.__truediv__, found, plain)) for label, found in times.items()}
-    return statistics.median(plain), ratios
+def measure_steps(name, labels, options, path):
+    """The time of a plain step, and each variant's over it."""
+    times, ratios = [], {}
+    with contextlib.closing(Worker(name, None, options, path)) as plain:
+        plain.turn(WARM_UP_STEPS)
+        for label in labels:
+            with contextlib.closing(Worker(name, label, options, path)) as other:
+                other.turn(options.long_run if label in THIN_OUT else WARM_UP_STEPS)
+                rounds = [(other.turn(), plain.turn()) for _ in range(options.rounds)]
+            times += [without for _, without in rounds]
+            ratios[label] = statistics.median(within / without for within, without in rounds)
+    return statistics.median(times), ratios
 
 
 def whole_run_ratio(run, path, rounds):
@@ -151,13 +130,17 @@ def cost_per_op(step, path):
 
 
 def report_model(name, options, path):
-    model, optimizer, step = training(name, options.device)
+    labels = options.only or list(VARIANTS)
+    if name == "compiled":
+        labels = [label for label in labels if label not in NEED_EAGER_OPS]
+    if options.device != "cpu":
+        labels = [label for label in labels if label not in NEED_A_CPU]
+    plain, ratios = measure_steps(name, labels, options, path)
+    step = training_of(name, options.device).step
     with bisect_repro.capture(path, force=True):
         step()  # a graph's kernels are seen only if it is compiled during a capture
-    skipped = {"DebugMode", "idle mode"} if name == "compiled" else set()  # which would run it eagerly
-    plain, ratios = measure_steps(model, optimizer, step, options, path, skipped)
     if not options.only:
-        rounds = options.rounds if plain * FIRST_STEPS < SECONDS_PER_BLOCK else 1
+        rounds = MOST_WHOLE_RUNS if plain * FIRST_STEPS < SECONDS_FOR_FIRST_STEPS else 1
         _, ratios["first 50 steps"] = whole_run_ratio(lambda: [step() for _ in range(FIRST_STEPS)], path, rounds)
     cells = "  ".join(f"{label} {ratio:.2f}" for label, ratio in ratios.items())
     ops, calls, size = cost_per_op(step, path)
@@ -167,7 +150,7 @@ def report_model(name, options, path):
 def report_program(name, options, path):
     run = PROGRAMS[name](path.parent)
     whole_run_ratio(run, path, 1)  # for the imports
-    plain, ratio = whole_run_ratio(run, path, options.rounds)
+    plain, ratio = whole_run_ratio(run, path, min(options.rounds, MOST_WHOLE_RUNS))
     print(f"{name:14} plain {plain:.2f} s  ops {ratio:.2f}")
 
 
@@ -176,9 +159,11 @@ def main():
     parser.add_argument("names", nargs="*", default=[name for name in (*MODELS, *PROGRAMS) if name not in ON_REQUEST])
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--only", action="append", help="time only this variant; can be repeated")
+    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--long-run", type=int, default=LONG_RUN, help="steps before `ops` and `layers` are timed")
+    parser.add_argument("--only", action="append", choices=VARIANTS, help="time only this variant; can be repeated")
     options = parser.parse_args()
+    os.environ.update(STEADY_MALLOC)  # for the workers
     torch.set_num_threads(options.threads)
     with tempfile.TemporaryDirectory() as folder, threadpool_limits(options.threads):
         for name in options.names:
