@@ -53,7 +53,7 @@ _SLOWEST_EXPERIMENT = 10  # times the longest run
 _LEAST_PATIENCE = 20.0  # seconds
 _TIME_FOR_A_CLOSE_LOOK = 60.0  # seconds. Each of its statements may take several, however short the run
 _APART = 1.1  # seconds
-_LEVELS = {"ops": "every op", "layers": "layers only", "steps": "whole steps only"}
+_LEVELS = {"ops": "in full detail", "layers": "layers only", "steps": "whole steps only"}
 
 
 class BoundReachedError(BisectReproError):
@@ -94,7 +94,7 @@ class Extent:
             limits.append(f"{self.seconds:.0f} s of training")
         parts = [f"up to {' or '.join(limits)}" if limits else "to the end"]
         if self.window:
-            parts.append(f"every op from step {self.window[-1][0]}")
+            parts.append(f"in full detail from step {self.window[-1][0]}")
         else:
             parts.append(_LEVELS[self.level])
         if self.inside:

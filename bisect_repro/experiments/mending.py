@@ -24,7 +24,7 @@ def mend(trials: Trials, ledger: Ledger, trial: Trial, finding: Finding) -> Tria
     ledger.add_finding(trial, finding)
     if trial.extent.level != "ops" and not finding.output:
         ledger.notes.append(
-            "The difference did not recur when every op was recorded. It is rare, or recording slows a race away."
+            "The difference did not recur under a full recording. It is rare, or recording slows a race away."
         )
         return None
     if needs_statements(finding) and len(trials.commands) == 1:

@@ -83,9 +83,7 @@ class Captures:
         part = self._paths[thread] = self._spool / f"part-{process_name(start.process)}-{thread}.h5"
         recorder = Recorder(part, options, Stacks())
         recorder.note(RunNote(command=start.command, folder=start.folder, process=start.process, from_start=True))
-        recorder.note(RunNote(looks_at_output=True))
-        if start.digest:
-            recorder.note(RunNote(digest=start.digest))
+        recorder.note(RunNote(looks_at_output=True, digest=start.digest))
         recorder.note(self._framework.advice)
         recorder.note(Environment(dict(self._facts)))
         recorder.training.on_begin.append(partial(self._claim, thread))

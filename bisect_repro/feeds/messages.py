@@ -29,7 +29,7 @@ class Place(Struct, array_like=True):
 
 
 class Tensor(Struct):
-    """One with neither a digest nor bytes could not be read."""
+    """One with no digest could not be read."""
 
     name: str
     dtype: str
@@ -53,7 +53,7 @@ class Start(_Message):
     command: list[str]
     folder: str
     sources: str  # the folder below which to look for a file that a frame names only by the end of its path
-    digest: str = ""  # the name of the hooks' own. With none they send all bytes
+    digest: str  # the name of the hooks' method
 
 
 class Began(_Message):

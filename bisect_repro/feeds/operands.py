@@ -10,7 +10,7 @@ import numpy as np
 from bisect_repro.feeds.memory import NO_WRITER, Block, Memory, View, Writer
 from bisect_repro.feeds.messages import Tensor
 from bisect_repro.recording.core.recorder import Reading
-from bisect_repro.trace.arrays import digest_array, numpy_dtype
+from bisect_repro.trace.arrays import numpy_dtype
 from bisect_repro.trace.events import Entry, Note, Role, Setting, Slot
 
 
@@ -50,13 +50,13 @@ class Operands:
     def _reading(self, tensor: Tensor, role: Role, note: Note) -> Reading:
         device = str(self._facts.get("device", "cpu"))
         slot = Slot(role, tensor.name, tensor.dtype, tensor.shape, tensor.strides, device, note, tensor.holds)
-        digest = None if tensor.digest is None else tensor.digest % 2**64
-        if tensor.sent:
-            array = np.frombuffer(self.waiting_bytes.popleft(), numpy_dtype(tensor.dtype)).reshape(tensor.shape)
-            return Reading(slot, digest_array(array) if digest is None else digest, array=lambda: array)
-        if digest is None:
+        if tensor.digest is None:
             return Reading(slot._replace(note=Note.UNSEEN), 0)
-        return Reading(slot, digest)
+        digest = tensor.digest % 2**64
+        if not tensor.sent:
+            return Reading(slot, digest)
+        array = np.frombuffer(self.waiting_bytes.popleft(), numpy_dtype(tensor.dtype)).reshape(tensor.shape)
+        return Reading(slot, digest, array=lambda: array)
 
 
 def sourced(operand: Operand, origins: Origins) -> Operand:

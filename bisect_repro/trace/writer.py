@@ -32,7 +32,6 @@ class Writer:
         self.pending: list[PendingEvent] = []
         self.pending_bytes = 0
         self.first_pending = self.count = 0
-        self.new_sites: list[Site] = []
         self.has_work = False  # any event but a seeding or a draw
         self._journal: Journal | None = None
         self._encoder = Encoder()
@@ -76,7 +75,6 @@ class Writer:
         self._lines.append(self._encoder.encode(stored))
         self._site_count += 1
         self._originals[key] = stored, number
-        self.new_sites.append(site)
         return number, its_fingerprint
 
     def note(self, note: CaptureNote) -> None:
@@ -138,7 +136,6 @@ class Writer:
         self.first_pending += len(self.pending)
         self._operand_count += len(rows["operands"])
         self.pending.clear()
-        self.new_sites.clear()
         self._resized.committed()
         self._lines, self._step_ends, self._values, self._heap = [], [], [], []
         self._digests, self._sources = [], []

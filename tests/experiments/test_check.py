@@ -103,7 +103,7 @@ def test_a_late_fault_in_a_long_job_is_found_cheaply_then_zoomed_in_on(monkeypat
     assert [(each.cause, each.confidence, each.step) for each in outcome.findings] == [("rng", "proven", 100)]
     experiments = " ".join(experiment["what"] for experiment in outcome.check["experiments"])
     assert "whole steps only" in experiments
-    assert "every op from step 98" in experiments
+    assert "in full detail from step 98" in experiments
     assert (outcome.check["verified"], outcome.check["steps"]) == (True, 150)
 
 

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import torch
+from sklearn.dummy import DummyRegressor
 from support import batch, fit, mlp, only_finding, update
 from torch import nn
 from torch.utils.data import DataLoader
@@ -311,7 +312,11 @@ def keras_layers():
     return keras.ops.convert_to_numpy(model(np.ones((1, 3), "float32"))).tolist()
 
 
-@pytest.mark.parametrize("work", [jax_static_arguments, keras_layers])
+def a_list_given_to_an_estimator():
+    return DummyRegressor().fit([oddities()["class"]], [1.0]).predict([0]).tolist()
+
+
+@pytest.mark.parametrize("work", [jax_static_arguments, keras_layers, a_list_given_to_an_estimator])
 def test_other_frameworks(work):
     calls.clear()
     plain = work(), set(calls)

@@ -10,7 +10,7 @@ from scipy import sparse
 from xxhash import xxh3_64, xxh3_64_intdigest
 
 from bisect_repro.recording.core.recorder import Reading
-from bisect_repro.recording.objects.inert import built_in, elements, is_a
+from bisect_repro.recording.objects.inert import built_in, classes_of, elements, is_a
 from bisect_repro.recording.objects.named import array_reading
 from bisect_repro.trace.arrays import Array, as_bytes
 from bisect_repro.trace.events import Role, Slot
@@ -98,7 +98,7 @@ def _read_list(name: str, items: list[Any]) -> list[Reading] | None:
     if _are_rows_of_one_length(items):
         shape = len(items), len(items[0])
         items = [cell for row in items for cell in row]
-    kinds = set(map(type, items))
+    kinds = classes_of(items)
     if not all(issubclass(kind, _CELLS) for kind in kinds):
         return None
     if all(kind in (bool, int, float) or issubclass(kind, np.number | np.bool_) for kind in kinds):

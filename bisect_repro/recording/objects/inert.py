@@ -31,6 +31,12 @@ def all_of_type(values: Iterable[object], kind: type) -> bool:
     return all(map(is_, map(type, values), repeat(kind)))
 
 
+def classes_of(values: Iterable[object]) -> list[type]:
+    """Each value's class, once, without hashing any."""
+    kinds = list(map(type, values))
+    return list(dict(zip(map(id, kinds), kinds, strict=True)).values())
+
+
 class Classes:
     """A set of classes that goes by identity. A class cannot be hashed if its metaclass defines equality."""
 
