@@ -27,6 +27,9 @@ def conclude(ledger: Ledger, bench: Bench, commands: Sequence[Sequence[str]], st
         verdict = Verdict.DIVERGED
     elif stopped or ledger.fell_short:
         verdict = Verdict.INCOMPLETE
+    if not ledger.findings and ledger.steps_in_detail and latest.extent.level != "ops":
+        earlier = f"Shorter runs, of {count(ledger.steps_in_detail, 'step')}, also agreed in full detail."
+        outcome = replace(outcome, unobserved=[*outcome.unobserved, earlier])
     check = CheckSummary(
         command=list(commands[0]),
         against=list(commands[1]) if len(commands) > 1 else None,

@@ -81,7 +81,7 @@ class Confirmation:
 
     def _run_without_ops(self, unexplained: Trial | None) -> Agreement | Trial:
         """Run from the original files. `unexplained` is a run on leftover files that differed, and not by them."""
-        why = "check that recording ops leaves the result alone"
+        why = "check that recording in detail leaves the result alone"
         trial = self._trials.run(self._without_ops, [*self._as_pasted, *self._garbage], why, against=self._agreed.first)
         if trial.finding:
             return self._by_garbage() or self._repeat_each_level(trial)
@@ -96,7 +96,7 @@ class Confirmation:
         """
         agreed = self._agreed
         levels = [
-            (across.extent, self._as_pasted, across.last, "check that the script repeats with no op recorded"),
+            (across.extent, self._as_pasted, across.last, "check that the script repeats with less recorded"),
             (agreed.extent, self._ledger.remedies, agreed.first, "check that it repeats as it was first recorded"),
         ]
         for extent, remedies, earlier, why in levels * _REPEATS_OF_A_LEVEL:

@@ -20,6 +20,7 @@ class Ledger:
     notes: list[str] = field(default_factory=list)
     first_diverged: Trial | None = None  # the report draws this one
     latest: Trial | None = None  # of the search
+    steps_in_detail: int = 0  # that agreed before the search went on with longer runs
     fell_short: bool = False  # the runs agreed, but not all that was asked for could be run
     verified: bool = False  # with all the remedies in force, the runs agreed in the end
 

@@ -36,6 +36,8 @@ class Search:
             elif trial.extent != searched:  # that was a zoom
                 trial, searched = self._search(searched, "they agree there, so run longer")
             elif longer := longer_than(trial, self._max_steps, self._trials.bench, self._ledger):
+                if trial.extent.level == "ops":
+                    self._ledger.steps_in_detail = trial.steps
                 trial, searched = self._search(longer, "they agree so far, so run longer")
             elif provoked := self._provoke_races(trial) or vary_chance(self._trials, self._ledger, trial):
                 trial = provoked

@@ -249,7 +249,7 @@ class Trials:
         )
         if last.watch.departed and not last.finished:
             why_shorter = "Run B was stopped early, since it had already departed from run A."
-            return replace(outcome, unobserved=[*outcome.unobserved, why_shorter])
+            return replace(outcome, unobserved=[why_shorter, *outcome.unobserved])
         return outcome
 
     def compared_again(self, trial: Trial) -> Trial:

@@ -32,9 +32,9 @@ class Page:
 
     def add(self, text: str, first: str = "", rest: str | None = None, style: str = "") -> None:
         indent = " " * len(first) if rest is None else rest
-        for line in textwrap.wrap(
-            printable(text), self._width, initial_indent=first, subsequent_indent=indent, break_on_hyphens=False
-        ):
+        # A long path stays whole, so that it can be clicked or copied.
+        wrapper = textwrap.TextWrapper(self._width, first, indent, break_long_words=False, break_on_hyphens=False)
+        for line in wrapper.wrap(printable(text)):
             self.verbatim(line, style)
 
     def verbatim(self, line: str, style: str = "") -> None:

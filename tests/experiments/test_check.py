@@ -107,6 +107,15 @@ def test_a_late_fault_in_a_long_job_is_found_cheaply_then_zoomed_in_on(monkeypat
     assert (outcome.check["verified"], outcome.check["steps"]) == (True, 150)
 
 
+def test_a_long_job_that_passes_says_how_far_it_was_compared_in_detail(monkeypatch):
+    monkeypatch.setattr("bisect_repro.experiments.search.FIRST_SECONDS", 0.2)
+    command = [sys.executable, str(numpy_loop(100, "[time.sleep(0.02) or 1.0]"))]
+    Path("checked").mkdir()
+    outcome = Investigation(Bench(Path("checked"), print, 600, 50), command, against=None, runs=2, max_steps=None).run()
+    assert outcome.check["summary"] == "No difference in 2 runs of 100 steps"
+    assert outcome.unobserved[-1].endswith("also agreed in full detail.")
+
+
 def test_only_the_generators_that_matter_are_credited():
     mixed = "np.random.rand() + 0 * random.random() + private.random()"
     report = check(numpy_loop(2, mixed, "private = random.Random()"))[1]

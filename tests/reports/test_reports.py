@@ -196,8 +196,16 @@ def test_a_narrow_terminal_wraps_everything_but_what_is_copied(contrast, capsys,
     lines = program(capsys, "compare", "run0.h5", "run1.h5").out.splitlines()
     of_check = terminal.render(checked("run0.h5", "run1.h5").to_dict(), width=36).splitlines()
 
-    assert max(map(len, lines)) <= 36
-    assert of_check[-2:] == ["import torch", LONG_LINE] and max(map(len, of_check[:-1])) <= 36
+    too_wide = [line for line in lines + of_check[:-1] if len(line) > 36]
+    assert [line for line in too_wide if " " in line.lstrip(" |")] == []  # only a single word may stick out
+    assert of_check[-2:] == ["import torch", LONG_LINE]
+
+
+def test_a_path_that_is_wider_than_the_terminal_stays_whole():
+    path = "/data/projects/speech/experiments/large-batch/train.py:148"
+    page = terminal.Page(36, False)
+    page.add(f"The runs first differ at {path} in step 3.")
+    assert page.text().splitlines() == ["The runs first differ at", path, "in step 3."]
 
 
 @pytest.mark.parametrize(
