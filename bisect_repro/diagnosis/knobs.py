@@ -37,7 +37,7 @@ _REPEATED_SEED = (
 def knob_remedies(symptom: Symptom) -> list[Remedy]:
     """The arguments and the seedings that the origin could be given, and then those of what made its objects."""
     origin, trail = origin_of(symptom), symptom.runs.trail
-    if origin is None or trail is None:
+    if origin is None or trail is None or origin.ran.is_rewritten:
         return []
     # The library that called back into the origin may be the one that decides.
     callers = [outer for outer in origin.ran.around() if outer.statement.callees][:1]

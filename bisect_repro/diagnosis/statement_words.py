@@ -31,6 +31,8 @@ def libraries_of(run: Reader, origin: Origin) -> str:
 
 def about(run: Reader, origin: Origin) -> list[str]:
     """What the statement was given and what it gave, what it calls, and what of that could not be seen."""
+    if origin.follows_an_edit:
+        return _about_an_edit(origin)
     given = "gets equal inputs" if origin.is_clean else "gets inputs that may differ only by times or names"
     sentences = [wording.sentence(f"{_place_of(origin.ran)} {given}, and {_gives(origin)}")]
     calls: dict[str, list[str]] = {}
@@ -53,6 +55,16 @@ def about(run: Reader, origin: Origin) -> list[str]:
         sentences.append(f"Not all of {unread} can be read, so a difference in that would first show here.")
     if origin.ran.visit.is_partial:
         sentences.append("Only the first visits of the statements within it were recorded, and those agree.")
+    return sentences
+
+
+def _about_an_edit(origin: Origin) -> list[str]:
+    ran, other = origin.ran, origin.ran.partners_statement
+    if not (ran.is_rewritten and other):
+        return [f"{ran.statement.frame.file} was edited, and the inputs of {wording.line(ran.stack)} already differ."]
+    sentences = [wording.sentence(f"{_place_of(ran)} was edited, and {_gives(origin)}")]
+    if other.frame.source != ran.statement.frame.source:  # only the first line of each is known
+        sentences.append(f"Run B has `{other.frame.source}` there.")
     return sentences
 
 

@@ -67,6 +67,7 @@ class Statement(Struct, frozen=True, omit_defaults=True):
         False  # it reads the clock, names the run or takes fresh space, and so differs in any two runs
     )
     callees: tuple[Callee, ...] = ()
+    file_digest: int = 0  # of the whole text of its file
 
 
 class Visit(Struct, array_like=True):
@@ -106,6 +107,9 @@ class Batch(Struct):
 class StatementLog(Struct):
     batches: list[Batch]
 
+    def statements(self) -> dict[int, Statement]:
+        return {key: statement for batch in self.batches for key, statement in batch.statements.items()}
+
     def encode(self) -> bytes:
         return msgspec.msgpack.encode(self)
 
@@ -116,7 +120,7 @@ class StatementLog(Struct):
             log = msgspec.msgpack.decode(data, type=cls)
         except msgspec.MsgspecError as error:
             raise ValueError("its statements are malformed") from error
-        known = {key for batch in log.batches for key in batch.statements}
+        known = log.statements()
         for visit in (visit for batch in log.batches for visit in batch.visits):
             if visit.statement not in known or (visit.parent is not None and visit.parent >= visit.number):
                 raise ValueError("its statements are malformed")

@@ -2,11 +2,12 @@
 
 import re
 import shutil
+import sys
 
 import h5py
 import numpy as np
 import pytest
-from support import FIXTURES, ROOT, fit
+from support import FIXTURES, ROOT, capture, fit, run, script
 
 import bisect_repro
 from bisect_repro.trace.layout import FORMAT_VERSION
@@ -43,3 +44,19 @@ def test_the_digest_of_a_step_does_not_depend_on_when_commits_fell(record, monke
     with h5py.File(usual) as a, h5py.File(eager) as b:
         assert len(b["commits"]) > len(a["commits"])
         assert dict(a["steps"]["step", "digest"].tolist()) == dict(b["steps"]["step", "digest"].tolist())
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "status"),
+    [("", "", 0), ("weights.sum()", "weights.sum() + 1", 1), ("weights.max()", "weights.min()", 1)],
+)
+def test_stored_output_and_statements_compare_with_a_new_run(old, new, status):
+    """The program only adds and halves, so its bits are the same on every machine."""
+    stored = FIXTURES / "captures"
+    program = script((stored / "with-output.py").read_text().replace(old, new))
+    capture("new.h5", sys.executable, program, options=["--lines"])
+    compared = run("compare", stored / "with-output.h5", "new.h5")
+    verified = run("verify", stored / "with-output-baseline.h5", "--", sys.executable, program)
+    for done in (compared, verified):
+        assert done.returncode == status
+        assert new in done.stdout

@@ -42,6 +42,11 @@ class Origin(NamedTuple):
         return busiest if busiest.visit.others_ran else None
 
     @property
+    def follows_an_edit(self) -> bool:
+        """Whether the runs' code differs there, or in a file in which nothing else explains its inputs."""
+        return self.ran.is_rewritten or (self.ran.is_in_an_edited_file and not self.is_clean)
+
+    @property
     def is_incidental(self) -> bool:
         return self.ran.statement.is_incidental and not self.ran.statement.callees
 
@@ -133,6 +138,8 @@ class Trail:
     def _with_handles_followed(self, origin: Origin) -> Origin:
         """An origin that uses a handle, such as a connection, may only show what an earlier use of that did."""
         ran = origin.ran
+        if ran.is_rewritten:
+            return origin
         if origin.value and origin.value.a.is_a_file and not ran.statement.callees:
             return self._with_writers(origin)
         makers = self.makers_of(ran)
@@ -214,6 +221,8 @@ class Trail:
 
     def _itself(self, ran: Ran, value: Both | None, behind: Behind) -> Behind:
         """The statement as an origin, unless it only computes with the times that it was given."""
+        if ran.is_rewritten:
+            return (Origin(ran, value),)
         is_a_collection = value is not None and ("[" in value.a.kind or BRANCH in ran.visit.outputs)
         makes_a_collection = ran.statement.has_calls and is_a_collection
         if behind and not (ran.statement.callees or makes_a_collection or ran.visit.is_partial):

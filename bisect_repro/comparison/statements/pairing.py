@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from bisect_repro.comparison.statements.edits import rewritten
 from bisect_repro.trace.events import Frame, Stack
 from bisect_repro.trace.statements import Statement, StatementLog, Value, Visit
 
@@ -33,7 +34,17 @@ class Ran:
     visit: Visit
     parent: "Ran | None" = None
     partner: Visit | None = None  # in run B
+    partners_statement: Statement | None = None
     children: "list[Ran]" = field(default_factory=list)
+
+    @property
+    def is_rewritten(self) -> bool:
+        return self.partner is not None and self.partner.statement != self.visit.statement
+
+    @property
+    def is_in_an_edited_file(self) -> bool:
+        other = self.partners_statement
+        return other is not None and other.file_digest != self.statement.file_digest
 
     @property
     def activation(self) -> tuple[int, int]:
@@ -89,10 +100,11 @@ def _differing(a: dict[str, Value], b: dict[str, Value]) -> list[Both]:
 def paired(a: StatementLog, b: StatementLog) -> list[Ran]:
     """Run A's visits, in the order in which they ended."""
     places: dict[Hashable, int] = {}
-    of_b = {place: ran.visit for place, ran in _placed(b, places)}
+    of_b = dict(_placed(b, places, rewritten(a.statements(), b.statements())))
     visits = []
-    for place, ran in _placed(a, places):
-        ran.partner = of_b.get(place)
+    for place, ran in _placed(a, places, {}):
+        if other := of_b.get(place):
+            ran.partner, ran.partners_statement = other.visit, other.statement
         visits.append(ran)
     _adopt_concurrent_calls(visits)
     for ran in visits:
@@ -101,15 +113,15 @@ def paired(a: StatementLog, b: StatementLog) -> list[Ran]:
     return sorted(visits, key=lambda ran: (ran.visit.ended, -ran.visit.number))
 
 
-def _placed(log: StatementLog, places: dict[Hashable, int]) -> Iterator[tuple[int, Ran]]:
+def _placed(log: StatementLog, places: dict[Hashable, int], keys_in_a: dict[int, int]) -> Iterator[tuple[int, Ran]]:
     """Each visit as it began, with a number for its place: which visit of which statement it is, within which other."""
-    statements = {key: statement for batch in log.batches for key, statement in batch.statements.items()}
+    statements = log.statements()
     visits = [Ran(batch.process, statements[visit.statement], visit) for batch in log.batches for visit in batch.visits]
     placed: dict[tuple[int, int | None], tuple[int, Ran]] = {}
     earlier: Counter[Hashable] = Counter()
     for ran in sorted(visits, key=lambda ran: (ran.visit.began, ran.visit.number)):
         within, ran.parent = placed.get((ran.process, ran.visit.parent), (None, None))
-        line = within, ran.visit.call, ran.visit.statement
+        line = within, ran.visit.call, keys_in_a.get(ran.visit.statement, ran.visit.statement)
         earlier[line] += 1
         place = places.setdefault((line, earlier[line]), len(places))
         placed[ran.process, ran.visit.number] = place, ran

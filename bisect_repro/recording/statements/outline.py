@@ -34,7 +34,7 @@ class Written:
     loops: "tuple[Written, ...]" = ()  # those around it, from the outside in. A loop's head lies within that loop
     is_loop: bool = False
     is_head_of_loop: bool = False
-    is_branch: bool = False
+    arms: tuple[range, ...] = ()  # if it chooses between bodies, the lines of each
     has_constants: bool = False
     names_chance: bool = False
     file_names: tuple[str, ...] = ()  # the texts in it that may name files
@@ -43,6 +43,10 @@ class Written:
     # What has been spent on it.
     visits: int = 0
     work: int = 0
+
+    def arm_of(self, following: "Written") -> int:
+        """Which of its bodies it has chosen, from 1, or 0 for none. An edit to what follows does not change that."""
+        return next((number for number, arm in enumerate(self.arms, 1) if following.lines[0] in arm), 0)
 
 
 class Outline:
@@ -65,7 +69,7 @@ class Outline:
             around = (*loops, self._loop(node, function)) if isinstance(node, _LOOPS) else loops
             statement = self._statement(node, head, function, around)
             statement.is_head_of_loop = isinstance(node, _LOOPS)
-            statement.is_branch = isinstance(node, _BRANCHES)
+            statement.arms = _arms_of(node) if isinstance(node, _BRANCHES) else ()
             self._claim(statement)
             self._read(inner, function, around)
 
@@ -113,6 +117,11 @@ class Outline:
         name = f"{self._module} {function} {text}"
         self._repeats[name] += 1
         return xxh3_64_intdigest(f"{name} {self._repeats[name]}".encode(errors="replace"))
+
+
+def _arms_of(node: ast.If | ast.For | ast.AsyncFor | ast.While | ast.Match) -> tuple[range, ...]:
+    bodies = [case.body for case in node.cases] if isinstance(node, ast.Match) else [node.body, node.orelse]
+    return tuple(range(body[0].lineno, body[-1].lineno + 1) for body in bodies if body)
 
 
 def _parts_of(node: ast.stmt) -> tuple[list[ast.AST], list[ast.stmt]]:

@@ -19,7 +19,7 @@ from types import CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple
 
 import msgspec
-from xxhash import xxh3_64_hexdigest
+from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from bisect_repro.options import Grain
 from bisect_repro.plan import process_name
@@ -93,6 +93,7 @@ class Visits:
         self._started = time.time() - _TICK_OF_FILES
         self._files: dict[CodeType, str | None] = {}
         self._outlines: dict[str, Mapping[int, Written]] = {}
+        self._file_digests: dict[str, int] = {}
         self._is_own = cache(self._stacks.is_own)
         self._is_users = cache(self._is_users_class)
         self._numbers = itertools.count()
@@ -203,7 +204,8 @@ class Visits:
     def _go_to(self, variables: Mapping[str, Any], activation: Activation, to: Written) -> None:
         if activation.current and activation.current.statement.gives_back:
             activation.giving_back = activation.current
-        self._end_statement(variables, activation, {BRANCH: to.key})
+        arm = activation.statement.arm_of(to) if activation.statement else 0
+        self._end_statement(variables, activation, {BRANCH: arm})
         self._end_loops(variables, activation, but=to.loops)
         for loop in to.loops[len(activation.loops) :]:
             activation.loops.append((loop, self._open(variables, activation, loop)))
@@ -223,7 +225,7 @@ class Visits:
     def _end_statement(self, variables: Mapping[str, Any], activation: Activation, ways_out: dict[str, Any]) -> None:
         opened, activation.current, activation.passed_over = activation.current, None, range(0)
         if opened:
-            has = {BRANCH: opened.statement.is_branch, RESULT: opened.statement.gives_back}
+            has = {BRANCH: bool(opened.statement.arms), RESULT: opened.statement.gives_back}
             self._close(variables, activation, opened, {name: ways_out[name] for name in ways_out if has[name]})
 
     def _end_loops(self, variables: Mapping[str, Any], activation: Activation, but: tuple[Written, ...]) -> None:
@@ -280,6 +282,7 @@ class Visits:
             names_chance=statement.names_chance,
             is_incidental=statement.is_incidental,
             callees=callees,
+            file_digest=self._file_digests[activation.file],
         )
         self._described.add(statement.key)
 
@@ -324,6 +327,7 @@ class Visits:
         if file not in self._outlines:
             linecache.lazycache(file, frame.f_globals)
             tree = parse(file)
+            self._file_digests[file] = xxh3_64_intdigest("".join(linecache.getlines(file)).encode(errors="replace"))
             self._outlines[file] = Outline(tree, str(frame.f_globals.get("__name__"))).by_line if tree else {}
         return self._outlines[file]
 

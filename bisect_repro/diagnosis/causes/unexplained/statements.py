@@ -36,10 +36,24 @@ class BeginsAt(NamedTuple):
         return Story(summary, opening(symptom), [fix])
 
 
+class WasEdited(NamedTuple):
+    origin: Origin
+
+    def tell(self, symptom: Symptom) -> Story:
+        ran = self.origin.ran
+        what = statement_words.place_of(self.origin) if ran.is_rewritten else ran.statement.frame.file
+        fix = "If the edit should not change the result, review it. Otherwise capture both runs from the same code."
+        return Story(f"{what} was edited between the runs", opening(symptom), [fix])
+
+
 @rule(*THROUGH_PYTHON)
 def began_at_a_statement(symptom: Symptom) -> Iterator[Hypothesis]:
     origin = origin_of(symptom)
     if origin is None:
+        return
+    if origin.follows_an_edit:
+        support = Support.CONSISTENT if origin.ran.is_rewritten else Support.GUESSED
+        yield Hypothesis(Cause.UNEXPLAINED, support, WasEdited(origin), origin.stack, link=Link.TRACED, any_size=True)
         return
     causes = _causes_that_fit(origin)
     if not (causes and symptom.same_command):  # the line may only read what the user chose
