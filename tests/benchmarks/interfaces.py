@@ -82,10 +82,11 @@ def test_training(repro_baseline):
 
 
 def commands(size):
-    """Each interface, in an order in which it finds the files that it needs. A name in brackets only makes those."""
+    """Each interface, in an order in which it finds the files that it needs. A name in brackets is not shown."""
     train = [sys.executable, "train.py", str(size)]
     pytest = [sys.executable, "-m", "pytest", "-q", "test_train.py"]
     return {
+        "(warm caches)": train,
         "plain": train,
         "capture": [PROGRAM, "capture", "-o", "a.h5", "--", *train],
         "--lines": [PROGRAM, "capture", "--lines", "-o", "lines.h5", "--", *train],
