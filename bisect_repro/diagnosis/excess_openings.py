@@ -12,6 +12,8 @@ from bisect_repro.diagnosis.evidence.work import OTHER
 from bisect_repro.diagnosis.symptom import BEYOND_THE_LIMIT, Excess, OwnError, Symptom
 from bisect_repro.trace.events import Event
 
+_LEAST_GROWTH = 1.05  # any less would be given as "1 times"
+
 
 def excess_of(symptom: Symptom) -> Excess:
     assert symptom.excess is not None, "only a tolerant comparison gives a symptom of this shape"
@@ -104,7 +106,7 @@ def how_it_grew(drift: Drift) -> list[str]:
         lines = [f"A small difference is enough to do that here: {drift.amplifier}."]
     else:
         lines = [f"No single layer makes it jump: {amplifier_of(drift)} slowly amplifies the first small difference."]
-    if drift.growth_per_step and drift.growth_per_step > 1:
+    if drift.growth_per_step and drift.growth_per_step > _LEAST_GROWTH:
         lines.append(f"The error grows about {drift.growth_per_step:.2g} times per step.")
     return lines
 

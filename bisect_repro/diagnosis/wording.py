@@ -41,7 +41,8 @@ def line(stack: Stack) -> str:
 
 def lines(stack: Stack) -> str:
     """The innermost line, and the outermost if that is another."""
-    return line(stack) if len(stack) < 2 else f"{line(stack)} (called from {line(stack[-1:])})"
+    inner, outer = line(stack), line(stack[-1:])
+    return inner if inner == outer else f"{inner} (called from {outer})"
 
 
 def release(library: InLibrary) -> str:

@@ -39,7 +39,7 @@ from bisect_repro.launch.command import overriding
 from bisect_repro.launch.ended import Captured, Ended, describe_status
 from bisect_repro.launch.taps import Log, identity
 from bisect_repro.options import GraftStep, Grain, Options, StepRanges
-from bisect_repro.plan import SPOOL_VARIABLE, Clock, OpToSave, Plan, Snippet, Source, StatePins, UndoneCall
+from bisect_repro.plan import SPOOL_VARIABLE, Clock, Line, OpToSave, Plan, Snippet, Source, StatePins, UndoneCall
 from bisect_repro.protection.guard import Guard
 from bisect_repro.protection.originals import Version
 from bisect_repro.recording.machine.memory import usable_memory
@@ -276,7 +276,7 @@ class Bench:
                 lengths.append(run.last_step)
                 reserved += sum(memory.reserved for memory in run.noted.of(Memory))
                 counts_updates |= run.counts_updates
-                self.sources.learn(run.folder, _source_files_of(run))
+                self.sources.learn(run.folder, _lines_of(run))
         self.longest = max(self.longest, *lengths, 0)
         self.most_memory = max(self.most_memory, reserved)
         ending = _ending_of(endings)
@@ -378,10 +378,10 @@ class Bench:
         return tuple(copies)
 
 
-def _source_files_of(run: Reader) -> Iterator[str]:
-    yield from (frame.file for site in run.sites for frame in site.stack)
+def _lines_of(run: Reader) -> Iterator[Line]:
+    yield from (frame[:2] for site in run.sites for frame in site.stack)
     if log := run.statements():
-        yield from (statement.frame.file for batch in log.batches for statement in batch.statements.values())
+        yield from (statement.frame[:2] for batch in log.batches for statement in batch.statements.values())
 
 
 def _ending_of(endings: list[dict[str, Any]]) -> dict[str, Any]:

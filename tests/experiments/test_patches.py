@@ -46,6 +46,20 @@ WORDS = "[f'word{number}' for number in range(30)]"
 # For each kind of edit: the program, what goes before its loop, its batch, the cause, and a line that the patch adds.
 KINDS = {
     "seed added": (WITH_NUMPY, "", "np.random.rand(4)", "rng", "np.random.seed(0)"),
+    "seed added beside the script's own": (
+        WITH_NUMPY,
+        "SEED = 3\nif SEED is not None:\n    random.seed(SEED)",
+        "np.random.rand(4)",
+        "rng",
+        "    np.random.seed(SEED)",
+    ),
+    "seed added where the script skips its own": (
+        WITH_NUMPY,
+        "SEED = None\nif SEED is not None:\n    np.random.seed(SEED)",
+        "np.random.rand(4)",
+        "rng",
+        "np.random.seed(0)",
+    ),
     "seed moved": (
         WITH_TORCH,
         "model = torch.nn.Linear(4, 4)\ntorch.manual_seed(7)",
@@ -213,7 +227,7 @@ def test_a_patch_never_takes_the_place_of_a_source_file():
 def edited(source, *wanted):
     Path("a.py").write_bytes(source)
     sources = Sources()
-    sources.learn(os.getcwd(), ["a.py"])
+    sources.learn(os.getcwd(), [("a.py", 1)])
     if sources.edited(wanted):
         Path("a.diff").write_bytes(sources.diff(wanted).contents)
         git_apply("a.diff")

@@ -1,6 +1,6 @@
 """One source file, with the changes that are planned for it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -25,7 +25,9 @@ def last_name(call: cst.Call) -> str:
 class Draft:
     """Every change names a node of the original, so that changes do not move each other's lines."""
 
-    def __init__(self, source: bytes) -> None:
+    def __init__(self, source: bytes, reached: Collection[int]) -> None:
+        """`reached` are the lines that some run was seen to reach."""
+        self._reached = reached
         wrapper = MetadataWrapper(cst.parse_module(source))
         self.module = wrapper.module
         self._positions = wrapper.resolve(PositionProvider)
@@ -52,6 +54,12 @@ class Draft:
 
     def covers(self, node: cst.CSTNode, line: int) -> bool:
         return self.first_line(node) <= line <= self._positions[node].end.line
+
+    def may_be_skipped(self, node: cst.CSTNode) -> bool:
+        """Whether a node lies in a branch that no run was seen to take."""
+        branches = (each.body for each in self.around(node) if isinstance(each, cst.If | cst.Else))
+        branch = next(branches, None)
+        return branch is not None and not any(self.covers(branch, line) for line in self._reached)
 
     def calls_at(self, line: int) -> list[cst.Call]:
         return [call for call in self.nodes(cst.Call) if self.covers(call, line)]

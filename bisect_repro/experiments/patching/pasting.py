@@ -45,11 +45,12 @@ def add_code(draft: Draft, edit: AddCode, others: list[Draft]) -> None:
 
 
 def _seed_beside_own(draft: Draft, code: str) -> None:
-    """Put a seeding with 0 after the script's first own one, with that one's seed in place of the 0."""
+    """Put a seeding with 0 after the first one that the script runs, with that one's seed in place of the 0."""
     for call in filter(is_seeding, draft.nodes(cst.Call)):
         seed, own = seed_given_to(call), draft.enclosing(call, cst.SimpleStatementLine)
         if (
             own
+            and not draft.may_be_skipped(own)
             and isinstance(seed, cst.Name | cst.Attribute | cst.Integer)
             and isinstance(draft.parent(call), cst.Expr)
         ):

@@ -1,6 +1,7 @@
 """The user's source files that a run went through, and what they become with some edits."""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -18,14 +19,16 @@ class Sources:
     def __init__(self) -> None:
         self._paths: dict[str, Path] = {}  # by the name that frames give each
         self._contents: dict[Path, bytes | None] = {}  # as they were when a run first went through each
+        self._reached: defaultdict[Path, set[int]] = defaultdict(set)
         self._drafts: dict[Path, Draft | None] = {}
 
-    def learn(self, folder: str, files: Iterable[str]) -> None:
-        """Take note of the source files of a run that started in `folder`."""
-        for file in files:
+    def learn(self, folder: str, lines: Iterable[Line]) -> None:
+        """Take note of the lines that a run was seen to reach, and of their files. It started in `folder`."""
+        for file, number in lines:
             if file not in self._paths:
                 path = self._paths[file] = Path(folder, file).resolve()
                 self._contents.setdefault(path, _contents_of(path))
+            self._reached[self._paths[file]].add(number)
 
     def changed(self) -> list[Path]:
         """The Python files that are still there, with other contents."""
@@ -71,7 +74,7 @@ class Sources:
     def _readable(self) -> dict[Path, Draft]:
         for path, source in self._contents.items():
             if path not in self._drafts:
-                self._drafts[path] = _parsed(source) if source else None
+                self._drafts[path] = _parsed(source, self._reached[path]) if source else None
         return {path: draft for path, draft in self._drafts.items() if draft}
 
 
@@ -82,10 +85,10 @@ def _contents_of(path: Path) -> bytes | None:
         return None
 
 
-def _parsed(source: bytes) -> Draft | None:
+def _parsed(source: bytes, reached: set[int]) -> Draft | None:
     """A file's syntax tree. None for what is no Python file, or would not be written back byte for byte."""
     with contextlib.suppress(SyntaxError, UnicodeError, RecursionError, cst.ParserSyntaxError):
-        draft = Draft(source)
+        draft = Draft(source, reached)
         if draft.module.body and draft.module.bytes == source:
             return draft
     return None
