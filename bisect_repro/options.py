@@ -20,6 +20,7 @@ class Grain(NamedTuple):
 
     scale: int = 1  # multiplies how much of a large value is read
     functions: tuple[str, ...] = ()  # in these, it also multiplies how many visits of each statement are recorded
+    steps: tuple[int, ...] = ()  # as each of these begins, every statement gets more visits
 
 
 class GraftStep(NamedTuple):

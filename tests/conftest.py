@@ -1,6 +1,7 @@
 import gc
 import itertools
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -63,3 +64,14 @@ def contrast(record):
         return bisect_repro.compare(*paths, **(compare or {}))
 
     return contrast
+
+
+@pytest.fixture(params=["this Python", "another Python"])
+def python(request):
+    if request.param == "this Python":
+        return sys.executable
+    other = os.environ.get("OTHER_PYTHON")
+    if not other:
+        reason = "set OTHER_PYTHON to a Python 3.12 or later that has bisect-repro and coverage"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    return other

@@ -55,6 +55,9 @@ def execute(connection, text):
 def fetch(connection, text):
     return connection.get()
 
+def fetch_any(*ignored):
+    return mixed(range(50))
+
 def query(text):
     return iter(mixed(range(50)))
 '''

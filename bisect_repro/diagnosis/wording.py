@@ -12,6 +12,7 @@ from bisect_repro.trace.events import Entry, Event, Holds, Kind, Look, Role, Set
 from bisect_repro.trace.facts import Fact
 
 LOOK_INSIDE = "Capture both runs with --inside, or use check, to see the op and the layer."
+_ENTRIES: dict[str, str] = {Entry.NEW: "the data that enters", Entry.CHANGED: "the changed data that enters"}
 _LONGEST_PATH = 70  # in a sentence. The frames above it show the whole
 
 
@@ -76,7 +77,7 @@ def layer(path: str | None) -> str:
 
 
 def op_at(op: str, stack: Stack) -> str:
-    return f"{'the data that enters' if op == Entry.NEW else op} at {line(stack)}"
+    return f"{_ENTRIES.get(op, op)} at {line(stack)}"
 
 
 def work(event: Event) -> str:

@@ -51,6 +51,7 @@ class OriginProver:
         self.cleared_the_way: list[Remedy] = []
         self._tried: set[Remedy] = set()
         self._pinned: tuple[Remedy, Trial] | None = None  # the pin that removed the difference, and its trial
+        self._has_pinned_in_vain = False
         self._trials_with: dict[frozenset[Remedy], Trial] = {}
         self._has_hung = False
 
@@ -99,6 +100,7 @@ class OriginProver:
             self._pinned = pin, trial
             return False
         if trial:
+            self._has_pinned_in_vain = True
             trial = self._run([pin], "see where it begins then", with_statements=True)
         next_origin = origin_in(trial.finding) if trial and trial.finding else None
         if not (trial and trial.finding and next_origin):
@@ -192,8 +194,8 @@ class OriginProver:
         advice = [text for remedy in needed if are_fixes for text in remedy.advice()]
         facts = ShownByPins(story._replace(fix=[*advice, *story.fix]))
         stack = stack_of(origin, cause)
-        if others := _other_lines_that_fit(origin):
-            facts = ShownByPins(_without_a_sure_line(facts.story, statement_words.place_of(origin), others))
+        if doubt := self._doubt_about_the_line(origin):
+            facts = ShownByPins(_without_a_sure_line(facts.story, statement_words.place_of(origin), doubt))
         hypothesis = Hypothesis(cause, Support.TESTED, facts, stack, statement_words.place_of(origin), any_size=True)
         if (
             needed == [sources_of_chance.ENTROPY]
@@ -209,6 +211,13 @@ class OriginProver:
             in_doubt = case.with_hypothesis(replace(hypothesis, support=Support.TESTED, partial=True))
             return revised(finding, in_doubt).saying(shown, "It begins at that line or before it.")
         return revised(finding, case.with_proof_of(hypothesis)).saying(shown)
+
+    def _doubt_about_the_line(self, origin: Origin) -> str:
+        if others := _other_lines_that_fit(origin):
+            return f"it may as well begin at {listing(others, 6)}"
+        shows_there = any(map(origin.ran.covers, self._found.finding.stack))
+        is_unconfirmed = self._has_pinned_in_vain and self._pinned is None and not shows_there
+        return "the runs still differed with each result that was pinned" if is_unconfirmed else ""
 
     def _only_used_a_handle(self, origin: Origin) -> bool:
         """Whether a line is blamed though an earlier use of its handle may as well have brought the difference."""
@@ -229,9 +238,9 @@ def _other_lines_that_fit(origin: Origin) -> list[str]:
     return list(dict.fromkeys(line(each.stack) for each in candidates if each.stack != origin.stack))
 
 
-def _without_a_sure_line(story: Story, place: str, others: list[str]) -> Story:
-    doubt = f"The experiments prove the cause, and not the line: it may as well begin at {listing(others, 6)}."
-    return story._replace(summary=story.summary.replace(f" at {place}", f" (probably at {place})"), evidence=[doubt])
+def _without_a_sure_line(story: Story, place: str, doubt: str) -> Story:
+    summary = story.summary.replace(f" at {place}", f" (probably at {place})")
+    return story._replace(summary=summary, evidence=[f"The experiments prove the cause, and not the line: {doubt}."])
 
 
 def _last_incidental(finding: Finding, *, is_a_time: bool) -> Origin | None:

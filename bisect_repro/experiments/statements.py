@@ -49,7 +49,9 @@ def needs_statements(finding: Finding) -> bool:
 
 def locate(trials: Trials, found: Located, remedies: list[Remedy]) -> Located | str:
     """The finding as it reads with the statements recorded, ever more closely. Or a note on why they could not be."""
-    located, grain = None, Grain()
+    step = found.finding.step
+    # A batch may be prepared in the step before its own.
+    located, grain = None, Grain(steps=() if found.finding.output else (step - 1, step))
     while closer := _with_statements(trials, found, remedies, grain):
         if isinstance(closer, str):
             return located or closer
@@ -57,7 +59,8 @@ def locate(trials: Trials, found: Located, remedies: list[Remedy]) -> Located | 
         finest = _FINEST if origin and origin.ran.visit.is_partial else _FINER
         if origin is None or not origin.is_coarse or grain.scale >= finest:
             return located
-        grain = Grain(grain.scale * _FINER, tuple(sorted({*grain.functions, *origin.ran.visit.passed_over})))
+        functions = tuple(sorted({*grain.functions, *origin.ran.visit.passed_over}))
+        grain = grain._replace(scale=grain.scale * _FINER, functions=functions)
     return located or "The difference did not recur when your statements were recorded."
 
 

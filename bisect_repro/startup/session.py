@@ -88,6 +88,7 @@ class Session:
         visits = Visits(self._spool, self._options.lines, around)
         self.imports.when_imported("torch", partial(_hide_from_the_compiler, visits.tracer.callbacks))
         self.on_written.append(visits.writes)
+        self.on_recording.append(partial(_tell_of_steps, visits.step_begins))
         visits.start()
         return visits.stop
 
@@ -306,6 +307,11 @@ class Session:
             recording.recorder.abandon()
         while self._on_fork:
             self._on_fork.pop()()
+
+
+def _tell_of_steps(step_begins: Callable[[int], None], recording: "Recording") -> None:
+    steps = recording.recorder.steps
+    steps.on_begin.append(lambda: step_begins(steps.number))
 
 
 def _hide_from_the_compiler(callbacks: list[Callable[..., object]], _: ModuleType) -> None:

@@ -1,12 +1,9 @@
 """Recording statements leaves a run as it is, on each of Python's two ways to trace."""
 
 import json
-import os
 import subprocess
-import sys
 from pathlib import Path
 
-import pytest
 from support import capture, compare_json, script
 
 from bisect_repro.trace.reader import Reader
@@ -58,17 +55,6 @@ numbers = lazily()
 first = next(numbers)
 print(frees_at_once(), keeps_its_arguments(1, 2), shares_a_variable(), first, list(numbers), sys.gettrace())
 """
-
-
-@pytest.fixture(params=["this Python", "another Python"])
-def python(request):
-    if request.param == "this Python":
-        return sys.executable
-    other = os.environ.get("OTHER_PYTHON")
-    if not other:
-        reason = "set OTHER_PYTHON to a Python 3.12 or later that has bisect-repro and coverage"
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
-    return other
 
 
 def lines_in(capture):

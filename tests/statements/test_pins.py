@@ -67,6 +67,15 @@ def test_with_no_such_argument_pins_prove_the_line_and_the_kind(kind):
     assert not [path for path in Path("checked").iterdir() if path.is_dir()]  # the pinned values are gone
 
 
+def test_a_line_that_no_pin_has_confirmed_is_only_probable():
+    """There are more results that differ and do no harm than `check` pins."""
+    decoys = "".join(f"{name} = acme.chance()\n" for name in "abcde")
+    report = check(script(f"{START}{decoys}result = acme.fetch_any(a, b, c, d, e)\nprint(result)\n"))[1]
+    assert verdicts(report) == [("rng", "proven")]
+    assert "(probably at" in report["findings"][0]["summary"]
+    assert "prove the cause, and not the line" in " ".join(report["findings"][0]["evidence"])
+
+
 def test_a_generator_that_a_library_makes_at_its_import_is_blamed_where_it_is_used():
     script("import random\nown = random.Random()\ndef roll(): return own.random()\n", "vendor/acme/dice.py")
     report = check(script("from acme import dice\nresult = dice.roll()\nprint(result)\n"))[1]
@@ -198,7 +207,8 @@ def test_a_seeding_function_is_found_in_a_librarys_modules():
         "import posix\nstate = [posix.urandom(4)]\ndef seed(number): state[0] = number\n", "vendor/deep/tools/random.py"
     )
     script("from . import random\n", "vendor/deep/tools/__init__.py")
-    script("from . import tools\ndef fit(): return [tools.random.state[0], -1]\n", "vendor/deep/__init__.py")
+    top = "from . import tools\ndef seed(): pass  # it takes none\ndef fit(): return [tools.random.state[0], -1]\n"
+    script(top, "vendor/deep/__init__.py")
     script("deep/__init__.py,,\n", "vendor/deep-1.0.dist-info/RECORD")
     report = check_unprotected(script("import deep\nplane = deep.fit()\nprint(plane)\n"))[1]
     assert report["check"]["paste"] == ["import deep", "deep.tools.random.seed(0)"]

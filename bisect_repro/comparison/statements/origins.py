@@ -174,18 +174,24 @@ class Trail:
             if visits:
                 behind = self._behind_visits(from_there or visits)
                 return tuple(map(self._with_handles_followed, behind))
+            if loops := [ran for ran in self._visits if ran.covers(frame) and ran.visit.is_partial]:
+                return self._beyond_the_recorded_visits(max(loops, key=lambda ran: ran.visit.began), ())
         return ()
 
     def _behind_visits(self, visits: list[Ran]) -> Behind:
         """What is behind a result that one of these visits of a statement put out."""
         behind = _merged(self._leads[ran] for ran in visits)
-        if _explain(behind):
+        # Even a time explains it, if that is taken just where the runs begin to differ.
+        if _explain(behind) or any(each.is_clean and each.ran.visit.is_in_focus for each in behind):
             return behind
         last = visits[-1]
         partial = next((outer for outer in last.around() if outer.visit.is_partial), None)
         if partial and len(visits) > 1:  # it may differ in a visit that was not recorded
-            return _merged([behind, self._leads[partial], (Origin(partial, None),)])
+            return self._beyond_the_recorded_visits(partial, behind)
         return _merged([behind, self._itself(visits[0], None, behind)])
+
+    def _beyond_the_recorded_visits(self, partial: Ran, behind: Behind) -> Behind:
+        return _merged([behind, self._leads[partial], (Origin(partial, None),)])
 
     def _pass_on(self, ran: Ran) -> None:
         # From the outside in, or a deep recursion of the script's would become one of ours.

@@ -141,11 +141,21 @@ def _seeding_functions(package: str) -> list[str]:
             if type(name) is str and not name.startswith("_")
         }
         seeders = [path for path in members if _SEEDS.fullmatch(path.rpartition(".")[2])]
-        if seeders := [path for path in seeders if is_a(members[path], _FUNCTIONS)]:
+        if seeders := [path for path in seeders if _takes_a_seed(members[path])]:
             return seeders[:_MOST_SEEDERS]
         modules = {path: member for path, member in members.items() if is_a(member, ModuleType)}
         level = {path: each for path, each in modules.items() if vars(each).get("__name__", "").startswith(package)}
     return []
+
+
+def _takes_a_seed(member: Any) -> bool:
+    """A function named `seed` may take none, and draw one from the system."""
+    if not is_a(member, _FUNCTIONS):
+        return False
+    try:
+        return bool(inspect.signature(member).parameters)
+    except (TypeError, ValueError):  # native code may have no signature
+        return True
 
 
 def _seeders_of(package: str, kind: Any) -> Iterator[str]:

@@ -23,7 +23,7 @@ class Listener(Protocol):
         """A function begins or resumes. Returns whether its lines are wanted."""
 
     def at_line(self, frame: FrameType, line: int) -> bool:
-        """Returns False if this line will never be wanted again."""
+        """Returns False if this line is not wanted until every line is asked for again."""
 
     def left(self, frame: FrameType, result: Any) -> None: ...
 
@@ -59,6 +59,9 @@ class Monitoring:
             self._monitoring.set_local_events(self._tool, code, 0)
         self._monitoring.restart_events()
         self._monitoring.free_tool_id(self._tool)
+
+    def report_every_line_again(self) -> None:
+        self._monitoring.restart_events()
 
     @property
     def callbacks(self) -> list[Callable[..., Any]]:
@@ -115,6 +118,9 @@ class SharedTrace:
     def stop(self) -> None:
         self._patches.remove()
         self._set_trace(getattr(self._theirs, "trace", None))
+
+    def report_every_line_again(self) -> None:
+        """A trace function is told of every line anyway."""
 
     def _share(self, function: TraceFunction | None) -> None:
         self._theirs.trace = function

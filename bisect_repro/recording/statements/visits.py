@@ -1,7 +1,7 @@
 """Turns the lines that run into visits of statements.
 
 Only the first visits of each statement are recorded. The rest are covered by the visit of the loop or the call around
-them, and an experiment can ask for more in the functions that turn out to matter.
+them, and an experiment can ask for more in the steps and the functions that turn out to matter.
 """
 
 import itertools
@@ -97,6 +97,7 @@ class Visits:
         self._is_own = cache(self._stacks.is_own)
         self._is_users = cache(self._is_users_class)
         self._numbers = itertools.count()
+        self._further_shares = 0
         self._is_on = False
         self._runs_a_script = False  # and is no worker, which is only sent functions
         self._begin(is_forked=False)
@@ -133,6 +134,18 @@ class Visits:
         self._is_on = False
         self._flush()
 
+    def step_begins(self, number: int) -> None:
+        """In a step that is asked for, go back into the loops that have had all their visits."""
+        if number in self._grain.steps and self._is_on and not self._is_concurrent():
+            self._further_shares += 1
+            for activation in list(self._activations.values()):
+                activation.passed_over = range(0)
+            self.tracer.report_every_line_again()
+
+    def _shares(self, scale: int) -> int:
+        """Another thread gets no further ones, since it is at another visit in each run when a step begins."""
+        return scale + self._further_shares if self._further_shares and not self._is_concurrent() else scale
+
     def writes(self, name: object, caller: FrameType, _: int) -> None:
         """A file that a statement opens for writing is one of its outputs, though it may never name it."""
         visit = self._visit_around(caller)
@@ -163,10 +176,10 @@ class Visits:
         if file is None:
             return False
         scale = self._grain.scale if code.co_name in self._grain.functions else 1
-        self._calls[code] += 1
-        if self._calls[code] > _VISITS * scale or self._around.generators.paused:
+        if self._calls[code] >= _VISITS * self._shares(scale) or self._around.generators.paused:
             self._skip(code.co_name)
             return False
+        self._calls[code] += 1
         self._runs_a_script |= code.co_name == "<module>"
         outer = self._visit_around(frame.f_back)
         call = "" if outer else self._name_of_call(frame)
@@ -235,7 +248,8 @@ class Visits:
 
     def _open(self, variables: Mapping[str, Any], activation: Activation, statement: Written) -> Open | None:
         """None if the statement has had its share."""
-        if statement.visits >= _VISITS * activation.scale or statement.work >= _WORK * activation.scale:
+        shares = self._shares(activation.scale)
+        if statement.visits >= _VISITS * shares or statement.work >= _WORK * shares:
             self._skip(statement.function)
             return None
         statement.visits += 1
@@ -248,6 +262,7 @@ class Visits:
             call="" if parent else activation.call,
             is_concurrent=self._is_concurrent(),
             inputs=self._what_it_reads(statement, variables),
+            is_in_focus=shares > activation.scale,
             began=time.monotonic_ns(),
         )
         return Open(statement, visit, self._skips, _time_of_other_threads())
