@@ -45,3 +45,17 @@ def test_a_librarys_draw_is_found_at_the_first_look(python):
 
 def test_a_time_is_blamed_and_not_an_object_that_only_goes_through_the_loop():
     assert "depends on the clock" in checked("[row + time.time() % 1 for row in rows]")["findings"][0]["summary"]
+
+
+def test_a_statement_that_first_runs_beyond_the_recorded_visits_is_found():
+    """What is printed belongs to no step, so only a closer look at its loop can find it."""
+    path = script("""
+        import acme
+        for epoch in range(60):
+            if epoch == 45:
+                chosen = acme.sample(range(-40, 0))
+                print(chosen)
+    """)
+    report = check(path)[1]
+    assert verdicts(report) == [("rng", "proven")]
+    assert report["findings"][0]["statement"]["variable"] == "chosen"
