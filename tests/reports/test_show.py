@@ -145,7 +145,9 @@ def test_one_step(record, show, capsys, monkeypatch):
     assert (tensors["activation/0"]["shape"], tensors["activation/0"]["kept"]) == ([12, 16], "values")
     assert {"activation/.", "activation-gradient/3", "parameter-gradient/0.bias", "loss/loss"} <= tensors.keys()
     assert [event["module"] for event in step["events"] if event["op"] == "aten.addmm"] == ["0", "3"]
-    assert "aten.addmm" in text and max(map(len, text.splitlines())) <= 40
+    assert "aten.addmm" in text
+    too_wide = [line for line in text.splitlines() if len(line) > 40]
+    assert [line for line in too_wide if " " in line.strip()] == []  # a path stays whole, however long it is
 
 
 def test_statistics_leave_out_what_is_not_finite(show, capsys):
