@@ -49,5 +49,5 @@ def _write_events(part: Part, writer: Writer) -> None:
             writer.add(
                 handles[events.sites[index]], events.digests[operands], events.sources[operands], events.links[index]
             )
-        if len(writer.pending) > _EVENTS_IN_A_COMMIT:
+        if writer.pending > _EVENTS_IN_A_COMMIT:
             writer.commit()

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from operator import itemgetter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64
@@ -19,8 +20,6 @@ from bisect_repro.trace.resized import ResizedWriter, without_sizes
 from bisect_repro.trace.secrets.scrubber import SCRUBBING, SecretScrubber
 
 SiteHandle = tuple[int, int]  # the site's number and its fingerprint
-PendingEvent = tuple[SiteHandle, int, int]  # site, link, and how many operands it has
-
 Hashers = tuple[xxh3_64, xxh3_64]  # of a step's sites and of its digests
 
 _REMEMBERED_SITES = 50_000
@@ -29,9 +28,8 @@ _REMEMBERED_SITES = 50_000
 class Writer:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.pending: list[PendingEvent] = []
         self.pending_bytes = 0
-        self.first_pending = self.count = 0
+        self._committed = self.count = 0
         self.has_work = False  # any event but a seeding or a draw
         self._journal: Journal | None = None
         self._encoder = Encoder()
@@ -46,6 +44,7 @@ class Writer:
         self._heap_size = 0
         self._operand_count = 0
         # Flat, since a container for each event would keep the garbage collector busy.
+        self._events: list[Any] = []  # each one's site, its link, and how many operands it has
         self._digests: list[int] = []
         self._sources: list[int] = []
         self.step = (0, Clock.MODEL_CALLS)
@@ -53,6 +52,11 @@ class Writer:
         self._hashers = xxh3_64(), xxh3_64()
         self._scrubber = SecretScrubber()
         self.note(RunNote(scrubbed=SCRUBBING))
+
+    @property
+    def pending(self) -> int:
+        """How many events wait for the next commit."""
+        return self.count - self._committed
 
     def define(self, site: Site) -> SiteHandle:
         handle = self._sites.get(site)
@@ -89,7 +93,7 @@ class Writer:
         # Python looks for a Ctrl-C only at calls and loops. There are none here, so it cannot leave half an event.
         self._digests += digests
         self._sources += sources
-        self.pending += (event,)
+        self._events += event
         self.count = index + 1
         return index
 
@@ -99,8 +103,8 @@ class Writer:
     def keep_each(self, slots: Sequence[tuple[int, int]], form: Form, arrays: Array) -> None:
         """Keep an equal share of `arrays` for each of these events and positions."""
         data = arrays.tobytes()
-        start, size = self._heap_size, len(data) // len(slots)
-        rows = [(*slot, form, start + number * size, size) for number, slot in enumerate(slots)]
+        start, size, code = self._heap_size, len(data) // len(slots), int(form)
+        rows = [(*slot, code, start + number * size, size) for number, slot in enumerate(slots)]
         self._heap += (data,)
         self._values += rows
         self._heap_size += len(data)
@@ -112,8 +116,8 @@ class Writer:
         self._hashers = xxh3_64(), xxh3_64()
 
     def _end_part(self) -> None:
-        if len(self.pending) > self._step_start:
-            self._step_start = len(self.pending)
+        if self.pending > self._step_start:
+            self._step_start = self.pending
             self._step_ends.append((*self.step, self._step_start, self._hashers))
 
     def _step_rows(self, sites: Sequence[SiteHandle], operand_ends: Array, digests: Array) -> Iterator[tuple[int, ...]]:
@@ -124,7 +128,7 @@ class Writer:
             of_sites.update(fingerprints[start:end].data)
             of_digests.update(digests[first_operand : operand_ends[end - 1]].data)
             start, first_operand = end, operand_ends[end - 1]
-            yield step, clock, self.first_pending + end, xxh3_64(of_sites.digest() + of_digests.digest()).intdigest()
+            yield step, clock, self._committed + end, xxh3_64(of_sites.digest() + of_digests.digest()).intdigest()
 
     def commit(self) -> None:
         self._end_part()
@@ -133,17 +137,15 @@ class Writer:
         if self._journal is None:
             self._journal = Journal.create(self.path)
         self._journal.commit(rows)
-        self.first_pending += len(self.pending)
+        self._committed = self.count
         self._operand_count += len(rows["operands"])
-        self.pending.clear()
         self._resized.committed()
         self._lines, self._step_ends, self._values, self._heap = [], [], [], []
-        self._digests, self._sources = [], []
+        self._events, self._digests, self._sources = [], [], []
         self._step_start = self.pending_bytes = 0
 
     def _rows(self) -> dict[str, Array]:
-        # `zip` would make an iterator for each event, which sets off the garbage collector.
-        sites, links, counts = (list(map(itemgetter(field), self.pending)) for field in range(3))
+        sites, links, counts = (self._events[field::3] for field in range(3))
         bounds = np.cumsum([0, *counts], dtype=np.uint64)
         events = np.empty(len(sites), TABLES["events"])
         events["site"] = list(map(itemgetter(0), sites))

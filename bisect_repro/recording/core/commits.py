@@ -34,7 +34,7 @@ class Commits:
 
     def if_full(self) -> None:
         writer = self._capture.writer
-        if len(writer.pending) > _MAX_PENDING_EVENTS or writer.pending_bytes > _MAX_PENDING_BYTES:
+        if writer.pending > _MAX_PENDING_EVENTS or writer.pending_bytes > _MAX_PENDING_BYTES:
             self.now()
 
     def are_blocked(self) -> bool:

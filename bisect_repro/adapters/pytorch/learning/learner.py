@@ -13,7 +13,7 @@ from xxhash import xxh3_64_intdigest
 from bisect_repro.adapters.pytorch import private, settings
 from bisect_repro.adapters.pytorch.device.custom_kernels import CustomKernels
 from bisect_repro.adapters.pytorch.learning import lines
-from bisect_repro.adapters.pytorch.learning.drafts import Draft
+from bisect_repro.adapters.pytorch.learning.drafts import Draft, Drafter
 from bisect_repro.adapters.pytorch.learning.moves import IrregularError, Lesson, Move
 from bisect_repro.adapters.pytorch.learning.steps import LearnedSteps
 from bisect_repro.adapters.pytorch.memory.blocks import Touched, written_by
@@ -86,9 +86,10 @@ class Learner:
             self.steps.turn(move)
 
     def _move_from(self, lesson: Lesson) -> Move:
-        move, draft = Move(lesson.visit), Draft(lesson, self._digests)
-        given = {"move": move, **self._tools, **draft.learned}
-        code, names = _compile(tuple(given), draft.run, draft.inputs, "\n".join(draft.before), "\n".join(draft.after))
+        move, drafter = Move(lesson.visit), Drafter(lesson, self._digests)
+        draft = drafter.write()
+        given = {"move": move, **self._tools, **drafter.learned}
+        code, names = _compile(draft, tuple(given))
         # As defaults they reach the function's variables with no Python run for it.
         move.follow = FunctionType(code, _GLOBALS, None, tuple(given[name] for name in names))
         return move
@@ -144,13 +145,13 @@ _GLOBALS = {
 
 
 @functools.lru_cache(maxsize=1024)
-def _compile(offered: tuple[str, ...], run: str, inputs: str, before: str, after: str) -> tuple[CodeType, list[str]]:
+def _compile(draft: Draft, offered: tuple[str, ...]) -> tuple[CodeType, list[str]]:
     """The code, and the names that it uses of those offered. Moves that differ only in shapes and the like share it."""
     parts = {
-        "run": run,
-        "inputs": inputs,
-        "before": textwrap.indent(before, " " * 8),
-        "after": textwrap.indent(after, " " * 16),
+        "run": draft.run,
+        "inputs": draft.inputs,
+        "before": textwrap.indent(draft.before, " " * 8),
+        "after": textwrap.indent(draft.after, " " * 16),
     }
     used = set(re.findall(r"\w+", lines.FUNCTION.format(names="", **parts)))
     names = [name for name in offered if name in used]

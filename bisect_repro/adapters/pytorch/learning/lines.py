@@ -76,6 +76,7 @@ AS_DERIVED = "if ({any_derived}) is not derived: return DEPARTED"
 SAME_KERNEL = "if events.kernel_settings(move.info, args) != kernel: return DEPARTED"
 ON_THE_DEFAULT_STREAM = "if streams.latest_gpu is not None and streams.setting(): return DEPARTED"
 SETTLE = "queue.settle()"
+WHAT_WAS_READ = "digests, sources = ({digests}), ({sources})"
 
 # After it has run. If its results are not those expected, it is recorded in full after all.
 
@@ -99,7 +100,7 @@ UPDATED = """
 if block{n}.flights or block{n}.unwritten or storage{n}.nbytes() != size{n} or not {is_there}: raise OtherResultsError
 digest{n} = {digest}
 if digest{n} is None: raise OtherResultsError
-memory.refilled(block{n}, layout{n}, digest{n}, derived, event)
+memory.refilled(block{n}, view{n}, digest{n}, derived, event)
 """
 VIEWED = """
 digest{n} = memory.viewed(x{n}, layout{n}, event)
@@ -117,9 +118,9 @@ if digest{n} is None or is_part(x{n}) is not part{n}: raise OtherResultsError
 HAS_AN_ADDRESS = "(start := storage{n}.data_ptr())"
 ON_THE_HOST = "xxh3(ADDRESS_SPACE[start : start + size{n}])"
 ON_ITS_DEVICE = "digester.of(x{n}, storage{n}, layout{n}.whole, True)"
-INPUTS = "[{targets}], [{digests}], [{sources}], {any_derived}"
+INPUTS = "[{targets}], [*digests], [*sources], {any_derived}"
 
-EVENT = "writer.add(handle, ({digests}), ({sources}), {link})"
+EVENT = "writer.add(handle, digests + ({digests}), sources + ({sources}), {link})"
 AUTOGRAD_NODE = "links.note(event, scope, node)"
 ANY_AUTOGRAD_NODE = "events.note_node(event, situation)"
 FINITE = "not_finite.after(move.info, args, result)"

@@ -41,6 +41,7 @@ class Memory:
         self._digests = digests
         self._arrivals = arrivals
         self.blocks: dict[int, Block] = {}
+        self._drop_block = self.blocks.pop
         self.composites = Composites(self.blocks, digests, arrivals)
 
     def forget(self) -> None:
@@ -274,7 +275,10 @@ class Memory:
 
     def made(self, storage: torch.UntypedStorage, layout: Layout, digest: int, derived: bool, event: int) -> None:
         """The usual case of `produced`: an op has filled new memory, in row-major order."""
-        self.refilled(self._new_block(storage, layout), layout, digest, derived, event)
+        block = self._new_block(storage, layout, False, derived)
+        block.writer = block.last_event = event
+        block.dense = 0, layout.nbytes, digest, self.epoch
+        block.views[layout.whole] = View(digest, layout.plain, event, self.epoch, derived)
 
     def viewed(self, tensor: torch.Tensor, layout: Layout, event: int) -> int | None:
         """The usual case of `produced` for a view with no gaps, which gives its digest. None for any other case."""
@@ -293,13 +297,19 @@ class Memory:
         block.last_event = event
         return digest
 
-    def refilled(self, block: Block, layout: Layout, digest: int, derived: bool, event: int) -> None:
-        """The usual case of `wrote`: an op has written all of a block, in row-major order."""
-        block.derived = derived = derived or block.derived
+    def refilled(self, block: Block, view: View, digest: int, derived: bool, event: int) -> None:
+        """The usual case of `wrote`: an op has written all of a block through a view that it read, in row-major order.
+
+        The view is used again, since new objects that outlive a step lead to full garbage collections.
+        """
+        layout = view.spec[0]
+        block.derived = view.derived = derived or block.derived
         block.outside = False
-        block.writer = block.last_event = event
+        block.writer = block.last_event = view.source = event
         block.dense = 0, layout.nbytes, digest, self.epoch
-        block.views = {layout.whole: View(digest, layout.plain, event, self.epoch, derived)}
+        view.digest, view.spec, view.epoch = digest, layout.plain, self.epoch
+        block.views.clear()
+        block.views[layout.whole] = view
 
     def launched(self, tensor: torch.Tensor, derived: bool, launch: Any, maybe_running: bool) -> Touched:
         """A collective will fill this tensor."""
@@ -350,7 +360,7 @@ class Memory:
     ) -> Block:
         """Begin to remember a storage. With a layout, it was written on the stream that is current for that device."""
         # No Python code may run as a tensor is freed: a Ctrl-C that struck there would be swallowed.
-        block = Block(storage, partial(self.blocks.pop, id(storage)))
+        block = Block(storage, partial(self._drop_block, id(storage)))
         block.writer = block.last_event = NO_EVENT
         block.views = {}
         block.dense = block.unwritten = block.flights = None

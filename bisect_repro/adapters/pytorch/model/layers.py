@@ -10,7 +10,6 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple
 
-import torch
 from torch import nn
 
 from bisect_repro.adapters.pytorch import private, settings
@@ -18,32 +17,23 @@ from bisect_repro.adapters.pytorch.chance.generators import Generators
 from bisect_repro.adapters.pytorch.device.custom_kernels import CustomKernels, Named
 from bisect_repro.adapters.pytorch.memory.tensors import to_array
 from bisect_repro.adapters.pytorch.model.grafts import Grafts
+from bisect_repro.adapters.pytorch.model.layer_sites import LayerSites, Sites
 from bisect_repro.adapters.pytorch.model.models import LayerPath, Models, has_parameters
 from bisect_repro.adapters.pytorch.model.state import StateLooks
 from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
 from bisect_repro.recording.core.recorder import Reading, Scope
 from bisect_repro.recording.core.stacks import Node
 from bisect_repro.recording.core.values import Keep
-from bisect_repro.recording.objects.inert import kept_for_each_class
 from bisect_repro.recording.objects.named import leaves
 from bisect_repro.recording.threads import Work
-from bisect_repro.trace.events import Kind, Note, Phase, Role, Settings, Site, Tag
-from bisect_repro.trace.facts import Fact, Mode
-
-_CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
-_TAGS: dict[Any, frozenset[str]] = {
-    nn.Linear: frozenset({Tag.MATMUL}),
-    _CONVOLUTIONS: frozenset({Tag.CONVOLUTION}),
-    nn.RNNBase: frozenset({Tag.RNN, Tag.MATMUL}),
-    nn.MultiheadAttention: frozenset({Tag.ATTENTION, Tag.MATMUL}),
-}
+from bisect_repro.trace.events import Kind, Note, Phase, Role, Site
 
 
 class LayerCall(NamedTuple):
     outer_scope: Scope
     outer_anchor: tuple[FrameType | None, Node]
     outermost: bool
-    site: Site | None  # None if the layer's boundary is not recorded
+    sites: Sites | None  # None if the layer's boundary is not recorded
     inputs: list[Reading]
 
 
@@ -60,7 +50,7 @@ class Layers:
         self._state = state
         self._generators = generators
         self._whole_models_only = observer.recorder.options.level == "steps"
-        self._kernel_settings: Settings = ()
+        self._sites = LayerSites()
         self._renamed_in_step = -1
         self.grafts: Grafts | None = None
 
@@ -77,14 +67,14 @@ class Layers:
         if call is None:
             return original(module, *args, **kwargs)
         try:
-            if self.grafts and call.site is not None:
-                args, kwargs = self.grafts.into_inputs(call.site, args, kwargs)
+            if self.grafts and call.sites:
+                args, kwargs = self.grafts.into_inputs(call.sites.layer, args, kwargs)
             result = original(module, *args, **kwargs)
-            if call.site is not None and recorder.active:
+            if call.sites and recorder.active:
                 if self.grafts:
-                    result = self.grafts.set_apart(call.site, result)
+                    result = self.grafts.set_apart(call.sites.layer, result)
                 with observer.guard:
-                    self._leave(module, call, call.site, result)
+                    self._leave(module, call, call.sites, result)
         finally:
             recorder.scope, observer.stacks.anchor = call.outer_scope, call.outer_anchor
         if call.outermost:
@@ -110,8 +100,7 @@ class Layers:
             self._generators.poll(node.frames)
             if outermost:
                 observer.context.generators.poll(node.frames)
-        mode = ((Fact.MODE, Mode.TRAIN if module.training else Mode.EVAL), *settings.autocast_setting())
-        recorder.scope = Scope(Phase.BACKWARD if recomputed else Phase.FORWARD, place.path, place.model.label, mode)
+        recorder.scope = self._sites.scope_of(module, place, recomputed)
         observer.stacks.anchor = frame, node
         if recomputed or not recorder.active or not (outermost or recorder.options.wants_layer(place.path)):
             return LayerCall(outer, anchor, outermost, None, [])
@@ -119,10 +108,10 @@ class Layers:
         if outermost:
             self._enter_model(module, place, named, node)
         inputs = observer.look_inside(named, Role.INPUT)
-        site = self._site(module, node, inputs)
-        if recorder.options.graft_step and recorder.is_for_a_graft(site):
+        sites = self._sites.sites_of(module, recorder.scope, node, inputs)
+        if recorder.options.graft_step and recorder.is_for_a_graft(sites.layer):
             inputs = _with_copies(inputs, named)
-        return LayerCall(outer, anchor, outermost, site, inputs)
+        return LayerCall(outer, anchor, outermost, sites, inputs)
 
     def _find(self, module: nn.Module, outer: Scope) -> LayerPath | None:
         if outer.model is None:
@@ -142,34 +131,10 @@ class Layers:
         if inputs:
             self._recorder.emit(observer.site(Kind.INPUT, "model input", node.frames), inputs, keep=Keep.BATCH)
         if not observer.tracks_ops:
-            self._kernel_settings = settings.kernel_settings(None, inputs[0].slot.device if inputs else "cpu")
+            self._sites.kernel_settings = settings.kernel_settings(None, inputs[0].slot.device if inputs else "cpu")
 
-    def _site(self, module: nn.Module, node: Node, inputs: list[Reading]) -> Site:
-        phase, path, model, in_scope = self._recorder.scope
-        in_force = in_scope + settings.common_settings(settings.common_state()) + self._kernel_settings
-        tags = _tags_of(type(module))
-        if not tags.isdisjoint((Tag.CONVOLUTION, Tag.RNN)) and inputs:
-            on_gpu = inputs[0].slot.device.startswith("cuda")
-            if not on_gpu or torch.backends.cudnn.enabled:
-                tags = tags | {Tag.CUDNN if on_gpu else Tag.ONEDNN}
-        return Site(
-            Kind.LAYER,
-            type(module).__name__,
-            phase or Phase.FORWARD,
-            (),
-            node.frames,
-            path,
-            model,
-            "",
-            (),
-            in_force,
-            tags,
-            True,
-            node.library,
-        )
-
-    def _leave(self, module: nn.Module, call: LayerCall, site: Site, result: Any) -> None:
-        observer, inputs = self._observer, call.inputs
+    def _leave(self, module: nn.Module, call: LayerCall, sites: Sites, result: Any) -> None:
+        observer, inputs, site = self._observer, call.inputs, sites.layer
         self._generators.poll(site.stack)
         outputs = [("output", result)] if is_tensor(result) else list(leaves(result, "output", is_tensor))
         if observer.tracks_ops:
@@ -186,10 +151,9 @@ class Layers:
             observer.context.attributes.call_ended(site.model, site.stack)
         if self._whole_models_only:
             return
-        gradient_site = Site(Kind.GRADIENT, site.op, Phase.BACKWARD, *site[3:])
         for name, tensor in outputs:
             if tensor.grad_fn is not None:
-                hook = functools.partial(self._gradient, gradient_site, index, name, tensor.output_nr)
+                hook = functools.partial(self._gradient, sites.gradient, index, name, tensor.output_nr)
                 tensor.grad_fn.register_prehook(hook)
                 if name in gradients:
                     tensor.grad_fn.register_prehook(functools.partial(gradients[name], tensor.output_nr))
@@ -216,8 +180,3 @@ def _with_copies(inputs: list[Reading], named: list[tuple[str, Any]]) -> list[Re
 def _work_of_call(module: nn.Module, *_: object) -> Work | None:
     """Activation checkpointing calls layers again in autograd's device thread, which is no thread of the script's."""
     return Work.RUNS if has_parameters(module) and not private.in_backward() else None
-
-
-@kept_for_each_class
-def _tags_of(kind: type) -> frozenset[str]:
-    return next((tags for kinds, tags in _TAGS.items() if issubclass(kind, kinds)), frozenset())

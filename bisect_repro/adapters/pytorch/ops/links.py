@@ -21,7 +21,8 @@ class _Numbers:
 
     next: int
     previous: Forward | None = None
-    ring: dict[int, tuple[int, Forward]] = field(default_factory=dict)  # by number, modulo how many are remembered
+    # Each number with its forward op, by that number modulo how many are remembered.
+    ring: dict[int, tuple[int, int, Scope, Node]] = field(default_factory=dict)
 
 
 class ForwardLinks:
@@ -42,9 +43,10 @@ class ForwardLinks:
             return
         forward, last = (event, scope, node), upcoming - 1
         if last > numbers.next:
+            owner = forward if owns_gap else numbers.previous or forward
             for number in range(max(numbers.next, upcoming - _MAX_GAP), last):
-                numbers.ring[number % _REMEMBERED] = number, forward if owns_gap else numbers.previous or forward
-        numbers.ring[last % _REMEMBERED] = last, forward
+                numbers.ring[number % _REMEMBERED] = number, *owner
+        numbers.ring[last % _REMEMBERED] = last, event, scope, node
         numbers.next, numbers.previous = upcoming, forward
 
     def forward_of_running_node(self) -> Forward | None:
@@ -55,7 +57,7 @@ class ForwardLinks:
         number = private.sequence_number(node)
         known = numbers.ring.get(number % _REMEMBERED)
         if known and known[0] == number:
-            return known[1]
+            return known[1:]
         if self.backward_call is None:
             return None
         scope = self._scope_of_parameter(getattr(node, "variable", None))
