@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bisect_repro.comparison.runs import AlignedStep, Runs
-from bisect_repro.trace.reader import Reader, Rows, Span
+from bisect_repro.trace.reader import Reader, Rows
+from bisect_repro.trace.spans import Span
 
 _MAX_EVENTS_AT_ONCE = 2**14
 

@@ -16,7 +16,8 @@ from bisect_repro.comparison.pairs import Pair
 from bisect_repro.comparison.statements.origins import Trail
 from bisect_repro.options import LEVELS
 from bisect_repro.trace.events import RESULT_LOOKS, Kind, Look, Phase, Site, Tag
-from bisect_repro.trace.reader import Reader, Span
+from bisect_repro.trace.reader import Reader
+from bisect_repro.trace.spans import Span
 
 Indices = NDArray[np.int64]
 

@@ -110,7 +110,7 @@ def _story(case: Case) -> Story:
         return story
     if excess and excess.drift.is_jump:
         return story._replace(evidence=[*how_it_jumps(excess), *story.evidence])
-    story = _within_reach(case, _with_statements(case, story))
+    story = _with_statements(case, story)
     if symptom.shape in AT_A_ROOT:
         story = story._replace(evidence=[*story.evidence, *_further_evidence(case)])
     if excess:
@@ -119,13 +119,6 @@ def _story(case: Case) -> Story:
     if symptom.unlike:
         return _advising_tolerance(symptom, symptom.unlike, story)
     return story
-
-
-def _within_reach(case: Case, story: Story) -> Story:
-    """Leave out the advice to record ops, for a framework that has none."""
-    if case.symptom.advice.has_ops:
-        return story
-    return story._replace(fix=[line for line in story.fix if "--level ops" not in line])
 
 
 def _with_statements(case: Case, story: Story) -> Story:

@@ -8,12 +8,21 @@ from bisect_repro.comparison.measure import Gap
 from bisect_repro.comparison.pairs import Operands, Pair
 from bisect_repro.diagnosis.evidence.libraries import InLibrary
 from bisect_repro.diagnosis.evidence.work import OTHER
+from bisect_repro.trace.advice import Advice
 from bisect_repro.trace.events import Entry, Event, Holds, Kind, Look, Role, Setting, Slot, Stack, Tag
 from bisect_repro.trace.facts import Fact
 
 LOOK_INSIDE = "Capture both runs with --inside, or use check, to see the op and the layer."
 _ENTRIES: dict[str, str] = {Entry.NEW: "the data that enters", Entry.CHANGED: "the changed data that enters"}
 _LONGEST_PATH = 70  # in a sentence. The frames above it show the whole
+
+
+def record_ops(advice: Advice, purpose: str, steps: str = "") -> list[str]:
+    """The advice to capture at the `ops` level, or nothing for a framework that has none."""
+    if not advice.has_ops:
+        return []
+    options = f"--level ops --steps {steps}" if steps else "--level ops"
+    return [f"Capture both runs with {options} to see {purpose}."]
 
 
 def count(number: int, noun: str) -> str:

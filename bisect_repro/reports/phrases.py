@@ -1,5 +1,6 @@
 """Sentences that every format shares. They work on the report's JSON form."""
 
+import math
 import shlex
 from itertools import zip_longest
 from statistics import fmean
@@ -270,7 +271,8 @@ def tolerance_lines(tolerance: Json) -> list[str]:
         lines.append(f"Largest error: {_measured(largest)}")
     growth = tolerance["growth_per_step"]
     if growth and growth > 1:
-        lines.append(f"Growth: {growth:.3g} times per step")
+        digits = 3 if growth >= 1.01 else 1 - math.floor(math.log10(growth - 1))  # or it would read "1 times"
+        lines.append(f"Growth: {growth:.{digits}g} times per step")
     lines += _token_lines(tolerance.get("tokens", []), tolerance["limit"])
     rtol = tolerance["smallest_passing_rtol"]
     if tolerance.get("limits_are_measured"):

@@ -17,6 +17,7 @@ from bisect_repro.trace.arrays import Array, numpy_dtype, row_digests
 from bisect_repro.trace.definitions import MALFORMED, Definitions, fingerprint
 from bisect_repro.trace.events import NO_EVENT, Event, Kind, Look, Operand, Site, Tag
 from bisect_repro.trace.fold import can_be_folded, folded_shape, kept_axes, stored_as
+from bisect_repro.trace.heap import Heap
 from bisect_repro.trace.layout import Clock, Form
 from bisect_repro.trace.noted import Notes
 from bisect_repro.trace.notes import AdviceNote, HeapNote, HooklessStep, OutputNote, StatementsNote, VaryingOutput
@@ -25,22 +26,14 @@ from bisect_repro.trace.resized import FIRST_RESIZED
 from bisect_repro.trace.secrets.older import Redactions
 from bisect_repro.trace.secrets.scrubber import SCRUBBING, SecretScrubber
 from bisect_repro.trace.sketch import BUCKETS, sketch
+from bisect_repro.trace.spans import read_spans
 from bisect_repro.trace.statements import StatementLog
 from bisect_repro.trace.tables import Advance, Tables
 
-_HEAP_PAGE = 2**16  # bytes
 _PAGE = 4096
 _BULK = 2**15
 
 _Stored = TypeVar("_Stored")
-
-
-class Span(NamedTuple):
-    """The events of one step."""
-
-    start: int
-    stop: int
-    digest: int
 
 
 class Rows(NamedTuple):
@@ -74,11 +67,10 @@ class Reader:
         self.count = self._tables.lengths["events"]
         self._slot_counts = np.array([len(site.slots) for site in self.sites], np.intp)
         self._joined: Sequence[int] = ()
-        self._set_steps(self._read_steps())
+        self._read_steps()
         self._kind_masks: dict[tuple[Kind, ...], NDArray[np.bool_]] = {}
         self._page = lru_cache(maxsize=16)(self._read_page)
-        self._places = lru_cache(maxsize=16)(self._read_places)
-        self._heap_page = lru_cache(maxsize=16)(self._read_heap_page)
+        self._heap = Heap(self._tables)
 
     def __enter__(self) -> Self:
         return self
@@ -303,7 +295,7 @@ class Reader:
         if joined and not self._joined:
             self._joined = joined
             self.last_step -= len(joined)
-            self._set_steps(self._read_steps(joined))
+            self._read_steps()
 
     def redact_like(self, older: "Reader") -> None:
         """Hide what the release that wrote another capture hid there, so that this shows as no difference."""
@@ -316,28 +308,10 @@ class Reader:
         for cached in ("fingerprints", "run", "environment"):
             vars(self).pop(cached, None)
 
-    def _set_steps(self, steps: dict[int, Span]) -> None:
-        self.steps = steps
-        self._step_numbers = list(steps)
-        self._step_ends = np.array([span.stop for span in steps.values()], np.int64)
-
-    def _read_steps(self, joined: Sequence[int] = ()) -> dict[int, Span]:
-        rows, by_updates = self._tables.read("steps"), self.counts_updates
-        steps: dict[int, Span] = {}
-        start, previous, finished_parts = 0, None, 0
-        for step, clock, end, digest in rows.tolist():
-            # Model calls counted only until an optimizer appeared; they all belong to its step 0.
-            number = 0 if by_updates and clock == Clock.MODEL_CALLS else step - bisect_left(joined, step)
-            if not start < end <= self.count or (steps and number < next(reversed(steps))):
-                raise self._tables.damaged("its steps are out of order")
-            earlier = steps.get(number)
-            if earlier is None or (step, clock) != previous:
-                finished_parts = earlier.digest if earlier else 0
-            steps[number] = Span(earlier.start if earlier else start, end, (finished_parts * 31 + digest) % 2**64)
-            start, previous = end, (step, clock)
-        if start != self.count:
-            raise self._tables.damaged("some of its events belong to no step")
-        return steps
+    def _read_steps(self) -> None:
+        self.steps = read_spans(self._tables, self.counts_updates, self._joined)
+        self._step_numbers = list(self.steps)
+        self._step_ends = np.array([span.stop for span in self.steps.values()], np.int64)
 
     def step_of(self, index: int) -> int:
         return self._step_numbers[int(np.searchsorted(self._step_ends, index, "right"))]
@@ -444,36 +418,8 @@ class Reader:
             self._kind_masks[kinds] = np.array([site.kind in kinds for site in self.sites], np.bool_)
         return self._kind_masks[kinds]
 
-    @cached_property
-    def _values(self) -> tuple[NDArray[np.uint64], Array]:
-        rows = self._tables.read("values")
-        if rows["size"].sum(dtype=np.float64) > self._tables.lengths["heap"]:
-            raise self._tables.damaged("its stored values overlap")
-        events = np.ascontiguousarray(rows["event"])
-        if (events[1:] >= events[:-1]).all():
-            return events, rows
-        order = np.argsort(events, kind="stable")
-        return events[order], rows[order]
-
-    def _read_places(self, event: int) -> dict[tuple[int, int], tuple[int, int]]:
-        """The offset and size in the heap of what one event keeps, by slot and form."""
-        events, rows = self._values
-        start, stop = events.searchsorted(np.array([event, event + 1], np.uint64))
-        return {(slot, form): (offset, size) for _, slot, form, offset, size in reversed(rows[start:stop].tolist())}
-
-    def _read_heap_page(self, page: int) -> Array:
-        return self._tables.read("heap", page * _HEAP_PAGE, min((page + 1) * _HEAP_PAGE, self._tables.lengths["heap"]))
-
     def stored(self, event: int, position: int, form: Form) -> NDArray[np.uint8] | None:
-        place = self._places(event).get((position, form))
-        if place is None:
-            return None
-        offset, size = place
-        page, start = divmod(offset, _HEAP_PAGE)
-        # One read takes as long as copying a page, and small values such as sketches lie together.
-        if start + size <= _HEAP_PAGE and offset + size <= self._tables.lengths["heap"]:
-            return self._heap_page(page)[start : start + size].copy()
-        return self._tables.read("heap", offset, offset + size)
+        return self._heap.stored(event, position, form)
 
     def value(self, operand: Operand) -> Array | None:
         if operand.part is not None:

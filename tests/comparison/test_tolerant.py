@@ -7,6 +7,7 @@ from torch import nn
 import bisect_repro
 from bisect_repro.comparison.measure import gap_between, gap_between_sketches
 from bisect_repro.errors import UsageError
+from bisect_repro.reports.phrases import tolerance_lines
 from bisect_repro.trace.sketch import sketch
 
 pytestmark = pytest.mark.quick
@@ -91,6 +92,8 @@ def test_amplified_rounding_reads_differently_from_a_jump(contrast):
     assert tolerance["first_too_large"]["step"] > 2
     assert tolerance["growth_per_step"] > 1
     assert "slowly amplifies" in evidence(report.findings[0])
+    for growth, shown in {1.0004: "1.0004", 1.00712: "1.007", 1.234: "1.23"}.items():
+        assert f"Growth: {shown} times per step" in tolerance_lines(tolerance | {"growth_per_step": growth})
 
 
 @pytest.mark.parametrize("level", ["ops", "layers"])

@@ -90,7 +90,9 @@ def test_rows_that_a_shuffled_list_picks_in_a_run_that_is_stopped():
 
 
 def test_a_seed_of_zero():
-    assert_at_its_line(compared(dl4j("ZeroSeed"))["findings"][0], "rng", "other than 0")
+    finding = compared(dl4j("ZeroSeed"))["findings"][0]
+    assert_at_its_line(finding, "rng", "other than 0")
+    assert finding["summary"].endswith("has no fixed seed")
 
 
 def test_a_random_op_in_a_graph_in_a_jar_of_the_frameworks_own_package():

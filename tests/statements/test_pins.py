@@ -202,6 +202,25 @@ for row in stream:
     assert (verdicts(report), origins(report)) == ([("rng", "proven")], ["stream = stream.shuffle()"])
 
 
+def test_a_seeding_method_is_tried_only_if_it_takes_a_seed():
+    library = """
+        import posix
+        class Dice:
+            state = posix.urandom(4)
+            @classmethod
+            def seed(cls): cls.state = posix.urandom(4)
+            @classmethod
+            def set_seed(cls, number): cls.state = number
+            @classmethod
+            def roll(cls): return [cls.state, -1]
+    """
+    script(library, "vendor/games/__init__.py")
+    script("games/__init__.py,,\n", "vendor/games-1.0.dist-info/RECORD")
+    report = check_unprotected(script("import games\nthrow = games.Dice.roll()\nprint(throw)\n"))[1]
+    assert report["check"]["paste"] == ["import games", "games.Dice.set_seed(0)"]
+    assert "Dice.seed" not in str(report["check"]["experiments"])
+
+
 def test_a_seeding_function_is_found_in_a_librarys_modules():
     script(
         "import posix\nstate = [posix.urandom(4)]\ndef seed(number): state[0] = number\n", "vendor/deep/tools/random.py"

@@ -106,9 +106,8 @@ class Callees:
 def _knobs_of(function: Any, call: ast.Call, *, is_method: bool) -> dict[str, str]:
     function = getattr(function, "__func__", function)
     values: dict[str, str] = {}
-    try:
-        parameters = list(inspect.signature(function).parameters.values())
-    except (TypeError, ValueError):  # native code often has its signature only in its docstring
+    parameters = _parameters_of(function)
+    if parameters is None:  # native code often has its signature only in its docstring
         values = dict.fromkeys(_IN_A_DOCSTRING.findall(str(function.__doc__)[:1000]), "None")
     else:
         if is_method and parameters and parameters[0].name in ("self", "cls"):
@@ -150,12 +149,15 @@ def _seeding_functions(package: str) -> list[str]:
 
 def _takes_a_seed(member: Any) -> bool:
     """A function named `seed` may take none, and draw one from the system."""
-    if not is_a(member, _FUNCTIONS):
-        return False
+    return is_a(member, _FUNCTIONS) and _parameters_of(member) != []
+
+
+def _parameters_of(function: Any) -> list[inspect.Parameter] | None:
+    """None for a function that declares no signature."""
     try:
-        return bool(inspect.signature(member).parameters)
-    except (TypeError, ValueError):  # native code may have no signature
-        return True
+        return list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        return None
 
 
 def _seeders_of(package: str, kind: Any) -> Iterator[str]:
@@ -163,5 +165,6 @@ def _seeders_of(package: str, kind: Any) -> Iterator[str]:
     yield from _seeding_functions(package)
     if is_a(kind, type) and members.get(kind.__name__, object) is kind:
         for name, member in vars(kind).items():
-            if _SEEDS.fullmatch(name) and is_a(member, (classmethod, staticmethod)):
+            needs_no_instance = is_a(member, (classmethod, staticmethod))
+            if needs_no_instance and _SEEDS.fullmatch(name) and _parameters_of(member.__get__(None, kind)) != []:
                 yield f"{package}.{kind.__name__}.{name}"

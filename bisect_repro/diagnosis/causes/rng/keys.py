@@ -85,8 +85,8 @@ class GivenOtherKey(NamedTuple):
 
     def tell(self, symptom: Symptom) -> Story:
         evidence = [f"{wording.work(symptom.event)} was given a different {self.argument} in each run."]
-        fix = "Capture both runs with --level ops to see where the key comes from."
-        return Story(f"{_KEY} differs", evidence + _first_use(symptom), [fix])
+        fix = wording.record_ops(symptom.advice, "where the key comes from")
+        return Story(f"{_KEY} differs", evidence + _first_use(symptom), fix)
 
 
 class MadeDifferently(NamedTuple):

@@ -92,7 +92,8 @@ class FromEntropy(NamedTuple):
         evidence = source_of_entropy(symptom, self.via, wording.lines(self.made_at))
         evidence += seeded_inside(symptom, self.made_in)
         if fix := adapters_seed_fix(symptom, self.via, self.made_at):
-            return Story(f"{self.generator} was given no seed", evidence, fix)
+            # Not "no seed", since a framework may take one that it was given, such as 0, to mean the clock.
+            return Story(f"{self.generator} has no fixed seed", evidence, fix)
         if self.generator not in symptom.advice.seeds:
             evidence.append("It is a separate generator, which no global seed reaches.")
         fix = seed_fix(symptom, self.generator, self.made_at, self.made_in)
@@ -208,5 +209,5 @@ class MovedApartBetweenLooks(NamedTuple):
     def tell(self, symptom: Symptom) -> Story:
         drew = f"the runs drew different amounts from {self.generator}"
         evidence = [f"Shortly before {wording.line(self.noticed.site.stack)}, {drew}."]
-        fix = f"Capture both runs with --level ops --steps 0,{self.noticed.step} to see each draw."
-        return Story(drew, evidence, [fix])
+        fix = wording.record_ops(symptom.advice, "each draw", steps=f"0,{self.noticed.step}")
+        return Story(drew, evidence, fix)

@@ -69,10 +69,10 @@ class OnlyTheResultDiffers:
         if symptom.stack and symptom.op in (Look.FINAL, Look.COPY):
             evidence.append(f"{wording.line(symptom.stack)} is where that model was made.")
         if symptom.has_ops:
-            fix = "Look for code that computes or writes it with NumPy, in plain Python or in another thread."
+            fix = ["Look for code that computes or writes it with NumPy, in plain Python or in another thread."]
         else:
-            fix = "Capture both runs with --level ops to see that work."
-        return Story("a result differs, though the recorded training agrees", evidence, [fix])
+            fix = wording.record_ops(symptom.advice, "that work")
+        return Story("a result differs, though the recorded training agrees", evidence, fix)
 
 
 class UnseenInputs(NamedTuple):
@@ -131,7 +131,7 @@ def _how_to_see_more(symptom: Symptom) -> list[str]:
             return [wording.LOOK_INSIDE]
         return ["The difference arises inside compiled code. Capture both runs uncompiled to see its ops."]
     if not runs.traced:
-        return [f"Capture both runs with --level ops --steps {max(step - 1, 0)}:{step + 1} to see the ops."]
+        return wording.record_ops(symptom.advice, "the ops", steps=f"{max(step - 1, 0)}:{step + 1}")
     return []
 
 
