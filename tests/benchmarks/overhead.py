@@ -90,7 +90,8 @@ def measure_steps(name, labels, options, path):
                 other.turn(options.long_run if label in THIN_OUT else WARM_UP_STEPS)
                 rounds = [(other.turn(), plain.turn()) for _ in range(options.rounds)]
             times += [without for _, without in rounds]
-            ratios[label] = statistics.median(within / without for within, without in rounds)
+            # A median would leave out the full garbage collections that recording brings about.
+            ratios[label] = sum(within for within, _ in rounds) / sum(without for _, without in rounds)
     return statistics.median(times), ratios
 
 

@@ -56,16 +56,24 @@ def digest(tensor):
     return xxh3_64_intdigest(ADDRESS_SPACE[start : start + tensor.nbytes])
 
 
+def read_carried_state(optimizer):
+    """Digest what may have changed between steps with no op, and sketch the gradients."""
+    for weights, state in optimizer.state.items():
+        for tensor in (weights, state["exp_avg"], state["exp_avg_sq"]):
+            digest(tensor)
+        sketch(to_array(weights.grad))
+
+
 @contextlib.contextmanager
 def state_alone(training, path):
-    """The least that `steps` must read: the weights before and after, the gradients and both moments."""
+    """The least that `steps` must read: the state that is carried over, the gradients and the new weights."""
 
     def step():
         training.step()
-        for weights, state in training.optimizer.state.items():
-            for tensor in (weights, weights.grad, state["exp_avg"], state["exp_avg_sq"], weights):
-                digest(tensor)
-            sketch(to_array(weights.grad))
+        read_carried_state(training.optimizer)
+        for weights in training.optimizer.state:
+            digest(weights.grad)
+            digest(weights)
 
     yield step
 
@@ -100,9 +108,14 @@ def in_mode(mode, step):
 
 @contextlib.contextmanager
 def results_alone(training, path):
-    """The least that `ops` must add to `steps`."""
-    with recorded(training, path, level="steps") as step, in_mode(ResultsMode(), step):
-        yield step
+    """The least that `ops` must read: the state that is carried over, and each op's results. It uses no recorder."""
+
+    def step():
+        with in_mode(ResultsMode(), training.step):
+            training.step()
+        read_carried_state(training.optimizer)
+
+    yield step
 
 
 VARIANTS = {
