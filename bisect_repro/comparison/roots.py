@@ -86,11 +86,21 @@ class Tracer:
                 more_parents, more_roots = self._follow(shadow, operands)
                 parents += more_parents
                 roots += more_roots
-        if _has_own_reason_to_differ(pair) or not (parents or roots):
+        if _has_own_reason_to_differ(pair):
             roots.append(Root(pair))
+        elif not (parents or roots):
+            roots = self._forks_in_unread_inputs(pair) or [Root(pair)]
         return parents, roots
 
-    def _follow(self, consumer: Pair, first: Operands) -> tuple[list[Pair], list[Root]]:
+    def _forks_in_unread_inputs(self, pair: Pair) -> list[Root]:
+        """An op that picks from a large tensor does not digest it. If only its result differs, that tensor does."""
+        only_picks = pair.kind is Kind.OP and Tag.EXACT in pair.a.site.tags
+        if not (only_picks and pair.differing(Role.OUTPUT)) or pair.differing_arguments():
+            return []
+        unread = filter(_is_unread, pair.of_role(Role.INPUT))
+        return [root for read in unread for root in self._follow(pair, read, must_differ=True)[1]]
+
+    def _follow(self, consumer: Pair, first: Operands, *, must_differ: bool = False) -> tuple[list[Pair], list[Root]]:
         """Walk back through writers whose own outputs show nothing: partial writes and memory that was not read."""
         parents: list[Pair] = []
         roots: list[Root] = []
@@ -105,7 +115,7 @@ class Tracer:
             if not self._are_same_work(*sources):
                 fork, feeders = self._fork(operands)
                 parents += feeders
-                shows_difference = operands.differ or (first.differ and operands.a.slot.note is Note.IGNORED)
+                shows_difference = operands.differ or ((must_differ or first.differ) and _is_unread(operands))
                 if shows_difference and not feeders:
                     roots.append(Root(reader, fork))
                 continue
@@ -181,6 +191,10 @@ def _are_other_views(pair: Pair) -> bool:
 
 def _output_types(event: Event) -> list[tuple[str, tuple[int, ...]]]:
     return [(out.slot.dtype, out.slot.shape) for out in event.of_role(Role.OUTPUT)]
+
+
+def _is_unread(operands: Operands) -> bool:
+    return Note.IGNORED in (operands.a.slot.note, operands.b.slot.note)
 
 
 def _may_differ(operands: Operands) -> bool:

@@ -195,7 +195,7 @@ class Remedy:
             case SeedAt((file, line)):
                 return f"Pass a fixed seed at {file}:{line}."
             case ZerosAt((file, line)):
-                return f"Fill the tensor allocated at {file}:{line}, for example with zeros."
+                return f"Fill the memory allocated at {file}:{line}, for example with zeros."
             case UndoneCall((file, line), attribute):
                 what = f"`{attribute}`" if attribute else "the model's buffers and attributes"
                 return (

@@ -33,7 +33,7 @@ def about(run: Reader, origin: Origin) -> list[str]:
     """What the statement was given and what it gave, what it calls, and what of that could not be seen."""
     if origin.follows_an_edit:
         return _about_an_edit(origin)
-    given = "gets equal inputs" if origin.is_clean else "gets inputs that may differ only by times or names"
+    given = "gets equal inputs" if origin.is_clean else "gets inputs that differ, but perhaps only in a time or a name"
     sentences = [wording.sentence(f"{_place_of(origin.ran)} {given}, and {_gives(origin)}")]
     calls: dict[str, list[str]] = {}
     for callee in origin.ran.statement.callees:

@@ -30,6 +30,8 @@ _NO_PIN_HELPS = (
     "It remained with the entropy, the addresses and the clock pinned. "
     "No pin reaches the processor's own random numbers, which C++ libraries take, or a time limit in native code."
 )
+_NOT_THE_LINE = "The experiments prove the cause, and not the line: {}."
+_STILL_DIFFERED = "the runs still differed with each result that was pinned"
 _HANGS = "With the clock and the other sources of chance pinned, it did not end in time. It may work to a time limit."
 
 
@@ -64,7 +66,7 @@ class OriginProver:
                 break
         proof = prover.try_general_fixes()
         if proof and proof.trial:
-            return replace(proof, findings=[self._with_pin(finding) for finding in proof.findings])
+            return replace(proof, findings=[self._with_what_pins_showed(finding) for finding in proof.findings])
         unproven = prover.unproven().findings[-1]
         origin = origin_in(unproven)
         return self._by_sources(unproven, origin) if origin else prover.unproven()
@@ -116,6 +118,13 @@ class OriginProver:
             return finding
         pin, trial = self._pinned
         return finding.saying(f"With {pin.name}, the difference is gone in {count(trial.runs, 'run')}.")
+
+    def _with_what_pins_showed(self, finding: Finding) -> Finding:
+        """For a finding that a general fix has proven, which says nothing of the line."""
+        origin = origin_in(finding)
+        if origin and self._is_unconfirmed(origin):
+            return finding.saying(_NOT_THE_LINE.format(_STILL_DIFFERED))
+        return self._with_pin(finding)
 
     def _by_sources(self, finding: Finding, origin: Origin) -> Proof:
         """Name the kind of cause. No fix is known, so the search goes on with a pin in its place."""
@@ -215,9 +224,11 @@ class OriginProver:
     def _doubt_about_the_line(self, origin: Origin) -> str:
         if others := _other_lines_that_fit(origin):
             return f"it may as well begin at {listing(others, 6)}"
+        return _STILL_DIFFERED if self._is_unconfirmed(origin) else ""
+
+    def _is_unconfirmed(self, origin: Origin) -> bool:
         shows_there = any(map(origin.ran.covers, self._found.finding.stack))
-        is_unconfirmed = self._has_pinned_in_vain and self._pinned is None and not shows_there
-        return "the runs still differed with each result that was pinned" if is_unconfirmed else ""
+        return self._has_pinned_in_vain and self._pinned is None and not shows_there
 
     def _only_used_a_handle(self, origin: Origin) -> bool:
         """Whether a line is blamed though an earlier use of its handle may as well have brought the difference."""
@@ -240,7 +251,7 @@ def _other_lines_that_fit(origin: Origin) -> list[str]:
 
 def _without_a_sure_line(story: Story, place: str, doubt: str) -> Story:
     summary = story.summary.replace(f" at {place}", f" (probably at {place})")
-    return story._replace(summary=summary, evidence=[f"The experiments prove the cause, and not the line: {doubt}."])
+    return story._replace(summary=summary, evidence=[_NOT_THE_LINE.format(doubt)])
 
 
 def _last_incidental(finding: Finding, *, is_a_time: bool) -> Origin | None:

@@ -54,10 +54,7 @@ def what_it_shows(needed: list[Remedy], run: Reader, origin: Origin) -> tuple[Ca
     libraries = statement_words.libraries_of(run, origin)
     who = f"{libraries} at {place}" if libraries else place
     if not needed or ONE_PROCESSOR in needed:
-        fix = f"Have {who} work on one thread, or put its results in a fixed order before they are used."
-        return Cause.THREADS if needed else Cause.ATOMIC_REDUCTION, Story(
-            f"threads or workers race in {who}", [], [fix, _ONE_THREAD]
-        )
+        return Cause.THREADS if needed else Cause.ATOMIC_REDUCTION, _of_a_race(origin, place, who)
     if any(remedy.cause is Cause.THREADS for remedy in needed):
         return Cause.THREADS, Story(f"threads race in {who}", [], [_ONE_THREAD])
     if NAMES in needed:
@@ -83,3 +80,12 @@ def what_it_shows(needed: list[Remedy], run: Reader, origin: Origin) -> tuple[Ca
         )
         return Cause.RNG, Story(f"{who} draws from the system's entropy", [], [fix])
     return Cause.HASH_ORDER, Story(f"{who} follows the string hash seed", [])
+
+
+def _of_a_race(origin: Origin, place: str, who: str) -> Story:
+    if (origin.query or origin.ran).visit.is_concurrent:
+        # It runs in a thread or a worker itself, so the race need not be in a library that it calls.
+        fix = f"Run {place} and what it calls on one thread, or put its results in a fixed order before they are used."
+        return Story(f"threads or workers race at {place}", [], [fix, _ONE_THREAD])
+    fix = f"Have {who} work on one thread, or put its results in a fixed order before they are used."
+    return Story(f"threads or workers race in {who}", [], [fix, _ONE_THREAD])

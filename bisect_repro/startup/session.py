@@ -84,7 +84,7 @@ class Session:
             return lambda: None
         from bisect_repro.recording.statements.visits import Surroundings, Visits
 
-        around = Surroundings(self.stacks, self._readers_of_tensors, self.generators)
+        around = Surroundings(self.stacks, self._readers_of_tensors, self.generators, self._count_events)
         visits = Visits(self._spool, self._options.lines, around)
         self.imports.when_imported("torch", partial(_hide_from_the_compiler, visits.tracer.callbacks))
         self.on_written.append(visits.writes)
@@ -95,6 +95,10 @@ class Session:
     def _readers_of_tensors(self) -> list[object]:
         first = self.recordings.get(self.threads.first)
         return [each for each in first.adapters if hasattr(each, "result_reading")] if first else []
+
+    def _count_events(self) -> int:
+        first = self.recordings.get(self.threads.first)
+        return first.recorder.writer.count if first else 0
 
     def _watch_python(self, random: ModuleType) -> None:
         watch_python_random(self.generators, random)

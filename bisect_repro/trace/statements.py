@@ -86,6 +86,7 @@ class Visit(Struct, array_like=True):
     passed_over: list[str] = []  # the functions of which some statements ran within it, and were not recorded
     others_time: int = 0  # the nanoseconds that other threads took meanwhile
     is_in_focus: bool = False  # it ran in or after the steps at which an experiment expects the difference
+    events_before: int = 0  # how many the capture had as it began. 0 in a thread or a worker
 
     @property
     def others_ran(self) -> bool:

@@ -189,6 +189,23 @@ class TestData:
 
         only_finding(contrast(train), "data", 2)
 
+    @pytest.mark.parametrize("columns", [8, 4096])  # a slice of a large tensor does not digest all of it
+    @pytest.mark.parametrize("changed_in", [False, True])
+    @pytest.mark.parametrize("picks", [slice(24, 36), list(range(24, 36))], ids=["slice", "index"])
+    def test_extra_work_that_changes_a_data_set_in_place_is_named(self, contrast, columns, changed_in, picks):
+        def train(faulty):
+            everything = torch.ones(48, columns)
+
+            def pick(step, inputs):
+                if step == 1 and faulty is changed_in:
+                    everything[30:].mul_(2)
+                return everything[picks][:, :8] if step == 3 else inputs
+
+            fit(prepare=pick)
+
+        finding = only_finding(contrast(train), "control-flow", 3)
+        assert finding.origin[0].source == "everything[30:].mul_(2)"
+
     def test_one_row_of_a_data_set_shows_at_the_step_that_uses_it(self, contrast):
         def train(faulty):
             rows = self.ROWS.copy()

@@ -5,6 +5,9 @@ import torch
 from support import evidence, fit, mlp, only_finding, sources
 from torch import nn
 
+from bisect_repro.trace.events import Kind, Note
+from bisect_repro.trace.reader import Reader
+
 LEVELS = ["ops", "layers", "steps"]
 
 
@@ -67,6 +70,30 @@ class TestMemory:
         finding = only_finding(contrast(train), "uninitialized", 0)
         assert finding.origin[0].source == "padded = torch.empty(12, 8)"
         assert "only partly" in evidence(finding)
+
+    def test_a_tensor_that_has_grown_is_blamed_where_it_grew(self, contrast):
+        def train(faulty):
+            def grow(step, inputs):
+                grown = inputs[:6].clone()
+                grown.resize_(12, 8)
+                np.ctypeslib.as_array((np.ctypeslib.ctypes.c_float * 96).from_address(grown.data_ptr()))[48:] = faulty
+                return grown
+
+            fit(prepare=grow)
+
+        finding = only_finding(contrast(train), "uninitialized", 0)
+        assert finding.origin[0].source == "grown.resize_(12, 8)"
+        assert "only partly" in evidence(finding) and "Fill the new elements" in finding.fix[0]
+
+    def test_a_tensor_that_has_grown_is_written_once_its_new_part_is(self, record):
+        def grow():
+            grown = torch.ones(6, 8).resize_(12, 8)
+            grown[6:] = 0
+            nn.Linear(8, 2)(grown)
+
+        with Reader(record(grow)) as run:
+            [product] = [event for event in run.events(0, Kind.OP) if event.site.op == "aten.addmm"]
+        assert Note.UNWRITTEN not in [operand.slot.note for operand in product.operands]
 
     def test_fresh_memory_filled_through_numpy_is_data(self, contrast):
         def train(faulty):

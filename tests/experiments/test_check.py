@@ -208,6 +208,24 @@ def test_a_setting_is_tried_where_it_takes_effect(in_sight):
     assert (details["paste"], "overrides it" in done.stderr) == ([], not in_sight)
 
 
+def test_the_new_part_of_a_tensor_that_has_grown_is_zeroed_and_no_other():
+    path = script("""
+        import ctypes, posix, torch
+        model, rows = torch.nn.Linear(4, 1, bias=False), torch.ones(400, 4)
+        torch.nn.init.ones_(model.weight)
+        litter = bytes(each % 64 for each in posix.urandom(6_400))
+        ctypes.memmove(rows.data_ptr(), litter, 6_400)
+        rows.resize_(200, 4).fill_(1)  # its memory stays as large as it was
+        rows.resize_(400, 4)
+        totals = model(rows).flatten().tolist()
+        assert totals[0] == 4
+        print(totals[-1])
+    """)
+    report = check_unprotected(path)[1]
+    assert verdicts(report) == [("uninitialized", "proven")]
+    assert report["findings"][0]["origin"][0]["source"] == "rows.resize_(400, 4)"
+
+
 def test_unfilled_memory_is_found_though_recording_every_op_leaves_it_clean():
     source = (FIXTURES / "uninitialized.py").read_text()
     # The system hands out a large block as zeros.
@@ -220,7 +238,7 @@ def test_unfilled_memory_is_found_though_recording_every_op_leaves_it_clean():
     assert "torch.empty" in origin["source"]
     assert (report["check"]["paste"], report["check"]["edits"]) == (
         [],
-        [f"Fill the tensor allocated at train.py:{origin['line']}, for example with zeros."],
+        [f"Fill the memory allocated at train.py:{origin['line']}, for example with zeros."],
     )
 
 

@@ -267,6 +267,12 @@ BENCHMARK_OFF = "import torch\ntorch.backends.cudnn.benchmark = False"
 @pytest.mark.parametrize(
     ("edit", "before", "after"),
     [
+        (edits.FixSeed(at(2)), "import torch\ntorch.seed()\n", "import torch\ntorch.manual_seed(0)\n"),
+        (
+            edits.FixSeed(at(2)),
+            "import torch\nused = torch.seed()\n",
+            "import torch\nused = torch.manual_seed(0).initial_seed()\n",
+        ),
         (
             edits.AddCode(at(3), BENCHMARK_OFF, is_setting=True),
             "from torch.backends import cudnn\ncudnn.benchmark = True  # fast\ntrain()\n",

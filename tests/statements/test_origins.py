@@ -2,6 +2,7 @@
 
 import queue
 import random
+import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from statement_support import install_acme
+from support import capture, script
 
 import bisect_repro
 
@@ -240,6 +242,34 @@ def test_a_fault_beyond_the_recorded_visits_is_put_down_to_its_loop(acme):
     report = compared(late, acme)
     assert report.findings[0].statement["stack"][0]["source"].endswith("# here")
     assert "the loop at" in str(report).lower()
+
+
+def test_what_runs_after_the_difference_is_not_its_origin(acme):
+    path = script("""
+        import numpy as np
+        import acme, bisect_repro
+        with bisect_repro.capture() as run:
+            total = np.zeros(1)
+            for _ in range(3):
+                run.data("total", total + acme.chance())
+                total = total + acme.chance()
+    """)
+    for name in ("a.h5", "b.h5"):
+        capture(name, sys.executable, path, options=["--lines"])
+    [finding] = bisect_repro.compare("a.h5", "b.h5").findings
+    assert finding.statement["stack"][0]["source"].startswith("run.data")
+
+
+def test_a_random_key_is_followed_like_any_array(acme):
+    import jax
+
+    def work(acme):
+        key = jax.random.key(acme.chance() % 2**31)
+        _, subkey = jax.random.split(key)
+        return jax.random.key_data(subkey).tolist()
+
+    [finding] = compared(work, acme).findings
+    assert finding.statement["variable"] == "key"
 
 
 def test_a_draw_at_the_statement_is_the_likely_cause(acme):

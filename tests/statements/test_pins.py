@@ -76,6 +76,19 @@ def test_a_line_that_no_pin_has_confirmed_is_only_probable():
     assert "prove the cause, and not the line" in " ".join(report["findings"][0]["evidence"])
 
 
+def test_a_general_fix_does_not_vouch_for_a_line_whose_pin_did_not_help():
+    path = script("""
+        import acme
+        def spell(words): return (lambda: words)
+        words = [f"word{number}" for number in range(30)]
+        later = acme.distinct(words), spell(0)
+        print(later[0], set(words))
+    """)
+    report = check(path)[1]
+    assert verdicts(report) == [("hash-order", "proven")]
+    assert "prove the cause, and not the line" in " ".join(report["findings"][0]["evidence"])
+
+
 def test_a_generator_that_a_library_makes_at_its_import_is_blamed_where_it_is_used():
     script("import random\nown = random.Random()\ndef roll(): return own.random()\n", "vendor/acme/dice.py")
     report = check(script("from acme import dice\nresult = dice.roll()\nprint(result)\n"))[1]
@@ -172,6 +185,24 @@ def test_a_race_inside_a_handle_is_proven_where_threads_worked_on_it():
     """)
     report = check(path)[1]
     assert (verdicts(report), origins(report)) == ([("threads", "proven")], ["index.build(made)"])
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two processors")
+def test_a_race_in_the_scripts_own_thread_is_not_put_down_to_a_library():
+    script(INDEX, "vendor/acme/index.py")
+    path = script("""
+        import threading
+        from acme import index
+        made = index.new()
+        def work():
+            index.build(made)
+        thread = threading.Thread(target=work)
+        thread.start(); thread.join()
+        print(index.ask(made, 5))
+    """)
+    report = check(path)[1]
+    assert (verdicts(report), origins(report)) == ([("threads", "proven")], ["index.build(made)"])
+    assert "acme" not in report["findings"][0]["summary"]
 
 
 def test_what_remains_on_one_processor_is_no_race():

@@ -63,9 +63,7 @@ class FrameworkAdapter:
     def result_reading(self, name: str, tensor: Any) -> Reading | None:
         if private.is_tracer(tensor):
             return None
-        seen = self._observer.on_host(tensor)
-        # A key that matters shows in what is drawn from it.
-        return None if seen.is_key else Value(name, seen, tensor).reading(Role.OUTPUT)
+        return Value(name, self._observer.on_host(tensor), tensor).reading(Role.OUTPUT)
 
     def parts_of(self, value: Any) -> Parts | None:
         """The leaves of a tree whose class is registered with JAX, such as a train state or an NNX module."""

@@ -4,6 +4,7 @@ Objects hold times and hash tables in no order, so even runs that agree have sta
 which a way leads to the differing result are asked for, and none of this decides a verdict.
 """
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cache
@@ -111,9 +112,9 @@ class Trail:
         for ran in self._visits:
             self._pass_on(ran)
 
-    def origins_of(self, stacks: Sequence[Stack]) -> list[Origin]:
-        """Where the difference began that shows at one of these stacks, the likeliest first."""
-        return list(_merged(map(self._behind_stack, stacks)))
+    def origins_of(self, stacks: Sequence[Stack], event: float = math.inf) -> list[Origin]:
+        """Where the difference began that shows at one of these stacks, no later than `event`. The likeliest first."""
+        return list(_merged(self._behind_stack(stack, event) for stack in stacks))
 
     def is_repeated(self, ran: Ran) -> bool:
         return any(each is not ran and each.visit.statement == ran.visit.statement for each in self._visits)
@@ -167,14 +168,16 @@ class Trail:
         likeliest = [each for each in users if each.statement.callees] or users
         return origin._replace(query=next(iter(likeliest), None), earlier_uses=tuple(users))
 
-    def _find_behind_stack(self, stack: Stack) -> Behind:
+    def _find_behind_stack(self, stack: Stack, event: float) -> Behind:
+        # Later visits differ through what the difference has done, so they would lead to its effects.
+        in_time = [ran for ran in self._visits if ran.visit.events_before <= event]
         for frame in stack:
-            visits = [ran for ran in self._visits if ran.covers(frame) and not ran.statement.is_loop]
+            visits = [ran for ran in in_time if ran.covers(frame) and not ran.statement.is_loop]
             from_there = [ran for ran in visits if len(stack) < 2 or _is_called_from(ran, stack)]
             if visits:
                 behind = self._behind_visits(from_there or visits)
                 return tuple(map(self._with_handles_followed, behind))
-            if loops := [ran for ran in self._visits if ran.covers(frame) and ran.visit.is_partial]:
+            if loops := [ran for ran in in_time if ran.covers(frame) and ran.visit.is_partial]:
                 return self._beyond_the_recorded_visits(max(loops, key=lambda ran: ran.visit.began), ())
         return ()
 

@@ -28,13 +28,19 @@ class UnwrittenRead(NamedTuple):
         how = "was only partly" if self.partly_written else "was never"
         tensor = wording.tensor_type(self.operand.slot)
         evidence = [f"{wording.work(self.reader)} read a {tensor} tensor that {how} written."]
-        if self.allocation:
+        fix = symptom.advice.fix(Topic.UNINITIALIZED)
+        if self.allocation and _enlarges(self.allocation):
+            site = self.allocation.site
+            enlarged = f"{site.op} made it larger at {wording.lines(site.stack)}."
+            evidence.append(f"{enlarged} The new elements hold whatever the memory held before.")
+            fix = [f"Fill the new elements after {wording.line(site.stack)}, for example with zeros."]
+        elif self.allocation:
             site = self.allocation.site
             allocated = f"{site.op} allocated it at {wording.lines(site.stack)}."
             evidence.append(f"{allocated} It holds whatever the memory held before.")
         if device_of(self.reader) != "cpu":
             evidence.append("A custom kernel could have filled it without being observed.")
-        return Story("memory is read before it is written", evidence, symptom.advice.fix(Topic.UNINITIALIZED))
+        return Story("memory is read before it is written", evidence, fix)
 
 
 @rule(*AT_A_ROOT)
@@ -64,11 +70,21 @@ def _find_allocation(run: Reader, operand: Operand) -> tuple[Event | None, bool]
         inputs = [read for read in writer.of_role(Role.INPUT) if read.source != NO_EVENT]
         if Tag.ALLOCATION in tags or not inputs:
             return writer, partly_written
+        if _enlarges(writer):
+            return writer, partly_written or 0 not in inputs[0].slot.shape
         copies_it_whole = Tag.COPY in tags and Tag.PARTIAL not in tags
         if Tag.VIEW not in tags and not copies_it_whole:
             partly_written = True
         operand = inputs[0]
     return None, partly_written
+
+
+def _enlarges(event: Event) -> bool:
+    """Whether an op that only changes a shape has made unwritten memory out of a tensor that had none."""
+    if Tag.VIEW not in event.site.tags:
+        return False
+    roles = {operand.slot.role for operand in event.operands if operand.slot.note is Note.UNWRITTEN}
+    return roles == {Role.OUTPUT}
 
 
 def _propose(symptom: Symptom, read: UnwrittenRead) -> Hypothesis:

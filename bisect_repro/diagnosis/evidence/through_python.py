@@ -1,5 +1,7 @@
 """Where plain Python can have decided a symptom, and what a link to that place is worth."""
 
+import math
+
 from bisect_repro.comparison.statements.origins import Origin
 from bisect_repro.diagnosis.evidence import work
 from bisect_repro.diagnosis.evidence.programs import Traced, unseen_inputs
@@ -48,7 +50,7 @@ def link_to(symptom: Symptom, source: Stack, targets: list[Stack], side: str = "
     """The best link from a line to any of the targets. One with no line of the user's says nothing of the others."""
     by_names = _link_by_names(symptom, source, targets, side)
     trail = symptom.runs.trail
-    origins = trail.origins_of(targets) if trail and source else []
+    origins = trail.origins_of(targets, _last_event(symptom)) if trail and source else []
     if not (trail and origins) or origins[0].is_incidental:
         return by_names
     first = origins[0]
@@ -70,7 +72,12 @@ def origin_of(symptom: Symptom) -> Origin | None:
 def origins_of(symptom: Symptom) -> list[Origin]:
     """All that lead to the symptom, the likeliest first."""
     trail = symptom.runs.trail
-    return trail.origins_of(where_python_decides(symptom)) if trail else []
+    return trail.origins_of(where_python_decides(symptom), _last_event(symptom)) if trail else []
+
+
+def _last_event(symptom: Symptom) -> float:
+    """The event by which the difference has begun. Output has no event, and an excerpt has its own numbers."""
+    return math.inf if symptom.output or symptom.run().trimmed else symptom.event.index
 
 
 def where_python_decides(symptom: Symptom) -> list[Stack]:

@@ -41,7 +41,9 @@ def fix_seed(draft: Draft, edit: FixSeed, others: list[Draft]) -> None:
         name, seed = last_name(call), _number_of_the_call(draft, call) or own_seed(draft, call)
         keyword = next((each for each in SEED_KEYWORDS if keyword_of(call, each)), None)
         if draft.full_name(call) == "torch.seed":
-            draft.change(call, lambda node: with_first_argument(renamed(node, "manual_seed"), "0"))
+            draft.change(
+                call, partial(_as_manual_seed, seed=seed, is_used=not isinstance(draft.parent(call), cst.Expr))
+            )
         elif keyword:
             draft.change(call, partial(with_keyword, name=keyword, code=seed))
         elif draft.full_name(call) == "torch.Generator":
@@ -51,6 +53,12 @@ def fix_seed(draft: Draft, edit: FixSeed, others: list[Draft]) -> None:
         else:
             continue
         return
+
+
+def _as_manual_seed(call: cst.Call, seed: str, is_used: bool) -> cst.Call:
+    """`torch.seed` returns the seed, and `torch.manual_seed` the generator."""
+    seeding = with_first_argument(renamed(call, "manual_seed"), seed)
+    return cst.Call(cst.Attribute(seeding, cst.Name("initial_seed"))) if is_used else seeding
 
 
 def _number_of_the_call(draft: Draft, call: cst.Call) -> str:

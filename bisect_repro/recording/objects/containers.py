@@ -14,6 +14,7 @@ from bisect_repro.recording.objects.named import Leaf, array_reading
 from bisect_repro.recording.objects.walking import Parts, Walker, stored_items
 from bisect_repro.recording.results.weight_shapes import Shape
 from bisect_repro.trace.arrays import numpy_dtype
+from bisect_repro.trace.events import Holds
 
 _PLAIN = Classes(int, float, str)
 _MAX_VISITS = 200_000
@@ -68,8 +69,10 @@ class TensorFinder(Walker[Leaf]):
         return self._visits_left >= 0
 
     def reading(self, name: str, tensor: Any) -> Reading | None:
+        """None for a random key too, since one that matters shows in what is drawn from it."""
         adapter = self._adapter_of(tensor)
-        return adapter.result_reading(name, tensor) if adapter else array_reading(name, tensor)
+        reading = adapter.result_reading(name, tensor) if adapter else array_reading(name, tensor)
+        return None if reading and reading.slot.holds is Holds.KEY else reading
 
     def shape_if_copy(self, tensor: Any) -> Shape | None:
         adapter = self._adapter_of(tensor)

@@ -80,6 +80,7 @@ class Surroundings(NamedTuple):
     stacks: Stacks
     adapters: Callable[[], Sequence[Any]]
     generators: Any  # whose `paused` is on while a compiler works
+    count_events: Callable[[], int]  # those that the first thread has recorded
 
 
 class Visits:
@@ -253,16 +254,17 @@ class Visits:
             self._skip(statement.function)
             return None
         statement.visits += 1
-        parent = activation.innermost
+        parent, is_concurrent = activation.innermost, self._is_concurrent()
         visit = Visit(
             number=next(self._numbers),
             statement=statement.key,
             parent=parent.number if parent else None,
             activation=activation.number,
             call="" if parent else activation.call,
-            is_concurrent=self._is_concurrent(),
+            is_concurrent=is_concurrent,
             inputs=self._what_it_reads(statement, variables),
             is_in_focus=shares > activation.scale,
+            events_before=0 if is_concurrent else self._around.count_events(),
             began=time.monotonic_ns(),
         )
         return Open(statement, visit, self._skips, _time_of_other_threads())

@@ -336,6 +336,15 @@ class Memory:
         block.unwritten = Unwritten(storage)
         return self._remember(block, geometry, 0, (geometry[1], _UNWRITTEN), NO_EVENT), block
 
+    def grown(self, tensor: torch.Tensor, kept: int) -> Touched:
+        """An op has made a tensor larger. Only its first `kept` elements hold what they did."""
+        was_filled = self.unwritten(tensor) is None
+        view, block = self.allocated(tensor)
+        located = locate(tensor.as_strided((kept,), (1,))) if was_filled else None
+        if located and block and block.unwritten and (mask := block.unwritten.mask(located[1])) is not None:
+            mask[...] = True
+        return view, block
+
     def reallocated(self, storage: torch.UntypedStorage) -> None:
         """Sharding gives a freed storage new memory, and then gathers into it."""
         known = self.blocks.get(id(storage))

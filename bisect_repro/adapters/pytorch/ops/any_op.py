@@ -13,7 +13,7 @@ from bisect_repro.adapters.pytorch.device.custom_kernels import CustomKernels
 from bisect_repro.adapters.pytorch.memory.blocks import Touched, written_by
 from bisect_repro.adapters.pytorch.memory.layouts import is_part, layout_of
 from bisect_repro.adapters.pytorch.observer import Observer, is_tensor
-from bisect_repro.adapters.pytorch.ops.catalog import SCATTERS, OpInfo, Use
+from bisect_repro.adapters.pytorch.ops.catalog import RESIZES, SCATTERS, OpInfo, Use
 from bisect_repro.adapters.pytorch.ops.collectives import Launch, uses_on_this_rank
 from bisect_repro.adapters.pytorch.ops.op_events import (
     KnownSite,
@@ -230,8 +230,10 @@ class AnyOp:
     ) -> Touched:
         info, memory = call.info, self._memory
         copies_garbage = call.garbage and not info.aliasing
-        if info.allocates or copies_garbage or self._grew(call, tensor):
+        if info.allocates or copies_garbage:
             return memory.allocated(tensor)
+        if info.base in RESIZES and tensor.numel() > (kept := _elements_before(call)):
+            return memory.grown(tensor, kept)
         if position in info.scratch_outputs:
             return memory.scratch(tensor)
         if position in info.filled_views:
@@ -242,12 +244,11 @@ class AnyOp:
             return memory.copying_to_host(tensor, derived, source)
         return memory.produced(tensor, derived, info.aliasing)
 
-    def _grew(self, call: Call, tensor: torch.Tensor) -> bool:
-        """Whether the op resized a tensor beyond the values that it had."""
-        if call.info.base not in ("resize_", "resize_as_"):
-            return False
-        layout_before, _ = call.operands[0][1]
-        return tensor.numel() > torch.Size(layout_before.shape).numel()
+
+def _elements_before(call: Call) -> int:
+    """How many the op's first argument had as the op began."""
+    layout, _ = call.operands[0][1]
+    return torch.Size(layout.shape).numel()
 
 
 def _gpu_source_of_late_copy(arguments: dict[str, Any], result: torch.Tensor) -> torch.Tensor | None:

@@ -26,6 +26,7 @@ def _names(text: str) -> frozenset[str]:
 ALLOCATIONS = _names(
     "empty empty_like empty_strided empty_permuted new_empty new_empty_strided _empty_affine_quantized"
 )
+RESIZES = _names("resize_ resize_as_")
 _OVERWRITERS = _names(
     "copy_ fill_ zero_ uniform_ normal_ bernoulli_ random_ exponential_ cauchy_ log_normal_ geometric_ "
     "_foreach_copy_ _foreach_zero_ _flash_attention_forward_no_dropout_inplace"
@@ -126,7 +127,7 @@ class OpInfo:
         self.argument_names = [argument.name for argument in schema.arguments]
         self.collective = namespace in _COLLECTIVE_NAMESPACES and self.base not in _UNMARKED_VIEWS
         self.allocates = self.base in ALLOCATIONS
-        self.reshapes_in_place = torch.Tag.inplace_view in op.tags or self.base in ("resize_", "resize_as_")
+        self.reshapes_in_place = torch.Tag.inplace_view in op.tags or self.base in RESIZES
         returns_alias = any(result.alias_info and not result.alias_info.is_write for result in schema.returns)
         self.aliasing = returns_alias or self.reshapes_in_place or self.base in _UNMARKED_VIEWS
         self.copies = self.base in _COPIES
