@@ -11,7 +11,7 @@ from bisect_repro.adapters.keras.observer import Observer
 from bisect_repro.recording.compiled.stateful_calls import StatefulCalls, hyperparameter_reading
 from bisect_repro.recording.compiled.variables import record_entry
 from bisect_repro.recording.core.recorder import Reading
-from bisect_repro.recording.objects.containers import ShowsResults
+from bisect_repro.recording.objects.containers import ShowsResults, read_as_result
 from bisect_repro.recording.objects.named import array_reading, leaves
 from bisect_repro.trace.events import Holds, Phase, Role, Settings, Site
 
@@ -84,7 +84,7 @@ class BackEnd:
         adapters = [adapter for adapter in self.observer.context.adapters if isinstance(adapter, ShowsResults)]
         owner = next((adapter for adapter in adapters if adapter.owns(value)), None)
         if owner:
-            return owner.result_reading(name, value)
+            return read_as_result(owner, name, value)
         return array_reading(name, value) if is_numbers(value) else None
 
     def state_of(self, generator: Any) -> int | None:

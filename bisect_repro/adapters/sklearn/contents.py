@@ -14,7 +14,7 @@ from bisect_repro.adapters.sklearn import catalog, data, private
 from bisect_repro.adapters.sklearn.kinds import Kinds, attributes_of, is_estimator
 from bisect_repro.recording.context import Context
 from bisect_repro.recording.core.recorder import Reading
-from bisect_repro.recording.objects.containers import ShowsResults
+from bisect_repro.recording.objects.containers import ShowsResults, read_as_result
 from bisect_repro.recording.objects.inert import built_in, elements, is_a, length
 from bisect_repro.recording.objects.named import array_reading
 from bisect_repro.recording.objects.walking import Walker
@@ -74,7 +74,7 @@ class Contents(Walker[Reading]):
         if is_a(value, (list, tuple)) or data.is_data(value):
             found = data.read(name, value)
         elif owner := self._owner_of(value):
-            found = list(filter(None, [owner.result_reading(name, value)]))
+            found = list(filter(None, [read_as_result(owner, name, value)]))
         else:
             return None
         self.cost += sum(8 * _size(each.slot.shape) + _COST_OF_A_VISIT for each in found or ())

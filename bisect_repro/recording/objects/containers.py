@@ -39,6 +39,12 @@ class ShowsResults(Protocol):
         """The shape of a tensor that could be made from weights, and at which no other look is taken."""
 
 
+def read_as_result(adapter: ShowsResults, name: str, tensor: Any) -> Reading | None:
+    """None for a random key too, since one that matters shows in what is drawn from it."""
+    reading = adapter.result_reading(name, tensor)
+    return None if reading and reading.slot.holds is Holds.KEY else reading
+
+
 class TensorFinder(Walker[Leaf]):
     """Walks one value. It reads what objects store and calls no Python method of theirs, which could do work."""
 
@@ -69,10 +75,8 @@ class TensorFinder(Walker[Leaf]):
         return self._visits_left >= 0
 
     def reading(self, name: str, tensor: Any) -> Reading | None:
-        """None for a random key too, since one that matters shows in what is drawn from it."""
         adapter = self._adapter_of(tensor)
-        reading = adapter.result_reading(name, tensor) if adapter else array_reading(name, tensor)
-        return None if reading and reading.slot.holds is Holds.KEY else reading
+        return read_as_result(adapter, name, tensor) if adapter else array_reading(name, tensor)
 
     def shape_if_copy(self, tensor: Any) -> Shape | None:
         adapter = self._adapter_of(tensor)

@@ -340,9 +340,11 @@ class Memory:
         """An op has made a tensor larger. Only its first `kept` elements hold what they did."""
         was_filled = self.unwritten(tensor) is None
         view, block = self.allocated(tensor)
-        located = locate(tensor.as_strided((kept,), (1,))) if was_filled else None
-        if located and block and block.unwritten and (mask := block.unwritten.mask(located[1])) is not None:
-            mask[...] = True
+        if was_filled and block and block.unwritten and (located := locate(tensor)):
+            offset, layout = located[1]
+            first_elements = LAYOUTS[layout.key[0], (kept,), (1,), layout.key[3]]
+            if (mask := block.unwritten.mask((offset, first_elements))) is not None:
+                mask[...] = True
         return view, block
 
     def reallocated(self, storage: torch.UntypedStorage) -> None:
