@@ -118,7 +118,8 @@ def unseeded_search(_):
 def unseeded_in_workers(_):
     np.random.seed(0)
     forest = RandomForestRegressor(3)
-    cross_val_score(make_pipeline(Timed(), forest), X, y, cv=2, n_jobs=2)
+    # With labels of 0 and 1 the scores take few values, and one pair of runs in 60 would agree by luck.
+    cross_val_score(make_pipeline(Timed(), forest), X, X[:, 0], cv=2, n_jobs=2)
 
 
 @scenario
