@@ -264,12 +264,21 @@ def test_a_line_that_is_gone_is_said_to_be_the_baselines():
 
 
 @pytest.mark.parametrize(
-    "path", ["/srv/Acme Corp/acme/x.bin", "/srv/run[1]/acme/x.bin", "file:///srv/acme/x.bin", "-I/srv/acme/x.bin"]
+    "path",
+    [
+        "/srv/Acme Corp/acme/x.bin",
+        "/srv/run[1]/acme/x.bin",
+        "file:///srv/acme/x.bin",
+        "-I/srv/acme/x.bin",
+        "cc -I/srv/acme/x.bin",
+        "FLAGS=-L/srv/acme/x.bin",
+    ],
 )
 def test_an_unusual_path_keeps_only_its_last_name(path):
     source = f"run.config(data={path!r})\nrun.record('one', 1.0)"
     with bisect_repro.verify(BASELINE, update=True) as run:
-        runpy.run_path(str(script(source)), {"run": run})
+        # By its full name, since Python would remember the lines of an earlier test's train.py.
+        runpy.run_path(str(script(source).resolve()), {"run": run})
     contents = read_contents(BASELINE)
     assert b"x.bin" in contents and b"acme" not in contents.lower()
 
