@@ -4,7 +4,6 @@ Objects hold times and hash tables in no order, so even runs that agree have sta
 which a way leads to the differing result are asked for, and none of this decides a verdict.
 """
 
-import math
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cache
@@ -112,7 +111,7 @@ class Trail:
         for ran in self._visits:
             self._pass_on(ran)
 
-    def origins_of(self, stacks: Sequence[Stack], event: float = math.inf) -> list[Origin]:
+    def origins_of(self, stacks: Sequence[Stack], event: float) -> list[Origin]:
         """Where the difference began that shows at one of these stacks, no later than `event`. The likeliest first."""
         return list(_merged(self._behind_stack(stack, event) for stack in stacks))
 

@@ -41,7 +41,7 @@ class Memory:
         self._digests = digests
         self._arrivals = arrivals
         self.blocks: dict[int, Block] = {}
-        self._drop_block = self.blocks.pop
+        self._drop_block = self.blocks.pop  # bound once, or each block would hold one more object
         self.composites = Composites(self.blocks, digests, arrivals)
 
     def forget(self) -> None:
