@@ -20,8 +20,8 @@ _BEGINS_A_PATH = r"(?<![\w~…/<>*)\]}])(?<!\W\.)(?<!^\.)"
 _FOLDERS = rf"/(?:(?:[\w.@+=-]|{MASK})+/)+"
 # Where a path begins a text, a quotation or an option's value, its folders may have spaces and brackets too.
 _LOOSE_FOLDERS = r"""(?:^|(?<=["'=]))/(?:[^\s/:"'](?:[^\n/:"']*[^\s/:"'])?/)+"""
-# As in file:///data/x and -I/data/x. After a space the letter must be a capital, since -a/b/c is arithmetic.
-_AFTER_A_PREFIX = r"""(?:(?<=file://)|(?<=^-\w)|(?<=["']-\w)|(?<=[\s=]-[A-Z]))"""
+# As in file:///data/x and -I/data/x. Arithmetic such as -a/b/c loses its middle too, which is the lesser harm.
+_AFTER_A_PREFIX = r"""(?:(?<=file://)|(?<=^-\w)|(?<=[\s"'=]-\w))"""
 _ABSOLUTE_PATH = re.compile(
     rf"(?:{_LOOSE_FOLDERS}|(?:{_BEGINS_A_PATH}|{_AFTER_A_PREFIX}){_FOLDERS})(?P<name>[\w.@+=-]*)"
 )

@@ -271,6 +271,7 @@ def test_a_line_that_is_gone_is_said_to_be_the_baselines():
         "file:///srv/acme/x.bin",
         "-I/srv/acme/x.bin",
         "cc -I/srv/acme/x.bin",
+        "cc -o/srv/acme/x.bin",
         "FLAGS=-L/srv/acme/x.bin",
     ],
 )
